@@ -1,0 +1,1 @@
+"""The GitHub App: webhooks, commands, job store, launchers and messages."""

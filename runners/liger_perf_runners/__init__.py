@@ -1,0 +1,1 @@
+"""What touches a GPU: checkouts, tracing, verifying, timing and child processes."""

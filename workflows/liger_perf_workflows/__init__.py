@@ -1,0 +1,1 @@
+"""What a job does: stages, proposers, statistics, guardrails, reports and records."""

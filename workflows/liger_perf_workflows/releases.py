@@ -1,0 +1,49 @@
+"""Downloads Liger-Kernel's source releases, each of which is the whole repository."""
+
+import os
+import subprocess
+import sys
+import tarfile
+import tempfile
+from pathlib import Path
+
+from liger_perf_workflows.record import Refusal
+
+DEFAULT_RELEASE = "0.8.7"
+_SHA256 = {
+    "0.8.7": "ba7ade2545fd3d0b99a34dfee05f0878653cf49b5c88b62cae3601035245c313",
+    "0.7.0": "48c25648974c7d07d47591117b94188d1059999b7fb652e89e8ba50b21183cb3",
+}
+
+
+def cache_folder() -> Path:
+    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "liger-perf"
+    return Path(os.environ.get("LIGER_PERF_CACHE") or default).absolute()
+
+
+def release(version: str = DEFAULT_RELEASE) -> Path:
+    """The unpacked release in the cache. It is shared: copy it before changing it."""
+    folder = cache_folder() / "releases" / version
+    if not folder.is_dir():
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+            with tarfile.open(_download(version, Path(scratch))) as archive:
+                archive.extractall(scratch, filter="data")
+            try:
+                (Path(scratch) / f"liger_kernel-{version}").rename(folder)
+            except OSError:
+                if not folder.is_dir():  # Otherwise another process got there first.
+                    raise
+    return folder
+
+
+def _download(version: str, folder: Path) -> Path:
+    # pip knows the machine's mirror, and checks the hash before it runs the archive's setup.py.
+    requirement = folder / "requirement.txt"
+    requirement.write_text(f"liger-kernel=={version} --hash=sha256:{_SHA256[version]}\n")
+    options = ["--quiet", "--no-deps", "--no-binary", "liger-kernel", "--dest", str(folder), "-r", str(requirement)]
+    pip = subprocess.run([sys.executable, "-m", "pip", "download", *options], capture_output=True, text=True)
+    if pip.returncode:
+        cause = (pip.stderr.strip().splitlines() or ["no message"])[-1]
+        raise Refusal(f"pip could not download Liger-Kernel {version} ({cause}). Pass a checkout with `--repo`.")
+    return folder / f"liger_kernel-{version}.tar.gz"

@@ -1,0 +1,69 @@
+"""What a person asked a job to do."""
+
+from enum import StrEnum
+from typing import Literal
+
+from pydantic import Field
+
+from liger_perf_workflows.record import Record
+
+KERNEL_NAME = r"^[a-z][a-z0-9_]{0,63}$"
+MOST_VARIANTS = 64
+
+# Dimensions by name (`rows`, `hidden_size`), and `dtype`.
+Shape = dict[str, int | str]
+
+
+class Goal(StrEnum):
+    SPEED = "speed"
+    MEMORY = "memory"
+    BALANCED = "balanced"
+
+
+class Pass(StrEnum):
+    FORWARD = "forward"
+    BACKWARD = "backward"
+    FULL = "full"
+
+
+class Scope(StrEnum):
+    FORWARD = "forward"
+    BACKWARD = "backward"
+    GENERAL = "general"
+
+    @property
+    def timed_pass(self) -> Pass:
+        return Pass.FULL if self is Scope.GENERAL else Pass(self.value)
+
+
+class GpuFamily(StrEnum):
+    AMPERE = "ampere"
+    HOPPER = "hopper"
+    BLACKWELL = "blackwell"
+    AUTO = "auto"
+
+
+class Device(StrEnum):
+    CUDA = "cuda"
+    CPU = "cpu"
+
+
+class Target(Record):
+    """A figure that ends the search once it holds. Time units bound GPU time, the others peak memory."""
+
+    pass_: Pass = Field(alias="pass")
+    below: float = Field(gt=0, allow_inf_nan=False)
+    unit: Literal["us", "ms", "s", "MB", "GB"]
+    shape: Shape = {}
+
+
+class Request(Record):
+    kernel: str = Field(pattern=KERNEL_NAME)
+    goal: Goal = Goal.BALANCED
+    scope: Scope = Scope.GENERAL
+    model: str | None = None
+    shape: Shape = {}
+    gpu: GpuFamily = GpuFamily.AUTO
+    max_variants: int = Field(default=8, ge=1, le=MOST_VARIANTS)
+    target: Target | None = None
+    autonomous: bool = False
