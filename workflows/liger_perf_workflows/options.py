@@ -1,0 +1,125 @@
+"""Turns the words of a command, from a comment or a terminal, into a request."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from liger_perf_workflows.option_values import (
+    SHAPE_NAMES,
+    count,
+    is_shape_name,
+    one_of,
+    parse_target,
+    quoted,
+    shape_value,
+    suggestion,
+)
+from liger_perf_workflows.record import Refusal
+from liger_perf_workflows.request import KERNEL_NAME, MOST_VARIANTS, Goal, GpuFamily, Request, Scope
+
+_NAMES = {
+    **{name: name for name in ("goal", "scope", "model", "gpu", "variants", "target", "auto")},
+    "optimization_goal": "goal",
+    "target_gpu": "gpu",
+    "max_variants": "variants",
+    "target_metric": "target",
+    "autonomy": "auto",
+    "autonomous": "auto",
+}
+_AUTONOMY = {"autonomous": True, "interactive": False, "true": True, "false": False, "on": True, "off": False}
+_AUTONOMY_PHRASES = [
+    phrase.split()
+    for phrase in (
+        "just optimize it",
+        "run without asking me",
+        "run without asking",
+        "without asking me",
+        "without asking",
+        "run autonomously",
+        "autonomously",
+        "autonomous",
+        "--autonomous",
+        "auto",
+        "--auto",
+    )
+]
+_PUNCTUATION = ",.;!"
+_KERNEL_PATH = re.compile(r"(?:(?:(?:\./)?src/)?liger_kernel/)?ops/")
+_MODEL = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
+
+
+def kernel_name(text: str) -> str:
+    """Takes `rms_norm`, `RMS-Norm`, either in backticks, or the path of the kernel's file."""
+    name = text.strip().rstrip(_PUNCTUATION).strip("`").lower()
+    if folder := _KERNEL_PATH.match(name):
+        name = name[folder.end() :]
+    name = name.removesuffix(".py").replace("-", "_")
+    if not re.fullmatch(KERNEL_NAME, name):
+        raise Refusal(f"{quoted(text)} isn't a kernel's name. Name a file of `src/liger_kernel/ops/`, like `rms_norm`.")
+    return name
+
+
+def parse_request(kernel: str, words: Sequence[str]) -> Request:
+    """`words` are split as a shell would split them."""
+    kernel = kernel_name(kernel)
+    given: dict[str, str] = {}
+    for name, value in _options(list(words)):
+        if given.setdefault(name, value) != value:
+            raise Refusal(f"`{name}` is given twice, as {quoted(given[name])} and as {quoted(value)}.")
+    fields: dict[str, object] = {}
+    for name, kind in (("goal", Goal), ("scope", Scope), ("gpu", GpuFamily)):
+        if name in given:
+            fields[name] = one_of(name, given[name], {str(member): member for member in kind})
+    if "variants" in given:
+        fields["max_variants"] = count("variants", given["variants"], MOST_VARIANTS)
+    if "auto" in given:
+        fields["autonomous"] = one_of("autonomy", given["auto"], _AUTONOMY)
+    if "model" in given:
+        fields["model"] = _model(given["model"])
+    fields["shape"] = {name: shape_value(name, value) for name, value in given.items() if is_shape_name(name)}
+    request = Request.model_validate({"kernel": kernel, **fields})
+    if "target" in given:
+        return request.model_copy(update={"target": parse_target(given["target"], request.scope.timed_pass)})
+    return request
+
+
+def _options(words: list[str]) -> Iterator[tuple[str, str]]:
+    while words:
+        if length := _autonomy_phrase(words):
+            del words[:length]
+            yield "auto", "autonomous"
+            continue
+        word = words.pop(0)
+        if word and not word.strip(_PUNCTUATION):
+            continue
+        key, equals, value = word.partition("=")
+        name = _option_name(key)
+        if not equals and word.startswith("--") and words and not words[0].startswith("--"):
+            value = words.pop(0)
+        if not (value := value.rstrip(_PUNCTUATION)):
+            raise Refusal(f"`{name}` needs a value: write `{name}=…`, with no spaces around the sign.")
+        yield name, value
+
+
+def _autonomy_phrase(words: list[str]) -> int:
+    """How many of the first words ask for autonomy."""
+    plain = [word.lower().strip(_PUNCTUATION) for word in words[:4]]
+    if plain[0].split() in _AUTONOMY_PHRASES:
+        return 1
+    return next((len(phrase) for phrase in _AUTONOMY_PHRASES if plain[: len(phrase)] == phrase), 0)
+
+
+def _option_name(key: str) -> str:
+    name = key.removeprefix("--").lower().replace("-", "_")
+    if name in _NAMES:
+        return _NAMES[name]
+    if is_shape_name(name):
+        return name
+    hint = suggestion(name, [*_NAMES, *SHAPE_NAMES])
+    listed = " The options are goal, scope, model, gpu, variants, target, auto, dtype and dimensions such as rows."
+    raise Refusal(f"{quoted(key)} isn't an option.{hint or listed}")
+
+
+def _model(word: str) -> str:
+    if not _MODEL.fullmatch(word):
+        raise Refusal(f"{quoted(word)} isn't a model's name. Use one from Liger's registry, like `llama_3_8b`.")
+    return word.lower()

@@ -1,0 +1,62 @@
+"""The HTTP API between a runner and the bot. A runner's bearer token names one attempt at one stage."""
+
+from enum import StrEnum
+from http import HTTPStatus
+
+from pydantic import Field, JsonValue
+
+from liger_perf_workflows.record import Record
+from liger_perf_workflows.request import Device, Request
+from liger_perf_workflows.workflow import Approval
+
+URL_VARIABLE = "LIGER_PERF_JOB_URL"
+TOKEN_VARIABLE = "LIGER_PERF_JOB_TOKEN"
+
+CLAIM = "/runner/v1/claim"
+SOURCE = "/runner/v1/source"
+WORKSPACE = "/runner/v1/workspace"
+HEARTBEAT = "/runner/v1/heartbeat"
+RESULT = "/runner/v1/result"
+
+# The attempt was cancelled, replaced by a later one, or claimed by another runner.
+FENCED = HTTPStatus.CONFLICT
+
+LONGEST_STEP = 200
+LONGEST_CAUSE = 4000
+
+
+class Claim(Record):
+    # Random for each process, so that a resent claim succeeds and a second runner's doesn't.
+    runner: str = Field(min_length=1, max_length=64)
+
+
+class Assignment(Record):
+    workflow: str
+    stage: str
+    request: Request
+    commit: str = Field(pattern=r"^[0-9a-f]{40,64}$")
+    device: Device
+    approval: Approval | None
+    lease_seconds: float
+
+
+class Progress(Record):
+    doing: str = Field(max_length=LONGEST_STEP)
+    done: int = Field(ge=0, lt=2**31)
+    total: int = Field(ge=0, lt=2**31)
+
+
+class Heartbeat(Record):
+    progress: Progress | None = None
+    machine: dict[str, JsonValue] | None = None
+
+
+class Ending(StrEnum):
+    FINISHED = "finished"
+    REFUSED = "refused"
+    CRASHED = "crashed"
+
+
+class Result(Record):
+    ending: Ending
+    cause: str = Field(default="", max_length=LONGEST_CAUSE)
