@@ -112,6 +112,8 @@ def run_job(run_stage: Callable[..., None] | None = None) -> int:
         with tempfile.TemporaryDirectory(prefix="liger-perf-job-") as scratch:
             workspace = Workspace(Path(scratch) / "optimization" / assignment.request.kernel)
             result = _attempt(bot, assignment, workspace, run_stage)
+        # The launcher stops a runner as soon as it has reported, and nothing is left to interrupt.
+        signal.signal(signal.SIGTERM, lambda *_: None)
         bot.call("POST", wire.RESULT, result)
     except (_Stopped, Refusal) as cause:
         print(cause, file=sys.stderr)

@@ -1,0 +1,1 @@
+"""What the worker does about a comment, an attempt, an outcome and a checkpoint."""

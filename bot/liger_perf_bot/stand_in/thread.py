@@ -1,0 +1,162 @@
+"""An issue of the stand-in, as the people in it would use it."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self, TypeVar
+
+from sqlalchemy import select
+
+from liger_perf_bot.bot import Bot
+from liger_perf_bot.stand_in.state import APP, MAINTAINER, REPOSITORY, Comment, Json, PullRequest, StandIn, User
+from liger_perf_bot.store.database import latest_job
+from liger_perf_bot.store.tables import Delivery, State, Write
+from liger_perf_workflows.wire import Progress
+
+T = TypeVar("T")
+
+
+class Unexpected(Exception):
+    """What was waited for didn't happen. The message holds the thread."""
+
+
+@dataclass(frozen=True)
+class JobView:
+    key: str
+    state: State
+    commit: str
+    stage: str
+    progress: Progress | None
+    # One for each attempt.
+    machines: list[Json | None]
+    status: Comment | None
+    checkpoint: Comment | None
+
+
+class Thread:
+    def __init__(self, github: StandIn, bot: Bot, number: int, timeout: float) -> None:
+        self._github = github
+        self._bot = bot
+        self._timeout = timeout
+        self._checkpoints_met: set[int] = set()
+        self.number = number
+
+    def comment(self, body: str, by: User = MAINTAINER) -> Self:
+        """Returns once the bot has answered, but doesn't wait for a job."""
+        self._github.add_comment(self.number, by, body)
+        self.wait_until(self._is_quiet)
+        return self
+
+    @property
+    def comments(self) -> list[Comment]:
+        return [comment for comment in list(self._github.comments.values()) if comment.issue == self.number]
+
+    @property
+    def last_answer(self) -> str:
+        return [comment.text for comment in self.comments if comment.author == APP][-1]
+
+    @property
+    def pull_requests(self) -> list[PullRequest]:
+        """Those that this thread's latest job opened."""
+        job = self.job_if_any()
+        return [pull for pull in self._github.pull_requests if job and job.key in pull.branch]
+
+    @property
+    def job(self) -> JobView:
+        if job := self.job_if_any():
+            return job
+        raise self._unexpected("The thread has no job")
+
+    def job_if_any(self) -> JobView | None:
+        with self._bot.store.session() as session:
+            # One snapshot for the job and its stages.
+            session.connection().exec_driver_sql("BEGIN")
+            job = latest_job(session, REPOSITORY, self.number)
+            if job is None:
+                return None
+            progress = job.stage.attempts[-1].progress if job.state is State.RUNNING else None
+            waiting = job.stage.checkpoint if job.state is State.AWAITING_APPROVAL else None
+            return JobView(
+                key=job.key,
+                state=job.state,
+                commit=job.commit,
+                stage=job.stage.name,
+                progress=Progress.model_validate(progress) if progress else None,
+                machines=[attempt.machine for stage in job.stages for attempt in stage.attempts],
+                status=self._github.comments.get(job.status.github_id or 0),
+                checkpoint=self._github.comments.get(waiting.comment.github_id or 0) if waiting else None,
+            )
+
+    @property
+    def workspace(self) -> Path:
+        """A copy of the job's last upload. It is deleted when the harness closes."""
+        with self._bot.store.session() as session:
+            if job := latest_job(session, REPOSITORY, self.number):
+                folder = self._bot.settings.data_folder / "copies" / job.key / job.request.kernel
+                return self._bot.artifacts.unpacked_workspace(job, folder).root
+        raise self._unexpected("The thread has no job")
+
+    @property
+    def runner_log(self) -> str:
+        job = self.job_if_any()
+        logs = sorted(self._bot.settings.data_folder.glob(f"logs/{job.key}-*.log")) if job else []
+        return "".join(log.read_text(errors="replace") for log in logs)
+
+    def wait_for_checkpoint_or_end(self, watch: Callable[[JobView], None] = lambda _: None) -> Comment | None:
+        """A checkpoint that hasn't been returned before, or None once the job has ended and had its say."""
+
+        def at_rest() -> JobView | None:
+            job = self.job
+            watch(job)
+            is_new = job.checkpoint is not None and job.checkpoint.id not in self._checkpoints_met
+            return job if (is_new or job.state.ended) and self._is_quiet() else None
+
+        checkpoint = self.wait_until(at_rest).checkpoint
+        if checkpoint:
+            self._checkpoints_met.add(checkpoint.id)
+        return checkpoint
+
+    def wait_for_checkpoint(self) -> Comment:
+        if checkpoint := self.wait_for_checkpoint_or_end():
+            return checkpoint
+        raise self._unexpected("The job ended before a checkpoint")
+
+    def wait_for_end(self) -> JobView:
+        if self.wait_for_checkpoint_or_end():
+            raise self._unexpected("The job is waiting at a checkpoint")
+        return self.job
+
+    def settle(self) -> None:
+        """Waits until the bot has seen the reactions so far, and has nothing left to say."""
+        start = len(self._github.calls)
+
+        def polled() -> bool:
+            job = self.job_if_any()
+            if job is None or job.checkpoint is None:
+                return True
+            # The first poll may have begun before now, and the third shows that the second was acted on.
+            return sum(f"/{job.checkpoint.id}/reactions" in call.path for call in self._github.calls[start:]) >= 3
+
+        self.wait_until(polled)
+        self.wait_until(self._is_quiet)
+
+    def wait_until(self, condition: Callable[[], T | None]) -> T:
+        give_up = time.monotonic() + self._timeout
+        while not (value := condition()):
+            if time.monotonic() > give_up:
+                raise self._unexpected(f"Nothing came of {self._timeout:g} s of waiting")
+            time.sleep(self._bot.settings.tick_seconds)
+        return value
+
+    def transcript(self) -> str:
+        return "\n\n".join(f"--- {comment.author.login}\n{comment.text}" for comment in self.comments)
+
+    def _is_quiet(self) -> bool:
+        unhandled = select(Delivery.id).where(Delivery.due_at.is_not(None))
+        unsent = select(Write.id).where(Write.issue == self.number, Write.due_at.is_not(None))
+        with self._bot.store.session() as session:
+            return session.execute(unhandled.union_all(unsent)).first() is None
+
+    def _unexpected(self, what: str) -> Unexpected:
+        return Unexpected(f"{what}.\n\n{self.transcript()}\n\n--- the runners' log\n{self.runner_log[-5000:]}")

@@ -1,0 +1,1 @@
+"""The job store: SQLAlchemy tables, and the Alembic migrations that make them."""

@@ -1,0 +1,7 @@
+from alembic import context
+
+from liger_perf_bot.store.tables import Base
+
+context.configure(connection=context.config.attributes["connection"], target_metadata=Base.metadata)
+with context.begin_transaction():
+    context.run_migrations()

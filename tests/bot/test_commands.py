@@ -1,0 +1,111 @@
+import pytest
+
+from liger_perf_bot.commands import parse_comment
+
+SWIGLU = "/liger-perf optimize swiglu"
+
+
+def parse(body):
+    parsed = parse_comment(body, ["optimize", "profile"])
+    return [command.as_json() for command in parsed.commands], parsed.problems
+
+
+def test_a_plain_command_has_the_defaults():
+    (command,), problems = parse(SWIGLU)
+    assert not problems
+    assert command == {
+        "verb": "optimize",
+        "kernel": "swiglu",
+        "goal": "balanced",
+        "scope": "general",
+        "model": None,
+        "shape": {},
+        "gpu": "auto",
+        "max_variants": 8,
+        "target": None,
+        "autonomous": False,
+    }
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        f"{SWIGLU}\r\n\r\nthanks",
+        f"Long rows are slow.\n{SWIGLU}\nWhat do you think?",
+        "\u00a0/liger-perf\u00a0optimize\tswiglu",
+        "/LIGER-PERF Optimize SwiGLU.",
+        "/liger-perf optimize `swiglu`",
+        "/liger-perf optimize src/liger_kernel/ops/swiglu.py",
+        f"> Is it slow?\n\n{SWIGLU}",
+        f"```\nan example\n```\n{SWIGLU}",
+        f"{SWIGLU} <!-- auto -->",
+        f"{SWIGLU}\n---\nSent from a phone",
+    ],
+)
+def test_ways_to_write_the_same_command(body):
+    assert parse(body) == parse(SWIGLU)
+
+
+@pytest.mark.parametrize(
+    ("body", "fields"),
+    [
+        ("/liger-perf profile rms-norm", {"verb": "profile", "kernel": "rms_norm"}),
+        (f"{SWIGLU} --goal memory --max-variants=3 --auto", {"goal": "memory", "max_variants": 3, "autonomous": True}),
+        (f"{SWIGLU}, run without asking me", {"kernel": "swiglu", "autonomous": True}),
+        (
+            f"{SWIGLU} target=\u201cforward under 0.3ms at hidden_size=4096\u201d",
+            {"target": {"pass": "forward", "below": 0.3, "unit": "ms", "shape": {"hidden_size": 4096}}},
+        ),
+        ("/liger-perf approve V3", {"verb": "approve", "variant": "v3"}),
+        ("/liger-perf cancel.", {"verb": "cancel"}),
+        ("/liger-perf", {"verb": "help"}),
+    ],
+)
+def test_commands(body, fields):
+    (command,), problems = parse(body)
+    assert fields.items() <= command.items()
+    assert not problems
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        f"> {SWIGLU}\n\nagreed",
+        f"Try:\n```\n{SWIGLU}\n```",
+        f"~~~sh\n{SWIGLU}",
+        f"Try:\n\n    {SWIGLU}",
+        f"<!--\n{SWIGLU}\n-->",
+        f"A note <!-- with\n{SWIGLU}\nin it -->",
+        f"you could run {SWIGLU} later",
+        f"you could run `{SWIGLU}` later",
+        "/liger-perfect optimize swiglu",
+        "",
+    ],
+)
+def test_what_is_not_a_command(body):
+    assert parse(body) == ([], [])
+
+
+@pytest.mark.parametrize(
+    ("body", "problem"),
+    [
+        (f"`{SWIGLU}`", "Write it without them"),
+        ("/liger-perf optimize", "`optimize` needs a kernel"),
+        ("/liger-perf optimize goal=speed", "`optimize` needs a kernel"),
+        ("/liger-perf optimzie swiglu", "Did you mean `optimize`?"),
+        (f"{SWIGLU} gaol=speed", "Did you mean `goal`?"),
+        (f"{SWIGLU} variants=100000", "from 1 to 64"),
+        (f"{SWIGLU}$(id)", "isn't a kernel's name"),
+        ("/liger-perf optimize ../../../setup", "isn't a kernel's name"),
+        (f'{SWIGLU} target="forward', "isn't closed"),
+        ("/liger-perf bisect swiglu good=a bad=b", "`bisect` is not available yet."),
+        ("/liger-perf approve 3", "takes one variant"),
+        ("/liger-perf cancel v3", "takes nothing after it"),
+        (f"{SWIGLU} {'a' * 1000}", "at most 1000 characters"),
+        ("/liger-perf help\n" * 6, "at most 5 commands"),
+    ],
+)
+def test_problems(body, problem):
+    commands, (found,) = parse(body)
+    assert not commands
+    assert problem in found

@@ -1,0 +1,80 @@
+import re
+import shlex
+
+import pytest
+
+from liger_perf_workflows.options import parse_request
+from liger_perf_workflows.record import Refusal
+
+
+def fields(words):
+    return parse_request("geglu", shlex.split(words)).model_dump(mode="json", exclude_defaults=True)
+
+
+@pytest.mark.parametrize(
+    "words", ["goal=speed", "--goal speed", "--goal=Speed", "optimization_goal=speed", "--optimization-goal speed,"]
+)
+def test_each_spelling_means_the_same(words):
+    assert fields(words) == {"kernel": "geglu", "goal": "speed"}
+
+
+@pytest.mark.parametrize(
+    "words",
+    ["auto", "--auto", "autonomy=autonomous", "autonomously.", "Just optimize it!", "'run without asking me'"],
+)
+def test_autonomy(words):
+    assert fields(f"{words} variants=2") == {"kernel": "geglu", "autonomous": True, "max_variants": 2}
+
+
+def test_auto_as_a_gpu_is_not_autonomy():
+    assert fields("--gpu auto") == fields("autonomy=interactive") == {"kernel": "geglu"}
+
+
+def test_a_regime():
+    assert fields("model=qwen2.5_7b --hidden-size 32768 rows=2048 num_groups=32 dtype=torch.BF16") == {
+        "kernel": "geglu",
+        "model": "qwen2.5_7b",
+        "shape": {"hidden_size": 32768, "rows": 2048, "num_groups": 32, "dtype": "bfloat16"},
+    }
+
+
+@pytest.mark.parametrize(
+    ("words", "target"),
+    [
+        ("target='full under 90 \u00b5s'", {"pass": "full", "below": 90, "unit": "us"}),
+        ("target='under .5s' scope=backward", {"pass": "backward", "below": 0.5, "unit": "s"}),
+        (
+            "--target-metric 'peak memory below 2GB at rows=8, dtype=fp16'",
+            {"pass": "full", "below": 2, "unit": "GB", "shape": {"rows": 8, "dtype": "float16"}},
+        ),
+    ],
+)
+def test_targets(words, target):
+    assert fields(words)["target"] == target
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        ("hiden=4", "`hiden` isn't an option."),
+        ("please", "The options are goal, scope"),
+        ("''", "an empty word isn't an option"),
+        ("goal=sped", "Did you mean `speed`?"),
+        ("goal", "`goal` needs a value"),
+        ("--goal --auto", "`goal` needs a value"),
+        ("goal=speed goal=memory", "`goal` is given twice"),
+        ("variants=0", "from 1 to 64"),
+        ("rows=-1", "`rows` can't be `-1`"),
+        ("rows=99999999999", "from 1 to 16777216"),
+        ("dtype=int8", "it takes bfloat16"),
+        ("model=../x", "isn't a model's name"),
+        ("target=fast", "isn't understood"),
+        ("target='forward under 0ms'", "above zero"),
+        ("target='forward under 3 hours'", "not `hours`"),
+        ("target='memory under 3ms'", "can't be given in ms"),
+        ("target='forward under 3ms at row=4'", "Did you mean `rows`?"),
+    ],
+)
+def test_an_option_that_is_not_understood_is_refused(words, cause):
+    with pytest.raises(Refusal, match=re.escape(cause)):
+        fields(words)

@@ -1,0 +1,88 @@
+import re
+
+import pytest
+
+from liger_perf_bot.publishing import PLOTS_BRANCH
+from liger_perf_bot.stand_in import State
+from liger_perf_workflows.patch import kernel_file
+from tests.bot.scripted import PNG, kernel_source
+
+KERNEL = kernel_file("geglu")
+
+
+def test_two_approvals_lead_from_a_comment_to_a_pull_request(stand_in, thread):
+    profile = thread.comment("/liger-perf optimize geglu").wait_for_checkpoint()
+    assert profile.text.startswith("Profile of geglu")
+    assert profile.text.endswith("react to this comment with 👍 to start the search, or with 👎 to stop.")
+    profile.react("+1")
+    table = thread.wait_for_checkpoint()
+    assert "`/liger-perf approve vN` (`v1`)" in table.text
+    assert not thread.pull_requests
+    table.react("+1")
+    job = thread.wait_for_end()
+
+    (pull,) = thread.pull_requests
+    assert (pull.title, pull.draft, pull.base, pull.changed_files) == ("[Perf] Optimize geglu", True, "main", [KERNEL])
+    assert pull.diff.endswith("-num_warps = 4\n+num_warps = 16\n")
+    assert thread.last_answer.startswith(f"Report\n\n**Next:** review the draft pull request [#{pull.number}](")
+    command, status, *answers = thread.comments
+    assert len(answers) == 3
+    assert [content for _, content in command.reactions] == ["eyes"]
+    assert status.text.startswith(f"**`optimize geglu`: done.** From `main` at `{job.commit[:7]}`.")
+    assert "| search | done on Scripted GPU; `v2` approved by `maintainer` |" in status.text
+    assert job.machines == [{"gpu": "Scripted GPU"}] * 3
+    assert (thread.workspace / "profile.started").read_text() == job.commit
+    for body, plot in ((table.text, b"search"), (pull.body, b"finalize")):
+        path = re.search(rf"!\[time\]\(http\S+/blob/{PLOTS_BRANCH}/(\S+)\?raw=true\)", body)[1]
+        assert stand_in.read(path, PLOTS_BRANCH) == PNG + plot
+
+
+def test_a_kernel_changed_upstream_opens_nothing_until_a_retry(stand_in, thread):
+    table = thread.comment("/liger-perf tune geglu").wait_for_checkpoint()
+    newer = stand_in.push({KERNEL: kernel_source() + "block = 64\n"})
+    table.react("+1")
+    assert thread.wait_for_end().state is State.FAILED
+    assert f"`{KERNEL}` has changed on `main` since the snapshot" in thread.last_answer
+    assert "`/liger-perf retry`" in thread.last_answer
+    assert not stand_in.github.pull_requests
+    assert stand_in.github.git.branches() == [PLOTS_BRANCH, "main"]
+
+    thread.comment("/liger-perf retry").wait_for_checkpoint().react("+1")
+    assert thread.wait_for_end().commit == newer
+    assert stand_in.read(KERNEL, thread.pull_requests[0].branch).endswith(b"num_warps = 16\nblock = 64\n")
+
+
+def test_a_base_that_moved_elsewhere_goes_on(stand_in, thread):
+    table = thread.comment("/liger-perf tune geglu").wait_for_checkpoint()
+    stand_in.push({"README.md": "News\n"})
+    table.react("+1")
+    thread.wait_for_end()
+    (pull,) = thread.pull_requests
+    assert pull.changed_files == [KERNEL]
+    assert stand_in.read("README.md", pull.branch) == b"News\n"
+
+
+@pytest.mark.parametrize(
+    ("script", "answer"),
+    [
+        ({"path": "setup.py"}, "The patch changes files that aren't the kernel's own: `setup.py`."),
+        ({"push": "v1"}, "The final patch isn't the one that was approved."),
+        ({"stale": True}, f"The patch wasn't made from `{KERNEL}` as it is at"),
+        ({"bad_plot": True}, "The plot `plots/time.png` is missing from the workspace, too large, or not a PNG file."),
+        ({"tests_fail": True}, "The tests fail."),
+    ],
+)
+def test_a_result_that_cannot_be_trusted_is_not_pushed(start, script, answer):
+    stand_in = start(script)
+    thread = stand_in.thread().comment("/liger-perf tune geglu auto")
+    assert thread.wait_for_end().state is State.FAILED
+    assert answer in thread.last_answer
+    assert not stand_in.github.pull_requests
+    assert set(stand_in.github.git.branches()) <= {PLOTS_BRANCH, "main"}
+
+
+def test_a_pull_request_that_github_refuses_is_explained(stand_in, thread):
+    stand_in.github.fail("POST", "/pulls$", 403)
+    assert thread.comment("/liger-perf tune geglu auto").wait_for_end().state is State.FAILED
+    assert "A call to GitHub failed: HTTP 403" in thread.last_answer
+    assert not stand_in.github.pull_requests

@@ -1,0 +1,104 @@
+import time
+from dataclasses import replace
+
+import pytest
+import requests
+
+from liger_perf_bot.app import LARGEST_WEBHOOK
+from liger_perf_bot.stand_in import MAINTAINER, OTHER_BOT, READER, Comment, State
+from liger_perf_bot.stand_in.state import Webhook
+
+
+def test_a_bad_signature_is_refused(stand_in, thread):
+    webhook = stand_in.github.webhook("created", Comment(thread.number, MAINTAINER, "/liger-perf tune geglu auto"))
+    wrong = stand_in.github.deliver(webhook, secret="another secret")
+    unsigned = requests.post(stand_in.github.webhook_url, data=webhook.body, timeout=10)
+    for reply in (wrong, unsigned):
+        assert (reply.status_code, reply.text) == (401, "The signature doesn't match the webhook secret.")
+    thread.settle()
+    assert thread.job_if_any() is None
+    assert not stand_in.github.calls
+
+
+def test_odd_deliveries_do_not_stop_the_bot(stand_in, thread):
+    bodies = {b"[": 400, b"[]": 400, b" " * (LARGEST_WEBHOOK + 1): 413, b'{"action": "created"}': 202}
+    for body, status in bodies.items():
+        assert stand_in.github.deliver(Webhook(f"guid-{len(body)}", body)).status_code == status
+    assert "| `measure KERNEL [options]` | Scripted measure |" in thread.comment("/liger-perf help").last_answer
+
+
+def test_a_duplicate_delivery_or_an_edit_runs_nothing_again(stand_in, thread):
+    thread.comment("/liger-perf help")
+    first = stand_in.github.webhooks[0]
+    assert stand_in.github.deliver(first).text == "Already stored."
+    assert stand_in.github.deliver(replace(first, guid="replayed")).text == "Already stored."
+    stand_in.github.edit_comment(thread.comments[0], "/liger-perf tune geglu")
+    thread.settle()
+    assert len(thread.comments) == 2
+    assert thread.job_if_any() is None
+
+
+def test_a_readers_command_starts_nothing(stand_in, thread):
+    thread.comment("/liger-perf optimize geglu auto", by=READER)
+    assert "`reader` has the role `read` here. Only `admin` or `maintain` or `write` can start" in thread.last_answer
+    assert [content for _, content in thread.comments[0].reactions] == ["confused"]
+    assert thread.job_if_any() is None
+    assert not stand_in.github.pull_requests
+
+
+def test_bots_and_prose_get_no_answer(thread):
+    thread.comment("/liger-perf tune geglu", by=OTHER_BOT).comment("Try /liger-perf tune geglu later")
+    assert len(thread.comments) == 2
+    assert thread.job_if_any() is None
+
+
+def test_a_faulty_comment_is_explained_and_none_of_it_runs(thread):
+    thread.comment("/liger-perf tune geglu\n/liger-perf tune geglu gaol=speed\n/liger-perf bench")
+    assert "- `gaol` isn't an option. Did you mean `goal`?\n- `bench` is not available yet." in thread.last_answer
+    assert thread.job_if_any() is None
+    assert thread.comment("/liger-perf status").last_answer.startswith("This thread has no job.")
+
+
+@pytest.mark.parametrize("after_effect", [True, False])
+def test_a_5xx_on_any_write_makes_no_duplicate(stand_in, thread, after_effect):
+    github = stand_in.github
+    github.fail("POST", r"/issues/\d+/comments$", times=3, after_effect=after_effect)
+    github.fail("POST", "/git/refs$", times=2, after_effect=after_effect)
+    for method, path in (
+        ("POST", "/pulls$"),
+        ("POST", "/reactions$"),
+        ("PATCH", "/git/refs/"),
+        ("PATCH", "/comments/"),
+    ):
+        github.fail(method, path, after_effect=after_effect)
+    assert thread.comment("/liger-perf tune geglu auto").wait_for_end().state is State.DONE
+    assert not any(fault.times for fault in github.faults)
+    assert [comment.text.split()[0] for comment in thread.comments] == ["/liger-perf", "**`tune", "Table", "Report"]
+    assert len(github.pull_requests) == 1
+    assert len(github.git.branches()) == 3
+
+
+def test_a_rate_limit_is_waited_out(stand_in, thread):
+    stand_in.github.fail("POST", "/comments$", 403, headers={"Retry-After": "1"})
+    started = time.monotonic()
+    assert thread.comment("/liger-perf help").last_answer.startswith("Start a line with `/liger-perf`")
+    assert time.monotonic() - started >= 1
+
+
+def test_a_command_outlasts_an_outage(stand_in, thread):
+    stand_in.github.fail("GET", "/permission$", 503, times=4)
+    assert thread.comment("/liger-perf measure geglu").wait_for_end().state is State.DONE
+
+
+def test_a_deleted_status_comment_is_posted_again(stand_in, thread):
+    thread.comment("/liger-perf tune geglu").wait_for_checkpoint()
+    del stand_in.github.comments[thread.job.status.id]
+    assert thread.comment("/liger-perf cancel").job.status.text.startswith("**`tune geglu`: cancelled.**")
+
+
+def test_the_stand_in_checks_credentials(stand_in):
+    github, forged = stand_in.github, {"Authorization": "Bearer forged"}
+    assert requests.get(github.api("/pulls"), headers=forged, timeout=10).status_code == 401
+    assert (
+        requests.post(f"{github.url}/app/installations/1/access_tokens", headers=forged, timeout=10).status_code == 401
+    )
