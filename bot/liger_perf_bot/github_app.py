@@ -114,7 +114,7 @@ class Repo:
             headers, items = requester.requestJsonAndCheck("GET", url, {"per_page": _PAGE, "page": page}, condition)
             if items is None:
                 return [], etag
-            by_people = [item for item in items if item["user"] and item["user"]["type"] != "Bot"]
+            by_people = [item for item in items if item["user"] and not _is_bot(item["user"])]
             found += [Reaction(item["id"], item["content"], item["user"]["login"]) for item in by_people]
             if len(items) < _PAGE:
                 break
@@ -170,6 +170,10 @@ class Repo:
     def open_pull_request(self, base: str, branch: str, title: str, body: str, draft: bool) -> Posted:
         pull = self._api.create_pull(base, branch, title=title, body=body, draft=draft)
         return Posted(pull.number, pull.html_url)
+
+
+def _is_bot(user: Mapping[str, str]) -> bool:
+    return user["type"] == "Bot" or user["login"].endswith("[bot]")
 
 
 def rate_limit_wait(error: Exception) -> float | None:

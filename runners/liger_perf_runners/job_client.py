@@ -135,6 +135,7 @@ def _attempt(
         reporter.step("Fetching the source", 0, 0)
         source = _source(bot, assignment.commit)
         archive.unpack(bot.call("GET", wire.WORKSPACE), workspace.root)
+        reporter.step("Preparing the runner", 0, 0)
         try:
             (run_stage or _real_stages())(
                 assignment.workflow,

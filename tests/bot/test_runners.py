@@ -88,10 +88,13 @@ def environment_of(thread):
     return json.loads((thread.workspace / "records/measure.json").read_text())["environment"]
 
 
-def test_a_dead_runners_stage_goes_on_from_its_last_upload(start):
+def test_a_dead_runners_stage_goes_on_from_its_last_upload(start, tmp_path, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
     thread = start({"die": "once"}).thread()
     assert len(thread.comment("/liger-perf measure geglu").wait_for_end().machines) == 2
     assert thread.last_answer == "Measured geglu; resumed: True"
+    assert environment_of(thread)["TMPDIR"].startswith(str(tmp_path / "liger-perf-"))
+    thread.wait_until(lambda: not list(tmp_path.glob("liger-perf-*")))
 
 
 @pytest.mark.parametrize(

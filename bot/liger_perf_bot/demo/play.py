@@ -46,7 +46,7 @@ class _View:
             def watch(job: JobView) -> None:
                 self.show_new_comments()
                 step = job.progress
-                doing = f"{job.stage}: {screen.readable(step.doing) if step else job.state}"
+                doing = f"{job.stage}: {screen.readable(step.doing) if step else job.state.replace('_', ' ')}"
                 # A full bar would stop the clock, and a stage isn't over until it is reported.
                 total = max(step.total, step.done + 1) if step else 1
                 bar.update(task, description=doing, completed=step.done if step else 0, total=total)

@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
 import threading
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -40,6 +41,8 @@ _PASSED_PREFIXES = ("LIGER_", "PYTHON", "LC_", "CUDA_", "NVIDIA_", "NCCL_", "TRI
 class _Runner:
     process: subprocess.Popen[bytes]
     slot: int
+    # Its TMPDIR, since a runner that is killed can't delete its own scratch checkouts.
+    scratch: tempfile.TemporaryDirectory[str]
 
 
 class LocalLauncher:
@@ -59,7 +62,10 @@ class LocalLauncher:
 
     def start(self, launch: Launch) -> None:
         slot = self._free_slots()[0]
-        job = {wire.URL_VARIABLE: launch.bot_url, wire.TOKEN_VARIABLE: launch.token}
+        scratch = tempfile.TemporaryDirectory(
+            prefix="liger-perf-", dir=self._environment.get("TMPDIR"), ignore_cleanup_errors=True
+        )
+        job = {wire.URL_VARIABLE: launch.bot_url, wire.TOKEN_VARIABLE: launch.token, "TMPDIR": scratch.name}
         self.logs.mkdir(parents=True, exist_ok=True)
         with (self.logs / f"{launch.name}.log").open("wb") as log:
             process = subprocess.Popen(
@@ -70,7 +76,7 @@ class LocalLauncher:
                 stderr=log,
                 start_new_session=True,
             )
-        self._runners[launch.name] = _Runner(process, slot)
+        self._runners[launch.name] = _Runner(process, slot, scratch)
 
     def death(self, name: str) -> str | None:
         status = self._runners[name].process.poll() if name in self._runners else None
@@ -94,6 +100,7 @@ class LocalLauncher:
             with suppress(ProcessLookupError):
                 os.killpg(runner.process.pid, signal.SIGKILL)
             runner.process.wait()
+            runner.scratch.cleanup()
         self._runners.pop(name, None)
         self._stopping.discard(name)
 

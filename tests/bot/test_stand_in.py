@@ -1,0 +1,29 @@
+import subprocess
+
+from liger_perf_bot.stand_in.git import GitRepository
+
+
+def source_in(folder):
+    (folder / "__pycache__").mkdir(parents=True)
+    (folder / "__pycache__/kernel.pyc").write_text("litter")
+    (folder / ".gitignore").write_text("*.csv\n")
+    (folder / "data.csv").write_text("rows")
+    return folder
+
+
+def test_a_release_is_imported_whole_and_always_as_the_same_commit(tmp_path):
+    source = source_in(tmp_path / "release")
+    first, second = (GitRepository(tmp_path / name, source) for name in ("first.git", "second.git"))
+    assert first.head() == second.head()
+    assert first.read("data.csv") == b"rows"
+    assert first.read("__pycache__/kernel.pyc") is None
+
+
+def test_a_checkout_is_imported_without_its_ignored_files_and_left_unchanged(tmp_path):
+    source = source_in(tmp_path / "checkout")
+    subprocess.run(["git", "init", "--quiet", source], check=True)
+    before = sorted(source.rglob("*"))
+    repository = GitRepository(tmp_path / "origin.git", source)
+    assert repository.read(".gitignore") == b"*.csv\n"
+    assert repository.read("data.csv") is None
+    assert sorted(source.rglob("*")) == before
