@@ -1,0 +1,147 @@
+"""Everything that a workflow can ask of a lab, each with the record that comes back."""
+
+from typing import ClassVar, Generic, Literal, TypeVar
+
+from liger_perf_workflows.cases import Case, RecordedCalls, ScriptCases
+from liger_perf_workflows.machine import Machine
+from liger_perf_workflows.measurement import Measurements, Reading, Traces
+from liger_perf_workflows.patch import Patch
+from liger_perf_workflows.record import Record
+
+R = TypeVar("R", bound=Record)
+
+# The global through which a sweep's source is told which settings to use.
+TRIAL_VARIABLE = "_liger_perf_trial"
+# A dry run's interpreter pretends to have this many multiprocessors, so that few rows fill the GPU.
+INTERPRETED_MULTIPROCESSORS = 2
+# A dry run's gate leaves out tests whose sizes multiply to more than this, or that launch more programs.
+INTERPRETED_TEST_SIZE = 32768
+INTERPRETED_TEST_PROGRAMS = 128
+
+
+class Experiment(Record, Generic[R]):
+    result: ClassVar[type[Record]]
+
+    kernel: str
+    # The version under test; none means the original.
+    patch: Patch | None = None
+
+
+class Identify(Experiment[Machine]):
+    """Checks that CUDA works and that the checkout is what gets imported."""
+
+    result = Machine
+
+
+class RecordScript(Experiment[ScriptCases]):
+    result = ScriptCases
+
+
+class RecordTests(Experiment[RecordedCalls]):
+    result = RecordedCalls
+
+
+class Trace(Experiment[Traces]):
+    result = Traces
+    cases: list[Case]
+
+
+class Counters(Record):
+    # Percentages by Nsight Compute's metric name, for each Triton kernel.
+    by_kernel: dict[str, dict[str, float]] = {}
+    absent_because: str = ""
+
+
+class ReadCounters(Experiment[Counters]):
+    result = Counters
+    case: Case
+
+
+class SweepPlan(Record):
+    case: Case
+    trials: list[int]
+
+
+class SweepReadings(Record):
+    # For each plan, the trials that compiled and ran. Trial 0 is the original.
+    plans: list[dict[int, Reading]]
+
+
+class Sweep(Experiment[SweepReadings]):
+    result = SweepReadings
+    plans: list[SweepPlan]
+
+
+class Measure(Experiment[Measurements]):
+    result = Measurements
+    cases: list[Case]
+    rounds: int = 24
+    peer: Literal["script", "definition"] | None = None
+
+
+class Errors(Record):
+    """Distances from the reference, relative to the reference's own size."""
+
+    mean: float
+    worst_row: float
+    worst_element: float
+
+
+class TensorCheck(Record):
+    name: str
+    # The gap between 1 and the next number of the tensor's dtype; 0 for integers.
+    epsilon: float
+    original: Errors
+    variant: Errors
+
+
+class CaseCheck(Record):
+    case: Case
+    tensors: list[TensorCheck] = []
+    # What is wrong with the variant that no tolerance can excuse: an exception, a shape, an overwritten input.
+    faults: list[str] = []
+    original_failure: str = ""
+
+
+class Evidence(Record):
+    cases: list[CaseCheck]
+    # The edited lines that can run, as `path:line`, and whether each did.
+    edited_lines: dict[str, bool]
+
+
+class Verify(Experiment[Evidence]):
+    result = Evidence
+    cases: list[Case]
+
+
+class ScriptRun(Record):
+    csv: str
+
+
+class RunScript(Experiment[ScriptRun]):
+    result = ScriptRun
+    model: str | None = None
+
+
+class ScriptPlots(Record):
+    base64_by_name: dict[str, str]
+
+
+class PlotScript(Experiment[ScriptPlots]):
+    """Draws rows of the script's CSV with the checkout's own visualizer."""
+
+    result = ScriptPlots
+    csv: str
+
+
+class GateRun(Record):
+    passed: list[str]
+    # The last line of each failure, by test id.
+    failed: dict[str, str]
+    skipped: int
+    expected_failures: int
+
+
+class RunTests(Experiment[GateRun]):
+    result = GateRun
+    only: list[str] = []

@@ -1,0 +1,40 @@
+"""The one door through which a workflow reaches a checkout and a GPU."""
+
+from typing import Protocol, TypeVar
+
+from liger_perf_workflows.experiments import Experiment
+from liger_perf_workflows.machine import Machine
+from liger_perf_workflows.patch import Patch
+from liger_perf_workflows.record import Record, Refusal
+
+R = TypeVar("R", bound=Record)
+
+
+class ExperimentFailed(Refusal):
+    """The child process raised, crashed or ran out of time."""
+
+
+class StyleFailed(Refusal):
+    pass
+
+
+class Lab(Protocol):
+    @property
+    def commit(self) -> str: ...
+
+    @property
+    def script_runs(self) -> str:
+        """Which variants get a run of Liger's benchmark script: `finalists`, `all` or `none`."""
+
+    def files(self, pattern: str) -> list[str]:
+        """The checkout's paths that match a glob."""
+
+    def read(self, path: str) -> str: ...
+
+    def machine(self, kernel: str) -> Machine: ...
+
+    def restyle(self, patch: Patch) -> Patch:
+        """The patch as the checkout's style check wants it, after one round of ruff's fixes if need be."""
+
+    def run(self, experiment: Experiment[R]) -> R:
+        """Runs in a child process of its own."""

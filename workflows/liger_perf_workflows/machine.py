@@ -1,0 +1,32 @@
+"""The GPU and toolchain that a figure belongs to."""
+
+from liger_perf_workflows.record import Record
+from liger_perf_workflows.request import GpuFamily
+
+_FAMILY_BY_MAJOR = {8: GpuFamily.AMPERE, 9: GpuFamily.HOPPER, 10: GpuFamily.BLACKWELL, 12: GpuFamily.BLACKWELL}
+
+
+class Machine(Record):
+    gpu: str
+    capability: tuple[int, int]
+    multiprocessors: int
+    threads_per_multiprocessor: int
+    shared_bytes_per_multiprocessor: int
+    driver: str = ""
+    torch: str = ""
+    triton: str = ""
+    # What the checkout's own `infer_device_arch()` calls this GPU, where it has that function.
+    liger_arch: str | None = None
+    # A dry run: there is no GPU, and nothing is timed.
+    simulated: bool = False
+
+    @property
+    def family(self) -> GpuFamily | None:
+        return _FAMILY_BY_MAJOR.get(self.capability[0])
+
+
+class Ceilings(Record):
+    """What a large copy and a large 16-bit matrix product reach on this GPU."""
+
+    bytes_per_us: float
+    operations_per_us: float

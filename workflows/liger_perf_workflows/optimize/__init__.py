@@ -1,0 +1,1 @@
+"""The optimize workflow: profile, search, finalize."""

@@ -1,0 +1,100 @@
+"""The last stage: the approved diff, checked and timed again on a fresh checkout."""
+
+from typing import Literal
+
+from liger_perf_workflows.experiments import Measure
+from liger_perf_workflows.guardrails import first_breach, measure_and_confirm
+from liger_perf_workflows.lab import ExperimentFailed
+from liger_perf_workflows.naming import peer_definition
+from liger_perf_workflows.optimize import script_runs
+from liger_perf_workflows.optimize.gate import gate_objection, run_gate
+from liger_perf_workflows.optimize.judge import objection, verify_fully
+from liger_perf_workflows.optimize.records import Comparison, Profile, Report, Variant
+from liger_perf_workflows.optimize.standing import LEAST_GAIN, Standing
+from liger_perf_workflows.preflight import preflight
+from liger_perf_workflows.record import Refusal
+from liger_perf_workflows.reports.final import report_message
+from liger_perf_workflows.reports.plot import paired_plot
+from liger_perf_workflows.workflow import StageContext
+
+_STEPS = 4
+_ROUNDS = 40
+_PAIRED_PLOT = "plots/paired.png"
+
+
+def finalize(context: StageContext) -> None:
+    profile = context.workspace.load("profile", Profile)
+    standing = Standing(context.request, context.workspace.load("comparison", Comparison))
+    variant = _approved(context, standing)
+    context.observer.step(f"Verifying {variant.name} on a fresh checkout", 0, _STEPS)
+    machine, searched_on = preflight(context.lab, context.request), standing.comparison.machine
+    if (machine.capability, machine.simulated) != (searched_on.capability, searched_on.simulated):
+        raise Refusal(f"The search ran on {searched_on.gpu}, but this runner has {machine.gpu}.")
+
+    report = Report(machine=machine, variant=variant.name, patch=variant.patch)
+    for step in (_verify, _test, _time, _plot):
+        if (report := step(context, profile, standing, variant, report)).failure:
+            break
+    context.workspace.save("report", report)
+    context.workspace.write("report.md", report_message(standing, profile, report))
+
+
+def _approved(context: StageContext, standing: Standing) -> Variant:
+    approval = context.approval
+    for variant in standing.comparison.variants:
+        if approval and (variant.name, variant.patch.digest) == (approval.variant, approval.digest):
+            return variant
+    raise Refusal("The approved diff is not among this job's variants.")
+
+
+def _verify(context: StageContext, profile: Profile, standing: Standing, variant: Variant, report: Report) -> Report:
+    for path, change in variant.patch.files.items():
+        if context.lab.read(path) != change.before:
+            raise Refusal(f"`{path}` has changed since the snapshot that {variant.name} was made from.")
+    if context.lab.restyle(variant.patch) != variant.patch:
+        return report.model_copy(update={"failure": "This runner's style check would change the approved diff."})
+    verification = verify_fully(context.lab, variant, standing, profile.casebook)
+    return report.model_copy(update={"verification": verification, "failure": objection(verification)})
+
+
+def _test(context: StageContext, profile: Profile, standing: Standing, variant: Variant, report: Report) -> Report:
+    context.observer.step("Running Liger's test file", 1, _STEPS)
+    gate = run_gate(context.lab, context.request.kernel, variant.patch)
+    return report.model_copy(update={"gate": gate, "failure": gate_objection(gate, context.request.kernel)})
+
+
+def _time(context: StageContext, profile: Profile, standing: Standing, variant: Variant, report: Report) -> Report:
+    context.observer.step(f"Measuring {variant.name} again", 2, _STEPS)
+    request, peer = context.request, None if report.machine.simulated else _peer(context.request.kernel, profile)
+    cases = standing.comparison.shapes.every
+    experiment = Measure(kernel=request.kernel, patch=variant.patch, cases=cases, rounds=_ROUNDS, peer=peer)
+    measurements = measure_and_confirm(context.lab, experiment, request)
+    failure = ""
+    if breach := first_breach(measurements, request):
+        failure = f"Measured again, it breaks a guardrail: {breach}."
+    elif not standing.clears_the_bar(measurements):
+        failure = f"Measured again, it no longer gains {LEAST_GAIN:.0%} ({standing.gain(measurements).value:.3f}×)."
+    return report.model_copy(update={"measurements": measurements, "failure": failure})
+
+
+def _plot(context: StageContext, profile: Profile, standing: Standing, variant: Variant, report: Report) -> Report:
+    if report.machine.simulated:
+        return report
+    context.observer.step("Drawing the plots", 3, _STEPS)
+    context.workspace.write(_PAIRED_PLOT, paired_plot(standing, report))
+    plots, notes = [_PAIRED_PLOT], []
+    names = (script_runs.ORIGINAL, variant.name)
+    if script_runs.wanted(context, report.machine) and not script_runs.has_results(context, *names):
+        notes += script_runs.run_beside_original(context, profile, [variant])
+    if script_runs.has_results(context, *names):
+        try:
+            plots += script_runs.plot(context, variant.name)
+        except ExperimentFailed as failure:
+            notes.append(f"Liger's visualizer failed. {failure}")
+    return report.model_copy(update={"plots": plots, "notes": notes})
+
+
+def _peer(kernel: str, profile: Profile) -> Literal["script", "definition"] | None:
+    if peer_definition(kernel):
+        return "definition"
+    return "script" if profile.casebook.script.times_op_alone else None

@@ -1,0 +1,34 @@
+"""Liger's own test file, as a hard gate."""
+
+from liger_perf_workflows.experiments import RunTests
+from liger_perf_workflows.lab import Lab
+from liger_perf_workflows.naming import gate_file
+from liger_perf_workflows.optimize.records import Gate
+from liger_perf_workflows.patch import Patch
+
+
+def run_gate(lab: Lab, kernel: str, patch: Patch) -> Gate:
+    run = lab.run(RunTests(kernel=kernel, patch=patch))
+    passed, failed = len(run.passed), run.failed
+    # Tests run side by side on one GPU, so running out of memory says nothing until the test has run alone.
+    if starved := [test for test, message in failed.items() if "out of memory" in message.lower()]:
+        alone = lab.run(RunTests(kernel=kernel, patch=patch, only=starved))
+        passed += len(alone.passed)
+        failed = {test: message for test, message in failed.items() if test not in alone.passed}
+    inherited = lab.run(RunTests(kernel=kernel, only=list(failed))).failed if failed else {}
+    return Gate(
+        passed=passed,
+        skipped=run.skipped,
+        expected_failures=run.expected_failures,
+        broken={test: message for test, message in failed.items() if test not in inherited},
+        inherited={test: message for test, message in failed.items() if test in inherited},
+    )
+
+
+def gate_objection(gate: Gate, kernel: str) -> str:
+    if gate.broken:
+        count = f"{len(gate.broken)} test{'s' if len(gate.broken) > 1 else ''}"
+        return f"It fails {count} of `{gate_file(kernel)}` that the original passes."
+    if not gate.passed:
+        return f"No test of `{gate_file(kernel)}` passed, so the file vouches for nothing."
+    return ""

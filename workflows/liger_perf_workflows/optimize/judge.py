@@ -1,0 +1,53 @@
+"""Takes one variant through the smoke test, the timing, the guardrails and, if it leads, full verification."""
+
+from liger_perf_workflows.cases import Case, Casebook
+from liger_perf_workflows.experiments import Measure
+from liger_perf_workflows.guardrails import first_breach, measure_and_confirm
+from liger_perf_workflows.lab import ExperimentFailed, Lab
+from liger_perf_workflows.optimize.records import Variant
+from liger_perf_workflows.optimize.standing import Standing
+from liger_perf_workflows.stress import smoke_cases, verification_cases
+from liger_perf_workflows.verification import Rightness, Verification, verify
+
+
+def judge(lab: Lab, variant: Variant, standing: Standing, casebook: Casebook) -> Variant:
+    request, shapes, machine = standing.request, standing.comparison.shapes, standing.comparison.machine
+    if foreign := variant.patch.foreign_files(request.kernel):
+        return rejected(variant, f"It changes `{foreign[0]}`, which is not the kernel's own file.")
+    smoke = verify(lab, request.kernel, variant.patch, smoke_cases(_witnesses(variant, standing), shapes, machine))
+    if smoke.verdict is Rightness.WRONG:
+        return rejected(variant, f"Wrong. {smoke.reason}")
+    try:
+        experiment = Measure(kernel=request.kernel, patch=variant.patch, cases=shapes.every)
+        variant = variant.model_copy(update={"measurements": measure_and_confirm(lab, experiment, request)})
+    except ExperimentFailed as failure:
+        return rejected(variant, f"It could not be measured. {failure}")
+    if breach := first_breach(variant.measurements, request):
+        return rejected(variant, f"Guardrail: {breach}.")
+    if not standing.takes_the_lead(variant):
+        return variant
+    verification = verify_fully(lab, variant, standing, casebook)
+    return variant.model_copy(update={"verification": verification, "rejection": objection(verification)})
+
+
+def verify_fully(lab: Lab, variant: Variant, standing: Standing, casebook: Casebook) -> Verification:
+    comparison = standing.comparison
+    cases = verification_cases(_witnesses(variant, standing), comparison.shapes, casebook, comparison.machine)
+    return verify(lab, standing.request.kernel, variant.patch, cases)
+
+
+def objection(verification: Verification) -> str:
+    """Empty when the variant may be pushed, which takes every edited line to have run."""
+    if verification.verdict is not Rightness.RIGHT:
+        return f"{verification.verdict.capitalize()}. {verification.reason}"
+    if verification.lines_not_run:
+        return f"No case reaches the edit at `{verification.lines_not_run[0]}`."
+    return ""
+
+
+def rejected(variant: Variant, reason: str) -> Variant:
+    return variant.model_copy(update={"rejection": reason})
+
+
+def _witnesses(variant: Variant, standing: Standing) -> list[Case]:
+    return [standing.comparison.shapes.every[index] for index in variant.witnesses]

@@ -1,0 +1,43 @@
+"""What the end of each stage calls for, from its records alone."""
+
+from liger_perf_workflows.optimize.records import Comparison, Profile, Report
+from liger_perf_workflows.optimize.standing import Standing
+from liger_perf_workflows.reports.comparison import comparison_message
+from liger_perf_workflows.reports.final import report_message
+from liger_perf_workflows.reports.profile import profile_message
+from liger_perf_workflows.reports.pull_request import pull_request
+from liger_perf_workflows.request import Request
+from liger_perf_workflows.workflow import Choice, Next, Outcome
+from liger_perf_workflows.workspace import Workspace
+
+
+def after_profile_alone(request: Request, workspace: Workspace) -> Outcome:
+    return Outcome(Next.DONE, profile_message(request, workspace.load("profile", Profile)))
+
+
+def after_profile(request: Request, workspace: Workspace) -> Outcome:
+    message = after_profile_alone(request, workspace).message
+    return Outcome(Next.CHECKPOINT, message, approval_starts="start the search")
+
+
+def after_search(request: Request, workspace: Workspace) -> Outcome:
+    standing = Standing(request, workspace.load("comparison", Comparison))
+    message = comparison_message(standing, workspace.load("profile", Profile))
+    if (winner := standing.winner) is None:
+        return Outcome(Next.DONE, message)
+    others = [each for each in standing.comparison.variants if each != winner and standing.may_win(each)]
+    return Outcome(
+        Next.CHECKPOINT,
+        message,
+        approval_starts=f"put {winner.name} through Liger's tests and prepare its pull request",
+        choices=[Choice(each.name, each.patch, each.written_by_model) for each in (winner, *others)],
+    )
+
+
+def after_finalize(request: Request, workspace: Workspace) -> Outcome:
+    standing = Standing(request, workspace.load("comparison", Comparison))
+    profile, report = workspace.load("profile", Profile), workspace.load("report", Report)
+    message = report_message(standing, profile, report)
+    if report.failure:
+        return Outcome(Next.FAILED, message)
+    return Outcome(Next.DONE, message, images=report.plots, pull_request=pull_request(standing, profile, report))

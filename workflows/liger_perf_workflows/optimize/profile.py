@@ -1,0 +1,59 @@
+"""The first stage: where the kernel's time goes, and how far it is from the GPU's limit."""
+
+from liger_perf_workflows.experiments import Counters, ReadCounters, Trace
+from liger_perf_workflows.lab import Lab
+from liger_perf_workflows.measurement import Traces
+from liger_perf_workflows.optimize import diagnosis, script_runs
+from liger_perf_workflows.optimize.records import Profile
+from liger_perf_workflows.patch import editable_files, kernel_file
+from liger_perf_workflows.preflight import preflight
+from liger_perf_workflows.record import Refusal
+from liger_perf_workflows.reports.profile import profile_message
+from liger_perf_workflows.shapes import Shapes, choose_shapes, record_casebook
+from liger_perf_workflows.workflow import StageContext
+
+_STEPS = 5
+
+
+def profile(context: StageContext) -> None:
+    lab, request, workspace, kernel = context.lab, context.request, context.workspace, context.request.kernel
+    context.observer.step("Checking the checkout and the GPU", 0, _STEPS)
+    machine = preflight(lab, request)
+    workspace.write(f"{kernel}_original.py", lab.read(kernel_file(kernel)))
+
+    context.observer.step("Recording the op's calls from Liger's script and tests", 1, _STEPS)
+    casebook = record_casebook(lab, kernel)
+
+    context.observer.step("Tracing the op", 2, _STEPS)
+    shapes, traces = trace_original(lab, kernel, choose_shapes(casebook, request))
+    counters = Counters(absent_because="this is a dry run")
+    if not machine.simulated:
+        context.observer.step("Reading Nsight Compute's counters", 3, _STEPS)
+        counters = lab.run(ReadCounters(kernel=kernel, case=shapes.headline))
+
+    sources = [lab.read(path) for path in editable_files(kernel) if lab.files(path)]
+    result = Profile(
+        commit=lab.commit,
+        machine=machine,
+        casebook=casebook,
+        shapes=shapes,
+        traces=traces,
+        counters=counters,
+        tier=diagnosis.tier(traces.of(shapes.headline), sources),
+        notes=[f"The original can't run {label}, which is left out. {why}" for label, why in traces.failures.items()],
+    )
+    if script_runs.wanted(context, machine):
+        context.observer.step("Running Liger's benchmark script", 4, _STEPS)
+        result = result.model_copy(update={"notes": result.notes + script_runs.run_script(context, result, "v0")})
+    workspace.save("profile", result)
+    workspace.write("profile.md", profile_message(request, result))
+
+
+def trace_original(lab: Lab, kernel: str, shapes: Shapes) -> tuple[Shapes, Traces]:
+    """Also returns the shapes less those that the original can't run. It has to run the whole regime."""
+    traces = lab.run(Trace(kernel=kernel, cases=shapes.every))
+    traced = {trace.case.identity for trace in traces.cases}
+    for case in shapes.regime:
+        if case.identity not in traced:
+            raise Refusal(f"The original `{kernel}` can't run {case.label}. {traces.failures[case.label]}")
+    return shapes.model_copy(update={"others": [case for case in shapes.others if case.identity in traced]}), traces

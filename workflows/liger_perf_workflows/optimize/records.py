@@ -1,0 +1,79 @@
+"""What each stage leaves in the workspace's `records/`."""
+
+from enum import StrEnum
+
+from liger_perf_workflows.cases import Casebook
+from liger_perf_workflows.experiments import Counters
+from liger_perf_workflows.machine import Machine
+from liger_perf_workflows.measurement import Measurement, Traces
+from liger_perf_workflows.patch import Patch
+from liger_perf_workflows.record import Record
+from liger_perf_workflows.shapes import Shapes
+from liger_perf_workflows.verification import Verification
+
+
+class Profile(Record):
+    commit: str
+    machine: Machine
+    casebook: Casebook
+    shapes: Shapes
+    traces: Traces
+    counters: Counters
+    tier: str
+    notes: list[str] = []
+
+
+class Variant(Record):
+    name: str
+    proposer: str
+    technique: str
+    hypothesis: str
+    patch: Patch
+    written_by_model: bool = False
+    # Indices into `Shapes.every` of the cases on which the edit is expected to run.
+    witnesses: list[int] = []
+    rejection: str = ""
+    measurements: list[Measurement] = []
+    # The full verification. Only a variant that took the lead has one.
+    verification: Verification | None = None
+
+
+class Stop(StrEnum):
+    NO_MORE_IDEAS = "no proposer had more to offer"
+    SMALL_GAINS = "two variants in a row gained under 1%"
+    BUDGET = "the budget of variants was spent"
+    TARGET_MET = "the target was met"
+    AT_THE_LIMIT = "every shape is within 2% of the limit"
+
+
+class Comparison(Record):
+    machine: Machine
+    shapes: Shapes
+    # The original, as this attempt measured it.
+    traces: Traces
+    variants: list[Variant] = []
+    leader: str | None = None
+    stop: Stop | None = None
+    notes: list[str] = []
+
+
+class Gate(Record):
+    passed: int
+    skipped: int
+    expected_failures: int
+    # Failures by test id: those that the original passes, and those that it fails too.
+    broken: dict[str, str]
+    inherited: dict[str, str]
+
+
+class Report(Record):
+    machine: Machine
+    variant: str
+    patch: Patch
+    # Why there is no pull request; empty when there is one.
+    failure: str = ""
+    verification: Verification | None = None
+    gate: Gate | None = None
+    measurements: list[Measurement] = []
+    plots: list[str] = []
+    notes: list[str] = []

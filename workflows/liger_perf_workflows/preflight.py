@@ -1,0 +1,40 @@
+"""What has to be true before a stage spends time on a kernel."""
+
+import difflib
+from pathlib import PurePosixPath
+
+from liger_perf_workflows.lab import Lab
+from liger_perf_workflows.machine import Machine
+from liger_perf_workflows.naming import gate_file, script_file
+from liger_perf_workflows.patch import kernel_file
+from liger_perf_workflows.record import Refusal
+from liger_perf_workflows.request import GpuFamily, Request
+
+
+def preflight(lab: Lab, request: Request) -> Machine:
+    _check_files(lab, request.kernel)
+    machine = lab.machine(request.kernel)
+    check_family(machine, request.gpu)
+    return machine
+
+
+def check_family(machine: Machine, wanted: GpuFamily) -> None:
+    if wanted not in (GpuFamily.AUTO, machine.family):
+        family = machine.family or "compute capability {}.{}".format(*machine.capability)
+        raise Refusal(
+            f"The job asks for `gpu={wanted}`, but the runner's GPU is {machine.gpu} ({family}). "
+            "Leave `gpu` out to use this one."
+        )
+
+
+def _check_files(lab: Lab, kernel: str) -> None:
+    if not lab.files(kernel_file(kernel)):
+        names = [PurePosixPath(path).stem for path in lab.files(kernel_file("[a-z]*"))]
+        usable = [name for name in names if lab.files(script_file(name))]
+        nearest = difflib.get_close_matches(kernel, usable, n=1, cutoff=0.5)
+        hint = f"Did you mean `{nearest[0]}`?" if nearest else f"Its kernels are: {', '.join(usable) or 'none'}."
+        raise Refusal(f"The checkout has no kernel `{kernel}` (no `{kernel_file(kernel)}`). {hint}")
+    if not lab.files(script_file(kernel)):
+        raise Refusal(f"`{kernel}` has no benchmark script (`{script_file(kernel)}`), which its shapes come from.")
+    if not lab.files(gate_file(kernel)):
+        raise Refusal(f"`{kernel}` has no test file (`{gate_file(kernel)}`), which a change has to pass.")

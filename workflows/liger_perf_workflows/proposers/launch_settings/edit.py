@@ -1,0 +1,128 @@
+"""Writes settings into the source as `if` blocks, and leaves every other line and comment as it was."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import libcst as cst
+from libcst.metadata import MetadataWrapper, PositionProvider
+
+from liger_perf_workflows.patch import FileChange, Patch
+from liger_perf_workflows.proposers.launch_settings.candidates import Setting
+from liger_perf_workflows.proposers.launch_settings.sites import Kind, Knob, Site
+
+ARCH_FUNCTION = "infer_device_arch"
+_ARCH_IMPORT = f"from liger_kernel.utils import {ARCH_FUNCTION}"
+
+
+@dataclass(frozen=True)
+class Branch:
+    """Of a site's branches, the first whose condition holds applies."""
+
+    condition: str
+    setting: Setting
+    comments: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Edit:
+    site: Site
+    gpu_condition: str
+    branches: Sequence[Branch]
+
+    @property
+    def knobs(self) -> list[Knob]:
+        used = {kind for branch in self.branches for kind, _ in branch.setting}
+        return [knob for kind, knob in self.site.knobs.items() if kind in used]
+
+
+def write_back(sources: dict[str, str], edits: Sequence[Edit]) -> Patch:
+    files = {}
+    for path in sorted({edit.site.path for edit in edits}):
+        own = [edit for edit in edits if edit.site.path == path]
+        module = MetadataWrapper(cst.parse_module(sources[path])).visit(_Inserter(own))
+        if any(ARCH_FUNCTION in edit.gpu_condition for edit in own):
+            module = _with_arch_import(module)
+        files[path] = FileChange(before=sources[path], after=module.code)
+    return Patch(files=files)
+
+
+def _code(edit: Edit) -> list[str]:
+    lines = [knob.setup for knob in edit.knobs if knob.setup]
+    if len(edit.branches) == 1:
+        (only,) = edit.branches
+        condition = " and ".join(filter(None, [edit.gpu_condition, only.condition]))
+        return [*lines, f"if {condition}:", *_indented(_body(edit.site, only))]
+    chain = []
+    for index, branch in enumerate(edit.branches):
+        opening = f"{'elif' if index else 'if'} {branch.condition}:" if branch.condition else "else:"
+        chain += [opening, *_indented(_body(edit.site, branch))]
+    return [*lines, f"if {edit.gpu_condition}:", *_indented(chain)] if edit.gpu_condition else [*lines, *chain]
+
+
+def _body(site: Site, branch: Branch) -> list[str]:
+    changes = [
+        f"{site.knobs[kind].target} {'*=' if kind is Kind.GRID else '='} {value}" for kind, value in branch.setting
+    ]
+    return [*(f"# {comment}" for comment in branch.comments), *changes]
+
+
+def _indented(lines: list[str]) -> list[str]:
+    return [f"    {line}" for line in lines]
+
+
+class _Inserter(cst.CSTTransformer):
+    METADATA_DEPENDENCIES = (PositionProvider,)
+
+    def __init__(self, edits: Sequence[Edit]) -> None:
+        super().__init__()
+        self._edits = edits
+
+    def leave_IndentedBlock(
+        self, original_node: cst.IndentedBlock, updated_node: cst.IndentedBlock
+    ) -> cst.IndentedBlock:
+        body: list[cst.BaseStatement] = []
+        for original, updated in zip(original_node.body, updated_node.body, strict=True):
+            for edit in self._edits:
+                if edit.site.line == self._line(original):
+                    first, *rest = cst.parse_module("\n".join(_code(edit)) + "\n").body
+                    # The new block is a paragraph of its own where the statement after it starts one.
+                    spaced = any(line.comment is None for line in getattr(updated, "leading_lines", ()))
+                    body += [first.with_changes(leading_lines=[cst.EmptyLine(indent=False)] * spaced), *rest]
+            body.append(updated)
+        return updated_node.with_changes(body=body)
+
+    def leave_Call(self, original_node: cst.Call, updated_node: cst.Call) -> cst.Call:
+        if isinstance(original_node.func, cst.Subscript):
+            for edit in self._edits:
+                if edit.site.launch_line == self._line(original_node):
+                    for argument in filter(None, (knob.argument for knob in edit.knobs)):
+                        updated_node = _passing(updated_node, argument)
+        return updated_node
+
+    def _line(self, node: cst.CSTNode) -> int:
+        return self.get_metadata(PositionProvider, node).start.line
+
+
+def _passing(call: cst.Call, argument: str) -> cst.Call:
+    (new,) = cst.ensure_type(cst.parse_expression(f"_({argument})"), cst.Call).args
+    args = list(call.args)
+    for index, old in enumerate(args):
+        if new.keyword and old.keyword and old.keyword.value == new.keyword.value:
+            args[index] = old.with_changes(value=new.value)
+            return call.with_changes(args=args)
+    # The last argument hands its ending to the new one, and takes its neighbour's separator.
+    last, separator = args[-1], args[-2].comma if len(args) > 1 else cst.MaybeSentinel.DEFAULT
+    new = new.with_changes(comma=last.comma, whitespace_after_arg=last.whitespace_after_arg)
+    last = last.with_changes(comma=separator, whitespace_after_arg=cst.SimpleWhitespace(""))
+    return call.with_changes(args=[*args[:-1], last, new])
+
+
+def _with_arch_import(module: cst.Module) -> cst.Module:
+    simple = [(place, each) for place, each in enumerate(module.body) if isinstance(each, cst.SimpleStatementLine)]
+    imports = {place: each.body[0] for place, each in simple if isinstance(each.body[0], cst.Import | cst.ImportFrom)}
+    code = {place: module.code_for_node(each) for place, each in imports.items()}
+    if any(ARCH_FUNCTION in each for each in code.values()):
+        return module
+    ligers = [place for place, each in code.items() if each.startswith("from liger_kernel")]
+    place = max([each for each in ligers if code[each] < _ARCH_IMPORT] or ligers or code) + 1
+    return module.with_changes(body=[*module.body[:place], cst.parse_statement(_ARCH_IMPORT), *module.body[place:]])

@@ -1,0 +1,110 @@
+"""Turns a sweep's readings into a few clauses over ranges of shapes, one clause at a time."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import combinations_with_replacement
+
+from liger_perf_workflows.cases import Case
+from liger_perf_workflows.proposers.launch_settings.candidates import Setting
+from liger_perf_workflows.proposers.launch_settings.sites import Kind, Site
+
+MOST_CLAUSES_PER_SITE = 3
+# What a line of the edit has to earn, as a log gain. Less than this is noise.
+_PRICE_OF_A_KNOB = 0.002
+_PRICE_OF_AN_ODD_BOUND = 0.002
+
+
+@dataclass(frozen=True)
+class Widths:
+    """`above < width <= up_to`."""
+
+    above: int
+    up_to: int
+
+
+@dataclass(frozen=True)
+class Clause:
+    site: Site
+    setting: Setting
+    widths: Widths | None
+    # For a wider grid: the fewest rows for each program of the original grid.
+    least_rows: int | None
+    # The indices of the cases that it covers.
+    covers: frozenset[int]
+
+
+@dataclass(frozen=True)
+class Table:
+    """What a sweep found."""
+
+    cases: list[Case]
+    weights: list[float]
+    # Log gains by case, for the settings that ran there and did no harm.
+    gains: dict[tuple[Site, Setting], dict[int, float]]
+
+    def applied(self, clauses: list[Clause], site: Site) -> dict[int, Clause]:
+        """By case. A later clause overrides an earlier one."""
+        return {index: clause for clause in clauses if clause.site is site for index in clause.covers}
+
+    def improvement(self, clauses: list[Clause], new: Clause) -> float:
+        before = {i: self.gains[old.site, old.setting][i] for i, old in self.applied(clauses, new.site).items()}
+        return sum(self.weights[i] * (self.gains[new.site, new.setting][i] - before.get(i, 0)) for i in new.covers)
+
+    def extended(self, clauses: list[Clause], new: Clause) -> list[Clause]:
+        """With the new clause, and without those that it leaves no case to."""
+        both = [*clauses, new]
+        return [clause for clause in both if clause in self.applied(both, clause.site).values()]
+
+    def best_addition(self, clauses: list[Clause], tried: set[tuple[Site, Setting]]) -> Clause | None:
+        def worth(clause: Clause) -> float:
+            return self.improvement(clauses, clause) - _price(clause)
+
+        def is_readable(clause: Clause) -> bool:
+            return sum(each.site is clause.site for each in self.extended(clauses, clause)) <= MOST_CLAUSES_PER_SITE
+
+        options = [clause for key in self.gains if key not in tried for clause in self._clauses(*key)]
+        # With nothing to choose between two clauses, the one that touches fewer shapes is safer.
+        options.sort(key=lambda clause: (-worth(clause), len(clause.covers)))
+        return next((each for each in options if self.improvement(clauses, each) > 0 and is_readable(each)), None)
+
+    def _clauses(self, site: Site, setting: Setting) -> Iterator[Clause]:
+        cases = {index: self.cases[index] for index in site.launches}
+        for widths in _width_ranges(sorted({case.width for case in cases.values()})) if site.width_name else [None]:
+            within = [i for i, case in cases.items() if widths is None or widths.above < case.width <= widths.up_to]
+            for least_rows, covers in self._row_minimums(site, setting, within):
+                if covers <= self.gains[site, setting].keys():
+                    yield Clause(site, setting, widths, least_rows, covers)
+
+    def _row_minimums(
+        self, site: Site, setting: Setting, within: list[int]
+    ) -> Iterator[tuple[int | None, frozenset[int]]]:
+        if Kind.GRID not in dict(setting) or site.rows_name is None:
+            yield None, frozenset(within)
+            return
+        # A wider grid's buffers weigh more as the rows get fewer, so it never applies below what was measured.
+        grid = site.knobs[Kind.GRID].target
+        rows = {index: self.cases[index].rows // site.launches[index].integers[grid] for index in within}
+        for least in set(rows.values()) - {0}:
+            yield least, frozenset(index for index in within if rows[index] >= least)
+
+
+def _width_ranges(widths: list[int]) -> list[Widths | None]:
+    """Each run of measured widths, out to the edges of their power-of-two blocks where no other width is in the way."""
+    ranges: list[Widths | None] = []
+    for first, last in combinations_with_replacement(range(len(widths)), 2):
+        above, up_to = _block(widths[first]) // 2, _block(widths[last])
+        if first and widths[first - 1] > above:
+            above = widths[first] - 1
+        if widths[last + 1 :] and widths[last + 1] <= up_to:
+            up_to = widths[last]
+        ranges.append(Widths(above, up_to))
+    return ranges
+
+
+def _block(width: int) -> int:
+    return 1 << (width - 1).bit_length()
+
+
+def _price(clause: Clause) -> float:
+    bounds = (clause.widths.above, clause.widths.up_to) if clause.widths else ()
+    return _PRICE_OF_A_KNOB * len(clause.setting) + _PRICE_OF_AN_ODD_BOUND * sum(_block(b) != b for b in bounds)

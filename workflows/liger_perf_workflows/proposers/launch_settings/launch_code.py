@@ -1,0 +1,117 @@
+"""The code that leads up to one traced launch, and questions about its variables."""
+
+import ast
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from liger_perf_workflows.measurement import Launch
+
+
+@dataclass(frozen=True)
+class LaunchCode:
+    function: ast.FunctionDef
+    call: ast.Call
+    # The statements on the way to the launch, in order: those that run before it, those that enclose it, itself.
+    way: list[ast.stmt]
+    # The kernel's definition, if it is in the same file.
+    kernel: ast.FunctionDef | None
+
+    def argument(self, name: str) -> ast.expr | None:
+        parameters = [each.arg for each in self.kernel.args.args] if self.kernel else []
+        by_name = dict(zip(parameters, self.call.args, strict=False))
+        return (by_name | {each.arg or "": each.value for each in self.call.keywords}).get(name)
+
+    def splatted(self) -> str | None:
+        names = (each.value.id for each in self.call.keywords if each.arg is None and isinstance(each.value, ast.Name))
+        return next(names, None)
+
+    def settled_from(self, name: str) -> int | None:
+        """The first place in `way` where the variable has the value that the launch sees. None for a global."""
+        for place, statement in reversed(list(enumerate(self.way))):
+            header = getattr(statement, "target", None) if self._encloses_call(statement) else statement
+            if header is not None and name in names_in(header, ast.Store):
+                return place + 1
+        return 0 if name in {each.arg for each in ast.walk(self.function.args) if isinstance(each, ast.arg)} else None
+
+    def is_settled(self, name: str, place: int) -> bool:
+        settled = self.settled_from(name)
+        return settled is not None and settled <= place
+
+    def is_read_afterwards(self, name: str) -> bool:
+        """Branches that run instead of the launch don't count."""
+        skipped = [each for each in self.way if isinstance(each, ast.If) and self._encloses_call(each)]
+        instead = {
+            id(node) for branch in skipped if self._in(branch.body) for each in branch.orelse for node in ast.walk(each)
+        }
+        return any(
+            isinstance(node, ast.Name) and node.id == name and node.lineno > (self.call.end_lineno or 0)
+            for node in ast.walk(self.function)
+            if id(node) not in instead
+        )
+
+    def grid_names(self) -> set[str]:
+        """The variables that the grid is computed from."""
+        assert isinstance(self.call.func, ast.Subscript)
+        names = names_in(self.call.func.slice, ast.Load)
+        for assignment in reversed(list(self.assignments())):
+            if names & names_in(assignment, ast.Store):
+                names |= names_in(assignment.value, ast.Load)
+        return names
+
+    def assignments(self) -> Iterator[ast.Assign]:
+        for statement in self.way:
+            if not self._encloses_call(statement):
+                yield from (node for node in ast.walk(statement) if isinstance(node, ast.Assign))
+
+    @property
+    def just_before(self) -> int:
+        """Outside any `with` that holds nothing but the launch."""
+        place = len(self.way) - 1
+        while place and isinstance(outer := self.way[place - 1], ast.With) and outer.body == [self.way[place]]:
+            place -= 1
+        return place
+
+    def unused_name(self, *wishes: str) -> str:
+        taken = {
+            getattr(node, "id", None) or getattr(node, "arg", None)
+            for node in ast.walk(self.function)
+            if isinstance(node, ast.Name | ast.arg)
+        }
+        return next((wish for wish in wishes if wish not in taken), f"tuned_{wishes[0]}")
+
+    def _encloses_call(self, statement: ast.stmt) -> bool:
+        return self._in([statement])
+
+    def _in(self, statements: list[ast.stmt]) -> bool:
+        return _holds(statements, self.call)
+
+
+def locate(source: str, launch: Launch) -> LaunchCode | None:
+    functions = [node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.FunctionDef)]
+    kernel = next((function for function in functions if function.name == launch.name), None)
+    # Reversed, so that a nested function comes before the one around it.
+    for function in reversed(functions):
+        for node in ast.walk(function):
+            if isinstance(node, ast.Call) and isinstance(node.func, ast.Subscript) and node.lineno == launch.line:
+                return LaunchCode(function, node, list(_way_to(node, function)), kernel)
+    return None
+
+
+def names_in(tree: ast.AST, use: type[ast.expr_context]) -> set[str]:
+    return {node.id for node in ast.walk(tree) if isinstance(node, ast.Name) and isinstance(node.ctx, use)}
+
+
+def _holds(statements: list[ast.stmt], call: ast.Call) -> bool:
+    return any(node is call for statement in statements for node in ast.walk(statement))
+
+
+def _way_to(call: ast.Call, owner: ast.stmt) -> Iterator[ast.stmt]:
+    for part in ("body", "orelse", "finalbody"):
+        if _holds(block := getattr(owner, part, []), call):
+            for statement in block:
+                # Nothing can be put in front of an `elif`, which starts in the column of its `if`.
+                if statement.col_offset > owner.col_offset:
+                    yield statement
+                if _holds([statement], call):
+                    yield from _way_to(call, statement)
+                    return

@@ -1,0 +1,69 @@
+"""A clause as code, as a comment for the kernel's readers, and as a line of a table."""
+
+import re
+
+from liger_perf_workflows.machine import Machine
+from liger_perf_workflows.measurement import Launch
+from liger_perf_workflows.proposers.launch_settings.edit import ARCH_FUNCTION
+from liger_perf_workflows.proposers.launch_settings.fit import Clause
+from liger_perf_workflows.proposers.launch_settings.sites import Kind, Site
+
+_CHANGES = {Kind.GRID: "grid ×{}", Kind.BLOCK: "blocks of {}", Kind.WARPS: "{} warps", Kind.STAGES: "{} stages"}
+
+
+def gpu_condition(site: Site, machine: Machine) -> str | None:
+    """Holds only on the kind of GPU that was measured. None where the site has no way to ask."""
+    if machine.liger_arch:
+        return f'{ARCH_FUNCTION}() == "{machine.liger_arch}"'
+    if site.tensor_name is None:
+        return None
+    device = f"{site.tensor_name}.device"
+    on_nvidia = f'{device}.type == "cuda" and torch.version.hip is None'
+    return f"{on_nvidia} and torch.cuda.get_device_capability({device}) == {machine.capability}"
+
+
+def shape_condition(clause: Clause) -> str:
+    site, parts = clause.site, []
+    if widths := clause.widths:
+        start = f"{widths.above + 1} <=" if widths.above % 2 else f"{widths.above} <"
+        only_one = widths.above + 1 == widths.up_to
+        parts.append(
+            f"{site.width_name} == {widths.up_to}" if only_one else f"{start} {site.width_name} <= {widths.up_to}"
+        )
+    if clause.least_rows:
+        parts.append(f"{site.rows_name} >= {clause.least_rows} * {site.knobs[Kind.GRID].target}")
+    return " and ".join(parts)
+
+
+def change(clause: Clause) -> str:
+    settings = " and ".join(_CHANGES[kind].format(value) for kind, value in clause.setting)
+    widths = f" at widths {clause.widths.above + 1}–{clause.widths.up_to}" if clause.widths else ""
+    return f"{settings} in {clause.site.in_pass}{widths}"
+
+
+def comments(clause: Clause, before: Launch, after: Launch, machine: Machine) -> tuple[str, ...]:
+    """Why the clause is there, from what changed in the compiled kernel."""
+    setting = dict(clause.setting)
+    model = re.search(r"\b[A-Z]{1,2}\d{2,3}\w*|RTX \w+", machine.gpu)
+    gpu = model[0] if model else machine.gpu
+    source = f"compiled for {gpu}, not timed" if machine.simulated else f"tuned on {gpu}"
+    if Kind.GRID in setting:
+        first = f"One program per SM is too few to hide memory latency ({source})."
+        return (first, "The row minimum keeps per-program buffers small next to the inputs.")[
+            : 1 + bool(clause.least_rows)
+        ]
+    if after.spill_bytes < before.spill_bytes:
+        reason = "The default settings spill registers at these widths"
+    elif after.occupancy > before.occupancy:
+        reason = "Fewer registers per thread keep more warps resident"
+    else:
+        reason = "Faster than the default settings at these widths"
+    return (f"{reason} ({source}).",)
+
+
+def hypothesis(clause: Clause, before: Launch, after: Launch, label: str) -> str:
+    return (
+        f"At {label}, `{before.name}` has {before.registers} registers, spills {before.spill_bytes} bytes and fills "
+        f"{before.occupancy:.0%} of the warp slots. With {change(clause)} it has {after.registers}, spills "
+        f"{after.spill_bytes} and fills {after.occupancy:.0%}."
+    )

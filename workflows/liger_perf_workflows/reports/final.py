@@ -1,0 +1,108 @@
+"""The final report: before and after, and what was checked."""
+
+import re
+from itertools import groupby
+
+from liger_perf_workflows import markdown
+from liger_perf_workflows.experiments import INTERPRETED_TEST_PROGRAMS
+from liger_perf_workflows.naming import gate_file
+from liger_perf_workflows.optimize.records import Gate, Profile, Report
+from liger_perf_workflows.optimize.standing import Standing
+from liger_perf_workflows.reports import figures, tables
+from liger_perf_workflows.reports.comparison import achievement
+from liger_perf_workflows.reports.profile import host_note
+from liger_perf_workflows.verification import Verification
+
+_FAILURES_SHOWN = 20
+
+
+def report_message(standing: Standing, profile: Profile, report: Report) -> str:
+    name, kernel = markdown.text(report.variant), markdown.code(standing.request.kernel)
+    if report.failure:
+        return markdown.paragraphs(
+            f"**No pull request: {name} of {kernel} did not pass the final checks.** {markdown.text(report.failure)}",
+            _failures(report.gate.broken) if report.gate else "",
+            _inherited(report.gate),
+            f"{figures.toolchain(report.machine, profile.commit)}.",
+        )
+    paired, *script = [_image(path) for path in report.plots] or [""]
+    script_note = "Liger's script times a call with its host work, and for some kernels a whole layer around the op."
+    return markdown.paragraphs(
+        f"**{kernel}: {name} passed the final checks. It {achievement(standing, report.measurements)}.**",
+        results(standing, report),
+        paired,
+        "\n".join(f"- {line}" for line in checks(standing, report)),
+        figures.bullets(report.notes),
+        _inherited(report.gate),
+        markdown.details("Liger's own benchmark script", markdown.paragraphs(script_note, *script)) if script else "",
+        f"{figures.toolchain(report.machine, profile.commit)}.",
+    )
+
+
+def results(standing: Standing, report: Report) -> str:
+    which, shapes = standing.request.scope.timed_pass, standing.comparison.shapes
+    others = [each for each in report.measurements if not shapes.in_regime(each.case)]
+    method = figures.DRY_RUN
+    if not report.machine.simulated:
+        headline = next(each for each in report.measurements if each.case.identity == shapes.headline.identity)
+        method = (
+            f"GPU time of {figures.PASS_NAMES[which]} for the op alone, with a cold L2 cache and the versions "
+            f"interleaved. {host_note(headline.case, headline.original)}"
+        )
+    return markdown.paragraphs(
+        tables.before_and_after(standing.in_regime(report.measurements), which),
+        method.strip(),
+        markdown.details(f"{len(others)} other shapes", tables.before_and_after(others, which)) if others else "",
+    ).rstrip()
+
+
+def checks(standing: Standing, report: Report) -> list[str]:
+    """Only what ran."""
+    lines = []
+    if report.gate:
+        lines.append(_gate_line(report.gate, standing.request.kernel, report.machine.simulated))
+    if report.verification:
+        lines.append(_verification_line(report.verification))
+    lines.append("`ruff check` and `ruff format` find nothing new in the changed file")
+    lines.append(f"No guardrail is broken at any of the {len(report.measurements)} shapes")
+    return lines
+
+
+def _gate_line(gate: Gate, kernel: str, simulated: bool) -> str:
+    counts = {"passed": gate.passed, "skipped": gate.skipped, "expected to fail": gate.expected_failures}
+    counts["failed as on the original"] = len(gate.inherited)
+    part = (
+        f" (only small fp32 tests of up to {INTERPRETED_TEST_PROGRAMS} programs, in the interpreter)"
+        if simulated
+        else ""
+    )
+    return f"{markdown.code(gate_file(kernel))}{part}: {', '.join(f'{n} {what}' for what, n in counts.items() if n)}"
+
+
+def _verification_line(verification: Verification) -> str:
+    by_file = groupby((place.rpartition(":") for place in verification.lines_run), key=lambda parts: parts[0])
+    places = [f"{path.rpartition('/')[2]}:{','.join(parts[2] for parts in lines)}" for path, lines in by_file]
+    left_out = len(verification.original_failures)
+    return (
+        f"Outputs and gradients match the original's on {verification.cases} cases"
+        + (f" (the original can't run {left_out} more)" if left_out else "")
+        + f", and every edited line ran ({', '.join(map(markdown.code, places))})"
+    )
+
+
+def _failures(failed: dict[str, str]) -> str:
+    lines = [f"{test.rpartition('::')[2]}: {message}" for test, message in failed.items()]
+    more = [f"and {len(lines) - _FAILURES_SHOWN} more"] if lines[_FAILURES_SHOWN:] else []
+    return markdown.block("\n".join(lines[:_FAILURES_SHOWN] + more)) if lines else ""
+
+
+def _inherited(gate: Gate | None) -> str:
+    return (
+        markdown.details("Tests that the original fails too", _failures(gate.inherited))
+        if gate and gate.inherited
+        else ""
+    )
+
+
+def _image(path: str) -> str:
+    return f"![Original, optimized and PyTorch]({path})" if re.fullmatch(r"plots/\w+\.png", path) else ""

@@ -1,0 +1,59 @@
+"""The pull request's title and body, under the headings of Liger's template."""
+
+import re
+
+from liger_perf_workflows import markdown
+from liger_perf_workflows.optimize.records import Profile, Report
+from liger_perf_workflows.optimize.standing import Standing
+from liger_perf_workflows.ratios import geometric_mean, memory_saving, speedup
+from liger_perf_workflows.record import Refusal
+from liger_perf_workflows.reports import figures
+from liger_perf_workflows.reports.comparison import achievement
+from liger_perf_workflows.reports.final import checks, results
+from liger_perf_workflows.request import Goal, Pass
+from liger_perf_workflows.workflow import PullRequest
+
+# The template's boxes. Each covers the whole repository, which a job never runs, so none is ticked.
+_TEMPLATE_BOXES = {"make test": "correctness", "make checkstyle": "code style", "make test-convergence": "convergence"}
+
+
+def pull_request(standing: Standing, profile: Profile, report: Report) -> PullRequest:
+    kernel, machine = standing.request.kernel, report.machine
+    variant = next((each for each in standing.comparison.variants if each.patch == report.patch), None)
+    if variant is None or not (report.gate and report.verification and report.measurements):
+        raise Refusal("The runner's report is incomplete, so no pull request can rest on it.")
+    hardware = "none (unmeasured dry run)" if machine.simulated else markdown.text(machine.gpu)
+    body = markdown.paragraphs(
+        "## Summary",
+        "**Unmeasured: time this on a GPU before merging.**" if machine.simulated else "",
+        f"This change to {markdown.code(kernel)} {achievement(standing, report.measurements)}.",
+        figures.bullets([figures.sentence(change) for change in variant.technique.split("; ")]),
+        f"It applies on {_family(report)} only. Other GPUs and other shapes keep their settings.",
+        results(standing, report),
+        "## Testing Done",
+        "\n".join(
+            [
+                f"- Hardware Type: {hardware}",
+                *(f"- [x] {line}" for line in checks(standing, report)),
+                *(f"- [ ] run `{command}` to ensure {aim}" for command, aim in _TEMPLATE_BOXES.items()),
+            ]
+        ),
+        f"{figures.toolchain(machine, profile.commit)}.",
+    )
+    return PullRequest(f"[Perf] Optimize {kernel}: {_claim(standing, report)}", body, report.patch, machine.simulated)
+
+
+def _claim(standing: Standing, report: Report) -> str:
+    request, regime = standing.request, standing.in_regime(report.measurements)
+    if report.machine.simulated:
+        return f"launch settings for {_family(report)} (unmeasured)"
+    if request.goal is Goal.MEMORY:
+        return f"{-geometric_mean(map(memory_saving, regime)).worse_by:.0%} less memory on {_family(report)}"
+    which = request.scope.timed_pass
+    ratio = geometric_mean(speedup(each, which) for each in regime)
+    return f"{ratio.value:.2f}x faster {'' if which is Pass.FULL else f'{which} '}on {_family(report)}"
+
+
+def _family(report: Report) -> str:
+    # Titles are plain text and can't be escaped, so only letters and digits of a runner's word get in.
+    return re.sub(r"[^A-Za-z0-9]+", " ", report.machine.liger_arch or report.machine.family or "this GPU").title()

@@ -1,0 +1,92 @@
+"""Which cases a job times: the regime that it optimizes for, and the others that it must not harm."""
+
+import re
+
+from liger_perf_workflows.cases import Case, Casebook, ScriptCases, TensorSpec, distinct
+from liger_perf_workflows.experiments import RecordScript, RecordTests
+from liger_perf_workflows.lab import Lab
+from liger_perf_workflows.record import Record, Refusal
+from liger_perf_workflows.request import Request, Shape
+
+
+class Shapes(Record):
+    regime: list[Case]
+    others: list[Case]
+    # Where the request's target has to hold. They are part of the regime.
+    target: list[Case] = []
+
+    @property
+    def every(self) -> list[Case]:
+        return [*self.regime, *self.others]
+
+    @property
+    def headline(self) -> Case:
+        return max(self.regime, key=lambda case: case.main.elements)
+
+    def in_regime(self, case: Case) -> bool:
+        return any(case.identity == each.identity for each in self.regime)
+
+
+def record_casebook(lab: Lab, kernel: str) -> Casebook:
+    return Casebook(script=lab.run(RecordScript(kernel=kernel)), tests=lab.run(RecordTests(kernel=kernel)).cases)
+
+
+def choose_shapes(casebook: Casebook, request: Request) -> Shapes:
+    script = casebook.script
+    base = script.by_model[registry_name(script, request.model)] if request.model else script.own
+    regime = _reshaped(base, request.shape, script)
+    target = _reshaped(regime, request.target.shape, script) if request.target else []
+    regime = distinct([*regime, *target])
+    # The script's own model sweep runs at its second size; the largest is where the time goes.
+    models = [case for cases in script.by_model.values() for case in (cases[:2][-1], cases[-1])]
+    others = distinct([*regime, *script.own, *sorted(models, key=lambda case: (case.width, case.rows))])[len(regime) :]
+
+    def valued(cases: list[Case]) -> list[Case]:
+        return [_with_values(case, casebook.tests) for case in cases]
+
+    return Shapes(regime=valued(regime), others=valued(others), target=valued(target))
+
+
+def registry_name(script: ScriptCases, model: str) -> str:
+    def plain(name: str) -> str:
+        return re.sub(r"[^a-z0-9]", "", name.lower())
+
+    for name in script.by_model:
+        if plain(name) == plain(model):
+            return name
+    known = ", ".join(f"`{name}`" for name in script.by_model) or "none"
+    raise Refusal(f"This kernel's benchmark script has no model `{model}`. It has: {known}.")
+
+
+def _reshaped(cases: list[Case], shape: Shape, script: ScriptCases) -> list[Case]:
+    axes = {"rows": "rows"} | script.axes
+    sizes: dict[str, int] = {}
+    for name, value in shape.items():
+        if name in axes:
+            if sizes.setdefault(axes[name], int(value)) != value:
+                raise Refusal(f"`{name}={value}` contradicts another size given for the op's {axes[name]}.")
+        elif name != "dtype" and script.other_sizes.get(name) != value:
+            usable = ", ".join(f"`{each}`" for each in axes if len(each) > 2)
+            raise Refusal(f"`{name}` is not a size of this op's inputs. Its sizes are: {usable}.")
+    if "dtype" in shape:
+        cases = [case.converted((case.main.dtype,), str(shape["dtype"])) for case in cases]
+    # In a square case, nothing tells a tensor's rows from its width.
+    template = next((case for case in reversed(cases) if case.rows != case.width), cases[-1])
+    wanted = [(sizes.get("rows", case.rows), sizes.get("width", case.width)) for case in cases]
+    recorded = {(case.rows, case.width): case for case in cases}
+    return distinct([recorded.get(size) or template.resized(*size).named("requested") for size in wanted])
+
+
+def _with_values(case: Case, tests: list[Case]) -> Case:
+    """A dry run records the script's shapes without values, so they are borrowed from a test's call."""
+    donor = next((test for test in tests if test.op == case.op), None)
+    if donor is None or case.main.quantiles:
+        return case
+    lent = dict(enumerate(donor.resized(width=case.width).args))
+    args = [
+        arg.model_copy(update={"quantiles": other.quantiles})
+        if isinstance(arg, TensorSpec) and isinstance(other := lent.get(index), TensorSpec)
+        else arg
+        for index, arg in enumerate(case.args)
+    ]
+    return case.model_copy(update={"args": tuple(args)})
