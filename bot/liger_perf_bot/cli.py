@@ -32,11 +32,11 @@ app = typer.Typer(
 def serve() -> None:
     """Run the App, with its settings from LIGER_PERF_BOT_* variables."""
     import uvicorn
-    from liger_perf_workflows.catalog import WORKFLOWS
 
     from liger_perf_bot.app import create_app
     from liger_perf_bot.bot import Bot
     from liger_perf_bot.launchers.local import LocalLauncher
+    from liger_perf_workflows.catalog import WORKFLOWS
 
     logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
     with _refusals():
@@ -56,12 +56,11 @@ def demo(
     device: Annotated[Device | None, typer.Option(show_default="cuda if there is a GPU, else cpu")] = None,
 ) -> None:
     """Run a whole job against a local stand-in for GitHub. It needs no account."""
-    from liger_perf_workflows.catalog import WORKFLOWS
-
     from liger_perf_bot.commands import parse_comment
     from liger_perf_bot.demo.play import play
     from liger_perf_bot.launchers.local import visible_gpus
     from liger_perf_bot.stand_in import harness
+    from liger_perf_workflows.catalog import WORKFLOWS
     from liger_perf_workflows.releases import release
 
     # Unwinding is what stops the runner.
@@ -84,9 +83,8 @@ def demo(
 @app.command()
 def parse() -> None:
     """Read a comment on standard input, and print its commands and problems as JSON."""
-    from liger_perf_workflows.catalog import WORKFLOWS
-
     from liger_perf_bot.commands import parse_comment
+    from liger_perf_workflows.catalog import WORKFLOWS
 
     parsed = parse_comment(sys.stdin.buffer.read().decode("utf-8-sig", errors="replace"), WORKFLOWS)
     print(json.dumps({"commands": [command.as_json() for command in parsed.commands], "problems": parsed.problems}))

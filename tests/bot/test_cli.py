@@ -10,10 +10,10 @@ import pytest
 from rich.console import Console
 
 from liger_perf_bot.demo.play import play
-from liger_perf_bot.demo.screen import readable
 from liger_perf_bot.stand_in import READER, State
 from liger_perf_bot.stand_in.state import Webhook
 from liger_perf_workflows.record import Refusal
+from liger_perf_workflows.terminal_markdown import readable
 
 
 def bot(*words, comment="", **variables):

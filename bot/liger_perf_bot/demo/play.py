@@ -13,6 +13,7 @@ from liger_perf_bot.demo import screen
 from liger_perf_bot.stand_in import Comment, JobView, State, Thread
 from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.releases import cache_folder
+from liger_perf_workflows.terminal_markdown import readable
 
 _PIPE_PATIENCE_SECONDS = 2
 
@@ -46,7 +47,7 @@ class _View:
             def watch(job: JobView) -> None:
                 self.show_new_comments()
                 step = job.progress
-                doing = f"{job.stage}: {screen.readable(step.doing) if step else job.state.replace('_', ' ')}"
+                doing = f"{job.stage}: {readable(step.doing) if step else job.state.replace('_', ' ')}"
                 # A full bar would stop the clock, and a stage isn't over until it is reported.
                 total = max(step.total, step.done + 1) if step else 1
                 bar.update(task, description=doing, completed=step.done if step else 0, total=total)

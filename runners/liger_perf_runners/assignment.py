@@ -1,0 +1,25 @@
+"""The files through which a runner and a child process talk. JSON, since a child's output is not trusted."""
+
+from pathlib import Path
+
+from liger_perf_workflows.machine import Machine
+from liger_perf_workflows.record import Record
+
+ASSIGNMENT = "assignment.json"
+EXPERIMENT = "experiment.json"
+RESULT = "result.json"
+FAILURE = "failure.txt"
+LOG = "log.txt"
+
+
+class Assignment(Record):
+    experiment: str
+    checkout: Path
+    # This child's own scratch folder, which holds the files named above.
+    folder: Path
+    # The GPU to pretend to be, in a dry run.
+    simulated: Machine | None
+
+    @property
+    def device(self) -> str:
+        return "cpu" if self.simulated else "cuda"

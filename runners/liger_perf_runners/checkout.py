@@ -1,0 +1,62 @@
+"""A scratch copy of a Liger checkout, so that nothing a job does reaches the user's."""
+
+import hashlib
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+from liger_perf_workflows.record import Refusal
+from liger_perf_workflows.releases import DEFAULT_RELEASE, release
+
+_NEEDED = ("src", "test", "benchmark", "pyproject.toml", "ruff.toml", ".ruff.toml", "setup.cfg")
+_NOT_NEEDED = shutil.ignore_patterns("__pycache__", "*.egg-info", "resources", "convergence", "visualizations")
+
+
+def is_liger(folder: Path) -> bool:
+    return (folder / "src/liger_kernel/ops").is_dir()
+
+
+def find_source(repo: Path | None) -> tuple[Path, str]:
+    """The checkout that a terminal command works on, and a name for its commit."""
+    if repo is None and not is_liger(Path.cwd()):
+        return release(), f"release {DEFAULT_RELEASE}"
+    folder = (repo or Path.cwd()).expanduser().absolute()
+    if not is_liger(folder):
+        raise Refusal(f"`{folder}` is not a Liger-Kernel checkout: it has no `src/liger_kernel/ops`.")
+    if not (folder / ".git").exists():
+        return folder, f"release {_version(folder)}"
+    head, changes = _git(folder, "rev-parse", "HEAD"), _git(folder, "status", "--porcelain", "--", *_NEEDED)
+    return folder, f"{head} with local changes" if changes else head
+
+
+def make_scratch_copy(source: Path, checkout: Path, site: Path) -> None:
+    checkout.mkdir()
+    for name in _NEEDED:
+        if (source / name).is_dir():
+            shutil.copytree(source / name, checkout / name, ignore=_NOT_NEEDED, symlinks=True)
+        elif (source / name).is_file():
+            shutil.copy(source / name, checkout / name)
+    # Liger's scripts ask for the installed package's version.
+    metadata = site / "liger_kernel.dist-info" / "METADATA"
+    metadata.parent.mkdir(parents=True)
+    metadata.write_text(f"Metadata-Version: 2.1\nName: liger-kernel\nVersion: {_version(source)}\n")
+
+
+def fingerprint(checkout: Path) -> str:
+    """Stands for the commit in cache keys, and covers changes that aren't committed too."""
+    digest = hashlib.sha256()
+    for path in sorted(checkout.rglob("*.py")):
+        digest.update(str(path.relative_to(checkout)).encode() + b"\0" + path.read_bytes())
+    return digest.hexdigest()
+
+
+def _version(source: Path) -> str:
+    project = source / "pyproject.toml"
+    found = re.search(r'(?m)^version\s*=\s*"([\w.+-]+)"', project.read_text()) if project.is_file() else None
+    return found[1] if found else "0"
+
+
+def _git(folder: Path, *words: str) -> str:
+    command = ["git", "--no-optional-locks", "-C", str(folder), *words]
+    return subprocess.run(command, capture_output=True, text=True).stdout.strip()

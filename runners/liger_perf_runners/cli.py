@@ -1,0 +1,108 @@
+"""`liger-perf`: the same jobs as the bot's, in a terminal."""
+
+import json
+import signal
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from liger_perf_runners import job_client, terminal_job, terminal_verify
+from liger_perf_runners.terminal import Terminal
+from liger_perf_workflows.options import parse_request
+from liger_perf_workflows.record import Refusal
+from liger_perf_workflows.request import Device
+
+COULD_NOT_RUN = 2
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+# The job's own options are read by the same parser as a comment's.
+_WITH_JOB_OPTIONS = {"ignore_unknown_options": True}
+_OPTIONS_HELP = (
+    "As in a comment: goal=speed|memory|balanced, scope=forward|backward|general, model=NAME, sizes such as "
+    'rows=2048 hidden_size=4096 dtype=bfloat16, gpu=ampere|hopper|blackwell, variants=N, target="…", auto.'
+)
+Kernel = Annotated[str, typer.Argument(help="A file of src/liger_kernel/ops, by name.")]
+Words = Annotated[list[str] | None, typer.Argument(metavar="[JOB OPTIONS]", help=_OPTIONS_HELP, show_default=False)]
+Repo = Annotated[
+    Path | None, typer.Option(help="A Liger checkout. Default: this folder if it is one, else the release.")
+]
+On = Annotated[Device, typer.Option("--device", case_sensitive=False, help="cpu is a dry run that times nothing.")]
+Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON, and all else to standard error.")]
+Folder = Annotated[Path | None, typer.Option("--workspace", help="Where to keep the job's files.")]
+
+
+@app.command(context_settings=_WITH_JOB_OPTIONS)
+def optimize(
+    kernel: Kernel,
+    words: Words = None,
+    repo: Repo = None,
+    device: On = Device.CUDA,
+    as_json: Json = False,
+    workspace: Folder = None,
+    apply: Annotated[bool, typer.Option("--apply", help="Write the winner into the checkout.")] = False,
+) -> None:
+    """Profile a kernel, search for a faster variant, and test the winner."""
+
+    def work(terminal: Terminal) -> tuple[int, dict[str, Any]]:
+        request = parse_request(kernel, words or [])
+        return terminal_job.run("optimize", request, terminal, repo, device, workspace, apply)
+
+    _finish(work, as_json)
+
+
+@app.command(context_settings=_WITH_JOB_OPTIONS)
+def profile(
+    kernel: Kernel,
+    words: Words = None,
+    repo: Repo = None,
+    device: On = Device.CUDA,
+    as_json: Json = False,
+    workspace: Folder = None,
+) -> None:
+    """Say where a kernel's time goes, and how far it is from the GPU's limit."""
+
+    def work(terminal: Terminal) -> tuple[int, dict[str, Any]]:
+        return terminal_job.run("profile", parse_request(kernel, words or []), terminal, repo, device, workspace)
+
+    _finish(work, as_json)
+
+
+@app.command(context_settings=_WITH_JOB_OPTIONS)
+def verify(
+    kernel: Kernel,
+    variant: Annotated[Path, typer.Option(help="A replacement for the kernel's file, or a patch.")],
+    words: Words = None,
+    repo: Repo = None,
+    device: On = Device.CUDA,
+    as_json: Json = False,
+) -> None:
+    """Judge a variant against the original. Exits with 0 if right, 1 if wrong, 2 if it could not judge."""
+
+    def work(terminal: Terminal) -> tuple[int, dict[str, Any]]:
+        return terminal_verify.run(parse_request(kernel, words or []), variant, terminal, repo, device)
+
+    _finish(work, as_json)
+
+
+@app.command()
+def run_job() -> None:
+    """Claim a stage from the bot and run it. A launcher starts this."""
+    raise typer.Exit(job_client.run_job())
+
+
+def _finish(work: Callable[[Terminal], tuple[int, dict[str, Any]]], as_json: bool) -> None:
+    # As an exception, so that child processes and scratch folders are cleaned up.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    terminal = Terminal(quiet_stdout=as_json)
+    try:
+        status, result = work(terminal)
+    except (Refusal, OSError) as error:
+        terminal.complain(str(error))
+        status, result = COULD_NOT_RUN, {"error": str(error)}
+    if as_json:
+        print(json.dumps(result, indent=2, ensure_ascii=False))
+    raise typer.Exit(status)

@@ -1,0 +1,39 @@
+"""Liger's style check, on the changed files only: a newer ruff than Liger's fails files that nobody touched."""
+
+import json
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+
+from liger_perf_workflows.lab import StyleFailed
+from liger_perf_workflows.patch import FileChange, Patch
+
+
+def restyle(checkout: Path, patch: Patch) -> Patch:
+    return Patch(files={path: _restyle_file(checkout, path, change) for path, change in patch.files.items()})
+
+
+def _restyle_file(checkout: Path, path: str, change: FileChange) -> FileChange:
+    def ruff(source: str, *words: str) -> str:
+        command = [sys.executable, "-P", "-m", "ruff", *words, "--no-cache", "--stdin-filename", path, "-"]
+        done = subprocess.run(command, input=source.encode(), cwd=checkout, capture_output=True)
+        if done.returncode not in (0, 1):
+            raise StyleFailed(f"ruff could not check `{path}`: {done.stderr.decode().strip()[-300:]}")
+        return done.stdout.decode()
+
+    def findings(source: str) -> Counter[str]:
+        report = ruff(source, "check", "--output-format=json")
+        if not report:
+            raise StyleFailed("ruff is not installed on the runner.")
+        return Counter(f"{each['code']}: {each['message']}" for each in json.loads(report))
+
+    inherited, source = findings(change.before), change.after
+    if findings(source) - inherited:
+        source = ruff(source, "check", "--fix", "--quiet")
+    if remaining := findings(source) - inherited:
+        raise StyleFailed(f"The style check fails even after ruff's fixes: {'; '.join(remaining)}")
+    # Formatting a file that wasn't formatted before would bury the edit in unrelated changes.
+    if ruff(change.before, "format") == change.before:
+        source = ruff(source, "format")
+    return FileChange(before=change.before, after=source)

@@ -1,0 +1,73 @@
+"""What every measuring experiment starts from: the original, a compiler, and a way to read contenders."""
+
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from contextlib import nullcontext, suppress
+from typing import Any, TypeVar
+
+from liger_perf_runners.assignment import Assignment
+from liger_perf_runners.worker.calls import Contender, Inputs
+from liger_perf_runners.worker.compiler import Compiler, ignore_line_numbers
+from liger_perf_runners.worker.identify import real_gpu
+from liger_perf_runners.worker.launches import precompile, skipping_launches, trace_launches
+from liger_perf_runners.worker.memory import peak_by_counting, peak_on_gpu
+from liger_perf_runners.worker.timer import time_on_gpu, time_on_host
+from liger_perf_runners.worker.versions import Version
+from liger_perf_workflows.cases import Case
+from liger_perf_workflows.measurement import Reading
+from liger_perf_workflows.request import Pass
+
+K = TypeVar("K", bound=Hashable)
+
+
+class Bench:
+    """In a dry run, launches are compiled and skipped, and nothing is timed."""
+
+    def __init__(self, assignment: Assignment, kernel: str) -> None:
+        ignore_line_numbers()
+        self.dry = assignment.simulated is not None
+        self._device = assignment.device
+        self._compiler = Compiler(assignment.simulated or real_gpu())
+        self.original = Version(assignment, kernel)
+
+    def running(self) -> Any:
+        return skipping_launches() if self.dry else nullcontext()
+
+    def inputs(self, case: Case) -> Inputs:
+        with self.running():
+            return Inputs(case, self._device, self.original, filled=not self.dry)
+
+    def precompile(self, cases: list[Case], contenders_of: Callable[[Inputs], Mapping[K, Contender]]) -> None:
+        def contenders() -> Iterator[Contender]:
+            for case in cases:
+                with suppress(Exception):
+                    yield from contenders_of(Inputs(case, self._device, self.original, filled=False)).values()
+
+        precompile(self._compiler, contenders())
+
+    def inspect(self, contender: Contender) -> Reading:
+        """Launches and memory. It also warms the contender up."""
+        launches = trace_launches(self._compiler, contender)
+        with self.running():
+            peak = peak_by_counting(contender) if self.dry else peak_on_gpu(contender)
+        return Reading(peak_bytes=peak, launches=launches)
+
+    def time(
+        self, contenders: Mapping[K, Contender], readings: Mapping[K, Reading], rounds: int, host: bool = True
+    ) -> dict[K, Reading]:
+        if self.dry:
+            return dict(readings)
+        host_us = time_on_host(contenders, rounds if host else 0)
+        return {
+            name: readings[name].model_copy(
+                update={
+                    "forward_us": samples.totals(Pass.FORWARD),
+                    "backward_us": samples.totals(Pass.BACKWARD),
+                    "host_us": host_us[name],
+                    "activities": samples.activities(),
+                }
+            )
+            for name, samples in time_on_gpu(contenders, rounds).items()
+        }
+
+    def read(self, contenders: Mapping[K, Contender], rounds: int) -> dict[K, Reading]:
+        return self.time(contenders, {name: self.inspect(each) for name, each in contenders.items()}, rounds)

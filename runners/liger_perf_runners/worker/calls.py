@@ -1,0 +1,91 @@
+"""One forward and backward call of an op, on inputs that nothing has overwritten."""
+
+import builtins
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from liger_perf_runners.worker.tensors import make_arguments, make_upstream
+from liger_perf_runners.worker.versions import Version
+from liger_perf_workflows.cases import Case, TensorSpec
+from liger_perf_workflows.experiments import TRIAL_VARIABLE
+
+Op = Callable[..., Any]
+
+
+@dataclass
+class Call:
+    op: Op
+    args: list[Any]
+    upstream: list[torch.Tensor]
+    # The tensors to differentiate by; left empty, they are found in the graph.
+    leaves: list[torch.Tensor]
+    outputs: list[torch.Tensor] = field(default_factory=list)
+    gradients: list[torch.Tensor | None] = field(default_factory=list)
+
+    def forward(self) -> None:
+        self.outputs = list(_tensors(self.op(*self.args)))
+
+    def backward(self) -> None:
+        if outputs := [output for output in self.outputs if output.requires_grad]:
+            leaves = self.leaves or _leaves(outputs)
+            self.gradients = list(torch.autograd.grad(outputs, leaves, self.upstream, allow_unused=True))
+
+    def run(self) -> "Call":
+        self.forward()
+        self.backward()
+        return self
+
+
+# Makes a call ready, with its own copy of the inputs.
+Contender = Callable[[], Call]
+
+
+class Inputs:
+    """A case's values. Several ops overwrite their inputs or the upstream gradient, so each call gets copies."""
+
+    def __init__(self, case: Case, device: str, original: Version, filled: bool = True) -> None:
+        self.case = case
+        self.args = make_arguments(case, device, filled)
+        self.upstream: list[torch.Tensor] = []
+        self._filled = filled
+        first = self.call(original)
+        first.forward()
+        outputs = [output for output in first.outputs if output.requires_grad]
+        self.upstream = [make_upstream(output, seed, filled) for seed, output in enumerate(outputs)]
+
+    def call(self, version: Version, trial: int | None = None) -> Call:
+        version.activate()
+        if trial is not None:
+            setattr(builtins, TRIAL_VARIABLE, trial)
+        return self.call_of(getattr(version.module, self.case.op).apply)
+
+    def call_of(self, op: Op) -> Call:
+        args = [self._copy(arg) if torch.is_tensor(arg) else arg for arg in self.args]
+        specs = zip(args, self.case.args, strict=True)
+        leaves = [arg.requires_grad_() for arg, spec in specs if isinstance(spec, TensorSpec) and spec.requires_grad]
+        return Call(op, args, [self._copy(each) for each in self.upstream], leaves)
+
+    def _copy(self, tensor: torch.Tensor) -> torch.Tensor:
+        unused = not self._filled and tensor.is_floating_point() and tensor.numel() > 1
+        return torch.empty_like(tensor) if unused else tensor.clone()
+
+
+def _tensors(value: Any) -> Iterator[torch.Tensor]:
+    if isinstance(value, torch.Tensor):
+        yield value
+    elif isinstance(value, list | tuple):
+        for each in value:
+            yield from _tensors(each)
+
+
+def _leaves(outputs: list[torch.Tensor]) -> list[torch.Tensor]:
+    waiting: list[Any] = [output.grad_fn for output in outputs]
+    seen: set[Any] = set()
+    while waiting:
+        if (node := waiting.pop()) is not None and node not in seen:
+            seen.add(node)
+            waiting += [parent for parent, _ in node.next_functions]
+    return [node.variable for node in seen if hasattr(node, "variable")]

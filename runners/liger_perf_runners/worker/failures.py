@@ -1,0 +1,12 @@
+"""Turns an exception into one line for a report."""
+
+from liger_perf_workflows.record import Refusal
+
+
+def describe(error: BaseException) -> str:
+    if isinstance(error, Refusal):
+        return str(error)
+    lines = [line.strip() for line in str(error).splitlines() if line.strip()] or [""]
+    # Triton's compiler quotes the source first and gives the cause last.
+    line = lines[-1] if type(error).__name__ == "CompilationError" else lines[0]
+    return f"{type(error).__name__}: {line[:300]}"

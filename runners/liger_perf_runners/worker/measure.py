@@ -1,0 +1,55 @@
+"""Times versions against each other: a variant against the original, or a sweep's trials."""
+
+from contextlib import suppress
+from functools import partial
+
+from liger_perf_runners.assignment import Assignment
+from liger_perf_runners.worker.bench import Bench
+from liger_perf_runners.worker.calls import Contender, Inputs
+from liger_perf_runners.worker.peers import Peers
+from liger_perf_runners.worker.versions import Version
+from liger_perf_workflows.experiments import Measure, Sweep, SweepReadings
+from liger_perf_workflows.measurement import Measurement, Measurements, Reading
+
+_SWEEP_ROUNDS = 7
+
+
+def measure(experiment: Measure, assignment: Assignment) -> Measurements:
+    bench = Bench(assignment, experiment.kernel)
+    variant = Version(assignment, experiment.kernel, experiment.patch)
+    peers = Peers(experiment, assignment, bench.original)
+
+    def contenders_of(inputs: Inputs) -> dict[str, Contender]:
+        original = partial(inputs.call, bench.original)
+        return {"original": original, "control": original, "variant": partial(inputs.call, variant)}
+
+    bench.precompile(experiment.cases, contenders_of)
+    measurements = []
+    for case in experiment.cases:
+        contenders = contenders_of(inputs := bench.inputs(case))
+        if peer := peers.contender(inputs):
+            contenders["peer"] = peer
+        measurements.append(Measurement(case=case, **bench.read(contenders, experiment.rounds)))
+    return Measurements(cases=measurements)
+
+
+def sweep(experiment: Sweep, assignment: Assignment) -> SweepReadings:
+    bench = Bench(assignment, experiment.kernel)
+    tunable = Version(assignment, experiment.kernel, experiment.patch)
+    trials = {plan.case.identity: plan.trials for plan in experiment.plans}
+
+    def contenders_of(inputs: Inputs) -> dict[int, Contender]:
+        return {trial: partial(inputs.call, tunable, trial) for trial in trials[inputs.case.identity]}
+
+    bench.precompile([plan.case for plan in experiment.plans], contenders_of)
+    results = []
+    for plan in experiment.plans:
+        contenders = contenders_of(bench.inputs(plan.case))
+        readings: dict[int, Reading] = {0: bench.inspect(contenders[0])}
+        for trial in set(plan.trials) - {0}:
+            # Some settings don't compile, or ask for more than the GPU has.
+            with suppress(Exception):
+                readings[trial] = bench.inspect(contenders[trial])
+        working = {trial: contenders[trial] for trial in readings}
+        results.append(bench.time(working, readings, _SWEEP_ROUNDS, host=False))
+    return SweepReadings(plans=results)

@@ -1,0 +1,53 @@
+"""What the op is up against in plain PyTorch or Hugging Face."""
+
+from typing import Any
+from unittest import mock
+
+import torch
+
+from liger_perf_runners.assignment import Assignment
+from liger_perf_runners.worker.calls import Call, Contender, Inputs
+from liger_perf_runners.worker.script_plans import Caught, ScriptPlan, plans_of
+from liger_perf_runners.worker.versions import Version
+from liger_perf_workflows.experiments import Measure
+from liger_perf_workflows.naming import peer_definition
+
+
+class Peers:
+    def __init__(self, experiment: Measure, assignment: Assignment, original: Version) -> None:
+        self._experiment = experiment
+        self._assignment = assignment
+        self._original = original
+        self._plans: dict[str | None, ScriptPlan] = {}
+
+    def contender(self, inputs: Inputs) -> Contender | None:
+        if self._experiment.peer is None:
+            return None
+        try:
+            contender = self._defined(inputs) if self._experiment.peer == "definition" else self._scripted(inputs)
+            contender().run()
+        except Exception as error:
+            # A peer is context: without one, the comparison with the original still stands.
+            print(f"No peer for {inputs.case.label}: {error!r}")
+            return None
+        return contender
+
+    def _defined(self, inputs: Inputs) -> Contender:
+        op = eval(peer_definition(self._experiment.kernel) or "", {"torch": torch})
+        return lambda: inputs.call_of(op)
+
+    def _scripted(self, inputs: Inputs) -> Contender:
+        if (point := inputs.case.point) is None:
+            raise LookupError("the script has no such shape")
+        self._original.activate()
+        if point.model not in self._plans:
+            self._plans[point.model] = plans_of(self._assignment, self._experiment.kernel, point.model)[0]
+        plan = self._plans[point.model]
+
+        def catch(forward: Any, *_: Any, **__: Any) -> None:
+            raise Caught(forward)
+
+        with mock.patch("triton.testing.do_bench", catch):
+            forward = plan.run_until_caught(point.x, plan.peer_provider, self._assignment)
+        # A gradient of another shape fails here, where the script's provider isn't the same op.
+        return lambda: Call(forward, [], inputs.upstream, leaves=[])

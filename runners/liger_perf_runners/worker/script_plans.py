@@ -1,0 +1,105 @@
+"""Reads what a benchmark script would run, without letting it run."""
+
+import importlib
+import runpy
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Any
+from unittest import mock
+
+import torch
+
+from liger_perf_runners.assignment import Assignment
+from liger_perf_runners.worker.versions import PACKAGE
+from liger_perf_workflows.naming import script_file
+from liger_perf_workflows.record import Refusal
+
+_REGISTRY_MODULE = "benchmark_model_configs"
+
+
+class Caught(BaseException):
+    """Ends a script's or a test's own code once it has shown what was wanted. `except Exception` lets it by."""
+
+
+@dataclass(frozen=True)
+class ScriptPlan:
+    """One of the script's speed benchmarks, with one of its configurations."""
+
+    bench: Callable[[Any], Any]
+    x_names: tuple[str, str]
+    x_values: list[Any]
+    providers: list[str]
+    config: dict[str, Any]
+
+    @property
+    def liger_providers(self) -> list[str]:
+        return [provider for provider in self.providers if provider.startswith("liger")]
+
+    @property
+    def peer_provider(self) -> str:
+        return next(provider for provider in self.providers if provider not in self.liger_providers)
+
+    def run_until_caught(self, x: Any, provider: str, assignment: Assignment) -> Any:
+        point = sys.modules["utils"].SingleBenchmarkRunInput(
+            x=x, kernel_provider=provider, kernel_operation_mode="forward", extra_benchmark_config=self.config
+        )
+        try:
+            with _building(assignment):
+                self.bench(point)
+        except Caught as caught:
+            return caught.args[0]
+        raise LookupError(f"the provider `{provider}` never calls it")
+
+
+def registry_models(assignment: Assignment) -> list[str]:
+    """Empty for the releases that have no registry."""
+    if not (assignment.checkout / "benchmark/scripts" / f"{_REGISTRY_MODULE}.py").is_file():
+        return []
+    return list(importlib.import_module(_REGISTRY_MODULE).MODEL_REGISTRY)
+
+
+def run_as_main(assignment: Assignment, path: str, arguments: list[str]) -> None:
+    script = assignment.checkout / path
+    _import_beside(script.parent)
+    with mock.patch.object(sys, "argv", [str(script), *arguments]):
+        runpy.run_path(str(script), run_name="__main__")
+
+
+def plans_of(assignment: Assignment, kernel: str, model: str | None) -> list[ScriptPlan]:
+    plans: list[ScriptPlan] = []
+
+    def note(bench_test_fn: Any, **given: Any) -> None:
+        if given["metric_name"] == "speed":
+            names, providers = (given["x_name"], given["x_label"]), list(given["kernel_providers"])
+            for config in given.get("extra_benchmark_configs") or [{}]:
+                plans.append(ScriptPlan(bench_test_fn, names, list(given["x_values"]), providers, config))
+
+    _import_beside(assignment.checkout / "benchmark/scripts")
+    with _building(assignment), mock.patch.object(importlib.import_module("utils"), "run_benchmarks", note):
+        run_as_main(assignment, script_file(kernel), ["--model", model] if model else [])
+    if not plans:
+        raise Refusal(f"`{script_file(kernel)}` runs no speed benchmark through `run_benchmarks`.")
+    return plans
+
+
+def _import_beside(folder: object) -> None:
+    if str(folder) not in sys.path:
+        sys.path.insert(0, str(folder))
+
+
+@contextmanager
+def _building(assignment: Assignment) -> Iterator[None]:
+    """Layers are built on the GPU at once, which saves seconds each. A dry run builds shapes with no values."""
+    with ExitStack() as stack:
+        if assignment.simulated:
+            utilities = importlib.import_module(f"{PACKAGE}.utils")
+            for name, stand_in in (("infer_device", lambda: "meta"), ("get_total_gpu_memory", lambda: 80)):
+                stack.enter_context(mock.patch.object(utilities, name, stand_in, create=True))
+            stack.enter_context(mock.patch("triton.testing.do_bench", lambda function, *_, **__: function()))
+            if registry_models(assignment):
+                probe = f"{_REGISTRY_MODULE}.estimate_kernel_peak_memory"
+                stack.enter_context(mock.patch(probe, lambda *_, **__: 1, create=True))
+        stack.enter_context(torch.device("meta" if assignment.simulated else "cuda"))
+        yield

@@ -1,0 +1,71 @@
+"""Makes a machine with no GPU look enough like one that a kernel file takes the GPU's branches."""
+
+import ast
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import torch
+import triton
+import triton.language as tl
+from triton.language.extra import libdevice
+from triton.runtime import interpreter
+
+from liger_perf_workflows.experiments import INTERPRETED_MULTIPROCESSORS
+from liger_perf_workflows.machine import Machine
+
+
+def interpreting() -> bool:
+    return bool(triton.knobs.runtime.interpret)
+
+
+def simulate(machine: Machine) -> None:
+    properties = SimpleNamespace(
+        name=machine.gpu,
+        major=machine.capability[0],
+        minor=machine.capability[1],
+        multi_processor_count=INTERPRETED_MULTIPROCESSORS if interpreting() else machine.multiprocessors,
+        total_memory=80 * 2**30,
+    )
+    cuda: Any = torch.cuda
+    cuda.get_device_properties = lambda device=None: properties
+    cuda.get_device_capability = lambda device=None: machine.capability
+    if interpreting():
+        _repair_interpreter()
+
+
+def simulate_arch(liger_utilities: Any) -> None:
+    """Lets the checkout's own table name the simulated GPU."""
+    if hasattr(liger_utilities, "infer_device_arch"):
+        real, liger_utilities.infer_device = liger_utilities.infer_device, lambda: "cuda"
+        arch = liger_utilities.infer_device_arch()
+        liger_utilities.infer_device = real
+        liger_utilities.infer_device_arch = lambda device_id=0: arch
+
+
+class CpuAsCuda(ast.NodeTransformer):
+    """Reads `x.device.type == "cuda"` as `== "cpu"`: a tensor's device can't be faked."""
+
+    def visit_Compare(self, node: ast.Compare) -> ast.AST:
+        match node:
+            case ast.Compare(left=ast.Attribute(attr="type"), comparators=[ast.Constant(value="cuda") as name]):
+                name.value = "cpu"
+        return self.generic_visit(node)
+
+
+def _repair_interpreter() -> None:
+    # The interpreter has no libdevice. The lambdas look `tl` up late, when it is patched for interpreting.
+    libdevice.rsqrt = lambda x: tl.rsqrt(x)
+    libdevice.tanh = lambda x: _through_numpy(np.tanh, x)
+    convert = interpreter._implicit_cvt
+
+    def convert_floats_too(argument: Any) -> Any:
+        if isinstance(argument, float):
+            return tl.tensor(interpreter.TensorHandle(np.array([argument], dtype=np.float32), tl.float32), tl.float32)
+        return convert(argument)
+
+    interpreter._implicit_cvt = convert_floats_too
+
+
+def _through_numpy(function: Any, value: Any) -> Any:
+    return tl.tensor(interpreter.TensorHandle(function(value.handle.data), value.handle.dtype), value.type)

@@ -1,0 +1,95 @@
+"""The original on each case: its launches, its times, and the least work that it has to do."""
+
+from collections.abc import Iterable
+from functools import partial
+from statistics import median
+
+import torch
+from torch.utils.flop_counter import FlopCounterMode
+
+from liger_perf_runners.assignment import Assignment
+from liger_perf_runners.worker.bench import Bench
+from liger_perf_runners.worker.calls import Call, Contender, Inputs
+from liger_perf_runners.worker.failures import describe
+from liger_perf_runners.worker.timer import time_on_gpu
+from liger_perf_workflows.experiments import Counters, ReadCounters, Trace
+from liger_perf_workflows.machine import Ceilings
+from liger_perf_workflows.measurement import CaseTrace, Traces, Work
+from liger_perf_workflows.request import Pass
+
+_ROUNDS = 15
+_COPIED_BYTES = 2**30
+_MATRIX_SIDE = 8192
+
+
+def trace(experiment: Trace, assignment: Assignment) -> Traces:
+    bench = Bench(assignment, experiment.kernel)
+
+    def contenders_of(inputs: Inputs) -> dict[str, Contender]:
+        return {"original": partial(inputs.call, bench.original)}
+
+    bench.precompile(experiment.cases, contenders_of)
+    traces, failures = [], {}
+    for case in experiment.cases:
+        try:
+            contenders = contenders_of(bench.inputs(case))
+            with bench.running():
+                work = _least_work(contenders["original"]())
+            traces.append(CaseTrace(case=case, reading=bench.read(contenders, _ROUNDS)["original"], work=work))
+        except Exception as error:
+            failures[case.label] = describe(error)
+    return Traces(cases=traces, failures=failures, ceilings=None if bench.dry else _ceilings())
+
+
+def call_under_nsight(experiment: ReadCounters, assignment: Assignment) -> Counters:
+    bench = Bench(assignment, experiment.kernel)
+    inputs = bench.inputs(experiment.case)
+    inputs.call(bench.original).run()
+    call = inputs.call(bench.original)
+    torch.cuda.synchronize()
+    with torch.cuda.profiler.profile():
+        call.run()
+        torch.cuda.synchronize()
+    # The figures are in Nsight's own report.
+    return Counters()
+
+
+def _least_work(call: Call) -> dict[Pass, Work]:
+    """Forward reads its inputs and writes its outputs and what it saves. Backward reads what was saved and the
+    upstream gradient, and writes the gradients. Only PyTorch's own matrix products count as operations."""
+    saved: list[torch.Tensor] = []
+
+    def keep(tensor: torch.Tensor) -> torch.Tensor:
+        saved.append(tensor)
+        return tensor.detach()
+
+    with FlopCounterMode(display=False) as forward, torch.autograd.graph.saved_tensors_hooks(keep, lambda kept: kept):
+        call.forward()
+    with FlopCounterMode(display=False) as backward:
+        call.backward()
+    read = _sizes(call.args)
+    written = _sizes(call.outputs) | {at: size for at, size in _sizes(saved).items() if at not in read}
+    moved_back = [*_sizes(saved).values(), *_sizes(call.upstream).values(), *_sizes(call.gradients).values()]
+    return {
+        Pass.FORWARD: Work(bytes_moved=sum([*read.values(), *written.values()]), operations=forward.get_total_flops()),
+        Pass.BACKWARD: Work(bytes_moved=sum(moved_back), operations=backward.get_total_flops()),
+    }
+
+
+def _sizes(values: Iterable[object]) -> dict[int, int]:
+    return {each.data_ptr(): each.numel() * each.element_size() for each in values if isinstance(each, torch.Tensor)}
+
+
+def _ceilings() -> Ceilings:
+    source = torch.randn(_COPIED_BYTES // 4, device="cuda")
+    target = torch.empty_like(source)
+    matrix = torch.randn(_MATRIX_SIDE, _MATRIX_SIDE, device="cuda", dtype=torch.bfloat16)
+
+    def microseconds(op: partial[torch.Tensor]) -> float:
+        op()
+        return median(time_on_gpu({0: lambda: Call(op, [], [], [])}, _ROUNDS)[0].totals(Pass.FORWARD))
+
+    return Ceilings(
+        bytes_per_us=2 * _COPIED_BYTES / microseconds(partial(target.copy_, source)),
+        operations_per_us=2 * _MATRIX_SIDE**3 / microseconds(partial(torch.mm, matrix, matrix)),
+    )

@@ -1,0 +1,110 @@
+"""Imports the checkout's `liger_kernel`, as it is or with a patch, several times in one process.
+
+Each version gets the whole package to itself, so that a dispatcher's registry can't hand one version
+another's kernel.
+"""
+
+import ast
+import importlib
+import sys
+import tempfile
+from collections.abc import Callable, Sequence
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from importlib.util import spec_from_file_location
+from pathlib import Path
+from types import CodeType, ModuleType
+from typing import Any
+
+import torch
+
+from liger_perf_runners.assignment import Assignment
+from liger_perf_runners.worker.simulation import CpuAsCuda, simulate_arch
+from liger_perf_workflows.patch import Patch, editable_files
+
+PACKAGE = "liger_kernel"
+
+# Gets a kernel file's path in the checkout and its syntax tree, which it may change.
+Instrument = Callable[[str, ast.Module], None]
+
+
+class Version:
+    _active: "Version | None" = None
+
+    def __init__(
+        self, assignment: Assignment, kernel: str, patch: Patch | None = None, instrument: Instrument | None = None
+    ) -> None:
+        self._assignment = assignment
+        self._editable = editable_files(kernel)
+        self._instrument = instrument
+        self._modules: dict[str, ModuleType] = {}
+        self._overlay = Path(tempfile.mkdtemp(prefix="variant-", dir=assignment.folder))
+        for path, source in (patch.sources if patch else {}).items():
+            (self._overlay / path).parent.mkdir(parents=True, exist_ok=True)
+            (self._overlay / path).write_bytes(source.encode())
+        self.activate()
+        self.module = importlib.import_module(f"{PACKAGE}.ops.{kernel}")
+
+    def activate(self) -> None:
+        """Makes `import liger_kernel` mean this version, for the imports that an op makes as it runs."""
+        if (previous := Version._active) is self:
+            return
+        if previous:
+            sys.meta_path.remove(previous)
+            names = [name for name in sys.modules if name.partition(".")[0] == PACKAGE]
+            previous._modules = {name: sys.modules.pop(name) for name in names}
+        sys.modules.update(self._modules)
+        sys.meta_path.insert(0, self)
+        Version._active = self
+
+    def ops(self) -> dict[str, Any]:
+        return {
+            name: value
+            for name, value in vars(self.module).items()
+            if isinstance(value, type)
+            and issubclass(value, torch.autograd.Function)
+            and value.__module__ == self.module.__name__
+        }
+
+    def path_in_checkout(self, filename: str) -> str | None:
+        for root in (self._overlay, self._assignment.checkout):
+            if filename.startswith(f"{root}/src/"):
+                return filename.removeprefix(f"{root}/")
+        return None
+
+    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
+        if name.partition(".")[0] != PACKAGE:
+            return None
+        spec = PathFinder.find_spec(name, path or [str(self._assignment.checkout / "src")])
+        relative = self.path_in_checkout(spec.origin) if spec and spec.origin else None
+        if spec is None or relative is None:
+            return spec
+        if name == f"{PACKAGE}.utils" and self._assignment.simulated:
+            spec.loader = _SimulatedUtilities(name, str(spec.origin))
+        if relative not in self._editable:
+            return spec
+        file = str(self._overlay / relative if (self._overlay / relative).is_file() else spec.origin)
+        loader = _RewritingLoader(name, file, lambda tree: self._rewrite(relative, tree))
+        return spec_from_file_location(name, file, loader=loader)
+
+    def _rewrite(self, path: str, tree: ast.Module) -> None:
+        if self._assignment.simulated:
+            CpuAsCuda().visit(tree)
+        if self._instrument:
+            self._instrument(path, tree)
+
+
+class _RewritingLoader(SourceFileLoader):
+    def __init__(self, name: str, path: str, rewrite: Callable[[ast.Module], None]) -> None:
+        super().__init__(name, path)
+        self._rewrite = rewrite
+
+    def get_code(self, fullname: str) -> CodeType:
+        tree = ast.parse(Path(self.path).read_bytes(), self.path)
+        self._rewrite(tree)
+        return compile(ast.fix_missing_locations(tree), self.path, "exec", dont_inherit=True)
+
+
+class _SimulatedUtilities(SourceFileLoader):
+    def exec_module(self, module: ModuleType) -> None:
+        super().exec_module(module)
+        simulate_arch(module)
