@@ -15,10 +15,11 @@ _CONFIRMING_ROUNDS = 96
 
 
 def breaches(measurement: Measurement, request: Request) -> list[str]:
+    """A cell whose interval reaches to "no change" is noise, however bad its estimate."""
     return [
         f"{what} is {ratio.worse_by:.1%} worse at {measurement.case.label} (limit {limit:.0%})"
         for what, ratio, limit in _guarded(measurement, request)
-        if ratio.worse_by > limit
+        if ratio.worse_by > limit and ratio.high < 1
     ]
 
 
@@ -29,12 +30,16 @@ def first_breach(measurements: list[Measurement], request: Request) -> str | Non
 def measure_and_confirm(lab: Lab, experiment: Measure, request: Request) -> list[Measurement]:
     """A case that seems to break a guardrail is measured again, at length, and only that second figure counts."""
     first = lab.run(experiment).cases
-    doubted = [each.case for each in first if each.original.timed and breaches(each, request)]
+    doubted = [each.case for each in first if each.original.timed and _looks_bad(each, request)]
     if not doubted:
         return first
     second = lab.run(experiment.model_copy(update={"cases": doubted, "rounds": _CONFIRMING_ROUNDS})).cases
     confirmed = {each.case.identity: each for each in second}
     return [confirmed.get(each.case.identity, each) for each in first]
+
+
+def _looks_bad(measurement: Measurement, request: Request) -> bool:
+    return any(ratio.worse_by > limit for _, ratio, limit in _guarded(measurement, request))
 
 
 def _guarded(measurement: Measurement, request: Request) -> Iterator[tuple[str, Ratio, float]]:

@@ -51,23 +51,32 @@ class Bench:
             peak = peak_by_counting(contender) if self.dry else peak_on_gpu(contender)
         return Reading(peak_bytes=peak, launches=launches)
 
-    def time(
-        self, contenders: Mapping[K, Contender], readings: Mapping[K, Reading], rounds: int, host: bool = True
-    ) -> dict[K, Reading]:
+    def time(self, contenders: Mapping[K, Contender], readings: Mapping[K, Reading], rounds: int) -> dict[K, Reading]:
+        """The readings, with GPU times added."""
         if self.dry:
             return dict(readings)
-        host_us = time_on_host(contenders, rounds if host else 0)
         return {
             name: readings[name].model_copy(
                 update={
                     "forward_us": samples.totals(Pass.FORWARD),
                     "backward_us": samples.totals(Pass.BACKWARD),
-                    "host_us": host_us[name],
                     "activities": samples.activities(),
                 }
             )
-            for name, samples in time_on_gpu(contenders, rounds).items()
+            for name, samples in time_on_gpu({name: contenders[name] for name in readings}, rounds).items()
         }
 
-    def read(self, contenders: Mapping[K, Contender], rounds: int) -> dict[K, Reading]:
-        return self.time(contenders, {name: self.inspect(each) for name, each in contenders.items()}, rounds)
+    def read(
+        self, cases: list[Case], contenders_of: Callable[[Inputs], Mapping[K, Contender]], rounds: int
+    ) -> list[dict[K, Reading]]:
+        # All host times come first: once the profiler has run, it slows every launch of the process.
+        readings = [self._read_host(contenders_of(self.inputs(case)), rounds) for case in cases]
+        if self.dry:
+            return readings
+        pairs = zip(cases, readings, strict=True)
+        return [self.time(contenders_of(self.inputs(case)), its, rounds) for case, its in pairs]
+
+    def _read_host(self, contenders: Mapping[K, Contender], rounds: int) -> dict[K, Reading]:
+        readings = {name: self.inspect(contender) for name, contender in contenders.items()}
+        host_us = time_on_host(contenders, 0 if self.dry else rounds)
+        return {name: reading.model_copy(update={"host_us": host_us[name]}) for name, reading in readings.items()}

@@ -23,14 +23,13 @@ def measure(experiment: Measure, assignment: Assignment) -> Measurements:
         original = partial(inputs.call, bench.original)
         return {"original": original, "control": original, "variant": partial(inputs.call, variant)}
 
+    def with_peer(inputs: Inputs) -> dict[str, Contender]:
+        peer = peers.contender(inputs)
+        return contenders_of(inputs) | ({"peer": peer} if peer else {})
+
     bench.precompile(experiment.cases, contenders_of)
-    measurements = []
-    for case in experiment.cases:
-        contenders = contenders_of(inputs := bench.inputs(case))
-        if peer := peers.contender(inputs):
-            contenders["peer"] = peer
-        measurements.append(Measurement(case=case, **bench.read(contenders, experiment.rounds)))
-    return Measurements(cases=measurements)
+    readings = zip(experiment.cases, bench.read(experiment.cases, with_peer, experiment.rounds), strict=True)
+    return Measurements(cases=[Measurement(case=case, **its) for case, its in readings])
 
 
 def sweep(experiment: Sweep, assignment: Assignment) -> SweepReadings:
@@ -50,6 +49,5 @@ def sweep(experiment: Sweep, assignment: Assignment) -> SweepReadings:
             # Some settings don't compile, or ask for more than the GPU has.
             with suppress(Exception):
                 readings[trial] = bench.inspect(contenders[trial])
-        working = {trial: contenders[trial] for trial in readings}
-        results.append(bench.time(working, readings, _SWEEP_ROUNDS, host=False))
+        results.append(bench.time(contenders, readings, _SWEEP_ROUNDS))
     return SweepReadings(plans=results)

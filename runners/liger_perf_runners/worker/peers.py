@@ -49,5 +49,8 @@ class Peers:
 
         with mock.patch("triton.testing.do_bench", catch):
             forward = plan.run_until_caught(point.x, plan.peer_provider, self._assignment)
-        # A gradient of another shape fails here, where the script's provider isn't the same op.
-        return lambda: Call(forward, [], inputs.upstream, leaves=[])
+        # Strict, and by shape, so that a provider that isn't the same op fails here.
+        (first := Call(forward, [], [], leaves=[])).forward()
+        pairs = zip(inputs.upstream, first.outputs, strict=True)
+        upstream = [gradient.to(output.dtype).view(output.shape) for gradient, output in pairs]
+        return lambda: Call(forward, [], upstream, leaves=[])

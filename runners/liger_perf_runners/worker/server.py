@@ -5,6 +5,7 @@ It answers with the child's process id, and with its exit status when it ends.
 
 import contextlib
 import ctypes
+import gc
 import importlib
 import os
 import signal
@@ -27,6 +28,8 @@ def serve(preloads: list[str]) -> None:
         # Liger treats these as optional too.
         with contextlib.suppress(Exception):
             importlib.import_module(module)
+    # Otherwise each collection in a child walks, and so copies, everything imported here.
+    gc.freeze()
     for line in sys.stdin:
         if not (process := os.fork()):
             replies.close()

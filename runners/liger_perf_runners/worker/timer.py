@@ -4,8 +4,7 @@ import gc
 import random
 import time
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from statistics import median
 from typing import Any, TypeVar
@@ -15,18 +14,22 @@ from torch.profiler import ProfilerActivity, profile
 
 from liger_perf_runners.worker.calls import Contender
 from liger_perf_workflows.measurement import Activity
+from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.request import Pass
 
 K = TypeVar("K", bound=Hashable)
 
 # The kernel behind `torch.cuda._sleep`. No op uses it, so it can mark where a pass starts and ends.
 _MARKER = "spin_kernel"
-_ATTEMPTS = 3
+_ATTEMPTS = 4
+_INTERRUPTED = 5
 # The profiler drops records that its clock puts outside the session.
 _MARGIN_SECONDS = 0.005
 
 # Microseconds by kernel name.
 Span = dict[str, float]
+# When it started, its name, its microseconds.
+ActivityRecord = tuple[int, str, float]
 
 
 @dataclass
@@ -46,25 +49,20 @@ class Samples:
 
 def time_on_gpu(contenders: Mapping[K, Contender], rounds: int) -> dict[K, Samples]:
     """Each pass starts with a cold L2. Every round runs each contender once, in shuffled order."""
-    l2_filler = torch.empty(4 * torch.cuda.get_device_properties(0).L2_cache_size, dtype=torch.int8, device="cuda")
     order = _shuffled(list(contenders), rounds)
     for _ in range(_ATTEMPTS):
-        with _recording() as spans, torch.autograd.set_multithreading_enabled(False):
-            for name in order:
-                call = contenders[name]()
-                for timed_pass in (call.forward, call.backward):
-                    l2_filler.zero_()
-                    torch.cuda._sleep(1)
-                    timed_pass()
-                    torch.cuda._sleep(1)
-                del call, timed_pass
-        if len(spans) == 2 * len(order):
+        spans, flushes_us = split_at_markers(_record([contenders[name] for name in order]))
+        if len(spans) != 2 * len(order):
+            trouble = f"The profiler kept losing records ({len(spans)} of {2 * len(order)} passes). Is CUPTI in use?"
+        elif was_interrupted(flushes_us):
+            trouble = "Another process keeps using the GPU, so times taken now would be wrong."
+        else:
             samples = {name: Samples() for name in contenders}
             for name, forward, backward in zip(order, spans[::2], spans[1::2], strict=True):
                 samples[name].spans[Pass.FORWARD].append(forward)
                 samples[name].spans[Pass.BACKWARD].append(backward)
             return samples
-    raise RuntimeError(f"The profiler kept losing records ({len(spans)} of {2 * len(order)} passes). Is CUPTI in use?")
+    raise Refusal(trouble)
 
 
 def time_on_host(contenders: Mapping[K, Contender], rounds: int) -> dict[K, list[float]]:
@@ -72,45 +70,64 @@ def time_on_host(contenders: Mapping[K, Contender], rounds: int) -> dict[K, list
     samples: dict[K, list[float]] = {name: [] for name in contenders}
     gc.disable()
     try:
-        for name in _shuffled(list(contenders), rounds):
-            call = contenders[name]()
-            torch.cuda.synchronize()
-            start = time.perf_counter()
-            call.run()
-            samples[name].append(round((time.perf_counter() - start) * 1e6, 1))
-            del call
+        # Waking autograd's thread is paid once a training step, not once an op, and it is most of the noise.
+        with torch.autograd.set_multithreading_enabled(False):
+            for name in _shuffled(list(contenders), rounds):
+                call = contenders[name]()
+                torch.cuda.synchronize()
+                start = time.perf_counter()
+                call.run()
+                samples[name].append(round((time.perf_counter() - start) * 1e6, 1))
+                del call
     finally:
         gc.enable()
     return samples
+
+
+def split_at_markers(records: list[ActivityRecord]) -> tuple[list[Span], list[float]]:
+    """The kernels between each pair of markers, and the time of the L2 flush in front of each pair."""
+    spans: list[Span] = []
+    flushes_us: list[float] = []
+    current: Span | None = None
+    previous_us = 0.0
+    for _, name, us in records:
+        if _MARKER not in name:
+            previous_us = us
+            if current is not None:
+                current[name] += us
+        elif current is None:
+            current = defaultdict(float)
+            flushes_us.append(previous_us)
+        else:
+            spans.append(current)
+            current = None
+    return spans, flushes_us
+
+
+def was_interrupted(flushes_us: list[float]) -> bool:
+    """Every flush does the same work. One that took several times as long had to wait out another process."""
+    return sum(us > _INTERRUPTED * median(flushes_us) for us in flushes_us) > 1
 
 
 def _shuffled(names: list[K], rounds: int) -> list[K]:
     return [name for _ in range(rounds) for name in random.sample(names, len(names))]
 
 
-@contextmanager
-def _recording() -> Iterator[list[Span]]:
-    spans: list[Span] = []
+def _record(contenders: list[Contender]) -> list[ActivityRecord]:
+    l2_filler = torch.empty(4 * torch.cuda.get_device_properties(0).L2_cache_size, dtype=torch.int8, device="cuda")
     torch.cuda.synchronize()
     session: Any = profile(activities=[ProfilerActivity.CUDA])
-    with session:
+    with session, torch.autograd.set_multithreading_enabled(False):
         time.sleep(_MARGIN_SECONDS)
-        yield spans
+        for contender in contenders:
+            call = contender()
+            for timed_pass in (call.forward, call.backward):
+                l2_filler.zero_()
+                torch.cuda._sleep(1)
+                timed_pass()
+                torch.cuda._sleep(1)
+            del call, timed_pass
         torch.cuda.synchronize()
         time.sleep(_MARGIN_SECONDS)
-    events = session.profiler.kineto_results.events()
-    on_gpu = [event for event in events if event.device_type().name == "CUDA"]
-    spans += split_at_markers(sorted((event.start_ns(), event.name(), event.duration_ns()) for event in on_gpu))
-
-
-def split_at_markers(records: list[tuple[int, str, int]]) -> list[Span]:
-    spans: list[Span] = []
-    current: Span | None = None
-    for _, name, nanoseconds in records:
-        if _MARKER in name:
-            if current is not None:
-                spans.append(current)
-            current = defaultdict(float) if current is None else None
-        elif current is not None:
-            current[name] += nanoseconds / 1000
-    return spans
+    events = [event for event in session.profiler.kineto_results.events() if event.device_type().name == "CUDA"]
+    return sorted((event.start_ns(), event.name(), event.duration_ns() / 1000) for event in events)

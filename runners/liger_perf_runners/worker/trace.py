@@ -29,15 +29,17 @@ def trace(experiment: Trace, assignment: Assignment) -> Traces:
         return {"original": partial(inputs.call, bench.original)}
 
     bench.precompile(experiment.cases, contenders_of)
-    traces, failures = [], {}
+    runnable, work, failures = [], [], {}
     for case in experiment.cases:
         try:
-            contenders = contenders_of(bench.inputs(case))
+            call = bench.inputs(case).call(bench.original)
             with bench.running():
-                work = _least_work(contenders["original"]())
-            traces.append(CaseTrace(case=case, reading=bench.read(contenders, _ROUNDS)["original"], work=work))
+                work.append(_least_work(call))
+            runnable.append(case)
         except Exception as error:
             failures[case.label] = describe(error)
+    readings = zip(runnable, bench.read(runnable, contenders_of, _ROUNDS), work, strict=True)
+    traces = [CaseTrace(case=case, reading=reading["original"], work=its) for case, reading, its in readings]
     return Traces(cases=traces, failures=failures, ceilings=None if bench.dry else _ceilings())
 
 

@@ -77,7 +77,7 @@ def findings(profile: Profile, scope: Pass) -> list[Finding]:
 def _about(launch: Launch) -> Iterator[Finding]:
     if launch.spill_bytes:
         problem = f"{launch.in_pass} spills {launch.spill_bytes} bytes a thread"
-        yield Finding(problem, f"another number of warps in {launch.in_pass}", by_sweep=True)
+        yield Finding(problem, _other_settings(launch), by_sweep=True)
         yield Finding(problem, f"column tiles or shorter live ranges in {launch.in_pass}", by_sweep=False)
     if launch.occupancy < 0.75 * launch.possible_occupancy:
         problem = f"{launch.in_pass} has too few programs, and fills {launch.occupancy:.0%} of the warp slots"
@@ -86,7 +86,11 @@ def _about(launch: Launch) -> Iterator[Finding]:
         problem = (
             f"{launch.in_pass} needs {launch.registers} registers, and fills {launch.occupancy:.0%} of the warp slots"
         )
-        yield Finding(problem, f"more warps or smaller blocks in {launch.in_pass}", by_sweep=True)
+        yield Finding(problem, _other_settings(launch), by_sweep=True)
+
+
+def _other_settings(launch: Launch) -> str:
+    return f"another number of warps or block size in {launch.in_pass}"
 
 
 def _helper_share(trace: CaseTrace) -> float:

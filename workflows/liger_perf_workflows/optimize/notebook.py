@@ -33,6 +33,9 @@ class Notebook:
     def note(self, *notes: str) -> None:
         self._update(notes=[*self.comparison.notes, *notes])
 
+    def attach(self, name: str, content: str) -> None:
+        self._workspace.write(name, content)
+
     def announce(self, variant: Variant) -> None:
         """Writes the variant's files. Before it is judged, its notes hold only the hypothesis."""
         stem = f"{self.request.kernel}_{variant.name}"

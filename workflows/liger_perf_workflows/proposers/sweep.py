@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from liger_perf_workflows.cases import Case
 from liger_perf_workflows.experiments import TRIAL_VARIABLE, Sweep, SweepPlan
 from liger_perf_workflows.guardrails import OTHER_METRIC_LIMIT
 from liger_perf_workflows.lab import ExperimentFailed, Lab
@@ -16,6 +17,7 @@ from liger_perf_workflows.proposers.launch_settings.edit import Branch, Edit, wr
 from liger_perf_workflows.proposers.launch_settings.fit import Clause, Table
 from liger_perf_workflows.proposers.launch_settings.sites import Site, find_sites
 from liger_perf_workflows.ratios import gain, memory_saving, speedup
+from liger_perf_workflows.request import Pass
 
 # The shapes outside the regime together count this much beside it: enough to take a clear gain there.
 _WEIGHT_OF_OTHERS = 0.25
@@ -34,6 +36,9 @@ class LaunchSweep:
         kept: list[Clause] = []
         tried: set[Trial] = set()
         while clause := swept.table.best_addition(kept, tried):
+            # The best clause is judged whatever it promises, so that the table shows what settings can do.
+            if (kept or tried) and swept.table.worth(kept, clause) <= 0:
+                return
             clauses = swept.table.extended(kept, clause)
             variant = swept.variant(notebook, self.name, clauses)
             yield variant
@@ -141,6 +146,7 @@ def _sweep(lab: Lab, notebook: Notebook) -> _Swept | None:
         }
         for (site, setting), by_case in wanted.items()
     }
+    notebook.attach("sweep.csv", _as_csv(cases, numbers, results))
     return _Swept(sources, _tabulate(notebook, readings, [result[0] for result in results]), readings)
 
 
@@ -158,3 +164,13 @@ def _tabulate(notebook: Notebook, readings: dict[Trial, dict[int, Reading]], ori
     weights = [1 / len(shapes.regime)] * len(shapes.regime)
     weights += [_WEIGHT_OF_OTHERS / len(shapes.others) for _ in shapes.others]
     return Table(shapes.every, weights, gains)
+
+
+def _as_csv(cases: list[Case], numbers: dict[Trial, int], results: list[dict[int, Reading]]) -> str:
+    names = {number: wording.setting_name(*trial) for trial, number in numbers.items()} | {0: "original"}
+    lines = ["shape,setting,forward_us,backward_us,peak_bytes"]
+    for case, result in zip(cases, results, strict=True):
+        for number, reading in sorted(result.items()):
+            times = [f"{reading.cost(each):.1f}" if reading.timed else "" for each in (Pass.FORWARD, Pass.BACKWARD)]
+            lines.append(",".join([case.label, names[number], *times, str(reading.peak_bytes)]))
+    return "\n".join(lines) + "\n"

@@ -11,6 +11,7 @@ from liger_perf_workflows.reports import figures, tables
 from liger_perf_workflows.request import Pass, Request
 
 _LAUNCHES_SHOWN = 12
+_NO_ROOM = "No launch setting can speed that shape up. A sweep can still help the shapes that are short of the limit."
 
 
 def profile_message(request: Request, profile: Profile) -> str:
@@ -18,11 +19,12 @@ def profile_message(request: Request, profile: Profile) -> str:
     found, bound = diagnosis.findings(profile, which), diagnosis.bound(profile)
     kind = f"Tier: {markdown.text(profile.tier)}." + (f" Bound: {bound}." if bound else "")
     others = profile.shapes.others
+    at_limit = (profile.traces.share_of_limit(trace.case, trace.reading, which) or 0) >= diagnosis.AT_THE_LIMIT
     return markdown.paragraphs(
         f"**{_verdict(request, profile, found)}**",
         _table(profile, profile.shapes.regime, which),
         f"{kind} {figures.DRY_RUN if profile.machine.simulated else host_note(trace.case, trace.reading)}".strip(),
-        _strategies(found),
+        _NO_ROOM if at_limit else _strategies(found),
         figures.bullets(profile.notes),
         markdown.details(f"Launches at {figures.shape(trace.case)}", _launches(profile, trace)),
         markdown.details("The other shapes that guardrails cover", _table(profile, others, which)) if others else "",
@@ -83,7 +85,7 @@ def _table(profile: Profile, cases: list[Case], which: Pass) -> str:
 
 
 def _strategies(found: list[diagnosis.Finding]) -> str:
-    order = [finding.strategy for finding in found if finding.by_sweep]
+    order = list(dict.fromkeys(finding.strategy for finding in found if finding.by_sweep))
     order.append(f"a sweep of the {'other ' if order else ''}launch settings")
     by_hand = [finding.strategy for finding in found if not finding.by_sweep]
     rewrites = f" These need a rewrite, which the search doesn't make: {'; '.join(by_hand)}." if by_hand else ""

@@ -28,7 +28,7 @@ def pull_request(standing: Standing, profile: Profile, report: Report) -> PullRe
         "**Unmeasured: time this on a GPU before merging.**" if machine.simulated else "",
         f"This change to {markdown.code(kernel)} {achievement(standing, report.measurements)}.",
         figures.bullets([figures.sentence(change) for change in variant.technique.split("; ")]),
-        f"It applies on {_family(report)} only. Other GPUs and other shapes keep their settings.",
+        f"It applies on {_family(report)} only. Other GPUs and other shapes keep their settings.{_untimed(report)}",
         results(standing, report),
         "## Testing Done",
         "\n".join(
@@ -41,6 +41,11 @@ def pull_request(standing: Standing, profile: Profile, report: Report) -> PullRe
         f"{figures.toolchain(machine, profile.commit)}.",
     )
     return PullRequest(f"[Perf] Optimize {kernel}: {_claim(standing, report)}", body, report.patch, machine.simulated)
+
+
+def _untimed(report: Report) -> str:
+    dtypes = markdown.text(" and ".join(sorted({each.case.main.dtype for each in report.measurements})))
+    return "" if report.machine.simulated else f" It applies to every dtype, but only {dtypes} was timed."
 
 
 def _claim(standing: Standing, report: Report) -> str:

@@ -10,7 +10,7 @@ from liger_perf_workflows.proposers.launch_settings.sites import Kind, Site
 
 MOST_CLAUSES_PER_SITE = 3
 # What a line of the edit has to earn, as a log gain. Less than this is noise.
-_PRICE_OF_A_KNOB = 0.002
+_PRICE_OF_A_KNOB = 0.005
 _PRICE_OF_AN_ODD_BOUND = 0.002
 
 
@@ -55,16 +55,16 @@ class Table:
         both = [*clauses, new]
         return [clause for clause in both if clause in self.applied(both, clause.site).values()]
 
-    def best_addition(self, clauses: list[Clause], tried: set[tuple[Site, Setting]]) -> Clause | None:
-        def worth(clause: Clause) -> float:
-            return self.improvement(clauses, clause) - _price(clause)
+    def worth(self, clauses: list[Clause], new: Clause) -> float:
+        return self.improvement(clauses, new) - _price(new)
 
+    def best_addition(self, clauses: list[Clause], tried: set[tuple[Site, Setting]]) -> Clause | None:
         def is_readable(clause: Clause) -> bool:
             return sum(each.site is clause.site for each in self.extended(clauses, clause)) <= MOST_CLAUSES_PER_SITE
 
         options = [clause for key in self.gains if key not in tried for clause in self._clauses(*key)]
         # With nothing to choose between two clauses, the one that touches fewer shapes is safer.
-        options.sort(key=lambda clause: (-worth(clause), len(clause.covers)))
+        options.sort(key=lambda clause: (-self.worth(clauses, clause), len(clause.covers)))
         return next((each for each in options if self.improvement(clauses, each) > 0 and is_readable(each)), None)
 
     def _clauses(self, site: Site, setting: Setting) -> Iterator[Clause]:

@@ -4,6 +4,7 @@ import re
 
 from liger_perf_workflows.machine import Machine
 from liger_perf_workflows.measurement import Launch
+from liger_perf_workflows.proposers.launch_settings.candidates import Setting
 from liger_perf_workflows.proposers.launch_settings.edit import ARCH_FUNCTION
 from liger_perf_workflows.proposers.launch_settings.fit import Clause
 from liger_perf_workflows.proposers.launch_settings.sites import Kind, Site
@@ -35,10 +36,13 @@ def shape_condition(clause: Clause) -> str:
     return " and ".join(parts)
 
 
+def setting_name(site: Site, setting: Setting) -> str:
+    return f"{' and '.join(_CHANGES[kind].format(value) for kind, value in setting)} in {site.in_pass}"
+
+
 def change(clause: Clause) -> str:
-    settings = " and ".join(_CHANGES[kind].format(value) for kind, value in clause.setting)
     widths = f" at widths {clause.widths.above + 1}–{clause.widths.up_to}" if clause.widths else ""
-    return f"{settings} in {clause.site.in_pass}{widths}"
+    return f"{setting_name(clause.site, clause.setting)}{widths}"
 
 
 def comments(clause: Clause, before: Launch, after: Launch, machine: Machine) -> tuple[str, ...]:

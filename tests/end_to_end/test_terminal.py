@@ -1,0 +1,62 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+KERNEL = "src/liger_kernel/ops/gain.py"
+
+
+@pytest.fixture
+def liger_perf(toy, tmp_path, cache):
+    def run(*words, answers="", cwd=tmp_path):
+        command = [sys.executable, "-m", "liger_perf_runners", *words, "--repo", str(toy), "--device", "cpu"]
+        return subprocess.run(command, input=answers, cwd=cwd, capture_output=True, text=True)
+
+    return run
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_optimize_asks_at_each_checkpoint_and_leaves_the_checkout_alone(liger_perf, toy):
+    before = contents(toy)
+    done = liger_perf(
+        "optimize", "gain", "--scope", "backward", "variants=1", "--json", answers="y\nmaybe\ny\n", cwd=toy
+    )
+    result = json.loads(done.stdout)
+    assert (done.returncode, result["status"], done.stderr.count("Shall I")) == (0, "done", 3)
+    assert "+        if infer_device_arch()" in result["diff"]
+    assert "in forward" not in result["messages"]["search"]
+    assert contents(toy) == before
+
+
+def test_auto_with_apply_writes_the_winner_into_the_checkout(liger_perf, toy, tmp_path):
+    done = liger_perf("optimize", "gain", "--auto", "variants=1", "rows=2048", "hidden_size=768", "--apply")
+    assert done.returncode == 0, done.stderr
+    assert "2048×768" in done.stdout
+    assert (toy / KERNEL).read_text() == (tmp_path / "optimization/gain/gain_v1.py").read_text()
+
+
+def test_with_nobody_to_ask_it_stops_and_an_earlier_workspace_is_kept(liger_perf, tmp_path):
+    assert liger_perf("profile", "gain").returncode == 0
+    done = liger_perf("optimize", "gain")
+    assert (done.returncode, "`--auto` goes on without asking" in done.stdout) == (0, True)
+    assert sorted(path.parent.name for path in tmp_path.glob("optimization/*/profile.md")) == ["gain", "gain.1"]
+
+
+@pytest.mark.parametrize(("new", "status", "start"), [("weight * upstream", 0, "Right."), ("upstream", 1, "Wrong. At")])
+def test_verify_exits_with_its_verdict(liger_perf, toy, tmp_path, new, status, start):
+    (tmp_path / "mine.py").write_text((toy / KERNEL).read_text().replace("upstream * weight", new))
+    done = liger_perf("verify", "gain", "--variant", "mine.py")
+    assert (done.returncode, done.stdout[: len(start)]) == (status, start)
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [(["optimize", "gain", "gaol=speed"], "goal"), (["verify", "gian", "--variant", "x"], "Did you mean `gain`?")],
+)
+def test_what_cannot_run_exits_with_2_and_the_cause(liger_perf, words, message):
+    done = liger_perf(*words, "--json")
+    assert (done.returncode, message in json.loads(done.stdout)["error"]) == (2, True)

@@ -1,0 +1,107 @@
+"""The real bot and the real runner, through HTTP, in a dry run."""
+
+import subprocess
+import sys
+from contextlib import ExitStack
+
+import pytest
+
+from liger_perf_bot.stand_in import READER, State, harness
+from liger_perf_workflows.optimize.records import Comparison, Report
+from liger_perf_workflows.request import Device, Pass
+from liger_perf_workflows.workspace import Workspace
+
+# A dry run pretends to be whichever GPU is asked for. This runner is a Hopper regardless.
+HOPPER_RUNNER = """
+from liger_perf_runners import job_client, lab, simulated_gpus
+lab.simulated_gpu = lambda _: simulated_gpus.simulated_gpu(lab.GpuFamily.HOPPER)
+raise SystemExit(job_client.run_job())
+"""
+
+
+@pytest.fixture
+def start(shared_cache):
+    with ExitStack() as stack:
+
+        def start(source, device=Device.CPU, **options):
+            environment = {"LIGER_PERF_CACHE": shared_cache, "CUDA_VISIBLE_DEVICES": ""}
+            return stack.enter_context(harness(source, device, environment, timeout=400, **options))
+
+        yield start
+
+
+def assert_refused(thread, answer):
+    assert thread.wait_for_end().state is State.FAILED
+    assert answer in thread.last_answer
+    assert thread.pull_requests == []
+
+
+def test_a_comment_becomes_a_draft_pull_request_on_real_liger(start, liger):
+    stand_in = start(liger)
+    thread = stand_in.thread().comment("/liger-perf optimize rms_norm")
+    profile = thread.wait_for_checkpoint()
+    assert "Backward has too few programs" in profile.text
+    profile.react("+1", by=READER)
+    thread.settle()
+    assert thread.job.state is State.AWAITING_APPROVAL
+    profile.react("+1")
+    table = thread.wait_for_checkpoint()
+    assert "**Winner**" in table.text and not thread.pull_requests
+    table.react("+1")
+    assert thread.wait_for_end().state is State.DONE
+
+    (pull,) = thread.pull_requests
+    assert (pull.draft, pull.changed_files) == (True, ["src/liger_kernel/ops/rms_norm.py"])
+    assert pull.title == "[Perf] Optimize rms_norm: launch settings for Hopper (unmeasured)"
+    assert not any(claim in text for text in (table.text, pull.body) for claim in ("µs", "× faster"))
+    workspace = Workspace(thread.workspace)
+    report, comparison = workspace.load("report", Report), workspace.load("comparison", Comparison)
+    assert report.variant == comparison.leader and report.patch.digest[:12] in table.text
+    assert report.patch.sources == {path: stand_in.read(path, pull.branch).decode() for path in pull.changed_files}
+    assert all(each.variant.cost(Pass.FULL) < each.original.cost(Pass.FULL) for each in report.measurements[:4])
+    source = report.patch.sources[pull.changed_files[0]].splitlines()
+    ran = [source[int(place.rpartition(":")[2]) - 1].strip() for place in report.verification.lines_run]
+    assert "num_warps = 32" in ran and not report.verification.lines_not_run
+    assert report.gate.passed >= 8
+    kept = {path.name for path in workspace.root.iterdir()}
+    assert {"rms_norm_original.py", "profile.md", "comparison.md", "report.md", "rms_norm_v1_notes.md"} <= kept
+
+
+def test_an_unknown_kernel_gets_the_nearest_name(start, toy):
+    assert_refused(start(toy).thread().comment("/liger-perf optimize gian"), "Did you mean `gain`?")
+
+
+@pytest.mark.parametrize("file", ["benchmark/scripts/benchmark_gain.py", "test/transformers/test_gain.py"])
+def test_a_missing_file_is_named(start, toy, file):
+    (toy / file).unlink()
+    assert_refused(start(toy).thread().comment("/liger-perf optimize gain"), f"(`{file}`)")
+
+
+def test_a_runner_with_no_gpu_says_so(start, toy):
+    assert_refused(start(toy, Device.CUDA).thread().comment("/liger-perf optimize gain"), "has no NVIDIA GPU")
+
+
+def test_a_gpu_of_another_family_is_refused(start, toy):
+    thread = start(toy, runner_command=[sys.executable, "-c", HOPPER_RUNNER]).thread()
+    thread.comment("/liger-perf optimize gain gpu=blackwell")
+    assert_refused(thread, "asks for `gpu=blackwell`, but the runner's GPU is simulated H100 (hopper)")
+
+
+def test_a_failing_test_file_stops_the_pull_request(start, toy):
+    with (toy / "test/transformers/test_gain.py").open("a") as tests:
+        tests.write(
+            "\n\ndef test_no_gpu_is_special():\n"
+            "    assert 'hopper' not in open('src/liger_kernel/ops/gain.py').read()\n"
+            "\n\ndef test_broken_all_along():\n    assert False\n"
+        )
+    thread = start(toy).thread().comment("/liger-perf optimize gain auto variants=1")
+    assert_refused(thread, "It fails 1 test of `test/transformers/test_gain.py` that the original passes")
+    broken, inherited = thread.last_answer.split("Tests that the original fails too")
+    assert "test_no_gpu_is_special" in broken and "test_broken_all_along" in inherited
+
+
+def test_the_demo_ends_on_the_pull_requests_diff(toy, cache):
+    command = ["demo", "/liger-perf optimize gain variants=1", "--yes", "--device", "cpu", "--repo", str(toy)]
+    demo = subprocess.run([sys.executable, "-m", "liger_perf_bot", *command], capture_output=True, text=True)
+    assert (demo.returncode, demo.stdout.count("maintainer reacts with 👍")) == (0, 2)
+    assert 'infer_device_arch() == "hopper"' in demo.stdout.rpartition("diff --git")[2]

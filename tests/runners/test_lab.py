@@ -1,0 +1,100 @@
+import os
+import time
+
+import pytest
+
+from liger_perf_runners.lab import open_lab
+from liger_perf_workflows.experiments import Measure, RunTests, Trace
+from liger_perf_workflows.lab import ExperimentFailed, StyleFailed
+from liger_perf_workflows.record import Refusal
+from liger_perf_workflows.request import Device, GpuFamily, Pass
+from liger_perf_workflows.shapes import record_casebook
+from tests.runners.edits import before_backward_returns, edit, shapes_of
+
+
+def measure(lab, patch):
+    return lab.run(Measure(kernel="gain", patch=patch, cases=shapes_of(lab).regime[-1:])).cases[0]
+
+
+def test_cases_come_from_the_checkouts_script_and_tests(lab):
+    casebook = record_casebook(lab, "gain")
+    assert [case.label for case in casebook.script.own] == ["512×1024 bfloat16", "4096×1024 bfloat16"]
+    assert {case.label for case in casebook.tests} == {
+        f"{s} {d}" for s in ("4×8", "7×33") for d in ("float32", "bfloat16")
+    }
+
+
+def test_a_dry_trace_compiles_for_the_gpu_and_times_nothing(lab):
+    (trace,) = lab.run(Trace(kernel="gain", cases=shapes_of(lab).regime[-1:])).cases
+    forward, backward = trace.reading.launches
+    assert (forward.grid, backward.grid, backward.in_pass) == ((4096,), (132,), Pass.BACKWARD)
+    assert (backward.occupancy, backward.spill_bytes, backward.integers["programs"]) == (4 / 64, 0, 132)
+    assert not trace.reading.timed
+    tensor, weight = 4096 * 1024 * 2, 1024 * 2
+    assert [work.bytes_moved for work in trace.work.values()] == [2 * tensor + weight, 3 * tensor + 2 * weight]
+
+
+def test_peak_memory_counts_inputs_and_the_upstream_gradient(lab):
+    measurement = measure(lab, edit(lab, "dx = torch.empty_like(x)", "dx = dy"))
+    tensor = 4096 * 1024 * 2
+    assert measurement.original.peak_bytes == pytest.approx(4 * tensor + 132 * 1024 * 4, rel=0.001)
+    assert measurement.original.peak_bytes - measurement.variant.peak_bytes == tensor
+
+
+def test_spills_are_read_from_the_compiler(lab):
+    measurement = measure(
+        lab, edit(lab, "        BLOCK_SIZE = triton.next_power_of_2(n_cols)", "        BLOCK_SIZE = 16384")
+    )
+    assert measurement.original.launches[1].spill_bytes == 0 < measurement.variant.launches[1].spill_bytes
+
+
+def test_a_crash_costs_one_child_and_the_lab_goes_on(lab):
+    with pytest.raises(ExperimentFailed, match="killed by SIGABRT"):
+        measure(lab, edit(lab, "import torch\n", "import os, torch\nos.abort()\n"))
+    assert measure(lab, edit(lab, "num_warps = 4", "num_warps = 8")).variant.launches[1].num_warps == 8
+
+
+def test_the_dry_gate_runs_the_fp32_tests_on_the_patched_file(lab):
+    original = lab.run(RunTests(kernel="gain"))
+    assert (len(original.passed), original.failed, original.skipped) == (2, {}, 2)
+    assert set(lab.run(RunTests(kernel="gain", patch=before_backward_returns(lab, "dx += 1"))).failed) == set(
+        original.passed
+    )
+
+
+def test_ruffs_fixes_are_applied_once(lab):
+    untidy = edit(lab, "import torch\n", "import torch, os\n").files
+    patch = edit(lab, "num_warps = 4", "num_warps=( 8 )")
+    assert lab.restyle(patch) == edit(lab, "num_warps = 4", "num_warps = 8")
+    assert lab.restyle(patch.model_copy(update={"files": untidy})).diff == ""
+    with pytest.raises(StyleFailed, match="F821"):
+        lab.restyle(edit(lab, "num_warps = 4", "num_warps = unknown"))
+
+
+def test_style_faults_of_the_original_are_left_alone(toy, cache):
+    kernel = toy / "src/liger_kernel/ops/gain.py"
+    kernel.write_text(kernel.read_text() + "unformatted=  unknown\n")
+    with open_lab(toy, "test", Device.CPU) as lab:
+        assert lab.restyle(patch := edit(lab, "num_warps = 4", "num_warps = 8")) == patch
+
+
+def test_a_hung_child_is_ended_and_sees_no_secret(toy, cache, tmp_path, monkeypatch):
+    monkeypatch.setenv("LIGER_PERF_EXPERIMENT_SECONDS", "8")
+    monkeypatch.setenv("GITHUB_TOKEN", "secret")
+    note = tmp_path / "note"
+    hang = f"import os, time, torch\nopen('{note}', 'w').write(f'{{os.getpid()}} {{os.environ}}'); time.sleep(600)\n"
+    with open_lab(toy, "test", Device.CPU, GpuFamily.AMPERE) as lab:
+        assert (lab.machine("gain").capability, lab.machine("gain").liger_arch) == ((8, 0), "ampere")
+        with pytest.raises(ExperimentFailed, match="did not finish within 8 s"):
+            measure(lab, edit(lab, "import torch\n", hang))
+    process, environment = note.read_text().split(" ", 1)
+    assert "PATH" in environment and "secret" not in environment
+    time.sleep(0.1)
+    with pytest.raises(ProcessLookupError):
+        os.kill(int(process), 0)
+
+
+def test_a_wrong_setting_is_named(toy, monkeypatch):
+    monkeypatch.setenv("LIGER_PERF_SCRIPT_RUNS", "some")
+    with pytest.raises(Refusal, match="LIGER_PERF_SCRIPT_RUNS: Input should be"), open_lab(toy, "test", Device.CPU):
+        pass

@@ -1,0 +1,50 @@
+import subprocess
+import sys
+
+import pytest
+
+from liger_perf_workflows.experiments import Measure, Trace
+from liger_perf_workflows.guardrails import breaches
+from liger_perf_workflows.lab import ExperimentFailed
+from liger_perf_workflows.ratios import speedup
+from liger_perf_workflows.request import Device, Pass, Request
+from liger_perf_workflows.verification import Rightness
+from tests.runners.edits import before_backward_returns, edit, shapes_of, verdict_on
+
+pytestmark = pytest.mark.gpu
+
+
+@pytest.fixture(scope="module")
+def lab(open_module_lab):
+    yield from open_module_lab(device=Device.CUDA)
+
+
+def test_extra_work_is_charged_to_its_own_pass_even_when_it_synchronizes(lab):
+    patch = before_backward_returns(lab, "torch.cat([x] * 8).sum().item()")
+    (measured,) = lab.run(Measure(kernel="gain", patch=patch, cases=shapes_of(lab).regime[-1:], peer="script")).cases
+    assert [each.name for each in measured.variant.activities if each.in_pass is Pass.FORWARD] == ["_gain_forward"]
+    assert speedup(measured, Pass.BACKWARD).verdict == "slower"
+    assert measured.variant.peak_bytes - measured.original.peak_bytes >= 7 * 4096 * 1024 * 2
+    assert measured.peer.timed and breaches(measured, Request(kernel="gain"))
+
+
+def test_a_sum_kept_in_sixteen_bits_is_wrong(lab):
+    lossy = "        total = total.to(tl.bfloat16).to(tl.float32)\n        tl.store(dx"
+    assert "the gradient of `w` is off by" in verdict_on(lab, edit(lab, "        tl.store(dx", lossy)).reason
+
+
+def test_a_lost_cuda_context_costs_one_child(lab):
+    assert verdict_on(lab, edit(lab, "tl.store(y + row", "tl.store(y + 2**40 + row")).verdict is Rightness.WRONG
+    assert verdict_on(lab, edit(lab, "num_warps = 4", "num_warps = 8")).verdict is Rightness.RIGHT
+
+
+def test_no_time_is_reported_while_another_process_uses_the_gpu(lab):
+    cases = [shapes_of(lab).headline.resized(rows=65536)]
+    busy = "import torch\nx = torch.ones(8192, 8192).cuda()\nprint(flush=True)\nfor _ in range(3000): x @ x"
+    with subprocess.Popen([sys.executable, "-c", busy], stdout=subprocess.PIPE) as other:
+        try:
+            other.stdout.readline()
+            with pytest.raises(ExperimentFailed, match="Another process keeps using the GPU"):
+                lab.run(Trace(kernel="gain", cases=cases))
+        finally:
+            other.kill()

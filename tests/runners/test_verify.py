@@ -1,0 +1,56 @@
+import pytest
+
+from liger_perf_workflows.verification import Rightness
+from tests.runners.edits import before_backward_returns, edit, verdict_on
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("num_warps = 4", "num_warps = 8"),
+        ("upstream * weight", "weight * upstream"),
+        ("min(512,", "min(128,"),
+        # The weight's gradient is then summed in another order.
+        ("        # Each program", "        programs *= 3\n        # Each program"),
+    ],
+)
+def test_a_harmless_edit_is_right_and_is_shown_to_have_run(lab, old, new):
+    verification = verdict_on(lab, edit(lab, old, new))
+    assert (verification.verdict, verification.reason) == (Rightness.RIGHT, "")
+    assert len(verification.lines_run) == 1
+    assert not verification.lines_not_run and not verification.original_failures
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "reason"),
+    [
+        ("range(0, n_cols, BLOCK_SIZE)", "range(0, BLOCK_SIZE, BLOCK_SIZE)", "output 0 has unwritten"),
+        ("upstream * weight", "upstream", "the gradient of `x` is off by"),
+        ("upstream * weight", "upstream * weight * 1.0001", "the gradient of `x` is off by 1.0e-04"),
+        ("total += upstream *", "total += 1.0 *", "the gradient of `w` is off by"),
+        ("n_rows, n_cols, BLOCK_SIZE, num", "min(n_rows, 32), n_cols, BLOCK_SIZE, num", "(many narrow rows)"),
+        ("dx = torch.empty_like(x)", "dx = dy", "it overwrites the upstream gradient"),
+        ("partial_dw.sum(0).to(w.dtype)", "None", "the gradient of `w` is missing"),
+        ("        return y", "        return y.double()", "torch.float64, not"),
+        ("y = torch.empty_like(x)", "y = x.nonsense", "it raised AttributeError"),
+        ("import torch", "import torch(", "SyntaxError"),
+    ],
+)
+def test_a_wrong_edit_is_named_with_its_case_and_tensor(lab, old, new, reason):
+    verification = verdict_on(lab, edit(lab, old, new))
+    assert verification.verdict is Rightness.WRONG
+    assert reason in verification.reason
+
+
+def test_one_wrong_element_is_enough(lab):
+    assert verdict_on(lab, before_backward_returns(lab, "dx[-1, -1] += 0.01")).verdict is Rightness.WRONG
+
+
+def test_an_edit_that_never_runs_cannot_be_judged(lab):
+    verification = verdict_on(lab, edit(lab, "class Gain", "def unused():\n    return 1\n\n\nclass Gain"))
+    assert (verification.verdict, verification.reason) == (Rightness.UNKNOWN, "No case reaches the edited lines.")
+
+
+def test_a_branch_that_no_case_takes_is_listed(lab):
+    verification = verdict_on(lab, before_backward_returns(lab, "if n_rows < 0:\n            dx = None"))
+    assert (len(verification.lines_run), len(verification.lines_not_run)) == (1, 1)

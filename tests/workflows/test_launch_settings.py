@@ -1,0 +1,151 @@
+"""Edits are checked by running them: a kernel that only notes how it was launched stands in for Triton's."""
+
+import textwrap
+from types import SimpleNamespace
+
+import pytest
+
+from liger_perf_workflows.measurement import CaseTrace, Launch, Reading
+from liger_perf_workflows.proposers.launch_settings import wording
+from liger_perf_workflows.proposers.launch_settings.edit import Branch, Edit, write_back
+from liger_perf_workflows.proposers.launch_settings.fit import Table
+from liger_perf_workflows.proposers.launch_settings.sites import Kind, find_sites
+from liger_perf_workflows.request import Pass
+from tests.workflows.made_up import FILE, MACHINE, case
+
+WHOLE_ROW = "tl.arange(0, BLOCK)"
+LOOP = "for i in range(0, n, BLOCK): tl.arange(0, BLOCK)"
+MATRIX_LOOP = "for i in range(0, n, 64): tl.dot(n, n)"
+GRID = "sms = gpu.multi_processor_count\nbuffer = [0] * sms\nkernel[(sms,)](buffer, BLOCK=n_cols, num_warps=warps)"
+
+
+def source_of(host, body=WHOLE_ROW):
+    function = f"def op(n_rows, n_cols, warps=4):\n{textwrap.indent(host, '    ')}\n"
+    return f"import math\n\n@jit\ndef kernel(n, BLOCK):\n    {body}\n\n{function}"
+
+
+def sites_of(source, shapes=((8192, 4096),)):
+    line = next(number for number, text in enumerate(source.splitlines(), 1) if "kernel[" in text)
+
+    def trace(rows, width):
+        where = {
+            "name": "kernel",
+            "in_pass": Pass.FORWARD,
+            "path": FILE,
+            "line": line,
+            "grid": (132,),
+            "tensors": ["x"],
+        }
+        compiled = {
+            "num_warps": 4,
+            "num_stages": 3,
+            "registers": 32,
+            "spill_bytes": 0,
+            "occupancy": 1,
+            "possible_occupancy": 1,
+        }
+        launch = Launch(
+            **where, **compiled, constants={"BLOCK": width}, integers={"n_rows": rows, "n_cols": width, "sms": 132}
+        )
+        return CaseTrace(case=case(rows, width), reading=Reading(peak_bytes=1, launches=[launch]), work={})
+
+    return find_sites({FILE: source}, [trace(*shape) for shape in shapes], Pass.FULL)
+
+
+def run(source, rows=8192, width=4096, arch="hopper"):
+    seen = {}
+
+    class Kernel:
+        def __getitem__(self, grid):
+            return lambda *args, **options: seen.update(options, grid=grid, args=args)
+
+    names = {
+        "jit": lambda _: Kernel(),
+        "gpu": SimpleNamespace(multi_processor_count=132),
+        "infer_device_arch": lambda: arch,
+    }
+    exec(source.replace("from liger_kernel.utils import infer_device_arch", ""), names)
+    seen["returned"] = names["op"](rows, width)
+    return seen
+
+
+def edited(source, **values):
+    setting = tuple((Kind(kind), value) for kind, value in values.items())
+    site = next(site for site in sites_of(source) if set(values) <= set(site.knobs))
+    edit = Edit(site, wording.gpu_condition(site, MACHINE), [Branch("n_cols <= 4096", setting, ("Why.",))])
+    return write_back({FILE: source}, [edit]).sources[FILE]
+
+
+@pytest.mark.parametrize(
+    "host",
+    [
+        "kernel[(n_rows,)](1, BLOCK=n_cols, num_warps=warps)",
+        "kernel[(n_rows,)](1, BLOCK=n_cols, num_warps=warps)\nreturn warps",
+        "kernel[(n_rows,)](1, BLOCK=n_cols, num_warps=min(warps, 8))",
+        "kernel[(n_rows,)](1, BLOCK=n_cols)",
+        "kernel[(n_rows,)](\n    1,\n    BLOCK=n_cols,  # a comment\n)",
+        "options = {'num_warps': warps}\nkernel[(n_rows,)](1, BLOCK=n_cols, **options)",
+        "if n_rows < 0:\n    pass\nelif n_rows:\n    kernel[(n_rows,)](1, BLOCK=n_cols, num_warps=warps)",
+        "with memoryview(b''):\n    # a comment\n    kernel[(n_rows,)](1, BLOCK=n_cols, num_warps=warps)",
+    ],
+)
+def test_warps_change_for_that_launch_shape_and_gpu_alone(host):
+    source = source_of(host)
+    new, untouched = edited(source, num_warps=32), {"num_warps": 4} | run(source)
+    assert run(new) == untouched | {"num_warps": 32}
+    assert run(new, arch="cdna3") == untouched
+    assert run(new, width=8192)["num_warps"] == 4
+    assert new.count("# a comment") == source.count("# a comment")
+    assert "import math\nfrom liger_kernel.utils import infer_device_arch\n" in new
+
+
+def test_a_wider_grid_widens_the_buffers_made_for_it():
+    launched = run(edited(source_of(GRID), grid=2, num_warps=8))
+    assert (launched["grid"], len(launched["args"][0]), launched["num_warps"]) == ((264,), 264, 8)
+
+
+def test_a_smaller_block_reaches_the_grid_that_tiles_with_it():
+    source = source_of("block = n_cols\ngrid = (n_rows, math.ceil(n_cols / block))\nkernel[grid](1, block)")
+    launched = run(edited(source, block=1024))
+    assert (launched["grid"], launched["args"]) == ((8192, 4), (1, 1024))
+
+
+def test_stages_stay_unsaid_for_other_gpus():
+    new = edited(source_of("kernel[(n_rows,)](1, BLOCK=n_cols)", MATRIX_LOOP), num_stages=5)
+    assert (run(new)["num_stages"], "num_stages" in run(new, arch="cdna3")) == (5, False)
+
+
+@pytest.mark.parametrize(
+    ("body", "kinds"),
+    [(WHOLE_ROW, {"num_warps"}), (LOOP, {"num_warps", "block"}), (MATRIX_LOOP, {"num_warps", "num_stages"})],
+)
+def test_a_knob_is_offered_only_where_it_is_valid_and_does_something(body, kinds):
+    sites = sites_of(source_of("block = n_cols\nkernel[(n_rows,)](1, BLOCK=block)", body))
+    assert {kind for site in sites for kind in site.knobs} == kinds
+
+
+def test_an_autotuned_kernel_is_left_alone():
+    assert sites_of(source_of(GRID).replace("@jit", "@triton.autotune(configs=[])\n@jit")) == []
+
+
+def best_condition(setting, gains):
+    """`gains` is by rows and width; None where the setting does harm."""
+    (site,) = sites_of(source_of(GRID), list(gains))
+    harmless = {index: gain for index, gain in enumerate(gains.values()) if gain is not None}
+    table = Table([case(*shape) for shape in gains], [1 / len(gains)] * len(gains), {(site, setting): harmless})
+    clause = table.best_addition([], set())
+    return clause and wording.shape_condition(clause)
+
+
+def test_a_wider_grid_keeps_off_the_rows_where_it_costs_too_much():
+    gains = {(1024, 4096): None, (2048, 4096): 0.08, (8192, 4096): 0.15, (8192, 2048): 0.2, (8192, 8192): None}
+    assert best_condition(((Kind.GRID, 2),), gains) == "1024 < n_cols <= 4096 and n_rows >= 15 * sms"
+
+
+def test_a_range_splits_a_block_only_where_the_measurements_do():
+    gains = {(8192, 14336): None, (8192, 18432): 0.4, (8192, 18944): 0.4, (8192, 29568): None}
+    assert best_condition(((Kind.WARPS, 16),), gains) == "16384 < n_cols <= 18944"
+
+
+def test_a_setting_that_helps_nowhere_gives_no_clause():
+    assert best_condition(((Kind.WARPS, 16),), {(8192, 4096): -0.01, (8192, 8192): None}) is None

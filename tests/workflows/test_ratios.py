@@ -1,0 +1,33 @@
+import random
+
+import pytest
+
+from liger_perf_workflows.measurement import Measurement
+from liger_perf_workflows.ratios import paired, speedup
+from liger_perf_workflows.request import Pass
+from tests.workflows.made_up import case, reading
+
+
+def test_the_interval_covers_the_truth_about_as_often_as_it_says():
+    rng = random.Random(1)
+
+    def covered():
+        ratio = paired(*([level * rng.lognormvariate(0, 0.05) for _ in range(24)] for level in (110, 100)))
+        return ratio.low <= 1.1 <= ratio.high
+
+    assert 0.92 <= sum(covered() for _ in range(1000)) / 1000 <= 0.98
+
+
+def test_a_few_interrupted_samples_change_nothing():
+    assert paired([120] * 24, [100] * 21 + [5000] * 3).value == pytest.approx(1.2)
+
+
+@pytest.mark.parametrize(
+    ("control", "variant", "verdict"),
+    [(1, 0.97, "faster"), (1, 1.03, "slower"), (1, 1.004, "same"), (0.95, 0.97, "can't tell")],
+)
+def test_a_gain_no_larger_than_the_controls_is_no_gain(control, variant, verdict):
+    rng = random.Random(2)
+    levels = {"original": 1, "control": control, "variant": variant}
+    measurement = Measurement(case=case(8, 8), **{name: reading(its, its, rng=rng) for name, its in levels.items()})
+    assert speedup(measurement, Pass.FULL).verdict == verdict
