@@ -1,0 +1,158 @@
+"""Plays four comments through the real bot and runner on this machine's GPU, and checks what they led to.
+
+    python benchmarks/threads.py [--repo PATH] [--out FOLDER] [RUN ...]
+
+GitHub is the stand-in. Each run's thread, pull request, workspace and raw samples go to FOLDER/RUN.
+"""
+
+import argparse
+import gzip
+import json
+import shutil
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from liger_perf_bot.stand_in import Thread, Unexpected, harness
+from liger_perf_workflows.guardrails import first_breach
+from liger_perf_workflows.measurement import Measurement
+from liger_perf_workflows.optimize.records import Comparison, Report, Stop
+from liger_perf_workflows.patch import kernel_file
+from liger_perf_workflows.ratios import speedup
+from liger_perf_workflows.releases import release
+from liger_perf_workflows.request import Device, Pass, Request
+from liger_perf_workflows.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class Run:
+    comment: str
+    # The maintainer's reaction at each checkpoint, in order.
+    reactions: tuple[str, ...]
+    # The rows and width that the run is judged at, and the speed-up that its pull request has to show there.
+    shape: tuple[int, int]
+    least_speedup: float | None = None
+
+
+RUNS = {
+    "rms_norm": Run("/liger-perf optimize rms_norm", ("+1", "+1"), (8192, 4096), 1.10),
+    "geglu": Run("/liger-perf optimize geglu auto", (), (8192, 14336), 1.07),
+    "swiglu": Run("/liger-perf optimize swiglu", ("+1", "-1"), (8192, 14336)),
+    "options": Run(
+        '/liger-perf optimize rms_norm scope=backward hidden_size=1024 rows=8192 target="backward under 50us"',
+        ("+1", "-1"),
+        (8192, 1024),
+    ),
+}
+MOST_SECONDS_TO_TABLE = 300
+
+
+def play(thread: Thread, run: Run) -> int:
+    """Returns the number of checkpoints that the job waited at."""
+    thread.comment(run.comment)
+    waits = 0
+    while checkpoint := thread.wait_for_checkpoint_or_end():
+        checkpoint.react(run.reactions[waits] if waits < len(run.reactions) else "-1")
+        waits += 1
+    return waits
+
+
+def keep(thread: Thread, folder: Path) -> None:
+    shutil.rmtree(folder, ignore_errors=True)
+    # The variants' whole files are Liger's source. Their patches say the same.
+    shutil.copytree(thread.workspace, folder, ignore=shutil.ignore_patterns("*.py"))
+    for record in (folder / "records").glob("*.json"):
+        content = json.loads(record.read_text(), object_hook=lambda part: {} if "before" in part else part)
+        record.with_suffix(".json.gz").write_bytes(gzip.compress(json.dumps(content).encode(), mtime=0))
+        record.unlink()
+    for repeated in folder.glob("*.md"):
+        if not repeated.name.endswith("_notes.md"):
+            repeated.unlink()
+    comments = (f"### {each.author.login}\n\n{each.text}" for each in thread.comments)
+    (folder / "thread.md").write_text("\n\n".join(comments) + "\n")
+    (folder / "runner.log").write_text(thread.runner_log)
+    for pull in thread.pull_requests:
+        (folder / "pull_request.md").write_text(f"# {pull.title}\n\n{pull.body}\n")
+        (folder / "pull_request.diff").write_text(pull.diff)
+
+
+def at(shape: tuple[int, int], measurements: list[Measurement]) -> Measurement:
+    return next(each for each in measurements if (each.case.rows, each.case.width) == shape)
+
+
+def summarize(name: str, run: Run, thread: Thread, waits: int) -> dict[str, object]:
+    workspace, pulls, kernel = Workspace(thread.workspace), thread.pull_requests, run.comment.split()[2]
+    comparison = workspace.load("comparison", Comparison)
+    table = next(each for each in thread.comments if "| Variant |" in each.text)
+    seconds = (table.created_at - thread.comments[0].created_at).total_seconds()
+    figures: dict[str, object] = {"seconds_to_table": round(seconds), "stop": comparison.stop}
+    checks = {}
+    if name == "rms_norm":
+        checks["the table comes within 5 minutes"] = seconds < MOST_SECONDS_TO_TABLE
+    if run.least_speedup:
+        report = workspace.load("report", Report)
+        measured = at(run.shape, report.measurements)
+        ratio = speedup(measured, Pass.FULL)
+        figures |= {
+            "original_us": round(measured.original.cost(Pass.FULL), 1),
+            "optimized_us": round(measured.variant.cost(Pass.FULL), 1),
+            "speedup": [round(each, 3) for each in (ratio.low, ratio.value, ratio.high)],
+            "tests": report.gate and report.gate.model_dump(),
+        }
+        checks |= {
+            f"it waits {len(run.reactions)} times": waits == len(run.reactions),
+            f"it is at least {run.least_speedup} times faster": ratio.value >= run.least_speedup,
+            "no guardrail is broken": first_breach(report.measurements, Request(kernel=kernel)) is None,
+            "one pull request changes the kernel's file alone": [each.changed_files for each in pulls]
+            == [[kernel_file(kernel)]],
+        }
+    elif name == "swiglu":
+        checks["it says that the kernel is at the memory limit"] = "is at the memory limit" in table.text
+        checks["it offers no pull request"] = waits == 1 and not pulls
+    else:
+        leader = next(each for each in comparison.variants if each.name == comparison.leader)
+        measured = at(run.shape, leader.measurements)
+        figures |= {
+            "original_backward_us": round(measured.original.cost(Pass.BACKWARD), 1),
+            "optimized_backward_us": round(measured.variant.cost(Pass.BACKWARD), 1),
+        }
+        checks |= {
+            "the regime is the shape asked for": [(c.rows, c.width) for c in comparison.shapes.regime] == [run.shape],
+            "only backward is tuned": not any("forward" in each.technique for each in comparison.variants),
+            "the target ends the search": comparison.stop is Stop.TARGET_MET,
+        }
+    return {"comment": run.comment, "machine": comparison.machine.model_dump(), **figures, "checks": checks}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("runs", nargs="*", metavar="RUN", help=f"Of {', '.join(RUNS)}. Default: all.")
+    parser.add_argument("--repo", type=Path, help="A Liger checkout. Default: the release.")
+    parser.add_argument("--out", type=Path, default=Path(__file__).parent / "results")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.runs) - set(RUNS):
+        parser.error(f"there is no run {unknown.pop()}")
+    failed = False
+    for name in arguments.runs or RUNS:
+        # An empty cache for each run, so that its time includes every compile.
+        with tempfile.TemporaryDirectory() as cache:
+            environment = {"LIGER_PERF_CACHE": cache, "LIGER_PERF_VERBOSE": "1"}
+            with harness(arguments.repo or release(), Device.CUDA, environment) as github:
+                thread = github.thread()
+                try:
+                    waits = play(thread, RUNS[name])
+                finally:
+                    keep(thread, arguments.out / name)
+                if thread.job.state == "failed":
+                    raise Unexpected(f"The job failed.\n\n{thread.last_answer}\n\n{thread.runner_log[-5000:]}")
+                summary = summarize(name, RUNS[name], thread, waits)
+        text = json.dumps(summary, indent=2, ensure_ascii=False)
+        (arguments.out / name / "summary.json").write_text(text + "\n")
+        print(name, text)
+        failed |= not all(summary["checks"].values())
+    return int(failed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
