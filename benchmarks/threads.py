@@ -9,12 +9,13 @@ import argparse
 import gzip
 import json
 import shutil
+import signal
 import sys
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from liger_perf_bot.stand_in import Thread, Unexpected, harness
+from liger_perf_bot.stand_in import Thread, harness
 from liger_perf_workflows.guardrails import first_breach
 from liger_perf_workflows.measurement import Measurement
 from liger_perf_workflows.optimize.records import Comparison, Report, Stop
@@ -109,6 +110,7 @@ def summarize(name: str, run: Run, thread: Thread, waits: int) -> dict[str, obje
         }
     elif name == "swiglu":
         checks["it says that the kernel is at the memory limit"] = "is at the memory limit" in table.text
+        checks["it judges the sweep's best variant"] = any(each.measurements for each in comparison.variants)
         checks["it offers no pull request"] = waits == 1 and not pulls
     else:
         leader = next(each for each in comparison.variants if each.name == comparison.leader)
@@ -125,6 +127,24 @@ def summarize(name: str, run: Run, thread: Thread, waits: int) -> dict[str, obje
     return {"comment": run.comment, "machine": comparison.machine.model_dump(), **figures, "checks": checks}
 
 
+def perform(name: str, repo: Path, folder: Path) -> bool:
+    # An empty cache for each run, so that its time includes every compile.
+    with tempfile.TemporaryDirectory() as cache:
+        environment = {"LIGER_PERF_CACHE": cache, "LIGER_PERF_VERBOSE": "1"}
+        with harness(repo, Device.CUDA, environment) as github:
+            thread = github.thread()
+            try:
+                summary = summarize(name, RUNS[name], thread, play(thread, RUNS[name]))
+            except Exception as error:
+                summary = {"error": repr(error), "answer": thread.last_answer, "checks": {"it runs to its end": False}}
+            finally:
+                keep(thread, folder)
+    text = json.dumps(summary, indent=2, ensure_ascii=False)
+    (folder / "summary.json").write_text(text + "\n")
+    print(name, text, flush=True)
+    return all(summary["checks"].values())
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("runs", nargs="*", metavar="RUN", help=f"Of {', '.join(RUNS)}. Default: all.")
@@ -133,25 +153,10 @@ def main() -> int:
     arguments = parser.parse_args()
     if unknown := set(arguments.runs) - set(RUNS):
         parser.error(f"there is no run {unknown.pop()}")
-    failed = False
-    for name in arguments.runs or RUNS:
-        # An empty cache for each run, so that its time includes every compile.
-        with tempfile.TemporaryDirectory() as cache:
-            environment = {"LIGER_PERF_CACHE": cache, "LIGER_PERF_VERBOSE": "1"}
-            with harness(arguments.repo or release(), Device.CUDA, environment) as github:
-                thread = github.thread()
-                try:
-                    waits = play(thread, RUNS[name])
-                finally:
-                    keep(thread, arguments.out / name)
-                if thread.job.state == "failed":
-                    raise Unexpected(f"The job failed.\n\n{thread.last_answer}\n\n{thread.runner_log[-5000:]}")
-                summary = summarize(name, RUNS[name], thread, waits)
-        text = json.dumps(summary, indent=2, ensure_ascii=False)
-        (arguments.out / name / "summary.json").write_text(text + "\n")
-        print(name, text)
-        failed |= not all(summary["checks"].values())
-    return int(failed)
+    # As an exception, so that the run so far is kept and its runner is stopped.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    held = [perform(name, arguments.repo or release(), arguments.out / name) for name in arguments.runs or RUNS]
+    return int(not all(held))
 
 
 if __name__ == "__main__":

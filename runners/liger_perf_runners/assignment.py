@@ -9,6 +9,7 @@ ASSIGNMENT = "assignment.json"
 EXPERIMENT = "experiment.json"
 RESULT = "result.json"
 FAILURE = "failure.txt"
+CANNOT_TIME = "cannot_time.txt"
 LOG = "log.txt"
 
 

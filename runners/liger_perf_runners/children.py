@@ -8,8 +8,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-from liger_perf_runners.assignment import FAILURE, LOG, RESULT
-from liger_perf_workflows.lab import ExperimentFailed
+from liger_perf_runners.assignment import CANNOT_TIME, FAILURE, LOG, RESULT
+from liger_perf_workflows.lab import CannotTime, ExperimentFailed
 
 _PASSED_ON = ("PATH", "HOME", "LANG", "LC_ALL", "TMPDIR", "LD_LIBRARY_PATH", "LIBRARY_PATH", "CC", "CXX", "USER")
 _PASSED_ON_PREFIXES = ("CUDA_", "NVIDIA_", "TRITON_", "OPENBLAS_", "LIGER_FUSED_")
@@ -80,8 +80,9 @@ class ForkServer:
 
 
 def read_result(folder: Path, status: int) -> bytes:
-    if (folder / FAILURE).is_file():
-        raise ExperimentFailed((folder / FAILURE).read_text(errors="replace")[:2000])
+    for name, failure in ((CANNOT_TIME, CannotTime), (FAILURE, ExperimentFailed)):
+        if (folder / name).is_file():
+            raise failure((folder / name).read_text(errors="replace")[:2000])
     if status or not (folder / RESULT).is_file():
         ending = f"was killed by {signal.Signals(-status).name}" if status < 0 else f"exited with status {status}"
         raise ExperimentFailed(f"The process {ending}: {last_line(folder / LOG)}")

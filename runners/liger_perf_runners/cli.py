@@ -43,12 +43,14 @@ def optimize(
     device: On = Device.CUDA,
     as_json: Json = False,
     workspace: Folder = None,
+    yes: Annotated[bool, typer.Option("--yes", help="The same as auto: pass each checkpoint.")] = False,
     apply: Annotated[bool, typer.Option("--apply", help="Write the winner into the checkout.")] = False,
 ) -> None:
     """Profile a kernel, search for a faster variant, and test the winner."""
 
     def work(terminal: Terminal) -> tuple[int, dict[str, Any]]:
         request = parse_request(kernel, words or [])
+        request = request.model_copy(update={"autonomous": request.autonomous or yes})
         return terminal_job.run("optimize", request, terminal, repo, device, workspace, apply)
 
     _finish(work, as_json)

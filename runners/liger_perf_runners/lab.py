@@ -34,7 +34,7 @@ R = TypeVar("R", bound=Record)
 _SLOW_IMPORTS = {"transformers": "transformers.utils", "peft": "peft"}
 _INTERPRETED = (experiments.Verify, experiments.RunTests)
 _CACHED = (experiments.RecordScript, experiments.RecordTests)
-_RECORDING_VERSION = 1
+_RECORDING_VERSION = 2
 
 _log = logging.getLogger(__name__)
 

@@ -98,3 +98,10 @@ def test_a_wrong_setting_is_named(toy, monkeypatch):
     monkeypatch.setenv("LIGER_PERF_SCRIPT_RUNS", "some")
     with pytest.raises(Refusal, match="LIGER_PERF_SCRIPT_RUNS: Input should be"), open_lab(toy, "test", Device.CPU):
         pass
+
+
+def test_a_test_run_that_is_cut_short_is_no_pass(toy, cache):
+    with (toy / "test/transformers/test_gain.py").open("a") as tests:
+        tests.write("\n\ndef test_fails():\n    assert False\n\n\ndef test_stops():\n    pytest.exit('enough')\n")
+    with open_lab(toy, "test", Device.CPU) as lab, pytest.raises(ExperimentFailed, match="before it had run all"):
+        lab.run(RunTests(kernel="gain"))

@@ -5,7 +5,7 @@ import pytest
 
 from liger_perf_workflows.experiments import Measure, Trace
 from liger_perf_workflows.guardrails import breaches
-from liger_perf_workflows.lab import ExperimentFailed
+from liger_perf_workflows.lab import CannotTime
 from liger_perf_workflows.ratios import speedup
 from liger_perf_workflows.request import Device, Pass, Request
 from liger_perf_workflows.verification import Rightness
@@ -44,7 +44,7 @@ def test_no_time_is_reported_while_another_process_uses_the_gpu(lab):
     with subprocess.Popen([sys.executable, "-c", busy], stdout=subprocess.PIPE) as other:
         try:
             other.stdout.readline()
-            with pytest.raises(ExperimentFailed, match="Another process keeps using the GPU"):
+            with pytest.raises(CannotTime, match="Another process keeps using the GPU"):
                 lab.run(Trace(kernel="gain", cases=cases))
         finally:
             other.kill()

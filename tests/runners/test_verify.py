@@ -1,5 +1,7 @@
 import pytest
 
+from liger_perf_runners.lab import open_lab
+from liger_perf_workflows.request import Device
 from liger_perf_workflows.verification import Rightness
 from tests.runners.edits import before_backward_returns, edit, verdict_on
 
@@ -54,3 +56,11 @@ def test_an_edit_that_never_runs_cannot_be_judged(lab):
 def test_a_branch_that_no_case_takes_is_listed(lab):
     verification = verdict_on(lab, before_backward_returns(lab, "if n_rows < 0:\n            dx = None"))
     assert (len(verification.lines_run), len(verification.lines_not_run)) == (1, 1)
+
+
+def test_a_crash_that_the_original_shares_is_not_the_variants_fault(toy, cache):
+    kernel = toy / "src/liger_kernel/ops/gain.py"
+    kernel.write_text(kernel.read_text().replace("        return y", "        __import__('os').abort()"))
+    with open_lab(toy, "test", Device.CPU) as lab:
+        verification = verdict_on(lab, edit(lab, "num_warps = 4", "num_warps = 8"))
+    assert (verification.verdict, verification.reason[:18]) == (Rightness.UNKNOWN, "The original fails")

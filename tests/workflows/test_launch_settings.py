@@ -149,3 +149,7 @@ def test_a_range_splits_a_block_only_where_the_measurements_do():
 
 def test_a_setting_that_helps_nowhere_gives_no_clause():
     assert best_condition(((Kind.WARPS, 16),), {(8192, 4096): -0.01, (8192, 8192): None}) is None
+
+
+def test_a_range_never_spans_a_block_that_was_not_measured():
+    assert best_condition(((Kind.WARPS, 16),), {(8192, 128): 0.3, (8192, 4096): 0.1}) == "64 < n_cols <= 128"

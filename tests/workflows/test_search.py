@@ -1,6 +1,7 @@
 import pytest
 
 from liger_perf_workflows.experiments import RunScript
+from liger_perf_workflows.lab import CannotTime
 from liger_perf_workflows.optimize.records import Stop
 from liger_perf_workflows.request import Target
 from liger_perf_workflows.workflow import Next
@@ -133,3 +134,12 @@ def test_a_proposers_words_stay_text(tmp_path):
     message = Job(tmp_path).search(takes(0.9, technique="@everyone | <img src=x> fixes #1")).outcome.message
     row = next(line for line in message.splitlines() if line.startswith("| v1"))
     assert "@\u200beveryone \\| &lt;img src=x&gt; fixes #\u200b1" in row
+
+
+def test_a_busy_gpu_ends_the_stage_and_blames_no_variant(tmp_path):
+    class Busy(MadeUpLab):
+        def _Measure(self, experiment):
+            raise CannotTime("Another process keeps using the GPU")
+
+    with pytest.raises(CannotTime):
+        Job(tmp_path, Busy()).search(takes(0.9))

@@ -1,6 +1,6 @@
 import pytest
 
-from liger_perf_workflows.cases import Case, TensorSpec
+from liger_perf_workflows.cases import Case, TensorSpec, growing_axis
 from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.request import Request, Target
 from liger_perf_workflows.shapes import choose_shapes
@@ -47,6 +47,7 @@ def test_a_targets_shape_joins_the_regime():
             {"shape": {"vocab_size": 9}},
             "`vocab_size` is not a size of this op's inputs. Its sizes are: `rows`, `hidden_size`",
         ),
+        ({"scope": "backward", "target": Target(pass_="forward", below=1, unit="ms")}, "leaves as it is"),
         ({"shape": {"rows": 8, "seq_len": 9}}, "contradicts"),
     ],
 )
@@ -60,3 +61,16 @@ def test_labels_stay_valid_when_the_vocabulary_shrinks():
     labels = TensorSpec(shape=(64,), dtype="int64", quantiles=(-100, 0, 500, 999))
     smaller = Case(op="Loss", args=(logits, labels, -100), origin="test").resized(rows=5, width=10)
     assert (smaller.args[1].shape, smaller.args[1].quantiles, smaller.args[2]) == ((5,), (-100, 0, 5, 9), -100)
+
+
+def test_a_narrow_regime_is_guarded_at_very_many_rows_too():
+    assert chosen(shape={"hidden_size": 128}).others[-1].label == "131072×128 bfloat16"
+
+
+def test_rows_are_the_axis_that_the_script_grows_and_not_the_longest():
+    def call(batch):
+        tensors = [TensorSpec(shape=shape, dtype="float32") for shape in [(batch, 4096, 512), (4096,)]]
+        return Case(op="Norm", args=(*tensors, 4096), origin="script")
+
+    case = call(16).model_copy(update={"row_axis": growing_axis([call(8), call(16)])}).resized(rows=3)
+    assert (sizes([case]), case.args[2]) == ([((3, 4096, 512), (4096,))], 4096)

@@ -49,6 +49,8 @@ class Case(Record):
     args: tuple[Argument, ...]
     origin: str
     point: ScriptPoint | None = None
+    # The main tensor's axis that grows with the script's batch or sequence, where the script shows one.
+    row_axis: int | None = None
 
     @property
     def tensors(self) -> list[TensorSpec]:
@@ -64,8 +66,7 @@ class Case(Record):
 
     @property
     def rows(self) -> int:
-        """The longest axis but the last: the tokens."""
-        return max(self.main.shape[:-1], default=1)
+        return max(self.main.shape[:-1], default=1) if self.row_axis is None else self.main.shape[self.row_axis]
 
     @property
     def label(self) -> str:
@@ -108,17 +109,17 @@ class Case(Record):
         return self.model_copy(update={"args": tuple(args), "point": None})
 
     def _resize(self, arg: Argument, rows: int, width: int) -> Argument:
-        if not isinstance(arg, TensorSpec):
-            # A large integer that equals a size is taken to be that size, as a number of channels is.
-            is_size = type(arg) is int and arg >= 32
-            return {self.rows: rows, self.width: width}.get(arg, arg) if is_size and isinstance(arg, int) else arg
+        if not isinstance(arg, TensorSpec) or not arg.shape:
+            return arg
         shape = list(arg.shape)
-        if shape and arg.is_float and shape[-1] == self.width:
+        has_width = arg.is_float and shape[-1] == self.width
+        if has_width:
             shape[-1] = width
-            token_axes = range(len(shape) - 1)
-        else:
-            token_axes = range(len(shape))
-        if (axis := next((axis for axis in reversed(token_axes) if arg.shape[axis] == self.rows), None)) is not None:
+        # Labels and one-dimensional tensors may end in the rows.
+        axes = list(range(len(shape) - (has_width or (arg.is_float and len(shape) > 1))))[::-1]
+        if self.row_axis is not None and len(shape) == len(self.main.shape):
+            axes = [self.row_axis]
+        if (axis := next((axis for axis in axes if arg.shape[axis] == self.rows), None)) is not None:
             shape[axis] = rows
         quantiles = arg.quantiles
         if not arg.is_float and quantiles and quantiles[-1] < self.width:
@@ -152,6 +153,13 @@ def distinct(cases: list[Case]) -> list[Case]:
     for case in cases:
         first.setdefault(case.identity, case)
     return list(first.values())
+
+
+def growing_axis(cases: list[Case]) -> int | None:
+    """The one axis before the last whose size differs between the script's cases."""
+    sizes = zip(*(case.main.shape[:-1] for case in cases), strict=False)
+    growing = [axis for axis, its in enumerate(sizes) if len(set(its)) > 1]
+    return growing[0] if len(growing) == 1 else None
 
 
 def _flag(arg: Argument) -> object:

@@ -14,6 +14,10 @@ class ExperimentFailed(Refusal):
     """The child process raised, crashed or ran out of time."""
 
 
+class CannotTime(Refusal):
+    """The machine can't give true times just now. That is no variant's fault, so it ends the stage."""
+
+
 class StyleFailed(Refusal):
     pass
 

@@ -6,7 +6,10 @@ from liger_perf_workflows.cases import Case, Casebook, ScriptCases, TensorSpec, 
 from liger_perf_workflows.experiments import RecordScript, RecordTests
 from liger_perf_workflows.lab import Lab
 from liger_perf_workflows.record import Record, Refusal
-from liger_perf_workflows.request import Request, Shape
+from liger_perf_workflows.request import Pass, Request, Shape
+
+_NARROW = 512
+_MANY_ROWS_ELEMENTS = 2**24
 
 
 class Shapes(Record):
@@ -28,18 +31,22 @@ class Shapes(Record):
 
 
 def record_casebook(lab: Lab, kernel: str) -> Casebook:
-    return Casebook(script=lab.run(RecordScript(kernel=kernel)), tests=lab.run(RecordTests(kernel=kernel)).cases)
+    script, tests = lab.run(RecordScript(kernel=kernel)), lab.run(RecordTests(kernel=kernel)).cases
+    return Casebook(script=script, tests=[_with_row_axis(test, script.own[0]) for test in tests])
 
 
 def choose_shapes(casebook: Casebook, request: Request) -> Shapes:
     script = casebook.script
+    if request.target and Pass.FULL not in (pair := {request.target.pass_, request.scope.timed_pass}) and len(pair) > 1:
+        raise Refusal(f"The target is for {request.target.pass_}, which `scope={request.scope}` leaves as it is.")
     base = script.by_model[registry_name(script, request.model)] if request.model else script.own
     regime = _reshaped(base, request.shape, script)
     target = _reshaped(regime, request.target.shape, script) if request.target else []
     regime = distinct([*regime, *target])
     # The script's own model sweep runs at its second size; the largest is where the time goes.
     models = [case for cases in script.by_model.values() for case in (cases[:2][-1], cases[-1])]
-    others = distinct([*regime, *script.own, *sorted(models, key=lambda case: (case.width, case.rows))])[len(regime) :]
+    models.sort(key=lambda case: (case.width, case.rows))
+    others = distinct([*regime, *script.own, *models, *_many_rows(regime)])[len(regime) :]
 
     def valued(cases: list[Case]) -> list[Case]:
         return [_with_values(case, casebook.tests) for case in cases]
@@ -75,6 +82,22 @@ def _reshaped(cases: list[Case], shape: Shape, script: ScriptCases) -> list[Case
     wanted = [(sizes.get("rows", case.rows), sizes.get("width", case.width)) for case in cases]
     recorded = {(case.rows, case.width): case for case in cases}
     return distinct([recorded.get(size) or template.resized(*size).named("requested") for size in wanted])
+
+
+def _many_rows(regime: list[Case]) -> list[Case]:
+    """Narrow rows come in great numbers, and an op may switch to another kernel for them."""
+    largest = max(regime, key=lambda case: case.main.elements)
+    factor = _MANY_ROWS_ELEMENTS // largest.main.elements
+    is_narrow = largest.width <= _NARROW and factor > 1
+    return [largest.resized(rows=largest.rows * factor).named("many rows")] if is_narrow else []
+
+
+def _with_row_axis(test: Case, scripted: Case) -> Case:
+    """A test's longest axis may be one that other arguments depend on, such as channels."""
+    dimensions, scripted_dimensions = len(test.main.shape), len(scripted.main.shape)
+    batch_leads = scripted.row_axis == 0 and dimensions >= scripted_dimensions > 2
+    alike = test.op == scripted.op and (dimensions == scripted_dimensions or batch_leads)
+    return test.model_copy(update={"row_axis": scripted.row_axis}) if alike else test
 
 
 def _with_values(case: Case, tests: list[Case]) -> Case:

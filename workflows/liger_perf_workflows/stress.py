@@ -13,20 +13,21 @@ _FEW_ROWS = 3
 _NARROW = 96
 _MANY_ROWS, _MANY_ROWS_INTERPRETED = 40_001, 41
 _SHAPES_PER_FLAGS = 2
+_MOST_OTHER_AXES_INTERPRETED = 64
 
 
-def smoke_cases(witnesses: list[Case], shapes: Shapes, machine: Machine) -> list[Case]:
+def smoke_cases(witnesses: list[Case], shapes: Shapes, casebook: Casebook, machine: Machine) -> list[Case]:
     """`witnesses` are timed cases on which the proposer expects its edit to run."""
-    return [_runnable(case, machine) for case in witnesses or shapes.regime[:1]]
+    return [_runnable(case, casebook, machine) for case in witnesses or shapes.regime[:1]]
 
 
 def verification_cases(witnesses: list[Case], shapes: Shapes, casebook: Casebook, machine: Machine) -> list[Case]:
-    smoke = smoke_cases(witnesses, shapes, machine)
+    smoke = smoke_cases(witnesses, shapes, casebook, machine)
     groups: dict[str, list[Case]] = {}
     for case in sorted(casebook.tests, key=lambda case: case.main.elements):
         groups.setdefault(_interpretable(case).flags if machine.simulated else case.flags, []).append(case)
     if machine.simulated:
-        timed = [case.resized(rows=_FEW_ROWS) for case in shapes.every]
+        timed = [_thinned(case, casebook).resized(rows=_FEW_ROWS) for case in shapes.every]
         tests = [_shrunk(group[-1]) for group in groups.values()]
     else:
         timed = shapes.every
@@ -43,31 +44,39 @@ def _stretched(case: Case, machine: Machine) -> list[Case]:
     return [
         case.resized(rows=case.rows + 1 | 1, width=odd_width).moved(2).named("odd sizes, values off centre"),
         case.resized(rows=1).named("one row"),
-        case.resized(rows=many_rows, width=_NARROW).named("many narrow rows"),
+        case.resized(rows=max(many_rows // _other_axes(case), _FEW_ROWS), width=_NARROW).named("many narrow rows"),
     ]
 
 
 def _at_size_of(witness: Case, test: Case) -> Case:
     """A test's flags and dtypes at a size that reaches the edit."""
-    other_axes = test.main.elements // (test.rows * test.width)
-    return test.resized(rows=math.ceil(witness.rows / other_axes), width=witness.width)
+    rows = math.ceil(witness.rows * _other_axes(witness) / _other_axes(test))
+    return test.resized(rows=rows, width=witness.width)
 
 
-def _runnable(case: Case, machine: Machine) -> Case:
+def _other_axes(case: Case) -> int:
+    return case.main.elements // (case.rows * case.width)
+
+
+def _runnable(case: Case, casebook: Casebook, machine: Machine) -> Case:
     if not machine.simulated:
         return case
     # The interpreter's GPU is smaller, so the same rows for each multiprocessor are fewer rows.
     rows = math.ceil(case.rows * INTERPRETED_MULTIPROCESSORS / machine.multiprocessors)
-    return _interpretable(case.resized(rows=rows))
+    return _interpretable(_thinned(case, casebook).resized(rows=rows))
+
+
+def _thinned(case: Case, casebook: Casebook) -> Case:
+    """Axes such as channels can't be shrunk safely, so where they are long a test's call takes the case's place."""
+    tests = [test for test in casebook.tests if test.op == case.op]
+    if _other_axes(case) <= _MOST_OTHER_AXES_INTERPRETED or not tests:
+        return case
+    return min(tests, key=lambda test: abs(_other_axes(test) - _FEW_ROWS)).resized(width=case.width)
 
 
 def _shrunk(case: Case) -> Case:
-    while len(case.main.shape) > 1 and case.rows > _FEW_ROWS and case.main.elements > 16 * case.width:
-        smaller = case.resized(rows=_FEW_ROWS)
-        if smaller.main.elements == case.main.elements:
-            break
-        case = smaller
-    return case
+    is_small = case.rows <= _FEW_ROWS or case.main.elements <= 16 * case.width
+    return case if is_small else case.resized(rows=_FEW_ROWS)
 
 
 def _interpretable(case: Case) -> Case:

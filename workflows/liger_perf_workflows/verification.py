@@ -38,7 +38,13 @@ def verify(lab: Lab, kernel: str, patch: Patch, cases: list[Case]) -> Verificati
     try:
         return weigh(lab.run(Verify(kernel=kernel, patch=patch, cases=cases)))
     except ExperimentFailed as failure:
-        return Verification(verdict=Rightness.WRONG, reason=f"It could not be run. {failure}")
+        cause = str(failure)
+    # The original runs in the same process, so the variant is to blame only if the original survives alone.
+    try:
+        lab.run(Verify(kernel=kernel, patch=Patch(files={}), cases=cases))
+    except ExperimentFailed as failure:
+        return Verification(verdict=Rightness.UNKNOWN, reason=f"The original fails on these cases too. {failure}")
+    return Verification(verdict=Rightness.WRONG, reason=f"It could not be run. {cause}")
 
 
 def weigh(evidence: Evidence) -> Verification:

@@ -1,7 +1,7 @@
 """What every measuring experiment starts from: the original, a compiler, and a way to read contenders."""
 
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from contextlib import nullcontext, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Any, TypeVar
 
 from liger_perf_runners.assignment import Assignment
@@ -10,6 +10,7 @@ from liger_perf_runners.worker.compiler import Compiler, ignore_line_numbers
 from liger_perf_runners.worker.identify import real_gpu
 from liger_perf_runners.worker.launches import precompile, skipping_launches, trace_launches
 from liger_perf_runners.worker.memory import peak_by_counting, peak_on_gpu
+from liger_perf_runners.worker.shapes_only import ShapesOnly
 from liger_perf_runners.worker.timer import time_on_gpu, time_on_host
 from liger_perf_runners.worker.versions import Version
 from liger_perf_workflows.cases import Case
@@ -29,8 +30,10 @@ class Bench:
         self._compiler = Compiler(assignment.simulated or real_gpu())
         self.original = Version(assignment, kernel)
 
-    def running(self) -> Any:
-        return skipping_launches() if self.dry else nullcontext()
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        with skipping_launches() if self.dry else nullcontext(), self._arithmetic():
+            yield
 
     def inputs(self, case: Case) -> Inputs:
         with self.running():
@@ -42,11 +45,13 @@ class Bench:
                 with suppress(Exception):
                     yield from contenders_of(Inputs(case, self._device, self.original, filled=False)).values()
 
-        precompile(self._compiler, contenders())
+        with self._arithmetic():
+            precompile(self._compiler, contenders())
 
     def inspect(self, contender: Contender) -> Reading:
         """Launches and memory. It also warms the contender up."""
-        launches = trace_launches(self._compiler, contender)
+        with self._arithmetic():
+            launches = trace_launches(self._compiler, contender)
         with self.running():
             peak = peak_by_counting(contender) if self.dry else peak_on_gpu(contender)
         return Reading(peak_bytes=peak, launches=launches)
@@ -75,6 +80,9 @@ class Bench:
             return readings
         pairs = zip(cases, readings, strict=True)
         return [self.time(contenders_of(self.inputs(case)), its, rounds) for case, its in pairs]
+
+    def _arithmetic(self) -> Any:
+        return ShapesOnly() if self.dry else nullcontext()  # type: ignore[no-untyped-call]
 
     def _read_host(self, contenders: Mapping[K, Contender], rounds: int) -> dict[K, Reading]:
         readings = {name: self.inspect(contender) for name, contender in contenders.items()}

@@ -7,11 +7,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from liger_perf_runners.assignment import ASSIGNMENT, EXPERIMENT, FAILURE, RESULT, Assignment
+from liger_perf_runners.assignment import ASSIGNMENT, CANNOT_TIME, EXPERIMENT, FAILURE, RESULT, Assignment
 from liger_perf_runners.worker import gate, identify, measure, record_script, record_tests, scripts, trace, verify
 from liger_perf_runners.worker.failures import describe
 from liger_perf_runners.worker.simulation import simulate
 from liger_perf_workflows import experiments
+from liger_perf_workflows.lab import CannotTime
 from liger_perf_workflows.record import Record
 
 _PERFORMERS: dict[type[Record], Callable[[Any, Assignment], Record]] = {
@@ -40,7 +41,7 @@ def perform(folder: Path) -> int:
         (folder / RESULT).write_text(result.model_dump_json())
     except BaseException as error:
         traceback.print_exc()
-        (folder / FAILURE).write_text(describe(error))
+        (folder / (CANNOT_TIME if isinstance(error, CannotTime) else FAILURE)).write_text(describe(error))
         return 1
     return 0
 

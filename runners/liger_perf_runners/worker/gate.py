@@ -77,8 +77,10 @@ def run_tests(experiment: RunTests, assignment: Assignment) -> GateRun:
     elif workers > 1 and not experiment.only and importlib.util.find_spec("xdist"):
         arguments += ["-n", str(workers), "--maxschedchunk", "1"]
     status = pytest_runs.run_pytest(arguments, tally)
-    if status not in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED) and not tally.failed:
-        raise Refusal(f"pytest stopped with status {status} before it had run `{gate_file(experiment.kernel)}`.")
+    finished = (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED, pytest.ExitCode.NO_TESTS_COLLECTED)
+    # A file that can't be imported interrupts pytest too, but then that is the failure to report.
+    if status not in finished and not (tally.failed and not tally.passed):
+        raise Refusal(f"pytest stopped with status {status} before it had run all of `{gate_file(experiment.kernel)}`.")
     passed = [test for test in tally.passed if test not in tally.failed]
     return GateRun(passed=passed, failed=tally.failed, skipped=tally.skipped, expected_failures=tally.expected_failures)
 

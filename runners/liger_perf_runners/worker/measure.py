@@ -17,11 +17,13 @@ _SWEEP_ROUNDS = 7
 def measure(experiment: Measure, assignment: Assignment) -> Measurements:
     bench = Bench(assignment, experiment.kernel)
     variant = Version(assignment, experiment.kernel, experiment.patch)
+    # A copy of its own, so that it is as cold in the CPU's caches as the variant is.
+    control = Version(assignment, experiment.kernel)
     peers = Peers(experiment, assignment, bench.original)
 
     def contenders_of(inputs: Inputs) -> dict[str, Contender]:
-        original = partial(inputs.call, bench.original)
-        return {"original": original, "control": original, "variant": partial(inputs.call, variant)}
+        versions = {"original": bench.original, "control": control, "variant": variant}
+        return {name: partial(inputs.call, version) for name, version in versions.items()}
 
     def with_peer(inputs: Inputs) -> dict[str, Contender]:
         peer = peers.contender(inputs)

@@ -11,7 +11,7 @@ from liger_perf_runners.worker.failures import describe
 from liger_perf_runners.worker.script_plans import Caught, ScriptPlan, plans_of, registry_models
 from liger_perf_runners.worker.tensors import record_case
 from liger_perf_runners.worker.versions import Version
-from liger_perf_workflows.cases import Axis, Case, ScriptCases, ScriptPoint
+from liger_perf_workflows.cases import Axis, Case, ScriptCases, ScriptPoint, growing_axis
 from liger_perf_workflows.experiments import RecordScript
 from liger_perf_workflows.naming import script_file
 from liger_perf_workflows.patch import kernel_file
@@ -65,7 +65,8 @@ def _record(assignment: Assignment, plan: ScriptPlan, provider: str, model: str 
         op, args = plan.run_until_caught(x, provider, assignment)
         return record_case(op, args, model or "script").model_copy(update={"point": ScriptPoint(model=model, x=x)})
 
-    return [record(x) for x in xs]
+    cases = [record(x) for x in xs]
+    return [case.model_copy(update={"row_axis": growing_axis(cases)}) for case in cases]
 
 
 def _axes(plan: ScriptPlan, cases: list[Case]) -> dict[str, Axis]:

@@ -13,8 +13,8 @@ import torch
 from torch.profiler import ProfilerActivity, profile
 
 from liger_perf_runners.worker.calls import Contender
+from liger_perf_workflows.lab import CannotTime
 from liger_perf_workflows.measurement import Activity
-from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.request import Pass
 
 K = TypeVar("K", bound=Hashable)
@@ -62,7 +62,7 @@ def time_on_gpu(contenders: Mapping[K, Contender], rounds: int) -> dict[K, Sampl
                 samples[name].spans[Pass.FORWARD].append(forward)
                 samples[name].spans[Pass.BACKWARD].append(backward)
             return samples
-    raise Refusal(trouble)
+    raise CannotTime(trouble)
 
 
 def time_on_host(contenders: Mapping[K, Contender], rounds: int) -> dict[K, list[float]]:

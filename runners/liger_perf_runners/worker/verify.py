@@ -30,7 +30,7 @@ class _Results:
 
 
 def verify(experiment: Verify, assignment: Assignment) -> Evidence:
-    assert experiment.patch
+    assert experiment.patch is not None
     bench = Bench(assignment, experiment.kernel)
     lines = EditedLines(experiment.patch)
     variant = Version(assignment, experiment.kernel, experiment.patch, lines.instrument)

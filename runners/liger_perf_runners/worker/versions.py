@@ -36,6 +36,7 @@ class Version:
         self._assignment = assignment
         self._editable = editable_files(kernel)
         self._instrument = instrument
+        self._imported: set[str] = set()
         self._modules: dict[str, ModuleType] = {}
         self._overlay = Path(tempfile.mkdtemp(prefix="variant-", dir=assignment.folder))
         for path, source in (patch.sources if patch else {}).items():
@@ -50,8 +51,7 @@ class Version:
             return
         if previous:
             sys.meta_path.remove(previous)
-            names = [name for name in sys.modules if name.partition(".")[0] == PACKAGE]
-            previous._modules = {name: sys.modules.pop(name) for name in names}
+            previous._modules = {name: sys.modules.pop(name) for name in previous._imported if name in sys.modules}
         sys.modules.update(self._modules)
         sys.meta_path.insert(0, self)
         Version._active = self
@@ -74,6 +74,7 @@ class Version:
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
         if name.partition(".")[0] != PACKAGE:
             return None
+        self._imported.add(name)
         spec = PathFinder.find_spec(name, path or [str(self._assignment.checkout / "src")])
         relative = self.path_in_checkout(spec.origin) if spec and spec.origin else None
         if spec is None or relative is None:

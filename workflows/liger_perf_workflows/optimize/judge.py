@@ -14,7 +14,9 @@ def judge(lab: Lab, variant: Variant, standing: Standing, casebook: Casebook) ->
     request, shapes, machine = standing.request, standing.comparison.shapes, standing.comparison.machine
     if foreign := variant.patch.foreign_files(request.kernel):
         return rejected(variant, f"It changes `{foreign[0]}`, which is not the kernel's own file.")
-    smoke = verify(lab, request.kernel, variant.patch, smoke_cases(_witnesses(variant, standing), shapes, machine))
+    smoke = verify(
+        lab, request.kernel, variant.patch, smoke_cases(_witnesses(variant, standing), shapes, casebook, machine)
+    )
     if smoke.verdict is Rightness.WRONG:
         return rejected(variant, f"Wrong. {smoke.reason}")
     try:

@@ -17,6 +17,7 @@ from liger_perf_workflows.proposers.launch_settings.edit import Branch, Edit, wr
 from liger_perf_workflows.proposers.launch_settings.fit import Clause, Table
 from liger_perf_workflows.proposers.launch_settings.sites import Site, find_sites
 from liger_perf_workflows.ratios import gain, memory_saving, speedup
+from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.request import Pass
 
 # The shapes outside the regime together count this much beside it: enough to take a clear gain there.
@@ -56,13 +57,15 @@ class _Swept:
 
     def variant(self, notebook: Notebook, proposer: str, clauses: list[Clause]) -> Variant:
         machine = notebook.comparison.machine
-        edits = []
+        edits, technique = [], []
         for site in dict.fromkeys(clause.site for clause in clauses):
+            ordered = _in_reading_order([clause for clause in clauses if clause.site is site])
+            technique.append(", else ".join(map(wording.change, ordered)))
             branches = [
                 Branch(
                     wording.shape_condition(each), each.setting, wording.comments(each, *self._launches(each), machine)
                 )
-                for each in _in_reading_order([clause for clause in clauses if clause.site is site])
+                for each in ordered
             ]
             edits.append(Edit(site, wording.gpu_condition(site, machine) or "", branches))
         newest, leader = clauses[-1], notebook.standing.leader
@@ -71,7 +74,7 @@ class _Swept:
         return Variant(
             name=notebook.next_name,
             proposer=proposer,
-            technique="; ".join(map(wording.change, clauses)),
+            technique="; ".join(technique),
             hypothesis=(f"Builds on {leader.name}. " if leader and builds_on_leader else "")
             + wording.hypothesis(newest, *self._launches(newest), label),
             patch=write_back(self.sources, edits),
@@ -133,8 +136,7 @@ def _sweep(lab: Lab, notebook: Notebook) -> _Swept | None:
     try:
         results = lab.run(Sweep(kernel=request.kernel, patch=tunable, plans=plans)).plans
     except ExperimentFailed as failure:
-        notebook.note(f"The sweep failed. {failure}")
-        return None
+        raise Refusal(f"The sweep failed. {failure}") from failure
     ran = sum(len(result) - 1 for result in results)
     notebook.note(f"The sweep tried {len(numbers)} settings in {ran} runs over {len(cases)} shapes.")
 

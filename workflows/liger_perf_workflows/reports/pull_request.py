@@ -28,7 +28,8 @@ def pull_request(standing: Standing, profile: Profile, report: Report) -> PullRe
         "**Unmeasured: time this on a GPU before merging.**" if machine.simulated else "",
         f"This change to {markdown.code(kernel)} {achievement(standing, report.measurements)}.",
         figures.bullets([figures.sentence(change) for change in variant.technique.split("; ")]),
-        f"It applies on {_family(report)} only. Other GPUs and other shapes keep their settings.{_untimed(report)}",
+        f"It applies on {_family(report)} only. Other GPUs, and shapes outside its conditions, keep their settings."
+        + _untimed(report),
         results(standing, report),
         "## Testing Done",
         "\n".join(
@@ -44,8 +45,14 @@ def pull_request(standing: Standing, profile: Profile, report: Report) -> PullRe
 
 
 def _untimed(report: Report) -> str:
-    dtypes = markdown.text(" and ".join(sorted({each.case.main.dtype for each in report.measurements})))
-    return "" if report.machine.simulated else f" It applies to every dtype, but only {dtypes} was timed."
+    if report.machine.simulated:
+        return ""
+    cases = [each.case for each in report.measurements]
+    dtypes = markdown.text(" and ".join(sorted({case.main.dtype for case in cases})))
+    rows = sorted(case.rows for case in cases)
+    return (
+        f" It was timed in {dtypes} with {rows[0]} to {rows[-1]} rows; its conditions let other dtypes and rows in too."
+    )
 
 
 def _claim(standing: Standing, report: Report) -> str:

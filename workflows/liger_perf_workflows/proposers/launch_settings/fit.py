@@ -93,6 +93,8 @@ def _width_ranges(widths: list[int]) -> list[Widths | None]:
     ranges: list[Widths | None] = []
     for first, last in combinations_with_replacement(range(len(widths)), 2):
         above, up_to = _block(widths[first]) // 2, _block(widths[last])
+        if above << len({_block(width) for width in widths[first : last + 1]}) != up_to:
+            continue  # It would span a block in which nothing was measured.
         if first and widths[first - 1] > above:
             above = widths[first] - 1
         if widths[last + 1 :] and widths[last + 1] <= up_to:

@@ -1,0 +1,36 @@
+"""Skips PyTorch's work on large tensors while a dry run only wants to see launches and sizes."""
+
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+_LARGE = 2**20
+
+
+class ShapesOnly(TorchDispatchMode):
+    """Results are allocated but never touched, so gigabytes cost neither time nor memory."""
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        tensors = [each for each in tree_leaves((args, kwargs)) if torch.is_tensor(each)]
+        if func.is_view or (tensors and all(each.numel() < _LARGE for each in tensors)):
+            return func(*args, **kwargs)
+        if func._schema.is_mutable:
+            return kwargs.get("out", args[0])
+        meta_args, meta_kwargs = tree_map_only(torch.Tensor, lambda each: _like(each, "meta"), (args, kwargs))
+        try:
+            shapes = func(*meta_args, **meta_kwargs | ({"device": "meta"} if "device" in kwargs else {}))
+        except (NotImplementedError, RuntimeError):
+            # The result depends on values.
+            return func(*args, **kwargs)
+        if not tensors and all(each.numel() < _LARGE for each in tree_leaves(shapes) if torch.is_tensor(each)):
+            return func(*args, **kwargs)
+        return tree_map_only(torch.Tensor, lambda each: _like(each, "cpu"), shapes)
+
+
+def _like(tensor: torch.Tensor, device: str) -> torch.Tensor:
+    made = torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device=device)
+    # Small results may decide a branch, and integers may be used as indices.
+    return made.zero_() if tensor.numel() < _LARGE or not tensor.is_floating_point() else made
