@@ -23,6 +23,9 @@ K = TypeVar("K", bound=Hashable)
 _MARKER = "spin_kernel"
 _ATTEMPTS = 4
 _INTERRUPTED = 5
+# An idle GPU finishes a tiny kernel within tens of microseconds. A shared one first ends the other's time slice.
+_SHARED_ABOVE_SECONDS = 0.0005
+_PROBES = 7
 # The profiler drops records that its clock puts outside the session.
 _MARGIN_SECONDS = 0.005
 
@@ -54,7 +57,7 @@ def time_on_gpu(contenders: Mapping[K, Contender], rounds: int) -> dict[K, Sampl
         spans, flushes_us = split_at_markers(_record([contenders[name] for name in order]))
         if len(spans) != 2 * len(order):
             trouble = f"The profiler kept losing records ({len(spans)} of {2 * len(order)} passes). Is CUPTI in use?"
-        elif was_interrupted(flushes_us):
+        elif was_interrupted(flushes_us) or wait_for_the_gpu() > _SHARED_ABOVE_SECONDS:
             trouble = "Another process keeps using the GPU, so times taken now would be wrong."
         else:
             samples = {name: Samples() for name in contenders}
@@ -107,6 +110,19 @@ def split_at_markers(records: list[ActivityRecord]) -> tuple[list[Span], list[fl
 def was_interrupted(flushes_us: list[float]) -> bool:
     """Every flush does the same work. One that took several times as long had to wait out another process."""
     return sum(us > _INTERRUPTED * median(flushes_us) for us in flushes_us) > 1
+
+
+def wait_for_the_gpu() -> float:
+    """The seconds that a tiny kernel usually takes from its launch to its end."""
+    waits = []
+    for _ in range(_PROBES):
+        # A pause, in which another process would take the GPU.
+        time.sleep(0.001)
+        start = time.perf_counter()
+        torch.cuda._sleep(1)
+        torch.cuda.synchronize()
+        waits.append(time.perf_counter() - start)
+    return median(waits)
 
 
 def _shuffled(names: list[K], rounds: int) -> list[K]:
