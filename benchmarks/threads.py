@@ -19,6 +19,7 @@ from liger_perf_bot.stand_in import Thread, harness
 from liger_perf_workflows.guardrails import first_breach
 from liger_perf_workflows.measurement import Measurement
 from liger_perf_workflows.optimize.records import Comparison, Report, Stop
+from liger_perf_workflows.optimize.standing import Standing
 from liger_perf_workflows.patch import kernel_file
 from liger_perf_workflows.ratios import speedup
 from liger_perf_workflows.releases import release
@@ -111,7 +112,10 @@ def summarize(name: str, run: Run, thread: Thread, waits: int) -> dict[str, obje
     elif name == "swiglu":
         checks["it says that the kernel is at the memory limit"] = "is at the memory limit" in table.text
         checks["it judges the sweep's best variant"] = any(each.measurements for each in comparison.variants)
-        checks["it offers no pull request"] = waits == 1 and not pulls
+        standing = Standing(Request(kernel=kernel), comparison)
+        gains = [standing.gain(each.measurements).value for each in comparison.variants if not each.rejection]
+        figures["best_gain"] = round(max(gains, default=1), 3)
+        checks["it offers a pull request only for a gain of 2%"] = (waits == 2) == (max(gains, default=1) >= 1.02)
     else:
         leader = next(each for each in comparison.variants if each.name == comparison.leader)
         measured = at(run.shape, leader.measurements)
