@@ -34,6 +34,13 @@ class Settings(BaseSettings):
     approver_roles: Words = ("admin", "maintain", "write")
     auto_approves_model_code: bool = False
 
+    anthropic_api_key: SecretStr | None = None
+    anthropic_base_url: str = Field(default="https://api.anthropic.com", pattern=r"^https?://")
+    # None is the default model.
+    model: str | None = None
+    # For each job, input and output together.
+    model_token_budget: PositiveInt = 1_000_000
+
     device: Device = Device.CUDA
     gpus: Words = ()
     most_attempts: PositiveInt = 2
