@@ -49,6 +49,7 @@ class LocalLab:
             logging.basicConfig(format="%(asctime)s %(message)s")
             _log.setLevel(logging.INFO)
         self.script_runs: str = self._settings.script_runs
+        self.runs_untrusted_code = self._settings.isolation == "off"
         self._simulated = simulated
         self._scratch = scratch
         self._on_machine = on_machine

@@ -12,6 +12,7 @@ class RunnerSettings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="LIGER_PERF_", env_ignore_empty=True)
 
     script_runs: Literal["finalists", "all", "none"] = "finalists"
+    isolation: Literal["auto", "required", "off"] = "auto"
     nsight: bool = True
     verbose: bool = False
     experiment_seconds: float = Field(default=600, gt=0)

@@ -74,6 +74,7 @@ class MadeUpLab:
     share_of_limit: float = 0.5
     test_runs: dict = field(default_factory=dict)
     commit: str = "abc123"
+    runs_untrusted_code = True
     script_runs: str = "none"
     gpu: Machine = MACHINE
     asked: list = field(default_factory=list)

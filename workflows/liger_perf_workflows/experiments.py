@@ -70,6 +70,9 @@ class SweepReadings(Record):
 class Sweep(Experiment[SweepReadings]):
     result = SweepReadings
     plans: list[SweepPlan]
+    rounds: int = 7
+    # Leaves out of the result the trials that spill badly, and more than trial 0.
+    skip_spills: bool = False
 
 
 class Measure(Experiment[Measurements]):
@@ -77,6 +80,8 @@ class Measure(Experiment[Measurements]):
     cases: list[Case]
     rounds: int = 24
     peer: Literal["script", "definition"] | None = None
+    # Times the peer under torch.compile too, which takes seconds for each shape.
+    compiled_peer: bool = False
 
 
 class Errors(Record):

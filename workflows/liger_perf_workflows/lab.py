@@ -30,6 +30,10 @@ class Lab(Protocol):
     def script_runs(self) -> str:
         """Which variants get a run of Liger's benchmark script: `finalists`, `all` or `none`."""
 
+    @property
+    def runs_untrusted_code(self) -> bool:
+        """Whether kernel code is isolated here, or the operator has said that it needn't be."""
+
     def files(self, pattern: str) -> list[str]:
         """The checkout's paths that match a glob."""
 

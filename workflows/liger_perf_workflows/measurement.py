@@ -120,6 +120,8 @@ class Measurement(Record):
     control: Reading
     variant: Reading
     peer: Reading | None = None
+    # The peer under torch.compile.
+    compiled: Reading | None = None
 
 
 class Measurements(Record):

@@ -11,7 +11,8 @@ from liger_perf_runners.worker.versions import Version
 from liger_perf_workflows.experiments import Measure, Sweep, SweepReadings
 from liger_perf_workflows.measurement import Measurement, Measurements, Reading
 
-_SWEEP_ROUNDS = 7
+# A few spilled registers can be worth their occupancy.
+_TOLERABLE_SPILL_BYTES = 64
 
 
 def measure(experiment: Measure, assignment: Assignment) -> Measurements:
@@ -26,8 +27,7 @@ def measure(experiment: Measure, assignment: Assignment) -> Measurements:
         return {name: partial(inputs.call, version) for name, version in versions.items()}
 
     def with_peer(inputs: Inputs) -> dict[str, Contender]:
-        peer = peers.contender(inputs)
-        return contenders_of(inputs) | ({"peer": peer} if peer else {})
+        return contenders_of(inputs) | peers.contenders(inputs)
 
     bench.precompile(experiment.cases, contenders_of)
     readings = zip(experiment.cases, bench.read(experiment.cases, with_peer, experiment.rounds), strict=True)
@@ -51,5 +51,12 @@ def sweep(experiment: Sweep, assignment: Assignment) -> SweepReadings:
             # Some settings don't compile, or ask for more than the GPU has.
             with suppress(Exception):
                 readings[trial] = bench.inspect(contenders[trial])
-        results.append(bench.time(contenders, readings, _SWEEP_ROUNDS))
+        if experiment.skip_spills:
+            most = max(_spilled(readings[0]), _TOLERABLE_SPILL_BYTES)
+            readings = {trial: reading for trial, reading in readings.items() if _spilled(reading) <= most}
+        results.append(bench.time(contenders, readings, experiment.rounds))
     return SweepReadings(plans=results)
+
+
+def _spilled(reading: Reading) -> int:
+    return sum(launch.spill_bytes for launch in reading.launches)

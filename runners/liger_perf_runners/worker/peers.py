@@ -1,16 +1,20 @@
 """What the op is up against in plain PyTorch or Hugging Face."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 from unittest import mock
 
 import torch
 
 from liger_perf_runners.assignment import Assignment
-from liger_perf_runners.worker.calls import Call, Contender, Inputs
+from liger_perf_runners.worker.calls import Call, Contender, Inputs, Op
 from liger_perf_runners.worker.script_plans import Caught, ScriptPlan, plans_of
 from liger_perf_runners.worker.versions import Version
 from liger_perf_workflows.experiments import Measure
 from liger_perf_workflows.naming import peer_definition
+
+Wrapper = Callable[[Op], Op]
 
 
 class Peers:
@@ -18,25 +22,30 @@ class Peers:
         self._experiment = experiment
         self._assignment = assignment
         self._original = original
+        # Past its limit, torch.compile would run the peer eagerly and say nothing.
+        torch._dynamo.config.recompile_limit = 1000
         self._plans: dict[str | None, ScriptPlan] = {}
 
-    def contender(self, inputs: Inputs) -> Contender | None:
-        if self._experiment.peer is None:
-            return None
-        try:
-            contender = self._defined(inputs) if self._experiment.peer == "definition" else self._scripted(inputs)
-            contender().run()
-        except Exception as error:
-            # A peer is context: without one, the comparison with the original still stands.
-            print(f"No peer for {inputs.case.label}: {error!r}")
-            return None
-        return contender
+    def contenders(self, inputs: Inputs) -> dict[str, Contender]:
+        wrappers: dict[str, Wrapper] = {"peer": lambda op: op} if self._experiment.peer else {}
+        if wrappers and self._experiment.compiled_peer:
+            wrappers["compiled"] = partial(torch.compile, dynamic=False)
+        make = self._defined if self._experiment.peer == "definition" else self._scripted
+        contenders = {}
+        for name, wrap in wrappers.items():
+            try:
+                (contender := make(inputs, wrap))().run()
+                contenders[name] = contender
+            except Exception as error:
+                # A peer is context: without one, the comparison with the original still stands.
+                print(f"No {name} for {inputs.case.label}: {error!r}")
+        return contenders
 
-    def _defined(self, inputs: Inputs) -> Contender:
-        op = eval(peer_definition(self._experiment.kernel) or "", {"torch": torch})
+    def _defined(self, inputs: Inputs, wrap: Wrapper) -> Contender:
+        op = wrap(eval(peer_definition(self._experiment.kernel) or "", {"torch": torch}))
         return lambda: inputs.call_of(op)
 
-    def _scripted(self, inputs: Inputs) -> Contender:
+    def _scripted(self, inputs: Inputs, wrap: Wrapper) -> Contender:
         if (point := inputs.case.point) is None:
             raise LookupError("the script has no such shape")
         self._original.activate()
@@ -48,7 +57,7 @@ class Peers:
             raise Caught(forward)
 
         with mock.patch("triton.testing.do_bench", catch):
-            forward = plan.run_until_caught(point.x, plan.peer_provider, self._assignment)
+            forward = wrap(plan.run_until_caught(point.x, plan.peer_provider, self._assignment))
         # Strict, and by shape, so that a provider that isn't the same op fails here.
         (first := Call(forward, [], [], leaves=[])).forward()
         pairs = zip(inputs.upstream, first.outputs, strict=True)

@@ -12,6 +12,7 @@ from liger_perf_runners.worker.bench import Bench
 from liger_perf_runners.worker.calls import Call, Contender, Inputs
 from liger_perf_runners.worker.failures import describe
 from liger_perf_runners.worker.timer import time_on_gpu
+from liger_perf_runners.worker.versions import Version
 from liger_perf_workflows.experiments import Counters, ReadCounters, Trace
 from liger_perf_workflows.machine import Ceilings
 from liger_perf_workflows.measurement import CaseTrace, Traces, Work
@@ -24,15 +25,16 @@ _MATRIX_SIDE = 8192
 
 def trace(experiment: Trace, assignment: Assignment) -> Traces:
     bench = Bench(assignment, experiment.kernel)
+    version = Version(assignment, experiment.kernel, experiment.patch) if experiment.patch else bench.original
 
     def contenders_of(inputs: Inputs) -> dict[str, Contender]:
-        return {"original": partial(inputs.call, bench.original)}
+        return {"original": partial(inputs.call, version)}
 
     bench.precompile(experiment.cases, contenders_of)
     runnable, work, failures = [], [], {}
     for case in experiment.cases:
         try:
-            call = bench.inputs(case).call(bench.original)
+            call = bench.inputs(case).call(version)
             with bench.running():
                 work.append(_least_work(call))
             runnable.append(case)

@@ -3,6 +3,7 @@
 import ast
 from collections.abc import Iterator
 from dataclasses import dataclass
+from enum import StrEnum
 
 from liger_perf_workflows.measurement import CaseTrace, Launch
 from liger_perf_workflows.optimize.records import Profile
@@ -17,8 +18,16 @@ _LARGE_HELPER_SHARE = 0.25
 _REDUCTIONS = {"sum", "max", "min", "argmax", "argmin", "reduce", "cumsum", "sort"}
 
 
+class Cause(StrEnum):
+    SPILLS = "spills"
+    FEW_PROGRAMS = "too few programs"
+    REGISTERS = "many registers"
+    HELPER_PASSES = "helper passes"
+
+
 @dataclass(frozen=True)
 class Finding:
+    cause: Cause
     problem: str
     strategy: str
     # False where the strategy needs a change to the kernel's source, which the sweep doesn't make.
@@ -70,23 +79,25 @@ def findings(profile: Profile, scope: Pass) -> list[Finding]:
     found = [finding for launch in sorted(launches, key=excess, reverse=True) for finding in _about(launch)]
     if (share := _helper_share(trace)) > _LARGE_HELPER_SHARE:
         problem = f"PyTorch's own kernels around the Triton ones take {share:.0%} of the time"
-        found.insert(0, Finding(problem, "fold those passes into the Triton kernel", by_sweep=False))
+        found.insert(
+            0, Finding(Cause.HELPER_PASSES, problem, "fold those passes into the Triton kernel", by_sweep=False)
+        )
     return list(dict.fromkeys(found))
 
 
 def _about(launch: Launch) -> Iterator[Finding]:
     if launch.spill_bytes:
         problem = f"{launch.in_pass} spills {launch.spill_bytes} bytes a thread"
-        yield Finding(problem, _other_settings(launch), by_sweep=True)
-        yield Finding(problem, f"column tiles or shorter live ranges in {launch.in_pass}", by_sweep=False)
+        yield Finding(Cause.SPILLS, problem, _other_settings(launch), by_sweep=True)
+        yield Finding(Cause.SPILLS, problem, f"column tiles or shorter live ranges in {launch.in_pass}", by_sweep=False)
     if launch.occupancy < 0.75 * launch.possible_occupancy:
         problem = f"{launch.in_pass} has too few programs, and fills {launch.occupancy:.0%} of the warp slots"
-        yield Finding(problem, f"a wider grid in {launch.in_pass}", by_sweep=True)
+        yield Finding(Cause.FEW_PROGRAMS, problem, f"a wider grid in {launch.in_pass}", by_sweep=True)
     elif launch.possible_occupancy <= 0.5:
         problem = (
             f"{launch.in_pass} needs {launch.registers} registers, and fills {launch.occupancy:.0%} of the warp slots"
         )
-        yield Finding(problem, _other_settings(launch), by_sweep=True)
+        yield Finding(Cause.REGISTERS, problem, _other_settings(launch), by_sweep=True)
 
 
 def _other_settings(launch: Launch) -> str:

@@ -1,14 +1,13 @@
 """The last stage: the approved diff, checked and timed again on a fresh checkout."""
 
-from typing import Literal
 
 from liger_perf_workflows.experiments import Measure
 from liger_perf_workflows.guardrails import first_breach, measure_and_confirm
 from liger_perf_workflows.lab import ExperimentFailed
-from liger_perf_workflows.naming import peer_definition
 from liger_perf_workflows.optimize import script_runs
 from liger_perf_workflows.optimize.gate import gate_objection, run_gate
 from liger_perf_workflows.optimize.judge import objection, verify_fully
+from liger_perf_workflows.optimize.profile import peer_source
 from liger_perf_workflows.optimize.records import Comparison, Profile, Report, Variant
 from liger_perf_workflows.optimize.standing import LEAST_GAIN, Standing
 from liger_perf_workflows.preflight import preflight
@@ -65,7 +64,7 @@ def _test(context: StageContext, profile: Profile, standing: Standing, variant: 
 
 def _time(context: StageContext, profile: Profile, standing: Standing, variant: Variant, report: Report) -> Report:
     context.observer.step(f"Measuring {variant.name} again", 2, _STEPS)
-    request, peer = context.request, None if report.machine.simulated else _peer(context.request.kernel, profile)
+    request, peer = context.request, peer_source(context.request.kernel, profile)
     cases = standing.comparison.shapes.every
     experiment = Measure(kernel=request.kernel, patch=variant.patch, cases=cases, rounds=_ROUNDS, peer=peer)
     measurements = measure_and_confirm(context.lab, experiment, request)
@@ -92,9 +91,3 @@ def _plot(context: StageContext, profile: Profile, standing: Standing, variant: 
         except ExperimentFailed as failure:
             notes.append(f"Liger's visualizer failed. {failure}")
     return report.model_copy(update={"plots": plots, "notes": notes})
-
-
-def _peer(kernel: str, profile: Profile) -> Literal["script", "definition"] | None:
-    if peer_definition(kernel):
-        return "definition"
-    return "script" if profile.casebook.script.times_op_alone else None

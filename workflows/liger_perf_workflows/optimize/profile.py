@@ -1,8 +1,11 @@
 """The first stage: where the kernel's time goes, and how far it is from the GPU's limit."""
 
+from typing import Literal
+
 from liger_perf_workflows.experiments import Counters, ReadCounters, Trace
 from liger_perf_workflows.lab import Lab
 from liger_perf_workflows.measurement import Traces
+from liger_perf_workflows.naming import peer_definition
 from liger_perf_workflows.optimize import diagnosis, script_runs
 from liger_perf_workflows.optimize.records import Profile
 from liger_perf_workflows.patch import editable_files, kernel_file
@@ -57,3 +60,11 @@ def trace_original(lab: Lab, kernel: str, shapes: Shapes) -> tuple[Shapes, Trace
         if case.identity not in traced:
             raise Refusal(f"The original `{kernel}` can't run {case.label}. {traces.failures[case.label]}")
     return shapes.model_copy(update={"others": [case for case in shapes.others if case.identity in traced]}), traces
+
+
+def peer_source(kernel: str, profile: Profile) -> Literal["script", "definition"] | None:
+    if profile.machine.simulated:
+        return None
+    if peer_definition(kernel):
+        return "definition"
+    return "script" if profile.casebook.script.times_op_alone else None
