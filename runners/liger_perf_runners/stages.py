@@ -6,6 +6,7 @@ from pathlib import Path
 from liger_perf_runners.lab import open_lab
 from liger_perf_workflows.catalog import WORKFLOWS
 from liger_perf_workflows.machine import Machine
+from liger_perf_workflows.proposers.model.access import ModelAccess
 from liger_perf_workflows.request import Device, Request
 from liger_perf_workflows.workflow import Approval, Observer, StageContext
 from liger_perf_workflows.workspace import Workspace
@@ -23,6 +24,7 @@ def run_stage(
     observer: Observer,
     approval: Approval | None,
     on_machine: Callable[[Machine], None] | None = None,
+    model: ModelAccess | None = None,
 ) -> None:
     with open_lab(source, commit, device, request.gpu, on_machine) as lab:
-        WORKFLOWS[workflow].stage(stage).run(StageContext(request, workspace, lab, observer, approval))
+        WORKFLOWS[workflow].stage(stage).run(StageContext(request, workspace, lab, observer, approval, model))

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import TYPE_CHECKING, Protocol
 
 from liger_perf_workflows.patch import Patch
+from liger_perf_workflows.proposers.model.access import ModelAccess
 from liger_perf_workflows.record import Record
 from liger_perf_workflows.request import Request
 from liger_perf_workflows.workspace import Workspace
@@ -39,6 +40,10 @@ class StageContext:
     lab: Lab
     observer: Observer
     approval: Approval | None = None
+    # None where there is no key.
+    model: ModelAccess | None = None
+    # A person's own variants, by the name of their file.
+    given: Mapping[str, Patch] = field(default_factory=dict)
 
 
 class Next(StrEnum):

@@ -1,0 +1,1 @@
+"""The parts of the model proposer. Only `client` imports the SDK, and only when it is called."""
