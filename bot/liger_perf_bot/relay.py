@@ -8,7 +8,7 @@ from http import HTTPStatus
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import anyio
-from fastapi import APIRouter, Depends, Response
+from fastapi import APIRouter, Depends, Header, Response
 from fastapi.responses import JSONResponse, StreamingResponse
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationError
 from starlette.types import Receive, Scope, Send
@@ -21,7 +21,6 @@ if TYPE_CHECKING:
     import httpx2
 
 ANTHROPIC_URL = "https://api.anthropic.com"
-_API_VERSION = "2023-06-01"
 _CONNECT_SECONDS, _SILENT_SECONDS = 10, 600
 _RETRY_HEADERS = ("retry-after", "x-should-retry")
 
@@ -88,7 +87,10 @@ def routes(upstream: Upstream | None, job_of_token: Callable[..., int], ledger: 
 
     @router.post(f"{RELAY}/v1/messages")
     def messages(
-        job: Annotated[int, Depends(job_of_token)], body: Annotated[bytes, Depends(body_within(LARGEST_REQUEST_BYTES))]
+        job: Annotated[int, Depends(job_of_token)],
+        body: Annotated[bytes, Depends(body_within(LARGEST_REQUEST_BYTES))],
+        # The one header that is passed on, since it is the runner's SDK that reads the reply.
+        anthropic_version: Annotated[str, Header(pattern=r"^[0-9-]{10}$")],
     ) -> Response:
         if upstream is None:
             return _error(HTTPStatus.NOT_FOUND, "The bot has no Anthropic key.")
@@ -98,7 +100,7 @@ def routes(upstream: Upstream | None, job_of_token: Callable[..., int], ledger: 
             problem = error.errors()[0]
             where = ".".join(map(str, problem["loc"]))[:100] or "this body"
             return _error(HTTPStatus.BAD_REQUEST, f"The relay doesn't pass on {where}: {problem['msg']}.")
-        call = _Call(upstream, request, lambda tokens: ledger.refund(job, tokens))
+        call = _Call(upstream, anthropic_version, request, lambda tokens: ledger.refund(job, tokens))
         if not ledger.reserve(job, call.held):
             return _error(HTTPStatus.PAYMENT_REQUIRED, "What is left of the job's token budget can't cover this call.")
         return call
@@ -109,23 +111,23 @@ def routes(upstream: Upstream | None, job_of_token: Callable[..., int], ledger: 
 class _Call(Response):
     """Holds the most that the call could cost, and gives back the rest however it ends."""
 
-    def __init__(self, upstream: Upstream, request: dict[str, Any], refund: Callable[[int], None]) -> None:
+    def __init__(
+        self, upstream: Upstream, version: str, request: dict[str, Any], refund: Callable[[int], None]
+    ) -> None:
         super().__init__()
         self._upstream, self._request, self._refund = upstream, request, refund
+        self._onward_headers = {"authorization": f"Bearer {upstream.api_key}", "anthropic-version": version}
         self._meter = Meter(request)
         self.held = self._meter.tokens
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         import httpx2  # Late: an idle bot should not hold it.
 
-        headers = {"x-api-key": self._upstream.api_key, "anthropic-version": _API_VERSION}
         url = f"{self._upstream.base_url.rstrip('/')}/v1/messages"
         async with httpx2.AsyncClient(timeout=httpx2.Timeout(_SILENT_SECONDS, connect=_CONNECT_SECONDS)) as client:
             try:
-                reply = await client.send(
-                    client.build_request("POST", url, json=self._request, headers=headers), stream=True
-                )
-                response = await self._answer(reply)
+                onward = client.build_request("POST", url, json=self._request, headers=self._onward_headers)
+                response = await self._answer(await client.send(onward, stream=True))
             except httpx2.HTTPError as error:
                 if isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout):
                     await self._settle(0)

@@ -54,7 +54,7 @@ class Relay:
 
     def open(self, token=TOKEN, **changes):
         request = {"model": "the-dearest", "max_tokens": MOST_OUTPUT, "messages": said("Hi"), "stream": True}
-        client = anthropic.Anthropic(auth_token=token, base_url=self.url, max_retries=0)
+        client = anthropic.Anthropic(api_key=token, base_url=self.url, max_retries=0)
         return client.messages.create(**request | changes)
 
     def ask(self, **changes):
@@ -97,8 +97,10 @@ def test_a_call_goes_on_with_the_bots_key_and_model_and_costs_what_it_used(start
     bot = start(Stream(REPLY))
     assert bot.ask(extra_headers={"anthropic-beta": "more"}) == [event["type"] for event in REPLY]
     (call,) = bot.calls
-    assert (call.headers["x-api-key"], call.request["model"], bot.spent) == (KEY, "the-operators", 100)
-    assert not {"authorization", "anthropic-beta"} & set(call.headers)
+    assert (call.request["model"], bot.spent, "anthropic-beta" in call.headers) == ("the-operators", 100, False)
+    sdks_own = anthropic.Anthropic(api_key=KEY, base_url=bot.url).default_headers
+    for name in ("Authorization", "anthropic-version"):
+        assert call.headers[name.lower()] == sdks_own[name]
 
 
 @pytest.mark.parametrize(
