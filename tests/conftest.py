@@ -15,6 +15,14 @@ def pytest_runtest_setup(item):
         pytest.skip("needs an NVIDIA GPU")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def no_live_model():
+    """A developer's own key would send the tests' searches to the live API."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delenv("ANTHROPIC_API_KEY", raising=False)
+        yield
+
+
 @pytest.fixture(scope="session")
 def liger():
     return Path(os.environ.get("LIGER_PERF_TEST_REPO") or release()).absolute()

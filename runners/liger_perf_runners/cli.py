@@ -1,6 +1,7 @@
 """`liger-perf`: the same jobs as the bot's, in a terminal."""
 
 import json
+import os
 import signal
 import sys
 from collections.abc import Callable
@@ -11,6 +12,7 @@ import typer
 
 from liger_perf_runners import job_client, terminal_job, terminal_verify
 from liger_perf_runners.terminal import Terminal
+from liger_perf_runners.terminal_job import Flags
 from liger_perf_workflows.options import parse_request
 from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.request import Device
@@ -45,13 +47,23 @@ def optimize(
     workspace: Folder = None,
     yes: Annotated[bool, typer.Option("--yes", help="The same as auto: pass each checkpoint.")] = False,
     apply: Annotated[bool, typer.Option("--apply", help="Write the winner into the checkout.")] = False,
+    variant: Annotated[
+        list[Path] | None,
+        typer.Option(
+            metavar="FILE...", help="Your own replacements for the kernel's file, or patches, to judge first."
+        ),
+    ] = None,
+    resume: Annotated[bool, typer.Option("--resume", help="Go on with the job that is in the workspace.")] = False,
 ) -> None:
     """Profile a kernel, search for a faster variant, and test the winner."""
 
     def work(terminal: Terminal) -> tuple[int, dict[str, Any]]:
-        request = parse_request(kernel, words or [])
+        # An option takes one value, so `--variant a.py b.py` leaves the second file among the words.
+        more_files = [word for word in words or [] if variant and _names_a_file(word)]
+        request = parse_request(kernel, [word for word in words or [] if word not in more_files])
         request = request.model_copy(update={"autonomous": request.autonomous or yes})
-        return terminal_job.run("optimize", request, terminal, repo, device, workspace, apply)
+        files = [*(variant or []), *map(Path, more_files)]
+        return terminal_job.run("optimize", request, terminal, Flags(repo, device, workspace, apply, resume, files))
 
     _finish(work, as_json)
 
@@ -68,7 +80,7 @@ def profile(
     """Say where a kernel's time goes, and how far it is from the GPU's limit."""
 
     def work(terminal: Terminal) -> tuple[int, dict[str, Any]]:
-        return terminal_job.run("profile", parse_request(kernel, words or []), terminal, repo, device, workspace)
+        return terminal_job.run("profile", parse_request(kernel, words or []), terminal, Flags(repo, device, workspace))
 
     _finish(work, as_json)
 
@@ -94,6 +106,10 @@ def verify(
 def run_job() -> None:
     """Claim a stage from the bot and run it. A launcher starts this."""
     raise typer.Exit(job_client.run_job())
+
+
+def _names_a_file(word: str) -> bool:
+    return os.path.isfile(word) or word.endswith((".py", ".patch", ".diff"))  # noqa: PTH113 (never raises)
 
 
 def _finish(work: Callable[[Terminal], tuple[int, dict[str, Any]]], as_json: bool) -> None:

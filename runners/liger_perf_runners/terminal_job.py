@@ -1,12 +1,22 @@
 """A workflow from start to end in a terminal, with prompts at the checkpoints."""
 
-from itertools import count
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from liger_perf_runners.checkout import find_source
 from liger_perf_runners.lab import open_lab
 from liger_perf_runners.terminal import Terminal
+from liger_perf_runners.terminal_model import model_from_environment
+from liger_perf_runners.terminal_workspace import (
+    TerminalJob,
+    default_folder,
+    new_workspace,
+    reopen_workspace,
+    stopped_job,
+)
+from liger_perf_runners.variant_files import read_variants
 from liger_perf_workflows.catalog import WORKFLOWS
 from liger_perf_workflows.patch import Patch
 from liger_perf_workflows.preflight import preflight
@@ -14,30 +24,41 @@ from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.releases import cache_folder
 from liger_perf_workflows.request import Device, Request
 from liger_perf_workflows.workflow import Approval, Next, Outcome, StageContext
-from liger_perf_workflows.workspace import Workspace
 
 
-def run(
-    workflow: str,
-    request: Request,
-    terminal: Terminal,
-    repo: Path | None,
-    device: Device,
-    folder: Path | None,
-    apply: bool = False,
-) -> tuple[int, dict[str, Any]]:
-    source, commit = find_source(repo)
-    if apply and source.is_relative_to(cache_folder()):
+@dataclass(frozen=True)
+class Flags:
+    """What the command line says beside the job's own options."""
+
+    repo: Path | None
+    device: Device
+    workspace: Path | None
+    apply: bool = False
+    resume: bool = False
+    variant_files: Sequence[Path] = ()
+
+
+def run(workflow: str, request: Request, terminal: Terminal, flags: Flags) -> tuple[int, dict[str, Any]]:
+    source, commit = find_source(flags.repo)
+    if flags.apply and source.is_relative_to(cache_folder()):
         raise Refusal("`--apply` needs a checkout of your own: run in one, or pass `--repo`.")
+    folder, model = flags.workspace or default_folder(source, request.kernel), model_from_environment()
+    stopped = stopped_job(folder) if flags.resume else None
+    request = stopped.continued_by(request) if stopped else request
     messages: dict[str, str] = {}
     status, approval = "done", None
-    with open_lab(source, commit, device, request.gpu) as lab:
+    with open_lab(source, commit, flags.device, request.gpu) as lab:
         with terminal.progress("Checking the checkout and the GPU"):
-            preflight(lab, request)
-        workspace = _new_workspace(folder or _default_folder(source, request.kernel))
+            machine = preflight(lab, request)
+        job = TerminalJob.on(lab, machine, request, read_variants(flags.variant_files, request.kernel, lab))
+        workspace, job = reopen_workspace(folder, job, stopped) if stopped else (new_workspace(folder, job), job)
         for stage in WORKFLOWS[workflow].stages:
-            with terminal.progress(stage.name.capitalize()) as observer:
-                stage.run(StageContext(request, workspace, lab, observer, approval))
+            # The search resumes by itself, from its records.
+            if stage.name == "profile" and workspace.has("comparison"):
+                continue
+            if stage.name != "profile" or not workspace.has("profile"):
+                with terminal.progress(stage.name.capitalize()) as observer:
+                    stage.run(StageContext(request, workspace, lab, observer, approval, model, job.given))
             outcome = stage.conclude(request, workspace)
             messages[stage.name] = outcome.message
             terminal.show(outcome.message)
@@ -52,7 +73,7 @@ def run(
     patch = outcome.pull_request.patch if outcome.pull_request else None
     if patch and approval:
         file = workspace.root / f"{request.kernel}_{approval.variant}.patch"
-        terminal.say(_apply(patch, source, file) if apply else f"To take the change: git apply {file}")
+        terminal.say(_apply(patch, source, file) if flags.apply else f"To take the change: git apply {file}")
     terminal.say(f"The job's files are in {workspace.root}")
     result = {
         "kernel": request.kernel,
@@ -77,23 +98,6 @@ def _checkpoint(terminal: Terminal, request: Request, outcome: Outcome) -> tuple
             return False, None
     terminal.say("Stopped, since there is no input to answer with. `--auto` goes on without asking.")
     return False, None
-
-
-def _default_folder(source: Path, kernel: str) -> Path:
-    # A new folder in the user's checkout would be a change to it.
-    inside = Path.cwd().resolve().is_relative_to(source.resolve())
-    return (cache_folder() if inside else Path.cwd()) / "optimization" / kernel
-
-
-def _new_workspace(folder: Path) -> Workspace:
-    """An earlier job's workspace moves aside to `NAME.1`, `NAME.2` and so on."""
-    folder = folder.expanduser().resolve()
-    if folder.exists() and any(folder.iterdir()):
-        if not (folder / "records").is_dir() and not any(folder.glob("*_original.py")):
-            raise Refusal(f"`{folder}` holds files that are not a job's. Give `--workspace` a new or empty folder.")
-        folder.rename(next(aside for n in count(1) if not (aside := Path(f"{folder}.{n}")).exists()))
-    folder.mkdir(parents=True, exist_ok=True)
-    return Workspace(folder)
 
 
 def _apply(patch: Patch, source: Path, patch_file: Path) -> str:

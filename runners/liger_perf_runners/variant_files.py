@@ -3,6 +3,7 @@
 import re
 import subprocess
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
 from liger_perf_workflows.lab import Lab
@@ -10,6 +11,18 @@ from liger_perf_workflows.patch import FileChange, Patch, editable_files, kernel
 from liger_perf_workflows.record import Refusal
 
 MOST_BYTES = 2**20
+
+
+def read_variants(files: Sequence[Path], kernel: str, lab: Lab) -> dict[str, Patch]:
+    patches: dict[str, Patch] = {}
+    for file in files:
+        patch = read_variant(file, kernel, lab)
+        if not patch.files:
+            raise Refusal(f"`{file}` is the same as the original, so there is nothing to judge.")
+        if twin := next((name for name, other in patches.items() if other == patch and name != str(file)), None):
+            raise Refusal(f"`{file}` and `{twin}` are the same variant.")
+        patches[str(file)] = patch
+    return patches
 
 
 def read_variant(file: Path, kernel: str, lab: Lab) -> Patch:

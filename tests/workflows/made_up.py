@@ -105,6 +105,8 @@ class MadeUpLab:
         return Traces(cases=traces, ceilings=Ceilings(bytes_per_us=1e6, operations_per_us=1e9))
 
     def _Measure(self, experiment):
+        if experiment.patch is None:
+            return self._peers(experiment)
         told = behaviour(experiment.patch)
         if told.get("crashes"):
             raise ExperimentFailed("The process was killed by SIGSEGV")
@@ -118,6 +120,12 @@ class MadeUpLab:
             return Measurement(case=each, original=original, control=control, variant=reading(**own, rng=self.rng))
 
         return Measurements(cases=[measure(each) for each in experiment.cases])
+
+    def _peers(self, experiment):
+        own = {name: reading(rng=self.rng) for name in ("original", "control", "variant")}
+        own["peer"] = reading(forward=2, backward=4, memory=1.5, rng=self.rng)
+        own["compiled"] = reading(forward=0.8, backward=0.8, rng=self.rng) if experiment.compiled_peer else None
+        return Measurements(cases=[Measurement(case=each, **own) for each in experiment.cases])
 
     def _Verify(self, experiment):
         told = behaviour(experiment.patch)
@@ -140,7 +148,7 @@ class MadeUpLab:
 
 
 def behaviour(patch):
-    return json.loads(next(iter(patch.sources.values())))
+    return json.loads(next(iter(patch.sources.values()), SOURCE))
 
 
 @dataclass
@@ -175,10 +183,10 @@ class Job:
         parts = {"casebook": CASEBOOK, "shapes": shapes, "traces": traces, "counters": experiments.Counters()}
         self.workspace.save("profile", Profile(commit="abc123", machine=MACHINE, tier="reduction", **parts))
 
-    def search(self, *offers):
-        """Each argument is a proposer, or one variant's behaviour."""
+    def search(self, *offers, observer=None, **context):
+        """Each argument is a proposer, or one variant's behaviour. Keywords go to the stage's context."""
         proposers = offers if offers and isinstance(offers[0], Offers) else [Offers(list(offers))]
-        search(StageContext(self.request, self.workspace, self.lab, Unwatched()), proposers)
+        search(StageContext(self.request, self.workspace, self.lab, observer or Unwatched(), **context), proposers)
         self.comparison = self.workspace.load("comparison", Comparison)
         self.outcome = outcomes.after_search(self.request, self.workspace)
         return self

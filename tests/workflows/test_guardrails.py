@@ -50,13 +50,13 @@ def test_a_cost_within_the_limits_is_allowed(tmp_path, goal, behaviour):
 def test_one_noisy_measurement_does_not_reject(tmp_path):
     job = Job(tmp_path).search({"backward": 0.5, "once": {"forward": 1.3}})
     assert job.offered == ["v1"]
-    first, second = [each for each in job.lab.asked if isinstance(each, Measure)]
+    first, second = [each for each in job.lab.asked if isinstance(each, Measure) and each.patch]
     assert second.rounds > first.rounds
 
 
 def test_a_variant_that_fails_the_smoke_test_is_never_timed(tmp_path):
     job = Job(tmp_path).search(FAST | {"wrong": "smoke"})
-    assert not any(isinstance(each, Measure) for each in job.lab.asked)
+    assert not any(isinstance(each, Measure) and each.patch for each in job.lab.asked)
 
 
 def test_the_search_goes_on_after_a_rejection(tmp_path):

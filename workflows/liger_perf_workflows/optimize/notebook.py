@@ -2,7 +2,7 @@
 
 from liger_perf_workflows.optimize.records import Comparison, Stop, Variant
 from liger_perf_workflows.optimize.standing import Standing
-from liger_perf_workflows.patch import kernel_file
+from liger_perf_workflows.patch import Patch, kernel_file
 from liger_perf_workflows.ratios import INDIFFERENCE
 from liger_perf_workflows.reports.notes import variant_notes
 from liger_perf_workflows.request import Goal, Request
@@ -16,7 +16,7 @@ class Notebook:
         self.request = request
         self.comparison = comparison
         self._workspace = workspace
-        self._small_gains: dict[str, int] = {}
+        self._twins: dict[str, str] = {}
 
     @property
     def standing(self) -> Standing:
@@ -28,10 +28,24 @@ class Notebook:
 
     @property
     def budget_left(self) -> int:
-        return self.request.max_variants - len(self.comparison.variants)
+        return max(self.request.max_variants - self.budget_spent(), 0)
+
+    def budget_spent(self, proposer: str | None = None) -> int:
+        return sum(not each.is_repair and proposer in (None, each.proposer) for each in self.comparison.variants)
+
+    def twin_of(self, patch: Patch) -> Variant | None:
+        return next((each for each in self.comparison.variants if each.patch.digest == patch.digest), None)
+
+    def took_the_lead(self, offered: Variant) -> bool:
+        """Also where it wasn't judged, because an earlier attempt had judged the same patch under another name."""
+        name = self._twins.get(offered.patch.digest, offered.name)
+        return any(each.name == name and each.has_led for each in self.comparison.variants)
+
+    def pass_over(self, offered: Variant, twin: Variant) -> None:
+        self._twins[offered.patch.digest] = twin.name
 
     def note(self, *notes: str) -> None:
-        self._update(notes=[*self.comparison.notes, *notes])
+        self.update(notes=list(dict.fromkeys([*self.comparison.notes, *notes])))
 
     def attach(self, name: str, content: str) -> None:
         self._workspace.write(name, content)
@@ -46,16 +60,19 @@ class Notebook:
         self._workspace.write(f"{stem}_notes.md", variant_notes(self.standing, variant))
 
     def record(self, variant: Variant) -> None:
+        small_gains = dict(self.comparison.small_gains)
         if not variant.rejection:
             small = self.standing.gain_over_leader(variant).value < 1 + INDIFFERENCE
-            self._small_gains[variant.proposer] = self._small_gains.get(variant.proposer, 0) + 1 if small else 0
-        leads = not variant.rejection and self.standing.takes_the_lead(variant)
-        leader = variant.name if leads else self.comparison.leader
-        self._update(variants=[*self.comparison.variants, variant], leader=leader)
-        self.announce(variant)
+            small_gains[variant.proposer] = small_gains.get(variant.proposer, 0) + 1 if small else 0
+        self._enter(variant, variants=[*self.comparison.variants, variant], small_gains=small_gains)
+
+    def record_again(self, variant: Variant) -> None:
+        self._enter(
+            variant, variants=[variant if each.name == variant.name else each for each in self.comparison.variants]
+        )
 
     def has_stalled(self, proposer: str) -> bool:
-        return self._small_gains.get(proposer, 0) >= _SMALL_GAINS_IN_A_ROW
+        return self.comparison.small_gains.get(proposer, 0) >= _SMALL_GAINS_IN_A_ROW
 
     def reason_to_stop(self) -> Stop | None:
         standing = self.standing
@@ -66,9 +83,18 @@ class Notebook:
             return Stop.AT_THE_LIMIT
         return None if self.budget_left else Stop.BUDGET
 
-    def close(self, stop: Stop) -> None:
-        self._update(stop=stop)
+    def update_model_use(self, **changes: object) -> None:
+        self.update(model_use=self.comparison.model_use.model_copy(update=changes))
 
-    def _update(self, **changes: object) -> None:
+    def close(self, stop: Stop) -> None:
+        self.update_model_use(open_exchange=None)
+        self.update(stop=stop)
+
+    def update(self, **changes: object) -> None:
         self.comparison = self.comparison.model_copy(update=changes)
         self._workspace.save("comparison", self.comparison)
+
+    def _enter(self, variant: Variant, **changes: object) -> None:
+        leads = not variant.rejection and self.standing.takes_the_lead(variant)
+        self.update(leader=variant.name if leads else self.comparison.leader, **changes)
+        self.announce(variant)

@@ -7,6 +7,7 @@ from liger_perf_workflows.experiments import Counters
 from liger_perf_workflows.machine import Machine
 from liger_perf_workflows.measurement import Measurement, Traces
 from liger_perf_workflows.patch import Patch
+from liger_perf_workflows.proposers.model.records import ModelUse
 from liger_perf_workflows.record import Record
 from liger_perf_workflows.shapes import Shapes
 from liger_perf_workflows.verification import Verification
@@ -30,12 +31,22 @@ class Variant(Record):
     hypothesis: str
     patch: Patch
     written_by_model: bool = False
+    # An index into `ModelUse.calls`.
+    from_call: int | None = None
+    # It comes from a repair round, and so takes nothing from the budget of variants.
+    is_repair: bool = False
     # Indices into `Shapes.every` of the cases on which the edit is expected to run.
     witnesses: list[int] = []
     rejection: str = ""
     measurements: list[Measurement] = []
+    # The attempt that judged it last. Only the figures of one attempt are ever compared.
+    attempt: int = 1
     # The full verification. Only a variant that took the lead has one.
     verification: Verification | None = None
+
+    @property
+    def has_led(self) -> bool:
+        return self.verification is not None and not self.rejection
 
 
 class Stop(StrEnum):
@@ -51,8 +62,17 @@ class Comparison(Record):
     shapes: Shapes
     # The original, as this attempt measured it.
     traces: Traces
+    attempt: int = 1
     variants: list[Variant] = []
     leader: str | None = None
+    # PyTorch and torch.compile beside the original, at the headline shape.
+    peers: Measurement | None = None
+    model_use: ModelUse = ModelUse()
+    # What a resumed search goes on from: the proposers that gave way, each one's run of small gains, and the
+    # digests of the given files that were dealt with.
+    finished_proposers: list[str] = []
+    small_gains: dict[str, int] = {}
+    given: list[str] = []
     stop: Stop | None = None
     notes: list[str] = []
 

@@ -2,78 +2,113 @@
 
 import math
 from collections.abc import Sequence
-from itertools import islice
+from dataclasses import dataclass
 
 from liger_perf_workflows.lab import StyleFailed
 from liger_perf_workflows.optimize import script_runs
 from liger_perf_workflows.optimize.judge import judge, rejected
 from liger_perf_workflows.optimize.notebook import Notebook
-from liger_perf_workflows.optimize.profile import trace_original
-from liger_perf_workflows.optimize.records import Comparison, Profile, Stop, Variant
-from liger_perf_workflows.preflight import preflight
-from liger_perf_workflows.proposers.proposer import Proposer
+from liger_perf_workflows.optimize.peers import measure_peers
+from liger_perf_workflows.optimize.records import Profile, Stop, Variant
+from liger_perf_workflows.optimize.resume import earlier_notebook, open_notebook
+from liger_perf_workflows.proposers.claude import Claude, account_for_model, why_no_model
+from liger_perf_workflows.proposers.given import GivenFiles
+from liger_perf_workflows.proposers.proposer import Proposer, Repairer
 from liger_perf_workflows.proposers.sweep import LaunchSweep
 from liger_perf_workflows.reports.comparison import comparison_message
 from liger_perf_workflows.workflow import StageContext
 
+# In their order. Given files come before them, and the model after them where a job has one.
 PROPOSERS: tuple[Proposer, ...] = (LaunchSweep(),)
 
 
 def search(context: StageContext, proposers: Sequence[Proposer] = PROPOSERS) -> None:
-    profile = context.workspace.load("profile", Profile)
-    notebook = _open_notebook(context, profile)
-    notebook.close(_explore(context, profile, proposers, notebook))
-    _run_scripts(context, profile, notebook)
+    profile, given = context.workspace.load("profile", Profile), GivenFiles(context.given)
+    if context.model and not why_no_model(context):
+        proposers = [*proposers, Claude(context.model, profile, context.observer)]
+    notebook = earlier_notebook(context)
+    if notebook is None or given.has_more(notebook) or not _is_over(notebook, proposers):
+        notebook = open_notebook(context, profile, notebook)
+        account_for_model(context, notebook)
+        stop = _Search(context, profile, notebook).explore(given, proposers)
+        measure_peers(context, profile, notebook)
+        _run_scripts(context, profile, notebook)
+        notebook.close(stop)
     context.workspace.write("comparison.md", comparison_message(notebook.standing, profile))
 
 
-def _open_notebook(context: StageContext, profile: Profile) -> Notebook:
-    request, root = context.request, context.workspace.root
-    context.observer.step("Tracing the original on this GPU", 0, request.max_variants)
-    machine = preflight(context.lab, request)
-    # An earlier attempt's variants were timed on another runner.
-    for stale in [*root.glob(f"{request.kernel}_v[0-9]*"), *root.glob(script_runs.results_file("v[1-9]*"))]:
-        stale.unlink()
-    shapes, traces = trace_original(context.lab, request.kernel, profile.shapes)
-    return Notebook(request, Comparison(machine=machine, shapes=shapes, traces=traces), context.workspace)
+def _is_over(notebook: Notebook, proposers: Sequence[Proposer]) -> bool:
+    all_finished = all(each.name in notebook.comparison.finished_proposers for each in proposers)
+    return notebook.comparison.stop is not None and (all_finished or notebook.reason_to_stop() is not None)
 
 
-def _explore(context: StageContext, profile: Profile, proposers: Sequence[Proposer], notebook: Notebook) -> Stop:
-    if reason := notebook.reason_to_stop():
-        return reason
-    for position, proposer in enumerate(proposers):
-        _report(context, notebook, f"Looking for variants: {proposer.name}")
-        # What one proposer leaves of its share goes to those after it.
-        share = math.ceil(notebook.budget_left / (len(proposers) - position))
-        for variant in islice(proposer.propose(context.lab, notebook), share):
-            _report(context, notebook, f"Judging {variant.name}")
-            notebook.record(_try(context, profile, notebook, variant))
-            context.observer.saved()
+@dataclass(frozen=True)
+class _Search:
+    context: StageContext
+    profile: Profile
+    notebook: Notebook
+
+    def explore(self, given: GivenFiles, proposers: Sequence[Proposer]) -> Stop:
+        notebook = self.notebook
+        # Whoever brings a file is owed a verdict on it, whatever the stop rules say.
+        for variant in given.propose(self.context.lab, notebook):
+            self._consider(variant)
+        for position, proposer in enumerate(proposers):
+            if proposer.name in notebook.comparison.finished_proposers:
+                continue
+            # What one proposer leaves of its share goes to those after it.
+            share = (notebook.budget_left + notebook.budget_spent(proposer.name)) / (len(proposers) - position)
+            if reason := self._give_turn(proposer, math.ceil(share)):
+                return reason
+            notebook.update(finished_proposers=[*notebook.comparison.finished_proposers, proposer.name])
+            self.context.observer.saved()
+        stalled = bool(proposers) and notebook.has_stalled(proposers[-1].name)
+        return notebook.reason_to_stop() or (Stop.SMALL_GAINS if stalled else Stop.NO_MORE_IDEAS)
+
+    def _give_turn(self, proposer: Proposer, share: int) -> Stop | None:
+        lab, notebook = self.context.lab, self.notebook
+        offers = proposer.propose(lab, notebook)
+        while True:
+            while isinstance(proposer, Repairer) and (owed := proposer.follow_up(lab, notebook)):
+                self._consider(owed)
             if reason := notebook.reason_to_stop():
                 return reason
-            if notebook.has_stalled(proposer.name):
-                break
-    return Stop.SMALL_GAINS if notebook.has_stalled(proposers[-1].name) else Stop.NO_MORE_IDEAS
+            if notebook.has_stalled(proposer.name) or notebook.budget_spent(proposer.name) >= share:
+                return None
+            _report(self.context, notebook, f"Looking for variants: {proposer.name}")
+            if (variant := next(offers, None)) is None:
+                return None
+            self._consider(variant)
 
-
-def _try(context: StageContext, profile: Profile, notebook: Notebook, variant: Variant) -> Variant:
-    try:
-        # First, so that the diff that is measured is the diff that is hashed and pushed.
-        variant = variant.model_copy(update={"patch": context.lab.restyle(variant.patch)})
-    except StyleFailed as failure:
-        return rejected(variant, str(failure))
-    notebook.announce(variant)
-    return judge(context.lab, variant, notebook.standing, profile.casebook)
+    def _consider(self, offered: Variant) -> None:
+        lab, notebook = self.context.lab, self.notebook
+        variant = offered.model_copy(update={"attempt": notebook.comparison.attempt})
+        try:
+            # First, so that the diff that is measured is the diff that is hashed and pushed.
+            variant = variant.model_copy(update={"patch": lab.restyle(variant.patch)})
+        except StyleFailed as failure:
+            variant = rejected(variant, str(failure))
+        # A proposer that was stopped halfway starts from its beginning. The model is told of its own repeats.
+        if not variant.written_by_model and (twin := notebook.twin_of(variant.patch)):
+            notebook.pass_over(offered, twin)
+            return
+        if not variant.rejection:
+            _report(self.context, notebook, f"Judging {variant.name}")
+            notebook.announce(variant)
+            variant = judge(lab, variant, notebook.standing, self.profile.casebook)
+        notebook.record(variant)
+        self.context.observer.saved()
 
 
 def _run_scripts(context: StageContext, profile: Profile, notebook: Notebook) -> None:
-    winner = notebook.standing.winner
-    every = context.lab.script_runs == "all"
-    chosen = [each for each in notebook.comparison.variants if each == winner or (every and each.measurements)]
+    standing, every = notebook.standing, context.lab.script_runs == "all"
+    measured = [each for each in notebook.comparison.variants if each.measurements and standing.is_current(each)]
+    chosen = [each for each in measured if every or each == standing.winner]
     if chosen and script_runs.wanted(context, notebook.comparison.machine):
         _report(context, notebook, "Running Liger's benchmark script")
         notebook.note(*script_runs.run_beside_original(context, profile, chosen))
 
 
 def _report(context: StageContext, notebook: Notebook, doing: str) -> None:
-    context.observer.step(doing, len(notebook.comparison.variants), context.request.max_variants)
+    most = context.request.max_variants
+    context.observer.step(doing, most - notebook.budget_left, most)

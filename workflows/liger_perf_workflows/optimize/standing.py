@@ -45,8 +45,11 @@ class Standing:
         ratio = self.gain(measurements)
         return ratio.value >= 1 + LEAST_GAIN and ratio.low > 1
 
+    def is_current(self, variant: Variant) -> bool:
+        return variant.attempt == self.comparison.attempt
+
     def may_win(self, variant: Variant) -> bool:
-        return not variant.rejection and self.clears_the_bar(variant.measurements)
+        return not variant.rejection and self.is_current(variant) and self.clears_the_bar(variant.measurements)
 
     def gain_over_leader(self, variant: Variant) -> Ratio:
         own, leaders = self.gain(variant.measurements), self.gain(self.leader.measurements) if self.leader else Ratio()

@@ -1,13 +1,15 @@
-"""Every variant in one table, for `comparison.md` and the second checkpoint."""
+"""The search's message, for `comparison.md` and the second checkpoint."""
 
 from liger_perf_workflows import markdown
 from liger_perf_workflows.measurement import Measurement
 from liger_perf_workflows.optimize.records import Profile, Variant
 from liger_perf_workflows.optimize.standing import LEAST_GAIN, Standing
-from liger_perf_workflows.ratios import Ratio, gain, geometric_mean, memory_saving, speedup
+from liger_perf_workflows.ratios import gain, geometric_mean, memory_saving, speedup
 from liger_perf_workflows.reports import figures, tables
+from liger_perf_workflows.reports.model_use import failed_calls, model_note
 from liger_perf_workflows.reports.profile import limit_statement
-from liger_perf_workflows.request import Goal, Pass
+from liger_perf_workflows.reports.variants import legend, mean_speedup, variants_table
+from liger_perf_workflows.request import Goal
 
 # A gain outside the regime that is worth a job of its own.
 _NOTABLE_GAIN = 1.05
@@ -15,15 +17,16 @@ _NOTABLE_GAIN = 1.05
 
 def comparison_message(standing: Standing, profile: Profile) -> str:
     comparison, winner = standing.comparison, standing.winner
-    shown = winner or next((each for each in comparison.variants if each.measurements and not each.rejection), None)
+    shown = winner or next(iter(_ranked(standing)), None)
     which = standing.request.scope.timed_pass
     return markdown.paragraphs(
         f"**{_headline(standing)}**",
-        _table(standing),
-        figures.DRY_RUN if comparison.machine.simulated else _legend(standing),
+        variants_table(standing),
+        figures.DRY_RUN if comparison.machine.simulated else legend(standing),
         " ".join(
             filter(None, [f"The search stopped because {comparison.stop}.", target_note(standing, standing.leader)])
         ),
+        model_note(comparison),
         "" if winner else _gain_elsewhere(standing, profile),
         f"{markdown.text(winner.name)} is diff {markdown.code(winner.patch.digest[:12])}:" if winner else "",
         markdown.block(winner.patch.diff, "diff") if winner else "",
@@ -41,21 +44,6 @@ def comparison_message(standing: Standing, profile: Profile) -> str:
     )
 
 
-def verdict_on(standing: Standing, variant: Variant) -> str:
-    if variant.rejection:
-        return f"Rejected. {markdown.text(variant.rejection)}"
-    if variant == standing.winner:
-        return "**Winner**"
-    if standing.may_win(variant):
-        return "Passes"
-    if standing.comparison.machine.simulated:
-        return "Scores no better"
-    ratio = standing.gain(variant.measurements)
-    if ratio.value >= 1 + LEAST_GAIN:
-        return "Can't tell it from the original"
-    return f"Gains under {LEAST_GAIN:.0%}" if ratio.verdict != "slower" else "Worse than the original"
-
-
 def achievement(standing: Standing, measurements: list[Measurement]) -> str:
     """A clause such as "makes forward plus backward 1.11× faster over …"."""
     request, shapes, regime = standing.request, standing.comparison.shapes, standing.in_regime(measurements)
@@ -66,7 +54,7 @@ def achievement(standing: Standing, measurements: list[Measurement]) -> str:
         return f"cuts peak memory by {saved:.1%} at {figures.regime(shapes)}"
     which = request.scope.timed_pass
     largest = next(each for each in regime if each.case.identity == shapes.headline.identity)
-    best, mean = figures.times(speedup(largest, which)), figures.times(_mean_speedup(regime, which))
+    best, mean = figures.times(speedup(largest, which)), figures.times(mean_speedup(regime, which))
     overall = f", and {mean} over the {len(regime)} shapes tuned for" if regime[1:] else ""
     return f"makes {figures.PASS_NAMES[which]} {best} faster at {figures.shape(largest.case)}{overall}"
 
@@ -80,6 +68,10 @@ def target_note(standing: Standing, variant: Variant | None) -> str:
         return f"{wanted} can't be checked in a dry run."
     who = markdown.text(variant.name) if variant else "the original"
     return f"{wanted} is {'met' if standing.target_met(variant) else 'not met'}: {who} takes {worst:.3g} {target.unit}."
+
+
+def _ranked(standing: Standing) -> list[Variant]:
+    return [each for each in standing.comparison.variants if standing.is_current(each) and not each.rejection]
 
 
 def _headline(standing: Standing) -> str:
@@ -96,64 +88,13 @@ def _headline(standing: Standing) -> str:
     return f"{nothing}, so no pull request follows. {statement}."
 
 
-def _table(standing: Standing) -> str:
-    dry, variants = standing.comparison.machine.simulated, standing.comparison.variants
-    timed = ["Forward", "Backward", "Both (95% interval)", "Worst shape", "Share of limit"]
-    columns = [*(["Occupancy (forward, backward)", "Spilled bytes"] if dry else timed), "Peak memory, worst"]
-
-    def row(variant: Variant) -> list[str]:
-        cells = _cells(standing, variant) if variant.measurements else ["–"] * len(columns)
-        name, change = markdown.text(variant.name), markdown.text(variant.technique)
-        return [name, change, *cells, str(variant.patch.lines_changed), verdict_on(standing, variant)]
-
-    original = ["original", "–", *_cells(standing, None), "–", "–"]
-    return markdown.table(["Variant", "Change", *columns, "Lines", "Verdict"], [original, *map(row, variants)])
-
-
-def _cells(standing: Standing, variant: Variant | None) -> list[str]:
-    headline, which = standing.comparison.shapes.headline, standing.request.scope.timed_pass
-    reading = standing.reading(variant, headline)
-    memory = (
-        figures.growth(min(map(memory_saving, variant.measurements), key=lambda each: each.log)) if variant else "–"
-    )
-    if not reading.timed:
-        return [tables.occupancy(reading), str(tables.spilled(reading)), memory]
-    share = figures.percent(standing.share_of_limit(variant, headline))
-    if variant is None:
-        return ["1.00×", "1.00×", "1.00×", "–", share, memory]
-    forward, backward, full = (_mean_speedup(standing.in_regime(variant.measurements), each) for each in Pass)
-    worst = min(variant.measurements, key=lambda each: speedup(each, which).log)
-    worst_cell = f"{figures.times(speedup(worst, which))} at {markdown.text(worst.case.label.rpartition(' ')[0])}"
-    return [
-        figures.times(forward),
-        figures.times(backward),
-        figures.times_with_interval(full),
-        worst_cell,
-        share,
-        memory,
-    ]
-
-
-def _mean_speedup(measurements: list[Measurement], which: Pass) -> Ratio:
-    return geometric_mean(speedup(each, which) for each in measurements)
-
-
-def _legend(standing: Standing) -> str:
-    shapes = standing.comparison.shapes
-    return (
-        f"Speed-ups are in GPU time, as geometric means over {figures.regime(shapes)}. The worst figures are over all "
-        f"{len(shapes.every)} shapes, and the share of the limit is at {markdown.text(shapes.headline.label)}. "
-        f"Variants are ranked by {figures.goal(standing.request)}."
-    )
-
-
 def _gain_elsewhere(standing: Standing, profile: Profile) -> str:
     request = standing.request
     found = [
         (gain(each, request), variant, each.case)
-        for variant in standing.comparison.variants
+        for variant in _ranked(standing)
         for each in variant.measurements
-        if not variant.rejection and each.original.timed and each.case.origin in profile.casebook.script.by_model
+        if each.original.timed and each.case.origin in profile.casebook.script.by_model
     ]
     if not (notable := [each for each in found if each[0].low > _NOTABLE_GAIN]):
         return ""
@@ -167,6 +108,7 @@ def _gain_elsewhere(standing: Standing, profile: Profile) -> str:
 def _notes(standing: Standing, profile: Profile) -> str:
     comparison = standing.comparison
     notes = [*comparison.notes, *(f"{variant.name}: {variant.hypothesis}" for variant in comparison.variants)]
+    notes += failed_calls(comparison.model_use)
     if (winner := standing.winner) and winner.verification:
         notes.append(
             f"{winner.name} matches the original on {winner.verification.cases} cases, and each edited line ran."

@@ -4,7 +4,7 @@ from liger_perf_workflows import markdown
 from liger_perf_workflows.optimize.records import Variant
 from liger_perf_workflows.optimize.standing import Standing
 from liger_perf_workflows.reports import tables
-from liger_perf_workflows.reports.comparison import verdict_on
+from liger_perf_workflows.reports.variants import verdict_on
 
 
 def variant_notes(standing: Standing, variant: Variant) -> str:
@@ -13,7 +13,7 @@ def variant_notes(standing: Standing, variant: Variant) -> str:
     return markdown.paragraphs(
         f"# {markdown.text(variant.name)}: {markdown.text(variant.technique)}",
         "## Hypothesis",
-        f"{markdown.text(variant.hypothesis)} Offered by the {markdown.text(variant.proposer)}.",
+        f"{markdown.text(variant.hypothesis)} Proposer: {markdown.text(variant.proposer)}.",
         "## Result",
         f"When it was judged: {verdict_on(standing, variant)}" if judged else "Not judged yet.",
         tables.before_and_after(variant.measurements, which) if variant.measurements else "",

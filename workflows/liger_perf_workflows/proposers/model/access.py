@@ -22,11 +22,11 @@ class Allowance(Record):
 @dataclass(frozen=True)
 class ModelAccess:
     allowance: Allowance
-    # None leaves it to the SDK, which reads ANTHROPIC_BASE_URL.
-    base_url: str | None = None
-    api_key: str | None = field(default=None, repr=False)
-    job_token: str | None = field(default=None, repr=False)
+    # None is Anthropic's own.
+    base_url: str | None
+    # On a runner, the job's token stands in for it.
+    api_key: str = field(repr=False)
 
 
 def through_relay(allowance: Allowance | None, bot_url: str, job_token: str) -> ModelAccess | None:
-    return ModelAccess(allowance, bot_url.rstrip("/") + RELAY, job_token=job_token) if allowance else None
+    return ModelAccess(allowance, bot_url.rstrip("/") + RELAY, job_token) if allowance else None

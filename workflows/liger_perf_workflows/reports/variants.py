@@ -1,0 +1,106 @@
+"""Every variant in one table, between the original and its PyTorch peers."""
+
+from liger_perf_workflows import markdown
+from liger_perf_workflows.measurement import Measurement, Reading
+from liger_perf_workflows.optimize.records import Variant
+from liger_perf_workflows.optimize.standing import LEAST_GAIN, Standing
+from liger_perf_workflows.ratios import Ratio, geometric_mean, memory_saving, speedup
+from liger_perf_workflows.reports import figures, tables
+from liger_perf_workflows.request import Pass
+
+_NONE = "–"
+_TIMED = ["Forward", "Backward", "Both (95% interval)", "Worst shape", "Time", "Share of limit", "Peak memory, worst"]
+_COMPILED = ["Occupancy (forward, backward)", "Spilled bytes", "Peak memory, worst"]
+
+
+def variants_table(standing: Standing) -> str:
+    columns = _COMPILED if standing.comparison.machine.simulated else _TIMED
+
+    def row(variant: Variant) -> list[str]:
+        cells = _variant_cells(standing, variant) if variant.measurements else [_NONE] * len(columns)
+        change = markdown.text(variant.technique) + " (written by a model)" * variant.written_by_model
+        lines = str(variant.patch.lines_changed)
+        return [markdown.text(variant.name), change, *cells, lines, verdict_on(standing, variant)]
+
+    original = ["original", _NONE, *_original_cells(standing), _NONE, _NONE]
+    rows = [original, *map(row, standing.comparison.variants), *_peer_rows(standing)]
+    return markdown.table(["Variant", "Change", *columns, "Lines", "Verdict"], rows)
+
+
+def legend(standing: Standing) -> str:
+    shapes, request = standing.comparison.shapes, standing.request
+    return (
+        f"Speed-ups are in GPU time, as geometric means over {figures.regime(shapes)}. The worst figures are over all "
+        f"{len(shapes.every)} shapes. The time and the share of the limit are those of "
+        f"{figures.PASS_NAMES[request.scope.timed_pass]} at {markdown.text(shapes.headline.label)}. "
+        f"Variants are ranked by {figures.goal(request)}."
+    )
+
+
+def verdict_on(standing: Standing, variant: Variant) -> str:
+    if variant.rejection:
+        return f"Rejected. {markdown.text(variant.rejection)}"
+    if not standing.is_current(variant):
+        return "Judged by an earlier attempt, so not ranked"
+    if variant == standing.winner:
+        return "**Winner**"
+    if standing.may_win(variant):
+        return "Passes"
+    if standing.comparison.machine.simulated:
+        return "Scores no better"
+    ratio = standing.gain(variant.measurements)
+    if ratio.value >= 1 + LEAST_GAIN:
+        return "Can't tell it from the original"
+    return f"Gains under {LEAST_GAIN:.0%}" if ratio.verdict != "slower" else "Worse than the original"
+
+
+def mean_speedup(measurements: list[Measurement], which: Pass) -> Ratio:
+    return geometric_mean(speedup(each, which) for each in measurements)
+
+
+def _original_cells(standing: Standing) -> list[str]:
+    reading = standing.reading(None, standing.comparison.shapes.headline)
+    speedups = ["1.00×", "1.00×", "1.00×", _NONE] if reading.timed else []
+    return [*speedups, *_at_the_headline(standing, reading), _NONE]
+
+
+def _variant_cells(standing: Standing, variant: Variant) -> list[str]:
+    reading = standing.reading(variant, standing.comparison.shapes.headline)
+    memory = figures.growth(min(map(memory_saving, variant.measurements), key=lambda each: each.log))
+    if not reading.timed:
+        return [*_at_the_headline(standing, reading), memory]
+    which = standing.request.scope.timed_pass
+    worst = min(variant.measurements, key=lambda each: speedup(each, which).log)
+    return [
+        *_speedups(standing.in_regime(variant.measurements)),
+        f"{figures.times(speedup(worst, which))} at {markdown.text(worst.case.label.rpartition(' ')[0])}",
+        # A speed-up is against the original of its own attempt, but a time would invite comparison with this one's.
+        *(_at_the_headline(standing, reading) if standing.is_current(variant) else [_NONE, _NONE]),
+        memory,
+    ]
+
+
+def _peer_rows(standing: Standing) -> list[list[str]]:
+    if (peers := standing.comparison.peers) is None:
+        return []
+
+    def row(name: str, reading: Reading) -> list[str]:
+        as_variant = peers.model_copy(update={"variant": reading})
+        cells = [*_speedups([as_variant]), _NONE, *_at_the_headline(standing, reading)]
+        where = f"at {markdown.text(peers.case.label)} only"
+        return [name, where, *cells, figures.growth(memory_saving(as_variant)), _NONE, _NONE]
+
+    return [row(name, its) for name, its in {"PyTorch": peers.peer, "torch.compile": peers.compiled}.items() if its]
+
+
+def _speedups(measurements: list[Measurement]) -> list[str]:
+    forward, backward, full = (mean_speedup(measurements, each) for each in Pass)
+    return [figures.times(forward), figures.times(backward), figures.times_with_interval(full)]
+
+
+def _at_the_headline(standing: Standing, reading: Reading) -> list[str]:
+    if not reading.timed:
+        return [tables.occupancy(reading), str(tables.spilled(reading))]
+    comparison, which = standing.comparison, standing.request.scope.timed_pass
+    share = comparison.traces.share_of_limit(comparison.shapes.headline, reading, which)
+    return [figures.microseconds(reading.cost(which)), figures.percent(share)]
