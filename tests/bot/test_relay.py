@@ -1,3 +1,4 @@
+import json
 import socket
 import subprocess
 import sys
@@ -14,7 +15,9 @@ from fastapi import FastAPI, Header, HTTPException
 
 from benchmarks.messages_server import Error, Stream, reply_events, serving
 from liger_perf_bot import relay
-from liger_perf_workflows.proposers.model.access import RELAY
+from liger_perf_workflows.proposers.model.access import RELAY, Allowance, through_relay
+from liger_perf_workflows.proposers.model.client import request_sha256
+from tests.workflows.made_up import FILE, Job
 
 KEY, TOKEN, JOB = "sk-the-bots-key", "a-jobs-token", 7
 MOST_OUTPUT = 1000
@@ -120,6 +123,20 @@ def test_a_call_goes_on_with_the_bots_key_and_model_and_costs_what_it_used(start
 def test_what_is_refused_never_leaves_the_bot(start, changes, status):
     bot = start()
     assert (bot.refusal(**changes).status_code, bot.calls, bot.spent) == (status, [], 0)
+
+
+def test_a_searchs_calls_pass_unchanged_and_both_sides_count_the_same_tokens(start, tmp_path):
+    edits = [{"path": FILE, "find": "{}", "replace": '{"forward": 0.5}'}]
+    idea = json.dumps({"hypothesis": "It helps.", "technique": "tiles", "base": "original", "edits": edits})
+    answers = Stream(REPLY[:3]), Stream(REPLY), Stream(reply_events(idea, "upstream", input_tokens=5))
+    bot = start(*answers, budget=200_000)
+    access = through_relay(
+        Allowance(model="the-operators", token_budget=bot.budget), bot.url.removesuffix(RELAY), TOKEN
+    )
+    job = Job(tmp_path, max_variants=1).search(model=access)
+    use = job.comparison.model_use
+    assert (job.offered, use.tokens_spent) == (["v1"], bot.spent)
+    assert [call.request_sha256 for call in use.calls] == [request_sha256(call.request) for call in bot.calls]
 
 
 def test_with_no_key_there_is_no_relay(start):
