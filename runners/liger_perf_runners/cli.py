@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 import typer
 
-from liger_perf_runners import job_client, terminal_job, terminal_verify
+from liger_perf_runners import job_client, terminal_candidates, terminal_job, terminal_verify
 from liger_perf_runners.terminal import Terminal
 from liger_perf_runners.terminal_job import Flags
 from liger_perf_workflows.options import parse_request
@@ -103,6 +103,12 @@ def verify(
 
 
 @app.command()
+def candidates(kernel: Kernel, repo: Repo = None, device: On = Device.CUDA, as_json: Json = False) -> None:
+    """List the source rewrites that apply to a kernel, as diffs. It needs no GPU, whatever --device says."""
+    _finish(lambda terminal: terminal_candidates.run(kernel, terminal, repo), as_json)
+
+
+@app.command()
 def run_job() -> None:
     """Claim a stage from the bot and run it. A launcher starts this."""
     raise typer.Exit(job_client.run_job())
@@ -112,7 +118,7 @@ def _names_a_file(word: str) -> bool:
     return os.path.isfile(word) or word.endswith((".py", ".patch", ".diff"))  # noqa: PTH113 (never raises)
 
 
-def _finish(work: Callable[[Terminal], tuple[int, dict[str, Any]]], as_json: bool) -> None:
+def _finish(work: Callable[[Terminal], tuple[int, object]], as_json: bool) -> None:
     # As an exception, so that child processes and scratch folders are cleaned up.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     terminal = Terminal(quiet_stdout=as_json)

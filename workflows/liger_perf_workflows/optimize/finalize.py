@@ -1,6 +1,5 @@
 """The last stage: the approved diff, checked and timed again on a fresh checkout."""
 
-
 from liger_perf_workflows.experiments import Measure
 from liger_perf_workflows.guardrails import first_breach, measure_and_confirm
 from liger_perf_workflows.lab import ExperimentFailed

@@ -14,12 +14,13 @@ from liger_perf_workflows.optimize.resume import earlier_notebook, open_notebook
 from liger_perf_workflows.proposers.claude import Claude, account_for_model, why_no_model
 from liger_perf_workflows.proposers.given import GivenFiles
 from liger_perf_workflows.proposers.proposer import Proposer, Repairer
+from liger_perf_workflows.proposers.rewriter import Rewriter
 from liger_perf_workflows.proposers.sweep import LaunchSweep
 from liger_perf_workflows.reports.comparison import comparison_message
 from liger_perf_workflows.workflow import StageContext
 
 # In their order. Given files come before them, and the model after them where a job has one.
-PROPOSERS: tuple[Proposer, ...] = (LaunchSweep(),)
+PROPOSERS: tuple[Proposer, ...] = (LaunchSweep(), Rewriter())
 
 
 def search(context: StageContext, proposers: Sequence[Proposer] = PROPOSERS) -> None:

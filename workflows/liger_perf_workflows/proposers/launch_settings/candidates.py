@@ -2,6 +2,7 @@
 
 from itertools import product
 
+from liger_perf_workflows.machine import Machine
 from liger_perf_workflows.measurement import Launch
 from liger_perf_workflows.proposers.launch_settings.sites import Kind, Site
 
@@ -13,44 +14,72 @@ _VALUES = {
     Kind.BLOCK: (512, 1024, 2048, 4096, 8192, 16384, 32768),
     Kind.WARPS: (1, 2, 4, 8, 16, 32),
     Kind.STAGES: (2, 3, 4, 5),
+    Kind.DEPTH: (2, 3, 5),
 }
 # With more than this for each thread, the registers spill and the compiler takes minutes.
 _MOST_ELEMENTS_PER_THREAD = 64
 _FEWEST_ELEMENTS_PER_THREAD = 2
+# With a block of its own choice, the sweep has no need of the extremes.
+_ELEMENTS_PER_THREAD_IN_A_TILE = (4, 32)
 _WARP = 32
 # How many times larger or smaller than the original a value may be.
 _REACH = {Kind.BLOCK: 32, Kind.WARPS: 4, Kind.STAGES: 4}
+# Settings also apply to dtypes that weren't timed, so they have to fit with the widest.
+_WIDEST_ELEMENT_BYTES = 4
+_USABLE_SHARED_MEMORY = 0.85
 
 
-def candidates(site: Site, launch: Launch) -> list[Setting]:
+def candidates(site: Site, launch: Launch, machine: Machine) -> list[Setting]:
     options = [[None, *_values(site, launch, kind)] for kind in site.knobs]
     settings = [
         tuple((kind, value) for kind, value in zip(site.knobs, values, strict=True) if value)
         for values in product(*options)
     ]
-    return [setting for setting in settings if setting and _fits(site, launch, dict(setting))]
+    return [
+        setting
+        for setting in settings
+        if setting and _fits(launch, dict(setting)) and _can_load_ahead(site, launch, dict(setting), machine)
+    ]
 
 
 def original_value(site: Site, launch: Launch, kind: Kind) -> int:
-    if kind is Kind.BLOCK:
+    if kind in (Kind.BLOCK, Kind.DEPTH):
         return launch.constants[site.knobs[kind].constant]
     return {Kind.GRID: 1, Kind.WARPS: launch.num_warps, Kind.STAGES: launch.num_stages}[kind]
 
 
 def _values(site: Site, launch: Launch, kind: Kind) -> list[int]:
-    if kind is Kind.GRID:
+    if kind in (Kind.GRID, Kind.DEPTH) or (kind is Kind.WARPS and Kind.BLOCK in site.knobs):
         return list(_VALUES[kind])
     own = original_value(site, launch, kind)
     largest = 2 * own if kind is Kind.BLOCK else own * _REACH[kind]
     return [value for value in _VALUES[kind] if own / _REACH[kind] <= value <= largest]
 
 
-def _fits(site: Site, launch: Launch, values: dict[Kind, int]) -> bool:
-    if Kind.BLOCK not in values and Kind.WARPS not in values:
-        return True
+def _block(launch: Launch, values: dict[Kind, int]) -> int:
+    """0 for a kernel that has none."""
     blocks = [value for name, value in launch.constants.items() if "BLOCK" in name.upper()]
-    if not blocks:
+    return values.get(Kind.BLOCK, max(blocks, default=0))
+
+
+def _fits(launch: Launch, values: dict[Kind, int]) -> bool:
+    if not values.keys() & {Kind.BLOCK, Kind.WARPS} or not _block(launch, {}):
         return True
-    per_thread = values.get(Kind.BLOCK, max(blocks)) / (values.get(Kind.WARPS, launch.num_warps) * _WARP)
-    original = max(blocks) / (launch.num_warps * _WARP)
+    per_thread = _block(launch, values) / (values.get(Kind.WARPS, launch.num_warps) * _WARP)
+    if {Kind.BLOCK, Kind.WARPS} <= values.keys():
+        return _ELEMENTS_PER_THREAD_IN_A_TILE[0] <= per_thread <= _ELEMENTS_PER_THREAD_IN_A_TILE[1]
+    original = _block(launch, {}) / (launch.num_warps * _WARP)
     return min(_FEWEST_ELEMENTS_PER_THREAD, original) <= per_thread <= max(_MOST_ELEMENTS_PER_THREAD, original)
+
+
+def _can_load_ahead(site: Site, launch: Launch, values: dict[Kind, int], machine: Machine) -> bool:
+    """Rows in flight wait in shared memory, so it takes a bound on the width to be sure that they fit."""
+    if Kind.DEPTH not in values:
+        return True
+    waiting = (values[Kind.DEPTH] - 1) * site.knobs[Kind.DEPTH].loads * _block(launch, values) * _WIDEST_ELEMENT_BYTES
+    fits = (
+        site.width_name is not None and 0 < waiting <= machine.shared_bytes_per_multiprocessor * _USABLE_SHARED_MEMORY
+    )
+    # It stands in for a much wider grid, and changes little about the best number of warps.
+    warps = values.get(Kind.WARPS, launch.num_warps) / launch.num_warps
+    return fits and values.get(Kind.GRID, 1) in (1, 2, 4) and 0.5 <= warps <= 2

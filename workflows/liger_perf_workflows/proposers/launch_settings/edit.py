@@ -7,11 +7,11 @@ import libcst as cst
 from libcst.metadata import MetadataWrapper, PositionProvider
 
 from liger_perf_workflows.patch import FileChange, Patch
+from liger_perf_workflows.proposers.insertions import importing, passing
 from liger_perf_workflows.proposers.launch_settings.candidates import Setting
 from liger_perf_workflows.proposers.launch_settings.sites import Kind, Knob, Site
 
 ARCH_FUNCTION = "infer_device_arch"
-_ARCH_IMPORT = f"from liger_kernel.utils import {ARCH_FUNCTION}"
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ def write_back(sources: dict[str, str], edits: Sequence[Edit]) -> Patch:
         own = [edit for edit in edits if edit.site.path == path]
         module = MetadataWrapper(cst.parse_module(sources[path])).visit(_Inserter(own))
         if any(ARCH_FUNCTION in edit.gpu_condition for edit in own):
-            module = _with_arch_import(module)
+            module = importing(module, "liger_kernel.utils", ARCH_FUNCTION)
         files[path] = FileChange(before=sources[path], after=module.code)
     return Patch(files=files)
 
@@ -96,33 +96,8 @@ class _Inserter(cst.CSTTransformer):
             for edit in self._edits:
                 if edit.site.launch_line == self._line(original_node):
                     for argument in filter(None, (knob.argument for knob in edit.knobs)):
-                        updated_node = _passing(updated_node, argument)
+                        updated_node = passing(updated_node, argument)
         return updated_node
 
     def _line(self, node: cst.CSTNode) -> int:
         return self.get_metadata(PositionProvider, node).start.line
-
-
-def _passing(call: cst.Call, argument: str) -> cst.Call:
-    (new,) = cst.ensure_type(cst.parse_expression(f"_({argument})"), cst.Call).args
-    args = list(call.args)
-    for index, old in enumerate(args):
-        if new.keyword and old.keyword and old.keyword.value == new.keyword.value:
-            args[index] = old.with_changes(value=new.value)
-            return call.with_changes(args=args)
-    # The last argument hands its ending to the new one, and takes its neighbour's separator.
-    last, separator = args[-1], args[-2].comma if len(args) > 1 else cst.MaybeSentinel.DEFAULT
-    new = new.with_changes(comma=last.comma, whitespace_after_arg=last.whitespace_after_arg)
-    last = last.with_changes(comma=separator, whitespace_after_arg=cst.SimpleWhitespace(""))
-    return call.with_changes(args=[*args[:-1], last, new])
-
-
-def _with_arch_import(module: cst.Module) -> cst.Module:
-    simple = [(place, each) for place, each in enumerate(module.body) if isinstance(each, cst.SimpleStatementLine)]
-    imports = {place: each.body[0] for place, each in simple if isinstance(each.body[0], cst.Import | cst.ImportFrom)}
-    code = {place: module.code_for_node(each) for place, each in imports.items()}
-    if any(ARCH_FUNCTION in each for each in code.values()):
-        return module
-    ligers = [place for place, each in code.items() if each.startswith("from liger_kernel")]
-    place = max([each for each in ligers if code[each] < _ARCH_IMPORT] or ligers or code) + 1
-    return module.with_changes(body=[*module.body[:place], cst.parse_statement(_ARCH_IMPORT), *module.body[place:]])

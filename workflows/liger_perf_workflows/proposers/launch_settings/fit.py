@@ -62,15 +62,25 @@ class Table:
         def is_readable(clause: Clause) -> bool:
             return sum(each.site is clause.site for each in self.extended(clauses, clause)) <= MOST_CLAUSES_PER_SITE
 
+        def stands_alone(clause: Clause) -> bool:
+            return not any(each.site.interferes_with(clause.site) and each.covers & clause.covers for each in clauses)
+
         options = [clause for key in self.gains if key not in tried for clause in self._clauses(*key)]
         # With nothing to choose between two clauses, the one that touches fewer shapes is safer.
         options.sort(key=lambda clause: (-self.worth(clauses, clause), len(clause.covers)))
-        return next((each for each in options if self.improvement(clauses, each) > 0 and is_readable(each)), None)
+        useful = (each for each in options if self.improvement(clauses, each) > 0)
+        return next((each for each in useful if is_readable(each) and stands_alone(each)), None)
+
+    def fitted(self) -> list[Clause]:
+        """Every clause that is worth its lines."""
+        clauses: list[Clause] = []
+        while (clause := self.best_addition(clauses, set())) and self.worth(clauses, clause) > 0:
+            clauses = self.extended(clauses, clause)
+        return clauses
 
     def _clauses(self, site: Site, setting: Setting) -> Iterator[Clause]:
-        cases = {index: self.cases[index] for index in site.launches}
-        for widths in _width_ranges(sorted({case.width for case in cases.values()})) if site.width_name else [None]:
-            within = [i for i, case in cases.items() if widths is None or widths.above < case.width <= widths.up_to]
+        for widths in _width_ranges(sorted(set(map(site.width, site.launches)))) if site.width_name else [None]:
+            within = [i for i in site.launches if widths is None or widths.above < site.width(i) <= widths.up_to]
             for least_rows, covers in self._row_minimums(site, setting, within):
                 if covers <= self.gains[site, setting].keys():
                     yield Clause(site, setting, widths, least_rows, covers)

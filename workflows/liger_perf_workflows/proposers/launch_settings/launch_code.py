@@ -3,6 +3,7 @@
 import ast
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 
 from liger_perf_workflows.measurement import Launch
 
@@ -13,7 +14,7 @@ class LaunchCode:
     call: ast.Call
     # The statements on the way to the launch, in order: those that run before it, those that enclose it, itself.
     way: list[ast.stmt]
-    # The kernel's definition, if it is in the same file.
+    # The kernel's definition, if it is in one of the kernel's own files.
     kernel: ast.FunctionDef | None
 
     def argument(self, name: str) -> ast.expr | None:
@@ -36,6 +37,11 @@ class LaunchCode:
     def is_settled(self, name: str, place: int) -> bool:
         settled = self.settled_from(name)
         return settled is not None and settled <= place
+
+    def is_left_alone(self, name: str, place: int) -> bool:
+        """Whether nothing touches the variable between that place and the launch."""
+        between = [each for each in self.way[place:] if not self._encloses_call(each)]
+        return self.is_settled(name, place) and not any(name in names_in(each, ast.expr_context) for each in between)
 
     def is_read_afterwards(self, name: str) -> bool:
         """Branches that run instead of the launch don't count."""
@@ -86,9 +92,10 @@ class LaunchCode:
         return _holds(statements, self.call)
 
 
-def locate(source: str, launch: Launch) -> LaunchCode | None:
-    functions = [node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.FunctionDef)]
-    kernel = next((function for function in functions if function.name == launch.name), None)
+def locate(sources: dict[str, str], launch: Launch) -> LaunchCode | None:
+    functions = _functions(sources[launch.path])
+    elsewhere = (each for path, source in sources.items() if path != launch.path for each in _functions(source))
+    kernel = next((function for function in chain(functions, elsewhere) if function.name == launch.name), None)
     # Reversed, so that a nested function comes before the one around it.
     for function in reversed(functions):
         for node in ast.walk(function):
@@ -99,6 +106,10 @@ def locate(source: str, launch: Launch) -> LaunchCode | None:
 
 def names_in(tree: ast.AST, use: type[ast.expr_context]) -> set[str]:
     return {node.id for node in ast.walk(tree) if isinstance(node, ast.Name) and isinstance(node.ctx, use)}
+
+
+def _functions(source: str) -> list[ast.FunctionDef]:
+    return [node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.FunctionDef)]
 
 
 def _holds(statements: list[ast.stmt], call: ast.Call) -> bool:

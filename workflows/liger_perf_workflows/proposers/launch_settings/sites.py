@@ -16,6 +16,8 @@ class Kind(StrEnum):
     BLOCK = "block"
     WARPS = "num_warps"
     STAGES = "num_stages"
+    # The depth of a loop that the kernel pipelines itself, through `tl.range`.
+    DEPTH = "depth"
 
 
 @dataclass(frozen=True)
@@ -26,8 +28,10 @@ class Knob:
     # Where the launch had no variable of its own: a statement that makes one, and the argument that passes it.
     setup: str = ""
     argument: str = ""
-    # The kernel's parameter, for a block.
+    # The kernel's parameter, for a block or a depth.
     constant: str = ""
+    # For a depth: how many blocks each round of the loop loads.
+    loads: int = 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +49,14 @@ class Site:
     # The original launch, by the index of each case that makes it.
     launches: dict[int, Launch]
 
+    def width(self, index: int) -> int:
+        return self.launches[index].integers[self.width_name] if self.width_name else 0
+
+    def interferes_with(self, other: "Site") -> bool:
+        """Tiles multiply the programs, so the gains of a block and of a wider grid don't add up."""
+        is_same_launch = self is not other and (self.path, self.launch_line) == (other.path, other.launch_line)
+        return is_same_launch and {Kind.BLOCK, Kind.GRID} <= {*self.knobs, *other.knobs}
+
 
 def find_sites(sources: dict[str, str], traces: list[CaseTrace], scope: Pass) -> list[Site]:
     by_place: dict[tuple[str, int], dict[int, Launch]] = {}
@@ -53,12 +65,12 @@ def find_sites(sources: dict[str, str], traces: list[CaseTrace], scope: Pass) ->
             if launch.path in sources and scope in (Pass.FULL, launch.in_pass):
                 by_place.setdefault((launch.path, launch.line), {}).setdefault(index, launch)
     cases = [trace.case for trace in traces]
-    return [site for (path, _), launches in by_place.items() for site in _sites_of(sources[path], launches, cases)]
+    return [site for launches in by_place.values() for site in _sites_of(sources, launches, cases)]
 
 
-def _sites_of(source: str, launches: dict[int, Launch], cases: list[Case]) -> Iterator[Site]:
+def _sites_of(sources: dict[str, str], launches: dict[int, Launch], cases: list[Case]) -> Iterator[Site]:
     launch = next(iter(launches.values()))
-    code = locate(source, launch)
+    code = locate(sources, launch)
     if code is None or any(
         "autotune" in ast.unparse(each) for each in (code.kernel.decorator_list if code.kernel else [])
     ):
@@ -68,10 +80,13 @@ def _sites_of(source: str, launches: dict[int, Launch], cases: list[Case]) -> It
     for knob in [*_grid_knob(code, launch), *_block_knob(code, launch)]:
         places.setdefault(code.settled_from(knob.target) or code.just_before, {})[knob.kind] = knob
     for kind in (Kind.WARPS, Kind.STAGES) if _pipelines(code) else (Kind.WARPS,):
-        for place in [*sorted(places), code.just_before]:
+        # The best number of warps depends on the block more than on anything else.
+        for place in [*sorted(places, key=lambda each: (Kind.BLOCK not in places[each], each)), code.just_before]:
             if option := _option_knob(code, launch, kind, place):
                 places.setdefault(place, {})[kind] = option
                 break
+    if places and (depth := _depth_knob(code, launch)):
+        places[min(places)][Kind.DEPTH] = depth
 
     def variable(place: int, size_of: Callable[[Case], int], hint: str) -> str | None:
         usable = [name for name in launch.integers if code.is_settled(name, place)]
@@ -90,7 +105,7 @@ def _sites_of(source: str, launches: dict[int, Launch], cases: list[Case]) -> It
             launch_line=launch.line,
             line=code.way[place].lineno,
             knobs=knobs,
-            width_name=variable(place, lambda case: case.width, "col"),
+            width_name=variable(place, lambda case: case.width, "col") or _block_extent(code, launch, place),
             rows_name=variable(place, lambda case: case.rows, "row"),
             tensor_name=next((name for name in launch.tensors if code.is_settled(name, place)), None),
             launches=launches,
@@ -124,6 +139,33 @@ def _block_knob(code: LaunchCode, launch: Launch) -> Iterator[Knob]:
             return
 
 
+def _block_extent(code: LaunchCode, launch: Launch, place: int) -> str | None:
+    """Where the kernel's rows aren't the input's last axis: the one size that its block is computed from."""
+    for knob in _block_knob(code, launch):
+        made = [each for each in code.assignments() if knob.target in names_in(each, ast.Store)]
+        sizes = {name for each in made for name in names_in(each.value, ast.Load) if name in launch.integers}
+        if len(sizes) == 1 and code.is_settled(size := sizes.pop(), place) and size != knob.target:
+            return size
+    return None
+
+
+def _depth_knob(code: LaunchCode, launch: Launch) -> Knob | None:
+    """A constant that is a loop's `num_stages`, and that the launch leaves at its default."""
+    for loop in ast.walk(code.kernel) if code.kernel else ():
+        if not isinstance(loop, ast.For) or not isinstance(loop.iter, ast.Call):
+            continue
+        constant = next((ast.unparse(each.value) for each in loop.iter.keywords if each.arg == "num_stages"), "")
+        if constant in launch.constants and code.argument(constant) is None:
+            calls = [each for each in ast.walk(loop) if isinstance(each, ast.Call)]
+            # A scalar has no mask.
+            loads = sum(ast.unparse(each.func) == "tl.load" and len([*each.args, *each.keywords]) > 1 for each in calls)
+            name = code.unused_name(constant.lower())
+            return Knob(
+                Kind.DEPTH, name, f"{name} = {launch.constants[constant]}", f"{constant}={name}", constant, loads
+            )
+    return None
+
+
 def _pipelines(code: LaunchCode) -> bool:
     """A launch's `num_stages` changes the code only for loops that feed a `tl.dot`."""
     loops = [node for node in ast.walk(code.kernel) if isinstance(node, ast.For)] if code.kernel else []
@@ -141,7 +183,7 @@ def _option_knob(code: LaunchCode, launch: Launch, kind: Kind, place: int) -> Kn
         name = code.unused_name(own_name)
         return Knob(kind, name, setup=f"{name} = {ast.unparse(given)}", argument=f"{kind}={name}")
     if options := code.splatted():
-        return Knob(kind, f'{options}["{kind}"]') if place == code.just_before else None
+        return Knob(kind, f'{options}["{kind}"]') if code.is_left_alone(options, place) else None
     if kind is Kind.WARPS:
         name = code.unused_name(kind.value, own_name)
         return Knob(kind, name, setup=f"{name} = {launch.num_warps}", argument=f"{kind}={name}")

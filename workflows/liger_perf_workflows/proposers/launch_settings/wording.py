@@ -9,7 +9,13 @@ from liger_perf_workflows.proposers.launch_settings.edit import ARCH_FUNCTION
 from liger_perf_workflows.proposers.launch_settings.fit import Clause
 from liger_perf_workflows.proposers.launch_settings.sites import Kind, Site
 
-_CHANGES = {Kind.GRID: "grid ×{}", Kind.BLOCK: "blocks of {}", Kind.WARPS: "{} warps", Kind.STAGES: "{} stages"}
+_CHANGES = {
+    Kind.GRID: "grid ×{}",
+    Kind.BLOCK: "blocks of {}",
+    Kind.WARPS: "{} warps",
+    Kind.STAGES: "{} stages",
+    Kind.DEPTH: "{} rows in flight",
+}
 
 
 def gpu_condition(site: Site, machine: Machine) -> str | None:
@@ -57,7 +63,9 @@ def comments(clause: Clause, before: Launch, after: Launch, machine: Machine) ->
         return (first, "The row minimum keeps per-program buffers small next to the inputs.")[
             : 1 + bool(clause.least_rows)
         ]
-    if after.spill_bytes < before.spill_bytes:
+    if Kind.DEPTH in setting:
+        reason = "Loading the next rows early hides memory latency"
+    elif after.spill_bytes < before.spill_bytes:
         reason = "The default settings spill registers at these widths"
     elif after.occupancy > before.occupancy:
         reason = "Fewer registers per thread keep more warps resident"

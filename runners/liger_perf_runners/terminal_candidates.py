@@ -1,0 +1,42 @@
+"""`liger-perf candidates`: the source rewrites that apply to a kernel. It runs none of the checkout's code."""
+
+import difflib
+from pathlib import Path
+
+import libcst
+
+from liger_perf_runners.checkout import find_source
+from liger_perf_runners.style import restyle
+from liger_perf_runners.terminal import Terminal
+from liger_perf_workflows.patch import kernel_file
+from liger_perf_workflows.proposers.rewrites.catalog import rewrites
+from liger_perf_workflows.proposers.rewrites.project import PACKAGE_FILES, Project
+from liger_perf_workflows.record import Refusal
+
+
+def run(kernel: str, terminal: Terminal, repo: Path | None) -> tuple[int, list[dict[str, str]]]:
+    source, _ = find_source(repo)
+    project, found = _read(source, kernel), []
+    for rule, rewrite in rewrites(project):
+        diff = restyle(source, project.patch_to(rewrite.sources(project, suggestions=True))).diff
+        answers = " or ".join(rule.answers)
+        terminal.say(f"{rule.name}, in {rewrite.subject}. For {answers}: {rule.hypothesis}\n\n{diff}")
+        found.append({"rule": rule.name, "diff": diff})
+    if found:
+        terminal.say("These are neither verified nor timed. `liger-perf optimize` does both, and tunes their settings.")
+    else:
+        terminal.say(f"No rewrite applies to `{kernel}`.")
+    return 0, found
+
+
+def _read(source: Path, kernel: str) -> Project:
+    files = {path.relative_to(source).as_posix(): path for path in source.glob(PACKAGE_FILES)}
+    if kernel_file(kernel) not in files:
+        names = sorted(path.stem for path in source.glob(kernel_file("[a-z]*")))
+        nearest = difflib.get_close_matches(kernel, names, n=1, cutoff=0.5)
+        hint = f"Did you mean `{nearest[0]}`?" if nearest else f"Its kernels are: {', '.join(names) or 'none'}."
+        raise Refusal(f"The checkout has no kernel `{kernel}` (no `{kernel_file(kernel)}`). {hint}")
+    try:
+        return Project.of(kernel, {name: path.read_bytes().decode() for name, path in files.items()})
+    except (libcst.ParserSyntaxError, UnicodeDecodeError) as error:
+        raise Refusal(f"The source of `{kernel}` can't be read: {str(error).splitlines()[0]}") from error

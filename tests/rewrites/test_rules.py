@@ -1,0 +1,219 @@
+"""Each rule on small kernels: where it applies the results stay the same, and where it would break them it doesn't."""
+
+import multiprocessing
+import re
+from concurrent.futures import ProcessPoolExecutor
+
+import numpy as np
+import pytest
+
+from liger_perf_workflows.proposers.rewrites.catalog import RULES
+from tests.rewrites import child
+from tests.rewrites.checkouts import FILE, changed, found, rewritten, sample
+
+# Over every threshold of the rules' own settings, and no multiple of a tile.
+WIDE = 17000
+IN_PLACE = ("out = torch.zeros_like(g)", "out = g")
+TAKING_TURNS = ("range(me * share, min((me + 1) * share, count))", "range(me, count, tl.num_programs(0))")
+TWO_SUMS = ("result = 0.5 * scaled", "result = 0.5 * scaled - tl.sum(x) / length")
+ROW_SUM = ("damp(value) + tl.exp(1 - value)", "value - tl.sum(value, axis=0) / length")
+OTHER_BACKEND = ("measure(x, skip)\n        ctx", 'measure(x, skip, "torch")\n        ctx')
+LEAN = ("summed-buffer", "needless-copy", "scale-in-place")
+
+APPLIES = [
+    (["column-tiles"], sample("activation"), [WIDE, 70]),
+    (["column-tiles"], sample("activation", "y = torch.empty_like(x)", "y = x"), [WIDE]),
+    (["column-tiles"], sample("activation", "return [x, y]", "return [y, torch.tensor(lanes)]"), [WIDE]),
+    (["exp2"], sample("activation"), [70]),
+    (["two-passes"], sample("activation", *ROW_SUM), [WIDE]),
+    (["two-passes"], sample("norm"), [WIDE, 70]),
+    (["two-passes"], sample("norm", *IN_PLACE, *TAKING_TURNS, *TWO_SUMS), [WIDE]),
+    (["live-ranges"], sample("norm"), [70]),
+    (["live-ranges", "two-passes"], sample("norm"), [WIDE]),
+    (["rows-in-flight"], sample("norm", *IN_PLACE), [70]),
+    (["needless-fills"], sample("norm"), [70]),
+    (["needless-fills"], sample("norm", *TAKING_TURNS), [70]),
+    (["cache-hints"], sample("norm"), [70]),
+    (["scalar-lookups"], sample("segments"), [8192, 6000, 12]),
+    (["native-atomics"], sample("segments"), [12]),
+    *(([rule], sample(name), [700]) for rule in LEAN for name in ("loss", "dispatched")),
+    (LEAN, sample("loss"), [700]),
+    (LEAN, sample("dispatched"), [700]),
+    (LEAN[::-1], sample("dispatched"), [700]),
+    (LEAN, sample("dispatched", *OTHER_BACKEND), [700]),
+]
+
+# For each rule: a sample to which it applies, and edits that each take away one precondition.
+REFUSES = {
+    ("column-tiles", "activation"): {
+        "a reduction": ROW_SUM,
+        "a scan": ("damp(value) +", "tl.cumsum(value, 0) +"),
+        "a reduction in a helper": ("return value *", "return tl.max(value) *"),
+        "a neighbour's column": ("src + line * pitch + lanes", "src + line * pitch + (lanes + 1) % length"),
+        "the block's size as a number": ("1 - value", "LANES - value"),
+        "an unmasked store": (", mask=inside)", ")"),
+        "a second grid axis": ("[(rows,)]", "[(rows, 2)]"),
+        "an autotuner": ("@triton.jit\ndef bump", "@triton.autotune([], [])\n@triton.jit\ndef bump"),
+        "a scalar that each tile would add": ("    # A bell", "    tl.atomic_add(dst, 1.0)\n    # A bell"),
+    },
+    ("two-passes", "norm"): {
+        "a sum of what a sum gave": ("tl.sum(scaled * x, axis=0)", "tl.sum(x * (x - tl.sum(x)), axis=0)"),
+        "a maximum": ("tl.sum(scaled", "tl.max(scaled"),
+        "a branch on the sum": ("        running +=", "        if tl.sum(g) > 0:\n            running +="),
+        "rows that programs share": ("range(me * share,", "range(0,"),
+        "a sum outside the row loop too": ("lanes, running,", "lanes, running - tl.sum(weight),"),
+    },
+    ("live-ranges", "norm"): {
+        "an accumulator that needs the sum": ("running += g * x", "running += result"),
+        "an accumulator that the sum needs": ("tl.sum(scaled * x", "tl.sum(running * x"),
+        "an input that changes on the way": ("        # The weight's", "        g = g + 1\n        # The weight's"),
+    },
+    ("rows-in-flight", "norm"): {
+        "a read of the previous row's result": ("x_ptr + line * length", "out_ptr + (line - 1) * pitch"),
+        "a store that every row makes": ("out_ptr + line * pitch + lanes", "out_ptr + lanes"),
+    },
+    ("needless-fills", "norm"): {
+        "a store in a branch": ("        tl.store(out_ptr", "        if line > 0:\n            tl.store(out_ptr"),
+        "too few rows for each program": ("triton.cdiv(count, programs)", "count // programs"),
+        "fewer columns than the tensor has": ("        length,\n", "        length - 1,\n"),
+        "a larger tensor": ("torch.zeros_like(g)", "torch.zeros(count + 1, length)"),
+        "another stride": ("out.stride(0)", "0"),
+        "an atomic": ("tl.store(out_ptr", "tl.atomic_add(out_ptr"),
+        "an early return in the kernel": ("    weight =", "    if me == 1:\n        return\n    weight ="),
+        "an early return of the zeros": ("    grid =", "    if count < 2:\n        return [out]\n    grid ="),
+    },
+    ("cache-hints", "norm"): {
+        "hints of the author's": ("w_ptr + lanes, mask=inside", 'w_ptr + lanes, cache_modifier=".ca", mask=inside'),
+        "nothing that is read again": ("tl.load(w_ptr + lanes, mask=inside, other=0.0)", "2.0"),
+    },
+    ("scalar-lookups", "segments"): {
+        "a sum over the lanes past the end": ("tl.sum(x)", "tl.sum(gain)"),
+        "columns that don't start with the tile": ("lanes // each", "(lanes + 1) // each"),
+        "a length that the host doesn't know": ("length // parts", "tl.load(gains).to(tl.int32)"),
+        "an index that needs the lane too": ("gains + part,", "gains + part + lanes % 2,"),
+    },
+    ("native-atomics", "segments"): {
+        "a result that is used": ("        tl.atomic_add(", "        ticket = tl.atomic_add("),
+        "a total that is read": ("x * gain", "x * gain + tl.load(total_ptr)"),
+        "an ordering of the author's": (".to(narrow))", '.to(narrow), sem="release")'),
+    },
+    ("summed-buffer", "loss"): {
+        "sums along one axis": ("terms.sum()", "terms.sum(0)"),
+        "another use": ("terms.sum()", "terms.sum() + terms.max()"),
+        "a buffer that the kernel reads": ("gap * gap,", "gap * gap + tl.load(terms),"),
+        "a buffer that isn't zero in skipped rows": ("torch.zeros((", "torch.ones(("),
+    },
+    ("summed-buffer", "dispatched"): {
+        "a caller that wants every term": ("return terms.sum(), work", "return terms.mean(), work"),
+        "a backend with no modes": (', modes=("default",)', ""),
+    },
+    ("needless-copy", "loss"): {
+        "rows that keep the copy's values": ("            tl.store(slope + lanes, 0.0, mask=lanes < length)\n", ""),
+        "a change to the copy": ("    distance[", "    work += 1\n    distance["),
+        "a change to the original": ("    distance[", "    x.zero_()\n    distance["),
+        "a read of what was written": ("2 * gap, mask=inside)\n", "2 * gap, mask=inside)\n    tl.load(src)\n"),
+    },
+    ("needless-copy", "dispatched"): {
+        "a caller that reads its own copy": ("terms, work = dispatch", "terms, _ = dispatch"),
+    },
+    ("scale-in-place", "loss"): {
+        "a saved input": ("save_for_backward(slope)", "save_for_backward(x)"),
+        "a saved input by another name": ("work = x.clone()", "work = x"),
+        "a saved output": ("        return loss\n", "        return loss, slope\n"),
+        "a product that may broadcast": ("        return gradient\n", "        return gradient.clone()\n"),
+    },
+    ("exp2", "activation"): {
+        "a name that is taken": ("def run", "_LOG2_E = 3\n\n\ndef run"),
+    },
+}
+
+
+def pool(interpret):
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), child.start, (interpret,))
+
+
+@pytest.fixture(scope="module")
+def interpret():
+    with pool(interpret=True) as process:
+        yield lambda files, width, rows=5: process.submit(child.results, files, rows, width).result()
+
+
+@pytest.fixture(scope="module")
+def compile_for_h100():
+    with pool(interpret=False) as process:
+        yield lambda files, width: process.submit(child.compiled, files, 16, width).result()
+
+
+def test_every_rule_is_tested_both_ways():
+    names = {rule.name for rule in RULES}
+    assert {rule for rules, _, _ in APPLIES for rule in rules} == names == {rule for rule, _ in REFUSES}
+
+
+@pytest.mark.parametrize(("rules", "files", "widths"), APPLIES, ids=["+".join(each[0]) for each in APPLIES])
+def test_a_rewrite_keeps_the_results_and_the_comments(interpret, rules, files, widths):
+    new = rewritten(files, *rules)
+    assert new != files
+    for path, source in files.items():
+        assert all(comment in new[path] for comment in re.findall(r"# .*", source))
+    assert not any(found(new, rule) for rule in rules)
+    for width in widths:
+        for before, after in zip(interpret(files, width)[0], interpret(new, width)[0], strict=True):
+            assert before.dtype == after.dtype
+            np.testing.assert_allclose(after, before, rtol=0, atol=2e-6 * np.abs(before).max(), equal_nan=False)
+
+
+@pytest.mark.parametrize(
+    ("rule", "name", "edit"),
+    [pytest.param(*key, edit, id=f"{key[0]}: {why}") for key, edits in REFUSES.items() for why, edit in edits.items()],
+)
+def test_a_rule_refuses(rule, name, edit):
+    assert found(sample(name), rule)
+    assert not found(sample(name, *edit), rule)
+
+
+@pytest.mark.parametrize("name", ["loss", "dispatched"])
+def test_the_passes_around_a_loss_are_gone(interpret, name):
+    def passes(files):
+        return [each for each in interpret(files, 700)[1] if each in ("zeros", "clone", "sum", "mul", "mul_")]
+
+    assert passes(sample(name)) == (["zeros", "clone"] if name == "loss" else ["clone", "zeros"]) + [
+        "sum",
+        "mul",
+        "mul",
+    ]
+    assert passes(rewritten(sample(name), *LEAN)) == ["mul", "mul_"]
+
+
+def test_a_backend_keeps_its_contract_for_other_callers(interpret):
+    direct = 'return dispatch("distance", x.detach(), torch.zeros(rows).int()) + (x,)\n    loss = Distance'
+    files = rewritten(sample("dispatched"), *LEAN)
+    (terms, gradient, given), _ = interpret(files | {FILE: changed(files[FILE], "loss = Distance", direct)}, 700)
+    assert terms.shape == (5, 700)
+    np.testing.assert_array_equal(gradient, given)
+
+
+def test_a_kernel_that_another_module_launches_keeps_its_parameters():
+    user = {"src/liger_kernel/ops/other.py": "from liger_kernel.ops.sample import amplify\n"}
+    assert "narrow" not in rewritten(sample("segments"), "native-atomics")[FILE]
+    assert "narrow: tl.constexpr" in rewritten(sample("segments") | user, "native-atomics")[FILE]
+
+
+def test_two_passes_end_the_spills(compile_for_h100):
+    ((spilled, _),) = compile_for_h100(sample("norm"), 32768)
+    assert spilled > 64
+    assert [its for its, _ in compile_for_h100(rewritten(sample("norm"), "two-passes"), 32768)] == [0, 0]
+
+
+@pytest.mark.parametrize(
+    ("rule", "name", "instruction", "is_new"),
+    [
+        ("rows-in-flight", "norm", "cp.async", True),
+        ("cache-hints", "norm", "evict_first", True),
+        ("native-atomics", "segments", "acq_rel", False),
+    ],
+)
+def test_the_compiler_does_what_the_rule_is_for(compile_for_h100, rule, name, instruction, is_new):
+    ((_, before),), ((_, after),) = (
+        compile_for_h100(each, 4096) for each in (sample(name), rewritten(sample(name), rule))
+    )
+    assert (instruction in before, instruction in after) == (not is_new, is_new)

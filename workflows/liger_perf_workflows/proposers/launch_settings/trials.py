@@ -1,0 +1,135 @@
+"""Runs every candidate at every shape, halves the field, and times the finalists afresh."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from liger_perf_workflows.cases import Case
+from liger_perf_workflows.experiments import TRIAL_VARIABLE, Sweep, SweepPlan
+from liger_perf_workflows.guardrails import OTHER_METRIC_LIMIT
+from liger_perf_workflows.lab import Lab
+from liger_perf_workflows.machine import Machine
+from liger_perf_workflows.measurement import CaseTrace, Measurement
+from liger_perf_workflows.patch import FileChange, Patch
+from liger_perf_workflows.proposers.launch_settings import wording
+from liger_perf_workflows.proposers.launch_settings.candidates import Setting, candidates, original_value
+from liger_perf_workflows.proposers.launch_settings.edit import Branch, Edit, write_back
+from liger_perf_workflows.proposers.launch_settings.fit import Table
+from liger_perf_workflows.proposers.launch_settings.sites import Site, find_sites
+from liger_perf_workflows.ratios import gain, memory_saving, speedup
+from liger_perf_workflows.request import Pass, Request
+
+Trial = tuple[Site, Setting]
+
+# The timing rounds of each heat. The best of many short timings owes much to luck, so the last heat starts anew.
+HEATS = (3, 7, 15)
+_FINALISTS_PER_SITE = 3
+# A setting that slows a shape by more than this is never applied there.
+_HARM = 0.02
+
+
+@dataclass
+class Trials:
+    """The settings to try on some sources, and the latest measurement of each against those sources as they are."""
+
+    request: Request
+    machine: Machine
+    sources: dict[str, str]
+    # Of those sources, with the weight that each case has in the fit.
+    traces: Sequence[CaseTrace]
+    weights: list[float]
+    measured: dict[Trial, dict[int, Measurement]] = field(default_factory=dict)
+    # A line of CSV for each reading of each heat.
+    log: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        sites = find_sites(self.sources, list(self.traces), self.request.scope.timed_pass)
+        # For each trial and case, the setting that has to run: without the knobs that it leaves as they are.
+        self._wanted: dict[Trial, dict[int, Setting]] = {}
+        for site in (each for each in sites if wording.gpu_condition(each, self.machine)):
+            for index, launch in site.launches.items():
+                for setting in candidates(site, launch, self.machine):
+                    changes = tuple(each for each in setting if each[1] != original_value(site, launch, each[0]))
+                    self._wanted.setdefault((site, setting), {})[index] = changes
+        runs = [(site, its) for (site, _), by_case in self._wanted.items() for its in by_case.values() if its]
+        self.numbers = {trial: number for number, trial in enumerate(dict.fromkeys(runs), start=1)}
+
+    @property
+    def cases(self) -> list[Case]:
+        return [each.case for each in self.traces]
+
+    def run(self, lab: Lab, heats: Sequence[int] = HEATS) -> Table:
+        """A dry run has one heat, since compiling again would say the same."""
+        heats = heats[:1] if self.machine.simulated else heats
+        entrants = {trial: list(by_case) for trial, by_case in self._wanted.items()} if self.numbers else {}
+        for left, rounds in zip(reversed(range(len(heats))), heats, strict=True):
+            self.measured = self._heat(lab, entrants, rounds) if entrants else {}
+            if left:
+                entrants = {trial: list(self.measured[trial]) for trial in self._survivors(is_final=left == 1)}
+        return self._table()
+
+    def _heat(self, lab: Lab, entrants: dict[Trial, list[int]], rounds: int) -> dict[Trial, dict[int, Measurement]]:
+        def number(trial: Trial, index: int) -> int:
+            return self.numbers.get((trial[0], self._wanted[trial][index]), 0)
+
+        plans = [
+            SweepPlan(
+                case=case, trials=sorted({0, *(number(each, index) for each in entrants if index in entrants[each])})
+            )
+            for index, case in enumerate(self.cases)
+        ]
+        sweep = Sweep(kernel=self.request.kernel, patch=self._tunable(), plans=plans, rounds=rounds, skip_spills=True)
+        results = lab.run(sweep).plans
+        names = {number: wording.setting_name(*trial) for trial, number in self.numbers.items()} | {0: "original"}
+        for case, result in zip(self.cases, results, strict=True):
+            for its, reading in sorted(result.items()):
+                times = [f"{reading.cost(each):.1f}" if reading.timed else "" for each in (Pass.FORWARD, Pass.BACKWARD)]
+                self.log.append(",".join([case.label, names[its], *times, str(reading.peak_bytes), str(rounds)]))
+        return {
+            trial: {
+                index: Measurement(
+                    case=self.cases[index], original=results[index][0], control=results[index][0], variant=tuned
+                )
+                for index in indices
+                if (tuned := results[index].get(number(trial, index)))
+            }
+            for trial, indices in entrants.items()
+        }
+
+    def _tunable(self) -> Patch:
+        """The very code that an edit would write, behind another condition."""
+        branches: dict[Site, list[Branch]] = {}
+        for (site, setting), number in self.numbers.items():
+            branches.setdefault(site, []).append(Branch(f"{TRIAL_VARIABLE} == {number}", setting))
+        tuned = write_back(self.sources, [Edit(site, "", its) for site, its in branches.items()])
+        # A file with no site may still differ from the checkout's.
+        return Patch(
+            files={path: FileChange(before=its, after=its) for path, its in self.sources.items()} | tuned.files
+        )
+
+    def _survivors(self, is_final: bool) -> list[Trial]:
+        """The best settings overall, the best at each shape, and those that the fit would use."""
+        table = self._table()
+
+        def promise(trial: Trial) -> float:
+            return sum(self.weights[index] * its for index, its in table.gains[trial].items() if its > 0)
+
+        kept = {(clause.site, clause.setting) for clause in table.fitted()}
+        for site in {site for site, _ in self.measured}:
+            ranked = sorted((trial for trial in self.measured if trial[0] is site), key=promise, reverse=True)
+            kept.update(ranked[: _FINALISTS_PER_SITE if is_final else max(len(ranked) // 2, _FINALISTS_PER_SITE)])
+            for index in site.launches:
+                here = {trial: table.gains[trial][index] for trial in ranked if index in table.gains[trial]}
+                kept.update(sorted(here, key=here.__getitem__, reverse=True)[: 1 if is_final else 2])
+        return [trial for trial in self.measured if trial in kept]
+
+    def _table(self) -> Table:
+        gains = {
+            trial: {
+                index: gain(each, self.request).log
+                for index, each in by_case.items()
+                if speedup(each, trial[0].in_pass).worse_by <= _HARM
+                and memory_saving(each).worse_by <= OTHER_METRIC_LIMIT
+            }
+            for trial, by_case in self.measured.items()
+        }
+        return Table(self.cases, self.weights, gains)

@@ -1,0 +1,70 @@
+"""The source rewrites as a proposer: those that pay go into one variant, with launch settings swept anew."""
+
+from collections.abc import Iterator
+
+from liger_perf_workflows.lab import ExperimentFailed, Lab
+from liger_perf_workflows.optimize.notebook import Notebook
+from liger_perf_workflows.optimize.records import Variant
+from liger_perf_workflows.proposers.launch_settings.swept import weights
+from liger_perf_workflows.proposers.launch_settings.trials import HEATS
+from liger_perf_workflows.proposers.rewrites.project import PACKAGE_FILES, Project
+from liger_perf_workflows.proposers.rewrites.screening import Screening, Step
+from liger_perf_workflows.proposers.sweep import LaunchSweep
+
+
+class Rewriter:
+    name = "source rewrites"
+
+    def propose(self, lab: Lab, notebook: Notebook) -> Iterator[Variant]:
+        original = Project.of(notebook.request.kernel, {path: lab.read(path) for path in lab.files(PACKAGE_FILES)})
+        # The sweep's clauses are left behind: they were fitted to code that is about to change.
+        leader = notebook.standing.leader
+        base = leader if leader and leader.proposer not in (LaunchSweep.name, self.name) else None
+        project = Project(original.sources | (base.patch.sources if base else {}), original.others)
+        screening = Screening(lab, notebook.standing, original)
+        steps = screening.choose(project)
+        if screening.outcomes:
+            shapes = " and ".join(each.label for each in screening.probes)
+            notebook.note(f"Rewrites screened at {shapes}, each on top of those kept: {', '.join(screening.outcomes)}.")
+        if not steps:
+            return
+        if together := self._variant(screening, notebook, project, steps, base):
+            yield together
+            if notebook.took_the_lead(together) or len(steps) == 1:
+                return
+        # One of them is at fault, so they go in one by one.
+        kept: list[Step] = []
+        for step in steps:
+            if len(kept) + 1 < len(steps) and (
+                variant := self._variant(screening, notebook, project, [*kept, step], base)
+            ):
+                yield variant
+                if notebook.took_the_lead(variant):
+                    kept.append(step)
+
+    def _variant(
+        self, screening: Screening, notebook: Notebook, project: Project, steps: list[Step], base: Variant | None
+    ) -> Variant | None:
+        for step in steps:
+            if (rewritten := step.applied_to(project)) is None:
+                return None
+            project = rewritten
+        shapes, techniques = notebook.comparison.shapes, [each.technique for each in steps]
+        try:
+            swept = screening.sweep(project, shapes.every, weights(shapes), HEATS)
+        except ExperimentFailed as failure:
+            notebook.note(f"With {' and '.join(techniques)}, the op could not be swept. {failure}")
+            return None
+        clauses = swept.table.fitted()
+        notebook.attach(f"sweep_{notebook.next_name}.csv", swept.csv)
+        hypotheses = [*dict.fromkeys(each.rule.hypothesis for each in steps), *map(swept.hypothesis, clauses[:1])]
+        inherited = [*(base.witnesses if base else []), shapes.every.index(shapes.headline)]
+        return Variant(
+            name=notebook.next_name,
+            proposer=self.name,
+            technique="; ".join(filter(None, [*techniques, swept.technique(clauses)])),
+            hypothesis=" ".join([f"Builds on {base.name}.", *hypotheses] if base else hypotheses),
+            patch=screening.original.patch_to(project.sources | swept.patch(clauses).sources),
+            written_by_model=base is not None and base.written_by_model,
+            witnesses=list(dict.fromkeys([*swept.witnesses(clauses), *inherited])),
+        )

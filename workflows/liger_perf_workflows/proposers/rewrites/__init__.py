@@ -1,0 +1,1 @@
+"""Source rewrites that need no model: the rules, and the dataflow that they read."""

@@ -1,0 +1,47 @@
+"""Every rule, and the rewrites that they find in a checkout."""
+
+from collections.abc import Iterable, Iterator
+
+from liger_perf_workflows.optimize.diagnosis import Cause
+from liger_perf_workflows.proposers.rewrites.project import Project
+from liger_perf_workflows.proposers.rewrites.rule import Rewrite, Rule
+from liger_perf_workflows.proposers.rewrites.rules import (
+    cache_hints,
+    column_tiles,
+    exp2,
+    live_ranges,
+    native_atomics,
+    needless_copy,
+    needless_fills,
+    rows_in_flight,
+    scalar_lookups,
+    scale_in_place,
+    summed_buffer,
+    two_passes,
+)
+
+# Where the profile doesn't decide: those that remove work, then those that rearrange it, then small change.
+RULES: tuple[Rule, ...] = (
+    summed_buffer.RULE,
+    needless_copy.RULE,
+    scale_in_place.RULE,
+    native_atomics.RULE,
+    scalar_lookups.RULE,
+    column_tiles.RULE,
+    live_ranges.RULE,
+    two_passes.RULE,
+    rows_in_flight.RULE,
+    needless_fills.RULE,
+    cache_hints.RULE,
+    exp2.RULE,
+)
+
+
+def in_order_of(causes: Iterable[Cause]) -> list[Rule]:
+    """Those that answer the first diagnosis come first, and those that answer none come last."""
+    ranks = {cause: rank for rank, cause in enumerate(dict.fromkeys(causes))}
+    return sorted(RULES, key=lambda rule: min(ranks.get(cause, len(ranks)) for cause in rule.answers))
+
+
+def rewrites(project: Project) -> Iterator[tuple[Rule, Rewrite]]:
+    return ((rule, rewrite) for rule in RULES for rewrite in rule.find(project))

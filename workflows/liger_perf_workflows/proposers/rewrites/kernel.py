@@ -1,0 +1,101 @@
+"""A Triton kernel's source: its loads, its stores and its reductions."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import libcst as cst
+
+from liger_perf_workflows.proposers.rewrites.flow import Flow
+from liger_perf_workflows.proposers.rewrites.syntax import code, find
+from liger_perf_workflows.proposers.rewrites.values import BLOCK_MAKERS, REDUCTIONS, Value
+
+ATOMIC_ADD = "tl.atomic_add"
+LOAD, STORE = "tl.load", "tl.store"
+RANGES = {"range", "tl.range"}
+
+_MATH = "abs cast cdiv ceil clamp cos erf exp exp2 floor fma log log2 maximum minimum rsqrt sigmoid sin sqrt where"
+_LANE_BY_LANE = {f"{module}.{name}" for module in ("tl", "tl.math") for name in _MATH.split()}
+_LANE_BY_LANE |= {".to()", ".cast()", "tl.zeros_like", "min", "max", "float"}
+_STRUCTURE = {LOAD, STORE, ATOMIC_ADD, "tl.program_id", "tl.num_programs", *RANGES, *BLOCK_MAKERS, *REDUCTIONS}
+
+
+@dataclass(frozen=True)
+class Access:
+    call: cst.Call
+    op: str
+    address: Value
+    mask: Value | None
+
+    @property
+    def pointer(self) -> str | None:
+        """The parameter that the address starts from."""
+        start = self.address
+        while start.op in ("Add", "carried"):
+            start = start.args[0]
+        return start.text if start.op == "parameter" else None
+
+    @property
+    def offsets(self) -> list[Value]:
+        return self.address.operands("Add")[1:]
+
+
+class Kernel(Flow):
+    def __init__(self, path: str, function: cst.FunctionDef, lane_by_lane: set[str]) -> None:
+        """`lane_by_lane` names the module's other functions that treat each element on its own."""
+        super().__init__(path, function)
+        self._lane_by_lane = _LANE_BY_LANE | lane_by_lane
+        annotated = [each for each in function.params.params if each.annotation]
+        self.constants = {each.name.value for each in annotated if "constexpr" in code(each)}
+        self.is_autotuned = any("triton.jit" not in code(each) for each in function.decorators)
+
+    @cached_property
+    def accesses(self) -> list[Access]:
+        return [
+            Access(call, self[call].op, address, self[call].given(1 if self[call].op == LOAD else 2, "mask"))
+            for call in self.calls(LOAD, STORE, ATOMIC_ADD)
+            if (address := self[call].given(0, "pointer"))
+        ]
+
+    @property
+    def loads(self) -> list[Access]:
+        return [each for each in self.accesses if each.op == LOAD]
+
+    @property
+    def writes(self) -> list[Access]:
+        return [each for each in self.accesses if each.op != LOAD]
+
+    @property
+    def reductions(self) -> list[cst.Call]:
+        return self.calls(*REDUCTIONS)
+
+    @property
+    def is_lane_by_lane(self) -> bool:
+        return self._only_calls(self._lane_by_lane)
+
+    @cached_property
+    def is_plain(self) -> bool:
+        """Its blocks have one axis, each call is one whose effect is known, and each address has a known pointer."""
+        shapes = [self[call].given(0, "shape") for call in self.calls("tl.zeros", "tl.full")]
+        return (
+            self._only_calls(self._lane_by_lane | _STRUCTURE)
+            and all(shape and shape.op == "Tuple" and len(shape.args) == 1 for shape in shapes)
+            and all(each.pointer for each in self.accesses)
+        )
+
+    def through(self, pointer: str | None) -> list[Access]:
+        return [each for each in self.accesses if each.pointer == pointer]
+
+    def rereads_only_in_place(self) -> bool:
+        """A pointer that is both read and written has a single address, which is a block, and is read first."""
+        for pointer in {each.pointer for each in self.loads} & {each.pointer for each in self.writes}:
+            both = self.through(pointer)
+            in_order = [each.op == LOAD for each in both]
+            if len({each.address for each in both}) > 1 or not both[0].address.is_block:
+                return False
+            if in_order != sorted(in_order, reverse=True):
+                return False
+        return True
+
+    def _only_calls(self, known: set[str]) -> bool:
+        body = self.function.body
+        return not find(body, cst.Subscript) and all(self[call].op in known for call in find(body, cst.Call))

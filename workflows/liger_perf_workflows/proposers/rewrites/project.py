@@ -1,0 +1,139 @@
+"""A kernel's own files, parsed: the Triton kernels in them, and the code that launches each."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import PurePosixPath
+
+import libcst as cst
+
+from liger_perf_workflows.patch import FileChange, Patch, editable_files
+from liger_perf_workflows.proposers.rewrites.flow import Flow
+from liger_perf_workflows.proposers.rewrites.kernel import Kernel
+from liger_perf_workflows.proposers.rewrites.syntax import argument, code, find, mentioned, statements
+from liger_perf_workflows.proposers.rewrites.values import Value
+
+PACKAGE_FILES = "src/liger_kernel/**/*.py"
+
+# What Liger imports from Triton's math libraries. All of it works on each element alone.
+_MATH_IMPORT = re.compile(r"from triton\.language\.(?:math|extra[\w.]*libdevice) import (\w+)")
+
+
+@dataclass(frozen=True)
+class KernelCall:
+    host: Flow
+    call: cst.Call
+    kernel: Kernel
+
+    @property
+    def statement(self) -> cst.BaseStatement:
+        return self.host.statement(self.call)
+
+    @property
+    def grid_code(self) -> cst.BaseExpression:
+        index = cst.ensure_type(self.call.func, cst.Subscript).slice[0].slice
+        return cst.ensure_type(index, cst.Index).value
+
+    @property
+    def grid(self) -> tuple[Value, ...]:
+        """Empty unless it is a tuple."""
+        grid = self.host[self.grid_code]
+        return grid.args if grid.op == "Tuple" and not any(each.op == "StarredElement" for each in grid.args) else ()
+
+    def argument(self, parameter: str | None) -> cst.Arg | None:
+        if parameter is None or parameter not in self.kernel.parameters:
+            return None
+        return argument(self.call, self.kernel.parameters.index(parameter), parameter)
+
+    def given(self, parameter: str | None) -> Value | None:
+        return self.host[passed.value] if (passed := self.argument(parameter)) else None
+
+    @property
+    def tensor(self) -> str | None:
+        """A variable of the host that holds a tensor. One that the kernel touches only in a branch may be None."""
+        for access in self.kernel.accesses:
+            passed = self.argument(access.pointer)
+            is_optional = any(isinstance(each, cst.If | cst.IfExp) for each in self.kernel.around(access.call))
+            if passed and isinstance(passed.value, cst.Name) and not is_optional:
+                return passed.value.value
+        return None
+
+    def on_nvidia(self) -> str:
+        """A condition that leaves other vendors' settings alone."""
+        return (
+            f'{self.tensor}.device.type == "cuda" and torch.version.hip is None'
+            if self.tensor
+            else "torch.version.cuda"
+        )
+
+
+class Project:
+    def __init__(self, sources: Mapping[str, str], others: Mapping[str, str]) -> None:
+        """`others` are the package's other files, which a rewrite has to keep working."""
+        self.sources, self.others = dict(sources), others
+        self.modules = {path: cst.parse_module(source) for path, source in sources.items()}
+
+    @classmethod
+    def of(cls, kernel: str, package: Mapping[str, str]) -> "Project":
+        own = {path: package[path] for path in editable_files(kernel) if path in package}
+        return cls(own, {path: source for path, source in package.items() if path not in own})
+
+    @cached_property
+    def kernels(self) -> list[Kernel]:
+        found = []
+        for path, module in self.modules.items():
+            lane_by_lane = set(_MATH_IMPORT.findall(self.sources[path]))
+            for function in module.body:
+                if isinstance(function, cst.FunctionDef) and _is_jit(function):
+                    found.append(kernel := Kernel(path, function, lane_by_lane))
+                    if kernel.is_lane_by_lane:
+                        lane_by_lane.add(kernel.name)
+        return found
+
+    @cached_property
+    def hosts(self) -> list[Flow]:
+        """The functions and methods that run in Python."""
+        return [
+            Flow(path, function)
+            for path, module in self.modules.items()
+            for top in module.body
+            for function in (statements(top) if isinstance(top, cst.ClassDef) else [top])
+            if isinstance(function, cst.FunctionDef) and not _is_jit(function)
+        ]
+
+    @cached_property
+    def launches(self) -> list[KernelCall]:
+        return [launch for host in self.hosts for launch in self._launches_in(host)]
+
+    def sole_launches(self) -> list[KernelCall]:
+        """Of plain kernels that these files launch in one place, with settings of the caller's choice."""
+        launched = [each.kernel for each in self.launches]
+        return [
+            each
+            for each in self.launches
+            if launched.count(each.kernel) == 1 and each.kernel.is_plain and not each.kernel.is_autotuned
+        ]
+
+    def is_used_elsewhere(self, kernel: Kernel) -> bool:
+        module, name = f".{PurePosixPath(kernel.path).stem}", re.compile(rf"\b{kernel.name}\b")
+        imports = re.compile(rf"(?m)^\s*from [\w.]*{re.escape(module)} import (\([^)]*\)|.*)")
+        return any(name.search(names) for source in self.others.values() for names in imports.findall(source))
+
+    def patch_to(self, sources: Mapping[str, str]) -> Patch:
+        changed = {path: source for path, source in sources.items() if source != self.sources[path]}
+        return Patch(files={path: FileChange(before=self.sources[path], after=its) for path, its in changed.items()})
+
+    def is_free(self, path: str, name: str) -> bool:
+        return name not in mentioned(self.modules[path])
+
+    def _launches_in(self, host: Flow) -> Iterator[KernelCall]:
+        for call in find(host.function, cst.Call):
+            if isinstance(call.func, cst.Subscript) and call in host.values:
+                named = [each for each in self.kernels if each.name == code(call.func.value)]
+                if named and all(each.star != "*" for each in call.args):
+                    yield KernelCall(host, call, min(named, key=lambda each: each.path != host.path))
+
+
+def _is_jit(function: cst.FunctionDef) -> bool:
+    return any("triton.jit" in code(each) for each in function.decorators)

@@ -1,0 +1,33 @@
+"""A rule finds the places where its pattern occurs and its preconditions hold, and offers a rewrite for each."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from liger_perf_workflows.optimize.diagnosis import Cause
+from liger_perf_workflows.proposers.rewrites.edits import Edits
+from liger_perf_workflows.proposers.rewrites.project import Project
+
+
+@dataclass(frozen=True)
+class Rewrite:
+    # The Triton kernel that it is about; for code that runs in Python alone, the function.
+    subject: str
+    edits: Edits
+
+    def sources(self, project: Project, suggestions: bool = False) -> dict[str, str]:
+        """With `suggestions`, it also sets the launch settings that a sweep would otherwise choose."""
+        return {path: self.edits.made_in(module, suggestions).code for path, module in project.modules.items()}
+
+
+@dataclass(frozen=True)
+class Rule:
+    name: str
+    # For the table of variants, and for a variant's notes.
+    technique: str
+    hypothesis: str
+    # The diagnoses that call for it.
+    answers: tuple[Cause, ...]
+    find: Callable[[Project], Iterator[Rewrite]]
+    # It costs traffic or code that only a spilling kernel can repay.
+    needs_spills: bool = False
+    saves_memory: bool = False

@@ -1,0 +1,102 @@
+"""A gradient that forward has already computed is scaled where it is, unless the graph is kept for another pass."""
+
+from collections.abc import Iterator
+
+import libcst as cst
+
+from liger_perf_workflows.optimize.diagnosis import Cause
+from liger_perf_workflows.proposers.rewrites.edits import Edits
+from liger_perf_workflows.proposers.rewrites.flow import Flow
+from liger_perf_workflows.proposers.rewrites.project import Project
+from liger_perf_workflows.proposers.rewrites.rule import Rewrite, Rule
+from liger_perf_workflows.proposers.rewrites.syntax import code, find, operand
+from liger_perf_workflows.proposers.rewrites.values import Value, parameter
+
+# PyTorch has no public way to ask. Outside a backward pass it says that the graph is kept.
+_GRAPH_IS_KEPT = "torch._C._autograd._get_current_graph_task_keep_graph()"
+_NEW_TENSORS = ("torch.empty", "torch.empty_like", "torch.zeros", "torch.zeros_like", ".clone()")
+
+
+def _find(project: Project) -> Iterator[Rewrite]:
+    for backward in project.hosts:
+        if backward.name != "backward" or (forward := _sibling(project, backward, "forward")) is None:
+            continue
+        for host, passed in _reached_from(project, backward):
+            if _GRAPH_IS_KEPT in code(host.function):
+                continue
+            for exit_, saved, scale in _scaled_returns(host):
+                is_upstream = passed.get(host[scale], host[scale]) in map(parameter, backward.parameters[1:])
+                if is_upstream and _is_own(project, forward, passed.get(host[saved], host[saved])):
+                    edits = Edits()
+                    edits.before(
+                        host.statement(exit_),
+                        f"if not {_GRAPH_IS_KEPT}:\n"
+                        f"    # No later backward pass can read {code(saved)}, so it needs no copy.\n"
+                        f"    return {operand(saved)}.mul_({code(scale)})",
+                    )
+                    yield Rewrite(host.name, edits)
+                    break
+
+
+def _sibling(project: Project, method: Flow, name: str) -> Flow | None:
+    classes = [each for each in project.modules[method.path].body if isinstance(each, cst.ClassDef)]
+    methods = next((each.body.body for each in classes if method.function in each.body.body), ())
+    return next((each for each in project.hosts if each.name == name and each.function in methods), None)
+
+
+def _function(project: Project, caller: Flow, call: Value) -> Flow | None:
+    return next((each for each in project.hosts if (each.path, each.name) == (caller.path, call.op)), None)
+
+
+def _reached_from(project: Project, backward: Flow) -> Iterator[tuple[Flow, dict[Value, Value]]]:
+    """The method, and each function that it alone calls, with what it passes for the parameters."""
+    yield backward, {}
+    for call in (backward[each] for each in find(backward.function.body, cst.Call)):
+        if (host := _function(project, backward, call)) and sum(
+            len(each.calls(call.op)) for each in project.hosts
+        ) == 1:
+            given = {parameter(name): call.given(place, name) for place, name in enumerate(host.parameters)}
+            yield host, {name: passed for name, passed in given.items() if passed}
+
+
+def _scaled_returns(host: Flow) -> Iterator[tuple[cst.Return, cst.BaseExpression, cst.BaseExpression]]:
+    """`return scale * gradient`, where another branch returns the gradient as it is: so it has the result's shape."""
+    for exit_ in find(host.function, cst.Return):
+        if isinstance(product := exit_.value, cst.BinaryOperation) and host[product].op == "Multiply":
+            for saved, scale in ((product.left, product.right), (product.right, product.left)):
+                if host[saved] in host.returned():
+                    yield exit_, saved, scale
+
+
+def _is_own(project: Project, forward: Flow, tensor: Value) -> bool:
+    """Whether it is a saved tensor that forward made, and that no caller can hold."""
+    saves = [forward[each].args[1:] for each in forward.calls(".save_for_backward()")]
+    if tensor.op != "unpacked" or tensor.args[0].op != ".saved_tensors" or len(saves) != 1:
+        return False
+    saved = saves[0][int(tensor.text.split()[0])]
+    is_output = any(saved in (each, *each.args) for each in forward.returned())
+    return not is_output and _is_new(project, forward, saved)
+
+
+def _is_new(project: Project, host: Flow, tensor: Value) -> bool:
+    if tensor.op != "unpacked":
+        return all(each.op in _NEW_TENSORS for each in tensor.alternatives)
+    call, place = tensor.args[0], int(tensor.text.split()[0])
+    if call.op == "dispatch":
+        # A backend returns a new tensor or one that it was given, and what it may overwrite is given as a clone.
+        return any(each.op == ".clone()" for given in call.args for each in given.alternatives)
+    function = _function(project, host, call)
+    return function is not None and all(
+        each.op == "Tuple" and each.args.count(each.args[place]) == 1 and _is_new(project, function, each.args[place])
+        for each in function.returned()
+    )
+
+
+RULE = Rule(
+    name="scale-in-place",
+    technique="the gradient scaled in place",
+    hypothesis="The saved gradient is dead once it is scaled, so backward needs no second tensor of its size.",
+    answers=(Cause.HELPER_PASSES,),
+    find=_find,
+    saves_memory=True,
+)

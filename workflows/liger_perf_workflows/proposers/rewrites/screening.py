@@ -1,0 +1,144 @@
+"""Finds the rewrites that pay, before any takes a variant's place in the budget.
+
+Each is traced and swept at one or two shapes, on top of those kept so far, and is kept if its best settings beat
+their best settings.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import cast
+
+from liger_perf_workflows.cases import Case
+from liger_perf_workflows.experiments import Trace
+from liger_perf_workflows.lab import ExperimentFailed, Lab
+from liger_perf_workflows.measurement import Launch
+from liger_perf_workflows.optimize.diagnosis import Cause, findings
+from liger_perf_workflows.optimize.records import Profile
+from liger_perf_workflows.optimize.standing import Standing
+from liger_perf_workflows.proposers.launch_settings.swept import WEIGHT_OF_OTHERS, Swept
+from liger_perf_workflows.proposers.launch_settings.trials import Trials
+from liger_perf_workflows.proposers.rewrites.catalog import in_order_of
+from liger_perf_workflows.proposers.rewrites.project import Project
+from liger_perf_workflows.proposers.rewrites.rule import Rule
+from liger_perf_workflows.request import Goal, Pass
+
+# As a log gain: above the noise of two sweeps, and enough to be worth a reviewer's time.
+_LEAST_GAIN = 0.015
+_NO_ROOM_LEFT = 0.95
+_HEATS = (7,)
+
+
+@dataclass(frozen=True)
+class Step:
+    rule: Rule
+    subject: str
+    in_pass: Pass
+
+    @property
+    def technique(self) -> str:
+        return f"{self.rule.technique} in {self.in_pass}"
+
+    def applied_to(self, project: Project) -> Project | None:
+        """None if an earlier rewrite has taken its pattern away."""
+        rewrite = next((each for each in self.rule.find(project) if each.subject == self.subject), None)
+        return Project(rewrite.sources(project), project.others) if rewrite else None
+
+
+@dataclass
+class Screening:
+    lab: Lab
+    standing: Standing
+    original: Project
+    # What became of each rewrite that was tried.
+    outcomes: list[str] = field(default_factory=list)
+
+    def choose(self, project: Project) -> list[Step]:
+        steps = list(self._steps(project))
+        if not steps or (best := self._score(project)) is None:
+            return []
+        chosen: list[Step] = []
+        # The peak may fall only once two buffers are gone, so a saving that shows nothing yet waits for the next.
+        waiting: list[Step] = []
+        for step in steps:
+            if (rewritten := step.applied_to(project)) is None:
+                continue
+            score = self._score(rewritten)
+            self.outcomes.append(
+                f"{step.technique} ({'failed' if score is None else f'{math.expm1(score - best):+.0%}'})"
+            )
+            if score is not None and score >= best + _LEAST_GAIN:
+                chosen, waiting, project, best = [*chosen, *waiting, step], [], rewritten, score
+            elif score is not None and score > best - _LEAST_GAIN and self._saves_memory(step.rule):
+                waiting, project = [*waiting, step], rewritten
+        return chosen
+
+    def sweep(self, project: Project, cases: list[Case], weights: list[float], heats: tuple[int, ...]) -> Swept:
+        request, comparison, patch = (
+            self.standing.request,
+            self.standing.comparison,
+            self.original.patch_to(project.sources),
+        )
+        traces = (
+            self.lab.run(Trace(kernel=request.kernel, patch=patch, cases=cases)) if patch.files else comparison.traces
+        )
+        if failure := next((traces.failures[each.label] for each in cases if each.label in traces.failures), None):
+            raise ExperimentFailed(failure)
+        trials = Trials(request, comparison.machine, project.sources, [traces.of(each) for each in cases], weights)
+        # No setting lowers the peak.
+        return Swept.of(self.lab, trials, () if request.goal is Goal.MEMORY else heats)
+
+    @cached_property
+    def probes(self) -> list[Case]:
+        """The headline shape, and one of another width if the leader is further from its limit there."""
+        shapes, standing = self.standing.comparison.shapes, self.standing
+
+        def excess(case: Case) -> float:
+            share = standing.share_of_limit(standing.leader, case) or 1
+            return standing.reading(standing.leader, case).cost(standing.request.scope.timed_pass) * (1 - share)
+
+        worst = max([shapes.headline, *shapes.every], key=excess)
+        return [shapes.headline, worst] if worst.width != shapes.headline.width else [shapes.headline]
+
+    def _score(self, project: Project) -> float | None:
+        """The goal's log gain over the original, with the best settings. None if it can't run."""
+        request, comparison = self.standing.request, self.standing.comparison
+        weights = [1 if comparison.shapes.in_regime(each) else WEIGHT_OF_OTHERS for each in self.probes]
+        try:
+            swept = self.sweep(project, self.probes, weights, _HEATS)
+        except ExperimentFailed:
+            return None
+        clauses, which, score = swept.table.fitted(), request.scope.timed_pass, 0.0
+        for index, case in enumerate(self.probes):
+            original, (cost, peak) = comparison.traces.of(case).reading, swept.expected(clauses, index, which)
+            time = math.log(original.cost(which) / cost) if cost > 0 and request.goal is not Goal.MEMORY else 0
+            memory = math.log(original.peak_bytes / peak) if request.goal is not Goal.SPEED else 0
+            score += weights[index] * (time + memory)
+        return score
+
+    def _steps(self, project: Project) -> Iterator[Step]:
+        comparison, scope = self.standing.comparison, self.standing.request.scope.timed_pass
+        launches = [each for case in self.probes for each in comparison.traces.of(case).reading.launches]
+        kernels = {each.name for each in project.kernels}
+        for rule in in_order_of(each.cause for each in findings(cast(Profile, comparison), scope)):
+            for rewrite in rule.find(project):
+                own = [each for each in launches if each.name == rewrite.subject]
+                # The one rule for code outside a launch rewrites backward.
+                step = Step(rule, rewrite.subject, own[0].in_pass if own else Pass.BACKWARD)
+                runs = bool(own) or rewrite.subject not in kernels
+                if runs and scope in (Pass.FULL, step.in_pass) and self._is_called_for(step, own):
+                    yield step
+
+    def _saves_memory(self, rule: Rule) -> bool:
+        return rule.saves_memory and self.standing.request.goal is not Goal.SPEED
+
+    def _is_called_for(self, step: Step, launches: list[Launch]) -> bool:
+        standing, spills = self.standing, any(each.spill_bytes for each in launches)
+        if self._saves_memory(step.rule) or standing.request.goal is Goal.MEMORY:
+            return self._saves_memory(step.rule)
+        # A dry run can count spills and bytes, and has no evidence for any other rewrite.
+        if standing.comparison.machine.simulated:
+            return spills and Cause.SPILLS in step.rule.answers
+        shares = [standing.share_of_limit(standing.leader, case, step.in_pass) or 0 for case in self.probes]
+        return min(shares) < _NO_ROOM_LEFT and (spills or not step.rule.needs_spills)

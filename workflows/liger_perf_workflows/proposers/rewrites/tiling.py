@@ -1,0 +1,62 @@
+"""What the rules that cut a row into column tiles have in common: a second grid axis, and a block that may shrink."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import libcst as cst
+
+from liger_perf_workflows.proposers.rewrites.edits import Edits
+from liger_perf_workflows.proposers.rewrites.layout import WholeRow, whole_row
+from liger_perf_workflows.proposers.rewrites.project import KernelCall, Project
+from liger_perf_workflows.proposers.rewrites.syntax import argument, code, find
+from liger_perf_workflows.proposers.rewrites.values import literal
+
+
+@dataclass(frozen=True)
+class Tiling:
+    launch: KernelCall
+    row: WholeRow
+    block: cst.Name
+    width: cst.BaseExpression
+
+    def prepare(self, edits: Edits, wider_than: int, tile: int) -> str:
+        """Gives each program one tile, and returns the host's expression for the number of tiles.
+
+        The block stays as wide as the row until a sweep, or the suggestion, makes it narrower.
+        """
+        launch, host, name = self.launch, self.launch.host, self.block.value
+        columns = f"tl.program_id(1) * {self.row.block} + {code(self.row.arange)}"
+        is_alone = isinstance(launch.kernel.parent(self.row.arange), cst.Assign)
+        edits.replace(self.row.arange, columns if is_alone else f"({columns})")
+        if len([each for each in find(host.function, cst.Name) if each.value == name and each in host.values]) > 1:
+            # Others rely on this variable to span the row.
+            name = host.unused_name("TILE_SIZE")
+            edits.before(launch.statement, f"\n{name} = {self.block.value}")
+            edits.replace(self.block, name)
+        warps = argument(launch.call, None, "num_warps")
+        is_own = warps and isinstance(warps.value, cst.Name) and len(host.reads(host[warps.value])) == 1
+        edits.suggest(
+            launch.statement,
+            f"if {launch.on_nvidia()} and {code(self.width)} > {wider_than}:\n"
+            "    # A block as wide as the row needs too many registers here.\n"
+            + (f"    {name}, {code(warps.value)} = {tile}, 8" if warps and is_own else f"    {name} = {2 * tile}"),
+        )
+        return f"triton.cdiv({code(self.width)}, {name})"
+
+    def widen_grid(self, edits: Edits, tiles: str) -> None:
+        grid = self.launch.grid_code
+        first = code(grid.elements[0].value) if isinstance(grid, cst.Tuple) else f"*{code(grid)}"
+        edits.replace(grid, f"({first}, {tiles})")
+
+
+def tilings(project: Project) -> Iterator[Tiling]:
+    for launch in project.sole_launches():
+        kernel = launch.kernel
+        if (row := whole_row(kernel)) is None or len(launch.grid) != 1:
+            continue
+        one_axis = all(kernel[each].args == (literal(0),) for each in kernel.calls("tl.program_id", "tl.num_programs"))
+        # Each tile would repeat it.
+        adds_scalars = any(each.op != "tl.store" and not each.address.is_block for each in kernel.writes)
+        block, width = launch.argument(row.block), launch.argument(row.width)
+        if one_axis and not adds_scalars and block and width and isinstance(block.value, cst.Name):
+            yield Tiling(launch, row, block.value, width.value)
