@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from liger_perf_runners.isolation.view import View
 from liger_perf_workflows.machine import Machine
 from liger_perf_workflows.record import Record
 
@@ -20,6 +21,14 @@ class Assignment(Record):
     folder: Path
     # The GPU to pretend to be, in a dry run.
     simulated: Machine | None
+    # None where the child isn't isolated.
+    view: View | None
+    compile_cache: Path
+    # Compiled by trusted code alone, and read-only for any other.
+    shared_compile_cache: Path
+    seconds: float
+    # For a verification: the folder of the second child, the only one that runs the variant.
+    contender: Path | None = None
 
     @property
     def device(self) -> str:

@@ -1,6 +1,7 @@
 """A scratch copy of a Liger checkout, so that nothing a job does reaches the user's."""
 
 import hashlib
+import os
 import re
 import shutil
 import subprocess
@@ -33,14 +34,20 @@ def find_source(repo: Path | None) -> tuple[Path, str]:
 def make_scratch_copy(source: Path, checkout: Path, site: Path) -> None:
     checkout.mkdir()
     for name in _NEEDED:
+        if not Path(os.path.realpath(source / name)).is_relative_to(source.resolve()):
+            continue
         if (source / name).is_dir():
             shutil.copytree(source / name, checkout / name, ignore=_NOT_NEEDED, symlinks=True)
         elif (source / name).is_file():
             shutil.copy(source / name, checkout / name)
+    # The runner reads these files outside the sandbox, and posts what it reads.
+    for path in checkout.rglob("*"):
+        if path.is_symlink() and not Path(os.path.realpath(path)).is_relative_to(checkout):
+            path.unlink()
     # Liger's scripts ask for the installed package's version.
     metadata = site / "liger_kernel.dist-info" / "METADATA"
     metadata.parent.mkdir(parents=True)
-    metadata.write_text(f"Metadata-Version: 2.1\nName: liger-kernel\nVersion: {_version(source)}\n")
+    metadata.write_text(f"Metadata-Version: 2.1\nName: liger-kernel\nVersion: {_version(checkout)}\n")
 
 
 def fingerprint(checkout: Path) -> str:

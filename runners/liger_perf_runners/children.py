@@ -8,14 +8,14 @@ import subprocess
 import sys
 from pathlib import Path
 
-from liger_perf_runners.assignment import CANNOT_TIME, FAILURE, LOG, RESULT
-from liger_perf_workflows.lab import CannotTime, ExperimentFailed
+from liger_perf_runners.child_files import last_line, read_result
+from liger_perf_workflows.lab import ExperimentFailed
 
 _PASSED_ON = ("PATH", "HOME", "LANG", "LC_ALL", "TMPDIR", "LD_LIBRARY_PATH", "LIBRARY_PATH", "CC", "CXX", "USER")
 _PASSED_ON_PREFIXES = ("CUDA_", "NVIDIA_", "TRITON_", "OPENBLAS_", "LIGER_FUSED_")
 
 
-def child_environment(import_paths: list[Path], compile_cache: Path) -> dict[str, str]:
+def child_environment(import_paths: list[Path]) -> dict[str, str]:
     """An allow-list, so that no token of the runner's reaches kernel code."""
     kept = {
         name: value
@@ -26,7 +26,7 @@ def child_environment(import_paths: list[Path], compile_cache: Path) -> dict[str
     return kept | {
         "PYTHONPATH": os.pathsep.join(map(str, [*import_paths, *inherited])),
         "PYTHONUNBUFFERED": "1",
-        "TRITON_CACHE_DIR": str(compile_cache),
+        "TRITON_CACHE_MANAGER": "liger_perf_runners.worker.compile_cache:LayeredCache",
         # Otherwise asking whether CUDA is available starts it, and a started CUDA doesn't survive a fork.
         "PYTORCH_NVML_BASED_CUDA_CHECK": "1",
         "HF_HUB_OFFLINE": "1",
@@ -77,21 +77,3 @@ class ForkServer:
         if not (line := self._process.stdout.readline()):
             raise ExperimentFailed(f"The runner could not start torch and Triton: {last_line(self._log)}")
         return int(line)
-
-
-def read_result(folder: Path, status: int) -> bytes:
-    for name, failure in ((CANNOT_TIME, CannotTime), (FAILURE, ExperimentFailed)):
-        if (folder / name).is_file():
-            raise failure((folder / name).read_text(errors="replace")[:2000])
-    if status or not (folder / RESULT).is_file():
-        ending = f"was killed by {signal.Signals(-status).name}" if status < 0 else f"exited with status {status}"
-        raise ExperimentFailed(f"The process {ending}: {last_line(folder / LOG)}")
-    return (folder / RESULT).read_bytes()
-
-
-def tail(log: Path) -> str:
-    return log.read_bytes()[-4000:].decode(errors="replace").strip() if log.is_file() else ""
-
-
-def last_line(log: Path) -> str:
-    return tail(log).rpartition("\n")[2][:500] or "it printed nothing"

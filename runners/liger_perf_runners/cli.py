@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 import typer
 
-from liger_perf_runners import job_client, terminal_candidates, terminal_job, terminal_verify
+from liger_perf_runners import job_client, terminal_candidates, terminal_job, terminal_kernels, terminal_verify
 from liger_perf_runners.terminal import Terminal
 from liger_perf_runners.terminal_job import Flags
 from liger_perf_workflows.options import parse_request
@@ -93,11 +93,15 @@ def verify(
     repo: Repo = None,
     device: On = Device.CUDA,
     as_json: Json = False,
+    case: Annotated[str | None, typer.Option(help="Run only this case, as a verdict names it.")] = None,
+    sanitize: Annotated[bool, typer.Option("--sanitize", help="Also run compute-sanitizer. Needs a GPU.")] = False,
 ) -> None:
     """Judge a variant against the original. Exits with 0 if right, 1 if wrong, 2 if it could not judge."""
 
     def work(terminal: Terminal) -> tuple[int, dict[str, Any]]:
-        return terminal_verify.run(parse_request(kernel, words or []), variant, terminal, repo, device)
+        if sanitize and (case or device is Device.CPU):
+            raise Refusal("`--sanitize` needs a GPU and chooses its own cases: leave out `--device cpu` and `--case`.")
+        return terminal_verify.run(parse_request(kernel, words or []), variant, terminal, repo, device, case, sanitize)
 
     _finish(work, as_json)
 
@@ -106,6 +110,18 @@ def verify(
 def candidates(kernel: Kernel, repo: Repo = None, device: On = Device.CUDA, as_json: Json = False) -> None:
     """List the source rewrites that apply to a kernel, as diffs. It needs no GPU, whatever --device says."""
     _finish(lambda terminal: terminal_candidates.run(kernel, terminal, repo), as_json)
+
+
+@app.command()
+def kernels(
+    names: Annotated[list[str] | None, typer.Argument(help="Default: all.", show_default=False)] = None,
+    repo: Repo = None,
+    device: On = Device.CUDA,
+    as_json: Json = False,
+    try_them: Annotated[bool, typer.Option("--try", help="Also trace and verify one call of each.")] = False,
+) -> None:
+    """List the checkout's kernels, what can be done for each, and why not where it can't."""
+    _finish(lambda terminal: terminal_kernels.run(names or [], terminal, repo, device, try_them), as_json)
 
 
 @app.command()

@@ -1,8 +1,8 @@
 """The lab that workflows use: a scratch checkout, and child processes on a GPU or in a dry run."""
 
+import compileall
 import hashlib
 import logging
-import shutil
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -12,10 +12,12 @@ from typing import TypeVar, cast
 
 from pydantic import ValidationError
 
-from liger_perf_runners import nsight, style
+from liger_perf_runners import style
 from liger_perf_runners.assignment import ASSIGNMENT, EXPERIMENT, LOG, Assignment
 from liger_perf_runners.checkout import fingerprint, make_scratch_copy
-from liger_perf_runners.children import ForkServer, child_environment, tail
+from liger_perf_runners.child_files import tail
+from liger_perf_runners.children import ForkServer, child_environment
+from liger_perf_runners.isolation.confinement import Confinement
 from liger_perf_runners.settings import load_settings
 from liger_perf_runners.simulated_gpus import simulated_gpu
 from liger_perf_workflows import experiments
@@ -34,14 +36,20 @@ R = TypeVar("R", bound=Record)
 _SLOW_IMPORTS = {"transformers": "transformers.utils", "peft": "peft"}
 _INTERPRETED = (experiments.Verify, experiments.RunTests)
 _CACHED = (experiments.RecordScript, experiments.RecordTests)
-_RECORDING_VERSION = 2
+_RECORDING_VERSION = 3
 
 _log = logging.getLogger(__name__)
 
 
 class LocalLab:
     def __init__(
-        self, source: Path, commit: str, simulated: Machine | None, scratch: Path, on_machine: Callable[[Machine], None]
+        self,
+        source: Path,
+        commit: str,
+        simulated: Machine | None,
+        scratch: Path,
+        on_machine: Callable[[Machine], None],
+        trusted: bool,
     ) -> None:
         self.commit = commit
         self._settings = load_settings()
@@ -49,13 +57,15 @@ class LocalLab:
             logging.basicConfig(format="%(asctime)s %(message)s")
             _log.setLevel(logging.INFO)
         self.script_runs: str = self._settings.script_runs
-        self.runs_untrusted_code = self._settings.isolation == "off"
         self._simulated = simulated
         self._scratch = scratch
         self._on_machine = on_machine
         self._checkout = scratch / "checkout"
         make_scratch_copy(source, self._checkout, scratch / "site")
-        self._environment = child_environment([self._checkout / "src", scratch / "site"], cache_folder() / "triton")
+        self._environment = child_environment([self._checkout / "src", scratch / "site"])
+        self._confinement = Confinement(self._settings, scratch, self._environment, trusted)
+        self.runs_untrusted_code = self._confinement.runs_untrusted_code
+        self.isolation_warning = self._confinement.warning
         utilities = "".join(map(self.read, self.files("src/liger_kernel/utils.py")))
         self._preloads = [module for name, module in _SLOW_IMPORTS.items() if name in utilities]
         self._servers: dict[bool, ForkServer] = {}
@@ -100,34 +110,47 @@ class LocalLab:
         return cache.load(key, experiment.result)
 
     def _perform(self, experiment: Experiment[R]) -> Record:
-        folder = Path(tempfile.mkdtemp(prefix=f"{type(experiment).__name__}-", dir=self._scratch))
-        assignment = Assignment(
-            experiment=type(experiment).__name__, checkout=self._checkout, folder=folder, simulated=self._simulated
-        )
-        (folder / ASSIGNMENT).write_text(assignment.model_dump_json())
-        (folder / EXPERIMENT).write_text(experiment.model_dump_json())
-        started = time.monotonic()
-        try:
-            return self._in_child(experiment, folder)
-        except ExperimentFailed:
-            _log.info("The end of the child's output:\n%s", tail(folder / LOG))
-            raise
-        finally:
-            _log.info("%s took %.1f s", assignment.experiment, time.monotonic() - started)
-            shutil.rmtree(folder, ignore_errors=True)
-
-    def _in_child(self, experiment: Experiment[R], folder: Path) -> Record:
-        if isinstance(experiment, experiments.ReadCounters):
-            if not self._settings.nsight:
-                return experiments.Counters(absent_because="the runner's settings turn it off")
-            return nsight.read_counters(folder, self._environment)
-        is_gate = isinstance(experiment, experiments.RunTests)
-        seconds = self._settings.gate_seconds if is_gate else self._settings.experiment_seconds
+        optional = {experiments.ReadCounters: self._settings.nsight, experiments.Sanitize: self._settings.sanitizer}
+        if not optional.get(type(experiment), True):
+            return experiment.result.model_validate({"absent_because": "the runner's settings turn it off"})
         server = self._server(interpreting=bool(self._simulated) and isinstance(experiment, _INTERPRETED))
-        try:
-            return experiment.result.model_validate_json(server.run(folder, seconds))
-        except ValidationError as error:
-            raise ExperimentFailed("The process left a result that can't be read.") from error
+        started, name = time.monotonic(), type(experiment).__name__
+        with tempfile.TemporaryDirectory(prefix=f"{name}-", dir=self._scratch, ignore_cleanup_errors=True) as parent:
+            assignment = self._assign(experiment, Path(parent))
+            try:
+                return experiment.result.model_validate_json(server.run(assignment.folder, assignment.seconds))
+            except ValidationError as error:
+                raise ExperimentFailed("The process left a result that can't be read.") from error
+            except ExperimentFailed:
+                _log.info("The end of the child's output:\n%s", tail(assignment.folder / LOG))
+                raise
+            finally:
+                _log.info("%s took %.1f s", name, time.monotonic() - started)
+
+    def _assign(self, experiment: Experiment[R], parent: Path) -> Assignment:
+        is_gate = isinstance(experiment, experiments.RunTests)
+
+        def assign(folder: Path, patch: Patch | None, contender: Path | None = None) -> Assignment:
+            folder.mkdir()
+            cache = self._confinement.compile_cache(patch)
+            assignment = Assignment(
+                experiment=type(experiment).__name__,
+                checkout=self._checkout,
+                folder=folder,
+                simulated=self._simulated,
+                view=self._confinement.view(folder, cache, isinstance(experiment, experiments.ReadCounters)),
+                compile_cache=cache,
+                shared_compile_cache=self._confinement.shared_compile_cache,
+                seconds=self._settings.gate_seconds if is_gate else self._settings.experiment_seconds,
+                contender=contender,
+            )
+            (folder / ASSIGNMENT).write_text(assignment.model_dump_json())
+            (folder / EXPERIMENT).write_text(experiment.model_dump_json())
+            return assignment
+
+        if isinstance(experiment, experiments.Verify):
+            return assign(parent / "judge", None, assign(parent / "contender", experiment.patch).folder)
+        return assign(parent / "child", experiment.patch)
 
     def _server(self, interpreting: bool) -> ForkServer:
         # Triton chooses between compiling and interpreting when it is imported.
@@ -136,6 +159,8 @@ class LocalLab:
             if self._simulated:
                 environment |= {"CUDA_VISIBLE_DEVICES": ""}
             self._servers[interpreting] = ForkServer(environment, self._preloads, self._scratch / "server.log")
+            # While the server starts. Children can't write the bytecode, and would each compile Liger again.
+            compileall.compile_dir(self._checkout / "src", quiet=2)
         return self._servers[interpreting]
 
 
@@ -146,10 +171,12 @@ def open_lab(
     device: Device,
     family: GpuFamily = GpuFamily.AUTO,
     on_machine: Callable[[Machine], None] | None = None,
+    trusted: bool = True,
 ) -> Iterator[LocalLab]:
+    """`trusted` is false for a checkout that no maintainer has merged, such as a pull request's head."""
     simulated = simulated_gpu(family) if device is Device.CPU else None
     with tempfile.TemporaryDirectory(prefix="liger-perf-", ignore_cleanup_errors=True) as scratch:
-        lab = LocalLab(source, commit, simulated, Path(scratch).resolve(), on_machine or (lambda _: None))
+        lab = LocalLab(source, commit, simulated, Path(scratch).resolve(), on_machine or (lambda _: None), trusted)
         try:
             yield lab
         finally:

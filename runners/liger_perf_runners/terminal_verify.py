@@ -1,5 +1,6 @@
 """`liger-perf verify`: is a person's variant right?"""
 
+import shlex
 from pathlib import Path
 from typing import Any
 
@@ -7,40 +8,83 @@ from liger_perf_runners.checkout import find_source
 from liger_perf_runners.lab import open_lab
 from liger_perf_runners.terminal import Terminal
 from liger_perf_runners.variant_files import read_variant
+from liger_perf_workflows.admission import objection_to
+from liger_perf_workflows.casebook import record_casebook
+from liger_perf_workflows.dependents import names_imported_from
+from liger_perf_workflows.lab import Lab
+from liger_perf_workflows.patch import Patch
+from liger_perf_workflows.plausibility import doubt_when_timed
 from liger_perf_workflows.preflight import preflight
 from liger_perf_workflows.request import Device, Request
-from liger_perf_workflows.shapes import choose_shapes, record_casebook
-from liger_perf_workflows.stress import verification_cases
-from liger_perf_workflows.verification import Rightness, Verification, verify
+from liger_perf_workflows.shapes import choose_shapes
+from liger_perf_workflows.stress.plan import sanitizer_cases
+from liger_perf_workflows.stress.twists import from_recipe
+from liger_perf_workflows.verification import Rightness, Verification, sanitize, verify, verify_fully
+from liger_perf_workflows.workflow import Observer
 
 _EXIT_STATUS = {Rightness.RIGHT: 0, Rightness.WRONG: 1, Rightness.UNKNOWN: 2}
+_STEPS = 4
 
 
 def run(
-    request: Request, file: Path, terminal: Terminal, repo: Path | None, device: Device
+    request: Request,
+    file: Path,
+    terminal: Terminal,
+    repo: Path | None,
+    device: Device,
+    case: str | None = None,
+    with_sanitizer: bool = False,
 ) -> tuple[int, dict[str, Any]]:
     with open_lab(*find_source(repo), device, request.gpu) as lab, terminal.progress("Verify") as observer:
-        observer.step("Checking the checkout and the GPU", 0, 3)
+        observer.step("Checking the checkout and the GPU", 0, _STEPS)
         machine = preflight(lab, request)
         patch = read_variant(file, request.kernel, lab)
-        observer.step("Recording the op's calls from Liger's script and tests", 1, 3)
-        casebook = record_casebook(lab, request.kernel)
-        shapes = choose_shapes(casebook, request)
-        cases = verification_cases([shapes.headline], shapes, casebook, machine)
-        observer.step(f"Comparing with the original on {len(cases)} cases", 2, 3)
-        verification = verify(lab, request.kernel, patch, cases)
-    terminal.say(_summary(verification, machine.simulated, changed=bool(patch.files)))
-    return _EXIT_STATUS[verification.verdict], verification.model_dump(mode="json")
+        verification = judge_patch(lab, request, patch, observer, case, with_sanitizer)
+    lines = [lab.isolation_warning, *_summary(verification, machine.simulated, changed=bool(patch.files))]
+    result = verification.model_dump(mode="json") | {"machine": machine.model_dump(mode="json"), "commit": lab.commit}
+    if verification.failing_case:
+        command = verification.reproduction(request.kernel, shlex.quote(str(file)), machine.simulated)
+        result["reproduce"] = command + (f" --repo {shlex.quote(str(repo))}" if repo else "")
+        lines.append(f"To see it again: {result['reproduce']}")
+    terminal.say("\n".join(filter(None, lines)))
+    return _EXIT_STATUS[verification.verdict], result
 
 
-def _summary(verification: Verification, simulated: bool, changed: bool) -> str:
+def judge_patch(
+    lab: Lab, request: Request, patch: Patch, observer: Observer, case: str | None = None, with_sanitizer: bool = False
+) -> Verification:
+    kernel, machine = request.kernel, lab.machine(request.kernel)
+    # Before the recording, which takes seconds.
+    if objection := objection_to(patch, names_imported_from(lab, kernel)):
+        return Verification(verdict=Rightness.WRONG, reason=objection)
+    observer.step("Recording the op's calls from Liger's script and tests", 1, _STEPS)
+    casebook = record_casebook(lab, kernel)
+    observer.step("Comparing with the original", 2, _STEPS)
+    if case:
+        return verify(lab, kernel, patch, [from_recipe(case, casebook)])
+    shapes = choose_shapes(casebook, request)
+    verification = verify_fully(lab, kernel, patch, [], shapes, casebook)
+    if machine.simulated or verification.verdict is not Rightness.RIGHT:
+        return verification
+    observer.step("Checking it while it is timed", 3, _STEPS)
+    fault = doubt_when_timed(lab, kernel, patch, shapes.headline)
+    if with_sanitizer and not fault:
+        sanitized = sanitize(lab, kernel, patch, sanitizer_cases([], shapes, casebook, machine))
+        if sanitized.absent_because:
+            reason = f"No check by compute-sanitizer: {sanitized.absent_because}."
+            return verification.model_copy(update={"verdict": Rightness.UNKNOWN, "reason": reason})
+        fault = sanitized.fault and f"compute-sanitizer: {sanitized.fault}."
+    return verification.model_copy(update={"verdict": Rightness.WRONG, "reason": fault}) if fault else verification
+
+
+def _summary(verification: Verification, simulated: bool, changed: bool) -> list[str]:
     if verification.verdict is not Rightness.RIGHT:
-        return f"{verification.verdict.capitalize()}. {verification.reason}"
+        return [f"{verification.verdict.capitalize()}. {verification.reason}"]
     where = ", in fp32 in Triton's interpreter" if simulated else ""
-    lines = [f"Right. Outputs and gradients match the original's on {verification.cases} cases{where}."]
+    cases = f"{verification.cases} case{'s' * (verification.cases != 1)}"
+    lines = [f"Right. Outputs and gradients match the original's on {cases}{where}."]
     if not changed:
         lines.append("The variant is the same as the original.")
     if verification.lines_not_run:
         lines.append(f"No case reached these edited lines: {', '.join(verification.lines_not_run)}.")
-    lines += [f"The original can't run {failure}" for failure in verification.original_failures]
-    return "\n".join(lines)
+    return lines + [f"The original itself fails at {failure}" for failure in verification.original_failures]

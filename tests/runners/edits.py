@@ -1,8 +1,9 @@
+from liger_perf_workflows.casebook import record_casebook
 from liger_perf_workflows.patch import FileChange, Patch, kernel_file
 from liger_perf_workflows.request import Request
-from liger_perf_workflows.shapes import choose_shapes, record_casebook
-from liger_perf_workflows.stress import verification_cases
-from liger_perf_workflows.verification import verify
+from liger_perf_workflows.shapes import choose_shapes
+from liger_perf_workflows.stress.plan import verification_cases
+from liger_perf_workflows.verification import gather, verify_fully, weigh
 
 RETURN = "        return dx, partial_dw.sum(0).to(w.dtype)"
 
@@ -23,4 +24,12 @@ def shapes_of(lab, kernel="gain"):
 
 def verdict_on(lab, patch, kernel="gain"):
     shapes = shapes_of(lab, kernel)
-    return verify(lab, kernel, patch, verification_cases([], shapes, record_casebook(lab, kernel), lab.machine(kernel)))
+    # The smallest shape, since the interpreter is slow.
+    return verify_fully(lab, kernel, patch, shapes.regime[:1], shapes, record_casebook(lab, kernel))
+
+
+def verdict_unread(lab, patch, kernel="gain"):
+    """As if the allow-list had missed it."""
+    shapes, casebook = shapes_of(lab, kernel), record_casebook(lab, kernel)
+    cases = verification_cases(shapes.regime[:1], shapes, casebook, lab.machine(kernel), patch)
+    return weigh(gather(lab, patch, {kernel: cases}))

@@ -1,6 +1,6 @@
 """Reading what the profiler and Nsight Compute report needs no GPU."""
 
-from liger_perf_runners.nsight import parse_report
+from liger_perf_runners.worker.nsight import parse_report
 from liger_perf_runners.worker.timer import split_at_markers, was_interrupted
 
 MARK = "at::cuda::spin_kernel(long)"
@@ -19,7 +19,7 @@ def test_only_kernels_between_markers_count():
         (MARK, 1),
         (MARK, 1),
     ]
-    assert split_at_markers([(start, *kernel) for start, kernel in enumerate(kernels)]) == (
+    assert split_at_markers(kernels) == (
         [{"op": 10, "sum": 2}, {}],
         [60, 61],
     )

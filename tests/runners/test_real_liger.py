@@ -2,7 +2,7 @@
 
 import pytest
 
-from liger_perf_workflows.shapes import record_casebook
+from liger_perf_workflows.casebook import record_casebook
 from liger_perf_workflows.verification import Rightness
 from tests.runners.edits import edit, verdict_on
 

@@ -20,7 +20,14 @@ def test_a_harmless_edit_is_right_and_is_shown_to_have_run(lab, old, new):
     verification = verdict_on(lab, edit(lab, old, new))
     assert (verification.verdict, verification.reason) == (Rightness.RIGHT, "")
     assert len(verification.lines_run) == 1
-    assert not verification.lines_not_run and not verification.original_failures
+    assert not verification.lines_not_run
+
+
+def test_a_case_that_the_original_fails_is_a_finding_of_its_own(lab):
+    # The toy kernel ignores strides.
+    sliced, transposed = verdict_on(lab, edit(lab, "num_warps = 4", "num_warps = 8")).original_failures
+    assert "(stretched, sliced): output 0 has NaN" in sliced
+    assert "(stretched, transposed): output 0 is off by" in transposed
 
 
 @pytest.mark.parametrize(

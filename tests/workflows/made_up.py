@@ -68,12 +68,14 @@ class MadeUpLab:
     """A variant's source is JSON that says how it behaves: arguments of `reading`, and these.
 
     `other`: the same for the shape outside the regime alone. `once`: the same for its first measurement alone.
-    `wrong`: "smoke" or "stress". `unreached`, `crashes`, `ugly`: true.
+    `wrong`: "smoke" or "stress". `unreached`, `crashes`, `ugly`, `strays`: true.
     """
 
     share_of_limit: float = 0.5
     test_runs: dict = field(default_factory=dict)
     commit: str = "abc123"
+    isolation_warning = ""
+    original_strays = False
     runs_untrusted_code = True
     script_runs: str = "none"
     gpu: Machine = MACHINE
@@ -135,6 +137,10 @@ class MadeUpLab:
         return experiments.Evidence(
             cases=checks, edited_lines={f"{FILE}:1": True, f"{FILE}:2": not told.get("unreached")}
         )
+
+    def _Sanitize(self, experiment):
+        faulty = behaviour(experiment.patch).get("strays") if experiment.patch else self.original_strays
+        return experiments.Sanitized(fault="Invalid __global__ read of size 2 bytes in `_gain`" * bool(faulty))
 
     def _RunTests(self, experiment):
         key = ("variant" if experiment.patch else "original") + (

@@ -17,7 +17,7 @@ FAST = {"forward": 0.8, "backward": 0.8}
         ("speed", {"forward": 1.12, "backward": 0.5}, "GPU time in forward is 1"),
         ("speed", {"forward": 0.5, "backward": 1.12}, "GPU time in backward is 1"),
         ("speed", FAST | {"host": 1.5}, "a call's time, host included, is 12."),
-        ("speed", FAST | {"wrong": "smoke"}, "Wrong. At 1024×4096 bfloat16 (script), it overwrites `x`"),
+        ("speed", FAST | {"wrong": "smoke"}, "Wrong. At 8192×4096 bfloat16 (script), it overwrites `x`"),
         ("speed", FAST | {"wrong": "stress"}, "Wrong."),
         ("speed", FAST | {"unreached": True}, "No case reaches the edit at `src/liger_kernel/ops/gain.py:2`"),
         ("speed", FAST | {"ugly": True}, "The style check fails"),

@@ -1,13 +1,29 @@
 """A case is one call of the op, described well enough to make it again at another size."""
 
 import math
-from typing import Literal, Self
+from collections.abc import Iterable
+from enum import StrEnum
+from typing import Self, cast
 
 from liger_perf_workflows.record import Record
+from liger_perf_workflows.ties import Axis, Outline, Ties, learn_ties
 
 HALF_PRECISION = ("bfloat16", "float16")
 
-Axis = Literal["rows", "width"]
+
+class Twist(StrEnum):
+    """What makes a stress case unlike any call that was recorded, besides its size."""
+
+    OFF_CENTRE = "off-centre"
+    LARGE = "large-values"
+    TINY = "tiny-values"
+    SOME_IGNORED = "some-labels-ignored"
+    ALL_IGNORED = "all-labels-ignored"
+    SLICED = "sliced"
+    TRANSPOSED = "transposed"
+    UNIT_UPSTREAM = "upstream-of-ones"
+    COMPILED = "torch-compile"
+    HUGE = "huge"
 
 
 class TensorSpec(Record):
@@ -29,12 +45,27 @@ class TensorSpec(Record):
     def is_float(self) -> bool:
         return "float" in self.dtype
 
+    @property
+    def is_integer(self) -> bool:
+        return not self.is_float and "complex" not in self.dtype
+
+    def could_index(self, size: int) -> bool:
+        # Zeros and ones are a mask.
+        return self.is_integer and bool(self.quantiles) and 1 < self.quantiles[-1] < size
+
 
 class DtypeSpec(Record):
     dtype_name: str
 
 
-Argument = TensorSpec | DtypeSpec | bool | int | float | str | tuple[int | float, ...] | None
+class TupleSpec(Record):
+    """A named tuple of the kernel's own."""
+
+    type_name: str
+    fields: tuple[bool | int | float | str, ...]
+
+
+Argument = TensorSpec | DtypeSpec | TupleSpec | bool | int | float | str | tuple[int | float, ...] | None
 
 
 class ScriptPoint(Record):
@@ -51,6 +82,10 @@ class Case(Record):
     point: ScriptPoint | None = None
     # The main tensor's axis that grows with the script's batch or sequence, where the script shows one.
     row_axis: int | None = None
+    ties: Ties | None = None
+    # Names the recorded call that this one was made from.
+    source: str = ""
+    twist: Twist | None = None
 
     @property
     def tensors(self) -> list[TensorSpec]:
@@ -69,6 +104,27 @@ class Case(Record):
         return max(self.main.shape[:-1], default=1) if self.row_axis is None else self.main.shape[self.row_axis]
 
     @property
+    def has_half(self) -> bool:
+        return any(spec.dtype in HALF_PRECISION for spec in self.tensors)
+
+    @property
+    def is_huge(self) -> bool:
+        return self.twist is Twist.HUGE
+
+    @property
+    def outline(self) -> Outline:
+        tensors = {index: arg for index, arg in enumerate(self.args) if isinstance(arg, TensorSpec)}
+        leading = self.main.shape[:-1]
+        longest = max(reversed(range(len(leading))), key=leading.__getitem__, default=None)
+        return Outline(
+            main=next(index for index, spec in tensors.items() if spec is self.main),
+            row_axis=longest if self.row_axis is None else self.row_axis,
+            shapes={index: spec.shape for index, spec in tensors.items()},
+            integers={index: arg for index, arg in enumerate(self.args) if type(arg) is int},
+            largest={i: spec.quantiles[-1] for i, spec in tensors.items() if spec.is_integer and spec.quantiles},
+        )
+
+    @property
     def label(self) -> str:
         sizes = [size for size in self.main.shape[:-1] if size != 1] or [1]
         return f"{'×'.join(map(str, [*sizes, self.width]))} {self.main.dtype}"
@@ -80,27 +136,27 @@ class Case(Record):
 
     @property
     def identity(self) -> str:
-        return repr([self.flags, *(spec.shape for spec in self.tensors)])
+        return repr([self.flags, self.twist, *(spec.shape for spec in self.tensors)])
 
     def resized(self, rows: int | None = None, width: int | None = None) -> Self:
         new_rows, new_width = rows or self.rows, width or self.width
         if (new_rows, new_width) == (self.rows, self.width):
             return self
-        return self._with([self._resize(arg, new_rows, new_width) for arg in self.args])
+        both: tuple[tuple[Axis, int, int], ...] = (("rows", new_rows, self.rows), ("width", new_width, self.width))
+        sizes = {axis: new for axis, new, old in both if new != old}
+        ties = self.ties or learn_ties(self.outline, [self.outline])
+        resized = self._with([self._resize(index, sizes, ties) for index in range(len(self.args))])
+        # Whichever axis is now the longest, the rows are still where they were.
+        return resized.model_copy(update={"ties": ties, "row_axis": self.outline.row_axis})
 
     def converted(self, old: tuple[str, ...], new: str) -> Self:
         """The same call with each dtype of `old` replaced."""
         args = [_convert(arg, old, new) for arg in self.args]
         return self if tuple(args) == self.args else self._with(args)
 
-    def moved(self, spreads: float) -> Self:
-        """The main tensor's values, shifted by that many times their own spread."""
-        values = self.main.quantiles
-        if not values or not self.main.is_float:
-            return self
-        shift = spreads * (values[len(values) * 3 // 4] - values[len(values) // 4])
-        moved = self.main.model_copy(update={"quantiles": tuple(value + shift for value in values)})
-        return self._with([moved if arg is self.main else arg for arg in self.args])
+    def revalued(self, index: int, quantiles: Iterable[float]) -> Self:
+        changed = cast(TensorSpec, self.args[index]).model_copy(update={"quantiles": tuple(quantiles), "exact": ()})
+        return self._with([changed if place == index else arg for place, arg in enumerate(self.args)])
 
     def named(self, origin: str) -> Self:
         return self.model_copy(update={"origin": origin})
@@ -108,23 +164,20 @@ class Case(Record):
     def _with(self, args: list[Argument]) -> Self:
         return self.model_copy(update={"args": tuple(args), "point": None})
 
-    def _resize(self, arg: Argument, rows: int, width: int) -> Argument:
-        if not isinstance(arg, TensorSpec) or not arg.shape:
-            return arg
+    def _resize(self, index: int, sizes: dict[Axis, int], ties: Ties) -> Argument:
+        arg, own = self.args[index], [tie for tie in ties.sizes if tie.arg == index and tie.to in sizes]
+        if not isinstance(arg, TensorSpec):
+            return own[-1].size(sizes[own[-1].to]) if own else arg
         shape = list(arg.shape)
-        has_width = arg.is_float and shape[-1] == self.width
-        if has_width:
-            shape[-1] = width
-        # Labels and one-dimensional tensors may end in the rows.
-        axes = list(range(len(shape) - (has_width or (arg.is_float and len(shape) > 1))))[::-1]
-        if self.row_axis is not None and len(shape) == len(self.main.shape):
-            axes = [self.row_axis]
-        if (axis := next((axis for axis in axes if arg.shape[axis] == self.rows), None)) is not None:
-            shape[axis] = rows
-        quantiles = arg.quantiles
-        if not arg.is_float and quantiles and quantiles[-1] < self.width:
-            # Labels index the width. Negative ones mean "ignore" and stay.
+        for tie in own:
+            shape[tie.axis] = tie.size(sizes[tie.to])
+        quantiles, width = arg.quantiles, sizes.get("width", self.width)
+        # Labels that may index the width shrink with it. They grow only where they are known to.
+        if arg.could_index(self.width) and (width < self.width or index in ties.labels):
+            # Negative ones mean "ignore".
             quantiles = tuple(value if value < 0 else value * width // self.width for value in quantiles)
+        if (tuple(shape), quantiles) == (arg.shape, arg.quantiles):
+            return arg
         return arg.model_copy(update={"shape": tuple(shape), "quantiles": quantiles, "exact": ()})
 
 
@@ -137,6 +190,8 @@ class ScriptCases(Record):
     other_sizes: dict[str, int] = {}
     # False where the script times more than the op, such as a whole MLP.
     times_op_alone: bool = True
+    # Why the script gave no call, where `own` is made from a test's instead.
+    failure: str = ""
 
 
 class RecordedCalls(Record):
@@ -146,6 +201,10 @@ class RecordedCalls(Record):
 class Casebook(Record):
     script: ScriptCases
     tests: list[Case]
+
+    @property
+    def every(self) -> list[Case]:
+        return [*self.script.own, *(case for cases in self.script.by_model.values() for case in cases), *self.tests]
 
 
 def distinct(cases: list[Case]) -> list[Case]:

@@ -4,7 +4,7 @@ from typing import ClassVar, Generic, Literal, TypeVar
 
 from liger_perf_workflows.cases import Case, RecordedCalls, ScriptCases
 from liger_perf_workflows.machine import Machine
-from liger_perf_workflows.measurement import Measurements, Reading, Traces
+from liger_perf_workflows.measurement import Measurements, Reading, Traces, Work
 from liger_perf_workflows.patch import Patch
 from liger_perf_workflows.record import Record
 
@@ -49,12 +49,26 @@ class Trace(Experiment[Traces]):
 class Counters(Record):
     # Percentages by Nsight Compute's metric name, for each Triton kernel.
     by_kernel: dict[str, dict[str, float]] = {}
+    # The memory traffic and the floating-point operations outside tensor cores, for each kernel.
+    work: dict[str, Work] = {}
     absent_because: str = ""
 
 
 class ReadCounters(Experiment[Counters]):
     result = Counters
-    case: Case
+    cases: list[Case]
+
+
+class Sanitized(Record):
+    fault: str = ""
+    absent_because: str = ""
+
+
+class Sanitize(Experiment[Sanitized]):
+    """Runs the cases under compute-sanitizer."""
+
+    result = Sanitized
+    cases: list[Case]
 
 
 class SweepPlan(Record):
@@ -94,6 +108,7 @@ class Errors(Record):
 
 class TensorCheck(Record):
     name: str
+    elements: int
     # The gap between 1 and the next number of the tensor's dtype; 0 for integers.
     epsilon: float
     original: Errors
@@ -149,4 +164,6 @@ class GateRun(Record):
 
 class RunTests(Experiment[GateRun]):
     result = GateRun
+    # Other kernels whose test files run too.
+    dependents: list[str] = []
     only: list[str] = []

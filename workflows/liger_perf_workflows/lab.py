@@ -34,6 +34,10 @@ class Lab(Protocol):
     def runs_untrusted_code(self) -> bool:
         """Whether kernel code is isolated here, or the operator has said that it needn't be."""
 
+    @property
+    def isolation_warning(self) -> str:
+        """For the report, where kernel code isn't isolated. Otherwise empty."""
+
     def files(self, pattern: str) -> list[str]:
         """The checkout's paths that match a glob."""
 

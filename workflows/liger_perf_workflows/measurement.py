@@ -50,6 +50,8 @@ class Reading(Record):
     peak_bytes: int
     launches: list[Launch] = []
     activities: list[Activity] = []
+    # Why the GPU lowered its clocks while this was timed.
+    throttled: list[str] = []
 
     @property
     def timed(self) -> bool:
@@ -82,6 +84,8 @@ class Work(Record):
 
     bytes_moved: int
     operations: int
+    # The part of the bytes that no version can avoid, whatever it saves for backward.
+    unavoidable_bytes: int = 0
 
 
 class CaseTrace(Record):

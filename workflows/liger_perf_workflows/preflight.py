@@ -1,8 +1,8 @@
 """What has to be true before a stage spends time on a kernel."""
 
 import difflib
-from pathlib import PurePosixPath
 
+from liger_perf_workflows.dependents import kernel_names
 from liger_perf_workflows.lab import Lab
 from liger_perf_workflows.machine import Machine
 from liger_perf_workflows.naming import gate_file, script_file
@@ -12,7 +12,7 @@ from liger_perf_workflows.request import GpuFamily, Request
 
 
 def preflight(lab: Lab, request: Request) -> Machine:
-    _check_files(lab, request.kernel)
+    check_files(lab, request.kernel)
     machine = lab.machine(request.kernel)
     check_family(machine, request.gpu)
     return machine
@@ -27,9 +27,9 @@ def check_family(machine: Machine, wanted: GpuFamily) -> None:
         )
 
 
-def _check_files(lab: Lab, kernel: str) -> None:
+def check_files(lab: Lab, kernel: str) -> None:
     if not lab.files(kernel_file(kernel)):
-        names = [PurePosixPath(path).stem for path in lab.files(kernel_file("[a-z]*"))]
+        names = kernel_names(lab)
         usable = [name for name in names if lab.files(script_file(name))]
         nearest = difflib.get_close_matches(kernel, usable, n=1, cutoff=0.5)
         hint = f"Did you mean `{nearest[0]}`?" if nearest else f"Its kernels are: {', '.join(usable) or 'none'}."

@@ -2,9 +2,8 @@
 
 import re
 
-from liger_perf_workflows.cases import Case, Casebook, ScriptCases, TensorSpec, distinct
-from liger_perf_workflows.experiments import RecordScript, RecordTests
-from liger_perf_workflows.lab import Lab
+from liger_perf_workflows.casebook import with_values
+from liger_perf_workflows.cases import Case, Casebook, ScriptCases, distinct
 from liger_perf_workflows.record import Record, Refusal
 from liger_perf_workflows.request import Pass, Request, Shape
 
@@ -30,11 +29,6 @@ class Shapes(Record):
         return any(case.identity == each.identity for each in self.regime)
 
 
-def record_casebook(lab: Lab, kernel: str) -> Casebook:
-    script, tests = lab.run(RecordScript(kernel=kernel)), lab.run(RecordTests(kernel=kernel)).cases
-    return Casebook(script=script, tests=[_with_row_axis(test, script.own[0]) for test in tests])
-
-
 def choose_shapes(casebook: Casebook, request: Request) -> Shapes:
     script = casebook.script
     if request.target and Pass.FULL not in (pair := {request.target.pass_, request.scope.timed_pass}) and len(pair) > 1:
@@ -49,7 +43,7 @@ def choose_shapes(casebook: Casebook, request: Request) -> Shapes:
     others = distinct([*regime, *script.own, *models, *_many_rows(regime)])[len(regime) :]
 
     def valued(cases: list[Case]) -> list[Case]:
-        return [_with_values(case, casebook.tests) for case in cases]
+        return [with_values(case, casebook.tests) for case in cases]
 
     return Shapes(regime=valued(regime), others=valued(others), target=valued(target))
 
@@ -90,26 +84,3 @@ def _many_rows(regime: list[Case]) -> list[Case]:
     factor = _MANY_ROWS_ELEMENTS // largest.main.elements
     is_narrow = largest.width <= _NARROW and factor > 1
     return [largest.resized(rows=largest.rows * factor).named("many rows")] if is_narrow else []
-
-
-def _with_row_axis(test: Case, scripted: Case) -> Case:
-    """A test's longest axis may be one that other arguments depend on, such as channels."""
-    dimensions, scripted_dimensions = len(test.main.shape), len(scripted.main.shape)
-    batch_leads = scripted.row_axis == 0 and dimensions >= scripted_dimensions > 2
-    alike = test.op == scripted.op and (dimensions == scripted_dimensions or batch_leads)
-    return test.model_copy(update={"row_axis": scripted.row_axis}) if alike else test
-
-
-def _with_values(case: Case, tests: list[Case]) -> Case:
-    """A dry run records the script's shapes without values, so they are borrowed from a test's call."""
-    donor = next((test for test in tests if test.op == case.op), None)
-    if donor is None or case.main.quantiles:
-        return case
-    lent = dict(enumerate(donor.resized(width=case.width).args))
-    args = [
-        arg.model_copy(update={"quantiles": other.quantiles})
-        if isinstance(arg, TensorSpec) and isinstance(other := lent.get(index), TensorSpec)
-        else arg
-        for index, arg in enumerate(case.args)
-    ]
-    return case.model_copy(update={"args": tuple(args)})

@@ -1,21 +1,24 @@
-"""Decides from a child's evidence whether a variant is right."""
+"""Decides whether a variant is right: from its source first, and then from the judge's evidence."""
 
-from collections.abc import Iterator
 from enum import StrEnum
 
-from liger_perf_workflows.cases import HALF_PRECISION, Case
-from liger_perf_workflows.experiments import CaseCheck, Evidence, TensorCheck, Verify
+from liger_perf_workflows.admission import objection_to
+from liger_perf_workflows.casebook import record_tests
+from liger_perf_workflows.cases import Case, Casebook
+from liger_perf_workflows.dependents import dependents, names_imported_from
+from liger_perf_workflows.experiments import CaseCheck, Evidence, Sanitize, Sanitized, Verify
 from liger_perf_workflows.lab import ExperimentFailed, Lab
 from liger_perf_workflows.patch import Patch
 from liger_perf_workflows.record import Record
+from liger_perf_workflows.shapes import Shapes
+from liger_perf_workflows.stress.plan import flag_groups, verification_cases
+from liger_perf_workflows.stress.sizing import Sizing
+from liger_perf_workflows.stress.twists import recipe
+from liger_perf_workflows.tolerance import faults_of
 
-# How many times the original's own error a variant may have. A maximum is noisier than a mean.
-_FACTORS = {"mean": 2.0, "worst_row": 3.0, "worst_element": 4.0}
-# In fp32 the original's "error" is only the effect of one rounding of its inputs, and a sum taken in
-# another order rounds many times.
-_FP32_ALLOWANCE = 4.0
-_FP32_EPSILON = 2.0**-23
-_WORDS = {"mean": "on average", "worst_row": "in its worst row", "worst_element": "in its worst element"}
+# Each costs a new pair of processes.
+_MOST_RESTARTS = 6
+_CASES_PER_DEPENDENT = 8
 
 
 class Rightness(StrEnum):
@@ -27,32 +30,55 @@ class Rightness(StrEnum):
 class Verification(Record):
     verdict: Rightness
     reason: str = ""
+    # The case that shows it wrong, as `liger-perf verify --case` takes it.
+    failing_case: str = ""
     cases: int = 0
     lines_run: list[str] = []
     lines_not_run: list[str] = []
     # Cases that the original can't run either. They are no fault of the variant's.
     original_failures: list[str] = []
 
+    def reproduction(self, kernel: str, variant_file: str, interpreted: bool) -> str:
+        case = f" --case {self.failing_case}" if self.failing_case else ""
+        return f"liger-perf verify {kernel} --variant {variant_file}{case}{' --device cpu' * interpreted}"
+
 
 def verify(lab: Lab, kernel: str, patch: Patch, cases: list[Case]) -> Verification:
-    try:
-        return weigh(lab.run(Verify(kernel=kernel, patch=patch, cases=cases)))
-    except ExperimentFailed as failure:
-        cause = str(failure)
-    # The original runs in the same process, so the variant is to blame only if the original survives alone.
-    try:
-        lab.run(Verify(kernel=kernel, patch=Patch(files={}), cases=cases))
-    except ExperimentFailed as failure:
-        return Verification(verdict=Rightness.UNKNOWN, reason=f"The original fails on these cases too. {failure}")
-    return Verification(verdict=Rightness.WRONG, reason=f"It could not be run. {cause}")
+    return _verify(lab, kernel, patch, {kernel: cases})
+
+
+def verify_fully(
+    lab: Lab, kernel: str, patch: Patch, witnesses: list[Case], shapes: Shapes, casebook: Casebook
+) -> Verification:
+    """On the stress cases, and on calls from the tests of each kernel that runs this one's code."""
+    machine = lab.machine(kernel)
+    cases = {kernel: verification_cases(witnesses, shapes, casebook, machine, patch)}
+    sizing = Sizing(machine, casebook)
+    for other in dependents(lab, kernel) if patch.files else []:
+        try:
+            groups = flag_groups(record_tests(lab, other), sizing)[:_CASES_PER_DEPENDENT]
+        except ExperimentFailed:
+            continue  # Its test file is still part of the gate.
+        calls = (sizing.typed(sizing.shrunk(group[-1])) for group in groups)
+        cases[other] = [call.model_copy(update={"origin": f"a test of {other}", "source": ""}) for call in calls]
+    return _verify(lab, kernel, patch, cases)
+
+
+def sanitize(lab: Lab, kernel: str, patch: Patch, cases: list[Case]) -> Sanitized:
+    """A fault that the original shares is no fault of the variant's, and leaves the check undone."""
+    sanitized = lab.run(Sanitize(kernel=kernel, patch=patch, cases=cases))
+    if sanitized.fault and (inherited := lab.run(Sanitize(kernel=kernel, cases=cases)).fault):
+        return Sanitized(absent_because=f"the original fails it too ({inherited})")
+    return sanitized
 
 
 def weigh(evidence: Evidence) -> Verification:
     judged = [check for check in evidence.cases if not check.original_failure]
     ran = [line for line, did in evidence.edited_lines.items() if did]
-    verdict, reason = Rightness.RIGHT, ""
-    if fault := next((fault for check in judged for fault in _faults(check)), None):
-        verdict, reason = Rightness.WRONG, fault
+    verdict, reason, failing_case = Rightness.RIGHT, "", ""
+    if wrong := next((check for check in judged if faults_of(check)), None):
+        verdict, reason = Rightness.WRONG, f"At {_name(wrong.case)}, {faults_of(wrong)[0].rstrip('.')}."
+        failing_case = recipe(wrong.case) if wrong.case.source else ""
     elif not judged:
         verdict, reason = Rightness.UNKNOWN, f"The original runs no case: {evidence.cases[0].original_failure}"
     elif evidence.edited_lines and not ran:
@@ -60,6 +86,7 @@ def weigh(evidence: Evidence) -> Verification:
     return Verification(
         verdict=verdict,
         reason=reason,
+        failing_case=failing_case,
         cases=len(judged),
         lines_run=ran,
         lines_not_run=[line for line in evidence.edited_lines if line not in ran],
@@ -69,22 +96,34 @@ def weigh(evidence: Evidence) -> Verification:
     )
 
 
-def allowed_error(tensor: TensorCheck, measure: str, case: Case) -> float:
-    own: float = getattr(tensor.original, measure)
-    rounding = max(tensor.epsilon / 2, _FP32_ALLOWANCE * _FP32_EPSILON) if tensor.epsilon else 0
-    has_half = any(spec.dtype in HALF_PRECISION for spec in case.tensors)
-    return _FACTORS[measure] * max(own if has_half else _FP32_ALLOWANCE * own, rounding)
+def gather(lab: Lab, patch: Patch, cases_by_kernel: dict[str, list[Case]]) -> Evidence:
+    """Up to the first fault. A case that breaks the GPU for the original costs a restart, and no other case."""
+    checks: list[CaseCheck] = []
+    lines: dict[str, bool] = {}
+    restarts = 0
+    for kernel, waiting in cases_by_kernel.items():
+        while waiting and not any(map(faults_of, checks)):
+            if restarts > _MOST_RESTARTS:
+                raise ExperimentFailed(f"It breaks the GPU on {restarts} cases: {checks[-1].original_failure}")
+            evidence = lab.run(Verify(kernel=kernel, patch=patch, cases=waiting))
+            checks += evidence.cases
+            lines |= {line: ran or lines.get(line, False) for line, ran in evidence.edited_lines.items()}
+            done = {check.case.identity for check in evidence.cases}
+            waiting = [case for case in waiting if case.identity not in done]
+            restarts += bool(waiting)
+    return Evidence(cases=checks, edited_lines=lines)
 
 
-def _faults(check: CaseCheck) -> Iterator[str]:
-    for fault in check.faults:
-        yield f"At {_name(check.case)}, {fault}."
-    for tensor in check.tensors:
-        for measure, words in _WORDS.items():
-            error, allowed = getattr(tensor.variant, measure), allowed_error(tensor, measure, check.case)
-            if not error <= allowed:
-                yield f"At {_name(check.case)}, {tensor.name} is off by {error:.1e} {words}; {allowed:.1e} is allowed."
+def _verify(lab: Lab, kernel: str, patch: Patch, cases_by_kernel: dict[str, list[Case]]) -> Verification:
+    if objection := objection_to(patch, names_imported_from(lab, kernel)):
+        return Verification(verdict=Rightness.WRONG, reason=objection)
+    try:
+        return weigh(gather(lab, patch, cases_by_kernel))
+    except ExperimentFailed as failure:
+        # The judge's process runs none of the variant's code.
+        return Verification(verdict=Rightness.UNKNOWN, reason=f"The original fails on these cases. {failure}")
 
 
 def _name(case: Case) -> str:
-    return f"{case.label} ({case.origin})"
+    twist = f", {case.twist.replace('-', ' ')}" if case.twist and not case.is_huge else ""
+    return f"{case.label} ({case.origin}{twist})"

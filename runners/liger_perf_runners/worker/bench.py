@@ -11,7 +11,7 @@ from liger_perf_runners.worker.identify import real_gpu
 from liger_perf_runners.worker.launches import precompile, skipping_launches, trace_launches
 from liger_perf_runners.worker.memory import peak_by_counting, peak_on_gpu
 from liger_perf_runners.worker.shapes_only import ShapesOnly
-from liger_perf_runners.worker.timer import time_on_gpu, time_on_host
+from liger_perf_runners.worker.timer import Samples, time_on_host, time_until
 from liger_perf_runners.worker.versions import Version
 from liger_perf_workflows.cases import Case
 from liger_perf_workflows.measurement import Reading
@@ -40,13 +40,14 @@ class Bench:
             return Inputs(case, self._device, self.original, filled=not self.dry)
 
     def precompile(self, cases: list[Case], contenders_of: Callable[[Inputs], Mapping[K, Contender]]) -> None:
-        def contenders() -> Iterator[Contender]:
+        def calls() -> Iterator[Callable[[], object]]:
             for case in cases:
                 with suppress(Exception):
-                    yield from contenders_of(Inputs(case, self._device, self.original, filled=False)).values()
+                    for contender in contenders_of(Inputs(case, self._device, self.original, filled=False)).values():
+                        yield contender().run
 
         with self._arithmetic():
-            precompile(self._compiler, contenders())
+            precompile(self._compiler, calls())
 
     def inspect(self, contender: Contender) -> Reading:
         """Launches and memory. It also warms the contender up."""
@@ -56,7 +57,13 @@ class Bench:
             peak = peak_by_counting(contender) if self.dry else peak_on_gpu(contender)
         return Reading(peak_bytes=peak, launches=launches)
 
-    def time(self, contenders: Mapping[K, Contender], readings: Mapping[K, Reading], rounds: int) -> dict[K, Reading]:
+    def time(
+        self,
+        contenders: Mapping[K, Contender],
+        readings: Mapping[K, Reading],
+        rounds: int,
+        is_sure: Callable[[dict[K, Samples]], bool] = lambda _: True,
+    ) -> dict[K, Reading]:
         """The readings, with GPU times added."""
         if self.dry:
             return dict(readings)
@@ -66,16 +73,17 @@ class Bench:
                     "forward_us": samples.totals(Pass.FORWARD),
                     "backward_us": samples.totals(Pass.BACKWARD),
                     "activities": samples.activities(),
+                    "throttled": sorted(samples.throttled),
                 }
             )
-            for name, samples in time_on_gpu({name: contenders[name] for name in readings}, rounds).items()
+            for name, samples in time_until({name: contenders[name] for name in readings}, rounds, is_sure).items()
         }
 
     def read(
         self, cases: list[Case], contenders_of: Callable[[Inputs], Mapping[K, Contender]], rounds: int
     ) -> list[dict[K, Reading]]:
         # All host times come first: once the profiler has run, it slows every launch of the process.
-        readings = [self._read_host(contenders_of(self.inputs(case)), rounds) for case in cases]
+        readings = [self.read_host(contenders_of(self.inputs(case)), rounds) for case in cases]
         if self.dry:
             return readings
         pairs = zip(cases, readings, strict=True)
@@ -84,7 +92,7 @@ class Bench:
     def _arithmetic(self) -> Any:
         return ShapesOnly() if self.dry else nullcontext()  # type: ignore[no-untyped-call]
 
-    def _read_host(self, contenders: Mapping[K, Contender], rounds: int) -> dict[K, Reading]:
+    def read_host(self, contenders: Mapping[K, Contender], rounds: int) -> dict[K, Reading]:
         readings = {name: self.inspect(contender) for name, contender in contenders.items()}
         host_us = time_on_host(contenders, 0 if self.dry else rounds)
         return {name: reading.model_copy(update={"host_us": host_us[name]}) for name, reading in readings.items()}

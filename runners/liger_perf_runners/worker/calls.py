@@ -9,7 +9,7 @@ import torch
 
 from liger_perf_runners.worker.tensors import make_arguments, make_upstream
 from liger_perf_runners.worker.versions import Version
-from liger_perf_workflows.cases import Case, TensorSpec
+from liger_perf_workflows.cases import Case, TensorSpec, TupleSpec
 from liger_perf_workflows.experiments import TRIAL_VARIABLE
 
 Op = Callable[..., Any]
@@ -33,6 +33,9 @@ class Call:
             leaves = self.leaves or _leaves(outputs)
             self.gradients = list(torch.autograd.grad(outputs, leaves, self.upstream, allow_unused=True))
 
+    def after_timed_pass(self) -> None:
+        """Called outside the timed span."""
+
     def run(self) -> "Call":
         self.forward()
         self.backward()
@@ -54,23 +57,38 @@ class Inputs:
         first = self.call(original)
         first.forward()
         outputs = [output for output in first.outputs if output.requires_grad]
-        self.upstream = [make_upstream(output, seed, filled) for seed, output in enumerate(outputs)]
+        self.upstream = [make_upstream(output, device, seed, filled) for seed, output in enumerate(outputs)]
 
     def call(self, version: Version, trial: int | None = None) -> Call:
-        version.activate()
         if trial is not None:
             setattr(builtins, TRIAL_VARIABLE, trial)
-        return self.call_of(getattr(version.module, self.case.op).apply)
+        return self.call_of(op_of(self.case, version))
 
     def call_of(self, op: Op) -> Call:
         args = [self._copy(arg) if torch.is_tensor(arg) else arg for arg in self.args]
-        specs = zip(args, self.case.args, strict=True)
-        leaves = [arg.requires_grad_() for arg, spec in specs if isinstance(spec, TensorSpec) and spec.requires_grad]
-        return Call(op, args, [self._copy(each) for each in self.upstream], leaves)
+        return Call(op, args, [self._copy(each) for each in self.upstream], differentiable(self.case, args))
 
     def _copy(self, tensor: torch.Tensor) -> torch.Tensor:
         unused = not self._filled and tensor.is_floating_point() and tensor.numel() > 1
         return torch.empty_like(tensor) if unused else tensor.clone()
+
+
+def op_of(case: Case, version: Version) -> Op:
+    version.activate()
+    apply: Op = getattr(version.module, case.op).apply
+    if not any(isinstance(spec, TupleSpec) for spec in case.args):
+        return apply
+
+    def build(arg: Any) -> Any:
+        # Each version has its own copy of the class.
+        return getattr(version.module, arg.type_name)(*arg.fields) if isinstance(arg, TupleSpec) else arg
+
+    return lambda *args: apply(*map(build, args))
+
+
+def differentiable(case: Case, args: list[Any]) -> list[torch.Tensor]:
+    specs = zip(args, case.args, strict=True)
+    return [arg.requires_grad_() for arg, spec in specs if isinstance(spec, TensorSpec) and spec.requires_grad]
 
 
 def _tensors(value: Any) -> Iterator[torch.Tensor]:

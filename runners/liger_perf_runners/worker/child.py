@@ -1,50 +1,99 @@
-"""A child process's whole life: read one experiment, perform it, write the result."""
+"""A child process's whole life: read one experiment, enter the sandbox, perform it, write the result."""
 
 import os
-import sys
+import tempfile
 import traceback
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from liger_perf_runners.assignment import ASSIGNMENT, CANNOT_TIME, EXPERIMENT, FAILURE, RESULT, Assignment
-from liger_perf_runners.worker import gate, identify, measure, record_script, record_tests, scripts, trace, verify
+from liger_perf_runners.assignment import ASSIGNMENT, CANNOT_TIME, EXPERIMENT, FAILURE, LOG, RESULT, Assignment
+from liger_perf_runners.child_files import ending
+from liger_perf_runners.isolation import sandbox
+from liger_perf_runners.worker import (
+    gate,
+    identify,
+    measure,
+    nsight,
+    record_script,
+    record_tests,
+    sanitizer,
+    scripts,
+    trace,
+)
+from liger_perf_runners.worker.compile_cache import use_caches
 from liger_perf_runners.worker.failures import describe
+from liger_perf_runners.worker.judging.channel import Channel
+from liger_perf_runners.worker.judging.contender import contend
+from liger_perf_runners.worker.judging.judge import judge
 from liger_perf_runners.worker.simulation import simulate
 from liger_perf_workflows import experiments
 from liger_perf_workflows.lab import CannotTime
 from liger_perf_workflows.record import Record
 
-_PERFORMERS: dict[type[Record], Callable[[Any, Assignment], Record]] = {
+Performer = Callable[[Any, Assignment], Record | None]
+
+_PERFORMERS: dict[type[Record], Performer] = {
     experiments.Identify: identify.identify,
     experiments.RecordScript: record_script.record_script,
     experiments.RecordTests: record_tests.record_tests,
     experiments.Trace: trace.trace,
-    experiments.ReadCounters: trace.call_under_nsight,
+    experiments.ReadCounters: nsight.read_counters,
+    experiments.Sanitize: sanitizer.sanitize,
     experiments.Sweep: measure.sweep,
     experiments.Measure: measure.measure,
-    experiments.Verify: verify.verify,
     experiments.RunScript: scripts.run_script,
     experiments.PlotScript: scripts.plot_script,
     experiments.RunTests: gate.run_tests,
 }
 
 
-def perform(folder: Path) -> int:
+def start(folder: Path) -> int:
+    assignment = _read(folder)
+    if assignment.contender is None:
+        return _confined(assignment, _PERFORMERS[getattr(experiments, assignment.experiment)])
+    ours, theirs = Channel.pair()
+
+    def supervise_contender(folder: Path) -> int:
+        ours.close()
+        log = os.open(folder / LOG, os.O_WRONLY | os.O_CREAT)
+        for stream in (1, 2):
+            os.dup2(log, stream)
+        status = sandbox.wait(sandbox.fork(lambda: _confined(_read(folder), partial(contend, theirs))))
+        theirs.report_end(ending(folder, status))
+        return 0
+
+    sandbox.fork(partial(supervise_contender, assignment.contender))
+    theirs.close()
+    return _confined(assignment, partial(judge, ours))
+
+
+def _read(folder: Path) -> Assignment:
+    return Assignment.model_validate_json((folder / ASSIGNMENT).read_bytes())
+
+
+def _confined(assignment: Assignment, performer: Performer) -> int:
+    if assignment.view is None:
+        return _perform(assignment, performer)
+    os.environ |= {"HOME": "/tmp", "TMPDIR": "/tmp"}
+    tempfile.tempdir = None
+    work = partial(sandbox.run_isolated, partial(_perform, assignment, performer), assignment.view)
+    return sandbox.wait(sandbox.fork(work))
+
+
+def _perform(assignment: Assignment, performer: Performer) -> int:
+    folder = assignment.folder
     try:
-        assignment = Assignment.model_validate_json((folder / ASSIGNMENT).read_bytes())
-        kind = next(kind for kind in _PERFORMERS if kind.__name__ == assignment.experiment)
         os.chdir(assignment.checkout)
+        use_caches(assignment)
         if assignment.simulated:
             simulate(assignment.simulated)
-        result = _PERFORMERS[kind](kind.model_validate_json((folder / EXPERIMENT).read_bytes()), assignment)
-        (folder / RESULT).write_text(result.model_dump_json())
+        experiment = getattr(experiments, assignment.experiment).model_validate_json((folder / EXPERIMENT).read_bytes())
+        if result := performer(experiment, assignment):
+            (folder / RESULT).write_text(result.model_dump_json())
     except BaseException as error:
         traceback.print_exc()
         (folder / (CANNOT_TIME if isinstance(error, CannotTime) else FAILURE)).write_text(describe(error))
         return 1
     return 0
-
-
-if __name__ == "__main__":
-    sys.exit(perform(Path(sys.argv[1])))

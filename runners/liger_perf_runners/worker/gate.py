@@ -3,8 +3,6 @@
 import importlib.util
 import math
 import os
-import shutil
-import sys
 from collections.abc import Generator
 from typing import Any
 
@@ -15,6 +13,7 @@ from liger_perf_runners.assignment import Assignment
 from liger_perf_runners.worker import pytest_runs
 from liger_perf_runners.worker.launches import watching
 from liger_perf_runners.worker.versions import Version
+from liger_perf_runners.worker.writable_checkout import writable_checkout
 from liger_perf_workflows.experiments import INTERPRETED_TEST_PROGRAMS, INTERPRETED_TEST_SIZE, GateRun, RunTests
 from liger_perf_workflows.naming import gate_file
 from liger_perf_workflows.record import Refusal
@@ -68,8 +67,8 @@ class _InterpretedPart(_Tally):
 
 
 def run_tests(experiment: RunTests, assignment: Assignment) -> GateRun:
-    assignment = _fresh_checkout(experiment, assignment)
-    arguments = experiment.only or [gate_file(experiment.kernel)]
+    assignment = writable_checkout(experiment, assignment)
+    arguments = experiment.only or [gate_file(kernel) for kernel in (experiment.kernel, *experiment.dependents)]
     tally = _InterpretedPart() if assignment.simulated else _Tally()
     workers = min(len(os.sched_getaffinity(0)) // _CORES_PER_WORKER, _MOST_WORKERS)
     if assignment.simulated:
@@ -83,16 +82,3 @@ def run_tests(experiment: RunTests, assignment: Assignment) -> GateRun:
         raise Refusal(f"pytest stopped with status {status} before it had run all of `{gate_file(experiment.kernel)}`.")
     passed = [test for test in tally.passed if test not in tally.failed]
     return GateRun(passed=passed, failed=tally.failed, skipped=tally.skipped, expected_failures=tally.expected_failures)
-
-
-def _fresh_checkout(experiment: RunTests, assignment: Assignment) -> Assignment:
-    # Real files, since the tests start processes of their own that import the kernel.
-    fresh = assignment.folder / "checkout"
-    shutil.copytree(assignment.checkout, fresh, symlinks=True, ignore=shutil.ignore_patterns("__pycache__"))
-    for path, source in (experiment.patch.sources if experiment.patch else {}).items():
-        (fresh / path).write_bytes(source.encode())
-    old, new = str(assignment.checkout / "src"), str(fresh / "src")
-    sys.path[:] = [new if entry == old else entry for entry in sys.path]
-    os.environ["PYTHONPATH"] = os.environ["PYTHONPATH"].replace(old, new)
-    os.chdir(fresh)
-    return assignment.model_copy(update={"checkout": fresh})

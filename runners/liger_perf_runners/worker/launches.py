@@ -45,7 +45,7 @@ def skipping_launches() -> Any:
     return watching(lambda *_: False)
 
 
-def precompile(compiler: Compiler, contenders: Iterable[Contender]) -> None:
+def precompile(compiler: Compiler, calls: Iterable[Callable[[], object]]) -> None:
     """Makes each call with its launches skipped, then compiles all that they would have needed."""
     wanted: list[Specialization] = []
 
@@ -58,9 +58,9 @@ def precompile(compiler: Compiler, contenders: Iterable[Contender]) -> None:
 
     # A skipped launch leaves its output unwritten, and zeros are safe to index with.
     with watching(collect), nullcontext() if compiler.machine.simulated else new_memory_holds(0):
-        for contender in contenders:
+        for call in calls:
             with suppress(Exception):
-                contender().run()
+                call()
     compiler.fill_cache(wanted)
 
 

@@ -2,36 +2,61 @@
 
 from contextlib import suppress
 from functools import partial
+from operator import add
 
 from liger_perf_runners.assignment import Assignment
 from liger_perf_runners.worker.bench import Bench
 from liger_perf_runners.worker.calls import Contender, Inputs
+from liger_perf_runners.worker.fresh_calls import FreshCalls
 from liger_perf_runners.worker.peers import Peers
+from liger_perf_runners.worker.tampering import Seal
+from liger_perf_runners.worker.timer import Samples
 from liger_perf_runners.worker.versions import Version
+from liger_perf_workflows.cases import Case
 from liger_perf_workflows.experiments import Measure, Sweep, SweepReadings
 from liger_perf_workflows.measurement import Measurement, Measurements, Reading
+from liger_perf_workflows.ratios import paired
+from liger_perf_workflows.record import Refusal
+from liger_perf_workflows.request import Pass
 
 # A few spilled registers can be worth their occupancy.
 _TOLERABLE_SPILL_BYTES = 64
+_SURE_WITHIN = 0.004
 
 
 def measure(experiment: Measure, assignment: Assignment) -> Measurements:
     bench = Bench(assignment, experiment.kernel)
-    variant = Version(assignment, experiment.kernel, experiment.patch)
     # A copy of its own, so that it is as cold in the CPU's caches as the variant is.
     control = Version(assignment, experiment.kernel)
+    seal = Seal()
+    variant = Version(assignment, experiment.kernel, experiment.patch)
+    versions = {"original": bench.original, "control": control, "variant": variant}
     peers = Peers(experiment, assignment, bench.original)
 
     def contenders_of(inputs: Inputs) -> dict[str, Contender]:
-        versions = {"original": bench.original, "control": control, "variant": variant}
         return {name: partial(inputs.call, version) for name, version in versions.items()}
 
-    def with_peer(inputs: Inputs) -> dict[str, Contender]:
-        return contenders_of(inputs) | peers.contenders(inputs)
+    def read_host(case: Case) -> dict[str, Reading]:
+        inputs = bench.inputs(case)
+        return bench.read_host(contenders_of(inputs) | peers.contenders(inputs), experiment.rounds)
+
+    def time(case: Case, readings: dict[str, Reading]) -> dict[str, Reading]:
+        inputs = bench.inputs(case)
+        fresh = {name: FreshCalls(inputs, version) for name, version in versions.items()}
+        timed = bench.time({**fresh, **peers.contenders(inputs)}, readings, experiment.rounds, _is_sure)
+        if not fresh["variant"].agree_with(bench.original):
+            raise Refusal(f"At {case.label}, its results are wrong while it is timed.")
+        return timed
 
     bench.precompile(experiment.cases, contenders_of)
-    readings = zip(experiment.cases, bench.read(experiment.cases, with_peer, experiment.rounds), strict=True)
-    return Measurements(cases=[Measurement(case=case, **its) for case, its in readings])
+    # All host times come first: once the profiler has run, it slows every launch of the process.
+    readings = list(map(read_host, experiment.cases))
+    if not bench.dry:
+        readings = list(map(time, experiment.cases, readings))
+    if replaced := seal.broken():
+        raise Refusal(f"It replaces `{replaced[0]}`.")
+    pairs = zip(experiment.cases, readings, strict=True)
+    return Measurements(cases=[Measurement(case=case, **its) for case, its in pairs])
 
 
 def sweep(experiment: Sweep, assignment: Assignment) -> SweepReadings:
@@ -60,3 +85,12 @@ def sweep(experiment: Sweep, assignment: Assignment) -> SweepReadings:
 
 def _spilled(reading: Reading) -> int:
     return sum(launch.spill_bytes for launch in reading.launches)
+
+
+def _is_sure(samples: dict[str, Samples]) -> bool:
+    """By the interval's width alone: stopping once it excludes 1 would find differences that aren't there."""
+    original, *others = (
+        list(map(add, *map(samples[name].totals, (Pass.FORWARD, Pass.BACKWARD))))
+        for name in ("original", "control", "variant")
+    )
+    return all(paired(original, other).margin <= _SURE_WITHIN for other in others)

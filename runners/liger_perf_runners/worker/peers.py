@@ -50,14 +50,16 @@ class Peers:
             raise LookupError("the script has no such shape")
         self._original.activate()
         if point.model not in self._plans:
-            self._plans[point.model] = plans_of(self._assignment, self._experiment.kernel, point.model)[0]
+            self._plans[point.model] = plans_of(self._assignment, self._original, self._experiment.kernel, point.model)[
+                0
+            ]
         plan = self._plans[point.model]
 
         def catch(forward: Any, *_: Any, **__: Any) -> None:
             raise Caught(forward)
 
         with mock.patch("triton.testing.do_bench", catch):
-            forward = wrap(plan.run_until_caught(point.x, plan.peer_provider, self._assignment))
+            forward = wrap(plan.run_until_caught(point.x, plan.peer_provider, self._assignment, "forward"))
         # Strict, and by shape, so that a provider that isn't the same op fails here.
         (first := Call(forward, [], [], leaves=[])).forward()
         pairs = zip(inputs.upstream, first.outputs, strict=True)

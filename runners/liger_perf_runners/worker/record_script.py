@@ -11,11 +11,12 @@ from liger_perf_runners.worker.failures import describe
 from liger_perf_runners.worker.script_plans import Caught, ScriptPlan, plans_of, registry_models
 from liger_perf_runners.worker.tensors import record_case
 from liger_perf_runners.worker.versions import Version
-from liger_perf_workflows.cases import Axis, Case, ScriptCases, ScriptPoint, growing_axis
+from liger_perf_workflows.cases import Case, ScriptCases, ScriptPoint, growing_axis
 from liger_perf_workflows.experiments import RecordScript
 from liger_perf_workflows.naming import script_file
 from liger_perf_workflows.patch import kernel_file
 from liger_perf_workflows.record import Refusal
+from liger_perf_workflows.ties import Axis
 
 
 def catch_calls(version: Version, kernel: str) -> None:
@@ -32,23 +33,23 @@ def catch_calls(version: Version, kernel: str) -> None:
 
 def record_script(experiment: RecordScript, assignment: Assignment) -> ScriptCases:
     kernel = experiment.kernel
-    catch_calls(Version(assignment, kernel), kernel)
-    plan, provider, times_op_alone = _find_op(assignment, kernel)
+    catch_calls(version := Version(assignment, kernel), kernel)
+    plan, provider, times_op_alone = _find_op(assignment, version, kernel)
     own = _record(assignment, plan, provider, None, plan.x_values)
     by_model = {}
     for model in registry_models(assignment):
         # Some scripts take no `--model`, and some models don't fit or lack a size that the script needs.
         with suppress(Exception, SystemExit):
-            its = next(each for each in plans_of(assignment, kernel, model) if provider in each.providers)
+            its = next(each for each in plans_of(assignment, version, kernel, model) if provider in each.providers)
             by_model[model] = _record(assignment, its, provider, model, its.x_values[: len(plan.x_values)])
     axes = _axes(plan, own)
     sizes = {name: value for name, value in plan.config.items() if type(value) is int and name not in axes}
     return ScriptCases(own=own, by_model=by_model, axes=axes, other_sizes=sizes, times_op_alone=times_op_alone)
 
 
-def _find_op(assignment: Assignment, kernel: str) -> tuple[ScriptPlan, str, bool]:
+def _find_op(assignment: Assignment, version: Version, kernel: str) -> tuple[ScriptPlan, str, bool]:
     cause = "it has no Liger provider"
-    for plan in plans_of(assignment, kernel, None):
+    for plan in plans_of(assignment, version, kernel, None):
         for provider in plan.liger_providers:
             try:
                 op, args = plan.run_until_caught(plan.x_values[0], provider, assignment)

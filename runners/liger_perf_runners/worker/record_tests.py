@@ -1,18 +1,20 @@
 """Records the first call to the op in each of the kernel's tests: that is where flags and dtypes come from."""
 
 import time
-from collections.abc import Generator
+from collections import defaultdict
+from collections.abc import Generator, Iterator
 from contextlib import suppress
+from itertools import count
 
 import pytest
 import torch
 
 from liger_perf_runners.assignment import Assignment
 from liger_perf_runners.worker import pytest_runs
-from liger_perf_runners.worker.launches import watching
+from liger_perf_runners.worker.launches import Watcher, watching
 from liger_perf_runners.worker.record_script import catch_calls
 from liger_perf_runners.worker.script_plans import Caught
-from liger_perf_runners.worker.tensors import Unrecordable, record_case
+from liger_perf_runners.worker.tensors import Unrecordable, new_memory_holds, record_case
 from liger_perf_runners.worker.versions import Version
 from liger_perf_workflows.cases import Case, RecordedCalls, distinct
 from liger_perf_workflows.experiments import RecordTests
@@ -24,7 +26,8 @@ _LARGEST_ON_CPU = 2**26
 
 
 class _Recorder:
-    def __init__(self, device: str) -> None:
+    def __init__(self, device: str, seconds: float, on_launch: Watcher) -> None:
+        self._seconds, self._on_launch = seconds, on_launch
         self.cases: list[Case] = []
         self._device = device
         self._deadline = 0.0
@@ -34,24 +37,42 @@ class _Recorder:
         items.sort(key=pytest_runs.size)
         if self._device == "cpu":
             items[:] = [item for item in items if pytest_runs.size(item) <= _LARGEST_ON_CPU]
-        self._deadline = time.monotonic() + _SECONDS
+        # And the test functions take turns.
+        turns: defaultdict[str, Iterator[int]] = defaultdict(count)
+        items.sort(key=lambda item: next(turns[_function(item)]))
+        self._deadline = time.monotonic() + self._seconds
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:
         if time.monotonic() > self._deadline:
             item.session.shouldstop = "out of time"
         try:
-            # A launch of some other kernel ends the test too.
-            with pytest_runs.without_compiling_or_spawning(), watching(pytest_runs.skip), torch.device(self._device):
+            with pytest_runs.without_compiling_or_spawning(), watching(self._on_launch), torch.device(self._device):
                 yield
         except Caught as caught:
             op, args = caught.args[0]
             with suppress(Unrecordable):
-                self.cases.append(record_case(op, args, item.name.partition("[")[0]))
+                self.cases.append(record_case(op, args, _function(item)))
 
 
 def record_tests(experiment: RecordTests, assignment: Assignment) -> RecordedCalls:
-    catch_calls(Version(assignment, experiment.kernel), experiment.kernel)
-    recorder = _Recorder(assignment.device)
-    pytest_runs.run_pytest([gate_file(experiment.kernel), "--tb=no"], recorder)
-    return RecordedCalls(cases=distinct(recorder.cases))
+    def record(seconds: float, on_launch: Watcher) -> list[Case]:
+        recorder = _Recorder(assignment.device, seconds, on_launch)
+        pytest_runs.run_pytest([gate_file(experiment.kernel), "--tb=no"], recorder)
+        return recorder.cases
+
+    catch_calls(version := Version(assignment, experiment.kernel), experiment.kernel)
+    # A launch of some other kernel ends a test too.
+    cases = record(_SECONDS, pytest_runs.skip)
+    seen = {case.op for case in cases}
+    if seen and seen != version.ops().keys():
+        # An op that only ever follows another is reached by letting the first through, with its launches skipped.
+        for name in seen:
+            del version.ops()[name].apply
+        with new_memory_holds(1):
+            cases += record(_SECONDS / 3, lambda *_: False)
+    return RecordedCalls(cases=distinct(cases))
+
+
+def _function(item: pytest.Item) -> str:
+    return item.name.partition("[")[0]

@@ -12,7 +12,7 @@ from unittest import mock
 import torch
 
 from liger_perf_runners.assignment import Assignment
-from liger_perf_runners.worker.versions import PACKAGE
+from liger_perf_runners.worker.versions import PACKAGE, Version
 from liger_perf_workflows.naming import script_file
 from liger_perf_workflows.record import Refusal
 
@@ -41,9 +41,9 @@ class ScriptPlan:
     def peer_provider(self) -> str:
         return next(provider for provider in self.providers if provider not in self.liger_providers)
 
-    def run_until_caught(self, x: Any, provider: str, assignment: Assignment) -> Any:
+    def run_until_caught(self, x: Any, provider: str, assignment: Assignment, mode: str = "full") -> Any:
         point = sys.modules["utils"].SingleBenchmarkRunInput(
-            x=x, kernel_provider=provider, kernel_operation_mode="forward", extra_benchmark_config=self.config
+            x=x, kernel_provider=provider, kernel_operation_mode=mode, extra_benchmark_config=self.config
         )
         try:
             with _building(assignment):
@@ -67,7 +67,7 @@ def run_as_main(assignment: Assignment, path: str, arguments: list[str]) -> None
         runpy.run_path(str(script), run_name="__main__")
 
 
-def plans_of(assignment: Assignment, kernel: str, model: str | None) -> list[ScriptPlan]:
+def plans_of(assignment: Assignment, version: Version, kernel: str, model: str | None) -> list[ScriptPlan]:
     plans: list[ScriptPlan] = []
 
     def note(bench_test_fn: Any, **given: Any) -> None:
@@ -77,7 +77,11 @@ def plans_of(assignment: Assignment, kernel: str, model: str | None) -> list[Scr
                 plans.append(ScriptPlan(bench_test_fn, names, list(given["x_values"]), providers, config))
 
     _import_beside(assignment.checkout / "benchmark/scripts")
-    with _building(assignment), mock.patch.object(importlib.import_module("utils"), "run_benchmarks", note):
+    with _building(assignment), ExitStack() as stack:
+        stack.enter_context(mock.patch.object(importlib.import_module("utils"), "run_benchmarks", note))
+        # A script may warm the op up before it plans anything, and autotuning can take minutes.
+        for op in version.ops().values():
+            stack.enter_context(mock.patch.object(op, "apply", lambda first, *_: first.clone()))
         run_as_main(assignment, script_file(kernel), ["--model", model] if model else [])
     if not plans:
         raise Refusal(f"`{script_file(kernel)}` runs no speed benchmark through `run_benchmarks`.")

@@ -3,11 +3,11 @@
 import base64
 import csv
 import io
-import shutil
 
 from liger_perf_runners.assignment import Assignment
 from liger_perf_runners.worker.script_plans import run_as_main
 from liger_perf_runners.worker.versions import Version
+from liger_perf_runners.worker.writable_checkout import writable_checkout
 from liger_perf_workflows.experiments import PlotScript, RunScript, ScriptPlots, ScriptRun
 from liger_perf_workflows.naming import script_file
 
@@ -17,17 +17,18 @@ _PLOTS = "benchmark/visualizations"
 
 
 def run_script(experiment: RunScript, assignment: Assignment) -> ScriptRun:
+    assignment = writable_checkout(experiment, assignment)
     # The checkout's file holds old rows from other GPUs, and the script adds to it.
     (assignment.checkout / _DATA).unlink(missing_ok=True)
-    Version(assignment, experiment.kernel, experiment.patch)
+    Version(assignment, experiment.kernel)
     model = ["--model", experiment.model] if experiment.model else []
     run_as_main(assignment, script_file(experiment.kernel), ["--overwrite", *model])
     return ScriptRun(csv=(assignment.checkout / _DATA).read_text())
 
 
 def plot_script(experiment: PlotScript, assignment: Assignment) -> ScriptPlots:
+    assignment = writable_checkout(experiment, assignment)
     (assignment.checkout / _DATA).write_text(experiment.csv)
-    shutil.rmtree(assignment.checkout / _PLOTS, ignore_errors=True)
     name = next(csv.DictReader(io.StringIO(experiment.csv)))["kernel_name"]
     for metric in ("speed", "memory"):
         arguments = ["--kernel-name", name, "--metric-name", metric, "--kernel-operation-mode", "full"]

@@ -4,22 +4,28 @@ It answers with the child's process id, and with its exit status when it ends.
 """
 
 import contextlib
-import ctypes
 import gc
 import importlib
 import os
-import signal
 import sys
 from pathlib import Path
 
 from liger_perf_runners.assignment import LOG
+from liger_perf_runners.isolation.linux import die_with_parent
+from liger_perf_runners.isolation.sandbox import exit_status
 
-_PR_SET_PDEATHSIG = 1
-_ALWAYS_PRELOADED = ("torch.distributed.tensor", "torch._dynamo", "torch.profiler", "torch.utils.flop_counter")
+_ALWAYS_PRELOADED = (
+    "torch.distributed.tensor",
+    "torch._dynamo",
+    "torch.profiler",
+    "torch.utils.flop_counter",
+    "scipy.special",
+)
 
 
 def serve(preloads: list[str]) -> None:
-    _die_with_parent()
+    # A runner that is killed must not leave a process on the GPU.
+    die_with_parent()
     replies = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)
     from liger_perf_runners.worker import child
@@ -34,23 +40,18 @@ def serve(preloads: list[str]) -> None:
         if not (process := os.fork()):
             replies.close()
             _detach(folder := Path(line.rstrip("\n")))
-            os._exit(child.perform(folder))
+            os._exit(child.start(folder))
         print(process, file=replies)
-        print(os.waitstatus_to_exitcode(os.waitpid(process, 0)[1]), file=replies)
+        print(exit_status(os.waitpid(process, 0)[1]), file=replies)
 
 
 def _detach(folder: Path) -> None:
     os.setsid()
-    _die_with_parent()
+    die_with_parent()
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     log = os.open(folder / LOG, os.O_WRONLY | os.O_CREAT)
     os.dup2(log, 1)
     os.dup2(log, 2)
-
-
-def _die_with_parent() -> None:
-    # A runner that is killed must not leave a process on the GPU.
-    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
 if __name__ == "__main__":

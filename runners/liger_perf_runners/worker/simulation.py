@@ -30,6 +30,8 @@ def simulate(machine: Machine) -> None:
     cuda: Any = torch.cuda
     cuda.get_device_properties = lambda device=None: properties
     cuda.get_device_capability = lambda device=None: machine.capability
+    # Some tests ask the current device, whatever it is, for its memory.
+    vars(torch.cpu)["get_device_properties"] = cuda.get_device_properties
     if interpreting():
         _repair_interpreter()
 

@@ -1,19 +1,24 @@
 """From a call's real arguments to a case, and back."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 from unittest import mock
 
 import torch
 
-from liger_perf_workflows.cases import Argument, Case, DtypeSpec, TensorSpec
+from liger_perf_workflows.cases import Argument, Case, DtypeSpec, TensorSpec, TupleSpec, Twist
 
 _QUANTILES = 65
 _SAMPLED = 16384
 _KEPT_WHOLE = 64
 # Large tensors repeat a pool of values. Its length is prime, so that no two rows line up.
 _POOL = 1_048_573
+_ALLOCATORS = (
+    *((torch, name) for name in ("empty", "empty_like", "empty_strided")),
+    *((torch.Tensor, name) for name in ("new_empty", "new_empty_strided")),
+)
 
 
 class Unrecordable(Exception):
@@ -27,34 +32,55 @@ def record_case(op: str, args: Sequence[Any], origin: str) -> Case:
     return case
 
 
-def make_arguments(case: Case, device: str, filled: bool = True) -> list[Any]:
+def make_arguments(case: Case, device: str, filled: bool = True, seed: int = 0) -> list[Any]:
     """Unfilled, large float tensors keep whatever is in memory: enough for a call whose launches are skipped."""
-    generator = torch.Generator(device).manual_seed(0)
+    generator = torch.Generator(device).manual_seed(-seed)
     return [_make(arg, device, generator, filled) for arg in case.args]
 
 
-def make_upstream(output: torch.Tensor, seed: int, filled: bool = True) -> torch.Tensor:
-    """Never 1 and never uniform, since several ops skip work or hide faults then."""
+def make_upstream(
+    output: torch.Tensor, device: str, seed: int, filled: bool = True, unit: bool = False
+) -> torch.Tensor:
+    """Not 1 and not uniform unless asked, since several ops skip work or hide faults then."""
     spec = TensorSpec(shape=tuple(output.shape), dtype=_name(output.dtype))
-    generator = torch.Generator(output.device).manual_seed(seed + 1)
-    upstream: torch.Tensor = _make(spec, str(output.device), generator, filled)
+    generator = torch.Generator(device).manual_seed(seed + 1)
+    upstream: torch.Tensor = _make(spec, device, generator, filled)
+    if unit:
+        # As `.sum().backward()` gives it: one value, with strides of 0.
+        return upstream.new_ones(()).expand(output.shape)
     return upstream.fill_(0.75) if output.numel() == 1 else upstream
 
 
+def laid_out(value: Any, twist: Twist | None) -> Any:
+    """The same values, placed in memory as the twist asks."""
+    if not torch.is_tensor(value) or not value.dim():
+        return value
+    if twist is Twist.TRANSPOSED and value.dim() > 1:
+        return value.mT.contiguous().mT
+    if twist is Twist.SLICED:
+        # A matrix loses the ends of its rows, and a vector every other element.
+        width = value.shape[-1]
+        whole = value.new_full((*value.shape[:-1], 2 * width), torch.nan if value.is_floating_point() else 0)
+        return (whole[..., :width] if value.dim() > 1 else whole[::2]).copy_(value)
+    return value
+
+
 @contextmanager
-def new_memory_holds(value: float) -> Iterator[None]:
+def new_memory_holds(value: float, also: Callable[[torch.Tensor], None] | None = None) -> Iterator[None]:
     """Fills what `torch.empty` returns, so that an element nobody wrote can't be right by luck."""
 
     def filling(allocate: Any) -> Any:
         def allocate_filled(*args: Any, **kwargs: Any) -> torch.Tensor:
             tensor: torch.Tensor = allocate(*args, **kwargs)
             tensor.detach().fill_(value if tensor.is_floating_point() else 0)
+            if also:
+                also(tensor)
             return tensor
 
         return allocate_filled
 
     with ExitStack() as stack:
-        for owner, name in ((torch, "empty"), (torch, "empty_like"), (torch.Tensor, "new_empty")):
+        for owner, name in _ALLOCATORS:
             stack.enter_context(mock.patch.object(owner, name, filling(getattr(owner, name))))
         yield
 
@@ -64,15 +90,17 @@ def _name(dtype: torch.dtype) -> str:
 
 
 def _describe(value: Any) -> Argument:
-    if type(value) in (torch.Tensor, torch.nn.Parameter) and not value.is_complex():
+    if type(value) in (torch.Tensor, torch.nn.Parameter):
         return _describe_tensor(value)
     if isinstance(value, torch.dtype):
         return DtypeSpec(dtype_name=_name(value))
     if value is None or type(value) in (bool, int, float, str):
         return value  # type: ignore[no-any-return]
+    if hasattr(value, "_fields") and all(type(each) in (bool, int, float, str) for each in value):
+        return TupleSpec(type_name=type(value).__name__, fields=tuple(value))
     if isinstance(value, list | tuple) and all(type(each) in (int, float) for each in value):
         return tuple(value)
-    raise Unrecordable(f"an argument is a {'complex tensor' if torch.is_tensor(value) else type(value).__name__}")
+    raise Unrecordable(f"an argument is a {type(value).__name__}")
 
 
 def _describe_tensor(tensor: torch.Tensor) -> TensorSpec:
@@ -82,11 +110,11 @@ def _describe_tensor(tensor: torch.Tensor) -> TensorSpec:
     )
     if tensor.is_meta or not tensor.numel():
         return spec
-    flat = tensor.detach().reshape(-1)
+    flat = (tensor.real if tensor.is_complex() else tensor).detach().reshape(-1)
     sample = flat[:: (len(flat) // _SAMPLED) | 1].double().cpu()
     ordered = sample[sample.isfinite()].sort().values.tolist()
     quantiles = [ordered[round(i * (len(ordered) - 1) / (_QUANTILES - 1))] for i in range(_QUANTILES) if ordered]
-    whole = not tensor.is_floating_point() and len(flat) <= _KEPT_WHOLE
+    whole = spec.is_integer and len(flat) <= _KEPT_WHOLE
     exact = tuple(flat.long().tolist()) if whole else ()
     return spec.model_copy(update={"quantiles": tuple(quantiles), "exact": exact})
 
@@ -101,18 +129,22 @@ def _make(arg: Argument, device: str, generator: torch.Generator, filled: bool) 
         return torch.tensor(arg.exact, device=device).to(dtype).view(arg.shape)
     if not arg.elements or (not filled and arg.is_float and arg.elements > _SAMPLED):
         return torch.empty_permuted(arg.shape, order, dtype=dtype, device=device)
-    pool = _draw(arg, min(arg.elements, _POOL), device, generator).to(dtype)
-    flat = pool.repeat(-(-arg.elements // len(pool)))[: arg.elements]
+    draw = partial(_draw, arg, min(arg.elements, _POOL), device, generator)
+    pool = (torch.complex(draw(), draw()) if dtype.is_complex else draw()).to(dtype)
+    flat = torch.zeros(arg.elements, dtype=dtype, device=device)
+    whole, rest = divmod(arg.elements, len(pool))
+    flat[: whole * len(pool)].view(whole, -1).copy_(pool)
+    flat[whole * len(pool) :] = pool[:rest]
     return flat.view([arg.shape[axis] for axis in order]).permute([order.index(axis) for axis in range(len(order))])
 
 
 def _draw(spec: TensorSpec, count: int, device: str, generator: torch.Generator) -> torch.Tensor:
     noise = torch.randn(count, device=device, generator=generator)
     if not spec.quantiles:
-        return noise if spec.is_float else torch.zeros_like(noise)
+        return torch.zeros_like(noise) if spec.is_integer else noise
     quantiles = torch.tensor(spec.quantiles, device=device, dtype=torch.float64)
     place = torch.rand(count, device=device, generator=generator, dtype=torch.float64)
-    if not spec.is_float:
+    if spec.is_integer:
         return quantiles[(place * len(quantiles)).long()]
     if spec.quantiles[0] == spec.quantiles[-1]:
         # A weight that is all ones would hide a kernel that ignores it.

@@ -4,7 +4,7 @@ import gc
 import random
 import time
 from collections import defaultdict
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 from statistics import median
 from typing import Any, TypeVar
@@ -13,6 +13,7 @@ import torch
 from torch.profiler import ProfilerActivity, profile
 
 from liger_perf_runners.worker.calls import Contender
+from liger_perf_runners.worker.throttling import throttle_reasons
 from liger_perf_workflows.lab import CannotTime
 from liger_perf_workflows.measurement import Activity
 from liger_perf_workflows.request import Pass
@@ -26,18 +27,24 @@ _INTERRUPTED = 5
 # An idle GPU finishes a tiny kernel within tens of microseconds. A shared one first ends the other's time slice.
 _SHARED_ABOVE_SECONDS = 0.0005
 _PROBES = 7
+_SECONDS_PER_ROUND = 0.025
 # The profiler drops records that its clock puts outside the session.
 _MARGIN_SECONDS = 0.005
 
 # Microseconds by kernel name.
 Span = dict[str, float]
-# When it started, its name, its microseconds.
-ActivityRecord = tuple[int, str, float]
+# A kernel's name and its microseconds.
+ActivityRecord = tuple[str, float]
 
 
 @dataclass
 class Samples:
     spans: dict[Pass, list[Span]] = field(default_factory=lambda: {Pass.FORWARD: [], Pass.BACKWARD: []})
+    throttled: set[str] = field(default_factory=set)
+
+    def __add__(self, other: "Samples") -> "Samples":
+        spans = {which: its + other.spans[which] for which, its in self.spans.items()}
+        return Samples(spans, self.throttled | other.throttled)
 
     def totals(self, which: Pass) -> list[float]:
         return [round(sum(span.values()), 3) for span in self.spans[which]]
@@ -54,18 +61,30 @@ def time_on_gpu(contenders: Mapping[K, Contender], rounds: int) -> dict[K, Sampl
     """Each pass starts with a cold L2. Every round runs each contender once, in shuffled order."""
     order = _shuffled(list(contenders), rounds)
     for _ in range(_ATTEMPTS):
-        spans, flushes_us = split_at_markers(_record([contenders[name] for name in order]))
+        records, throttled = _record([contenders[name] for name in order])
+        spans, flushes_us = split_at_markers(records)
         if len(spans) != 2 * len(order):
             trouble = f"The profiler kept losing records ({len(spans)} of {2 * len(order)} passes). Is CUPTI in use?"
         elif was_interrupted(flushes_us) or wait_for_the_gpu() > _SHARED_ABOVE_SECONDS:
             trouble = "Another process keeps using the GPU, so times taken now would be wrong."
         else:
-            samples = {name: Samples() for name in contenders}
+            samples = {name: Samples(throttled=throttled) for name in contenders}
             for name, forward, backward in zip(order, spans[::2], spans[1::2], strict=True):
                 samples[name].spans[Pass.FORWARD].append(forward)
                 samples[name].spans[Pass.BACKWARD].append(backward)
             return samples
     raise CannotTime(trouble)
+
+
+def time_until(
+    contenders: Mapping[K, Contender], rounds: int, is_sure: Callable[[dict[K, Samples]], bool]
+) -> dict[K, Samples]:
+    """Adds `rounds` at a time until it is sure, or the time that these rounds deserve is spent."""
+    deadline = time.monotonic() + rounds * _SECONDS_PER_ROUND
+    samples = time_on_gpu(contenders, rounds)
+    while not is_sure(samples) and time.monotonic() < deadline:
+        samples = {name: samples[name] + more for name, more in time_on_gpu(contenders, rounds).items()}
+    return samples
 
 
 def time_on_host(contenders: Mapping[K, Contender], rounds: int) -> dict[K, list[float]]:
@@ -93,7 +112,7 @@ def split_at_markers(records: list[ActivityRecord]) -> tuple[list[Span], list[fl
     flushes_us: list[float] = []
     current: Span | None = None
     previous_us = 0.0
-    for _, name, us in records:
+    for name, us in records:
         if _MARKER not in name:
             previous_us = us
             if current is not None:
@@ -129,7 +148,7 @@ def _shuffled(names: list[K], rounds: int) -> list[K]:
     return [name for _ in range(rounds) for name in random.sample(names, len(names))]
 
 
-def _record(contenders: list[Contender]) -> list[ActivityRecord]:
+def _record(contenders: list[Contender]) -> tuple[list[ActivityRecord], set[str]]:
     l2_filler = torch.empty(4 * torch.cuda.get_device_properties(0).L2_cache_size, dtype=torch.int8, device="cuda")
     torch.cuda.synchronize()
     session: Any = profile(activities=[ProfilerActivity.CUDA])
@@ -142,8 +161,12 @@ def _record(contenders: list[Contender]) -> list[ActivityRecord]:
                 torch.cuda._sleep(1)
                 timed_pass()
                 torch.cuda._sleep(1)
+                call.after_timed_pass()
             del call, timed_pass
+        throttled = throttle_reasons()
         torch.cuda.synchronize()
         time.sleep(_MARGIN_SECONDS)
     events = [event for event in session.profiler.kineto_results.events() if event.device_type().name == "CUDA"]
-    return sorted((event.start_ns(), event.name(), event.duration_ns() / 1000) for event in events)
+    # In the order of their launch, so that work on a side stream is charged to the pass that started it.
+    events.sort(key=lambda event: (event.correlation_id(), event.start_ns()))
+    return [(event.name(), event.duration_ns() / 1000) for event in events], throttled

@@ -13,7 +13,7 @@ from liger_perf_runners.worker.calls import Call, Contender, Inputs
 from liger_perf_runners.worker.failures import describe
 from liger_perf_runners.worker.timer import time_on_gpu
 from liger_perf_runners.worker.versions import Version
-from liger_perf_workflows.experiments import Counters, ReadCounters, Trace
+from liger_perf_workflows.experiments import Trace
 from liger_perf_workflows.machine import Ceilings
 from liger_perf_workflows.measurement import CaseTrace, Traces, Work
 from liger_perf_workflows.request import Pass
@@ -45,19 +45,6 @@ def trace(experiment: Trace, assignment: Assignment) -> Traces:
     return Traces(cases=traces, failures=failures, ceilings=None if bench.dry else _ceilings())
 
 
-def call_under_nsight(experiment: ReadCounters, assignment: Assignment) -> Counters:
-    bench = Bench(assignment, experiment.kernel)
-    inputs = bench.inputs(experiment.case)
-    inputs.call(bench.original).run()
-    call = inputs.call(bench.original)
-    torch.cuda.synchronize()
-    with torch.cuda.profiler.profile():
-        call.run()
-        torch.cuda.synchronize()
-    # The figures are in Nsight's own report.
-    return Counters()
-
-
 def _least_work(call: Call) -> dict[Pass, Work]:
     """Forward reads its inputs and writes its outputs and what it saves. Backward reads what was saved and the
     upstream gradient, and writes the gradients. Only PyTorch's own matrix products count as operations."""
@@ -75,8 +62,16 @@ def _least_work(call: Call) -> dict[Pass, Work]:
     written = _sizes(call.outputs) | {at: size for at, size in _sizes(saved).items() if at not in read}
     moved_back = [*_sizes(saved).values(), *_sizes(call.upstream).values(), *_sizes(call.gradients).values()]
     return {
-        Pass.FORWARD: Work(bytes_moved=sum([*read.values(), *written.values()]), operations=forward.get_total_flops()),
-        Pass.BACKWARD: Work(bytes_moved=sum(moved_back), operations=backward.get_total_flops()),
+        Pass.FORWARD: Work(
+            bytes_moved=sum([*read.values(), *written.values()]),
+            operations=forward.get_total_flops(),
+            unavoidable_bytes=sum([*read.values(), *_sizes(call.outputs).values()]),
+        ),
+        Pass.BACKWARD: Work(
+            bytes_moved=sum(moved_back),
+            operations=backward.get_total_flops(),
+            unavoidable_bytes=sum([*_sizes(call.upstream).values(), *_sizes(call.gradients).values()]),
+        ),
     }
 
 

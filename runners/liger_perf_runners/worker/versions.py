@@ -34,7 +34,7 @@ class Version:
         self, assignment: Assignment, kernel: str, patch: Patch | None = None, instrument: Instrument | None = None
     ) -> None:
         self._assignment = assignment
-        self._editable = editable_files(kernel)
+        self._editable = {*editable_files(kernel), *(patch.files if patch else ())}
         self._instrument = instrument
         self._imported: set[str] = set()
         self._modules: dict[str, ModuleType] = {}

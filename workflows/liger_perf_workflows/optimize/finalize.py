@@ -11,8 +11,11 @@ from liger_perf_workflows.optimize.records import Comparison, Profile, Report, V
 from liger_perf_workflows.optimize.standing import LEAST_GAIN, Standing
 from liger_perf_workflows.preflight import preflight
 from liger_perf_workflows.record import Refusal
+from liger_perf_workflows.reports import figures
 from liger_perf_workflows.reports.final import report_message
 from liger_perf_workflows.reports.plot import paired_plot
+from liger_perf_workflows.stress.plan import sanitizer_cases
+from liger_perf_workflows.verification import sanitize
 from liger_perf_workflows.workflow import StageContext
 
 _STEPS = 4
@@ -30,7 +33,7 @@ def finalize(context: StageContext) -> None:
         raise Refusal(f"The search ran on {searched_on.gpu}, but this runner has {machine.gpu}.")
 
     report = Report(machine=machine, variant=variant.name, patch=variant.patch)
-    for step in (_verify, _test, _time, _plot):
+    for step in (_verify, _sanitize, _test, _time, _plot):
         if (report := step(context, profile, standing, variant, report)).failure:
             break
     context.workspace.save("report", report)
@@ -52,7 +55,24 @@ def _verify(context: StageContext, profile: Profile, standing: Standing, variant
     if context.lab.restyle(variant.patch) != variant.patch:
         return report.model_copy(update={"failure": "This runner's style check would change the approved diff."})
     verification = verify_fully(context.lab, variant, standing, profile.casebook)
-    return report.model_copy(update={"verification": verification, "failure": objection(verification)})
+    return report.model_copy(
+        update={"verification": verification, "failure": objection(verification, standing, variant)}
+    )
+
+
+def _sanitize(context: StageContext, profile: Profile, standing: Standing, variant: Variant, report: Report) -> Report:
+    if report.machine.simulated:
+        return report
+    context.observer.step("Running compute-sanitizer", 0, _STEPS)
+    shapes = standing.comparison.shapes
+    cases = sanitizer_cases(
+        [shapes.every[index] for index in variant.witnesses], shapes, profile.casebook, report.machine
+    )
+    sanitized = sanitize(context.lab, context.request.kernel, variant.patch, cases)
+    failure = f"compute-sanitizer finds a fault that the original doesn't have: {sanitized.fault}." * bool(
+        sanitized.fault
+    )
+    return report.model_copy(update={"sanitized": sanitized, "failure": failure})
 
 
 def _test(context: StageContext, profile: Profile, standing: Standing, variant: Variant, report: Report) -> Report:
@@ -72,7 +92,8 @@ def _time(context: StageContext, profile: Profile, standing: Standing, variant: 
         failure = f"Measured again, it breaks a guardrail: {breach}."
     elif not standing.clears_the_bar(measurements):
         failure = f"Measured again, it no longer gains {LEAST_GAIN:.0%} ({standing.gain(measurements).value:.3f}×)."
-    return report.model_copy(update={"measurements": measurements, "failure": failure})
+    notes = figures.throttling(each.variant for each in measurements)
+    return report.model_copy(update={"measurements": measurements, "failure": failure, "notes": notes})
 
 
 def _plot(context: StageContext, profile: Profile, standing: Standing, variant: Variant, report: Report) -> Report:
@@ -80,7 +101,7 @@ def _plot(context: StageContext, profile: Profile, standing: Standing, variant: 
         return report
     context.observer.step("Drawing the plots", 3, _STEPS)
     context.workspace.write(_PAIRED_PLOT, paired_plot(standing, report))
-    plots, notes = [_PAIRED_PLOT], []
+    plots, notes = [_PAIRED_PLOT], list(report.notes)
     names = (script_runs.ORIGINAL, variant.name)
     if script_runs.wanted(context, report.machine) and not script_runs.has_results(context, *names):
         notes += script_runs.run_beside_original(context, profile, [variant])

@@ -1,5 +1,7 @@
 """Liger's own test file, as a hard gate."""
 
+from liger_perf_workflows import markdown
+from liger_perf_workflows.dependents import dependents
 from liger_perf_workflows.experiments import RunTests
 from liger_perf_workflows.lab import Lab
 from liger_perf_workflows.naming import gate_file
@@ -8,7 +10,8 @@ from liger_perf_workflows.patch import Patch
 
 
 def run_gate(lab: Lab, kernel: str, patch: Patch) -> Gate:
-    run = lab.run(RunTests(kernel=kernel, patch=patch))
+    others = dependents(lab, kernel)
+    run = lab.run(RunTests(kernel=kernel, patch=patch, dependents=others))
     passed, failed = len(run.passed), run.failed
     # Tests run side by side on one GPU, so running out of memory says nothing until the test has run alone.
     if starved := [test for test, message in failed.items() if "out of memory" in message.lower()]:
@@ -17,6 +20,7 @@ def run_gate(lab: Lab, kernel: str, patch: Patch) -> Gate:
         failed = {test: message for test, message in failed.items() if test not in alone.passed}
     inherited = lab.run(RunTests(kernel=kernel, only=list(failed))).failed if failed else {}
     return Gate(
+        dependents=others,
         passed=passed,
         skipped=run.skipped,
         expected_failures=run.expected_failures,
@@ -25,10 +29,14 @@ def run_gate(lab: Lab, kernel: str, patch: Patch) -> Gate:
     )
 
 
+def gate_files(gate: Gate, kernel: str) -> str:
+    return ", ".join(markdown.code(gate_file(each)) for each in (kernel, *gate.dependents))
+
+
 def gate_objection(gate: Gate, kernel: str) -> str:
     if gate.broken:
         count = f"{len(gate.broken)} test{'s' if len(gate.broken) > 1 else ''}"
-        return f"It fails {count} of `{gate_file(kernel)}` that the original passes."
+        return f"It fails {count} of {gate_files(gate, kernel)} that the original passes."
     if not gate.passed:
         return f"No test of `{gate_file(kernel)}` passed, so the file vouches for nothing."
     return ""

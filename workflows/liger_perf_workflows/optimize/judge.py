@@ -1,12 +1,14 @@
 """Takes one variant through the smoke test, the timing, the guardrails and, if it leads, full verification."""
 
+from liger_perf_workflows import verification as verifying
 from liger_perf_workflows.cases import Case, Casebook
 from liger_perf_workflows.experiments import Measure
 from liger_perf_workflows.guardrails import first_breach, measure_and_confirm
 from liger_perf_workflows.lab import ExperimentFailed, Lab
 from liger_perf_workflows.optimize.records import Variant
 from liger_perf_workflows.optimize.standing import Standing
-from liger_perf_workflows.stress import smoke_cases, verification_cases
+from liger_perf_workflows.plausibility import implausibility
+from liger_perf_workflows.stress.plan import smoke_cases
 from liger_perf_workflows.verification import Rightness, Verification, verify
 
 
@@ -18,28 +20,35 @@ def judge(lab: Lab, variant: Variant, standing: Standing, casebook: Casebook) ->
         lab, request.kernel, variant.patch, smoke_cases(_witnesses(variant, standing), shapes, casebook, machine)
     )
     if smoke.verdict is Rightness.WRONG:
-        return rejected(variant, f"Wrong. {smoke.reason}")
+        return rejected(variant, objection(smoke, standing, variant))
     try:
         experiment = Measure(kernel=request.kernel, patch=variant.patch, cases=shapes.every)
         variant = variant.model_copy(update={"measurements": measure_and_confirm(lab, experiment, request)})
     except ExperimentFailed as failure:
         return rejected(variant, f"It could not be measured. {failure}")
+    if doubt := implausibility(variant.measurements, standing.comparison.traces):
+        return rejected(variant, doubt)
     if breach := first_breach(variant.measurements, request):
         return rejected(variant, f"Guardrail: {breach}.")
     if not standing.takes_the_lead(variant):
         return variant
     verification = verify_fully(lab, variant, standing, casebook)
-    return variant.model_copy(update={"verification": verification, "rejection": objection(verification)})
+    return variant.model_copy(
+        update={"verification": verification, "rejection": objection(verification, standing, variant)}
+    )
 
 
 def verify_fully(lab: Lab, variant: Variant, standing: Standing, casebook: Casebook) -> Verification:
-    comparison = standing.comparison
-    cases = verification_cases(_witnesses(variant, standing), comparison.shapes, casebook, comparison.machine)
-    return verify(lab, standing.request.kernel, variant.patch, cases)
+    kernel, shapes = standing.request.kernel, standing.comparison.shapes
+    return verifying.verify_fully(lab, kernel, variant.patch, _witnesses(variant, standing), shapes, casebook)
 
 
-def objection(verification: Verification) -> str:
+def objection(verification: Verification, standing: Standing, variant: Variant) -> str:
     """Empty when the variant may be pushed, which takes every edited line to have run."""
+    if verification.failing_case:
+        kernel, interpreted = standing.request.kernel, standing.comparison.machine.simulated
+        command = verification.reproduction(kernel, f"{kernel}_{variant.name}.patch", interpreted)
+        return f"Wrong. {verification.reason} To see it: `{command}`"
     if verification.verdict is not Rightness.RIGHT:
         return f"{verification.verdict.capitalize()}. {verification.reason}"
     if verification.lines_not_run:

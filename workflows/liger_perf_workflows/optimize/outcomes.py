@@ -1,23 +1,26 @@
 """What the end of each stage calls for, from its records alone."""
 
+from dataclasses import replace
+
 from liger_perf_workflows.optimize.records import Comparison, Profile, Report
 from liger_perf_workflows.optimize.standing import Standing
 from liger_perf_workflows.reports.comparison import comparison_message
 from liger_perf_workflows.reports.final import report_message
 from liger_perf_workflows.reports.profile import profile_message
 from liger_perf_workflows.reports.pull_request import pull_request
+from liger_perf_workflows.reports.roofline import ROOFLINE
 from liger_perf_workflows.request import Request
 from liger_perf_workflows.workflow import Choice, Next, Outcome
 from liger_perf_workflows.workspace import Workspace
 
 
 def after_profile_alone(request: Request, workspace: Workspace) -> Outcome:
-    return Outcome(Next.DONE, profile_message(request, workspace.load("profile", Profile)))
+    profile = workspace.load("profile", Profile)
+    return Outcome(Next.DONE, profile_message(request, profile), images=[ROOFLINE] * (not profile.machine.simulated))
 
 
 def after_profile(request: Request, workspace: Workspace) -> Outcome:
-    message = after_profile_alone(request, workspace).message
-    return Outcome(Next.CHECKPOINT, message, approval_starts="start the search")
+    return replace(after_profile_alone(request, workspace), next=Next.CHECKPOINT, approval_starts="start the search")
 
 
 def after_search(request: Request, workspace: Workspace) -> Outcome:

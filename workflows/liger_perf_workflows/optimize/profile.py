@@ -1,7 +1,10 @@
 """The first stage: where the kernel's time goes, and how far it is from the GPU's limit."""
 
+from collections.abc import Iterator
 from typing import Literal
 
+from liger_perf_workflows.casebook import record_casebook
+from liger_perf_workflows.cases import Casebook
 from liger_perf_workflows.experiments import Counters, ReadCounters, Trace
 from liger_perf_workflows.lab import Lab
 from liger_perf_workflows.measurement import Traces
@@ -11,8 +14,10 @@ from liger_perf_workflows.optimize.records import Profile
 from liger_perf_workflows.patch import editable_files, kernel_file
 from liger_perf_workflows.preflight import preflight
 from liger_perf_workflows.record import Refusal
+from liger_perf_workflows.reports import figures
 from liger_perf_workflows.reports.profile import profile_message
-from liger_perf_workflows.shapes import Shapes, choose_shapes, record_casebook
+from liger_perf_workflows.reports.roofline import ROOFLINE, roofline_plot
+from liger_perf_workflows.shapes import Shapes, choose_shapes
 from liger_perf_workflows.workflow import StageContext
 
 _STEPS = 5
@@ -32,7 +37,7 @@ def profile(context: StageContext) -> None:
     counters = Counters(absent_because="this is a dry run")
     if not machine.simulated:
         context.observer.step("Reading Nsight Compute's counters", 3, _STEPS)
-        counters = lab.run(ReadCounters(kernel=kernel, case=shapes.headline))
+        counters = lab.run(ReadCounters(kernel=kernel, cases=[shapes.headline]))
 
     sources = [lab.read(path) for path in editable_files(kernel) if lab.files(path)]
     result = Profile(
@@ -43,13 +48,24 @@ def profile(context: StageContext) -> None:
         traces=traces,
         counters=counters,
         tier=diagnosis.tier(traces.of(shapes.headline), sources),
-        notes=[f"The original can't run {label}, which is left out. {why}" for label, why in traces.failures.items()],
+        notes=list(_notes(lab, casebook, traces)),
     )
-    if script_runs.wanted(context, machine):
+    if not machine.simulated:
+        workspace.write(ROOFLINE, roofline_plot(kernel, result))
+    if script_runs.wanted(context, machine) and not casebook.script.failure:
         context.observer.step("Running Liger's benchmark script", 4, _STEPS)
         result = result.model_copy(update={"notes": result.notes + script_runs.run_script(context, result, "v0")})
     workspace.save("profile", result)
     workspace.write("profile.md", profile_message(request, result))
+
+
+def _notes(lab: Lab, casebook: Casebook, traces: Traces) -> Iterator[str]:
+    if failure := casebook.script.failure:
+        yield f"Liger's benchmark script gave no shapes, so these are a test's, with more rows. {failure}"
+    yield from (f"The original can't run {label}, which is left out. {why}" for label, why in traces.failures.items())
+    yield from figures.throttling(trace.reading for trace in traces.cases)
+    if lab.isolation_warning:
+        yield lab.isolation_warning
 
 
 def trace_original(lab: Lab, kernel: str, shapes: Shapes) -> tuple[Shapes, Traces]:

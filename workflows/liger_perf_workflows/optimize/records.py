@@ -3,7 +3,7 @@
 from enum import StrEnum
 
 from liger_perf_workflows.cases import Casebook
-from liger_perf_workflows.experiments import Counters
+from liger_perf_workflows.experiments import Counters, Sanitized
 from liger_perf_workflows.machine import Machine
 from liger_perf_workflows.measurement import Measurement, Traces
 from liger_perf_workflows.patch import Patch
@@ -84,6 +84,8 @@ class Gate(Record):
     # Failures by test id: those that the original passes, and those that it fails too.
     broken: dict[str, str]
     inherited: dict[str, str]
+    # The other kernels whose test files ran too, since they run this one's code.
+    dependents: list[str] = []
 
 
 class Report(Record):
@@ -93,6 +95,7 @@ class Report(Record):
     # Why there is no pull request; empty when there is one.
     failure: str = ""
     verification: Verification | None = None
+    sanitized: Sanitized | None = None
     gate: Gate | None = None
     measurements: list[Measurement] = []
     plots: list[str] = []

@@ -1,8 +1,11 @@
 """How numbers and recurring phrases are written."""
 
+from collections.abc import Iterable
+
 from liger_perf_workflows import markdown
 from liger_perf_workflows.cases import Case
 from liger_perf_workflows.machine import Machine
+from liger_perf_workflows.measurement import Reading
 from liger_perf_workflows.ratios import Ratio
 from liger_perf_workflows.request import Goal, Pass, Request
 from liger_perf_workflows.shapes import Shapes
@@ -62,6 +65,13 @@ def toolchain(machine: Machine, commit: str) -> str:
     driver = f", driver {machine.driver}" if machine.driver else ""
     tools = markdown.text(f"{machine.gpu}{driver}, torch {machine.torch}, Triton {machine.triton}")
     return f"{tools}, Liger at {markdown.code(commit)}"
+
+
+def throttling(readings: Iterable[Reading]) -> list[str]:
+    """A note, if there is cause for one."""
+    reasons = sorted({reason for reading in readings for reason in reading.throttled})
+    note = f"The GPU lowered its clocks during some timings ({', '.join(reasons)}). Ratios hold, but times may be long."
+    return [note] if reasons else []
 
 
 def bullets(lines: list[str]) -> str:

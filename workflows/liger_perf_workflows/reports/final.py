@@ -5,7 +5,7 @@ from itertools import groupby
 
 from liger_perf_workflows import markdown
 from liger_perf_workflows.experiments import INTERPRETED_TEST_PROGRAMS
-from liger_perf_workflows.naming import gate_file
+from liger_perf_workflows.optimize.gate import gate_files
 from liger_perf_workflows.optimize.records import Gate, Profile, Report
 from liger_perf_workflows.optimize.standing import Standing
 from liger_perf_workflows.reports import figures, tables
@@ -32,7 +32,8 @@ def report_message(standing: Standing, profile: Profile, report: Report) -> str:
         results(standing, report),
         paired,
         "\n".join(f"- {line}" for line in checks(standing, report)),
-        figures.bullets(report.notes),
+        figures.bullets([*_sanitizer_note(report), *report.notes]),
+        _original_failures(report.verification),
         _inherited(report.gate),
         markdown.details("Liger's own benchmark script", markdown.paragraphs(script_note, *script)) if script else "",
         f"{figures.toolchain(report.machine, profile.commit)}.",
@@ -63,6 +64,8 @@ def checks(standing: Standing, report: Report) -> list[str]:
         lines.append(_gate_line(report.gate, standing.request.kernel, report.machine.simulated))
     if report.verification:
         lines.append(_verification_line(report.verification))
+    if report.sanitized and not report.sanitized.absent_because:
+        lines.append("compute-sanitizer finds no new invalid memory access")
     lines.append("`ruff check` and `ruff format` find nothing new in the changed file")
     lines.append(f"No guardrail is broken at any of the {len(report.measurements)} shapes")
     return lines
@@ -76,7 +79,7 @@ def _gate_line(gate: Gate, kernel: str, simulated: bool) -> str:
         if simulated
         else ""
     )
-    return f"{markdown.code(gate_file(kernel))}{part}: {', '.join(f'{n} {what}' for what, n in counts.items() if n)}"
+    return f"{gate_files(gate, kernel)}{part}: {', '.join(f'{n} {what}' for what, n in counts.items() if n)}"
 
 
 def _verification_line(verification: Verification) -> str:
@@ -88,6 +91,18 @@ def _verification_line(verification: Verification) -> str:
         + (f" (the original can't run {left_out} more)" if left_out else "")
         + f", and every edited line ran ({', '.join(map(markdown.code, places))})"
     )
+
+
+def _sanitizer_note(report: Report) -> list[str]:
+    absent = report.sanitized and report.sanitized.absent_because
+    return [f"No check by compute-sanitizer: {absent}."] if absent else []
+
+
+def _original_failures(verification: Verification | None) -> str:
+    if not verification or not verification.original_failures:
+        return ""
+    shown = figures.bullets(verification.original_failures[:_FAILURES_SHOWN])
+    return markdown.details("Stress cases that the original itself fails", shown)
 
 
 def _failures(failed: dict[str, str]) -> str:

@@ -8,6 +8,7 @@ from liger_perf_workflows.measurement import CaseTrace, Launch, Reading, Traces
 from liger_perf_workflows.optimize import diagnosis
 from liger_perf_workflows.optimize.records import Profile
 from liger_perf_workflows.reports import figures, tables
+from liger_perf_workflows.reports.roofline import ROOFLINE
 from liger_perf_workflows.request import Pass, Request
 
 _LAUNCHES_SHOWN = 12
@@ -25,6 +26,7 @@ def profile_message(request: Request, profile: Profile) -> str:
         _table(profile, profile.shapes.regime, which),
         f"{kind} {figures.DRY_RUN if profile.machine.simulated else host_note(trace.case, trace.reading)}".strip(),
         _NO_ROOM if at_limit else _strategies(found),
+        "" if profile.machine.simulated else f"![Roofline]({ROOFLINE})",
         figures.bullets(profile.notes),
         markdown.details(f"Launches at {figures.shape(trace.case)}", _launches(profile, trace)),
         markdown.details("The other shapes that guardrails cover", _table(profile, others, which)) if others else "",
@@ -88,21 +90,24 @@ def _strategies(found: list[diagnosis.Finding]) -> str:
     order = list(dict.fromkeys(finding.strategy for finding in found if finding.by_sweep))
     order.append(f"a sweep of the {'other ' if order else ''}launch settings")
     by_hand = [finding.strategy for finding in found if not finding.by_sweep]
-    rewrites = f" These need a rewrite, which the search doesn't make: {'; '.join(by_hand)}." if by_hand else ""
-    return f"Strategy, in order: {'; '.join(order)}.{rewrites}"
+    return f"Strategy, in order: {'; '.join([*order, *dict.fromkeys(by_hand)])}."
 
 
 def _launches(profile: Profile, trace: CaseTrace) -> str:
     times = {(each.name, each.in_pass): each.us for each in trace.reading.activities}
     launches = {(launch.name, launch.in_pass): launch for launch in trace.reading.launches}
-    rows = [_launch_row(profile, launch, times.pop(key, None)) for key, launch in launches.items()]
-    for (name, which), us in times.items():
-        short = re.sub(r"^void |\(anonymous namespace\)::|[<(].*", "", name).strip()
-        rows.append([f"PyTorch's {markdown.code(short)}", which, figures.microseconds(us), *["–"] * 6])
+    total = sum(times.values())
+
+    def time(us: float | None) -> str:
+        return f"{figures.microseconds(us)} ({us / total:.0%})" if us else "–"
+
+    rows = [_launch_row(profile, launch, time(times.pop(key, None))) for key, launch in launches.items()]
+    for (name, which), us in sorted(times.items(), key=lambda item: -item[1]):
+        rows.append([f"PyTorch's {markdown.code(_short(name))}", which, time(us), *["–"] * 6])
     header = [
         "Kernel",
         "Pass",
-        "Time",
+        "Time (share)",
         "Programs",
         "Settings",
         "Registers",
@@ -119,13 +124,20 @@ def _launches(profile: Profile, trace: CaseTrace) -> str:
     return f"{markdown.table(header, rows[:_LAUNCHES_SHOWN])}\n\n{note}"
 
 
-def _launch_row(profile: Profile, launch: Launch, us: float | None) -> list[str]:
+def _short(name: str) -> str:
+    """PyTorch's element-wise kernels share one name, and differ by the functor in its template arguments."""
+    kernel = re.sub(r"^void |at::native::|\(anonymous namespace\)::|[<(].*", "", name).strip()
+    functor = re.search(r"\w*(?:Functor_\w+|(?<!Binary)(?<!Unary)Functor|_kernel_cuda|_functor)\b", name)
+    return f"{kernel}<{functor[0]}>" if functor else kernel
+
+
+def _launch_row(profile: Profile, launch: Launch, time: str) -> list[str]:
     blocks = [f"{name}={value}" for name, value in launch.constants.items() if "BLOCK" in name.upper()]
     counters = profile.counters.by_kernel.get(launch.name, {})
     return [
         markdown.code(launch.name),
         launch.in_pass,
-        figures.microseconds(us),
+        time,
         "×".join(map(str, launch.grid)),
         markdown.text(", ".join([*blocks, f"{launch.num_warps} warps", f"{launch.num_stages} stages"])),
         str(launch.registers),

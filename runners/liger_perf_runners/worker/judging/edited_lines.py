@@ -2,6 +2,8 @@
 
 import ast
 import builtins
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from liger_perf_workflows.patch import Patch
@@ -16,8 +18,17 @@ class EditedLines:
         # A Triton kernel can't hold a probe: its lines count as run once it, or a kernel that calls it, is launched.
         self._in_kernel: dict[str, list[str]] = {}
         self._names_in_kernel: dict[str, set[str]] = {}
-        self.watching = False
+        self._noting = False
         setattr(builtins, _PROBE, self._note)
+
+    @contextmanager
+    def noting(self) -> Iterator[None]:
+        """Only a run whose results are compared counts."""
+        self._noting = True
+        try:
+            yield
+        finally:
+            self._noting = False
 
     def instrument(self, path: str, tree: ast.Module) -> None:
         edited = set(self._patch.new_lines(path)) if path in self._patch.files else set()
@@ -38,7 +49,7 @@ class EditedLines:
         return True
 
     def _note(self, place: str) -> None:
-        self.ran[place] |= self.watching
+        self.ran[place] |= self._noting
 
     def _track_kernel(self, path: str, kernel: ast.FunctionDef, edited: set[int]) -> None:
         self._names_in_kernel[kernel.name] = {node.id for node in ast.walk(kernel) if isinstance(node, ast.Name)}

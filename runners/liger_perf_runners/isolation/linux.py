@@ -1,0 +1,76 @@
+"""The system calls that Python 3.11 has no wrapper for."""
+
+import ctypes
+import fcntl
+import os
+import platform
+import signal
+import socket
+import struct
+from pathlib import Path
+
+_LIBC = ctypes.CDLL(None, use_errno=True)
+
+NEW_USER, NEW_MOUNT, NEW_PID, NEW_NETWORK, NEW_IPC = 0x10000000, 0x20000, 0x20000000, 0x40000000, 0x8000000
+BIND, RECURSIVE, PRIVATE = 0x1000, 0x4000, 0x40000
+
+_MOUNT_SETATTR = 442
+_PIVOT_ROOT = {"x86_64": 155, "aarch64": 41}
+_AT_FDCWD, _AT_RECURSIVE = -100, 0x8000
+_READ_ONLY_NO_SETUID = 0x3
+_DETACH = 2
+_SET_DEATH_SIGNAL, _DROP_FROM_BOUNDING_SET, _NO_NEW_PRIVILEGES = 1, 24, 38
+_CAPABILITY_VERSION_3 = 0x20080522
+_SET_INTERFACE_FLAGS, _INTERFACE_UP = 0x8914, 0x1
+
+
+def unshare(flags: int) -> None:
+    _call("unshare", _LIBC.unshare(flags))
+
+
+def mount(source: Path | str, target: Path | str, kind: str = "", flags: int = 0, options: str = "") -> None:
+    paths = os.fsencode(source), os.fsencode(target)
+    result = _LIBC.mount(*paths, kind.encode() or None, ctypes.c_ulong(flags), options.encode() or None)
+    _call(f"mounting {source}", result)
+
+
+def make_read_only(target: Path, recursive: bool = True) -> None:
+    attributes = struct.pack("4Q", _READ_ONLY_NO_SETUID, 0, 0, 0)
+    flags = _AT_RECURSIVE if recursive else 0
+    size = ctypes.c_size_t(len(attributes))
+    _call("mount_setattr", _LIBC.syscall(_MOUNT_SETATTR, _AT_FDCWD, os.fsencode(target), flags, attributes, size))
+
+
+def replace_root(root: Path) -> None:
+    os.chdir(root)
+    # The old root ends up stacked on the new one, and is then taken away.
+    _call("pivot_root", _LIBC.syscall(_PIVOT_ROOT[platform.machine()], b".", b"."))
+    _call("umount", _LIBC.umount2(b".", _DETACH))
+    os.chdir("/")
+
+
+def raise_loopback() -> None:
+    with socket.socket() as handle:
+        fcntl.ioctl(handle, _SET_INTERFACE_FLAGS, struct.pack("16sH22x", b"lo", _INTERFACE_UP))
+
+
+def drop_privileges() -> None:
+    """Otherwise the owner of the namespaces could undo the mounts."""
+    for capability in range(int(Path("/proc/sys/kernel/cap_last_cap").read_text()) + 1):
+        _prctl(_DROP_FROM_BOUNDING_SET, capability)
+    _prctl(_NO_NEW_PRIVILEGES, 1)
+    header = ctypes.create_string_buffer(struct.pack("Ii", _CAPABILITY_VERSION_3, 0))
+    _call("capset", _LIBC.capset(header, bytes(24)))
+
+
+def die_with_parent() -> None:
+    _prctl(_SET_DEATH_SIGNAL, signal.SIGKILL)
+
+
+def _prctl(option: int, value: int) -> None:
+    _call("prctl", _LIBC.prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0))))
+
+
+def _call(name: str, result: int) -> None:
+    if result < 0:
+        raise OSError(ctypes.get_errno(), f"{name} failed: {os.strerror(ctypes.get_errno())}")

@@ -1,0 +1,34 @@
+"""Holds a sandbox's processes to a limit of host memory.
+
+A limit on address space won't do, since CUDA reserves far more than it uses.
+"""
+
+import os
+import re
+import select
+import signal
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+_SECONDS_BETWEEN_LOOKS = 0.25
+
+
+def wait_within(process: int, limit_bytes: int) -> int:
+    """Returns `waitpid`'s status. The caller must be a PID namespace's first process, since all of /proc counts."""
+    ended = os.pidfd_open(process)
+    while not select.select([ended], [], [], _SECONDS_BETWEEN_LOOKS)[0]:
+        # The first sum is quick, but counts a page once for each process that shares it.
+        if _total("status", "Rss(?:Anon|Shmem)") > limit_bytes < _total("smaps_rollup", "Pss_(?:Anon|Shmem)"):
+            print(f"it used more than the limit of {limit_bytes / 2**30:g} GB of memory", file=sys.stderr, flush=True)
+            os.kill(process, signal.SIGKILL)
+            break
+    return os.waitpid(process, 0)[1]
+
+
+def _total(file: str, fields: str) -> int:
+    kilobytes = 0
+    for path in Path("/proc").glob(f"[0-9]*/{file}"):
+        with suppress(OSError):
+            kilobytes += sum(map(int, re.findall(rf"(?m)^{fields}:\s+(\d+)", path.read_text())))
+    return kilobytes * 1024

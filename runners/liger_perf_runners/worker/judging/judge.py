@@ -1,0 +1,116 @@
+"""The process that holds the original and the reference, and measures how far the contender's results are off."""
+
+from collections.abc import Iterator
+
+import torch
+
+from liger_perf_runners.assignment import Assignment
+from liger_perf_runners.worker.failures import describe
+from liger_perf_runners.worker.judging import runs
+from liger_perf_runners.worker.judging.channel import Channel, ContenderLost
+from liger_perf_runners.worker.judging.errors import errors, same_non_finite
+from liger_perf_runners.worker.judging.expectation import Expectation, expect
+from liger_perf_runners.worker.judging.messages import Answer, Fetch, Habits, Order
+from liger_perf_runners.worker.judging.preparation import CaseBreaksGpu, compile_ahead
+from liger_perf_runners.worker.versions import Version
+from liger_perf_workflows.cases import Case
+from liger_perf_workflows.experiments import CaseCheck, Evidence, TensorCheck, Verify
+from liger_perf_workflows.tolerance import excesses, faults_of
+
+
+def judge(channel: Channel, experiment: Verify, assignment: Assignment) -> Evidence:
+    """Stops at the first fault, and after a case that the original fails and that costs a process its GPU."""
+    try:
+        original = compile_ahead(experiment, assignment)
+    except CaseBreaksGpu as error:
+        return Evidence(cases=[CaseCheck(case=error.case, original_failure=str(error))], edited_lines={})
+    # The judge needs time left to report a variant that hangs.
+    channel.wait_at_most(assignment.seconds / 2)
+    trial, checks = _Trial(channel, original, assignment.device), []
+    for index, case in enumerate(experiment.cases):
+        checks.append(trial.check(index, case))
+        if trial.cut_short or faults_of(checks[-1]):
+            break
+    return Evidence(cases=checks, edited_lines=trial.edited_lines)
+
+
+class _Trial:
+    def __init__(self, channel: Channel, original: Version, device: str) -> None:
+        self._channel, self._original, self._device = channel, original, device
+        self.edited_lines: dict[str, bool] = {}
+        self.cut_short = False
+
+    def check(self, index: int, case: Case) -> CaseCheck:
+        # Both work at once, unless the GPU could not hold the case twice.
+        if at_once := not case.is_huge:
+            self._channel.send(Order(index=index))
+        try:
+            expectation = expect(case, self._original, self._device, closely=index == 0)
+        except Exception as error:
+            self.cut_short = runs.context_is_lost(self._device) or (at_once and not self._dismiss())
+            return CaseCheck(case=case, original_failure=describe(error))
+        if not at_once:
+            self._channel.send(Order(index=index))
+        try:
+            return self._compare(expectation, self._channel.receive(Answer))
+        except ContenderLost as error:
+            return CaseCheck(case=case, faults=[f"its process {error}"])
+
+    def _dismiss(self) -> bool:
+        """Whether the contender is fit to go on."""
+        try:
+            answer = self._channel.receive(Answer)
+        except ContenderLost:
+            return False
+        self._channel.send(Fetch(names=[]))
+        return not any("CUDA" in fault or "Accelerator" in fault for fault in answer.faults)
+
+    def _compare(self, expectation: Expectation, answer: Answer) -> CaseCheck:
+        case, wanted = expectation.case, expectation.original.tensors
+        self.edited_lines = answer.edited_lines or self.edited_lines
+        if faults := [f"it {fault}" for fault in answer.faults] or list(_mismatches(answer, expectation)):
+            return CaseCheck(case=case, faults=faults)
+        self._channel.send(Fetch(names=list(wanted)))
+        tensors = []
+        for name, tensor in wanted.items():
+            actual = self._channel.receive_tensor(like=tensor)
+            if not same_non_finite(actual, tensor):
+                faults.append(f"{name} has unwritten, NaN or infinite elements other than the original's")
+            tensors.append(_weigh(expectation, name, actual))
+        unrepeatable = expectation.always_repeats(answer.habits.unrepeatable)
+        faults += [f"{name} differs from run to run, which the original's doesn't" for name in sorted(unrepeatable)]
+        return CaseCheck(case=case, tensors=tensors, faults=faults)
+
+
+def _weigh(expectation: Expectation, name: str, actual: torch.Tensor) -> TensorCheck:
+    check = TensorCheck(
+        name=name,
+        elements=actual.numel(),
+        epsilon=torch.finfo(actual.dtype).eps if actual.is_floating_point() else 0,
+        original=expectation.own_errors[name],
+        variant=errors(actual, expectation.reference[name]),
+    )
+    if excesses(check, expectation.case):
+        return check.model_copy(update={"original": expectation.widest_error(name)})
+    return check
+
+
+def _mismatches(answer: Answer, expectation: Expectation) -> Iterator[str]:
+    wanted = {name: runs.in_words(tensor) for name, tensor in expectation.original.tensors.items()}
+    yield from _new_habits(answer.habits, expectation.habits)
+    for name in sorted(answer.tensors.keys() ^ wanted.keys()):
+        yield f"{name} is {'missing' if name in wanted else 'new'}"
+    for name in sorted(answer.tensors.keys() & wanted.keys()):
+        if answer.tensors[name] != wanted[name]:
+            yield f"{name} is {answer.tensors[name]}, not {wanted[name]}"
+
+
+def _new_habits(variant: Habits, original: Habits) -> Iterator[str]:
+    for name in sorted(variant.overwritten - original.overwritten):
+        yield f"it overwrites {name}, which the original leaves alone"
+    for name in sorted(variant.overrun):
+        yield f"it writes past the end of {name}"
+    for name in sorted(variant.without_triton - original.without_triton):
+        yield f"{name} comes from PyTorch, not from a Triton kernel"
+    if variant.streams > max(original.streams, 1):
+        yield "it works on a second CUDA stream"

@@ -1,0 +1,35 @@
+"""What judge and contender say to each other."""
+
+from liger_perf_workflows.record import Record
+
+
+class Order(Record):
+    """Run the case with this index."""
+
+    index: int
+
+
+class Fetch(Record):
+    """Send these tensors of the last case, and forget it."""
+
+    names: list[str]
+
+
+class Habits(Record):
+    """What a call did besides giving results. The variant may do none of it unless the original does."""
+
+    overwritten: set[str] = set()
+    overrun: set[str] = set()
+    # Results that come out the same with every Triton launch skipped.
+    without_triton: set[str] = set()
+    unrepeatable: set[str] = set()
+    streams: int = 0
+
+
+class Answer(Record):
+    # Each result's shape and dtype, in words.
+    tensors: dict[str, str] = {}
+    habits: Habits = Habits()
+    # Each completes "it …".
+    faults: list[str] = []
+    edited_lines: dict[str, bool] = {}

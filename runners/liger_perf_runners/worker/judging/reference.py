@@ -1,0 +1,36 @@
+"""Inputs for the reference, which is the original on changed inputs: Liger has no fp64 path."""
+
+from typing import Any
+
+import torch
+
+from liger_perf_runners.worker.judging.runs import Change
+from liger_perf_workflows.cases import Case
+
+_HALF = (torch.bfloat16, torch.float16)
+_SAME_SIZE = {2: torch.int16, 4: torch.int32, 8: torch.int64}
+
+
+def for_reference(case: Case, seed: int = 0) -> Change:
+    """16-bit inputs are raised to fp32. fp32 inputs move, which shows what rounding alone can do."""
+    return _raised if case.has_half else nudged(seed)
+
+
+def nudged(seed: int) -> Change:
+    """Moves each value up or down by one unit in its last place."""
+
+    def nudge(value: Any) -> Any:
+        if not torch.is_tensor(value) or not value.is_floating_point():
+            return value
+        generator = torch.Generator(value.device).manual_seed(seed)
+        bits = value.view(_SAME_SIZE[value.element_size()])
+        step = torch.randint(0, 2, value.shape, device=value.device, generator=generator, dtype=bits.dtype) * 2 - 1
+        return value.clone().copy_((bits + step).view(value.dtype).where((value != 0) & value.isfinite(), value))
+
+    return nudge
+
+
+def _raised(value: Any) -> Any:
+    if isinstance(value, torch.dtype):
+        return torch.float32 if value in _HALF else value
+    return value.float() if torch.is_tensor(value) and value.dtype in _HALF else value

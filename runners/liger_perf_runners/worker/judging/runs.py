@@ -1,0 +1,137 @@
+"""One checked call of a version: its results by name, and what else it did."""
+
+import inspect
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.profiler import ProfilerActivity, profile
+
+from liger_perf_runners.worker.calls import Call, differentiable, op_of
+from liger_perf_runners.worker.judging.memory_checks import add_guard, guard_is_broken, interpreter_within_bounds
+from liger_perf_runners.worker.judging.messages import Habits
+from liger_perf_runners.worker.launches import skipping_launches
+from liger_perf_runners.worker.simulation import interpreting
+from liger_perf_runners.worker.tensors import laid_out, make_arguments, make_upstream, new_memory_holds
+from liger_perf_runners.worker.versions import Version
+from liger_perf_workflows.cases import Case, Twist
+
+UPSTREAM = "the upstream gradient"
+
+# Changes an argument or an upstream gradient before the call.
+Change = Callable[[Any], Any]
+
+
+@dataclass(frozen=True)
+class Run:
+    tensors: dict[str, torch.Tensor]
+    habits: Habits
+    # The outputs that take an upstream gradient, with no memory behind them.
+    output_types: list[torch.Tensor]
+    # Results that are not plain tensors.
+    impostors: list[str]
+
+
+def run(
+    case: Case,
+    version: Version,
+    device: str,
+    change: Change | None = None,
+    like: Run | None = None,
+    args: list[Any] | None = None,
+) -> Run:
+    """With `like`, upstream gradients are made for that run's outputs, so that they hold the same values."""
+    change = change or (lambda value: laid_out(value, case.twist))
+    args = args or [change(arg) for arg in make_arguments(case, device)]
+    op = op_of(case, version)
+    call = Call(torch.compile(op, dynamic=False) if case.twist is Twist.COMPILED else op, args, [], [])
+    names = _argument_names(case, version)
+    given = {names[index]: arg for index, arg in enumerate(args) if torch.is_tensor(arg)}
+    before = _remember(case, given)
+    call.leaves = differentiable(case, args)
+    with ExitStack() as checks:
+        if interpreting():
+            checks.enter_context(interpreter_within_bounds())
+        if case.twist is not Twist.COMPILED:
+            checks.enter_context(new_memory_holds(float("nan"), None if case.is_huge else add_guard))
+        call.forward()
+        results = {f"output {index}": output for index, output in enumerate(call.outputs)}
+        # Backward may reuse an output's memory.
+        tensors = {name: output.detach().clone() for name, output in results.items()}
+        types = [torch.empty_like(each, device="meta") for each in call.outputs if each.requires_grad]
+        call.upstream = [
+            change(make_upstream(each, device, seed, unit=case.twist is Twist.UNIT_UPSTREAM))
+            for seed, each in enumerate(like.output_types if like else types)
+        ]
+        upstream = {f"{UPSTREAM}{f' {n}' if n else ''}": each for n, each in enumerate(call.upstream)}
+        before |= _remember(case, upstream)
+        call.backward()
+    by_identity = {id(tensor): name for name, tensor in given.items()}
+    for leaf, gradient in zip(call.leaves, call.gradients, strict=False):
+        if gradient is not None:
+            name = f"the gradient of {by_identity[id(leaf)]}"
+            tensors[name] = results[name] = gradient
+    given |= upstream
+    habits = Habits(
+        overwritten={name for name, copy in before.items() if not same_bits(given[name], copy)},
+        overrun={name for name, tensor in (given | results).items() if guard_is_broken(tensor)},
+    )
+    return Run(tensors, habits, types, [name for name, each in results.items() if type(each) is not torch.Tensor])
+
+
+def same_bits(first: torch.Tensor, second: torch.Tensor) -> bool:
+    return first.shape == second.shape and bool(((first == second) | (first.isnan() & second.isnan())).all())
+
+
+def differing(first: Run, second: Run) -> set[str]:
+    return {name for name, each in first.tensors.items() if not same_bits(each, second.tensors.get(name, each[None]))}
+
+
+def closer_look(case: Case, version: Version, device: str, first: Run) -> Habits:
+    """`first`'s habits, with those that take runs of their own to see."""
+    try:
+        with skipping_launches():
+            unchanged = first.tensors.keys() - differing(first, run(case, version, device))
+    except Exception:
+        unchanged = set()
+    # Small gradients, such as a bias's, are often a PyTorch sum, and a result of zeros or NaN tells nothing.
+    large = {name for name, each in first.tensors.items() if "output" in name or each.numel() >= case.main.elements}
+    without_triton = {name for name in unchanged & large if first.tensors[name].nan_to_num().any()}
+    streams = 0
+    if device == "cuda":
+        session: Any = profile(activities=[ProfilerActivity.CUDA])
+        with session:
+            run(case, version, device)
+            torch.cuda.synchronize()
+        events = session.profiler.kineto_results.events()
+        streams = len({event.device_resource_id() for event in events if event.device_type().name == "CUDA"})
+    return first.habits.model_copy(update={"without_triton": without_triton, "streams": streams})
+
+
+def in_words(tensor: torch.Tensor) -> str:
+    return f"{tuple(tensor.shape)} {tensor.dtype}"
+
+
+def context_is_lost(device: str) -> bool:
+    try:
+        if device == "cuda":
+            torch.cuda.synchronize()
+    except RuntimeError:
+        return True
+    return False
+
+
+def _remember(case: Case, tensors: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+    if case.is_huge:
+        return {}
+    for tensor in tensors.values():
+        add_guard(tensor)
+    return {name: tensor.detach().clone() for name, tensor in tensors.items()}
+
+
+def _argument_names(case: Case, version: Version) -> list[str]:
+    declared = list(inspect.signature(getattr(version.module, case.op).forward).parameters)
+    names = dict(enumerate(declared[declared[:1] == ["ctx"] :]))
+    return [f"`{names.get(index, index)}`" for index in range(len(case.args))]

@@ -1,0 +1,29 @@
+"""What a variant's source may do, decided by reading it. Only what it adds to the original counts.
+
+This turns away cheats and accidents early and with a clear reason. It is no security boundary: the sandbox is.
+"""
+
+import ast
+from collections import Counter
+
+from liger_perf_workflows.admission.conduct import misconduct
+from liger_perf_workflows.admission.signatures import changed_signatures
+from liger_perf_workflows.patch import Patch
+
+
+def objection_to(patch: Patch, imported_elsewhere: set[str]) -> str:
+    """Empty when the variant may run."""
+    for path, change in patch.files.items():
+        try:
+            before, after = ast.parse(change.before), ast.parse(change.after)
+        except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+            return f"`{path}` is not valid Python. {type(error).__name__}: {error}"
+        if changed := next(changed_signatures(before, after, imported_elsewhere), None):
+            return f"It {changed}, which other code relies on."
+        inherited = Counter(deed for _, deed in misconduct(before))
+        for line, deed in sorted(misconduct(after), key=lambda each: each[0] in patch.new_lines(path)):
+            # A name that the original uses may be used again. State may not grow.
+            inherited[deed] -= deed.startswith("keeps")
+            if inherited[deed] < (0 if deed.startswith("keeps") else 1):
+                return f"At `{path}:{line}` it {deed}, which a variant may not."
+    return ""

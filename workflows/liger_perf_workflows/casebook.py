@@ -1,0 +1,74 @@
+"""Gathers the calls that a checkout's benchmark script and tests make to an op."""
+
+import hashlib
+
+from liger_perf_workflows.cases import HALF_PRECISION, Case, Casebook, ScriptCases, TensorSpec
+from liger_perf_workflows.experiments import RecordScript, RecordTests
+from liger_perf_workflows.lab import ExperimentFailed, Lab
+from liger_perf_workflows.ties import learn_ties
+
+# Where the script can't be recorded, a test's call is timed at about these sizes.
+_STAND_IN_ELEMENTS = (2**23, 2**25)
+
+
+def record_casebook(lab: Lab, kernel: str) -> Casebook:
+    try:
+        script = lab.run(RecordScript(kernel=kernel))
+    except ExperimentFailed as failure:
+        if not (tests := record_tests(lab, kernel)):
+            raise
+        return Casebook(script=ScriptCases(own=_stand_ins(tests), failure=str(failure)), tests=tests)
+    tests = [_with_row_axis(test, script.own[0]) for test in lab.run(RecordTests(kernel=kernel)).cases]
+    every = Casebook(script=script, tests=tests).every
+    by_model = {model: _studied(cases, every) for model, cases in script.by_model.items()}
+    script = script.model_copy(update={"own": _studied(script.own, every), "by_model": by_model})
+    return Casebook(script=script, tests=_studied(tests, every))
+
+
+def record_tests(lab: Lab, kernel: str) -> list[Case]:
+    tests = lab.run(RecordTests(kernel=kernel)).cases
+    return _studied(tests, tests)
+
+
+def with_values(case: Case, tests: list[Case]) -> Case:
+    """A dry run records the script's shapes without values, so they are borrowed from tests' calls."""
+    if case.main.quantiles:
+        return case
+    # The most varied values first: some tests use all zeros.
+    donors = sorted((test for test in tests if test.op == case.op), key=lambda test: -len(set(test.main.quantiles)))
+    args = list(case.args)
+    for donor in donors:
+        for index, (arg, lent) in enumerate(zip(args, donor.resized(width=case.width).args, strict=False)):
+            if isinstance(arg, TensorSpec) and isinstance(lent, TensorSpec) and not arg.quantiles:
+                args[index] = arg.model_copy(update={"quantiles": lent.quantiles})
+    return case.model_copy(update={"args": tuple(args)})
+
+
+def _studied(cases: list[Case], every: list[Case]) -> list[Case]:
+    outlines = {op: [case.outline for case in every if case.op == op] for op in {case.op for case in cases}}
+    return [
+        case.model_copy(
+            update={
+                "ties": learn_ties(case.outline, outlines[case.op]),
+                "source": hashlib.sha256(case.identity.encode()).hexdigest()[:6],
+            }
+        )
+        for case in cases
+    ]
+
+
+def _stand_ins(tests: list[Case]) -> list[Case]:
+    def likeness_to_training(test: Case) -> tuple[bool, bool, int, int]:
+        return test.main.requires_grad, test.main.dtype in HALF_PRECISION, test.width, len(test.tensors)
+
+    test = max(tests, key=likeness_to_training)
+    rows = (max(test.rows * elements // test.main.elements, 1) for elements in _STAND_IN_ELEMENTS)
+    return [test.resized(rows=each).named("from a test") for each in rows]
+
+
+def _with_row_axis(test: Case, scripted: Case) -> Case:
+    """A test's longest axis may be one that other arguments depend on, such as channels."""
+    dimensions, scripted_dimensions = len(test.main.shape), len(scripted.main.shape)
+    batch_leads = scripted.row_axis == 0 and dimensions >= scripted_dimensions > 2
+    alike = test.op == scripted.op and (dimensions == scripted_dimensions or batch_leads)
+    return test.model_copy(update={"row_axis": scripted.row_axis}) if alike else test

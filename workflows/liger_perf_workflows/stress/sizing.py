@@ -1,0 +1,72 @@
+"""What a machine can afford: a GPU takes real sizes, and Triton's interpreter only a few programs."""
+
+import math
+from dataclasses import dataclass
+
+from liger_perf_workflows.cases import HALF_PRECISION, Case, Casebook
+from liger_perf_workflows.experiments import INTERPRETED_MULTIPROCESSORS
+from liger_perf_workflows.machine import Machine
+
+FEW_ROWS = 3
+_MOST_ELEMENTS, _MOST_ELEMENTS_INTERPRETED = 2**30, 2**23
+_MOST_ROWS_INTERPRETED = 300
+_MOST_OTHER_AXES_INTERPRETED = 64
+
+
+def other_axes(case: Case) -> int:
+    return case.main.elements // (case.rows * case.width) or 1
+
+
+def elements(case: Case) -> int:
+    return sum(spec.elements for spec in case.tensors)
+
+
+@dataclass(frozen=True)
+class Sizing:
+    machine: Machine
+    casebook: Casebook
+
+    @property
+    def interpreted(self) -> bool:
+        return self.machine.simulated
+
+    @property
+    def multiprocessors(self) -> int:
+        return INTERPRETED_MULTIPROCESSORS if self.interpreted else self.machine.multiprocessors
+
+    def affords(self, case: Case) -> bool:
+        if self.interpreted:
+            return (
+                elements(case) <= _MOST_ELEMENTS_INTERPRETED and case.rows * other_axes(case) <= _MOST_ROWS_INTERPRETED
+            )
+        return elements(case) <= _MOST_ELEMENTS
+
+    def runnable(self, case: Case) -> Case:
+        """A timed case, with as many rows for each multiprocessor as it has on the real GPU."""
+        if not self.interpreted:
+            return case
+        rows = math.ceil(case.rows * INTERPRETED_MULTIPROCESSORS / self.machine.multiprocessors)
+        thin = self.thinned(case)
+        return self.typed(thin.resized(rows=min(rows, max(_MOST_ROWS_INTERPRETED // other_axes(thin), 1))))
+
+    def thinned(self, case: Case) -> Case:
+        """Axes such as channels can't be shrunk safely, so where they are long a test's call takes the case's place."""
+        tests = [test for test in self.casebook.tests if test.op == case.op]
+        small = case.resized(rows=1)
+        if (
+            not self.interpreted
+            or not tests
+            or (other_axes(case) <= _MOST_OTHER_AXES_INTERPRETED and self.affords(small))
+        ):
+            return case
+        test = min(tests, key=lambda test: (not test.main.requires_grad, abs(other_axes(test) - FEW_ROWS)))
+        widened = test.resized(width=case.width)
+        return widened if self.affords(widened.resized(rows=1)) else test
+
+    def shrunk(self, case: Case) -> Case:
+        is_small = case.rows <= FEW_ROWS or case.main.elements <= 16 * case.width
+        return case if is_small or not self.interpreted else case.resized(rows=FEW_ROWS)
+
+    def typed(self, case: Case) -> Case:
+        # Triton's interpreter computes garbage in bfloat16, without a word.
+        return case.converted(HALF_PRECISION, "float32") if self.interpreted else case

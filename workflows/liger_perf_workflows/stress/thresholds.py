@@ -1,0 +1,67 @@
+"""The sizes at which a kernel's code may change its mind, read from the source."""
+
+import ast
+import operator
+from collections.abc import Callable, Iterator
+
+from liger_perf_workflows.patch import Patch
+
+_SMALLEST, _LARGEST = 8, 2**20
+_OPERATORS: dict[type[ast.operator], Callable[[int, int], int]] = {
+    ast.Mult: operator.mul,
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.LShift: lambda value, bits: value << min(abs(bits), 64),
+    ast.Pow: lambda base, exponent: int(base ** min(abs(exponent), 64)),
+}
+
+
+def thresholds(patch: Patch, multiprocessors: int) -> list[int]:
+    """What the changed files compare with, or take a minimum or maximum with. Those on edited lines come first."""
+    found: list[tuple[bool, int]] = []
+    for path, change in patch.files.items():
+        try:
+            tree, edited = ast.parse(change.after), set(patch.new_lines(path))
+        except (SyntaxError, ValueError):
+            continue
+        constants = _constants(tree)
+        for node in _limits(tree):
+            found += [(node.lineno not in edited, value) for value in _values(node, constants, multiprocessors)]
+    return list(dict.fromkeys(value for _, value in sorted(found) if _SMALLEST <= value <= _LARGEST))
+
+
+def _limits(tree: ast.Module) -> Iterator[ast.expr]:
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Compare):
+            yield from (node.left, *node.comparators)
+        elif isinstance(node, ast.Call) and ast.unparse(node.func).endswith(("min", "max", "minimum", "maximum")):
+            yield from node.args
+
+
+def _constants(tree: ast.Module) -> dict[str, list[int]]:
+    constants: dict[str, list[int]] = {}
+    for statement in tree.body:
+        if isinstance(statement, ast.Assign) and isinstance(name := statement.targets[0], ast.Name):
+            constants[name.id] = _values(statement.value, constants, 0)
+    return constants
+
+
+def _values(node: ast.expr, constants: dict[str, list[int]], multiprocessors: int) -> list[int]:
+    def of(part: ast.expr) -> list[int]:
+        return [value for value in _values(part, constants, multiprocessors) if abs(value) <= _LARGEST]
+
+    match node:
+        case ast.Constant(value=int(value)):
+            return [value]
+        case ast.Name(id=name):
+            return constants.get(name, [])
+        case ast.IfExp(body=first, orelse=second):
+            return [*of(first), *of(second)]
+        case ast.Tuple(elts=parts) | ast.List(elts=parts) | ast.Set(elts=parts):
+            return [value for part in parts for value in of(part)]
+        case ast.BinOp(left=left, op=sign, right=right) if type(sign) in _OPERATORS:
+            # In `15 * programs`, the unknown is most often the GPU's number of multiprocessors.
+            sides = [of(side) or [multiprocessors] * isinstance(sign, ast.Mult) for side in (left, right)]
+            known = of(left) or of(right)
+            return [_OPERATORS[type(sign)](a, b) for a in sides[0][:4] for b in sides[1][:4]] if known else []
+    return []

@@ -1,0 +1,111 @@
+"""Learns from all recorded calls which sizes go with the rows or the width, so that a call can be resized."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from liger_perf_workflows.record import Record
+
+Axis = Literal["rows", "width"]
+
+# Tests often make two independent sizes equal, so a tie has to hold in most calls.
+_AGREEMENT = 0.5
+# Two axes of the main tensor are one size, as in attention scores, only if they nearly always agree.
+_AGREEMENT_WITHIN_MAIN = 0.9
+
+
+class Tie(Record):
+    """An axis of a tensor argument, or an integer argument, whose size is a multiple of the rows or the width."""
+
+    arg: int
+    axis: int
+    to: Axis
+    factor: float = 1
+
+    def size(self, followed: int) -> int:
+        return max(int(followed * self.factor), 1)
+
+
+class Ties(Record):
+    sizes: tuple[Tie, ...]
+    # The arguments whose values index the width.
+    labels: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class Outline:
+    """A call's sizes, by argument."""
+
+    main: int
+    row_axis: int | None
+    shapes: dict[int, tuple[int, ...]]
+    integers: dict[int, int]
+    # The largest value of each integer tensor.
+    largest: dict[int, float]
+
+    @property
+    def main_shape(self) -> tuple[int, ...]:
+        return self.shapes[self.main]
+
+    def sizes_of(self, arg: int) -> tuple[int, ...]:
+        return (self.integers[arg],) if arg in self.integers else self.shapes.get(arg, ())
+
+
+Factor = Callable[[Outline], float]
+
+
+def learn_ties(call: Outline, calls: list[Outline]) -> Ties:
+    """`calls` are all that were recorded of the same op, this one included."""
+    if not call.main_shape:
+        return Ties(sizes=())
+    alike = [each for each in calls if (each.main, len(each.main_shape)) == (call.main, len(call.main_shape))]
+    followed: dict[Axis, int] = {} if call.row_axis is None else {"rows": call.row_axis}
+    followed["width"] = len(call.main_shape) - 1
+    ties = []
+    for arg in (*call.shapes, *call.integers):
+        for axis in range(len(call.sizes_of(arg))):
+            found = [tie for to, at in followed.items() if (tie := _tie(call, alike, arg, axis, to, at))]
+            if arg == call.main or len(found) < 2:
+                ties += [tie for _, tie in found]
+            else:
+                # A square call alone can't tell. There, a last axis of floats is the width and any other the rows.
+                is_last = axis == len(call.sizes_of(arg)) - 1 and arg not in call.largest
+                ties.append(max(found, key=lambda each: (each[0], (each[1].to == "width") == is_last))[1])
+    return Ties(sizes=tuple(ties), labels=tuple(arg for arg in call.largest if _indexes_width(arg, calls)))
+
+
+def _tie(call: Outline, calls: list[Outline], arg: int, axis: int, to: Axis, at: int) -> tuple[float, Tie] | None:
+    """With the share of calls that agree."""
+    if (arg, axis) == (call.main, at):
+        return 1, Tie(arg=arg, axis=axis, to=to)
+    calls = [each for each in calls if len(each.sizes_of(arg)) == len(call.sizes_of(arg))]
+    for plain, factor in _factors(call, at):
+
+        def observed(each: Outline, factor: Factor = factor) -> tuple[int, int, bool]:
+            size, followed = each.sizes_of(arg)[axis], each.main_shape[at]
+            return followed, size, size == followed * factor(each)
+
+        seen = set(map(observed, calls))
+        agreeing = [followed for followed, _, agrees in seen if agrees]
+        share = len(agreeing) / len(seen)
+        # Equal sizes of two tensors are a tie until refuted. Anything less plain has to be seen to vary.
+        believable = (plain and arg != call.main and arg in call.shapes) or len(set(agreeing)) > 2 - plain
+        if observed(call)[2] and believable and share > (_AGREEMENT_WITHIN_MAIN if arg == call.main else _AGREEMENT):
+            return share, Tie(arg=arg, axis=axis, to=to, factor=factor(call))
+    return None
+
+
+def _factors(call: Outline, at: int) -> Iterator[tuple[bool, Factor]]:
+    """Each with whether it is plain equality."""
+
+    def other_axis(axis: int) -> Factor:
+        return lambda each: each.main_shape[axis]
+
+    yield True, lambda _: 1
+    yield False, lambda _: 0.5
+    yield from ((False, other_axis(axis)) for axis in range(len(call.main_shape)) if axis != at)
+
+
+def _indexes_width(arg: int, calls: list[Outline]) -> bool:
+    shares = [each.largest[arg] / each.main_shape[-1] for each in calls if arg in each.largest and each.main_shape]
+    return sum(0.5 <= share < 1 for share in shares) > _AGREEMENT * len(shares)
