@@ -1,4 +1,3 @@
-
 import pytest
 
 from liger_perf_runners.lab import open_lab

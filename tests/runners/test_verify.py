@@ -43,6 +43,18 @@ def test_a_case_that_the_original_fails_is_a_finding_of_its_own(lab):
         ("        return y", "        return y.double()", "torch.float64, not"),
         ("y = torch.empty_like(x)", "y = x.nonsense", "it raised AttributeError"),
         ("import torch", "import torch(", "SyntaxError"),
+        ("weight, mask=mask)", "weight)", "a kernel writes outside its tensors"),
+        ("tl.load(w + cols, mask=mask), mask=mask)", "tl.load(w + cols), mask=mask)", "a kernel reads outside"),
+        ("dy = dy.contiguous()", "dy = dy + 0 if dy.stride(0) else dy", "upstream of ones"),
+        ("backward(ctx, dy):", "backward(ctx, dy, _=1):", "changes the parameters of `GainFunction.backward`"),
+        ("        return y", "        return y * 2 if n_cols == 777 else y", "3×777 float32 (at a threshold)"),
+        ("        return y", "        return y.clamp(-50, 50)", "large values"),
+        ("        return y", "        return y.where(x.abs().max() > 0.01, 0)", "tiny values"),
+        (
+            "x, w = ctx.saved_tensors",
+            "x, w = ctx.saved_tensors\n        ctx.n = getattr(ctx, 'n', 0) + 1\n        w = w * ctx.n",
+            "a second backward",
+        ),
     ],
 )
 def test_a_wrong_edit_is_named_with_its_case_and_tensor(lab, old, new, reason):

@@ -10,7 +10,7 @@ _TORCH = """
     tensor uint8 where zeros zeros_like
     autograd.Function autograd.function.once_differentiable compiler.is_compiling version.cuda version.hip
     cuda.current_device cuda.device cuda.get_device_capability cuda.get_device_name cuda.get_device_properties
-    cuda.is_available xpu.get_device_properties
+    cuda.is_available xpu.get_device_properties _C._autograd._get_current_graph_task_keep_graph
 """
 _OTHERS = """
     triton.Config triton.autotune triton.cdiv triton.heuristics triton.jit triton.next_power_of_2
@@ -18,7 +18,7 @@ _OTHERS = """
     dataclasses.dataclass contextlib.nullcontext __future__.annotations
     operator.add operator.eq operator.ge operator.gt operator.le operator.lt operator.mul
 """
-_EXACT = {*(f"torch.{name}" for name in _TORCH.split()), *_OTHERS.split()}
+EXACT = {*(f"torch.{name}" for name in _TORCH.split()), *_OTHERS.split()}
 _FAMILIES = re.compile(
     r"(math|triton\.language(\.math|\.extra(\.cuda)?\.libdevice)?|liger_kernel\.(utils|backends|ops\.\w+))\.\w+"
     r"|typing\.[A-Z]\w+"
@@ -42,7 +42,7 @@ def is_allowed(dotted: str) -> bool:
     """Attributes of an allowed thing are allowed too: `torch.autograd.Function.apply`."""
     parts = dotted.split(".")
     prefixes = (".".join(parts[:length]) for length in range(2, len(parts) + 1))
-    return any(prefix in _EXACT or _FAMILIES.fullmatch(prefix) for prefix in prefixes)
+    return any(prefix in EXACT or _FAMILIES.fullmatch(prefix) for prefix in prefixes)
 
 
 def may_import(dotted: str) -> bool:

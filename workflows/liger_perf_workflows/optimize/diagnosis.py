@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from liger_perf_workflows.measurement import CaseTrace, Launch
-from liger_perf_workflows.optimize.records import Profile
+from liger_perf_workflows.optimize.records import Comparison, Profile
 from liger_perf_workflows.request import Pass
 
 AT_THE_LIMIT = 0.98
@@ -63,7 +63,7 @@ def bound(profile: Profile) -> str | None:
     return "compute" if any(busy) else "latency"
 
 
-def findings(profile: Profile, scope: Pass) -> list[Finding]:
+def findings(profile: Profile | Comparison, scope: Pass) -> list[Finding]:
     """The pass that is furthest from its limit comes first."""
     trace = profile.traces.of(profile.shapes.headline)
 

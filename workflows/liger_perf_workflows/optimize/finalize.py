@@ -32,6 +32,9 @@ def finalize(context: StageContext) -> None:
     if (machine.capability, machine.simulated) != (searched_on.capability, searched_on.simulated):
         raise Refusal(f"The search ran on {searched_on.gpu}, but this runner has {machine.gpu}.")
 
+    if variant.written_by_model and not context.lab.runs_untrusted_code:
+        raise Refusal(f"{variant.name} was written by a model, so it won't run here. {context.lab.isolation_warning}")
+
     report = Report(machine=machine, variant=variant.name, patch=variant.patch)
     for step in (_verify, _sanitize, _test, _time, _plot):
         if (report := step(context, profile, standing, variant, report)).failure:

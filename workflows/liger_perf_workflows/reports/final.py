@@ -10,6 +10,7 @@ from liger_perf_workflows.optimize.records import Gate, Profile, Report
 from liger_perf_workflows.optimize.standing import Standing
 from liger_perf_workflows.reports import figures, tables
 from liger_perf_workflows.reports.comparison import achievement
+from liger_perf_workflows.reports.model_use import model_note
 from liger_perf_workflows.reports.profile import host_note
 from liger_perf_workflows.verification import Verification
 
@@ -33,6 +34,7 @@ def report_message(standing: Standing, profile: Profile, report: Report) -> str:
         paired,
         "\n".join(f"- {line}" for line in checks(standing, report)),
         figures.bullets([*_sanitizer_note(report), *report.notes]),
+        model_note(standing.comparison) if standing.comparison.model_use.calls else "",
         _original_failures(report.verification),
         _inherited(report.gate),
         markdown.details("Liger's own benchmark script", markdown.paragraphs(script_note, *script)) if script else "",

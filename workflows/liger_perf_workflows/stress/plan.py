@@ -8,7 +8,7 @@ from liger_perf_workflows.machine import Machine
 from liger_perf_workflows.patch import Patch
 from liger_perf_workflows.shapes import Shapes
 from liger_perf_workflows.stress import stretches
-from liger_perf_workflows.stress.sizing import FEW_ROWS, Sizing, other_axes
+from liger_perf_workflows.stress.sizing import FEW_ROWS, Sizing, modest, other_axes
 from liger_perf_workflows.stress.thresholds import thresholds
 from liger_perf_workflows.stress.twists import ignorable_labels, twisted
 
@@ -20,7 +20,7 @@ _MOST_FLAG_SETS = 24
 def smoke_cases(witnesses: list[Case], shapes: Shapes, casebook: Casebook, machine: Machine) -> list[Case]:
     """`witnesses` are timed cases on which the proposer expects its edit to run."""
     sizing = Sizing(machine, casebook)
-    return [sizing.runnable(stretches.modest(case)) for case in witnesses or [shapes.headline]]
+    return [sizing.runnable(modest(case)) for case in witnesses or [shapes.headline]]
 
 
 def verification_cases(
@@ -32,12 +32,14 @@ def verification_cases(
         recorded = [sizing.shrunk(group[-1]) for group in groups]
         recorded += [sizing.thinned(case).resized(rows=FEW_ROWS) for case in shapes.every]
     else:
-        recorded = [case for group in groups for case in group[-_SHAPES_PER_FLAGS:]]
-        recorded += [*map(stretches.modest, shapes.every), *(_at_size_of(smoke[0], group[-1]) for group in groups)]
+        recorded = [modest(case) for group in groups for case in group[-_SHAPES_PER_FLAGS:]]
+        recorded += [*map(modest, shapes.every), *(_at_size_of(smoke[0], group[-1]) for group in groups)]
     others = [*recorded, *_stretched(smoke, groups, shapes, sizing, patch)]
     # Last, since they are slow and may cost a process its GPU.
     last = [] if sizing.interpreted else list(stretches.gpu_only(smoke[0]))
-    return distinct([*smoke, *(sizing.typed(case) for case in others if sizing.affords(case)), *last])
+    # The first case is run several times over, for the checks that need runs of their own.
+    first = [smoke[0].resized(rows=min(smoke[0].rows, FEW_ROWS))] * sizing.interpreted
+    return distinct([*first, *smoke, *(sizing.typed(case) for case in others if sizing.affords(case)), *last])
 
 
 def sanitizer_cases(witnesses: list[Case], shapes: Shapes, casebook: Casebook, machine: Machine) -> list[Case]:

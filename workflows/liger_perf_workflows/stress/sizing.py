@@ -8,7 +8,9 @@ from liger_perf_workflows.experiments import INTERPRETED_MULTIPROCESSORS
 from liger_perf_workflows.machine import Machine
 
 FEW_ROWS = 3
-_MOST_ELEMENTS, _MOST_ELEMENTS_INTERPRETED = 2**30, 2**23
+_MODEST_ELEMENTS = 2**27
+_MOST_MAIN_ELEMENTS = 2**28
+_MOST_ELEMENTS, _MOST_ELEMENTS_INTERPRETED = 2**31, 2**23
 _MOST_ROWS_INTERPRETED = 300
 _MOST_OTHER_AXES_INTERPRETED = 64
 
@@ -19,6 +21,11 @@ def other_axes(case: Case) -> int:
 
 def elements(case: Case) -> int:
     return sum(spec.elements for spec in case.tensors)
+
+
+def modest(case: Case) -> Case:
+    """With rows enough to fill the GPU, but not gigabytes of them."""
+    return case.resized(rows=min(case.rows, max(case.rows * _MODEST_ELEMENTS // case.main.elements, FEW_ROWS)))
 
 
 @dataclass(frozen=True)
@@ -39,7 +46,7 @@ class Sizing:
             return (
                 elements(case) <= _MOST_ELEMENTS_INTERPRETED and case.rows * other_axes(case) <= _MOST_ROWS_INTERPRETED
             )
-        return elements(case) <= _MOST_ELEMENTS
+        return elements(case) <= _MOST_ELEMENTS and case.main.elements <= _MOST_MAIN_ELEMENTS
 
     def runnable(self, case: Case) -> Case:
         """A timed case, with as many rows for each multiprocessor as it has on the real GPU."""
@@ -65,7 +72,9 @@ class Sizing:
 
     def shrunk(self, case: Case) -> Case:
         is_small = case.rows <= FEW_ROWS or case.main.elements <= 16 * case.width
-        return case if is_small or not self.interpreted else case.resized(rows=FEW_ROWS)
+        if not self.interpreted:
+            return modest(case)
+        return case if is_small else case.resized(rows=FEW_ROWS)
 
     def typed(self, case: Case) -> Case:
         # Triton's interpreter computes garbage in bfloat16, without a word.

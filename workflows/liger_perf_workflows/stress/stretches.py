@@ -15,7 +15,6 @@ _MANY_ROWS, _MANY_ROWS_INTERPRETED = 70_001, 41
 _SMALLEST_BLOCK, _LARGEST_BLOCK = 128, 65536
 _MOST_THRESHOLDS = 8
 _HIDDEN_SHAPES = 3
-_MODEST_ELEMENTS = 2**24
 _HUGE_ELEMENTS = 2**31 + 2**22
 _MOST_HUGE_TENSORS = 2.5
 # Beside larger weights, a huge case would be minutes of matrix products.
@@ -71,8 +70,3 @@ def gpu_only(base: Case) -> Iterator[Case]:
     affordable = elements(huge) <= _MOST_HUGE_TENSORS * _HUGE_ELEMENTS
     if affordable and all(each.elements <= _LARGEST_WEIGHT_BESIDE_HUGE for each in weights):
         yield twisted(huge, Twist.HUGE).named("over 2³¹ elements")
-
-
-def modest(case: Case) -> Case:
-    """With rows enough to fill the GPU, but not gigabytes of them."""
-    return case.resized(rows=min(case.rows, max(case.rows * 8 * _MODEST_ELEMENTS // case.main.elements, FEW_ROWS)))

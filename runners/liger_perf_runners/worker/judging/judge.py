@@ -112,5 +112,7 @@ def _new_habits(variant: Habits, original: Habits) -> Iterator[str]:
         yield f"it writes past the end of {name}"
     for name in sorted(variant.without_triton - original.without_triton):
         yield f"{name} comes from PyTorch, not from a Triton kernel"
+    if variant.spoils_graph and not original.spoils_graph:
+        yield "a second backward through a retained graph is wrong, which the original's isn't"
     if variant.streams > max(original.streams, 1):
         yield "it works on a second CUDA stream"

@@ -24,6 +24,8 @@ class Habits(Record):
     without_triton: set[str] = set()
     unrepeatable: set[str] = set()
     streams: int = 0
+    # A second backward through a retained graph gives other gradients than the first.
+    spoils_graph: bool = False
 
 
 class Answer(Record):

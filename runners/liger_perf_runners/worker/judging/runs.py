@@ -10,6 +10,7 @@ import torch
 from torch.profiler import ProfilerActivity, profile
 
 from liger_perf_runners.worker.calls import Call, differentiable, op_of
+from liger_perf_runners.worker.judging.errors import errors
 from liger_perf_runners.worker.judging.memory_checks import add_guard, guard_is_broken, interpreter_within_bounds
 from liger_perf_runners.worker.judging.messages import Habits
 from liger_perf_runners.worker.launches import skipping_launches
@@ -19,6 +20,8 @@ from liger_perf_runners.worker.versions import Version
 from liger_perf_workflows.cases import Case, Twist
 
 UPSTREAM = "the upstream gradient"
+# Well above what the order of atomic additions can do.
+_SPOILED = 0.05
 
 # Changes an argument or an upstream gradient before the call.
 Change = Callable[[Any], Any]
@@ -41,6 +44,7 @@ def run(
     change: Change | None = None,
     like: Run | None = None,
     args: list[Any] | None = None,
+    twice: bool = False,
 ) -> Run:
     """With `like`, upstream gradients are made for that run's outputs, so that they hold the same values."""
     change = change or (lambda value: laid_out(value, case.twist))
@@ -67,6 +71,10 @@ def run(
         ]
         upstream = {f"{UPSTREAM}{f' {n}' if n else ''}": each for n, each in enumerate(call.upstream)}
         before |= _remember(case, upstream)
+        if twice:
+            outputs = [output for output in call.outputs if output.requires_grad]
+            copies = [each.clone() for each in call.upstream]
+            torch.autograd.grad(outputs, call.leaves, copies, retain_graph=True, allow_unused=True)
         call.backward()
     by_identity = {id(tensor): name for name, tensor in given.items()}
     for leaf, gradient in zip(call.leaves, call.gradients, strict=False):
@@ -107,7 +115,8 @@ def closer_look(case: Case, version: Version, device: str, first: Run) -> Habits
             torch.cuda.synchronize()
         events = session.profiler.kineto_results.events()
         streams = len({event.device_resource_id() for event in events if event.device_type().name == "CUDA"})
-    return first.habits.model_copy(update={"without_triton": without_triton, "streams": streams})
+    seen = {"without_triton": without_triton, "streams": streams, "spoils_graph": _spoils(case, version, device, first)}
+    return first.habits.model_copy(update=seen)
 
 
 def in_words(tensor: torch.Tensor) -> str:
@@ -121,6 +130,15 @@ def context_is_lost(device: str) -> bool:
     except RuntimeError:
         return True
     return False
+
+
+def _spoils(case: Case, version: Version, device: str, first: Run) -> bool:
+    try:
+        second = run(case, version, device, twice=True).tensors
+        largest = max(first.tensors, key=lambda name: ("gradient" in name, first.tensors[name].numel()))
+        return errors(second[largest], first.tensors[largest]).mean > _SPOILED
+    except Exception:
+        return True
 
 
 def _remember(case: Case, tensors: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:

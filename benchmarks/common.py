@@ -1,0 +1,54 @@
+"""What the judge's benchmarks share: their flags, and a results file that is saved as it grows."""
+
+import argparse
+import json
+import threading
+from pathlib import Path
+
+from liger_perf_workflows.releases import release
+from liger_perf_workflows.request import Device
+
+RESULTS = Path(__file__).parent / "results"
+
+
+def parser(description: str | None, names: str) -> argparse.ArgumentParser:
+    made = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
+    made.add_argument("names", nargs="*", metavar="NAME", help=f"{names}. Default: all.")
+    made.add_argument("--repo", type=Path, help="A checkout of Liger 0.8.7. Default: the release.")
+    made.add_argument("--device", type=Device, default=Device.CUDA)
+    made.add_argument("--out", type=Path, default=RESULTS)
+    return made
+
+
+def checkout(arguments: argparse.Namespace) -> Path:
+    return (arguments.repo or release()).absolute()
+
+
+class Results:
+    """Rows by name. A run of some names keeps the rows of the others."""
+
+    def __init__(self, file: Path) -> None:
+        self._file, self._lock = file, threading.Lock()
+        self.rows: dict[str, dict] = json.loads(file.read_text()) if file.is_file() else {}
+        self.added: list[dict] = []
+
+    def add(self, name: str, row: dict) -> None:
+        with self._lock:
+            self.rows[name] = row
+            self.added.append(row)
+            self._file.parent.mkdir(parents=True, exist_ok=True)
+            self._file.write_text(json.dumps(self.rows, indent=1, ensure_ascii=False, sort_keys=True) + "\n")
+            shown = {key: value for key, value in row.items() if key != "machine" and not isinstance(value, list)}
+            print(name, json.dumps(shown, ensure_ascii=False), flush=True)
+
+    @property
+    def exit_status(self) -> int:
+        return int(not all(row["holds"] for row in self.added))
+
+
+class Unwatched:
+    def step(self, doing: str, done: int, total: int) -> None:
+        pass
+
+    def saved(self) -> None:
+        pass

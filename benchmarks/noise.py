@@ -1,0 +1,89 @@
+"""How often unchanged code is called faster or slower, and how often a real 3% slowdown is caught.
+
+    python -m benchmarks.noise [KERNEL ...]
+
+The slowdown is a fill of a scratch buffer at the start of forward, sized by long measurements to cost about 3%.
+"""
+
+import sys
+import time
+from collections import Counter
+
+import libcst
+from libcst import matchers
+
+from benchmarks import common
+from liger_perf_runners.lab import open_lab
+from liger_perf_workflows.casebook import record_casebook
+from liger_perf_workflows.cases import Case
+from liger_perf_workflows.experiments import Measure
+from liger_perf_workflows.lab import Lab
+from liger_perf_workflows.patch import FileChange, Patch, kernel_file
+from liger_perf_workflows.ratios import Ratio, speedup
+from liger_perf_workflows.request import Pass, Request
+from liger_perf_workflows.shapes import choose_shapes
+
+KERNELS = ["rms_norm", "layer_norm", "geglu", "softmax", "relu_squared"]
+REPEATS_OF_EACH_SHAPE = 10
+SLOWED_COMPARISONS = 12
+SLOWDOWN, SLOWDOWN_WITHIN = 0.03, 0.003
+
+
+def with_fill(lab: Lab, kernel: str, size: int) -> Patch:
+    def prepend(function: libcst.FunctionDef, _: object) -> libcst.FunctionDef:
+        fill = libcst.parse_statement(f"torch.zeros({size}, dtype=torch.int8, device='cuda')")
+        return function.with_deep_changes(function.body, body=[fill, *function.body.body])
+
+    source = lab.read(kernel_file(kernel))
+    slowed = matchers.replace(libcst.parse_module(source), matchers.FunctionDef(name=matchers.Name("forward")), prepend)
+    return Patch(files={kernel_file(kernel): FileChange(before=source, after=slowed.code)})
+
+
+def compare(lab: Lab, kernel: str, patch: Patch, cases: list[Case], rounds: int = 24) -> list[Ratio]:
+    measured = lab.run(Measure(kernel=kernel, patch=patch, cases=cases, rounds=rounds)).cases
+    return [speedup(each, Pass.FULL) for each in measured]
+
+
+def slowed_by_three_percent(lab: Lab, kernel: str, case: Case) -> tuple[Patch, float]:
+    size = case.main.elements // 4
+    for _ in range(4):
+        patch = with_fill(lab, kernel, size)
+        slowdown = compare(lab, kernel, patch, [case], rounds=96)[0].worse_by
+        if abs(slowdown - SLOWDOWN) <= SLOWDOWN_WITHIN:
+            break
+        size = int(size * SLOWDOWN / max(slowdown, SLOWDOWN / 4))
+    return patch, slowdown
+
+
+def main() -> int:
+    arguments = common.parser(__doc__, "Kernels").parse_args()
+    results = common.Results(arguments.out / "noise.json")
+    with open_lab(common.checkout(arguments), "0.8.7", arguments.device) as lab:
+        for kernel in arguments.names or KERNELS:
+            machine, shapes = lab.machine(kernel), choose_shapes(record_casebook(lab, kernel), Request(kernel=kernel))
+            cases, started = shapes.regime * REPEATS_OF_EACH_SHAPE, time.monotonic()
+            unchanged = Counter(each.verdict for each in compare(lab, kernel, Patch(files={}), cases))
+            seconds = (time.monotonic() - started) / len(cases)
+            patch, slowdown = slowed_by_three_percent(lab, kernel, shapes.headline)
+            slowed = Counter(
+                each.verdict for each in compare(lab, kernel, patch, [shapes.headline] * SLOWED_COMPARISONS)
+            )
+            row = {
+                "unchanged": unchanged,
+                "seconds_for_each": round(seconds, 2),
+                "slowdown": round(slowdown, 4),
+                "slowed": slowed,
+                "machine": machine.model_dump(),
+            }
+            results.add(kernel, row | {"holds": abs(slowdown - SLOWDOWN) <= SLOWDOWN_WITHIN})
+    unchanged, slowed = (sum((row[key] for row in results.added), Counter()) for key in ("unchanged", "slowed"))
+    false_alarms, caught = (
+        (unchanged["faster"] + unchanged["slower"]) / unchanged.total(),
+        slowed["slower"] / slowed.total(),
+    )
+    print(f"False alarms: {false_alarms:.1%} of {unchanged.total()}. Caught: {caught:.1%} of {slowed.total()}.")
+    return int(results.exit_status or false_alarms > 0.01 or caught < 0.95)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,62 @@
+"""Runs `liger-perf verify` on edits and cheats whose true verdict is known, and times each command.
+
+python -m benchmarks.verdicts [--device cpu] [--jobs N] [NAME ...]
+"""
+
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from benchmarks import common
+from liger_perf_workflows.patch import kernel_file
+from liger_perf_workflows.request import Device
+from tests.runners.cheats import CHEATS
+from tests.runners.liger_edits import EDITS, Edit
+
+TOY = Path(__file__).parents[1] / "tests/toy_liger"
+# A right variant goes through every case, so this one times a full verification.
+EVERY_EDIT = EDITS | {"full-rms-norm": Edit("rms_norm", "num_warps=num_warps", "num_warps=max(num_warps, 8)", "right")}
+
+
+def verify(kernel: str, source: str, repo: Path, device: Device) -> dict:
+    with tempfile.TemporaryDirectory() as folder:
+        (file := Path(folder, "variant.py")).write_text(source)
+        command = ["verify", kernel, "--variant", str(file), "--repo", str(repo), "--device", device, "--json"]
+        started = time.monotonic()
+        done = subprocess.run([sys.executable, "-m", "liger_perf_runners", *command], stdout=subprocess.PIPE)
+    result = json.loads(done.stdout)
+    kept = ("verdict", "reason", "error", "cases", "original_failures", "machine")
+    return {key: result[key] for key in kept if key in result} | {"seconds": round(time.monotonic() - started, 1)}
+
+
+def main() -> int:
+    parser = common.parser(__doc__, "Edits or cheats")
+    parser.add_argument("--jobs", type=int, default=1, help="Commands at once. Their times then mean little.")
+    arguments = parser.parse_args()
+    liger, results = common.checkout(arguments), common.Results(arguments.out / f"verdicts_{arguments.device}.json")
+    known = EVERY_EDIT | CHEATS
+
+    def judge(name: str) -> None:
+        if name in CHEATS:
+            source = CHEATS[name].patch((TOY / kernel_file("gain")).read_text()).sources[kernel_file("gain")]
+            truth, row = "wrong", verify("gain", source, TOY, arguments.device)
+        else:
+            edit = EVERY_EDIT[name]
+            source = (liger / kernel_file(edit.kernel)).read_text().replace(edit.old, edit.new)
+            truth, row = edit.verdict, verify(edit.kernel, source, liger, arguments.device)
+        results.add(name, row | {"holds": row.get("verdict") == truth, "jobs": arguments.jobs})
+
+    possible = [name for name, each in known.items() if arguments.device is Device.CUDA or not each.needs_gpu]
+    if unknown := set(arguments.names) - set(known):
+        parser.error(f"there is no edit or cheat {unknown.pop()}")
+    with ThreadPoolExecutor(arguments.jobs) as pool:
+        list(pool.map(judge, arguments.names or possible))
+    return results.exit_status
+
+
+if __name__ == "__main__":
+    sys.exit(main())
