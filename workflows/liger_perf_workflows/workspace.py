@@ -1,5 +1,6 @@
 """The folder `optimization/{kernel}/`: all that a job's stages leave for each other and for people."""
 
+import uuid
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
@@ -24,8 +25,8 @@ class Workspace:
     def write(self, name: str, content: str | bytes) -> None:
         path = self.root / name
         path.parent.mkdir(parents=True, exist_ok=True)
-        # A reader, or an upload, never sees half a file.
-        draft = path.with_name(f".{path.name}.part")
+        # A reader, or an upload, never sees half a file. Several jobs may write to a cache at once.
+        draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}.part")
         draft.write_bytes(content.encode() if isinstance(content, str) else content)
         draft.replace(path)
 

@@ -49,7 +49,9 @@ def _references(tree: ast.Module, imported: dict[str, str]) -> Iterator[Deed]:
             yield node.lineno, f"uses `.{node.attr}`"
         if isinstance(node, ast.Attribute | ast.Name) and node not in inner:
             first, dot, rest = ast.unparse(node).partition(".")
-            if first in imported and not allowed.is_allowed(dotted := f"{imported[first]}{dot}{rest}"):
+            # After a call or an index, the attributes are a result's.
+            is_chain = all(part.isidentifier() for part in ast.unparse(node).split("."))
+            if is_chain and first in imported and not allowed.is_allowed(dotted := f"{imported[first]}{dot}{rest}"):
                 yield node.lineno, f"uses `{dotted}`"
         if isinstance(node, ast.alias) and allowed.FORBIDDEN_ATTRIBUTES.fullmatch(node.name.lstrip("_") or "_"):
             yield node.lineno, f"imports `{node.name}`"
