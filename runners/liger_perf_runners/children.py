@@ -29,6 +29,8 @@ def child_environment(import_paths: list[Path]) -> dict[str, str]:
         "TRITON_CACHE_MANAGER": "liger_perf_runners.worker.compile_cache:LayeredCache",
         # Otherwise asking whether CUDA is available starts it, and a started CUDA doesn't survive a fork.
         "PYTORCH_NVML_BASED_CUDA_CHECK": "1",
+        # A pool of compilers takes longer to start than one op takes to compile.
+        "TORCHINDUCTOR_COMPILE_THREADS": "1",
         "HF_HUB_OFFLINE": "1",
         "MPLBACKEND": "Agg",
     }

@@ -50,7 +50,8 @@ def run(
     change = change or (lambda value: laid_out(value, case.twist))
     args = args or [change(arg) for arg in make_arguments(case, device)]
     op = op_of(case, version)
-    call = Call(torch.compile(op, dynamic=False) if case.twist is Twist.COMPILED else op, args, [], [])
+    compiled = case.twist is Twist.COMPILED
+    call = Call(torch.compile(lambda *given: op(*given), dynamic=False) if compiled else op, args, [], [])
     names = _argument_names(case, version)
     given = {names[index]: arg for index, arg in enumerate(args) if torch.is_tensor(arg)}
     before = _remember(case, given)
@@ -58,7 +59,7 @@ def run(
     with ExitStack() as checks:
         if interpreting():
             checks.enter_context(interpreter_within_bounds())
-        if case.twist is not Twist.COMPILED:
+        if not compiled:
             checks.enter_context(new_memory_holds(float("nan"), None if case.is_huge else add_guard))
         call.forward()
         results = {f"output {index}": output for index, output in enumerate(call.outputs)}
