@@ -1,6 +1,7 @@
 """`liger-perf candidates`: the source rewrites that apply to a kernel. It runs none of the checkout's code."""
 
 import difflib
+from contextlib import suppress
 from pathlib import Path
 
 import libcst
@@ -8,6 +9,7 @@ import libcst
 from liger_perf_runners.checkout import find_source
 from liger_perf_runners.style import restyle
 from liger_perf_runners.terminal import Terminal
+from liger_perf_workflows.lab import StyleFailed
 from liger_perf_workflows.patch import kernel_file
 from liger_perf_workflows.proposers.rewrites.catalog import rewrites
 from liger_perf_workflows.proposers.rewrites.project import PACKAGE_FILES, Project
@@ -18,7 +20,11 @@ def run(kernel: str, terminal: Terminal, repo: Path | None) -> tuple[int, list[d
     source, _ = find_source(repo)
     project, found = _read(source, kernel), []
     for rule, rewrite in rewrites(project):
-        diff = restyle(source, project.patch_to(rewrite.sources(project, suggestions=True))).diff
+        patch = project.patch_to(rewrite.sources(project, suggestions=True))
+        # A rewrite that the style check objects to is still worth a look.
+        with suppress(StyleFailed):
+            patch = restyle(source, patch)
+        diff = patch.diff
         answers = " or ".join(rule.answers)
         terminal.say(f"{rule.name}, in {rewrite.subject}. For {answers}: {rule.hypothesis}\n\n{diff}")
         found.append({"rule": rule.name, "diff": diff})

@@ -15,6 +15,10 @@ from tests.rewrites.checkouts import FILE, changed, found, rewritten, sample
 WIDE = 17000
 IN_PLACE = ("out = torch.zeros_like(g)", "out = g")
 TAKING_TURNS = ("range(me * share, min((me + 1) * share, count))", "range(me, count, tl.num_programs(0))")
+MOVING_POINTER = (
+    *("    for line in", "    if length > 1:\n        g_ptr += me * share * length\n    for line in"),
+    *("g_ptr + line * length + lanes, mask=inside, other=0.0)", "g_ptr + lanes, inside, 0.0)\n        g_ptr += length"),
+)
 TWO_SUMS = ("result = 0.5 * scaled", "result = 0.5 * scaled - tl.sum(x) / length")
 ROW_SUM = ("damp(value) + tl.exp(1 - value)", "value - tl.sum(value, axis=0) / length")
 OTHER_BACKEND = ("measure(x, skip)\n        ctx", 'measure(x, skip, "torch")\n        ctx')
@@ -28,6 +32,7 @@ APPLIES = [
     (["two-passes"], sample("activation", *ROW_SUM), [WIDE]),
     (["two-passes"], sample("norm"), [WIDE, 70]),
     (["two-passes"], sample("norm", *IN_PLACE, *TAKING_TURNS, *TWO_SUMS), [WIDE]),
+    (["live-ranges", "two-passes"], sample("norm", *MOVING_POINTER), [WIDE]),
     (["live-ranges"], sample("norm"), [70]),
     (["live-ranges", "two-passes"], sample("norm"), [WIDE]),
     (["rows-in-flight"], sample("norm", *IN_PLACE), [70]),
@@ -77,6 +82,7 @@ REFUSES = {
         "too few rows for each program": ("triton.cdiv(count, programs)", "count // programs"),
         "fewer columns than the tensor has": ("        length,\n", "        length - 1,\n"),
         "a larger tensor": ("torch.zeros_like(g)", "torch.zeros(count + 1, length)"),
+        "a pointer that a branch moves": ("    weight =", "    if me:\n        out_ptr += 1\n    weight ="),
         "another stride": ("out.stride(0)", "0"),
         "an atomic": ("tl.store(out_ptr", "tl.atomic_add(out_ptr"),
         "an early return in the kernel": ("    weight =", "    if me == 1:\n        return\n    weight ="),

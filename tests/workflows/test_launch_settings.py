@@ -7,6 +7,7 @@ import pytest
 
 from liger_perf_workflows.measurement import CaseTrace, Launch, Reading
 from liger_perf_workflows.proposers.launch_settings import wording
+from liger_perf_workflows.proposers.launch_settings.candidates import candidates
 from liger_perf_workflows.proposers.launch_settings.edit import Branch, Edit, write_back
 from liger_perf_workflows.proposers.launch_settings.fit import Table
 from liger_perf_workflows.proposers.launch_settings.sites import Kind, find_sites
@@ -45,7 +46,10 @@ def sites_of(source, shapes=((8192, 4096),)):
             "possible_occupancy": 1,
         }
         launch = Launch(
-            **where, **compiled, constants={"BLOCK": width}, integers={"n_rows": rows, "n_cols": width, "sms": 132}
+            **where,
+            **compiled,
+            constants={"BLOCK": width, "AHEAD": 1},
+            integers={"n_rows": rows, "n_cols": width, "sms": 132},
         )
         return CaseTrace(case=case(rows, width), reading=Reading(peak_bytes=1, launches=[launch]), work={})
 
@@ -122,6 +126,28 @@ def test_stages_stay_unsaid_for_other_gpus():
 def test_a_knob_is_offered_only_where_it_is_valid_and_does_something(body, kinds):
     sites = sites_of(source_of("block = n_cols\nkernel[(n_rows,)](1, BLOCK=block)", body))
     assert {kind for site in sites for kind in site.knobs} == kinds
+
+
+PIPELINED = "for i in tl.range(0, n, num_stages=AHEAD): tl.load(i, mask=n) + tl.load(n, mask=n) + tl.load(n)"
+
+
+def test_a_loop_gets_its_depth_beside_the_grid():
+    new = edited(source_of(GRID, PIPELINED), grid=2, depth=3)
+    assert (run(new)["grid"], run(new)["AHEAD"], run(new, arch="cdna3")["AHEAD"]) == ((264,), 3, 1)
+
+
+@pytest.mark.parametrize(("width", "depths"), [(4096, {2, 3, 5}), (8192, {2, 3}), (16384, {2}), (32768, set())])
+def test_rows_in_flight_fit_in_shared_memory_in_any_dtype(width, depths):
+    (site,) = sites_of(source_of(GRID, PIPELINED), [(8192, width)])
+    assert {dict(each).get(Kind.DEPTH) for each in candidates(site, site.launches[0], MACHINE)} - {None} == depths
+
+
+def test_warps_go_with_the_block_which_never_shares_a_shape_with_a_wider_grid():
+    host = "sms = gpu.multi_processor_count\nblock = n_cols\nkernel[(sms, n_cols // block)](1, block, num_warps=warps)"
+    grid, block = sites_of(source_of(host))
+    assert (set(grid.knobs), set(block.knobs)) == ({Kind.GRID}, {Kind.BLOCK, Kind.WARPS})
+    gains = {(grid, ((Kind.GRID, 2),)): {0: 0.2}, (block, ((Kind.BLOCK, 1024),)): {0: 0.3}}
+    assert [each.site for each in Table([case(8192, 4096)], [1], gains).fitted()] == [block]
 
 
 def test_an_autotuned_kernel_is_left_alone():

@@ -116,10 +116,12 @@ class Trials:
         kept = {(clause.site, clause.setting) for clause in table.fitted()}
         for site in {site for site, _ in self.measured}:
             ranked = sorted((trial for trial in self.measured if trial[0] is site), key=promise, reverse=True)
-            kept.update(ranked[: _FINALISTS_PER_SITE if is_final else max(len(ranked) // 2, _FINALISTS_PER_SITE)])
             for index in site.launches:
                 here = {trial: table.gains[trial][index] for trial in ranked if index in table.gains[trial]}
-                kept.update(sorted(here, key=here.__getitem__, reverse=True)[: 1 if is_final else 2])
+                kept.update(sorted(here, key=here.__getitem__, reverse=True)[:1])
+            kept.update(ranked[:_FINALISTS_PER_SITE])
+            places = 0 if is_final else len(ranked) // 2 - len(kept.intersection(ranked))
+            kept.update([trial for trial in ranked if trial not in kept][: max(places, 0)])
         return [trial for trial in self.measured if trial in kept]
 
     def _table(self) -> Table:

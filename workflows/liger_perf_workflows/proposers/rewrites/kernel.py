@@ -29,14 +29,20 @@ class Access:
     @property
     def pointer(self) -> str | None:
         """The parameter that the address starts from."""
-        start = self.address
-        while start.op in ("Add", "carried"):
-            start = start.args[0]
-        return start.text if start.op == "parameter" else None
+        starts = _starts(self.address)
+        return only.text if len(starts) == 1 and (only := starts.pop()).op == "parameter" else None
 
     @property
     def offsets(self) -> list[Value]:
-        return self.address.operands("Add")[1:]
+        """What is added to the pointer. One that a loop or a branch has moved counts as an offset itself."""
+        terms = self.address.operands("Add")
+        return terms[1:] if terms[0].op == "parameter" else terms
+
+
+def _starts(address: Value) -> set[Value]:
+    if address.op in ("either", "carried"):
+        return _starts(address.args[0]) | _starts(address.args[1])
+    return _starts(address.args[0]) if address.op == "Add" else {address}
 
 
 class Kernel(Flow):

@@ -9,31 +9,38 @@ import libcst as cst
 
 from liger_perf_workflows.optimize.diagnosis import Cause
 from liger_perf_workflows.proposers.rewrites.edits import Edits
-from liger_perf_workflows.proposers.rewrites.kernel import ATOMIC_ADD, Access
+from liger_perf_workflows.proposers.rewrites.kernel import ATOMIC_ADD, Access, Kernel
 from liger_perf_workflows.proposers.rewrites.project import KernelCall, Project
 from liger_perf_workflows.proposers.rewrites.rule import Rewrite, Rule
 from liger_perf_workflows.proposers.rewrites.syntax import argument, assignment, code, find, mentioned
 
 
 def _find(project: Project) -> Iterator[Rewrite]:
-    for launch in project.sole_launches():
-        kernel = launch.kernel
+    for kernel in project.kernels:
         atomics = [each for each in kernel.writes if each.op == ATOMIC_ADD]
-        # An atomic whose result or target is read may be a lock or a counter, which needs its ordering.
-        are_sums = all(isinstance(kernel.parent(each.call), cst.Expr) for each in atomics) and all(
-            other.op == ATOMIC_ADD for each in atomics for other in kernel.through(each.pointer)
-        )
         ordered = [each for each in atomics if not argument(each.call, 3, "sem")]
-        if not are_sums or not ordered:
+        if not ordered or not _are_plain_sums(kernel, atomics):
             continue
         edits = Edits()
         for each in ordered:
             edits.add_argument(each.call, 'sem="relaxed"')
-        if not project.is_used_elsewhere(kernel):
+        launch = next((each for each in project.sole_launches() if each.kernel is kernel), None)
+        if launch and not project.is_used_elsewhere(kernel):
             pointers = dict.fromkeys(each.pointer for each in atomics if not each.address.is_block)
             widened = [pointer for pointer in pointers if _widen_buffer(launch, pointer, edits)]
             _drop_casts(launch, [each for each in atomics if each.pointer in widened], edits)
         yield Rewrite(kernel.name, edits)
+
+
+def _are_plain_sums(kernel: Kernel, atomics: list[Access]) -> bool:
+    """An atomic whose result or target is read may be a lock or a counter, which needs its ordering."""
+    every = [each for each in find(kernel.function.body, cst.Call) if "atomic_" in code(each.func)]
+    return (
+        len(every) == len(atomics)
+        and all(each.pointer for each in kernel.accesses)
+        and all(isinstance(kernel.parent(each), cst.Expr) for each in every)
+        and all(other.op == ATOMIC_ADD for each in atomics for other in kernel.through(each.pointer))
+    )
 
 
 def _widen_buffer(launch: KernelCall, pointer: str | None, edits: Edits) -> bool:

@@ -13,7 +13,7 @@ from liger_perf_workflows.proposers.rewrites.layout import TileLoop, scaled_by, 
 from liger_perf_workflows.proposers.rewrites.lean_mode import LEAN, dispatch_to
 from liger_perf_workflows.proposers.rewrites.project import KernelCall, Project
 from liger_perf_workflows.proposers.rewrites.rule import Rewrite, Rule
-from liger_perf_workflows.proposers.rewrites.syntax import argument, code, find, mentioned, statements, walk
+from liger_perf_workflows.proposers.rewrites.syntax import argument, code, find, mentioned, operand, statements, walk
 from liger_perf_workflows.proposers.rewrites.values import Value, program_id
 
 _FLAG = "SUM_ROWS"
@@ -68,7 +68,9 @@ def _rewrite(project: Project, launch: KernelCall, store: Access, tiles: TileLoo
 
     total, statement = kernel.unused_name("row_total"), kernel.statement(store.call)
     values, mask = (cst.ensure_type(argument(store.call, *each), cst.Arg).value for each in ((1, "value"), (2, "mask")))
-    (choice,) = parse(f"if {_FLAG}:\n    {total} += tl.sum(tl.where({code(mask)}, {code(values)}, 0.0).to(tl.float32))")
+    (choice,) = parse(
+        f"if {_FLAG}:\n    {total} += tl.sum(tl.where({code(mask)}, {operand(values)}.to(tl.float32), 0.0))"
+    )
     kept = cst.Else(cst.IndentedBlock([statement.with_changes(leading_lines=())]))
     edits.change(statement, lambda _: choice.with_changes(leading_lines=leading_lines(statement), orelse=kept))
     # The loop's own opening lines go in front of the sum that it builds.

@@ -33,7 +33,8 @@ def {_HELPER}(values, sums_ptr, slot, STAGE: tl.constexpr, MAX_TILES: tl.constex
     if STAGE == 2:
         tiles = tl.arange(0, MAX_TILES)
         shares = tl.load(sums_ptr + slot * MAX_TILES + tiles, mask=tiles < tl.num_programs(1), other=0.0)
-        total = tl.sum(shares, axis=0).to(total.dtype)
+        whole = tl.sum(shares, axis=0)
+        total = whole.to(total.dtype)
     return total'''
 _NEW_NAMES = {"sums_ptr", "STAGE", "MAX_TILES", "n_tiles", "max_tiles", "tile_sums", "stage"}
 
@@ -72,7 +73,8 @@ def _rows(tiling: Tiling) -> tuple[str, str] | None:
         ) else f"{code(grid)}[0]"
     for each in row_loops(kernel):
         if places == {(each.loop,)} and (rows := launch.argument(each.rows)):
-            return code(each.loop.target), operand(rows.value)
+            name = code(each.loop.target)
+            return kernel.unused_name("row_idx") if name == "_" else name, operand(rows.value)
     return None
 
 
@@ -81,6 +83,8 @@ def _edits(project: Project, tiling: Tiling, row: str, rows: str) -> Edits:
     if project.is_free(kernel.path, _HELPER):
         first = next(each.function for each in project.kernels if each.path == kernel.path)
         edits.before(first, _HELPER_CODE)
+    for loop in kernel.loops_around(kernel.reductions[0]):
+        edits.replace(cst.ensure_type(loop, cst.For).target, row)
     sums = list(dict.fromkeys(kernel[each] for each in kernel.reductions))
     writing = {kernel.statement(each.call) for each in kernel.writes}
     for call in kernel.reductions:

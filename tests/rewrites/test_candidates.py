@@ -1,0 +1,54 @@
+import json
+import subprocess
+
+import pytest
+from typer.testing import CliRunner
+
+from liger_perf_runners.cli import app
+from liger_perf_workflows.patch import kernel_file
+from liger_perf_workflows.proposers.rewrites.catalog import rewrites
+from liger_perf_workflows.proposers.rewrites.project import PACKAGE_FILES, Project
+from tests.conftest import TOY
+
+
+def candidates(toy, kernel, *words):
+    return CliRunner().invoke(app, ["candidates", kernel, "--repo", str(toy), *words])
+
+
+def test_each_diff_applies_and_the_checkout_is_left_alone(toy):
+    result = candidates(toy, "gain", "--json")
+    found = json.loads(result.stdout)
+    assert result.exit_code == 0
+    assert {"column-tiles", "rows-in-flight"} <= {each["rule"] for each in found}
+    for each in found:
+        assert set(each) == {"rule", "diff"}
+        subprocess.run(["git", "apply", "--check", "-"], input=each["diff"].encode(), cwd=toy, check=True)
+    assert (toy / kernel_file("gain")).read_bytes() == (TOY / kernel_file("gain")).read_bytes()
+
+
+def test_a_file_with_no_kernel_has_no_candidates(toy):
+    (toy / kernel_file("plain")).write_text("def add(a, b):\n    return a + b\n")
+    assert json.loads(candidates(toy, "plain", "--json").stdout) == []
+
+
+@pytest.mark.parametrize(("kernel", "complaint"), [("gian", "Did you mean `gain`?"), ("broken", "can't be read")])
+def test_a_kernel_that_cannot_be_read_is_refused(toy, kernel, complaint):
+    (toy / kernel_file("broken")).write_text("def (:\n")
+    result = candidates(toy, kernel, "--json")
+    assert result.exit_code == 2
+    assert complaint in json.loads(result.stdout)["error"]
+
+
+@pytest.mark.parametrize(
+    ("kernel", "rules"),
+    [
+        ("fused_add_rms_norm", {"two-passes", "rows-in-flight"}),
+        ("geglu", {"column-tiles"}),
+        ("group_norm", {"scalar-lookups", "native-atomics", "needless-fills"}),
+        ("jsd", {"summed-buffer", "needless-copy", "scale-in-place", "exp2"}),
+        ("rms_norm", {"live-ranges", "rows-in-flight"}),
+    ],
+)
+def test_the_rules_find_their_patterns_in_liger(liger, kernel, rules):
+    package = {path.relative_to(liger).as_posix(): path.read_text() for path in liger.glob(PACKAGE_FILES)}
+    assert rules <= {rule.name for rule, _ in rewrites(Project.of(kernel, package))}

@@ -1,0 +1,180 @@
+"""The sweep and the rewrites in a search, on real source and made-up times."""
+
+import random
+import re
+from dataclasses import dataclass, field
+
+import pytest
+
+from liger_perf_workflows import experiments
+from liger_perf_workflows.lab import ExperimentFailed
+from liger_perf_workflows.machine import Ceilings
+from liger_perf_workflows.measurement import CaseTrace, Launch, Measurement, Measurements, Traces, Work
+from liger_perf_workflows.optimize.diagnosis import Cause
+from liger_perf_workflows.optimize.records import Comparison
+from liger_perf_workflows.optimize.search import PROPOSERS, search
+from liger_perf_workflows.proposers.rewriter import Rewriter
+from liger_perf_workflows.proposers.rewrites.catalog import in_order_of
+from liger_perf_workflows.proposers.sweep import LaunchSweep
+from liger_perf_workflows.request import Pass
+from liger_perf_workflows.workflow import StageContext
+from tests.rewrites.checkouts import read
+from tests.workflows.made_up import FILE, Job, MadeUpLab, Unwatched, reading
+
+TILED = "tl.program_id(1)"
+ACTIVATION = read("activation").replace("damp(value) + ", "")
+
+
+@dataclass
+class ModelLab(MadeUpLab):
+    """Forward takes `time(source, settings)` of the original's time, and memory is `memory(source)` of its peak."""
+
+    source: str = ACTIVATION
+    time: object = lambda source, settings: 1
+    memory: object = lambda source: 1
+    wrong: str = "no such text"
+    crashes: str = "no such text"
+    sweeps: list = field(default_factory=list)
+
+    def files(self, pattern):
+        return [] if "backends" in pattern else [FILE] if "**" in pattern else [pattern]
+
+    def read(self, path):
+        return self.source
+
+    def restyle(self, patch):
+        return patch
+
+    def _source(self, experiment):
+        source = experiment.patch.sources[FILE] if experiment.patch else self.source
+        if self.crashes in source:
+            raise ExperimentFailed("The process was killed by SIGSEGV")
+        return source
+
+    def _reading(self, source, case, condition):
+        """The settings are those that the source assigns under that condition."""
+        block = re.search(rf"if {condition}.*:\n((?: {{8}}.*\n)+)", source)
+        settings = {name: int(value) for name, value in re.findall(r"(\w+) = (\d+)", block[1] if block else "")}
+        line, name = next(
+            (n, m[1]) for n, text in enumerate(source.split("\n"), 1) if (m := re.match(r" +(\w+)\[", text))
+        )
+        launch = Launch(
+            **{"name": name, "in_pass": Pass.FORWARD, "path": FILE, "line": line, "grid": (case.rows,)},
+            **{"num_warps": 4, "num_stages": 3, "registers": 128, "occupancy": 0.25, "possible_occupancy": 0.25},
+            spill_bytes=0,
+            constants={"LANES": case.width},
+            integers={"rows": case.rows, "width": case.width},
+            tensors=["x"],
+        )
+        made = reading(forward=self.time(source, settings), memory=self.memory(source), rng=self.rng)
+        return made.model_copy(update={"launches": [launch]})
+
+    def _Trace(self, experiment):
+        work = dict.fromkeys((Pass.FORWARD, Pass.BACKWARD), Work(bytes_moved=10**7, operations=0))
+        source = self._source(experiment)
+        traces = [
+            CaseTrace(case=each, reading=self._reading(source, each, "never"), work=work) for each in experiment.cases
+        ]
+        return Traces(cases=traces, ceilings=Ceilings(bytes_per_us=1e6, operations_per_us=1e9))
+
+    def _Sweep(self, experiment):
+        self.sweeps.append(experiment)
+        source, trial = self._source(experiment), experiments.TRIAL_VARIABLE
+        plans = [
+            {n: self._reading(source, plan.case, rf"{trial} == {n}\b") for n in plan.trials}
+            for plan in experiment.plans
+        ]
+        return experiments.SweepReadings(plans=plans)
+
+    def _Measure(self, experiment):
+        def measure(case):
+            versions = (self.source, self.source, self._source(experiment))
+            original, control, variant = (self._reading(each, case, "infer_device_arch") for each in versions)
+            return Measurement(case=case, original=original, control=control, variant=variant)
+
+        return Measurements(cases=[measure(each) for each in experiment.cases])
+
+    def _Verify(self, experiment):
+        faults = ["it is made up to be wrong"] * (self.wrong in "".join(experiment.patch.sources.values()))
+        checks = [experiments.CaseCheck(case=each, faults=faults) for each in experiment.cases]
+        return experiments.Evidence(cases=checks, edited_lines={f"{FILE}:1": True})
+
+
+def searched(folder, lab, proposers=PROPOSERS, **options):
+    job = Job(folder, lab, **options)
+    search(StageContext(job.request, job.workspace, lab, Unwatched()), proposers)
+    return job.workspace.load("comparison", Comparison)
+
+
+def leader(comparison):
+    return next(each for each in comparison.variants if each.name == comparison.leader)
+
+
+def tiles_and_exp2_pay(source, settings):
+    """Warps help the whole row a little, and tiles of 1024 help it much more."""
+    launch = 0.5 if settings.get("lanes") == 1024 else 0.9 if settings.get("num_warps") == 16 else 1
+    return launch * (0.9 if "exp2" in source else 1)
+
+
+def test_rewrites_that_pay_are_swept_anew_and_replace_the_old_settings(tmp_path):
+    comparison = searched(tmp_path, ModelLab(time=tiles_and_exp2_pay))
+    first, best = comparison.variants[0], leader(comparison)
+    assert first.technique.startswith("16 warps in forward")
+    assert best.technique.startswith("column tiles in forward; exp2 for exp in forward; blocks of 1024 in forward")
+    assert "num_warps" not in best.patch.diff
+    assert (tmp_path / f"sweep_{best.name}.csv").is_file()
+
+
+def test_a_rewrite_that_gains_nothing_takes_no_place_in_the_budget(tmp_path):
+    comparison = searched(tmp_path, ModelLab(), [Rewriter()])
+    assert comparison.variants == []
+    assert any("column tiles in forward (+0%)" in note.replace("-0%", "+0%") for note in comparison.notes)
+
+
+@pytest.mark.parametrize(("fault", "rejections"), [("wrong", 2), ("crashes", 0)])
+def test_one_bad_rewrite_does_not_sink_the_others(tmp_path, fault, rejections):
+    comparison = searched(tmp_path, ModelLab(time=tiles_and_exp2_pay, **{fault: TILED}), [Rewriter()])
+    assert sum(bool(each.rejection) for each in comparison.variants) == rejections
+    assert "exp2" in leader(comparison).patch.diff
+    assert TILED not in leader(comparison).patch.diff
+
+
+def test_the_scope_keeps_rewrites_out_of_the_other_pass(tmp_path):
+    lab = ModelLab(time=tiles_and_exp2_pay)
+    assert searched(tmp_path, lab, [Rewriter()], scope="backward").variants == lab.sweeps == []
+
+
+def test_the_goals_choose_different_rewrites(tmp_path):
+    def chosen(goal):
+        lab = ModelLab(
+            source=read("loss").replace("distance", "_distance"),
+            time=lambda source, _: 1 - 0.2 * ("SUM_ROWS" in source) - 0.2 * ("empty_like" in source),
+            # The peak is reached twice, so neither saving shows alone.
+            memory=lambda source: 0.75 if "SUM_ROWS" in source and "mul_" in source else 1,
+        )
+        diff = leader(searched(tmp_path / goal, lab, [Rewriter()], goal=goal)).patch.diff
+        return {each for each in ("SUM_ROWS", "empty_like", "mul_") if each in diff}
+
+    assert chosen("speed") == {"SUM_ROWS", "empty_like"}
+    assert chosen("memory") == {"SUM_ROWS", "mul_"}
+    assert chosen("balanced") == {"SUM_ROWS", "empty_like", "mul_"}
+
+
+def test_the_profile_orders_the_rules():
+    assert Cause.FEW_PROGRAMS in in_order_of([Cause.FEW_PROGRAMS, Cause.SPILLS])[0].answers
+    assert Cause.SPILLS in in_order_of([Cause.SPILLS, Cause.FEW_PROGRAMS])[0].answers
+
+
+def test_the_sweep_halves_its_field_and_trusts_only_the_last_heat(tmp_path):
+    def time(source, settings):
+        is_lucky = settings == {"lanes": 512} and len(lab.sweeps) == 1
+        return 0.3 if is_lucky else 0.7 if settings == {"lanes": 2048} else 0.99
+
+    tiled = ACTIVATION.replace("[(rows,)]", "[(rows, triton.cdiv(width, lanes))]")
+    lab = ModelLab(source=tiled, time=time, rng=random.Random(1))
+    comparison = searched(tmp_path, lab, [LaunchSweep()], max_variants=1)
+    assert leader(comparison).technique.startswith("blocks of 2048 in forward")
+    first, second, last = (len({n for plan in each.plans for n in plan.trials}) for each in lab.sweeps)
+    assert first > 1.5 * second and second > last
+    assert [each.rounds for each in lab.sweeps] == sorted({each.rounds for each in lab.sweeps})
+    assert all(each.skip_spills for each in lab.sweeps)
