@@ -1,9 +1,12 @@
 import pytest
 
 from liger_perf_runners.lab import open_lab
+from liger_perf_workflows.casebook import record_casebook
+from liger_perf_workflows.cases import HALF_PRECISION, Twist
 from liger_perf_workflows.request import Device
-from liger_perf_workflows.verification import Rightness
-from tests.runners.edits import before_backward_returns, edit, verdict_on
+from liger_perf_workflows.stress.twists import from_recipe, twisted
+from liger_perf_workflows.verification import Rightness, verify
+from tests.runners.edits import before_backward_returns, edit, shapes_of, verdict_on
 
 
 @pytest.mark.parametrize(
@@ -83,3 +86,18 @@ def test_a_crash_that_the_original_shares_is_not_the_variants_fault(toy, cache):
     with open_lab(toy, "test", Device.CPU) as lab:
         verification = verdict_on(lab, edit(lab, "num_warps = 4", "num_warps = 8"))
     assert (verification.verdict, verification.reason[:18]) == (Rightness.UNKNOWN, "The original fails")
+
+
+def test_a_huge_case_is_bounded_by_the_originals_error_on_fewer_rows(lab):
+    # What marks a case as huge is its twist, so a small one takes the same path.
+    cases = [twisted(shapes_of(lab).regime[0].resized(rows=4).converted(HALF_PRECISION, "float32"), Twist.HUGE)]
+    right = verify(lab, "gain", edit(lab, "upstream * weight", "weight * upstream"), cases)
+    assert (right.verdict, right.cases, right.original_failures) == (Rightness.RIGHT, 1, [])
+    assert verify(lab, "gain", before_backward_returns(lab, "dx[-1] = 0"), cases).verdict is Rightness.WRONG
+
+
+def test_the_case_that_a_verdict_names_shows_the_fault_again(lab):
+    patch = edit(lab, "        return y", "        return y.clamp(-50, 50)")
+    first = verdict_on(lab, patch)
+    again = verify(lab, "gain", patch, [from_recipe(first.failing_case, record_casebook(lab, "gain"))])
+    assert again.reason == first.reason.replace("stretched", "as asked")

@@ -86,7 +86,8 @@ def expect(case: Case, version: Version, device: str, closely: bool) -> Expectat
 
 def _expect_huge(case: Case, version: Version, device: str) -> Expectation:
     """No reference fits beside it. The original stands in, with the errors that it has on fewer rows."""
-    twin = expect(case.resized(rows=max(case.rows * _TWIN_ELEMENTS // case.main.elements, 1)), version, device, False)
+    fewer_rows = case.resized(rows=min(max(case.rows * _TWIN_ELEMENTS // case.main.elements, 1), case.rows))
+    twin = expect(fewer_rows.model_copy(update={"twist": None}), version, device, closely=False)
     torch.cuda.empty_cache()
     try:
         original = runs.run(case, version, device)

@@ -1,10 +1,12 @@
 """The process that holds the original and the reference, and measures how far the contender's results are off."""
 
+import traceback
 from collections.abc import Iterator
 
 import torch
 
 from liger_perf_runners.assignment import Assignment
+from liger_perf_runners.worker.calls import Call
 from liger_perf_runners.worker.failures import describe
 from liger_perf_runners.worker.judging import runs
 from liger_perf_runners.worker.judging.channel import Channel, ContenderLost
@@ -15,6 +17,7 @@ from liger_perf_runners.worker.judging.preparation import CaseBreaksGpu, compile
 from liger_perf_runners.worker.versions import Version
 from liger_perf_workflows.cases import Case
 from liger_perf_workflows.experiments import CaseCheck, Evidence, TensorCheck, Verify
+from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.tolerance import excesses, faults_of
 
 
@@ -47,7 +50,10 @@ class _Trial:
         try:
             expectation = expect(case, self._original, self._device, closely=index == 0)
         except Exception as error:
-            self.cut_short = runs.context_is_lost(self._device) or (at_once and not self._dismiss())
+            lost = runs.context_is_lost(self._device)
+            if not lost and not _is_the_originals(error):
+                raise
+            self.cut_short = lost or (at_once and not self._dismiss())
             return CaseCheck(case=case, original_failure=describe(error))
         if not at_once:
             self._channel.send(Order(index=index))
@@ -80,6 +86,13 @@ class _Trial:
         unrepeatable = expectation.always_repeats(answer.habits.unrepeatable)
         faults += [f"{name} differs from run to run, which the original's doesn't" for name in sorted(unrepeatable)]
         return CaseCheck(case=case, tensors=tensors, faults=faults)
+
+
+def _is_the_originals(error: Exception) -> bool:
+    """A fault of the judge's own must not pass for one, and so excuse the variant from the case."""
+    passes = (Call.forward.__code__, Call.backward.__code__)
+    in_the_op = any(frame.f_code in passes for frame, _ in traceback.walk_tb(error.__traceback__))
+    return in_the_op or isinstance(error, Refusal | torch.OutOfMemoryError)
 
 
 def _weigh(expectation: Expectation, name: str, actual: torch.Tensor) -> TensorCheck:
