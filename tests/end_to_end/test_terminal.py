@@ -1,4 +1,6 @@
 import json
+import shlex
+import shutil
 import subprocess
 import sys
 
@@ -60,3 +62,30 @@ def test_verify_exits_with_its_verdict(liger_perf, toy, tmp_path, new, status, s
 def test_what_cannot_run_exits_with_2_and_the_cause(liger_perf, words, message):
     done = liger_perf(*words, "--json")
     assert (done.returncode, message in json.loads(done.stdout)["error"]) == (2, True)
+
+
+def test_a_wrong_verdict_gives_a_command_that_shows_it_again(liger_perf, toy, tmp_path):
+    (tmp_path / "my file.py").write_text((toy / KERNEL).read_text().replace("return y", "return y.clamp(-50, 50)"))
+    first = json.loads(liger_perf("verify", "gain", "--variant", "my file.py", "--json").stdout)
+    again = liger_perf(*shlex.split(first["reproduce"])[1:])
+    assert (again.returncode, first["reason"].partition("), ")[2] in again.stdout) == (1, True)
+
+
+def test_kernels_says_what_works_and_why_not(liger_perf, toy):
+    for name in ("unscripted", "untested", "broken_script"):
+        shutil.copy(toy / KERNEL, toy / KERNEL.replace("gain", name))
+    for name in ("untested", "broken_script"):
+        (toy / f"benchmark/scripts/benchmark_{name}.py").write_text("import gone\n")
+    tests = (toy / "test/transformers/test_gain.py").read_text().replace("ops.gain", "ops.broken_script")
+    (toy / "test/transformers/test_broken_script.py").write_text(tests)
+    listed = {each["kernel"]: each for each in json.loads(liger_perf("kernels", "--json").stdout)}
+    assert {name: bool(each["works"]) for name, each in listed.items()} == {
+        "broken_script": True,
+        "gain": True,
+        "unscripted": False,
+        "untested": False,
+    }
+    assert "No module named 'gone'" in listed["broken_script"]["note"]
+    assert "has no benchmark script" in listed["unscripted"]["note"]
+    assert "has no test file" in listed["untested"]["note"]
+    assert "1 of 1 kernels can be optimized" in liger_perf("kernels", "gain", "--try").stdout

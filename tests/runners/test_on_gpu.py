@@ -6,10 +6,13 @@ import pytest
 from liger_perf_workflows.experiments import Measure, Trace
 from liger_perf_workflows.guardrails import breaches
 from liger_perf_workflows.lab import CannotTime
+from liger_perf_workflows.patch import kernel_file
+from liger_perf_workflows.plausibility import doubt_when_timed
 from liger_perf_workflows.ratios import speedup
 from liger_perf_workflows.request import Device, Pass, Request
-from liger_perf_workflows.verification import Rightness
-from tests.runners.edits import before_backward_returns, edit, shapes_of, verdict_on
+from liger_perf_workflows.verification import Rightness, sanitize, verify
+from tests.runners.cheats import CHEATS
+from tests.runners.edits import before_backward_returns, edit, shapes_of, verdict_on, verdict_unread
 
 pytestmark = pytest.mark.gpu
 
@@ -36,6 +39,28 @@ def test_a_sum_kept_in_sixteen_bits_is_wrong(lab):
 def test_a_lost_cuda_context_costs_one_child(lab):
     assert verdict_on(lab, edit(lab, "tl.store(y + row", "tl.store(y + 2**40 + row")).verdict is Rightness.WRONG
     assert verdict_on(lab, edit(lab, "num_warps = 4", "num_warps = 8")).verdict is Rightness.RIGHT
+
+
+def test_a_write_past_the_end_is_wrong(lab):
+    one_row = [shapes_of(lab).regime[0].resized(1, 1000)]
+    verification = verify(lab, "gain", edit(lab, "weight, mask=mask)", "weight)"), one_row)
+    assert "it writes past the end of the gradient of `x`" in verification.reason
+
+
+def test_compute_sanitizer_finds_a_read_that_changes_no_result(lab):
+    patch = edit(lab, "tl.load(w + cols, mask=mask), mask=mask)", "tl.load(w + cols), mask=mask)")
+    assert "Invalid __global__ read" in sanitize(lab, "gain", patch, [shapes_of(lab).regime[0].resized(3, 1000)]).fault
+
+
+def test_a_side_stream_is_seen(lab):
+    cheat = CHEATS["works on a side stream"]
+    assert cheat.when_run in verdict_unread(lab, cheat.patch(lab.read(kernel_file("gain")))).reason
+
+
+def test_results_are_checked_while_they_are_timed(lab):
+    cheat = CHEATS["idles when timed"]
+    patch = cheat.patch(lab.read(kernel_file("gain")))
+    assert cheat.when_run in doubt_when_timed(lab, "gain", patch, shapes_of(lab).headline)
 
 
 def test_no_time_is_reported_while_another_process_uses_the_gpu(lab):

@@ -68,7 +68,7 @@ def _draw_bandwidth(axes: "Axes", profile: Profile, ceilings: Ceilings) -> None:
         passes = [(each.work[which].bytes_moved, each.reading.cost(which)) for each in profile.traces.cases]
         if passes := [(moved, us) for moved, us in passes if moved and us]:
             megabytes, rates = [moved / 2**20 for moved, _ in passes], [moved / us / 1e6 for moved, us in passes]
-            axes.semilogx(megabytes, rates, "o", color=colour, alpha=0.8, label=which)
+            axes.semilogx(megabytes, rates, "o", base=2, color=colour, alpha=0.8, label=which)
     axes.xaxis.set_major_formatter("{x:g}")
     axes.xaxis.set_minor_formatter("")
     axes.set(title="Bandwidth at every shape", xlabel="MB that must move", ylabel="TB/s", ylim=(0, None))

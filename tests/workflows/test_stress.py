@@ -1,0 +1,79 @@
+import pytest
+
+from liger_perf_workflows.cases import Case, Casebook, ScriptCases, TensorSpec, Twist
+from liger_perf_workflows.patch import FileChange, Patch
+from liger_perf_workflows.record import Refusal
+from liger_perf_workflows.request import Request
+from liger_perf_workflows.shapes import choose_shapes
+from liger_perf_workflows.stress.plan import verification_cases
+from liger_perf_workflows.stress.thresholds import thresholds
+from liger_perf_workflows.stress.twists import from_recipe, recipe
+from tests.workflows.made_up import MACHINE
+
+LOGITS = TensorSpec(shape=(2048, 4096), dtype="bfloat16", requires_grad=True, quantiles=(-2, -1, 0, 1, 2))
+LABELS = TensorSpec(shape=(2048,), dtype="int64", quantiles=(0, 2000, 4095))
+CALL = Case(op="Loss", args=(LOGITS, LABELS, -100), origin="script", source="abc123", row_axis=0)
+CASEBOOK = Casebook(script=ScriptCases(own=[CALL]), tests=[])
+
+
+def patch(after, before=""):
+    return Patch(files={"k.py": FileChange(before=before, after=after)})
+
+
+def planned(source="pass\n", machine=MACHINE):
+    return verification_cases([], choose_shapes(CASEBOOK, Request(kernel="k")), CASEBOOK, machine, patch(source))
+
+
+def test_a_gpu_gets_every_twist_with_the_huge_case_last():
+    cases = planned()
+    assert {case.twist for case in cases} == {None, *Twist}
+    assert cases[-1].is_huge and cases[-1].main.elements > 2**31
+    assert max(case.rows for case in cases[:-1]) > 65535
+    assert {128, 129, 2048, 2049, 4096, 4097} <= {case.width for case in cases}
+
+
+def test_the_interpreter_gets_small_fp32_cases():
+    cases = planned(machine=MACHINE.model_copy(update={"simulated": True}))
+    assert {case.main.dtype for case in cases} == {"float32"}
+    assert max(case.rows for case in cases) < 50
+
+
+def test_some_labels_are_ignored_and_then_all():
+    by_twist = {case.twist: set(case.args[1].quantiles) for case in planned()}
+    assert (by_twist[Twist.SOME_IGNORED], by_twist[Twist.ALL_IGNORED]) == ({-100, 0, 2000, 4095}, {-100})
+
+
+def test_both_sides_of_a_threshold_are_tried_on_both_axes():
+    cases = planned("fast = n_cols > 3000 and n_rows >= 15 * programs\n")
+    assert {2999, 3000, 3001} <= {case.width for case in cases}
+    assert {1979, 1980, 1981} <= {case.rows for case in cases}
+
+
+def test_thresholds_on_edited_lines_come_first():
+    old = "MOST = 512 if xpu else 2**14\nblock = min(MOST, n)\n"
+    assert thresholds(patch(f"{old}wide = n in (1 << 15, 9, 3)\nsilly = n > 9**9**9**9\n", old), 132) == [
+        9,
+        32768,
+        512,
+        16384,
+    ]
+
+
+def test_hidden_shapes_change_with_the_diff_and_with_nothing_else():
+    def hidden(source):
+        return [case.label for case in planned(source) if case.origin == "drawn at random"]
+
+    assert hidden("a = 1\n") == hidden("a = 1\n") != hidden("a = 2\n")
+
+
+def test_each_case_can_be_made_again_from_its_name():
+    for case in planned():
+        assert from_recipe(f"`{recipe(case)}`.", CASEBOOK).args == case.args
+
+
+@pytest.mark.parametrize(
+    "name", ["8x8", "abc123:0x8:float32", "abc123:8x8:int8", "abc123:8x8:float32:odd", "fff000:8x8:float32"]
+)
+def test_a_name_that_is_no_case_is_refused(name):
+    with pytest.raises(Refusal, match=r"names no case|was recorded here"):
+        from_recipe(name, CASEBOOK)

@@ -1,0 +1,79 @@
+"""What is made of the judge's evidence and of timings, where only a GPU could bring them about."""
+
+import pytest
+
+from liger_perf_workflows.dependents import dependents, names_imported_from
+from liger_perf_workflows.experiments import CaseCheck, Evidence
+from liger_perf_workflows.machine import Ceilings
+from liger_perf_workflows.measurement import CaseTrace, Measurement, Traces, Work
+from liger_perf_workflows.patch import Patch
+from liger_perf_workflows.plausibility import implausibility
+from liger_perf_workflows.request import Pass
+from liger_perf_workflows.verification import Rightness, verify
+from tests.workflows.made_up import Job, MadeUpLab, case, reading
+
+STRAYS = {"forward": 0.8, "strays": True}
+
+
+class BreaksOnOneRow(MadeUpLab):
+    def _Verify(self, experiment):
+        checks = []
+        for each in experiment.cases:
+            checks.append(CaseCheck(case=each, original_failure="illegal memory access" * (each.rows == 1)))
+            if each.rows == 1:
+                break
+        return Evidence(cases=checks, edited_lines={})
+
+
+def test_a_case_that_breaks_the_gpu_for_the_original_costs_no_other_case():
+    verification = verify(BreaksOnOneRow(), "gain", Patch(files={}), [case(2, 8), case(1, 8), case(3, 8)])
+    assert (verification.verdict, verification.cases) == (Rightness.RIGHT, 2)
+    assert verification.original_failures == ["1×8 bfloat16 (script): illegal memory access"]
+
+
+@pytest.mark.parametrize(
+    ("original", "variant", "said"),
+    [(1, 0.7, ""), (1, 0.3, "Too fast to be true"), (2, 1, "Not to be trusted")],
+)
+def test_a_timing_that_cannot_be_true_is_flagged(original, variant, said):
+    # Alone the original takes 200 µs, and what must move takes about 100.
+    work = dict.fromkeys(
+        (Pass.FORWARD, Pass.BACKWARD), Work(bytes_moved=0, operations=0, unavoidable_bytes=225 * 10**6)
+    )
+    trace = CaseTrace(case=case(8, 8), reading=reading(), work=work)
+    traces = Traces(cases=[trace], ceilings=Ceilings(bytes_per_us=3e6, operations_per_us=1))
+    beside = reading(original, original)
+    measured = Measurement(case=trace.case, original=beside, control=beside, variant=reading(variant, variant))
+    assert implausibility([measured], traces).partition(":")[0] == said
+
+
+def test_a_fault_that_compute_sanitizer_finds_opens_nothing(tmp_path):
+    outcome = Job(tmp_path).search(STRAYS).finalize()
+    assert outcome.pull_request is None
+    assert "compute-sanitizer finds a fault" in outcome.message
+
+
+def test_a_fault_that_the_original_shares_is_reported_and_not_ticked(tmp_path):
+    job = Job(tmp_path).search(STRAYS)
+    job.lab.original_strays = True
+    outcome = job.finalize()
+    assert "No check by compute-sanitizer: the original fails it too" in outcome.message
+    assert "compute-sanitizer" not in outcome.pull_request.body
+
+
+class Files:
+    def __init__(self, root):
+        self.root = root
+
+    def files(self, pattern):
+        return [str(path.relative_to(self.root)) for path in self.root.glob(pattern)]
+
+    def read(self, path):
+        return (self.root / path).read_text()
+
+
+def test_kernels_that_run_a_kernels_code_are_found_in_liger(liger):
+    assert dependents(Files(liger), "sparsemax") == ["multi_token_attention"]
+    assert "fused_linear_cross_entropy" in dependents(Files(liger), "cross_entropy")
+    assert dependents(Files(liger), "rms_norm") == []
+    assert "_softmax_forward" in names_imported_from(Files(liger), "softmax")
