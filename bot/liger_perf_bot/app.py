@@ -1,71 +1,114 @@
 """The bot's HTTP server. A webhook is verified, stored and answered; the worker does the rest."""
 
+import asyncio
 import hashlib
 import hmac
 import json
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
-from typing import Annotated
 
-from fastapi import Depends, FastAPI, Header, HTTPException, Request
+import uvicorn
+from fastapi import FastAPI, HTTPException, Request, Response
 from fastapi.responses import PlainTextResponse
-from sqlalchemy.exc import IntegrityError
+from prometheus_client import CONTENT_TYPE_LATEST
+from starlette.requests import ClientDisconnect
 
-from liger_perf_bot import messages, runner_api
+from liger_perf_bot import inbox, logs, runner_api
 from liger_perf_bot.bodies import body_within
 from liger_perf_bot.bot import Bot
-from liger_perf_bot.store.tables import Delivery
+from liger_perf_bot.launchers.choice import launcher_for
+from liger_perf_bot.messages import replies
+from liger_perf_bot.settings import Settings
+from liger_perf_bot.work import DATABASE_AWAY
 from liger_perf_bot.worker import Worker
+from liger_perf_workflows.record import Refusal
+from liger_perf_workflows.workflow import Workflow
 
 WEBHOOK = "/webhook"
 # A comment of 65,536 characters and its issue's text, each escaped in JSON, fit with room to spare.
 LARGEST_WEBHOOK = 2 * 2**20
+_LONGEST_GUID = 100
+_DRAIN_SECONDS = 10
+
+
+def serve(settings: Settings, workflows: Mapping[str, Workflow]) -> None:
+    logs.configure(settings)
+    app = create_app(Bot(settings, workflows, launcher_for(settings)))
+    uvicorn.run(
+        app,
+        host=settings.host,
+        port=settings.port,
+        log_config=None,
+        access_log=False,
+        timeout_graceful_shutdown=_DRAIN_SECONDS,
+    )
 
 
 def create_app(bot: Bot) -> FastAPI:
+    worker, deliveries, read_webhook = Worker(bot), inbox.Inbox(bot.store), body_within(LARGEST_WEBHOOK)
+
     @asynccontextmanager
     async def working(_: FastAPI) -> AsyncIterator[None]:
-        worker = Worker(bot)
         worker.start()
         yield
-        worker.stop()
-        bot.launcher.close()
+        await asyncio.to_thread(worker.stop)
         bot.store.engine.dispose()
 
     app = FastAPI(lifespan=working, openapi_url=None)
-    app.include_router(runner_api.routes(bot))
+    for kind in (HTTPException, Refusal, ClientDisconnect, *DATABASE_AWAY):
+        app.add_exception_handler(kind, _refuse)
 
-    @app.exception_handler(HTTPException)
-    def refuse(_: Request, error: HTTPException) -> PlainTextResponse:
-        return PlainTextResponse(error.detail, error.status_code)
-
-    @app.post(WEBHOOK, status_code=202, response_class=PlainTextResponse)
-    def webhook(
-        body: Annotated[bytes, Depends(body_within(LARGEST_WEBHOOK))],
-        x_hub_signature_256: Annotated[str, Header()] = "",
-        x_github_event: Annotated[str, Header()] = "",
-        x_github_delivery: Annotated[str, Header()] = "",
-    ) -> str:
+    @app.post(WEBHOOK)
+    async def webhook(request: Request) -> Response:
+        body, headers = await read_webhook(request), request.headers
         secret = bot.settings.webhook_secret.get_secret_value().encode()
         expected = f"sha256={hmac.new(secret, body, hashlib.sha256).hexdigest()}"
-        if not hmac.compare_digest(expected.encode(), x_hub_signature_256.encode()):
-            raise HTTPException(401, messages.bad_signature())
-        return _store(bot, x_github_delivery, x_github_event, body)
+        if not hmac.compare_digest(expected.encode(), headers.get("x-hub-signature-256", "").encode()):
+            bot.metrics.deliveries.labels("refused").inc()
+            raise HTTPException(401, replies.bad_signature())
+        guid, event, payload = headers.get("x-github-delivery", ""), headers.get("x-github-event"), _object(body)
+        if not 0 < len(guid) <= _LONGEST_GUID or not event or payload is None:
+            raise HTTPException(400, replies.not_a_delivery())
+        if (comment := inbox.new_comment(event, payload)) is None:
+            result, reply = "ignored", replies.delivery_ignored()
+        elif await deliveries.add(inbox.row_for(guid, comment)):
+            result, reply = "stored", replies.delivery_stored()
+            bot.new_deliveries.set()
+        else:
+            result, reply = "known", replies.delivery_known()
+        bot.metrics.deliveries.labels(result).inc()
+        return PlainTextResponse(reply, 202)
 
+    @app.get("/healthz")
+    async def health() -> Response:
+        if worker.stopped:
+            raise HTTPException(503, replies.worker_stopped(worker.stopped))
+        return PlainTextResponse("ok")
+
+    @app.get("/readyz")
+    async def readiness() -> Response:
+        await asyncio.to_thread(bot.timers.until, "readiness")
+        return await health()
+
+    @app.get("/metrics")
+    def metrics() -> Response:
+        return Response(bot.metrics.as_text(), media_type=CONTENT_TYPE_LATEST)
+
+    app.include_router(runner_api.routes(bot))
     return app
 
 
-def _store(bot: Bot, guid: str, event: str, body: bytes) -> str:
+def _object(body: bytes) -> dict[str, object] | None:
     try:
         payload = json.loads(body)
-    except ValueError:
-        payload = None
-    if not guid or not event or not isinstance(payload, dict):
-        raise HTTPException(400, messages.not_a_delivery())
-    try:
-        with bot.store.session.begin() as session:
-            session.add(Delivery(guid=guid, digest=hashlib.sha256(body).hexdigest(), event=event, payload=payload))
-    except IntegrityError:
-        return messages.delivery_known()
-    bot.news.set()
-    return messages.delivery_stored()
+    except (ValueError, RecursionError):
+        return None
+    return payload if isinstance(payload, dict) else None
+
+
+async def _refuse(_: Request, error: Exception) -> Response:
+    if isinstance(error, HTTPException):
+        return PlainTextResponse(error.detail, error.status_code)
+    if isinstance(error, DATABASE_AWAY):
+        return PlainTextResponse(replies.database_away(), 503)
+    return PlainTextResponse(str(error), 422)

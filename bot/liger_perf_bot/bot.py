@@ -1,14 +1,19 @@
 """The parts of a running bot, which its routes and handlers share."""
 
 import threading
+import time
 from collections.abc import Mapping
 
-from liger_perf_bot.artifacts import Artifacts
-from liger_perf_bot.github_app import GitHubApp, Repo
+from liger_perf_bot import policy
+from liger_perf_bot.github_api.app import GitHubApp
+from liger_perf_bot.github_api.repo import Repo
 from liger_perf_bot.launchers import Launcher
+from liger_perf_bot.metrics import Metrics
 from liger_perf_bot.settings import Settings
+from liger_perf_bot.store import leases
 from liger_perf_bot.store.database import Store
-from liger_perf_bot.store.tables import InThread
+from liger_perf_bot.store.tables import InThread, Job
+from liger_perf_bot.store.timers import Timers
 from liger_perf_workflows.workflow import Workflow
 
 
@@ -17,12 +22,28 @@ class Bot:
         self.settings = settings
         self.workflows = workflows
         self.launcher = launcher
-        self.github = GitHubApp(settings)
+        self.github = GitHubApp(settings, self._before_call)
         settings.data_folder.mkdir(parents=True, exist_ok=True, mode=0o700)
-        self.store = Store(settings.data_folder / "jobs.sqlite")
-        self.artifacts = Artifacts(settings.data_folder)
-        # Set to spare new work the wait for the worker's next tick.
-        self.news = threading.Event()
+        url = settings.database_url.get_secret_value() if settings.database_url else None
+        self.store = Store(settings.data_folder, url, settings.worker_lease_seconds)
+        self.timers = Timers(self.store)
+        self.metrics = Metrics(self.store)
+        # Since when runners have had a bot and a database to talk to, as far as this replica knows.
+        self.reachable_since = time.time()
+        self.stopping = threading.Event()
+        # Each is set to spare new work the wait for its worker's next tick.
+        self.new_deliveries, self.new_steps, self.new_writes = (threading.Event() for _ in range(3))
 
     def repo(self, thread: InThread) -> Repo:
         return self.github.repository(thread.installation, thread.repository)
+
+    def current_policy(self, thread: InThread) -> policy.Policy:
+        """Raises `Refusal` if the file has a mistake."""
+        return policy.parse_policy(self.repo(thread).file(policy.FILE))
+
+    def rules_of(self, job: Job) -> policy.Rules:
+        return policy.Policy.model_validate(job.policy_json).over(self.settings)
+
+    def _before_call(self) -> None:
+        leases.keep_held()
+        self.metrics.github_calls.inc()

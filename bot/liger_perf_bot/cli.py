@@ -1,7 +1,6 @@
 """`liger-perf-bot`. Each command imports what it needs, so that `--help` and `parse` start quickly."""
 
 import json
-import logging
 import math
 import os
 import signal
@@ -9,13 +8,12 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
-from pydantic import ValidationError
 from rich.console import Console
 
-from liger_perf_bot.settings import PREFIX, Settings
+from liger_perf_bot.settings import FILE, GITHUB_COM, PREFIX, Settings, load_settings
 from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.request import Device
 
@@ -28,21 +26,52 @@ app = typer.Typer(
 )
 
 
-@app.command()
-def serve() -> None:
-    """Run the App, with its settings from LIGER_PERF_BOT_* variables."""
-    import uvicorn
+SettingsFile = Annotated[
+    Path, typer.Option("--settings", help="A file of LIGER_PERF_BOT_* lines. Variables of the same names outweigh it.")
+]
 
-    from liger_perf_bot.app import create_app
-    from liger_perf_bot.bot import Bot
-    from liger_perf_bot.launchers.local import LocalLauncher
+
+@app.command()
+def serve(file: SettingsFile = FILE) -> None:
+    """Run the App."""
+    from liger_perf_bot import app
     from liger_perf_workflows.catalog import WORKFLOWS
 
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
     with _refusals():
-        settings = _settings()
-        bot = Bot(settings, WORKFLOWS, LocalLauncher(settings))
-    uvicorn.run(create_app(bot), host=settings.host, port=settings.port)
+        app.serve(_settings(file), WORKFLOWS)
+
+
+@app.command()
+def setup(
+    url: Annotated[str, typer.Option(help="The address at which GitHub will reach the bot.")],
+    repository: Annotated[list[str], typer.Option(help="OWNER/NAME of one that may use the GPUs. Repeat for more.")],
+    organization: Annotated[
+        str | None, typer.Option(help="The organization that will own the App.", show_default="your own account")
+    ] = None,
+    github_url: Annotated[str, typer.Option(help="The address of a GitHub Enterprise.")] = GITHUB_COM,
+    port: Annotated[int, typer.Option(min=0, max=65535, help="For the page that your browser opens.")] = 8001,
+    file: Annotated[Path, typer.Option("--settings", help="Where to write the App's settings.")] = FILE,
+) -> None:
+    """Register the App with GitHub, in your browser, and write its settings."""
+    from liger_perf_bot import registration
+
+    with _refusals():
+        wish = registration.Wish.checked(url, repository, organization, github_url)
+        registration.register(wish, file, port, lambda line: print(line, flush=True))
+
+
+@app.command()
+def doctor(file: SettingsFile = FILE) -> None:
+    """Check the key, permissions, database, launcher and model. Exits with 1 if something needs fixing."""
+    from liger_perf_bot.doctor import examine
+
+    with _refusals():
+        settings = _settings(file)
+    well = True
+    for finding in examine(settings):
+        print(finding, flush=True)
+        well &= finding.fix is None
+    raise typer.Exit(0 if well else 1)
 
 
 @app.command()
@@ -73,9 +102,9 @@ def demo(
         source, console = repo or release(), Console()
         where = "the GPU" if device is Device.CUDA else "the CPU, as a dry run that measures no time"
         console.print(f"The real bot and runner against a local stand-in for GitHub, on {where}.", style="dim")
-        # From here on every call is to loopback, which a proxy can't reach.
+        # A proxy can't reach loopback.
         os.environ["no_proxy"] = "127.0.0.1"
-        with harness(source, device, timeout=math.inf) as stand_in:
+        with harness(source, device, timeout=math.inf, **_model_settings()) as stand_in:
             went_well = play(console, stand_in.thread(), comment, yes)
     raise typer.Exit(0 if went_well else 1)
 
@@ -90,12 +119,16 @@ def parse() -> None:
     print(json.dumps({"commands": [command.as_json() for command in parsed.commands], "problems": parsed.problems}))
 
 
-def _settings() -> Settings:
-    try:
-        return Settings()
-    except ValidationError as error:
-        faults = (f"  {PREFIX}{str(fault['loc'][0]).upper()}: {fault['msg']}" for fault in error.errors())
-        raise Refusal("\n".join(["Some settings are missing or wrong:", *faults])) from None
+def _settings(file: Path) -> Settings:
+    if file != FILE and not file.is_file():
+        raise Refusal(f"There is no file {file}.")
+    return load_settings(file)
+
+
+def _model_settings() -> dict[str, Any]:
+    """The only ones of the operator's that the demo takes."""
+    names = ("anthropic_api_key", "anthropic_base_url", "model", "model_token_budget")
+    return {name: value for name in names if (value := os.environ.get(PREFIX + name.upper()))}
 
 
 @contextmanager

@@ -1,15 +1,17 @@
 """Finds the commands in a comment. It does no I/O."""
 
+import difflib
 import re
 import shlex
-from collections.abc import Collection, Iterator
+import unicodedata
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from itertools import pairwise
 
 from markdown_it import MarkdownIt
 
-from liger_perf_bot import messages
+from liger_perf_bot.messages import problems
 from liger_perf_workflows.options import parse_request
 from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.request import Request
@@ -17,12 +19,23 @@ from liger_perf_workflows.request import Request
 PREFIX = "/liger-perf"
 MOST_COMMANDS = 5
 LONGEST_COMMAND = 1000
+LONGEST_COMMENT = 65_536
 
 _PLANNED_VERBS = ("bench", "compare", "bisect")
-_COMMAND = re.compile(rf"{PREFIX}(\s|$)", re.IGNORECASE)
-_BACKTICKED = re.compile(rf"`+\s*({PREFIX}(\s[^`]*)?)`+", re.IGNORECASE)
+_COMMAND = re.compile(rf"{PREFIX}[:,]?(\s|$)", re.IGNORECASE)
+_IN_MARKUP = re.compile(rf"([`*_\"']{{1,3}}) ?{PREFIX}( .*)?\1\.?", re.IGNORECASE)
+# A slip leaves one half of the name whole.
+_NAME = re.compile(r"(?:^|[/@!\\]) ?liger|liger\W?per|(?<=\w)[-_]?perf\b", re.IGNORECASE | re.MULTILINE)
+_SHA_OPTION = re.compile(r"(?<!\S)(?:(?:--)?sha ?[=:] ?|--sha )(\S*)", re.IGNORECASE)
 _HTML_COMMENT = re.compile(r"<!--.*?-->", re.DOTALL)
-_STRAIGHT_QUOTES = str.maketrans("\u201c\u201d\u201e\u2018\u2019", '"""\'\'')
+# What phones and word processors make of quotation marks and hyphens, and what pasting brings along unseen.
+_AS_TYPED = {
+    **dict.fromkeys(map(ord, "\u201c\u201d\u201e\u00ab\u00bb"), '"'),
+    **dict.fromkeys(map(ord, "\u2018\u2019"), "'"),
+    **dict.fromkeys(map(ord, "\u2010\u2011\u2212"), "-"),
+    **dict.fromkeys(map(ord, "\u200b\u200c\u200d\u200e\u200f\u2060\ufeff\u00ad"), None),
+}
+_LONG_DASH = re.compile("(?<= )[\u2013\u2014](?=\\w)")
 # Only the blocks matter, and reading inline markup is the slow part.
 _MARKDOWN = MarkdownIt("commonmark").disable("inline")
 
@@ -40,9 +53,15 @@ class Verb(StrEnum):
 class Start:
     workflow: str
     request: Request
+    # The pull request's head that its author has in mind.
+    sha: str | None = None
 
     def as_json(self) -> dict[str, object]:
-        return {"verb": self.workflow, **self.request.model_dump(mode="json")}
+        return {
+            "verb": self.workflow,
+            **self.request.model_dump(mode="json"),
+            **({"sha": self.sha} if self.sha else {}),
+        }
 
 
 @dataclass(frozen=True)
@@ -61,48 +80,98 @@ class Parsed:
     problems: list[str] = field(default_factory=list)
 
 
-def parse_comment(body: str, workflows: Collection[str]) -> Parsed:
-    parsed = Parsed()
-    lines = [line for line in _own_lines(body) if _COMMAND.match(line) or _BACKTICKED.fullmatch(line)]
-    if len(lines) > MOST_COMMANDS:
-        return Parsed(problems=[messages.too_many_commands(MOST_COMMANDS)])
-    for line in lines:
+def is_addressed(body: str) -> bool:
+    """Quick, and true of every comment in which `parse_comment` finds a command or a near miss."""
+    return bool(_NAME.search(_as_typed(body[:LONGEST_COMMENT])))
+
+
+def parse_comment(body: str, workflows: Collection[str], defaults: Mapping[str, str] | None = None) -> Parsed:
+    if len(body) > LONGEST_COMMENT:
+        return Parsed(problems=[problems.comment_too_long(LONGEST_COMMENT)])
+    parsed, verbs = Parsed(), [*workflows, *_PLANNED_VERBS, *Verb]
+    lines = list(_own_lines(body)) if is_addressed(body) else []
+    meant = [line for line in lines if _COMMAND.match(line) or _hint(line, verbs, alone=len(lines) == 1)]
+    if len(meant) > MOST_COMMANDS:
+        return Parsed(problems=[problems.too_many_commands(MOST_COMMANDS)])
+    for line in meant:
         try:
-            parsed.commands.append(_command(line, workflows))
+            if not _COMMAND.match(line):
+                raise Refusal(_hint(line, verbs, alone=True))
+            parsed.commands.append(_command(line, workflows, defaults))
         except Refusal as problem:
             parsed.problems.append(str(problem))
     return parsed
 
 
+def _as_typed(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).translate(_AS_TYPED)
+
+
+def _without_html_comments(text: str) -> str:
+    # Past the last `-->`, each `<!--` would make the search read to the end.
+    closed, end, rest = text.rpartition("-->")
+    return _HTML_COMMENT.sub("", closed + end) + rest
+
+
 def _own_lines(body: str) -> Iterator[str]:
     """The lines that the author says, and doesn't quote, list, hide or show as code."""
-    tokens = _MARKDOWN.parse(body)
-    for opening, token in pairwise(tokens):
+    for opening, token in pairwise(_MARKDOWN.parse(body)):
         # A line of dashes under a command makes it a heading, which its author didn't mean.
         if token.type == "inline" and token.level == 1 and not opening.markup.startswith("#"):
-            yield from (line.strip() for line in _HTML_COMMENT.sub("", token.content).split("\n"))
+            said = _without_html_comments(token.content)
+            yield from (" ".join(_as_typed(line).split()) for line in said.split("\n"))
 
 
-def _command(line: str, workflows: Collection[str]) -> Start | Steer:
+def _hint(line: str, verbs: Collection[str], alone: bool) -> str | None:
+    """For a line that isn't a command, but was probably meant as one."""
     if len(line) > LONGEST_COMMAND:
-        raise Refusal(messages.command_too_long(LONGEST_COMMAND))
-    if _BACKTICKED.fullmatch(line):
-        raise Refusal(messages.command_in_backticks())
-    try:
-        _, *words = shlex.split(" ".join(line.translate(_STRAIGHT_QUOTES).split()))
-    except ValueError:
-        raise Refusal(messages.open_quote()) from None
-    verb, *rest = words or [Verb.HELP.value]
-    verb = verb.lower().rstrip(".,!")
+        return None
+    if _IN_MARKUP.fullmatch(line):
+        return problems.command_in_markup()
+    # With no slash it is the terminal's command, which people also just talk about.
+    if not alone and not line.startswith(("/", "@", "\\", "!")):
+        return None
+    spaced = re.sub(rf"(?i)^({PREFIX})(?=\w)", r"\1 ", line).split(" ")
+    for length in (1, 2, 3):
+        name, rest = " ".join(spaced[:length]), spaced[length:]
+        if rest and rest[0].lower() in verbs:
+            letters = re.sub("[^a-z]", "", name.lower().removesuffix("[bot]"))
+            # A name that is much longer is another bot's.
+            if len(letters) <= len("ligerperf") + 1 and difflib.get_close_matches(letters, ["ligerperf"], cutoff=0.8):
+                return problems.near_miss(" ".join(line.split(" ")[:length]), " ".join(rest))
+    return None
+
+
+def _command(line: str, workflows: Collection[str], defaults: Mapping[str, str] | None) -> Start | Steer:
+    if len(line) > LONGEST_COMMAND:
+        raise Refusal(problems.command_too_long(LONGEST_COMMAND))
+    line = _LONG_DASH.sub("--", line)
+    verb, *rest = _words(line) or [Verb.HELP.value]
+    verb = verb.lower().rstrip(".,!?:").removeprefix("--")
     if verb in workflows:
+        rest = _words(_SHA_OPTION.sub("", line))[1:]
         if not rest or rest[0].startswith("--") or "=" in rest[0]:
-            raise Refusal(messages.no_kernel(verb))
-        return Start(verb, parse_request(rest[0], rest[1:]))
+            raise Refusal(problems.no_kernel(verb))
+        return Start(verb, parse_request(rest[0], rest[1:], defaults), _sha(line))
     if verb in _PLANNED_VERBS:
-        raise Refusal(messages.not_available_yet(verb))
+        raise Refusal(problems.not_available_yet(verb))
     if verb not in list(Verb):
-        raise Refusal(messages.unknown_verb(verb, [*workflows, *Verb]))
+        raise Refusal(problems.unknown_verb(verb, [*workflows, *Verb]))
     return _steer(Verb(verb), rest)
+
+
+def _words(line: str) -> list[str]:
+    try:
+        return shlex.split(line)[1:]
+    except ValueError:
+        raise Refusal(problems.open_quote()) from None
+
+
+def _sha(line: str) -> str | None:
+    named: set[str] = {word.lower().strip("`\"'.,") for word in _SHA_OPTION.findall(line)}
+    if len(named) > 1 or not all(re.fullmatch("[0-9a-f]{7,40}", word) for word in named):
+        raise Refusal(problems.not_one_sha())
+    return named.pop() if named else None
 
 
 def _steer(verb: Verb, words: list[str]) -> Steer:
@@ -111,4 +180,4 @@ def _steer(verb: Verb, words: list[str]) -> Steer:
     variant = " ".join(words).lower().rstrip(".,!").strip("`")
     if verb is Verb.APPROVE and re.fullmatch(r"v[0-9]{1,4}", variant):
         return Steer(verb, variant)
-    raise Refusal(messages.not_a_variant(variant) if verb is Verb.APPROVE else messages.takes_nothing(verb))
+    raise Refusal(problems.not_a_variant(variant) if verb is Verb.APPROVE else problems.takes_nothing(verb))

@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
-from liger_perf_bot import messages
-from liger_perf_bot.github_app import Posted, Repo
+from liger_perf_bot.github_api.repo import Posted, Repo
+from liger_perf_bot.messages import causes
 from liger_perf_workflows.patch import Patch
 from liger_perf_workflows.record import Record, Refusal
 
@@ -21,36 +21,38 @@ class Proposal(Record):
     snapshot: str
 
 
-def push_plots(repo: Repo, files: Mapping[str, bytes], message: str) -> None:
+def push_files(repo: Repo, files: Mapping[str, bytes], message: str) -> None:
     head = repo.head(PLOTS_BRANCH)
-    if head is None:
-        repo.create_branch(PLOTS_BRANCH, repo.commit(None, files, message))
-    elif missing := {path: content for path, content in files.items() if repo.file(path, head) != content}:
-        repo.advance_branch(PLOTS_BRANCH, repo.commit(head, missing, message))
+    if missing := {path: content for path, content in files.items() if not head or repo.file(path, head) != content}:
+        repo.move_branch(PLOTS_BRANCH, repo.commit(head, missing, message), head)
 
 
-def open_pull_request(repo: Repo, proposal: Proposal, marker: str) -> Posted:
+def open_pull_request(repo: Repo, proposal: Proposal, body: str) -> Posted:
     if opened := repo.find_pull_request(proposal.branch):
         return opened
     base = _unchanged_base(repo, proposal)
     files = {path: source.encode() for path, source in proposal.patch.sources.items()}
     pushed = repo.head(proposal.branch)
     if pushed is None:
-        repo.create_branch(proposal.branch, repo.commit(base, files, proposal.title))
+        repo.move_branch(proposal.branch, repo.commit(base, files, proposal.title), None)
     elif any(repo.file(path, pushed) != content for path, content in files.items()):
-        raise Refusal(messages.branch_taken(proposal.branch))
-    body = f"{proposal.body}\n{marker}"
+        raise Refusal(causes.branch_taken(proposal.branch))
     return repo.open_pull_request(proposal.base_branch, proposal.branch, proposal.title, body, proposal.draft)
+
+
+def check_snapshot(repo: Repo, patch: Patch, snapshot: str) -> None:
+    for path, change in patch.files.items():
+        if repo.file(path, snapshot) != change.before.encode():
+            raise Refusal(causes.not_from_the_snapshot(path, snapshot))
 
 
 def _unchanged_base(repo: Repo, proposal: Proposal) -> str:
     """The base branch's head, provided that the patch's files are there as they were measured."""
     head = repo.head(proposal.base_branch)
     if head is None:
-        raise Refusal(messages.no_branch(proposal.base_branch))
+        raise Refusal(causes.no_branch(proposal.base_branch))
+    check_snapshot(repo, proposal.patch, proposal.snapshot)
     for path, change in proposal.patch.files.items():
-        if repo.file(path, proposal.snapshot) != change.before.encode():
-            raise Refusal(messages.not_from_the_snapshot(path, proposal.snapshot))
         if head != proposal.snapshot and repo.file(path, head) != change.before.encode():
-            raise Refusal(messages.changed_upstream(path, proposal.base_branch, proposal.snapshot))
+            raise Refusal(causes.changed_upstream(path, proposal.base_branch, proposal.snapshot))
     return head

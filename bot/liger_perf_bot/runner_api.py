@@ -1,110 +1,158 @@
 """The routes that a runner calls. Its token opens them only while its attempt is the job's current one."""
 
+import json
 import time
-from collections.abc import Iterator
+import zlib
+from dataclasses import dataclass
 from typing import Annotated, TypeVar
 
 from fastapi import APIRouter, Depends, Header, HTTPException, Response
 from fastapi.responses import FileResponse
 from pydantic import ValidationError
-from sqlalchemy import ColumnElement, select, update
+from sqlalchemy import ColumnElement, Connection, select, update
 
-from liger_perf_bot import messages
-from liger_perf_bot.artifacts import write_whole
+from liger_perf_bot import artifacts, claims, oidc, relay, scheduling
 from liger_perf_bot.bodies import body_within
 from liger_perf_bot.bot import Bot
-from liger_perf_bot.github_app import GITHUB_ERRORS, describe, is_lasting
-from liger_perf_bot.handlers.attempts import token_digest
-from liger_perf_bot.store.tables import Attempt, State
+from liger_perf_bot.github_api.errors import GITHUB_ERRORS, describe, is_lasting
+from liger_perf_bot.handlers.attempts import digest
+from liger_perf_bot.messages import causes, replies
+from liger_perf_bot.store.tables import Attempt, Job, Stage, Upload
 from liger_perf_workflows import archive, wire
+from liger_perf_workflows.proposers.model.access import DEFAULT_MODEL
 from liger_perf_workflows.record import Record, Refusal
 
 R = TypeVar("R", bound=Record)
 
-_SmallBody = Annotated[bytes, Depends(body_within(64 * 2**10))]
+LARGEST_MESSAGE = 64 * 2**10
+
+_SmallBody = Annotated[bytes, Depends(body_within(LARGEST_MESSAGE))]
 _Upload = Annotated[bytes, Depends(body_within(archive.MOST_BYTES))]
 
 
+@dataclass(frozen=True)
+class _Caller:
+    attempt: int
+    job: int
+
+
+def _credential(authorization: Annotated[str, Header()] = "") -> str:
+    return authorization.removeprefix("Bearer ")
+
+
+_Credential = Annotated[str, Depends(_credential)]
+
+
 def routes(bot: Bot) -> APIRouter:
-    router = APIRouter()
+    router, verifier, engine = APIRouter(), oidc.Verifier(bot.settings), bot.store.engine
 
-    def current_attempt(authorization: Annotated[str, Header()] = "") -> Iterator[Attempt]:
-        digest = token_digest(authorization.removeprefix("Bearer "))
-        with bot.store.session() as session:
-            attempt = session.scalars(select(Attempt).where(Attempt.token_digest == digest)).first()
-            if attempt is None:
-                raise HTTPException(401, messages.unknown_token())
-            if attempt.stage.job.state is not State.RUNNING or attempt.stage.job.fence != attempt.fence:
-                raise HTTPException(wire.FENCED, messages.attempt_over())
-            # Gives the connection back while a large body is on its way.
-            session.commit()
-            yield attempt
+    def current_caller(token: _Credential) -> _Caller:
+        """Named before any body, so that a stranger's upload isn't read."""
+        by_token = (
+            select(Attempt.id, Stage.job_id, Attempt.closed).join(Stage).where(Attempt.token_digest == digest(token))
+        )
+        with engine.connect() as connection:
+            found = connection.execute(by_token).first()
+        if found is None:
+            raise HTTPException(401, replies.unknown_token())
+        if found.closed:
+            raise HTTPException(wire.FENCED, replies.attempt_over())
+        return _Caller(found.id, found.job_id)
 
-    Current = Annotated[Attempt, Depends(current_attempt)]
+    Current = Annotated[_Caller, Depends(current_caller)]
 
-    def renew(attempt: Attempt, condition: ColumnElement[bool], **values: object) -> bool:
-        values["lease_until"] = time.time() + bot.settings.lease_seconds
-        with bot.store.engine.begin() as connection:
-            changed = connection.execute(update(Attempt).where(Attempt.id == attempt.id, condition).values(values))
-            return changed.rowcount == 1
+    def renew(connection: Connection, caller: _Caller, **values: object) -> bool:
+        """Checks the attempt again, and holds it open until the transaction ends."""
+        under_way = update(Attempt).where(Attempt.id == caller.attempt, ~Attempt.closed, Attempt.ending.is_(None))
+        lease_until = time.time() + bot.settings.lease_seconds
+        return connection.execute(under_way.values(lease_until=lease_until, **values)).rowcount == 1
+
+    def job_of(caller: Current) -> int:
+        return caller.job
 
     @router.post(wire.CLAIM)
-    def claim(attempt: Current, body: _SmallBody) -> wire.Assignment:
-        runner, job = _read(wire.Claim, body).runner, attempt.stage.job
-        if not renew(attempt, Attempt.runner.is_(None) | (Attempt.runner == runner), runner=runner):
-            raise HTTPException(wire.FENCED, messages.attempt_taken())
-        return wire.Assignment(
-            workflow=job.workflow,
-            stage=attempt.stage.name,
-            request=job.request,
-            commit=job.commit,
-            device=bot.settings.device,
-            approval=attempt.stage.approval,
-            lease_seconds=bot.settings.lease_seconds,
-        )
+    def claim(credential: _Credential, body: _SmallBody) -> wire.Assignment:
+        if _protocol(body) != wire.PROTOCOL:
+            raise HTTPException(422, replies.other_protocol(wire.PROTOCOL))
+        return claims.grant(bot, verifier, credential, _read(wire.Claim, body))
 
     @router.get(wire.SOURCE)
-    def source(attempt: Current) -> FileResponse:
-        job = attempt.stage.job
-        file = bot.artifacts.source_file(job.commit)
-        if not file.exists():
-            try:
-                write_whole(file, bot.repo(job).tarball(job.commit))
-            except GITHUB_ERRORS as error:
-                raise HTTPException(
-                    424 if is_lasting(error) else 502, messages.github_refused(describe(error))
-                ) from None
+    def source(caller: Current) -> FileResponse:
+        with bot.store.session() as session:
+            job = session.get_one(Job, caller.job)
+        file = bot.settings.data_folder / "sources" / f"{job.commit}.tar.gz"
+        try:
+            if not file.exists():
+                artifacts.keep_source(file, bot.repo(job).tarball(job.commit))
+        except GITHUB_ERRORS as error:
+            bot.github.learn_from(error)
+            raise HTTPException(424 if is_lasting(error) else 502, causes.github_refused(describe(error))) from None
+        file.touch()
         return FileResponse(file)
 
     @router.get(wire.WORKSPACE)
-    def download(attempt: Current) -> Response:
-        return Response(bot.artifacts.latest_upload(attempt.stage.job), media_type="application/x-tar")
+    def download(caller: Current) -> Response:
+        with bot.store.session() as session:
+            return Response(artifacts.latest_upload(session, caller.job), media_type="application/x-tar")
 
     @router.put(wire.WORKSPACE, status_code=204)
-    def upload(attempt: Current, body: _Upload) -> None:
-        if not renew(attempt, Attempt.ending.is_(None)):
-            raise HTTPException(wire.FENCED, messages.attempt_over())
-        try:
-            bot.artifacts.keep_upload(attempt.stage.job, attempt.fence, body)
-        except Refusal as refusal:
-            raise HTTPException(422, str(refusal)) from None
+    def upload(caller: Current, body: _Upload) -> None:
+        archive.read(body)
+        insert = bot.store.insert(Upload).values(job_id=caller.job, deflated_tar=zlib.compress(body, 1))
+        with engine.begin() as connection:
+            if not renew(connection, caller):
+                raise HTTPException(wire.FENCED, replies.attempt_over())
+            newer = {"deflated_tar": insert.excluded.deflated_tar}
+            connection.execute(insert.on_conflict_do_update(index_elements=["job_id"], set_=newer))
 
     @router.post(wire.HEARTBEAT, status_code=204)
-    def heartbeat(attempt: Current, body: _SmallBody) -> None:
+    def heartbeat(caller: Current, body: _SmallBody) -> None:
         news = _read(wire.Heartbeat, body).model_dump(mode="json")
-        renew(attempt, Attempt.ending.is_(None), **{name: value for name, value in news.items() if value})
+        with engine.begin() as connection:
+            renew(connection, caller, **{name: value for name, value in news.items() if value})
 
     @router.post(wire.RESULT, status_code=204)
-    def report(attempt: Current, body: _SmallBody) -> None:
+    def report(caller: Current, body: _SmallBody) -> None:
         result = _read(wire.Result, body)
-        renew(attempt, Attempt.ending.is_(None), ending=result.ending, cause=result.cause)
-        bot.news.set()
+        with engine.begin() as connection:
+            renew(connection, caller, ending=result.ending, cause=result.cause)
+        scheduling.wake(bot, caller.job)
 
+    router.include_router(relay.routes(_upstream(bot), job_of, _ledger(bot)))
     return router
+
+
+def _upstream(bot: Bot) -> relay.Upstream | None:
+    key, model = bot.settings.anthropic_api_key, bot.settings.model or DEFAULT_MODEL
+    return relay.Upstream(key.get_secret_value(), model, bot.settings.anthropic_base_url) if key else None
+
+
+def _ledger(bot: Bot) -> relay.Ledger:
+    def add(job: int, tokens: int, *conditions: ColumnElement[bool]) -> bool:
+        change = update(Job).where(Job.id == job, *conditions).values(model_tokens=Job.model_tokens + tokens)
+        with bot.store.engine.begin() as connection:
+            return connection.execute(change).rowcount == 1
+
+    def reserve(job: int, tokens: int) -> bool:
+        with bot.store.session() as session:
+            budget = bot.rules_of(session.get_one(Job, job)).model_tokens
+        return add(job, tokens, Job.model_tokens + tokens <= budget)
+
+    def refund(job: int, tokens: int) -> None:
+        add(job, -tokens)
+
+    return relay.Ledger(reserve, refund)
+
+
+def _protocol(body: bytes) -> object:
+    try:
+        return json.loads(body).get("protocol")
+    except (ValueError, AttributeError, RecursionError):
+        return None
 
 
 def _read(kind: type[R], body: bytes) -> R:
     try:
         return kind.model_validate_json(body)
     except ValidationError as error:
-        raise HTTPException(422, messages.unreadable_body(kind.__name__, error.errors()[0]["msg"])) from None
+        raise Refusal(replies.unreadable_body(kind.__name__, error.errors()[0]["msg"])) from None

@@ -1,64 +1,27 @@
 """What a launcher starts: claims one attempt from the bot, runs its stage and reports back."""
 
-import os
 import signal
 import sys
-import tarfile
 import tempfile
 import threading
-import time
 import traceback
-import uuid
 from collections.abc import Callable
 from pathlib import Path
 from typing import NoReturn
 
-import requests
-
+from liger_perf_runners import bot_client
+from liger_perf_runners.bot_client import BotClient, Stopped
+from liger_perf_runners.job_source import fetch_source
 from liger_perf_workflows import archive, wire
+from liger_perf_workflows.proposers.model.access import through_relay
 from liger_perf_workflows.record import Record, Refusal
-from liger_perf_workflows.releases import cache_folder
 from liger_perf_workflows.workspace import Workspace
-
-_LARGEST_SOURCE = 2 * 2**30
-
-
-class _Stopped(BaseException):
-    """Not an Exception, so that a stage can't mistake it for a variant's failure."""
-
-
-class _Bot:
-    def __init__(self, url: str, token: str) -> None:
-        self._url = url.rstrip("/")
-        self._headers = {"Authorization": f"Bearer {token}"}
-        self.patience_seconds = 30.0
-
-    def call(self, method: str, route: str, body: Record | bytes | None = None) -> bytes:
-        """Every call may be resent, so a restart of the bot costs only a wait."""
-        data = body.model_dump_json().encode() if isinstance(body, Record) else body
-        give_up = time.monotonic() + self.patience_seconds
-        while True:
-            try:
-                reply = requests.request(method, self._url + route, data=data, headers=self._headers, timeout=(10, 300))
-            except requests.RequestException as error:
-                trouble = type(error).__name__
-            else:
-                if reply.ok:
-                    return reply.content
-                if reply.status_code in (401, 404, wire.FENCED):
-                    raise _Stopped(reply.text[:500])
-                if reply.status_code < 500:
-                    raise Refusal(reply.text)
-                trouble = f"HTTP {reply.status_code}"
-            if time.monotonic() > give_up:
-                raise _Stopped(f"The bot doesn't answer ({trouble}).")
-            time.sleep(1)
 
 
 class _Reporter:
     """The stage's observer. It beats from a thread, since one step can outlast the lease."""
 
-    def __init__(self, bot: _Bot, workspace: Workspace, lease_seconds: float) -> None:
+    def __init__(self, bot: BotClient, workspace: Workspace, lease_seconds: float) -> None:
         self._bot = bot
         self._workspace = workspace
         self._interval = min(lease_seconds / 4, 5)
@@ -68,7 +31,7 @@ class _Reporter:
         threading.Thread(target=self._keep_beating, daemon=True).start()
 
     def step(self, doing: str, done: int, total: int) -> None:
-        progress = wire.Progress(doing=doing[: wire.LONGEST_STEP], done=done, total=total)
+        progress = wire.Progress(doing=_within(doing, wire.LONGEST_STEP), done=done, total=total)
         self._heartbeat = self._heartbeat.model_copy(update={"progress": progress})
         self._news.set()
 
@@ -87,7 +50,7 @@ class _Reporter:
             self._news.clear()
             try:
                 self._bot.call("POST", wire.HEARTBEAT, self._heartbeat)
-            except (_Stopped, Refusal) as cause:
+            except (Stopped, Refusal) as cause:
                 if not self._over.is_set():
                     print(cause, file=sys.stderr)
                     # Only a signal reaches a main thread that is waiting for a child.
@@ -98,42 +61,45 @@ class _Reporter:
 
 def run_job(run_stage: Callable[..., None] | None = None) -> int:
     """0: the stage finished. 1: it failed, and the bot knows why. 2: there is no job. 3: it was stopped."""
-    # Kernel code runs in this process's children, which must not inherit the token.
-    url, token = os.environ.pop(wire.URL_VARIABLE, ""), os.environ.pop(wire.TOKEN_VARIABLE, "")
-    if not url.startswith(("http://", "https://")) or not token:
-        print(f"A launcher starts `run-job`, with {wire.URL_VARIABLE} and {wire.TOKEN_VARIABLE} set.", file=sys.stderr)
-        return 2
-    signal.signal(signal.SIGTERM, _stop)
-    bot = _Bot(url, token)
     try:
-        claimed = bot.call("POST", wire.CLAIM, wire.Claim(runner=uuid.uuid4().hex))
-        assignment = wire.Assignment.model_validate_json(claimed)
-        bot.patience_seconds = assignment.lease_seconds
+        bot = bot_client.from_environment()
+    except Refusal as cause:
+        print(cause, file=sys.stderr)
+        return 2
+    _on_signals(_stop)
+    try:
+        assignment = bot.claim()
         with tempfile.TemporaryDirectory(prefix="liger-perf-job-") as scratch:
             workspace = Workspace(Path(scratch) / "optimization" / assignment.request.kernel)
             result = _attempt(bot, assignment, workspace, run_stage)
         # The launcher stops a runner as soon as it has reported, and nothing is left to interrupt.
-        signal.signal(signal.SIGTERM, lambda *_: None)
+        _on_signals(lambda *_: None)
         bot.call("POST", wire.RESULT, result)
-    except (_Stopped, Refusal) as cause:
+    except (Stopped, Refusal) as cause:
         print(cause, file=sys.stderr)
         return 3
     return 0 if result.ending is wire.Ending.FINISHED else 1
 
 
+def _on_signals(handler: Callable[..., None]) -> None:
+    # A cancelled workflow run sends SIGINT first.
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, handler)
+
+
 def _stop(*_: object) -> NoReturn:
     # A second signal must not cut the stage's clean-up short.
-    signal.signal(signal.SIGTERM, lambda *_: None)
-    raise _Stopped("The runner was told to stop.")
+    _on_signals(lambda *_: None)
+    raise Stopped("The runner was told to stop.")
 
 
 def _attempt(
-    bot: _Bot, assignment: wire.Assignment, workspace: Workspace, run_stage: Callable[..., None] | None
+    bot: BotClient, assignment: wire.Assignment, workspace: Workspace, run_stage: Callable[..., None] | None
 ) -> wire.Result:
     reporter = _Reporter(bot, workspace, assignment.lease_seconds)
     try:
         reporter.step("Fetching the source", 0, 0)
-        source = _source(bot, assignment.commit)
+        source = fetch_source(bot, assignment.commit)
         archive.unpack(bot.call("GET", wire.WORKSPACE), workspace.root)
         reporter.step("Preparing the runner", 0, 0)
         try:
@@ -148,19 +114,28 @@ def _attempt(
                 observer=reporter,
                 approval=assignment.approval,
                 on_machine=reporter.runs_on,
+                model=through_relay(assignment.model, bot.url, bot.token),
+                trusted=assignment.trusted,
             )
         except Exception:
             reporter.saved()
             raise
         reporter.saved()
     except Refusal as refusal:
-        return wire.Result(ending=wire.Ending.REFUSED, cause=str(refusal)[: wire.LONGEST_CAUSE])
+        return wire.Result(ending=wire.Ending.REFUSED, cause=_within(str(refusal), wire.LONGEST_CAUSE))
     except Exception as error:
         traceback.print_exc()
-        return wire.Result(ending=wire.Ending.CRASHED, cause=f"{type(error).__name__}: {error}"[: wire.LONGEST_CAUSE])
+        return wire.Result(
+            ending=wire.Ending.CRASHED, cause=_within(f"{type(error).__name__}: {error}", wire.LONGEST_CAUSE)
+        )
     finally:
         reporter.close()
     return wire.Result(ending=wire.Ending.FINISHED)
+
+
+def _within(text: str, longest: int) -> str:
+    # A file name that isn't UTF-8 leaves surrogates, which JSON can't carry.
+    return text[:longest].encode(errors="replace").decode()
 
 
 def _real_stages() -> Callable[..., None]:
@@ -168,28 +143,3 @@ def _real_stages() -> Callable[..., None]:
     from liger_perf_runners.stages import run_stage
 
     return run_stage
-
-
-def _source(bot: _Bot, commit: str) -> Path:
-    folder = cache_folder() / "sources" / commit
-    if folder.is_dir():
-        return folder
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-        tarball, tree = Path(scratch) / "source.tar.gz", Path(scratch) / "tree"
-        tarball.write_bytes(bot.call("GET", wire.SOURCE))
-        try:
-            with tarfile.open(tarball) as packed:
-                if sum(member.size for member in packed) > _LARGEST_SOURCE:
-                    raise Refusal(f"The repository is larger than {_LARGEST_SOURCE // 2**30} GB.")
-                packed.extractall(tree, filter="data")
-        except tarfile.TarError as error:
-            raise Refusal(f"The repository's archive can't be unpacked: {error}") from error
-        # GitHub wraps the tree in one folder.
-        (top,) = tree.iterdir()
-        try:
-            top.rename(folder)
-        except OSError:
-            if not folder.is_dir():  # Otherwise another runner got there first.
-                raise
-    return folder

@@ -25,6 +25,7 @@ def run_stage(
     approval: Approval | None,
     on_machine: Callable[[Machine], None] | None = None,
     model: ModelAccess | None = None,
+    trusted: bool = True,
 ) -> None:
-    with open_lab(source, commit, device, request.gpu, on_machine) as lab:
+    with open_lab(source, commit, device, request.gpu, on_machine, trusted) as lab:
         WORKFLOWS[workflow].stage(stage).run(StageContext(request, workspace, lab, observer, approval, model))

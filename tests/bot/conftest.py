@@ -1,26 +1,44 @@
+import json
 from contextlib import ExitStack
 
 import pytest
 
 from liger_perf_bot.stand_in import harness
 from liger_perf_workflows.patch import kernel_file
-from tests.bot import scripted
+from tests.bot import official, scripted
+from tests.bot.postgres import postgresql
 
 
 @pytest.fixture
-def start(tmp_path):
+def described():
+    """An observer for the stand-in. When the test ends, every call is checked against GitHub's description."""
+    exchanges = []
+    yield exchanges.append
+    for exchange in exchanges:
+        official.check(exchange)
+
+
+@pytest.fixture
+def start(tmp_path, described):
     """Starts a bot on a repository whose one kernel, `geglu`, follows the script."""
     with ExitStack() as stack:
 
-        def start(script=None, **settings):
-            kernel = tmp_path / "source" / kernel_file("geglu")
-            kernel.parent.mkdir(parents=True)
-            kernel.write_text(scripted.kernel_source(**script or {}))
+        def start(script=None, files=None, prepare=lambda github: None, **settings):
+            for name, content in {
+                kernel_file("geglu"): scripted.kernel_source(**script or {}),
+                **(files or {}),
+            }.items():
+                (tmp_path / "source" / name).parent.mkdir(parents=True, exist_ok=True)
+                (tmp_path / "source" / name).write_text(content)
             options = {"workflows": scripted.WORKFLOWS, "runner_command": scripted.COMMAND, "timeout": 60}
-            quick = {"tick_seconds": 0.03, "poll_seconds": 0.03, "status_seconds": 0.1}
-            environment = {"LIGER_PERF_CACHE": str(tmp_path / "cache")}
+            quick = {"tick_seconds": 0.05, "poll_seconds": 0.03, "status_seconds": 0.1}
             return stack.enter_context(
-                harness(tmp_path / "source", environment=environment, **options | quick | settings)
+                harness(
+                    tmp_path / "source",
+                    environment={"LIGER_PERF_CACHE": str(tmp_path / "cache")},
+                    prepare=lambda github: (github.observers.append(described), prepare(github)),
+                    **options | quick | settings,
+                )
             )
 
         yield start
@@ -42,3 +60,19 @@ def hold(tmp_path):
     path = tmp_path / "hold"
     path.touch()
     return path
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with postgresql() as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def database_url(request):
+    return request.getfixturevalue("postgres").new_database() if request.param == "postgresql" else None
+
+
+@pytest.fixture
+def findings():
+    return lambda thread, stage="measure": json.loads((thread.workspace / f"records/{stage}.json").read_text())

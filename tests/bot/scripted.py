@@ -21,6 +21,8 @@ class Findings(Record):
     resumed: bool
     environment: dict[str, str]
     approved: str | None
+    trusted: bool
+    model_said: str | None
 
 
 class Machine(Record):
@@ -31,7 +33,7 @@ def kernel_source(**script):
     return f"# {json.dumps(script)}\nnum_warps = 4\n"
 
 
-def run_stage(workflow, stage, request, *, source, commit, workspace, device, observer, approval, on_machine):
+def run_stage(workflow, stage, request, *, source, commit, workspace, observer, approval, on_machine, model, **rest):
     path = kernel_file(request.kernel)
     before = (source / path).read_text()
     script = json.loads(before.splitlines()[0].removeprefix("#"))
@@ -51,9 +53,20 @@ def run_stage(workflow, stage, request, *, source, commit, workspace, device, ob
     }
     workspace.write("plots/time.png", b"not a picture" if script.get("bad_plot") else PNG + stage.encode())
     approved = approval and approval.variant
-    workspace.save(
-        stage, Findings(script=script, patches=patches, resumed=resumed, environment=os.environ, approved=approved)
-    )
+    seen = {"environment": os.environ, "trusted": rest["trusted"], "model_said": model and _ask(model)}
+    workspace.save(stage, Findings(script=script, patches=patches, resumed=resumed, approved=approved, **seen))
+
+
+def _ask(model):
+    import anthropic
+
+    client = anthropic.Anthropic(api_key=model.api_key, base_url=model.base_url, max_retries=0)
+    question = [{"role": "user", "content": [{"type": "text", "text": "Hi"}]}]
+    try:
+        with client.messages.stream(model=model.allowance.model, max_tokens=100, messages=question) as stream:
+            return f"{stream.get_final_text()} after {model.allowance.tokens_spent} tokens"
+    except anthropic.APIStatusError as error:
+        return f"HTTP {error.status_code}"
 
 
 def _misbehave(script, resumed):
@@ -63,6 +76,7 @@ def _misbehave(script, resumed):
         raise ZeroDivisionError("division by zero")
     if script.get("die") == "always" or (script.get("die") == "once" and not resumed):
         os.kill(os.getpid(), signal.SIGKILL)
+    time.sleep(script.get("seconds", 0))
     if "hold" in script:
         hold = Path(script["hold"])
         try:
@@ -92,7 +106,8 @@ def finalize(request, workspace):
     if findings.script.get("tests_fail"):
         return Outcome(Next.FAILED, "The tests fail.")
     patch = findings.patches[findings.script.get("push", findings.approved)]
-    pull_request = PullRequest(f"[Perf] Optimize {request.kernel}", "Faster ![time](plots/time.png)", patch, draft=True)
+    body = "## Summary\n\nFaster ![time](plots/time.png)\n\n## Testing Done\n\n- Hardware Type: Scripted GPU"
+    pull_request = PullRequest(f"[Perf] Optimize {request.kernel}", body, patch, draft=True)
     return Outcome(Next.DONE, "Report", images=["plots/time.png"], pull_request=pull_request)
 
 

@@ -1,3 +1,6 @@
+import re
+
+from liger_perf_bot.publishing import PLOTS_BRANCH
 from liger_perf_bot.stand_in import MAINTAINER, OTHER_BOT, READER, Comment, State, User
 
 
@@ -92,12 +95,6 @@ def test_auto_waits_for_a_models_code(start):
     assert not thread.pull_requests
 
 
-def test_a_setting_lets_auto_approve_a_models_code(start):
-    thread = start({"by_model": True}, auto_approves_model_code=True).thread()
-    thread.comment("/liger-perf tune geglu auto").wait_for_end()
-    assert len(thread.pull_requests) == 1
-
-
 def test_a_checkpoint_expires(start):
     thread = start(checkpoint_seconds=0.2).thread().comment("/liger-perf tune geglu")
     thread.wait_until(lambda: "**Expired:** nobody decided within 0.2 s." in thread.last_answer)
@@ -105,8 +102,54 @@ def test_a_checkpoint_expires(start):
     assert not thread.pull_requests
 
 
-def test_an_oversized_checkpoint_is_shortened_and_keeps_its_next_step(start):
-    profile = start({"lines": 10_000}).thread().comment("/liger-perf optimize geglu").wait_for_checkpoint()
+def test_an_oversized_checkpoint_is_shortened_and_linked_and_keeps_its_next_step(start):
+    stand_in = start({"lines": 10_000})
+    profile = stand_in.thread().comment("/liger-perf optimize geglu").wait_for_checkpoint()
     assert len(profile.body) < 65_536
     assert "a line of detail\n```\n\n*Shortened to fit" in profile.text
     assert profile.text.endswith("or with 👎 to stop.")
+    path = re.search(rf"\[Read the whole text\]\(http\S+/blob/{PLOTS_BRANCH}/(\S+\.md)\)", profile.text)[1]
+    assert stand_in.read(path, PLOTS_BRANCH).count(b"a line of detail") == 10_000
+
+
+def test_a_role_is_read_when_the_reaction_is_seen(stand_in, thread):
+    table = thread.comment("/liger-perf tune geglu").wait_for_checkpoint()
+    stand_in.github.roles |= {MAINTAINER.login: "triage", READER.login: "write"}
+    table.react("+1", by=MAINTAINER)
+    thread.settle()
+    assert "`maintainer` has the role `triage` here" in thread.last_answer
+    table.react("-1", by=READER)
+    assert thread.wait_for_end().state is State.REJECTED
+
+
+def test_a_reaction_on_a_superseded_table_does_not_count(thread):
+    profile = thread.comment("/liger-perf optimize geglu").wait_for_checkpoint()
+    first_table = thread.comment("/liger-perf approve").wait_for_checkpoint()
+    profile.react("+1")
+    thread.settle()
+    assert (thread.job.stage, thread.job.state) == ("search", State.AWAITING_APPROVAL)
+    thread.comment("/liger-perf retry").wait_for_checkpoint()
+    first_table.react("+1")
+    thread.settle()
+    assert (thread.job.stage, thread.job.state) == ("profile", State.AWAITING_APPROVAL)
+    assert "Reactions on the comments above no longer count." in thread.transcript()
+
+
+def test_a_deleted_checkpoint_ends_its_job(stand_in, thread):
+    del stand_in.github.comments[thread.comment("/liger-perf tune geglu").wait_for_checkpoint().id]
+    assert thread.wait_for_end().state is State.FAILED
+    assert "The checkpoint's comment has been deleted." in thread.last_answer
+
+
+def test_a_failed_role_look_up_loses_no_reaction(stand_in, thread):
+    table = thread.comment("/liger-perf tune geglu").wait_for_checkpoint()
+    stand_in.github.fail("GET", "/permission$", 503, times=4)
+    table.react("-1")
+    assert thread.wait_for_end().state is State.REJECTED
+
+
+def test_a_setting_lets_auto_approve_a_models_code_which_stays_untrusted(start, findings):
+    thread = start({"by_model": True}, auto_approves_model_code=True).thread()
+    thread.comment("/liger-perf tune geglu auto").wait_for_end()
+    assert [findings(thread, stage)["trusted"] for stage in ("search", "finalize")] == [True, False]
+    assert len(thread.pull_requests) == 1

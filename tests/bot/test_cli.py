@@ -1,17 +1,14 @@
 import io
 import json
 import os
-import socket
 import subprocess
 import sys
-from contextlib import contextmanager
 
 import pytest
 from rich.console import Console
 
 from liger_perf_bot.demo.play import play
-from liger_perf_bot.stand_in import READER, State
-from liger_perf_bot.stand_in.state import Webhook
+from liger_perf_bot.stand_in import State
 from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.terminal_markdown import readable
 
@@ -74,50 +71,14 @@ def test_parse_prints_json():
 
 
 def test_serve_names_a_missing_setting_and_shows_no_secret():
-    served = bot("serve", LIGER_PERF_BOT_WEBHOOK_SECRET="hush", LIGER_PERF_BOT_PORT="many")
+    served = bot(
+        "serve", LIGER_PERF_BOT_WEBHOOK_SECRET="hush", LIGER_PERF_BOT_PORT="many", LIGER_PERF_BOT_LANCHER="hush"
+    )
     assert served.returncode == 2
     assert "LIGER_PERF_BOT_APP_ID: Field required" in served.stderr
     assert "LIGER_PERF_BOT_PORT: " in served.stderr
+    assert "LIGER_PERF_BOT_LANCHER: no such setting. Did you mean `launcher`?" in served.stderr
     assert "hush" not in served.stderr
-
-
-def test_serve_sends_after_a_kill_what_it_owed_before(stand_in, thread, tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    github = stand_in.github
-    github.webhook_url = f"http://127.0.0.1:{port}/webhook"
-    settings = {
-        "APP_ID": stand_in.bot.settings.app_id,
-        "PRIVATE_KEY_FILE": stand_in.bot.settings.private_key_file,
-        "WEBHOOK_SECRET": github.webhook_secret,
-        "GITHUB_URL": github.url,
-        "PORT": port,
-        "DATA_FOLDER": tmp_path / "served",
-        "DEVICE": "cpu",
-        "APPROVER_ROLES": "admin, maintain",
-        "LEASE_SECONDS": 1,
-        "WRITE_SECONDS": 0,
-    }
-    environment = os.environ | {f"LIGER_PERF_BOT_{name}": str(value) for name, value in settings.items()}
-
-    @contextmanager
-    def served():
-        server = subprocess.Popen([sys.executable, "-m", "liger_perf_bot", "serve"], env=environment)
-        try:
-            thread.wait_until(lambda: github.deliver(Webhook("ping", b"{}")))
-            yield
-        finally:
-            server.kill()
-            server.wait()
-
-    github.fail("POST", "/comments$", after_effect=True)
-    with served():
-        thread.comment("/liger-perf approve", by=READER)
-        thread.wait_until(lambda: len(thread.comments) == 2)
-    with served():
-        thread.comment("/liger-perf status")
-        thread.wait_until(lambda: "has no job" in thread.last_answer)
-    assert thread.transcript().count("Only `admin` or `maintain` can approve a job.") == 1
 
 
 def test_the_bot_imports_no_torch():

@@ -1,9 +1,10 @@
 import re
+import subprocess
 
 import pytest
 
 from liger_perf_bot.publishing import PLOTS_BRANCH
-from liger_perf_bot.stand_in import State
+from liger_perf_bot.stand_in import READER, State, User
 from liger_perf_workflows.patch import kernel_file
 from tests.bot.scripted import PNG, kernel_source
 
@@ -77,6 +78,7 @@ def test_a_result_that_cannot_be_trusted_is_not_pushed(start, script, answer):
     thread = stand_in.thread().comment("/liger-perf tune geglu auto")
     assert thread.wait_for_end().state is State.FAILED
     assert answer in thread.last_answer
+    assert thread.last_answer.endswith("`/liger-perf retry` to start again from the latest commit.")
     assert not stand_in.github.pull_requests
     assert set(stand_in.github.git.branches()) <= {PLOTS_BRANCH, "main"}
 
@@ -86,3 +88,73 @@ def test_a_pull_request_that_github_refuses_is_explained(stand_in, thread):
     assert thread.comment("/liger-perf tune geglu auto").wait_for_end().state is State.FAILED
     assert "A call to GitHub failed: HTTP 403" in thread.last_answer
     assert not stand_in.github.pull_requests
+
+
+def test_publishing_has_a_deadline(start):
+    stand_in = start(publish_seconds=0.5)
+    stand_in.github.fail("POST", "/pulls$", 503, times=1000)
+    thread = stand_in.thread().comment("/liger-perf tune geglu auto")
+    assert thread.wait_for_end().state is State.FAILED
+    assert "GitHub didn't confirm the pull request within 0.5 s" in thread.last_answer
+
+
+def test_the_pull_request_follows_the_repositorys_template(start):
+    template = "## What\n<!-- Say why -->\n\n## Tests\n- Hardware Type: <BLANK>\n- [x] I ran `make test`\n"
+    thread = start(files={".github/PULL_REQUEST_TEMPLATE.md": template}).thread()
+    thread.comment("/liger-perf tune geglu auto").wait_for_end()
+    body = thread.pull_requests[0].body
+    assert body.startswith("## What\n\nFaster ![time](")
+    assert "## Tests\n\n- Hardware Type: Scripted GPU\n\n- [ ] I ran `make test`\n" in body
+
+
+def test_on_a_pull_request_it_works_from_the_head_and_targets_that_branch(stand_in, findings):
+    thread = stand_in.pull_request({KERNEL: kernel_source() + "block = 64\n"})
+    theirs = stand_in.github.contributions[thread.number]
+    job = thread.comment("/liger-perf tune geglu auto").wait_for_end()
+    (ours,) = thread.pull_requests
+    assert (job.commit, ours.base) == (stand_in.github.git.head(theirs.branch), theirs.branch)
+    assert ours.diff.endswith("-num_warps = 4\n+num_warps = 16\n block = 64\n")
+    assert findings(thread, "search")["trusted"] is False
+
+    theirs.is_open = False
+    assert "This pull request is closed." in thread.comment("/liger-perf retry").last_answer
+
+
+def test_a_forks_code_runs_only_at_the_commit_that_was_confirmed_and_gets_a_patch(stand_in, findings, tmp_path):
+    source = kernel_source() + "\n"
+    thread = stand_in.pull_request({KERNEL: source}, in_fork=True)
+    branch = stand_in.github.contributions[thread.number].branch
+    read = stand_in.github.git.head(branch)
+    question = thread.comment("/liger-perf tune geglu auto").wait_for_checkpoint()
+    assert f"Read [`{read}`](" in question.text
+    question.react("+1", by=READER)
+    thread.settle()
+    assert thread.job.machines == []
+
+    stand_in.push({KERNEL: kernel_source(crash=True)}, branch)
+    question.react("+1")
+    job = thread.wait_for_end()
+    assert (job.state, job.commit, stand_in.github.pull_requests) == (State.DONE, read, [])
+    assert findings(thread, "search")["trusted"] is False
+    patch = re.search(r"```diff\n(.*)```", thread.last_answer, re.DOTALL)[1]
+    assert patch.encode() == stand_in.read(re.search(r"/(geglu/\w+\.patch)", thread.last_answer)[1], PLOTS_BRANCH)
+    (tmp_path / "source" / KERNEL).write_text(source)
+    subprocess.run(["git", "apply"], input=patch, text=True, cwd=tmp_path / "source", check=True)
+    assert (tmp_path / "source" / KERNEL).read_text() == source.replace("= 4", "= 16")
+
+    assert stand_in.github.git.head(branch) in thread.comment("/liger-perf retry").wait_for_checkpoint().text
+
+
+def test_only_an_approvers_whole_hash_names_a_forks_commit(start):
+    stand_in = start(approver_roles=["maintain"])
+    thread = stand_in.pull_request({"README.md": "Hello\n"}, in_fork=True)
+    head = stand_in.github.git.head(stand_in.github.contributions[thread.number].branch)
+    assert (
+        f"head is `{head}`, not `{'0' * 40}`" in thread.comment(f"/liger-perf measure geglu sha={'0' * 40}").last_answer
+    )
+    assert thread.job_if_any() is None
+    for sha, author in ((head[:12], User("maintainer", "maintain")), (head, User("writer", "write"))):
+        thread.comment(f"/liger-perf measure geglu sha={sha}", by=author).wait_for_checkpoint().react("-1")
+        assert (thread.wait_for_end().stage, thread.job.machines) == ("confirmation", [])
+    assert thread.comment(f"/liger-perf measure geglu sha={head}").wait_for_end().state is State.DONE
+    assert "this is an issue" in stand_in.thread().comment(f"/liger-perf measure geglu sha={head}").last_answer

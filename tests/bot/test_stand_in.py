@@ -1,6 +1,11 @@
 import subprocess
 
+import pytest
+from openapi_core.exceptions import OpenAPIError
+
 from liger_perf_bot.stand_in.git import GitRepository
+from liger_perf_bot.stand_in.state import API, REPOSITORY, Call, Exchange
+from tests.bot import official
 
 
 def source_in(folder):
@@ -27,3 +32,19 @@ def test_a_checkout_is_imported_without_its_ignored_files_and_left_unchanged(tmp
     assert repository.read(".gitignore") == b"*.csv\n"
     assert repository.read("data.csv") is None
     assert sorted(source.rglob("*")) == before
+
+
+@pytest.mark.parametrize(
+    ("method", "path", "request_body", "status", "reply"),
+    [
+        ("POST", "/issues/1/comments", b'{"text": "Hi"}', 422, b'{"message": "No", "documentation_url": ""}'),
+        ("POST", "/issues/1/comments", b'{"body": "Hi"}', 201, b'{"id": 1}'),
+        ("PATCH", "/git/ref/heads/main", b"{}", 404, b'{"message": "No"}'),
+        ("GET", "/pulls?branch=main", b"", 200, b"[]"),
+        ("GET", "/pulls", b"", 201, b"[]"),
+    ],
+)
+def test_the_check_against_githubs_description_can_fail(method, path, request_body, status, reply):
+    route, _, query = f"{API}/repos/{REPOSITORY}{path}".partition("?")
+    with pytest.raises((OpenAPIError, AssertionError)):
+        official.check(Exchange(Call(method, route, status), query, request_body, reply, {}, is_fault=False))

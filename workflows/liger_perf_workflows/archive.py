@@ -11,6 +11,8 @@ MOST_FILES = 5000
 MOST_BYTES = 128 * 2**20
 LONGEST_PATH = 240
 
+EMPTY = bytes(tarfile.RECORDSIZE)
+
 
 def pack(folder: Path) -> bytes:
     """Leaves out links, and hidden files, which are caches and half-written drafts."""
@@ -50,7 +52,7 @@ def read(packed: bytes) -> dict[str, bytes]:
                 content = archive.extractfile(member)
                 assert content is not None
                 files[member.name] = content.read()
-    except (tarfile.TarError, ValueError) as error:
+    except (tarfile.TarError, ValueError, OverflowError, RecursionError) as error:
         raise Refusal("The workspace's archive is damaged.") from error
     if any(parent.as_posix() in files for name in files for parent in Path(name).parents):
         raise Refusal("The workspace's archive uses one name for a file and a folder.")

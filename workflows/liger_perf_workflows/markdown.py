@@ -6,18 +6,20 @@ from collections.abc import Iterable, Sequence
 _PUNCTUATION = re.compile(r"([\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_]))")
 # GitHub finds mentions, references and links after it has removed backslashes; a zero-width space stops it.
 _TRIGGERS = re.compile(r"(@|#|\bGH-(?=\d)|:(?=//)|\bwww(?=\.))", re.IGNORECASE)
+# Controls, lone surrogates, and the marks that reorder text.
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff\u202a-\u202e\u2066-\u2069]")
 _BLOCK_START = re.compile(r"^(?=[-+=#]|\d+[.)](?: |$))")
 
 
 def text(value: object) -> str:
     """One line of prose. `Backticked` words keep their code style; nothing else is markup."""
-    pieces = re.split(r"(?<!`)`([^`]+)`(?!`)", " ".join(str(value).split()))
+    pieces = re.split(r"(?<!`)`([^`]+)`(?!`)", _one_line(value))
     escaped = "".join(code(piece) if index % 2 else _escape(piece) for index, piece in enumerate(pieces))
     return _BLOCK_START.sub("\u200b", escaped)
 
 
 def code(value: object) -> str:
-    content = " ".join(str(value).split()).replace("|", "¦").replace("`", "'")
+    content = _one_line(value).replace("|", "¦").replace("`", "'")
     return f"`{content}`" if content else ""
 
 
@@ -37,6 +39,10 @@ def details(summary: str, body: str) -> str:
 
 def paragraphs(*parts: str) -> str:
     return "\n\n".join(part for part in parts if part) + "\n"
+
+
+def _one_line(value: object) -> str:
+    return _UNPRINTABLE.sub("\ufffd", " ".join(str(value).split()))
 
 
 def _escape(piece: str) -> str:

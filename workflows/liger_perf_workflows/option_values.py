@@ -57,9 +57,10 @@ def one_of(name: str, word: str, values: Mapping[str, T]) -> T:
 
 
 def count(name: str, word: str, most: int) -> int:
-    if not re.fullmatch(r"[0-9]{1,12}", word) or not 1 <= int(word) <= most:
+    digits = re.sub("[,_]", "", word) if re.fullmatch(r"[1-9][0-9]{0,2}([,_][0-9]{3})+", word) else word
+    if not re.fullmatch(r"[0-9]{1,12}", digits) or not 1 <= int(digits) <= most:
         raise Refusal(f"`{name}` can't be {quoted(word)}: it takes a whole number from 1 to {most}.")
-    return int(word)
+    return int(digits)
 
 
 def is_shape_name(name: str) -> bool:

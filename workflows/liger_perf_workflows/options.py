@@ -1,7 +1,7 @@
 """Turns the words of a command, from a comment or a terminal, into a request."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from liger_perf_workflows.option_values import (
     SHAPE_NAMES,
@@ -26,6 +26,7 @@ _NAMES = {
     "autonomous": "auto",
 }
 _AUTONOMY = {"autonomous": True, "interactive": False, "true": True, "false": False, "on": True, "off": False}
+_AUTONOMY |= {"yes": True, "no": False}
 _AUTONOMY_PHRASES = [
     phrase.split()
     for phrase in (
@@ -44,6 +45,8 @@ _AUTONOMY_PHRASES = [
 ]
 _PUNCTUATION = ",.;!"
 _KERNEL_PATH = re.compile(r"(?:(?:(?:\./)?src/)?liger_kernel/)?ops/")
+_OPEN_OPTION = re.compile(r"[\w-]+[=:]")
+_NEW_OPTION = re.compile(r"--|[\w-]+[=:]")
 _MODEL = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
 
 
@@ -58,13 +61,14 @@ def kernel_name(text: str) -> str:
     return name
 
 
-def parse_request(kernel: str, words: Sequence[str]) -> Request:
-    """`words` are split as a shell would split them."""
+def parse_request(kernel: str, words: Sequence[str], defaults: Mapping[str, str] | None = None) -> Request:
+    """`words` are split as a shell would split them. `defaults` are options that they may override."""
     kernel = kernel_name(kernel)
     given: dict[str, str] = {}
-    for name, value in _options(list(words)):
+    for name, value in _options(_joined(words)):
         if given.setdefault(name, value) != value:
             raise Refusal(f"`{name}` is given twice, as {quoted(given[name])} and as {quoted(value)}.")
+    given = dict(_options([f"{name}={value}" for name, value in (defaults or {}).items()])) | given
     fields: dict[str, object] = {}
     for name, kind in (("goal", Goal), ("scope", Scope), ("gpu", GpuFamily)):
         if name in given:
@@ -82,6 +86,19 @@ def parse_request(kernel: str, words: Sequence[str]) -> Request:
     return request
 
 
+def _joined(words: Sequence[str]) -> list[str]:
+    """Reads `goal = speed`, `goal= speed` and `goal: speed` as `goal=speed`."""
+    joined: list[str] = []
+    for word in words:
+        if joined and word.startswith("=") and "=" not in joined[-1]:
+            joined[-1] += word
+        elif joined and _OPEN_OPTION.fullmatch(joined[-1]) and not _NEW_OPTION.match(word):
+            joined[-1] = f"{joined[-1][:-1]}={word}"
+        else:
+            joined.append(word)
+    return joined
+
+
 def _options(words: list[str]) -> Iterator[tuple[str, str]]:
     while words:
         if length := _autonomy_phrase(words):
@@ -96,7 +113,7 @@ def _options(words: list[str]) -> Iterator[tuple[str, str]]:
         if not equals and word.startswith("--") and words and not words[0].startswith("--"):
             value = words.pop(0)
         if not (value := value.rstrip(_PUNCTUATION)):
-            raise Refusal(f"`{name}` needs a value: write `{name}=…`, with no spaces around the sign.")
+            raise Refusal(f"`{name}` needs a value: write `{name}=…`.")
         yield name, value
 
 

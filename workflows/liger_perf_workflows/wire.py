@@ -5,12 +5,18 @@ from http import HTTPStatus
 
 from pydantic import Field, JsonValue
 
+from liger_perf_workflows.proposers.model.access import Allowance
 from liger_perf_workflows.record import Record
 from liger_perf_workflows.request import Device, Request
 from liger_perf_workflows.workflow import Approval
 
 URL_VARIABLE = "LIGER_PERF_JOB_URL"
-TOKEN_VARIABLE = "LIGER_PERF_JOB_TOKEN"
+# Opens one claim and nothing else, so it is spent before any kernel code could read it.
+TICKET_VARIABLE = "LIGER_PERF_JOB_TICKET"
+# In a workflow run there is no ticket: the runner names its launch, and proves itself by OIDC.
+LAUNCH_VARIABLE = "LIGER_PERF_JOB_LAUNCH"
+
+PROTOCOL = 2
 
 CLAIM = "/runner/v1/claim"
 SOURCE = "/runner/v1/source"
@@ -21,13 +27,16 @@ RESULT = "/runner/v1/result"
 # The attempt was cancelled, replaced by a later one, or claimed by another runner.
 FENCED = HTTPStatus.CONFLICT
 
+LARGEST_SOURCE = 2 * 2**30
 LONGEST_STEP = 200
 LONGEST_CAUSE = 4000
 
 
 class Claim(Record):
-    # Random for each process, so that a resent claim succeeds and a second runner's doesn't.
-    runner: str = Field(min_length=1, max_length=64)
+    protocol: int = PROTOCOL
+    # What the runner will show from now on. It makes it, so a resent claim succeeds and a second runner's doesn't.
+    token: str = Field(min_length=32, max_length=128, repr=False)
+    launch: str | None = Field(default=None, max_length=64)
 
 
 class Assignment(Record):
@@ -38,6 +47,9 @@ class Assignment(Record):
     device: Device
     approval: Approval | None
     lease_seconds: float
+    # False for a pull request's head and for a model's edit, which may run only in isolation.
+    trusted: bool
+    model: Allowance | None = None
 
 
 class Progress(Record):

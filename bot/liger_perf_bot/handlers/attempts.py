@@ -4,65 +4,102 @@ import hashlib
 import secrets
 import time
 
-from sqlalchemy import select
+from sqlalchemy.orm import Session
 
-from liger_perf_bot import messages
+from liger_perf_bot import line, sending
+from liger_perf_bot.bot import Bot
 from liger_perf_bot.handlers import outcomes
 from liger_perf_bot.handlers.turn import Turn
-from liger_perf_bot.launchers import Launch
+from liger_perf_bot.launchers import Launch, Slot
+from liger_perf_bot.messages import causes, problems
 from liger_perf_bot.store.tables import Attempt, Job, State
+from liger_perf_workflows.record import Refusal
+from liger_perf_workflows.request import GpuFamily
 from liger_perf_workflows.wire import Ending
 
+_TICKS_BETWEEN_LOOKS = 4
+# After the bot's own absence, the time that runners get to call again before their silence counts.
+_LONGEST_GRACE_SECONDS = 30
 
-def token_digest(token: str) -> str:
-    return hashlib.sha256(token.encode()).hexdigest()
+
+def digest(secret: str) -> str:
+    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
+
+
+def free_slot(bot: Bot, session: Session, job: Job) -> Slot | None:
+    if not bot.settings.serves(job.repository):
+        raise Refusal(problems.not_served(job.repository))
+    taken = line.taken_slots(session)
+    return next((slot for slot in bot.launcher.slots(job.family, bot.rules_of(job)) if slot.name not in taken), None)
+
+
+def wait_in_line(turn: Turn) -> None:
+    if turn.overdue:
+        turn.fail(causes.no_runner_in_time(turn.bot.settings.queue_seconds))
+    else:
+        turn.job.due_at = turn.job.deadline
 
 
 def launch(turn: Turn) -> None:
     job, settings, launcher = turn.job, turn.bot.settings, turn.bot.launcher
-    if turn.overdue:
-        turn.fail(messages.no_runner_in_time(settings.queue_seconds))
+    if job.state is not State.QUEUED or (slot := free_slot(turn.bot, turn.session, job)) is None:
         return
-    oldest = turn.session.scalars(select(Job.id).where(Job.state == State.QUEUED).order_by(Job.id)).first()
-    if oldest != job.id or not launcher.has_room(job.request.gpu):
-        return
-    token = secrets.token_urlsafe(32)
+    ticket, now = secrets.token_urlsafe(32), time.time()
     job.fence += 1
     attempt = Attempt(
-        fence=job.fence, token_digest=token_digest(token), lease_until=time.time() + settings.lease_seconds
+        fence=job.fence,
+        name=f"{job.key}-{job.fence}",
+        ticket_digest=digest(ticket),
+        lease_until=now + launcher.wait_seconds + settings.lease_seconds,
     )
     job.stage.attempts.append(attempt)
+    job.slot, job.launched_at = slot.name, now
+    if job.family is GpuFamily.AUTO:
+        job.family = slot.family
+    launcher.order(turn.session, job, slot, turn.rules)
     turn.enter(State.RUNNING)
     # The runner must find its attempt. If the bot dies before the launch, the lease runs out.
     turn.session.commit()
     try:
-        launcher.start(Launch(job.launch_name, job.request.gpu, settings.runner_url, token))
+        launcher.start(Launch(attempt.name, slot, settings.runner_url, ticket))
     except OSError as error:
-        _lose(turn, attempt, messages.runner_not_started(error))
+        _lose(turn, causes.runner_not_started(error))
 
 
 def watch(turn: Turn) -> None:
-    settings, attempt = turn.bot.settings, turn.job.stage.attempts[-1]
-    # In this order, since a runner reports and then exits.
-    death = turn.bot.launcher.death(turn.job.launch_name)
-    turn.session.refresh(attempt)
+    bot, job, attempt, now = turn.bot, turn.job, turn.job.attempt, time.time()
+    job.due_at = now + _TICKS_BETWEEN_LOOKS * bot.settings.tick_seconds
     if attempt.ending is Ending.FINISHED:
         outcomes.conclude(turn)
     elif attempt.ending:
         cause = attempt.cause or ""
-        turn.fail(cause if attempt.ending is Ending.REFUSED else messages.runner_crashed(cause))
-    elif turn.overdue:
-        turn.fail(messages.stage_too_slow(settings.stage_seconds))
-    elif death or attempt.lease_until < time.time():
-        _lose(turn, attempt, death or messages.runner_silent(settings.lease_seconds))
-    elif turn.job.status_at + settings.status_seconds < time.time():
+        turn.fail(cause if attempt.ending is Ending.REFUSED else causes.runner_crashed(cause))
+    elif attempt.death:
+        _lose(turn, attempt.death)
+    elif attempt.lease_until < now and not _runners_were_cut_off(bot):
+        waited = bot.settings.lease_seconds + (0 if attempt.claimed_at else bot.launcher.wait_seconds)
+        _lose(turn, causes.runner_silent(waited) if attempt.claimed_at else causes.runner_never_came(waited))
+    elif _is_too_slow(turn):
+        turn.fail(causes.stage_too_slow(turn.rules.stage_seconds))
+    elif not bot.github.is_limited and (death := bot.launcher.check(bot.repo(job), job)):
+        _lose(turn, death)
+    elif job.status_at + bot.settings.status_seconds < now and sending.has_writes_to_spare(bot):
         turn.show_status()
 
 
-def _lose(turn: Turn, attempt: Attempt, cause: str) -> None:
-    attempt.cause = cause
-    made = len(turn.job.stage.attempts)
+def _runners_were_cut_off(bot: Bot) -> bool:
+    return time.time() - bot.reachable_since < min(bot.settings.lease_seconds, _LONGEST_GRACE_SECONDS)
+
+
+def _is_too_slow(turn: Turn) -> bool:
+    claimed_at = turn.job.attempt.claimed_at
+    return turn.overdue or (claimed_at is not None and claimed_at + turn.rules.stage_seconds < time.time())
+
+
+def _lose(turn: Turn, cause: str) -> None:
+    turn.job.attempt.cause = cause
+    made = sum(not attempt.excused for attempt in turn.job.stage.attempts)
     if made < turn.bot.settings.most_attempts:
         turn.enter(State.QUEUED)
     else:
-        turn.fail(messages.runners_lost(made, cause))
+        turn.fail(causes.runners_lost(made, cause))

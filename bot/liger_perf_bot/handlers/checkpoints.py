@@ -1,12 +1,17 @@
 """Posts a checkpoint, and waits for someone to decide it."""
 
 import time
+from collections.abc import Sequence
+from functools import cache
 
-from liger_perf_bot import messages
 from liger_perf_bot.commands import Steer, Verb
-from liger_perf_bot.github_app import Reaction
+from liger_perf_bot.github_api.repo import Reaction
 from liger_perf_bot.handlers.turn import Turn
-from liger_perf_bot.store.tables import Checkpoint, State
+from liger_perf_bot.messages import answers, causes, course
+from liger_perf_bot.policy import People
+from liger_perf_bot.store.leases import Busy
+from liger_perf_bot.store.tables import Checkpoint, Stage, State
+from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.workflow import Approval, Outcome
 
 # A popular table must not fill its thread with answers to onlookers.
@@ -17,16 +22,16 @@ _SLOWEST_POLL_SECONDS = 120
 def post(turn: Turn, outcome: Outcome) -> None:
     job, settings = turn.job, turn.bot.settings
     variants = [choice.variant for choice in outcome.choices]
-    autonomous = job.request.autonomous and turn.bot.repo(job).role(job.author) in settings.approver_roles
+    autonomous = job.request.autonomous and _approvers(turn).include(job.author, turn.bot.repo(job).role(job.author))
     by_model = any(choice.written_by_model for choice in outcome.choices[:1])
     held = autonomous and by_model and not settings.auto_approves_model_code
     goes_on = autonomous and not held
     if goes_on:
-        last_line = messages.going_on(job.author, next(iter(variants), None))
+        last_line = course.going_on(job.author, next(iter(variants), None))
     else:
-        last_line = messages.next_step(outcome.approval_starts, variants, held)
+        last_line = course.next_step(outcome.approval_starts, variants, held)
     choices = [
-        {"variant": choice.variant, "digest": choice.patch.digest, "patch": choice.patch.model_dump()}
+        {"variant": choice.variant, "digest": choice.patch.digest, "by_model": choice.written_by_model}
         for choice in outcome.choices
     ]
     checkpoint = job.stage.checkpoint = Checkpoint(comment=turn.say(outcome.message, last_line), choices=choices)
@@ -36,56 +41,87 @@ def post(turn: Turn, outcome: Outcome) -> None:
         turn.enter(State.AWAITING_APPROVAL)
 
 
-def poll(turn: Turn) -> None:
-    """GitHub sends no webhook for reactions."""
-    job, settings, checkpoint = turn.job, turn.bot.settings, turn.job.stage.checkpoint
-    assert checkpoint is not None
-    comment = checkpoint.comment
+def ask_about_commit(turn: Turn) -> None:
+    """A checkpoint before the first stage. A push can land between a command and the look-up of the head."""
+    job = turn.job
+    question = turn.say(course.confirm_commit(job.commit, f"{job.repository_url}/pull/{job.issue}/files/{job.commit}"))
+    job.stages.append(Stage(position=-1, name="confirmation", checkpoint=Checkpoint(comment=question, choices=[])))
+    turn.enter(State.AWAITING_APPROVAL)
+
+
+def expire(turn: Turn) -> None:
     if turn.overdue:
-        turn.end(State.EXPIRED, messages.expired(settings.checkpoint_seconds))
-    elif comment.failure:
-        turn.fail(comment.failure)
-    elif comment.github_id:
-        # Most decisions come soon, so an old checkpoint is looked at less often.
-        slowed = min((time.time() - comment.created_at) / 200, _SLOWEST_POLL_SECONDS)
-        job.due_at = time.time() + max(settings.poll_seconds, slowed)
-        reactions, checkpoint.etag = turn.bot.repo(job).reactions(comment.github_id, checkpoint.etag)
-        _weigh(turn, checkpoint, reactions)
+        turn.end(State.EXPIRED, course.expired(turn.rules.checkpoint_seconds))
+    else:
+        turn.job.due_at = turn.job.deadline
+
+
+def poll(turn: Turn) -> int | None:
+    """GitHub sends no webhook for reactions. Returns the calls that cost quota, or None if it made no call."""
+    job, checkpoint = turn.job, turn.job.stage.checkpoint
+    if job.state is not State.AWAITING_APPROVAL or checkpoint is None:
+        return None
+    if checkpoint.comment.failure:
+        raise Refusal(checkpoint.comment.failure)
+    # Most decisions come soon, so an old checkpoint is looked at less often.
+    slowed = min((time.time() - job.entered_at) / 200, _SLOWEST_POLL_SECONDS)
+    job.poll_at = time.time() + max(turn.bot.settings.poll_seconds, slowed)
+    if checkpoint.comment.github_id is None:
+        return None
+    reactions = turn.bot.repo(job).reactions(checkpoint.comment.github_id, checkpoint.etag)
+    if reactions is None:
+        raise Refusal(causes.checkpoint_deleted())
+    checkpoint.etag = reactions.etag
+    votes = [
+        each for each in reactions.found if each.content in ("+1", "-1") and str(each.id) not in checkpoint.ignored
+    ]
+    if votes:
+        _weigh(turn, checkpoint, votes)
+    return reactions.cost + len(votes) + bool(votes)
 
 
 def decide_by_command(turn: Turn, command: Steer, login: str, comment_id: int) -> str | None:
     checkpoint = turn.job.stage.checkpoint if turn.job.state is State.AWAITING_APPROVAL else None
     posted_id = checkpoint.comment.github_id if checkpoint else None
+    if checkpoint and posted_id is None and checkpoint.comment.maybe_sent and checkpoint.comment.due_at:
+        # GitHub may be showing the table though its reply was lost. The outbox is about to find out.
+        raise Busy
     # Comment ids grow, so a delivery that comes late can't approve a table that its author hadn't seen.
     if checkpoint is None or posted_id is None or comment_id < posted_id:
-        return messages.nothing_to_decide()
+        return answers.nothing_to_decide()
     variants = [choice["variant"] for choice in checkpoint.choices]
     if command.verb is Verb.REJECT:
-        turn.end(State.REJECTED, messages.rejected(login))
+        turn.end(State.REJECTED, course.rejected(login))
     elif command.variant and command.variant not in variants:
-        return messages.no_such_choice(command.variant, variants)
+        return answers.no_such_choice(command.variant, variants)
     else:
         _approve(turn, checkpoint, login, command.variant)
     return None
 
 
-def _weigh(turn: Turn, checkpoint: Checkpoint, reactions: list[Reaction]) -> None:
-    repo, roles = turn.bot.repo(turn.job), turn.bot.settings.approver_roles
+def _approvers(turn: Turn) -> People:
+    """As of now. While the settings file has a mistake, as of the job's start."""
+    try:
+        return turn.bot.current_policy(turn.job).over(turn.bot.settings).approvers
+    except Refusal:
+        return turn.rules.approvers
+
+
+def _weigh(turn: Turn, checkpoint: Checkpoint, reactions: Sequence[Reaction]) -> None:
+    role_of, approvers = cache(turn.bot.repo(turn.job).role), _approvers(turn)
     votes: dict[str, str] = {}
     for reaction in reactions:
-        if reaction.content not in ("+1", "-1") or str(reaction.id) in checkpoint.ignored:
-            continue
-        role = repo.role(reaction.login)
-        if role in roles:
+        role = role_of(reaction.login)
+        if approvers.include(reaction.login, role):
             votes.setdefault(reaction.content, reaction.login)
             continue
         onlookers = set(checkpoint.ignored.values())
         if reaction.login not in onlookers and len(onlookers) < _MOST_ONLOOKERS_ANSWERED:
             verb = Verb.APPROVE if reaction.content == "+1" else Verb.REJECT
-            turn.say(messages.not_allowed(reaction.login, role, verb, roles))
+            turn.say(answers.not_allowed(reaction.login, role, verb, approvers))
         checkpoint.ignored = {**checkpoint.ignored, str(reaction.id): reaction.login}
     if "-1" in votes:
-        turn.end(State.REJECTED, messages.rejected(votes["-1"]))
+        turn.end(State.REJECTED, course.rejected(votes["-1"]))
     elif "+1" in votes:
         _approve(turn, checkpoint, votes["+1"])
 

@@ -1,15 +1,22 @@
-"""One transaction's changes to a job: its state, and what the thread is told of it."""
+"""One transaction's changes to a job, under its lease: its state, and what the thread is told of it."""
 
+import logging
 import time
 from dataclasses import dataclass
+from functools import cached_property
 
+from sqlalchemy import event
 from sqlalchemy.orm import Session
 
-from liger_perf_bot import messages, outbox
+from liger_perf_bot import outbox
 from liger_perf_bot.bot import Bot
+from liger_perf_bot.messages import course, status
+from liger_perf_bot.policy import Rules
 from liger_perf_bot.store.tables import Job, Stage, State, Write
 from liger_perf_workflows.wire import Progress
 from liger_perf_workflows.workflow import Approval, Workflow
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -22,36 +29,43 @@ class Turn:
     def workflow(self) -> Workflow:
         return self.bot.workflows[self.job.workflow]
 
+    @cached_property
+    def rules(self) -> Rules:
+        return self.bot.rules_of(self.job)
+
     @property
     def overdue(self) -> bool:
         return self.job.deadline is not None and self.job.deadline < time.time()
 
     def say(self, body: str, last_line: str = "") -> Write:
-        return outbox.comment(self.session, self.job, body, last_line)
+        return outbox.comment(self.session, self.job, outbox.fitted(self.session, self.job, body), last_line)
 
     def enter(self, state: State) -> None:
-        settings, job = self.bot.settings, self.job
-        if job.state is State.RUNNING:
-            self.bot.launcher.stop(job.launch_name)
-        # Publishing ends when the outbox has opened the pull request or given up.
+        settings, job, now = self.bot.settings, self.job, time.time()
+        self._let_go_of_the_runner()
         allowed = {
             State.QUEUED: settings.queue_seconds,
-            State.RUNNING: settings.stage_seconds,
-            State.AWAITING_APPROVAL: settings.checkpoint_seconds,
+            State.RUNNING: self.bot.launcher.wait_seconds + self.rules.stage_seconds,
+            State.AWAITING_APPROVAL: self.rules.checkpoint_seconds,
+            State.PUBLISHING: settings.publish_seconds,
         }
-        job.state = state
-        job.deadline = time.time() + allowed[state] if state in allowed else None
-        job.due_at = None if state.ended else time.time()
+        job.state, job.entered_at, job.poll_at, job.place = state, now, now, None
+        job.deadline = None if state.ended else now + allowed[state]
+        job.prune_at = now + settings.keep_seconds if state.ended else None
+        # The scheduler and the poller look after the jobs that wait.
+        job.due_at = now if state in (State.RUNNING, State.PUBLISHING) else job.deadline
         self.show_status()
+        self._note_once_committed(state)
 
     def queue_next_stage(self, approval: Approval | None) -> None:
-        position = len(self.job.stages)
+        position = self.job.stage.position + 1 if self.job.stages else 0
         if position == len(self.workflow.stages):
             self.enter(State.DONE)
             return
         stage = Stage(position=position, name=self.workflow.stages[position].name)
         if approval:
             stage.approved_variant, stage.approved_digest = approval.variant, approval.digest
+        self._let_go_of_the_runner()
         self.job.stages.append(stage)
         self.enter(State.QUEUED)
 
@@ -60,27 +74,50 @@ class Turn:
         self.enter(state)
 
     def fail(self, cause: str) -> None:
-        self.end(State.FAILED, messages.failed(self.job.stage.name, cause))
+        self.end(State.FAILED, course.failed(self.job.stage.name, cause))
 
     def show_status(self) -> None:
-        body = self.status()
-        if body != self.job.status.payload["body"]:
-            outbox.edit(self.job.status, body)
-            self.job.status_at = time.time()
+        job, body = self.job, self.status(self.job.place)
+        if body == job.status_text:
+            return
+        job.status_text, job.status_at = body, time.time()
+        if job.status in self.session.new:
+            job.status.payload = {"body": body}
+        else:
+            outbox.edit(self.session, job.status, body)
 
-    def status(self) -> str:
+    def status(self, place: int | None) -> str:
         job = self.job
         # A job must be able to end even if a new version of the bot has dropped its workflow.
         planned = self.workflow.stages if job.workflow in self.bot.workflows else ()
-        cells = {stage.name: messages.stage_not_started() for stage in planned}
-        cells |= {stage.name: self._stage_cell(stage) for stage in job.stages}
-        return messages.status(job.workflow, job.request.kernel, job.state, job.base_branch, job.commit, cells)
+        cells = {stage.name: self._stage_cell(stage, place) for stage in job.stages}
+        cells |= {stage.name: status.stage_not_started() for stage in planned if stage.name not in cells}
+        return status.whole(job.workflow, job.request.kernel, job.state, job.base_branch, job.commit, cells)
 
-    def _stage_cell(self, stage: Stage) -> str:
+    def _let_go_of_the_runner(self) -> None:
+        job = self.job
+        if job.state is State.RUNNING and job.stage.attempts:
+            job.attempt.closed, job.slot = True, None
+            self.bot.launcher.recall(self.session, job)
+
+    def _stage_cell(self, stage: Stage, place: int | None) -> str:
         attempt = stage.attempts[-1] if stage.attempts else None
-        if attempt is None or stage.report is None:
-            progress = Progress.model_validate(attempt.progress) if attempt and attempt.progress else None
-            return messages.stage_under_way(self.job.state, len(stage.attempts), progress)
         approver = stage.checkpoint.approved_by if stage.checkpoint else None
-        variant = next((later.approved_variant for later in self.job.stages[stage.position + 1 :]), None)
-        return messages.stage_done((attempt.machine or {}).get("gpu"), approver, variant)
+        if stage.report is not None or approver:
+            following = (later for later in self.job.stages if later.position == stage.position + 1)
+            gpu = attempt.machine.get("gpu") if attempt and attempt.machine else None
+            return status.stage_done(gpu, approver, next((later.approved_variant for later in following), None))
+        if attempt is None or self.job.state is not State.RUNNING:
+            return status.stage_at_rest(self.job.state, place)
+        progress = Progress.model_validate(attempt.progress) if attempt.progress else None
+        return status.stage_running(len(stage.attempts), progress, attempt.dispatch.url if attempt.dispatch else None)
+
+    def _note_once_committed(self, state: State) -> None:
+        fields = {"job": self.job.key, "repository": self.job.repository, "issue": self.job.issue, "state": state}
+
+        def note(_: Session) -> None:
+            if self.job.state is state:
+                self.bot.metrics.states.labels(state).inc()
+                log.info("A job changed its state", extra=fields)
+
+        event.listen(self.session, "after_commit", note, once=True)

@@ -1,25 +1,24 @@
 """Runners as subprocesses of the bot, one for each GPU."""
 
 import os
-import signal
+import socket
 import subprocess
 import sys
 import tempfile
-import threading
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
-from liger_perf_bot import messages
-from liger_perf_bot.launchers import Launch
+from liger_perf_bot.launchers import Launch, Launcher, Slot, matching
+from liger_perf_bot.launchers.processes import Processes
+from liger_perf_bot.messages import causes
+from liger_perf_bot.policy import Rules
 from liger_perf_bot.settings import PREFIX, Settings
-from liger_perf_workflows import wire
+from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.request import Device, GpuFamily
 
 RUN_JOB = (sys.executable, "-m", "liger_perf_runners", "run-job")
 
-_GRACE_SECONDS = 15
+_FAMILY_BY_MAJOR = {"8": GpuFamily.AMPERE, "9": GpuFamily.HOPPER, "10": GpuFamily.BLACKWELL, "12": GpuFamily.BLACKWELL}
 _PASSED_NAMES = {
     "PATH",
     "HOME",
@@ -37,97 +36,72 @@ _PASSED_NAMES |= {"LD_LIBRARY_PATH", "LIBRARY_PATH", "CPATH"}
 _PASSED_PREFIXES = ("LIGER_", "PYTHON", "LC_", "CUDA_", "NVIDIA_", "NCCL_", "TRITON_", "TORCH", "PYTORCH_", "OMP_")
 
 
-@dataclass(frozen=True)
-class _Runner:
-    process: subprocess.Popen[bytes]
-    slot: int
-    # Its TMPDIR, since a runner that is killed can't delete its own scratch checkouts.
-    scratch: tempfile.TemporaryDirectory[str]
-
-
-class LocalLauncher:
+class LocalLauncher(Launcher):
     def __init__(
         self, settings: Settings, command: Sequence[str] = RUN_JOB, environment: Mapping[str, str] | None = None
     ) -> None:
         self._command = command
         self._environment = {**_inherited_environment(), **(environment or {})}
-        self._slots = _slots(settings, self._environment)
-        self._runners: dict[str, _Runner] = {}
-        self._stopping: set[str] = set()
-        self.logs = settings.data_folder / "logs"
+        self._is_only_replica = settings.database_url is None
+        self._processes = Processes(settings.data_folder / "logs")
+        on_gpus = settings.device is Device.CUDA
+        installed = _installed_gpus(self._environment) if on_gpus else {}
+        self._gpus = settings.gpus or (visible_gpus(self._environment) if on_gpus else [])
+        # With no GPU a runner still starts, so that its pre-flight says what is missing.
+        cards = [installed.get(gpu, (gpu, GpuFamily.AUTO)) for gpu in self._gpus or [settings.device]]
+        self._slots = [Slot(f"{socket.gethostname()}/{card}", family, n) for n, (card, family) in enumerate(cards)]
 
-    def has_room(self, gpu: GpuFamily) -> bool:
-        # The runner's pre-flight answers a request for a family that this machine lacks.
-        return bool(self._free_slots())
+    def slots(self, wanted: GpuFamily, rules: Rules) -> list[Slot]:
+        found = matching(self._slots, wanted)
+        if not found and self._is_only_replica:
+            raise Refusal(causes.no_such_gpu(wanted, sorted({slot.family for slot in self._slots})))
+        return [slot for slot in found if slot.name not in self._processes.slots]
 
     def start(self, launch: Launch) -> None:
-        slot = self._free_slots()[0]
+        # Its TMPDIR, since a runner that is killed can't delete its own scratch checkouts.
         scratch = tempfile.TemporaryDirectory(
             prefix="liger-perf-", dir=self._environment.get("TMPDIR"), ignore_cleanup_errors=True
         )
-        job = {wire.URL_VARIABLE: launch.bot_url, wire.TOKEN_VARIABLE: launch.token, "TMPDIR": scratch.name}
-        self.logs.mkdir(parents=True, exist_ok=True)
-        with (self.logs / f"{launch.name}.log").open("wb") as log:
-            process = subprocess.Popen(
-                self._command,
-                env={**self._environment, **self._slots[slot], **job},
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                start_new_session=True,
-            )
-        self._runners[launch.name] = _Runner(process, slot, scratch)
+        # An index means to CUDA what it means to nvidia-smi only in this order.
+        order = {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
+        gpu = {"CUDA_VISIBLE_DEVICES": self._gpus[launch.slot.index], **order} if self._gpus else {}
+        environment = {**self._environment, **gpu, "TMPDIR": scratch.name}
+        self._processes.start(launch, self._command, environment, scratch.cleanup)
 
-    def death(self, name: str) -> str | None:
-        status = self._runners[name].process.poll() if name in self._runners else None
-        return None if status is None else messages.runner_exited(status)
+    def processes(self) -> Mapping[str, str | None]:
+        statuses = self._processes.statuses()
+        return {name: None if status is None else causes.runner_exited(status) for name, status in statuses.items()}
 
     def stop(self, name: str) -> None:
-        if name in self._runners and name not in self._stopping:
-            self._stopping.add(name)
-            threading.Thread(target=self._end, args=[name], daemon=True).start()
+        self._processes.stop(name)
 
-    def close(self) -> None:
-        for name in list(self._runners):
-            self._end(name)
-
-    def _end(self, name: str) -> None:
-        if runner := self._runners.get(name):
-            runner.process.terminate()
-            with suppress(subprocess.TimeoutExpired):
-                runner.process.wait(_GRACE_SECONDS)
-            # A runner that was killed leaves children, which would go on using the GPU.
-            with suppress(ProcessLookupError):
-                os.killpg(runner.process.pid, signal.SIGKILL)
-            runner.process.wait()
-            runner.scratch.cleanup()
-        self._runners.pop(name, None)
-        self._stopping.discard(name)
-
-    def _free_slots(self) -> list[int]:
-        taken = {runner.slot for runner in list(self._runners.values())}
-        return [slot for slot in range(len(self._slots)) if slot not in taken]
+    def close(self) -> list[str]:
+        names = list(self._processes.statuses())
+        for name in names:
+            self._processes.stop(name)
+        self._processes.wait_for_those_stopped()
+        return names
 
 
 def visible_gpus(environment: Mapping[str, str]) -> list[str]:
-    try:
-        query = ["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"]
-        installed = subprocess.run(query, capture_output=True, text=True, check=True, timeout=60).stdout.split()
-    except (OSError, subprocess.SubprocessError):
-        return []
+    uuids = list(dict.fromkeys(uuid for uuid, _ in _installed_gpus(environment).values()))
     chosen = environment.get("CUDA_VISIBLE_DEVICES")
-    return installed if chosen is None else [gpu for gpu in chosen.split(",") if gpu not in ("", "-1")]
+    return uuids if chosen is None or not uuids else [gpu for gpu in chosen.split(",") if gpu not in ("", "-1")]
 
 
-def _slots(settings: Settings, environment: Mapping[str, str]) -> list[dict[str, str]]:
-    """What each slot adds to a runner's environment."""
-    if settings.device is Device.CPU:
-        return [{}]
-    if settings.gpus:
-        return [{"CUDA_VISIBLE_DEVICES": gpu} for gpu in settings.gpus]
-    gpus = visible_gpus(environment)
-    # With no GPU a runner still starts, so that its pre-flight says what is missing.
-    return [{"CUDA_VISIBLE_DEVICES": gpu} for gpu in gpus] if len(gpus) > 1 else [{}]
+def _installed_gpus(environment: Mapping[str, str]) -> dict[str, tuple[str, GpuFamily]]:
+    """Each GPU's UUID and family, by its index and by its UUID."""
+    query = ["nvidia-smi", "--query-gpu=index,uuid,compute_cap", "--format=csv,noheader"]
+    try:
+        listing = subprocess.run(query, env=environment, capture_output=True, text=True, check=True, timeout=60).stdout
+    except (OSError, subprocess.SubprocessError):
+        return {}
+    rows = [row for line in listing.splitlines() if len(row := line.replace(" ", "").split(",")) == 3]
+    return {
+        name: (uuid, _FAMILY_BY_MAJOR.get(capability.partition(".")[0], GpuFamily.AUTO))
+        for index, uuid, capability in rows
+        for name in (index, uuid)
+    }
 
 
 def _inherited_environment() -> dict[str, str]:

@@ -1,69 +1,99 @@
 """The stand-in's HTTP server: who may call it, and its failure switches."""
 
 import re
-import secrets
-from collections.abc import Awaitable, Callable
-from datetime import UTC, datetime, timedelta
+from dataclasses import dataclass
 from typing import Annotated
 
-import jwt
 from fastapi import Depends, FastAPI, Header, HTTPException, Request, Response
+from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import JSONResponse
+from starlette.requests import ClientDisconnect
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from liger_perf_bot.stand_in import git_routes, issue_routes
+from liger_perf_bot.stand_in import action_routes, app_routes, git_routes, issue_routes
 from liger_perf_bot.stand_in.git import GitError
-from liger_perf_bot.stand_in.state import APP_ID, INSTALLATION, REPOSITORY, Call, Json, StandIn, timestamp
+from liger_perf_bot.stand_in.github import StandIn
+from liger_perf_bot.stand_in.state import API, REPOSITORY, Call, Exchange, Fault
 
 
 def create_api(github: StandIn) -> FastAPI:
     app = FastAPI(openapi_url=None)
+    app.add_middleware(_Switchboard, github=github)
 
-    def installation_token(authorization: Annotated[str, Header()] = "") -> None:
+    async def installation_token(authorization: Annotated[str, Header()] = "") -> None:
         if authorization.partition(" ")[2] not in github.tokens:
             raise HTTPException(401, "Bad credentials")
 
-    for routes in (issue_routes.routes(github), git_routes.routes(github)):
-        app.include_router(routes, prefix=f"/repos/{REPOSITORY}", dependencies=[Depends(installation_token)])
-
-    @app.post(f"/app/installations/{INSTALLATION}/access_tokens", status_code=201)
-    def access_token(authorization: Annotated[str, Header()] = "") -> Json:
-        try:
-            signed = authorization.removeprefix("Bearer ")
-            claims = jwt.decode(signed, github.app_key.public_key(), ["RS256"], {"require": ["exp", "iat", "iss"]})
-        except jwt.InvalidTokenError:
-            raise HTTPException(401, "A JSON web token could not be decoded") from None
-        if str(claims["iss"]) != str(APP_ID):
-            raise HTTPException(404, "Integration not found")
-        token = f"ghs_{secrets.token_hex(18)}"
-        github.tokens.add(token)
-        return {"token": token, "expires_at": timestamp(datetime.now(UTC) + timedelta(hours=1))}
+    for module in (issue_routes, git_routes, action_routes):
+        prefix = f"{API}/repos/{REPOSITORY}"
+        app.include_router(module.routes(github), prefix=prefix, dependencies=[Depends(installation_token)])
+    for routes in (app_routes.routes, app_routes.registration_routes, action_routes.issuer_routes):
+        app.include_router(routes(github))
 
     @app.get("/codeload/{commit}")
-    def codeload(commit: str, token: str) -> Response:
-        installation_token(f"token {token}")
-        folder_name = f"{REPOSITORY.replace('/', '-')}-{commit[:7]}"
-        return Response(github.git.tarball(commit, folder_name), media_type="application/x-gzip")
+    async def codeload(commit: str, token: str) -> Response:
+        await installation_token(f"token {token}")
+        tarball = await run_in_threadpool(github.git.tarball, commit, f"{REPOSITORY.replace('/', '-')}-{commit[:7]}")
+        return Response(tarball, media_type="application/x-gzip")
 
     @app.exception_handler(HTTPException)
-    def refuse(_: Request, error: HTTPException) -> Response:
-        return JSONResponse({"message": error.detail}, error.status_code)
+    async def refuse(_: Request, error: HTTPException) -> Response:
+        return _error(error.detail, error.status_code)
 
     @app.exception_handler(GitError)
-    def refuse_as_git_does(_: Request, error: GitError) -> Response:
-        return JSONResponse({"message": str(error)}, 422)
-
-    @app.middleware("http")
-    async def with_faults(request: Request, call_next: Callable[[Request], Awaitable[Response]]) -> Response:
-        method, path = request.method, request.url.path
-        fault = next((f for f in github.faults if f.times and f.method == method and re.search(f.path, path)), None)
-        if fault:
-            fault.times -= 1
-            if fault.after_effect:
-                await call_next(request)
-            response: Response = JSONResponse({"message": "A switched-on failure"}, fault.status, fault.headers)
-        else:
-            response = await call_next(request)
-        github.calls.append(Call(method, path, response.status_code))
-        return response
+    async def refuse_as_git_does(_: Request, error: GitError) -> Response:
+        return _error(str(error), 422)
 
     return app
+
+
+def _error(message: str, status: int) -> Response:
+    return JSONResponse({"message": message, "documentation_url": "https://docs.github.com/rest"}, status)
+
+
+@dataclass
+class _Switchboard:
+    """Puts the faults in, and notes each call."""
+
+    app: ASGIApp
+    github: StandIn
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self.app(scope, receive, send)
+        try:
+            body = await Request(scope, receive).body()
+        except ClientDisconnect:
+            return None
+        fault = await self._fault(scope["method"], scope["path"])
+        sent: list[Message] = []
+
+        async def receive_again() -> Message:
+            return {"type": "http.request", "body": body}
+
+        async def hold(message: Message) -> None:
+            sent.append(message)
+
+        if fault is None or fault.after_effect:
+            await self.app(scope, receive_again, hold)
+        if fault:
+            sent.clear()
+            failure = _error("A switched-on failure", fault.status)
+            failure.headers.update(fault.headers)
+            await failure(scope, receive_again, hold)
+        call = Call(scope["method"], scope["path"], sent[0]["status"])
+        self.github.calls.append(call)
+        for observe in self.github.observers:
+            headers = {name.decode(): value.decode() for name, value in sent[0]["headers"]}
+            reply = b"".join(message.get("body", b"") for message in sent)
+            observe(Exchange(call, scope["query_string"].decode(), body, reply, headers, fault is not None))
+        for message in sent:
+            await send(message)
+        return None
+
+    async def _fault(self, method: str, path: str) -> Fault | None:
+        for fault in self.github.faults:
+            if fault.times and fault.method == method and re.search(fault.path, path):
+                fault.times -= 1
+                return fault
+        return await run_in_threadpool(self.github.intercept, method, path) if self.github.intercept else None

@@ -55,10 +55,21 @@ class GitRepository:
         return self._text("for-each-ref", "--format=%(refname:lstrip=2)", "refs/heads").split()
 
     def read(self, path: str, revision: str = DEFAULT_BRANCH) -> bytes | None:
+        return self.read_blob(f"{revision}:{path}")
+
+    def read_blob(self, name: str) -> bytes | None:
         try:
-            return self._git("cat-file", "blob", f"{revision}:{path}")
+            return self._git("cat-file", "blob", name)
         except GitError:
             return None
+
+    def entries(self, tree: str) -> list[tuple[str, ...]]:
+        """Each one's mode, type, SHA and name."""
+        try:
+            listing = self._git("ls-tree", "-z", "--end-of-options", tree).decode()
+        except GitError:
+            return []
+        return [(*line.partition("\t")[0].split(), line.partition("\t")[2]) for line in listing.split("\0") if line]
 
     def blob(self, content: bytes) -> str:
         return self._git("hash-object", "-w", "--stdin", data=content).decode().strip()
@@ -75,18 +86,24 @@ class GitRepository:
         options = [word for parent in parents for word in ("-p", parent)]
         return self._git("commit-tree", *options, tree, data=message.encode()).decode().strip()
 
+    def describe(self, commit: str) -> tuple[str, list[str], str]:
+        """Its tree, its parents and its message."""
+        names, _, message = self._text("show", "--no-patch", "--format=%T %P%n%B", commit).partition("\n")
+        tree, *parents = names.split()
+        return tree, parents, message
+
     def set_branch(self, branch: str, commit: str, previous: str | None) -> None:
         """Fails unless the branch is at `previous`, and the move loses no commit."""
         if previous:
             self._git("merge-base", "--is-ancestor", previous, commit)
         self._git("update-ref", f"refs/heads/{branch}", commit, previous or "")
 
-    def push(self, files: Mapping[str, str], message: str = "Change upstream") -> str:
-        head = self.head()
+    def push(self, files: Mapping[str, str], message: str = "Change upstream", branch: str = DEFAULT_BRANCH) -> str:
+        head = self.head(branch)
         assert head is not None
         tree = self.tree(head, [("100644", self.blob(content.encode()), path) for path, content in files.items()])
         commit = self.commit(tree, [head], message)
-        self.set_branch(DEFAULT_BRANCH, commit, head)
+        self.set_branch(branch, commit, head)
         return commit
 
     def diff(self, base: str, head: str) -> str:

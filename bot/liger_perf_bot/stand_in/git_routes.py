@@ -2,11 +2,15 @@
 
 import base64
 from typing import Annotated
+from urllib.parse import quote
 
 from fastapi import APIRouter, Header, HTTPException, Response
 from fastapi.responses import RedirectResponse
 
-from liger_perf_bot.stand_in.state import Json, StandIn
+from liger_perf_bot.stand_in import shapes
+from liger_perf_bot.stand_in.git import DEFAULT_BRANCH
+from liger_perf_bot.stand_in.github import StandIn
+from liger_perf_bot.stand_in.state import APP, Json
 
 
 def routes(github: StandIn) -> APIRouter:
@@ -18,12 +22,13 @@ def routes(github: StandIn) -> APIRouter:
         raise HTTPException(404, "Not Found")
 
     def object_json(kind: str, sha: str) -> Json:
-        return {"sha": sha, "url": github.api(f"/git/{kind}s/{sha}")}
+        return {"sha": sha, "node_id": sha, "url": github.api(f"/git/{kind}s/{sha}")}
 
     @router.get("/git/ref/heads/{branch:path}")
     def get_ref(branch: str) -> Json:
         commit = {"type": "commit", **object_json("commit", found(f"refs/heads/{branch}"))}
-        return {"ref": f"refs/heads/{branch}", "url": github.api(f"/git/refs/heads/{branch}"), "object": commit}
+        url = github.api(f"/git/refs/heads/{quote(branch)}")
+        return {"ref": f"refs/heads/{branch}", "node_id": branch, "url": url, "object": commit}
 
     @router.post("/git/refs", status_code=201)
     def create_ref(fields: Json) -> Json:
@@ -46,23 +51,44 @@ def routes(github: StandIn) -> APIRouter:
     @router.post("/git/trees", status_code=201)
     def create_tree(fields: Json) -> Json:
         entries = [(entry["mode"], entry["sha"], entry["path"]) for entry in fields["tree"]]
-        return object_json("tree", git.tree(fields.get("base_tree"), entries))
+        tree = git.tree(fields.get("base_tree"), entries)
+        listing = [dict(zip(("mode", "type", "sha", "path"), entry, strict=True)) for entry in git.entries(tree)]
+        return {**object_json("tree", tree), "tree": listing, "truncated": False}
 
     @router.get("/git/commits/{sha}")
     def get_commit(sha: str) -> Json:
-        return {**object_json("commit", sha), "tree": object_json("tree", found(f"{sha}^{{tree}}"))}
+        def commit_json(commit: str) -> Json:
+            return {**object_json("commit", commit), "html_url": github.page(f"/commit/{commit}")}
+
+        found(f"{sha}^{{commit}}")
+        tree, parents, message = git.describe(sha)
+        person = {"name": APP.login, "email": "stand-in@example.invalid", "date": shapes.timestamp()}
+        unsigned = dict.fromkeys(("signature", "payload", "verified_at")) | {"verified": False, "reason": "unsigned"}
+        history = {"tree": object_json("tree", tree), "parents": list(map(commit_json, parents)), "message": message}
+        return {**commit_json(sha), **history, "author": person, "committer": person, "verification": unsigned}
 
     @router.post("/git/commits", status_code=201)
     def create_commit(fields: Json) -> Json:
         return get_commit(git.commit(fields["tree"], fields["parents"], fields["message"]))
 
+    def entry_json(kind: str, path: str, sha: str, size: int = 0) -> Json:
+        url, elsewhere = github.api(f"/contents/{quote(path)}"), dict.fromkeys(("git_url", "html_url", "download_url"))
+        names = {"type": kind, "name": path.rpartition("/")[2], "path": path, "sha": sha, "size": size}
+        return {**names, **elsewhere, "url": url, "_links": {"self": url, "git": None, "html": None}}
+
     @router.get("/contents/{path:path}")
-    def contents(path: str, ref: str) -> Json:
-        content = git.read(path, ref)
-        if content is None:
-            raise HTTPException(404, "Not Found")
-        encoded = base64.encodebytes(content).decode()
-        return {"type": "file", "path": path, "sha": found(f"{ref}:{path}"), "encoding": "base64", "content": encoded}
+    def contents(path: str, ref: str = DEFAULT_BRANCH) -> Json | list[Json]:
+        sha = found(f"{ref}:{path}")
+        if (content := git.read_blob(sha)) is None:
+            entries = (("dir" if kind == "tree" else "file", name, each) for _, kind, each, name in git.entries(sha))
+            return [entry_json(kind, f"{path}/{name}".lstrip("/"), each) for kind, name, each in entries]
+        inline = _encoded(content) if len(content) <= 2**20 else {"encoding": "none", "content": ""}
+        return entry_json("file", path, sha, len(content)) | inline
+
+    @router.get("/git/blobs/{sha}")
+    def get_blob(sha: str) -> Json:
+        content = git.read_blob(found(sha)) or b""
+        return {**object_json("blob", sha), **_encoded(content), "size": len(content)}
 
     @router.get("/tarball/{revision}")
     def tarball(revision: str, authorization: Annotated[str, Header()]) -> Response:
@@ -70,3 +96,7 @@ def routes(github: StandIn) -> APIRouter:
         return RedirectResponse(f"{github.url}/codeload/{commit}?token={authorization.partition(' ')[2]}", 302)
 
     return router
+
+
+def _encoded(content: bytes) -> Json:
+    return {"encoding": "base64", "content": base64.encodebytes(content).decode()}

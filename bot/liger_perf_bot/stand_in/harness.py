@@ -1,54 +1,102 @@
-"""Starts the stand-in, the real bot and its `local` launcher on free loopback ports."""
+"""Starts the stand-in, the real bot and its launcher on free loopback ports."""
 
 import socket
 import tempfile
-import threading
-import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import uvicorn
-from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
-from fastapi import FastAPI
-
 from liger_perf_bot.app import WEBHOOK, create_app
 from liger_perf_bot.bot import Bot
+from liger_perf_bot.launchers.choice import launcher_for
 from liger_perf_bot.launchers.local import RUN_JOB, LocalLauncher
+from liger_perf_bot.loopback import LOOPBACK, serving, url_of
 from liger_perf_bot.settings import Settings
 from liger_perf_bot.stand_in.api import create_api
 from liger_perf_bot.stand_in.git import DEFAULT_BRANCH, GitRepository
-from liger_perf_bot.stand_in.state import APP_ID, StandIn
+from liger_perf_bot.stand_in.github import StandIn
+from liger_perf_bot.stand_in.state import APP_ID, MAINTAINER, READER, REPOSITORY
 from liger_perf_bot.stand_in.thread import Thread
 from liger_perf_workflows.request import Device
 from liger_perf_workflows.workflow import Workflow
 
-_LOOPBACK = "127.0.0.1"
 # The stand-in has no rate limits to respect.
-_QUICK = {"tick_seconds": 0.1, "poll_seconds": 0.2, "status_seconds": 2, "write_seconds": 0, "backoff_seconds": 0.1}
+UNPACED = {"write_seconds": 0, "writes_per_hour": 0, "polls_per_minute": 6000}
+_QUICK = {**UNPACED, "tick_seconds": 0.1, "poll_seconds": 0.2, "status_seconds": 2, "backoff_seconds": 0.1}
 
 
-@dataclass(frozen=True)
 class Harness:
-    github: StandIn
-    bot: Bot
-    timeout: float
+    def __init__(self, github: StandIn, make_bot: Callable[[int], Bot], timeout: float) -> None:
+        self.github = github
+        self.timeout = timeout
+        self._make_bot = make_bot
+        self._running = ExitStack()
+        self.bot = self._running.enter_context(self.replica())
+        github.webhook_url = f"http://{LOOPBACK}:{self.bot.settings.port}{WEBHOOK}"
 
     def thread(self) -> Thread:
         """A new issue."""
         return Thread(self.github, self.bot, next(self.github.numbers), self.timeout)
 
-    def push(self, files: Mapping[str, str]) -> str:
-        """Commits these files to the default branch, as someone upstream would."""
-        return self.github.git.push(files)
+    def pull_request(self, files: Mapping[str, str], in_fork: bool = False) -> Thread:
+        """The thread of someone's new pull request, which changes these files."""
+        pull = self.github.contribute(files, READER if in_fork else MAINTAINER, in_fork)
+        return Thread(self.github, self.bot, pull.number, self.timeout)
+
+    def push(self, files: Mapping[str, str], branch: str = DEFAULT_BRANCH) -> str:
+        """Commits these files, as someone upstream would."""
+        return self.github.git.push(files, branch=branch)
 
     def read(self, path: str, branch: str = DEFAULT_BRANCH) -> bytes:
         content = self.github.git.read(path, branch)
         if content is None:
             raise FileNotFoundError(f"{branch}:{path}")
         return content
+
+    @contextmanager
+    def replica(self, port: int = 0) -> Iterator[Bot]:
+        """Another bot on the same database."""
+        with socket.create_server((LOOPBACK, port)) as listener:
+            bot = self._make_bot(listener.getsockname()[1])
+            with serving(create_app(bot), listener):
+                yield bot
+
+    @contextmanager
+    def bot_down(self) -> Iterator[None]:
+        self.close()
+        yield
+        self.bot = self._running.enter_context(self.replica(self.bot.settings.port))
+
+    def close(self) -> None:
+        self._running.close()
+
+
+@contextmanager
+def github_on_loopback(source: Path) -> Iterator[StandIn]:
+    """The stand-in alone. Its folder is `git.folder.parent`."""
+    with (
+        tempfile.TemporaryDirectory(prefix="liger-perf-stand-in-") as folder,
+        socket.create_server((LOOPBACK, 0)) as listener,
+    ):
+        github = StandIn(GitRepository(Path(folder) / "origin.git", source), url_of(listener), webhook_url="")
+        try:
+            with serving(create_api(github), listener):
+                yield github
+        finally:
+            github.actions.close()
+
+
+def settings_for(github: StandIn) -> dict[str, Any]:
+    return {
+        "app_id": APP_ID,
+        "private_key": github.app_pem,
+        "webhook_secret": github.webhook_secret,
+        "github_url": github.url,
+        "repositories": REPOSITORY,
+        "host": LOOPBACK,
+        "data_folder": github.git.folder.with_name("bot"),
+    }
 
 
 @contextmanager
@@ -60,6 +108,7 @@ def harness(
     workflows: Mapping[str, Workflow] | None = None,
     runner_command: Sequence[str] = RUN_JOB,
     timeout: float = 900,
+    prepare: Callable[[StandIn], None] = lambda _: None,
     **settings: Any,
 ) -> Iterator[Harness]:
     """`environment` is added to the runners'. `timeout` bounds each wait. Other keywords are the bot's settings."""
@@ -67,46 +116,29 @@ def harness(
         from liger_perf_workflows.catalog import WORKFLOWS
 
         workflows = WORKFLOWS
-    with ExitStack() as stack:
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="liger-perf-stand-in-")))
-        github_socket, bot_socket = (stack.enter_context(socket.create_server((_LOOPBACK, 0))) for _ in range(2))
-        github = StandIn(GitRepository(folder / "origin.git", source), _url(github_socket), _url(bot_socket) + WEBHOOK)
-        key_file = folder / "app.pem"
-        key_file.write_bytes(github.app_key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()))
-        wiring: dict[str, Any] = {
-            "app_id": APP_ID,
-            "private_key_file": key_file,
-            "webhook_secret": github.webhook_secret,
-            "github_url": github.url,
-            "host": _LOOPBACK,
-            "port": bot_socket.getsockname()[1],
-            "data_folder": folder / "bot",
-            "device": device,
-        }
-        chosen = Settings(**{**_QUICK, **wiring, **settings})
-        bot = Bot(chosen, workflows, LocalLauncher(chosen, runner_command, environment))
-        stack.enter_context(_serving(create_api(github), github_socket))
-        stack.enter_context(_serving(create_app(bot), bot_socket))
-        yield Harness(github, bot, timeout)
+
+    def make_bot(port: int) -> Bot:
+        place = {"port": port, "public_url": f"http://{LOOPBACK}:{port}", "device": device}
+        chosen = _OnlyAsGiven(**{**_QUICK, **settings_for(github), **place, **settings})
+        local = chosen.launcher == "local"
+        return Bot(
+            chosen, workflows, LocalLauncher(chosen, runner_command, environment) if local else launcher_for(chosen)
+        )
+
+    with github_on_loopback(source) as github:
+        prepare(github)
+        running = Harness(github, make_bot, timeout)
+        github.actions.variables["LIGER_PERF_URL"] = running.bot.settings.runner_url
+        github.actions.runner_environment |= environment or {}
+        try:
+            yield running
+        finally:
+            running.close()
 
 
-def _url(listener: socket.socket) -> str:
-    return f"http://{_LOOPBACK}:{listener.getsockname()[1]}"
+class _OnlyAsGiven(Settings):
+    """An operator's variables must not lead a demo to the real database or launcher."""
 
-
-@contextmanager
-def _serving(app: FastAPI, listener: socket.socket) -> Iterator[None]:
-    # Otherwise each reply on a kept-alive connection waits 40 ms for a delayed acknowledgement.
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    server = uvicorn.Server(uvicorn.Config(app, log_config=None, access_log=False, timeout_graceful_shutdown=5))
-    thread = threading.Thread(target=server.run, args=[[listener]], daemon=True)
-    thread.start()
-    try:
-        while not server.started:
-            if not thread.is_alive():
-                raise RuntimeError("A server on loopback didn't start")
-            time.sleep(0.01)
-        yield
-    finally:
-        server.should_exit = True
-        thread.join()
+    @classmethod
+    def settings_customise_sources(cls, settings_cls: Any, init_settings: Any, *_: Any, **__: Any) -> tuple[Any, ...]:
+        return (init_settings,)

@@ -6,7 +6,9 @@ from typing import Annotated
 from fastapi import APIRouter, Header, HTTPException, Request, Response
 from fastapi.responses import JSONResponse
 
-from liger_perf_bot.stand_in.state import APP, REPOSITORY, Comment, Json, PullRequest, StandIn
+from liger_perf_bot.stand_in import shapes
+from liger_perf_bot.stand_in.github import StandIn
+from liger_perf_bot.stand_in.state import APP, Comment, Json, PullRequest, User
 
 _LONGEST_BODY = 65_536
 _LEGACY_PERMISSIONS = {"maintain": "write", "triage": "read"}
@@ -20,67 +22,75 @@ def routes(github: StandIn) -> APIRouter:
             raise HTTPException(404, "Not Found")
         return github.comments[comment_id]
 
-    def pull_json(pull: PullRequest) -> Json:
-        urls = {"url": github.api(f"/pulls/{pull.number}"), "html_url": github.page(f"/pull/{pull.number}")}
-        return {"number": pull.number, "title": pull.title, "body": pull.body, "draft": pull.draft, **urls}
-
     @router.get("/collaborators/{login}/permission")
-    def permission(login: str) -> Json:
+    async def permission(login: str) -> Json:
         if login not in github.roles:
             raise HTTPException(404, f"{login} is not a user")
         role = github.roles[login]
-        return {"permission": _LEGACY_PERMISSIONS.get(role, role), "role_name": role}
+        user = shapes.user(github, User(login, role)) | {"role_name": role}
+        return {"permission": _LEGACY_PERMISSIONS.get(role, role), "role_name": role, "user": user}
 
     @router.get("/issues/{issue}/comments")
-    def list_comments(issue: int, request: Request) -> Response:
+    async def list_comments(issue: int, request: Request) -> Response:
         comments = [comment for comment in list(github.comments.values()) if comment.issue == issue]
-        return _page(request, [github.comment_json(comment) for comment in comments])
+        return _page(request, [shapes.comment(github, comment) for comment in comments])
 
     @router.post("/issues/{issue}/comments", status_code=201)
     def create_comment(issue: int, fields: Json) -> Json:
-        return github.comment_json(github.add_comment(issue, APP, _body(fields)))
+        return shapes.comment(github, github.add_comment(issue, APP, _body(fields)))
 
     @router.patch("/issues/comments/{comment_id}")
     def edit_comment(comment_id: int, fields: Json) -> Json:
         comment = comment_with(comment_id)
         github.edit_comment(comment, _body(fields))
-        return github.comment_json(comment)
+        return shapes.comment(github, comment)
+
+    @router.delete("/issues/comments/{comment_id}")
+    async def delete_comment(comment_id: int) -> Response:
+        github.deleted_comments.append(github.comments.pop(comment_with(comment_id).id))
+        return Response(status_code=204)
 
     @router.post("/issues/comments/{comment_id}/reactions", status_code=201)
-    def create_reaction(comment_id: int, fields: Json) -> Json:
-        reaction_id = comment_with(comment_id).react(fields["content"], by=APP)
-        return {"id": reaction_id, "content": fields["content"], "user": APP.as_json()}
+    async def create_reaction(comment_id: int, fields: Json) -> Json:
+        return shapes.reaction(
+            github, comment_with(comment_id).react(fields["content"], by=APP), fields["content"], APP
+        )
 
     @router.get("/issues/comments/{comment_id}/reactions")
-    def list_reactions(comment_id: int, request: Request, if_none_match: Annotated[str, Header()] = "") -> Response:
+    async def list_reactions(
+        comment_id: int,
+        request: Request,
+        authorization: Annotated[str, Header()],
+        if_none_match: Annotated[str, Header()] = "",
+    ) -> Response:
         reactions = list(comment_with(comment_id).reactions.items())
-        page = _page(request, [{"id": n, "content": what, "user": who.as_json()} for (who, what), n in reactions])
-        page.headers["ETag"] = etag = f'W/"{hashlib.sha256(page.body).hexdigest()}"'
+        page = _page(request, [shapes.reaction(github, number, what, who) for (who, what), number in reactions])
+        # GitHub's replies vary by Authorization, so the worst is assumed: a new token makes each ETag new.
+        page.headers["ETag"] = etag = f'W/"{hashlib.sha256(authorization.encode() + page.body).hexdigest()}"'
         return Response(status_code=304, headers={"ETag": etag}) if if_none_match == etag else page
 
     @router.get("/pulls")
     def list_pulls(request: Request, head: str | None = None) -> Response:
-        owner = REPOSITORY.partition("/")[0]
-        pulls = [pull for pull in github.pull_requests if head in (None, f"{owner}:{pull.branch}")]
-        return _page(request, [pull_json(pull) for pull in pulls])
+        pulls = [pull for pull in github.pull_requests if head in (None, f"{shapes.OWNER.login}:{pull.branch}")]
+        return _page(request, [shapes.pull_request(github, pull) for pull in pulls])
+
+    @router.get("/pulls/{number}")
+    def get_pull(number: int) -> Json:
+        for pull in (*github.contributions.values(), *github.pull_requests):
+            if pull.number == number:
+                return shapes.pull_request(github, pull)
+        raise HTTPException(404, "Not Found")
 
     @router.post("/pulls", status_code=201)
     def create_pull(fields: Json) -> Json:
         base, branch = fields["base"], fields["head"]
+        changed_files, diff = github.git.changed_files(base, branch), github.git.diff(base, branch)
         if any(pull.branch == branch for pull in github.pull_requests):
             raise HTTPException(422, f"A pull request already exists for {branch}.")
-        pull = PullRequest(
-            number=next(github.numbers),
-            title=fields["title"],
-            body=_body(fields),
-            draft=fields.get("draft", False),
-            base=base,
-            branch=branch,
-            changed_files=github.git.changed_files(base, branch),
-            diff=github.git.diff(base, branch),
-        )
+        title, draft = fields["title"], fields.get("draft", False)
+        pull = PullRequest(next(github.numbers), title, _body(fields), draft, base, branch, changed_files, diff)
         github.pull_requests.append(pull)
-        return pull_json(pull)
+        return shapes.pull_request(github, pull)
 
     return router
 

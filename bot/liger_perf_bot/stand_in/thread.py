@@ -1,5 +1,6 @@
 """An issue of the stand-in, as the people in it would use it."""
 
+import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,10 +9,12 @@ from typing import Self, TypeVar
 
 from sqlalchemy import select
 
+from liger_perf_bot import artifacts
 from liger_perf_bot.bot import Bot
-from liger_perf_bot.stand_in.state import APP, MAINTAINER, REPOSITORY, Comment, Json, PullRequest, StandIn, User
+from liger_perf_bot.stand_in.github import StandIn
+from liger_perf_bot.stand_in.state import APP, MAINTAINER, REPOSITORY, Comment, Json, PullRequest, User
 from liger_perf_bot.store.database import latest_job
-from liger_perf_bot.store.tables import Delivery, State, Write
+from liger_perf_bot.store.tables import Delivery, Kind, State, Write
 from liger_perf_workflows.wire import Progress
 
 T = TypeVar("T")
@@ -71,11 +74,14 @@ class Thread:
     def job_if_any(self) -> JobView | None:
         with self._bot.store.session() as session:
             # One snapshot for the job and its stages.
-            session.connection().exec_driver_sql("BEGIN")
+            shared = self._bot.store.is_shared
+            session.connection().exec_driver_sql(
+                "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ" if shared else "BEGIN"
+            )
             job = latest_job(session, REPOSITORY, self.number)
             if job is None:
                 return None
-            progress = job.stage.attempts[-1].progress if job.state is State.RUNNING else None
+            progress = job.attempt.progress if job.state is State.RUNNING else None
             waiting = job.stage.checkpoint if job.state is State.AWAITING_APPROVAL else None
             return JobView(
                 key=job.key,
@@ -93,14 +99,15 @@ class Thread:
         """A copy of the job's last upload. It is deleted when the harness closes."""
         with self._bot.store.session() as session:
             if job := latest_job(session, REPOSITORY, self.number):
-                folder = self._bot.settings.data_folder / "copies" / job.key / job.request.kernel
-                return self._bot.artifacts.unpacked_workspace(job, folder).root
+                folder = tempfile.mkdtemp(dir=self._github.git.folder.parent)
+                return artifacts.unpacked_workspace(session, job, Path(folder)).root
         raise self._unexpected("The thread has no job")
 
     @property
     def runner_log(self) -> str:
         job = self.job_if_any()
         logs = sorted(self._bot.settings.data_folder.glob(f"logs/{job.key}-*.log")) if job else []
+        logs += [run.log for run in self._github.actions.runs if job and job.key in run.title and run.process]
         return "".join(log.read_text(errors="replace") for log in logs)
 
     def wait_for_checkpoint_or_end(self, watch: Callable[[JobView], None] = lambda _: None) -> Comment | None:
@@ -154,7 +161,7 @@ class Thread:
 
     def _is_quiet(self) -> bool:
         unhandled = select(Delivery.id).where(Delivery.due_at.is_not(None))
-        unsent = select(Write.id).where(Write.issue == self.number, Write.due_at.is_not(None))
+        unsent = select(Write.id).where(Write.issue == self.number, Write.due_at.is_not(None), Write.kind != Kind.TIDY)
         with self._bot.store.session() as session:
             return session.execute(unhandled.union_all(unsent)).first() is None
 

@@ -1,63 +1,104 @@
-"""Opens the store, and hands out its rows under leases."""
+"""Opens the store, on SQLite or on PostgreSQL."""
 
-import time
+from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from alembic import command
 from alembic.config import Config
 from alembic.util import CommandError
-from sqlalchemy import URL, create_engine, event, select
+from sqlalchemy import URL, Connection, Engine, create_engine, event, make_url, select
+from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy.exc import ArgumentError, DBAPIError
 from sqlalchemy.orm import Session, sessionmaker
 
-from liger_perf_bot.store.tables import Job, Work
+from liger_perf_bot.store.tables import Base, Job
 from liger_perf_workflows.record import Refusal
 
-W = TypeVar("W", bound=Work)
+_MIGRATION_LOCK = 0x11_6E_12
 
 
 class Store:
-    def __init__(self, file: Path) -> None:
-        self.engine = create_engine(URL.create("sqlite", database=str(file)), connect_args={"timeout": 30})
-        event.listen(self.engine, "connect", _configure_sqlite)
+    def __init__(self, data_folder: Path, url: str | None = None, patience_seconds: float = 60) -> None:
+        """With no URL it is a SQLite file in the data folder."""
+        self.engine = open_engine(data_folder, url, patience_seconds)
+        self.is_shared = self.engine.dialect.name == "postgresql"
         # Without autoflush nothing is written before the commit, so no lock is held while GitHub is called.
         self.session = sessionmaker(self.engine, autoflush=False, expire_on_commit=False)
-        self._migrate()
+        try:
+            with self.engine.begin() as connection:
+                migrate(connection, data_folder)
+        except DBAPIError as error:
+            raise Refusal(f"The database can't be opened: {cause_of(error)}") from None
 
-    def due(self, table: type[Work]) -> list[int]:
-        now = time.time()
-        with self.session() as session:
-            return sorted(session.scalars(select(table.id).where(table.due_at <= now, table.lease_until <= now)))
-
-    def _migrate(self) -> None:
-        config = Config()
-        config.set_main_option("script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%"))
-        with self.engine.begin() as connection:
-            # SQLite's driver would run each CREATE TABLE on its own, and a crash would leave half a schema.
-            connection.exec_driver_sql("BEGIN IMMEDIATE")
-            config.attributes["connection"] = connection
-            try:
-                command.upgrade(config, "head")
-            except CommandError as error:
-                raise Refusal(f"The database was made by a newer liger-perf ({error}).") from error
+    def insert(self, table: type[Base]) -> postgresql.Insert | sqlite.Insert:
+        """One that has `on_conflict_do_nothing` and `on_conflict_do_update`."""
+        return postgresql.insert(table) if self.is_shared else sqlite.insert(table)
 
 
-def claim(session: Session, table: type[W], row_id: int, lease_seconds: float) -> W | None:
-    """Raises `StaleDataError` if another worker claims the row in the same moment."""
-    row, now = session.get_one(table, row_id), time.time()
-    if row.due_at is None or row.due_at > now or row.lease_until > now:
-        return None
-    row.lease_until = now + lease_seconds
-    row.tries += 1
-    session.commit()
-    return row
+def open_engine(data_folder: Path, url: str | None, patience_seconds: float) -> Engine:
+    # A statement's parameters would put comments and digests into the log.
+    options: dict[str, Any] = {"hide_parameters": True, "pool_size": 10, "max_overflow": 10}
+    if url is None:
+        file = URL.create("sqlite", database=str(data_folder / "jobs.sqlite"))
+        engine = create_engine(file, connect_args={"timeout": 30}, **options)
+        event.listen(engine, "connect", _configure_sqlite)
+        return engine
+    try:
+        address = make_url(url)
+    except (ArgumentError, ValueError):
+        address = None
+    if address is None or address.get_backend_name() not in ("postgres", "postgresql"):
+        raise Refusal(
+            "The database's URL must look like postgresql://USER:PASSWORD@HOST/NAME. Leave it out for SQLite."
+        )
+    address = address.set(drivername="postgresql+psycopg")
+    engine = create_engine(address, pool_pre_ping=True, connect_args={"connect_timeout": 10}, **options)
+    event.listen(engine, "connect", partial(_configure_postgresql, patience_seconds))
+    return engine
+
+
+def migrations() -> Config:
+    config = Config()
+    config.set_main_option("script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%"))
+    return config
+
+
+def migrate(connection: Connection, data_folder: Path, revision: str = "head") -> None:
+    if connection.dialect.name == "sqlite":
+        # SQLite's driver would run each CREATE TABLE on its own, and a crash would leave half a schema.
+        connection.exec_driver_sql("BEGIN IMMEDIATE")
+    else:
+        # Replicas start together.
+        connection.exec_driver_sql("SET LOCAL lock_timeout = 0")
+        connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = 0")
+        connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})")
+    config = migrations()
+    config.attributes.update(connection=connection, data_folder=data_folder)
+    try:
+        command.upgrade(config, revision)
+    except CommandError as error:
+        raise Refusal(f"The database was made by a newer liger-perf ({error}).") from error
+
+
+def cause_of(error: DBAPIError) -> str:
+    return str(error.orig).partition("\n")[0]
 
 
 def latest_job(session: Session, repository: str, issue: int) -> Job | None:
-    in_thread = select(Job).where(Job.repository == repository, Job.issue == issue)
-    return session.scalars(in_thread.order_by(Job.id.desc()).limit(1)).first()
+    # Sorted here, since for ORDER BY id LIMIT 1 a planner may walk all jobs.
+    ids = session.scalars(select(Job.id).where(Job.repository == repository, Job.issue == issue)).all()
+    return session.get(Job, max(ids)) if ids else None
 
 
 def _configure_sqlite(connection: Any, _: object) -> None:
     connection.execute("PRAGMA journal_mode=WAL")
     connection.execute("PRAGMA foreign_keys=ON")
+
+
+def _configure_postgresql(patience_seconds: float, connection: Any, _: object) -> None:
+    # A replica that is paused in the middle of a commit must not keep its row locks.
+    milliseconds = int(patience_seconds * 1000)
+    connection.execute(f"SET idle_in_transaction_session_timeout = {milliseconds}")
+    connection.execute(f"SET lock_timeout = {milliseconds}")
+    connection.commit()

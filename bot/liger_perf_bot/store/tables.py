@@ -7,14 +7,29 @@ import time
 from enum import StrEnum
 from typing import Any, ClassVar, Protocol
 
-from sqlalchemy import JSON, BigInteger, Double, Enum, ForeignKey, Index, MetaData, Text, UniqueConstraint
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Dialect,
+    Double,
+    Enum,
+    ForeignKey,
+    Index,
+    MetaData,
+    Text,
+    TypeDecorator,
+    UniqueConstraint,
+    text,
+)
 from sqlalchemy.orm import DeclarativeBase, Mapped, declared_attr, mapped_column, relationship
 
-from liger_perf_workflows.request import Request
+from liger_perf_workflows.request import GpuFamily, Request
 from liger_perf_workflows.wire import Ending
 from liger_perf_workflows.workflow import Approval
 
 Json = dict[str, Any]
+
+_UNENDED = text("due_at IS NOT NULL")
 
 
 class State(StrEnum):
@@ -33,11 +48,33 @@ class State(StrEnum):
         return self not in (State.QUEUED, State.RUNNING, State.AWAITING_APPROVAL, State.PUBLISHING)
 
 
+class Origin(StrEnum):
+    """Whose code a job works on."""
+
+    DEFAULT_BRANCH = "default_branch"
+    PULL_REQUEST = "pull_request"
+    FORK = "fork"
+
+
 class Kind(StrEnum):
     COMMENT = "comment"
     REACTION = "reaction"
-    PLOTS = "plots"
+    EDIT = "edit"
+    FILES = "files"
     PULL_REQUEST = "pull_request"
+    DISPATCH = "dispatch"
+    STOP_RUN = "stop_run"
+    TIDY = "tidy"
+
+
+class _AnyText(TypeDecorator[str]):
+    """PostgreSQL refuses a NUL and both databases a lone surrogate, and outside text may hold either."""
+
+    impl = Text
+    cache_ok = True
+
+    def process_bind_param(self, value: str | None, dialect: Dialect) -> str | None:
+        return value and value.replace("\0", "\ufffd").encode(errors="replace").decode()
 
 
 class Base(DeclarativeBase):
@@ -50,7 +87,7 @@ class Base(DeclarativeBase):
         }
     )
     type_annotation_map: ClassVar = {
-        str: Text,
+        str: _AnyText,
         float: Double,
         Json: JSON,
         StrEnum: Enum(StrEnum, native_enum=False, length=32),
@@ -68,6 +105,8 @@ class Work(Base):
     # None once nothing is left to do.
     due_at: Mapped[float | None] = mapped_column(index=True, default=time.time)
     lease_until: Mapped[float] = mapped_column(default=0.0)
+    # Random for each claim.
+    holder: Mapped[str | None]
     # Claims since the last one that went well.
     tries: Mapped[int] = mapped_column(default=0)
     version: Mapped[int] = mapped_column()
@@ -94,26 +133,35 @@ class _ThreadColumns:
 
 class Delivery(Work):
     __tablename__ = "deliveries"
+    __table_args__ = (
+        Index("ix_deliveries_thread", "repository", "issue", "due_at"),
+        Index("ix_deliveries_author", "author", "created_at"),
+    )
 
     guid: Mapped[str] = mapped_column(unique=True)
-    # The signature doesn't cover the GUID, so a replay is known by its body.
+    # Names the comment. The signature doesn't cover the GUID, so a replay may come with another.
     digest: Mapped[str] = mapped_column(unique=True)
     event: Mapped[str]
+    # Emptied once it has been handled.
     payload: Mapped[Json]
+    repository: Mapped[str] = mapped_column(default="")
+    issue: Mapped[int] = mapped_column(default=0)
+    comment: Mapped[int] = mapped_column(BigInteger, default=0)
+    author: Mapped[str] = mapped_column(default="")
 
 
 class Write(_ThreadColumns, Work):
     """Something to be written to GitHub: the outbox."""
 
     __tablename__ = "outbox"
-    __table_args__ = (Index("ix_outbox_thread", "repository", "issue"),)
+    __table_args__ = (Index("ix_outbox_thread", "repository", "issue", "due_at"),)
 
     kind: Mapped[Kind]
     marker: Mapped[str] = mapped_column(default=lambda: secrets.token_hex(12))
     payload: Mapped[Json]
     # Set before the first call leaves: from then on GitHub may have it, whatever the reply was.
     maybe_sent: Mapped[bool] = mapped_column(default=False)
-    # A comment's id, or a pull request's number.
+    # A comment's id, a pull request's number or a workflow run's id.
     github_id: Mapped[int | None] = mapped_column(BigInteger)
     url: Mapped[str | None]
     failure: Mapped[str | None]
@@ -121,21 +169,44 @@ class Write(_ThreadColumns, Work):
 
 class Job(_ThreadColumns, Work):
     __tablename__ = "jobs"
-    __table_args__ = (Index("ix_jobs_thread", "repository", "issue"),)
+    __table_args__ = (
+        Index("ix_jobs_thread", "repository", "issue"),
+        Index("ix_jobs_unended", "repository", "issue", unique=True, sqlite_where=_UNENDED, postgresql_where=_UNENDED),
+        Index("ix_jobs_author", "author", "launched_at"),
+    )
 
     # Names the job's branch and folder, and unlike `id` isn't used again by a fresh database.
     key: Mapped[str] = mapped_column(unique=True)
+    repository_id: Mapped[int] = mapped_column(BigInteger)
     repository_url: Mapped[str]
+    default_branch: Mapped[str]
+    # The comment that started it.
+    comment: Mapped[int] = mapped_column(BigInteger)
     author: Mapped[str]
     workflow: Mapped[str]
     request_json: Mapped[Json]
+    # The repository's settings when it started.
+    policy_json: Mapped[Json] = mapped_column(default=dict)
+    origin: Mapped[Origin]
     base_branch: Mapped[str]
     commit: Mapped[str]
     state: Mapped[State] = mapped_column(index=True)
+    entered_at: Mapped[float]
     deadline: Mapped[float | None]
+    poll_at: Mapped[float] = mapped_column(default=0.0)
+    prune_at: Mapped[float | None] = mapped_column(index=True)
+    # The family asked for, and from the first launch on the one it got, since stages must agree.
+    family: Mapped[GpuFamily]
+    # Unique, so that two replicas can't give one GPU to two jobs.
+    slot: Mapped[str | None] = mapped_column(index=True, unique=True)
+    launched_at: Mapped[float | None]
+    # Its place in the queue, as the thread was last told.
+    place: Mapped[int | None]
+    model_tokens: Mapped[int] = mapped_column(BigInteger, default=0)
     # Only the attempt with this fencing token may act.
     fence: Mapped[int]
     status_id: Mapped[int] = mapped_column(ForeignKey("outbox.id"))
+    status_text: Mapped[str]
     status_at: Mapped[float]
     pull_request_id: Mapped[int | None] = mapped_column(ForeignKey("outbox.id"))
 
@@ -152,8 +223,8 @@ class Job(_ThreadColumns, Work):
         return self.stages[-1]
 
     @property
-    def launch_name(self) -> str:
-        return f"{self.key}-{self.fence}"
+    def attempt(self) -> Attempt:
+        return self.stage.attempts[-1]
 
 
 class Stage(Base):
@@ -185,16 +256,28 @@ class Attempt(Base):
 
     stage_id: Mapped[int] = mapped_column(ForeignKey("stages.id"), index=True)
     fence: Mapped[int]
-    token_digest: Mapped[str] = mapped_column(unique=True)
+    name: Mapped[str] = mapped_column(unique=True)
+    # A launcher's ticket opens only the claim, where the runner trades it for a token of its own making.
+    ticket_digest: Mapped[str] = mapped_column(unique=True)
+    token_digest: Mapped[str | None] = mapped_column(unique=True)
+    # The job has moved on, and the runner may do nothing more.
+    closed: Mapped[bool] = mapped_column(default=False)
+    # Ended by the bot's own shutdown, so it doesn't count against the stage.
+    excused: Mapped[bool] = mapped_column(default=False)
+    dispatch_id: Mapped[int | None] = mapped_column(ForeignKey("outbox.id"))
     started_at: Mapped[float] = mapped_column(default=time.time)
     lease_until: Mapped[float]
-    runner: Mapped[str | None]
+    claimed_at: Mapped[float | None]
+    checked_at: Mapped[float] = mapped_column(default=time.time)
     progress: Mapped[Json | None]
     machine: Mapped[Json | None]
     ending: Mapped[Ending | None]
     cause: Mapped[str | None]
+    # How the runner's process ended, from the replica that started it.
+    death: Mapped[str | None]
 
     stage: Mapped[Stage] = relationship(back_populates="attempts")
+    dispatch: Mapped[Write | None] = relationship()
 
 
 class Checkpoint(Base):
@@ -202,7 +285,7 @@ class Checkpoint(Base):
 
     stage_id: Mapped[int] = mapped_column(ForeignKey("stages.id"), unique=True)
     comment_id: Mapped[int] = mapped_column(ForeignKey("outbox.id"))
-    # By variant, in the order offered: its patch and digest.
+    # In the order offered: each variant, its diff's digest, and whether a model wrote it.
     choices: Mapped[list[Json]] = mapped_column(JSON)
     etag: Mapped[str | None]
     # The reactions that didn't count, by id, with who gave each.
@@ -210,3 +293,22 @@ class Checkpoint(Base):
     approved_by: Mapped[str | None]
 
     comment: Mapped[Write] = relationship()
+
+
+class Upload(Base):
+    """A job's latest workspace. It is in the database so that replicas need no shared disk."""
+
+    __tablename__ = "uploads"
+
+    job_id: Mapped[int] = mapped_column(ForeignKey("jobs.id"), unique=True)
+    deflated_tar: Mapped[bytes]
+
+
+class Timer(Base):
+    """A moment that all replicas share: the end of a duty, or of a wait."""
+
+    __tablename__ = "timers"
+
+    name: Mapped[str] = mapped_column(unique=True)
+    until: Mapped[float]
+    holder: Mapped[str | None]

@@ -3,8 +3,9 @@
 import re
 
 from liger_perf_workflows import markdown
-from liger_perf_workflows.optimize.records import Profile, Report
+from liger_perf_workflows.optimize.records import Profile, Report, Variant
 from liger_perf_workflows.optimize.standing import Standing
+from liger_perf_workflows.proposers.sweep import LaunchSweep
 from liger_perf_workflows.ratios import geometric_mean, memory_saving, speedup
 from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.reports import figures
@@ -22,14 +23,15 @@ def pull_request(standing: Standing, profile: Profile, report: Report) -> PullRe
     variant = next((each for each in standing.comparison.variants if each.patch == report.patch), None)
     if variant is None or not (report.gate and report.verification and report.measurements):
         raise Refusal("The runner's report is incomplete, so no pull request can rest on it.")
+    settings_only = _changes_only_settings(standing, variant)
     hardware = "none (unmeasured dry run)" if machine.simulated else markdown.text(machine.gpu)
     body = markdown.paragraphs(
         "## Summary",
         "**Unmeasured: time this on a GPU before merging.**" if machine.simulated else "",
         f"This change to {markdown.code(kernel)} {achievement(standing, report.measurements)}.",
         figures.bullets([figures.sentence(change) for change in variant.technique.split("; ")]),
-        f"It applies on {_family(report)} only. Other GPUs, and shapes outside its conditions, keep their settings."
-        + _untimed(report),
+        _reach(report, settings_only) + _untimed(report),
+        "A language model wrote this change." if variant.written_by_model else "",
         results(standing, report),
         "## Testing Done",
         "\n".join(
@@ -41,7 +43,23 @@ def pull_request(standing: Standing, profile: Profile, report: Report) -> PullRe
         ),
         f"{figures.toolchain(machine, profile.commit)}.",
     )
-    return PullRequest(f"[Perf] Optimize {kernel}: {_claim(standing, report)}", body, report.patch, machine.simulated)
+    title = f"[Perf] Optimize {kernel}: {_claim(standing, report, settings_only)}"
+    return PullRequest(title, body, report.patch, machine.simulated)
+
+
+def _changes_only_settings(standing: Standing, variant: Variant) -> bool:
+    """A variant builds on whichever led before it."""
+    variants = standing.comparison.variants
+    lineage = [*(each for each in variants[: variants.index(variant)] if each.has_led), variant]
+    return all(each.proposer == LaunchSweep.name for each in lineage)
+
+
+def _reach(report: Report, settings_only: bool) -> str:
+    if settings_only:
+        return (
+            f"It applies on {_family(report)} only. Other GPUs, and shapes outside its conditions, keep their settings."
+        )
+    return f"It was checked for {_family(report)} only, and changes code that other GPUs may run too."
 
 
 def _untimed(report: Report) -> str:
@@ -55,10 +73,10 @@ def _untimed(report: Report) -> str:
     )
 
 
-def _claim(standing: Standing, report: Report) -> str:
+def _claim(standing: Standing, report: Report, settings_only: bool) -> str:
     request, regime = standing.request, standing.in_regime(report.measurements)
     if report.machine.simulated:
-        return f"launch settings for {_family(report)} (unmeasured)"
+        return f"{'launch settings' if settings_only else 'a rewrite'} for {_family(report)} (unmeasured)"
     if request.goal is Goal.MEMORY:
         return f"{-geometric_mean(map(memory_saving, regime)).worse_by:.0%} less memory on {_family(report)}"
     which = request.scope.timed_pass

@@ -1,0 +1,1 @@
+"""Every call that the bot makes to GitHub."""

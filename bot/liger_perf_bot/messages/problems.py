@@ -1,0 +1,83 @@
+"""What is wrong with a comment. Plain text."""
+
+from collections.abc import Iterable
+
+from liger_perf_workflows.markdown import code
+from liger_perf_workflows.option_values import quoted, suggestion
+
+
+def comment_too_long(longest: int) -> str:
+    return f"A comment can be at most {longest:,} characters long."
+
+
+def too_many_commands(most: int) -> str:
+    return f"A comment can hold at most {most} commands."
+
+
+def command_too_long(longest: int) -> str:
+    return f"A command can be at most {longest} characters long."
+
+
+def command_in_markup() -> str:
+    return (
+        "A command in backticks, asterisks or quotation marks is taken as an example. Write it without them to run it."
+    )
+
+
+def near_miss(word: str, rest: str) -> str:
+    return f"{quoted(word)} starts no command. Did you mean {code(f'/liger-perf {rest}'[:200])}?"
+
+
+def open_quote() -> str:
+    return "The command has a quotation mark that isn't closed, or ends in a backslash."
+
+
+def no_kernel(verb: str) -> str:
+    return f"`{verb}` needs a kernel first, as in `/liger-perf {verb} rms_norm`."
+
+
+def not_available_yet(verb: str) -> str:
+    return f"`{verb}` is not available yet."
+
+
+def unknown_verb(verb: str, known: Iterable[str]) -> str:
+    return f"{quoted(verb)} isn't a command.{suggestion(verb, known)}"
+
+
+def not_a_variant(words: str) -> str:
+    return f"`approve` takes one variant, like `v3`, or nothing; not {quoted(words)}."
+
+
+def takes_nothing(verb: str) -> str:
+    return f"`{verb}` takes nothing after it. Put remarks on a line of their own."
+
+
+def not_one_sha() -> str:
+    return "`sha` takes one commit's hash, of 7 to 40 hexadecimal digits."
+
+
+def sha_outside_a_pull_request() -> str:
+    return "`sha` names a pull request's head, and this is an issue."
+
+
+def head_is_elsewhere(named: str, head: str) -> str:
+    return f"The pull request's head is {code(head)}, not {code(named)}."
+
+
+def pull_request_closed() -> str:
+    return "This pull request is closed."
+
+
+def over_the_variant_budget(most: int) -> str:
+    return f"This repository allows a job at most {most} variants."
+
+
+def too_many_jobs(login: str, issues: Iterable[int], most: int) -> str:
+    threads = ", ".join(map(str, issues))
+    return (
+        f"One person may have {most} open jobs, and {code(login)} has them in threads {threads}. Cancel one, or wait."
+    )
+
+
+def not_served(repository: str) -> str:
+    return f"{code(repository)} may not use this bot's GPUs. Its operator can add it to `LIGER_PERF_BOT_REPOSITORIES`."

@@ -1,0 +1,93 @@
+"""The stand-in as people use it: their comments, and the webhooks that those set off."""
+
+import hashlib
+import hmac
+import json
+import uuid
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+
+import requests
+
+from liger_perf_bot.stand_in import shapes
+from liger_perf_bot.stand_in.git import DEFAULT_BRANCH, GitRepository
+from liger_perf_bot.stand_in.runs import Actions
+from liger_perf_bot.stand_in.state import Comment, PullRequest, Records, User, ids
+
+
+@dataclass(frozen=True)
+class Webhook:
+    guid: str
+    body: bytes
+    event: str = "issue_comment"
+    action: str | None = None
+
+
+@dataclass(frozen=True)
+class Delivered:
+    webhook: Webhook
+    # 0 if nobody answered.
+    status: int
+    id: int = field(default_factory=lambda: next(ids))
+    at: datetime = field(default_factory=lambda: datetime.now(UTC))
+
+
+class StandIn(Records):
+    def __init__(self, git: GitRepository, url: str, webhook_url: str) -> None:
+        super().__init__(git, url)
+        self.webhook_url = webhook_url
+        self.webhooks: list[Webhook] = []
+        self.deliveries: list[Delivered] = []
+        # Takes each new webhook. Replace it to hold them back, or to send them twice.
+        self.courier: Callable[[Webhook], object] = self.deliver
+        self.actions = Actions(self)
+
+    def add_comment(self, issue: int, author: User, body: str) -> Comment:
+        self.roles.setdefault(author.login, author.role)
+        comment = Comment(issue, author, body)
+        self.comments[comment.id] = comment
+        self.courier(self.webhook("created", comment))
+        return comment
+
+    def edit_comment(self, comment: Comment, body: str) -> None:
+        comment.earlier_bodies.append(comment.body)
+        comment.body = body
+        self.courier(self.webhook("edited", comment))
+
+    def contribute(self, files: Mapping[str, str], author: User, in_fork: bool) -> PullRequest:
+        number, head = next(self.numbers), self.git.head()
+        assert head is not None
+        branch = f"{author.login}/change-{number}"
+        self.git.set_branch(branch, head, previous=None)
+        self.git.push(files, branch=branch)
+        diff = self.git.diff(DEFAULT_BRANCH, branch)
+        pull = PullRequest(number, "A change", "", False, DEFAULT_BRANCH, branch, list(files), diff, author, in_fork)
+        self.contributions[number] = pull
+        return pull
+
+    def webhook(self, action: str, comment: Comment) -> Webhook:
+        body = json.dumps(shapes.comment_event(self, action, comment)).encode()
+        webhook = Webhook(str(uuid.uuid4()), body, action=action)
+        self.webhooks.append(webhook)
+        return webhook
+
+    def headers(self, webhook: Webhook, secret: str | None = None) -> dict[str, str]:
+        signature = hmac.new((secret or self.webhook_secret).encode(), webhook.body, hashlib.sha256).hexdigest()
+        return {
+            "Content-Type": "application/json",
+            "X-GitHub-Event": webhook.event,
+            "X-GitHub-Delivery": webhook.guid,
+            "X-Hub-Signature-256": f"sha256={signature}",
+        }
+
+    def deliver(self, webhook: Webhook, secret: str | None = None) -> requests.Response | None:
+        """Like GitHub, it doesn't try again if nobody answers."""
+        try:
+            reply = requests.post(self.webhook_url, webhook.body, headers=self.headers(webhook, secret), timeout=10)
+        except requests.RequestException:
+            reply = None
+        # One with another secret wasn't GitHub's.
+        if secret is None:
+            self.deliveries.append(Delivered(webhook, 0 if reply is None else reply.status_code))
+        return reply

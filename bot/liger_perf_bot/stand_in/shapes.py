@@ -1,0 +1,169 @@
+"""The stand-in's records as JSON, with every field that GitHub's description requires."""
+
+import zlib
+from datetime import UTC, datetime
+
+from liger_perf_bot.stand_in.git import DEFAULT_BRANCH
+from liger_perf_bot.stand_in.state import (
+    API,
+    APP,
+    APP_ID,
+    INSTALLATION,
+    REPOSITORY,
+    REPOSITORY_ID,
+    Comment,
+    Json,
+    PullRequest,
+    Records,
+    User,
+)
+
+OWNER = User(REPOSITORY.partition("/")[0], "admin", "Organization")
+
+_LONG_AGO = "2025-01-01T00:00:00Z"
+_USER_LINKS = "avatar events followers following gists html organizations received_events repos starred subscriptions"
+_REPOSITORY_LINKS = (
+    "archive assignees blobs branches clone collaborators comments commits compare contents contributors deployments "
+    "downloads events forks git git_commits git_refs git_tags hooks issue_comment issue_events issues keys labels "
+    "languages merges milestones notifications pulls releases ssh stargazers statuses subscribers subscription svn "
+    "tags teams trees"
+)
+_REPOSITORY_COUNTS = (
+    "forks forks_count network_count open_issues open_issues_count size stargazers_count subscribers_count watchers "
+    "watchers_count"
+)
+_EMPTY_IN_A_PULL_REQUEST = "assignee auto_merge closed_at merge_commit_sha mergeable merged_at merged_by milestone"
+_REPOSITORY_FLAGS = "archived disabled has_discussions has_downloads has_pages has_projects has_wiki private"
+
+
+def timestamp(moment: datetime | None = None) -> str:
+    return (moment or datetime.now(UTC)).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def node(number: int, url: str, links: str = "") -> Json:
+    return {
+        "id": number,
+        "node_id": f"N{number}",
+        "url": url,
+        **{f"{name}_url": f"{url}/{name}" for name in links.split()},
+    }
+
+
+def dated(moment: datetime | None = None) -> Json:
+    return dict.fromkeys(("created_at", "updated_at"), timestamp(moment) if moment else _LONG_AGO)
+
+
+def user(github: Records, who: User) -> Json:
+    url = f"{github.url}{API}/users/{who.login.replace('[', '%5B').replace(']', '%5D')}"
+    fields = {"login": who.login, "type": who.type, "gravatar_id": "", "site_admin": False}
+    return node(zlib.crc32(who.login.encode()), url, _USER_LINKS) | fields
+
+
+def repository(github: Records, fork_of: User | None = None) -> Json:
+    owner, name = fork_of or OWNER, REPOSITORY.partition("/")[2]
+    return {
+        **node(REPOSITORY_ID + bool(fork_of), github.api(""), _REPOSITORY_LINKS),
+        **dict.fromkeys(_REPOSITORY_COUNTS.split(), 0),
+        **dict.fromkeys(_REPOSITORY_FLAGS.split(), False),
+        **dict.fromkeys(("description", "homepage", "language", "license", "mirror_url")),
+        **dated(),
+        "pushed_at": _LONG_AGO,
+        "name": name,
+        "full_name": f"{owner.login}/{name}",
+        "owner": user(github, owner),
+        "html_url": github.page(""),
+        "fork": bool(fork_of),
+        "has_issues": True,
+        "default_branch": DEFAULT_BRANCH,
+    }
+
+
+def comment(github: Records, each: Comment) -> Json:
+    return {
+        **node(each.id, github.api(f"/issues/comments/{each.id}")),
+        **dated(each.created_at),
+        "html_url": github.page(f"/issues/{each.issue}#issuecomment-{each.id}"),
+        "issue_url": github.api(f"/issues/{each.issue}"),
+        "body": each.body,
+        "user": user(github, each.author),
+    }
+
+
+def reaction(github: Records, number: int, content: str, who: User) -> Json:
+    return {
+        "id": number,
+        "node_id": f"N{number}",
+        "content": content,
+        "user": user(github, who),
+        "created_at": _LONG_AGO,
+    }
+
+
+def pull_request(github: Records, pull: PullRequest) -> Json:
+    def end(branch: str, fork_of: User | None) -> Json:
+        owner = fork_of or OWNER
+        place = {"label": f"{owner.login}:{branch}", "ref": branch, "sha": github.git.head(branch)}
+        return place | {"repo": repository(github, fork_of), "user": user(github, owner)}
+
+    url = github.api(f"/pulls/{pull.number}")
+    links = "comments commits issue review_comment review_comments statuses"
+    return {
+        **node(pull.number, url, f"{links} diff patch"),
+        **dated(pull.created_at),
+        **dict.fromkeys(_EMPTY_IN_A_PULL_REQUEST.split()),
+        **dict.fromkeys(("additions", "comments", "deletions", "review_comments"), 0),
+        **dict.fromkeys(("locked", "maintainer_can_modify", "merged"), False),
+        "_links": {name: {"href": url} for name in f"{links} html self".split()},
+        "html_url": github.page(f"/pull/{pull.number}"),
+        "number": pull.number,
+        "state": "open" if pull.is_open else "closed",
+        "title": pull.title,
+        "body": pull.body,
+        "draft": pull.draft,
+        "user": user(github, pull.author),
+        "author_association": "NONE",
+        "labels": [],
+        "commits": 1,
+        "changed_files": len(pull.changed_files),
+        "mergeable_state": "unknown",
+        "base": end(pull.base, None),
+        "head": end(pull.branch, pull.author if pull.in_fork else None),
+    }
+
+
+def app(github: Records) -> Json:
+    slug = APP.login.removesuffix("[bot]")
+    pages = dict.fromkeys(("external_url", "html_url"), f"{github.url}/apps/{slug}")
+    grants = {"permissions": github.permissions, "events": github.events}
+    names = {"id": APP_ID, "node_id": "A1", "slug": slug, "name": slug, "description": None}
+    return {**names, **pages, **grants, **dated(), "owner": user(github, OWNER)}
+
+
+def installation(github: Records) -> Json:
+    return {
+        **node(INSTALLATION, f"{github.url}{API}/app/installations/{INSTALLATION}", "access_tokens html repositories"),
+        **dated(),
+        **dict.fromkeys(("single_file_name", "suspended_by", "suspended_at")),
+        "app_id": APP_ID,
+        "app_slug": app(github)["slug"],
+        # The description wants an account to be a user and an enterprise at once.
+        "account": user(github, OWNER) | dated() | {"name": OWNER.login, "slug": OWNER.login},
+        "target_id": 1,
+        "target_type": OWNER.type,
+        "repository_selection": "selected",
+        "permissions": github.permissions,
+        "events": github.events,
+    }
+
+
+def comment_event(github: Records, action: str, each: Comment) -> Json:
+    is_pull = each.issue in github.contributions or any(pull.number == each.issue for pull in github.pull_requests)
+    pull = {"pull_request": {"url": github.api(f"/pulls/{each.issue}")}} if is_pull else {}
+    return {
+        "action": action,
+        "installation": {"id": INSTALLATION},
+        "repository": repository(github),
+        "issue": {"number": each.issue, **pull},
+        "comment": comment(github, each),
+        "sender": user(github, each.author),
+    }
