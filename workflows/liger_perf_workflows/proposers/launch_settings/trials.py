@@ -1,7 +1,7 @@
 """Runs every candidate at every shape, halves the field, and times the finalists afresh."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from liger_perf_workflows.cases import Case
 from liger_perf_workflows.experiments import TRIAL_VARIABLE, Sweep, SweepPlan
@@ -43,6 +43,9 @@ class Trials:
 
     def __post_init__(self) -> None:
         sites = find_sites(self.sources, list(self.traces), self.request.scope.timed_pass)
+        if self.machine.simulated:
+            # The interpreter's cases keep only the input's last axis, so none would reach a bound on another size.
+            sites = [each if self._is_bound_by_width(each) else replace(each, width_name=None) for each in sites]
         # For each trial and case, the setting that has to run: without the knobs that it leaves as they are.
         self._wanted: dict[Trial, dict[int, Setting]] = {}
         for site in (each for each in sites if wording.gpu_condition(each, self.machine)):
@@ -66,6 +69,9 @@ class Trials:
             if left:
                 entrants = {trial: list(self.measured[trial]) for trial in self._survivors(is_final=left == 1)}
         return self._table()
+
+    def _is_bound_by_width(self, site: Site) -> bool:
+        return all(site.width(index) == self.cases[index].width for index in site.launches)
 
     def _heat(self, lab: Lab, entrants: dict[Trial, list[int]], rounds: int) -> dict[Trial, dict[int, Measurement]]:
         def number(trial: Trial, index: int) -> int:
