@@ -36,6 +36,9 @@ APPLIES = [
     (["live-ranges"], sample("norm"), [70]),
     (["live-ranges", "two-passes"], sample("norm"), [WIDE]),
     (["rows-in-flight"], sample("norm", *IN_PLACE), [70]),
+    (["tiles-in-flight"], sample("loss"), [700]),
+    (["scale-by-number", "scale-in-place"], sample("loss"), [700]),
+    (["scale-in-place", "scale-by-number"], sample("loss"), [700]),
     (["needless-fills"], sample("norm"), [70]),
     (["needless-fills"], sample("norm", *TAKING_TURNS), [70]),
     (["cache-hints"], sample("norm"), [70]),
@@ -128,6 +131,13 @@ REFUSES = {
         "a saved output": ("        return loss\n", "        return loss, slope\n"),
         "a product that may broadcast": ("        return gradient\n", "        return gradient.clone()\n"),
     },
+    ("scale-by-number", "loss"): {
+        "no wait for the GPU so far": ("torch.equal(factor, torch.tensor(1.0))", "factor is None"),
+        "a use that needs a tensor": ("gradient * factor", "gradient * factor.float()"),
+    },
+    ("tiles-in-flight", "loss"): {
+        "a read of the previous tile's result": ("tl.load(src + lanes,", "tl.load(slope + lanes - STEP,"),
+    },
     ("exp2", "activation"): {
         "a name that is taken": ("def run", "_LOG2_E = 3\n\n\ndef run"),
     },
@@ -214,6 +224,7 @@ def test_two_passes_end_the_spills(compile_for_h100):
     ("rule", "name", "instruction", "is_new"),
     [
         ("rows-in-flight", "norm", "cp.async", True),
+        ("tiles-in-flight", "loss", "cp.async", True),
         ("cache-hints", "norm", "evict_first", True),
         ("native-atomics", "segments", "acq_rel", False),
     ],

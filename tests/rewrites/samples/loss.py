@@ -48,7 +48,7 @@ class Distance(torch.autograd.Function):
 
 
 def scaled(gradient, factor):
-    if factor == 1:
+    if torch.equal(factor, torch.tensor(1.0)):
         return gradient
     return gradient * factor
 

@@ -26,21 +26,22 @@ class Rewriter:
         if screening.outcomes:
             shapes = " and ".join(each.label for each in screening.probes)
             notebook.note(f"Rewrites screened at {shapes}, each on top of those kept: {', '.join(screening.outcomes)}.")
-        if not steps:
-            return
-        if together := self._variant(screening, notebook, project, steps, base):
-            yield together
-            if notebook.took_the_lead(together) or len(steps) == 1:
-                return
-        # One of them is at fault, so they go in one by one.
         kept: list[Step] = []
-        for step in steps:
-            if len(kept) + 1 < len(steps) and (
-                variant := self._variant(screening, notebook, project, [*kept, step], base)
-            ):
+        offered: list[list[Step]] = []
+        groups = [steps] if steps else []
+        while groups:
+            group = groups.pop(0)
+            # What is left after a half that passed may add up to a variant that has failed already.
+            is_new = (together := [*kept, *group]) not in offered
+            offered.append(together)
+            if variant := self._variant(screening, notebook, project, together, base) if is_new else None:
                 yield variant
-                if notebook.took_the_lead(variant):
-                    kept.append(step)
+            if variant and notebook.took_the_lead(variant):
+                kept += group
+            elif len(group) > 1:
+                # One of them may be at fault, and halving finds it in the fewest variants.
+                half = (len(group) + 1) // 2
+                groups[:0] = [group[:half], group[half:]]
 
     def _variant(
         self, screening: Screening, notebook: Notebook, project: Project, steps: list[Step], base: Variant | None

@@ -73,7 +73,7 @@ def _fits(launch: Launch, values: dict[Kind, int]) -> bool:
 
 
 def _can_load_ahead(site: Site, launch: Launch, values: dict[Kind, int], machine: Machine) -> bool:
-    """Rows in flight wait in shared memory, so it takes a bound on the width to be sure that they fit."""
+    """Loads in flight wait in shared memory, so it takes a bound on the width to be sure that they fit."""
     if Kind.DEPTH not in values:
         return True
     waiting = (values[Kind.DEPTH] - 1) * site.knobs[Kind.DEPTH].loads * _block(launch, values) * _WIDEST_ELEMENT_BYTES
@@ -81,5 +81,7 @@ def _can_load_ahead(site: Site, launch: Launch, values: dict[Kind, int], machine
         site.width_name is not None and 0 < waiting <= machine.shared_bytes_per_multiprocessor * _USABLE_SHARED_MEMORY
     )
     # It stands in for a much wider grid, and changes little about the best number of warps.
-    warps = values.get(Kind.WARPS, launch.num_warps) / launch.num_warps
-    return fits and values.get(Kind.GRID, 1) in (1, 2, 4) and 0.5 <= warps <= 2
+    warps = values.get(Kind.WARPS, launch.num_warps)
+    per_thread = _block(launch, values) / (warps * _WARP)
+    is_usual = per_thread in (8, 16) if Kind.BLOCK in values else 0.5 <= warps / launch.num_warps <= 2
+    return fits and is_usual and values.get(Kind.GRID, 1) in (1, 2, 4)

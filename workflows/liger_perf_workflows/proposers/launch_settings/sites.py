@@ -1,6 +1,7 @@
 """A site is a place in the source where some settings of one traced launch can be changed together."""
 
 import ast
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from enum import StrEnum
@@ -86,7 +87,8 @@ def _sites_of(sources: dict[str, str], launches: dict[int, Launch], cases: list[
                 places.setdefault(place, {})[kind] = option
                 break
     if places and (depth := _depth_knob(code, launch)):
-        places[min(places)][Kind.DEPTH] = depth
+        # Beside the block if there is one, since the two together decide what fits in shared memory.
+        places[min(places, key=lambda each: (Kind.BLOCK not in places[each], each))][Kind.DEPTH] = depth
 
     def variable(place: int, size_of: Callable[[Case], int], hint: str) -> str | None:
         usable = [name for name in launch.integers if code.is_settled(name, place)]
@@ -150,18 +152,22 @@ def _block_extent(code: LaunchCode, launch: Launch, place: int) -> str | None:
 
 
 def _depth_knob(code: LaunchCode, launch: Launch) -> Knob | None:
-    """A constant that is a loop's `num_stages`, and that the launch leaves at its default."""
+    """A constant that is the `num_stages` of loops, and that the launch leaves at its default."""
+    loads: Counter[str] = Counter()
     for loop in ast.walk(code.kernel) if code.kernel else ():
-        if not isinstance(loop, ast.For) or not isinstance(loop.iter, ast.Call):
-            continue
-        constant = next((ast.unparse(each.value) for each in loop.iter.keywords if each.arg == "num_stages"), "")
-        if constant in launch.constants and code.argument(constant) is None:
+        if isinstance(loop, ast.For) and isinstance(loop.iter, ast.Call):
+            constant = next((ast.unparse(each.value) for each in loop.iter.keywords if each.arg == "num_stages"), "")
             calls = [each for each in ast.walk(loop) if isinstance(each, ast.Call)]
             # A scalar has no mask.
-            loads = sum(ast.unparse(each.func) == "tl.load" and len([*each.args, *each.keywords]) > 1 for each in calls)
+            blocks = sum(
+                ast.unparse(each.func) == "tl.load" and len([*each.args, *each.keywords]) > 1 for each in calls
+            )
+            loads |= Counter({constant: blocks})
+    for constant, most in loads.items():
+        if constant in launch.constants and code.argument(constant) is None:
             name = code.unused_name(constant.lower())
             return Knob(
-                Kind.DEPTH, name, f"{name} = {launch.constants[constant]}", f"{constant}={name}", constant, loads
+                Kind.DEPTH, name, f"{name} = {launch.constants[constant]}", f"{constant}={name}", constant, most
             )
     return None
 

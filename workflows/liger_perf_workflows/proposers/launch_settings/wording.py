@@ -14,7 +14,7 @@ _CHANGES = {
     Kind.BLOCK: "blocks of {}",
     Kind.WARPS: "{} warps",
     Kind.STAGES: "{} stages",
-    Kind.DEPTH: "{} rows in flight",
+    Kind.DEPTH: "{} loads in flight",
 }
 
 
@@ -64,7 +64,7 @@ def comments(clause: Clause, before: Launch, after: Launch, machine: Machine) ->
             : 1 + bool(clause.least_rows)
         ]
     if Kind.DEPTH in setting:
-        reason = "Loading the next rows early hides memory latency"
+        reason = "Loading ahead hides memory latency"
     elif after.spill_bytes < before.spill_bytes:
         reason = "The default settings spill registers at these widths"
     elif after.occupancy > before.occupancy:

@@ -8,14 +8,12 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import cast
 
 from liger_perf_workflows.cases import Case
 from liger_perf_workflows.experiments import Trace
 from liger_perf_workflows.lab import ExperimentFailed, Lab
 from liger_perf_workflows.measurement import Launch
 from liger_perf_workflows.optimize.diagnosis import Cause, findings
-from liger_perf_workflows.optimize.records import Profile
 from liger_perf_workflows.optimize.standing import Standing
 from liger_perf_workflows.proposers.launch_settings.swept import WEIGHT_OF_OTHERS, Swept
 from liger_perf_workflows.proposers.launch_settings.trials import Trials
@@ -121,10 +119,10 @@ class Screening:
         comparison, scope = self.standing.comparison, self.standing.request.scope.timed_pass
         launches = [each for case in self.probes for each in comparison.traces.of(case).reading.launches]
         kernels = {each.name for each in project.kernels}
-        for rule in in_order_of(each.cause for each in findings(cast(Profile, comparison), scope)):
+        for rule in in_order_of(each.cause for each in findings(comparison, scope)):
             for rewrite in rule.find(project):
                 own = [each for each in launches if each.name == rewrite.subject]
-                # The one rule for code outside a launch rewrites backward.
+                # The rules for code outside a launch rewrite backward.
                 step = Step(rule, rewrite.subject, own[0].in_pass if own else Pass.BACKWARD)
                 runs = bool(own) or rewrite.subject not in kernels
                 if runs and scope in (Pass.FULL, step.in_pass) and self._is_called_for(step, own):

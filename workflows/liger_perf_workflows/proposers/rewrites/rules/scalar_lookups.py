@@ -68,7 +68,7 @@ def _rewrite(launch: KernelCall, tiles: TileLoop) -> Rewrite | None:
     edits.add_argument(launch.call, f"{_FLAG}={length} % {operand(block.value)} == 0")
     if isinstance(block.value, cst.Name):
         name = block.value.value
-        edits.suggest(launch.statement, f"if {launch.on_nvidia()}:\n    {name} = min({name}, 1024)")
+        edits.suggest(launch.statement, f"if {launch.on_nvidia()} and {length} % 1024 == 0:\n    {name} = 1024")
     return Rewrite(kernel.name, edits)
 
 

@@ -25,7 +25,8 @@ def _find(project: Project) -> Iterator[Rewrite]:
             if _GRAPH_IS_KEPT in code(host.function):
                 continue
             for exit_, saved, scale in _scaled_returns(host):
-                is_upstream = passed.get(host[scale], host[scale]) in map(parameter, backward.parameters[1:])
+                upstream = set(map(parameter, backward.parameters[1:]))
+                is_upstream = any(passed.get(each, each) in upstream for each in host[scale].alternatives)
                 if is_upstream and _is_own(project, forward, passed.get(host[saved], host[saved])):
                     edits = Edits()
                     edits.before(

@@ -13,7 +13,7 @@ from liger_perf_workflows.proposers.rewrites.layout import TileLoop, scaled_by, 
 from liger_perf_workflows.proposers.rewrites.lean_mode import LEAN, dispatch_to
 from liger_perf_workflows.proposers.rewrites.project import KernelCall, Project
 from liger_perf_workflows.proposers.rewrites.rule import Rewrite, Rule
-from liger_perf_workflows.proposers.rewrites.syntax import argument, code, find, mentioned, operand, statements, walk
+from liger_perf_workflows.proposers.rewrites.syntax import argument, code, find, mentioned, statements, walk
 from liger_perf_workflows.proposers.rewrites.values import Value, program_id
 
 _FLAG = "SUM_ROWS"
@@ -66,19 +66,19 @@ def _rewrite(project: Project, launch: KernelCall, store: Access, tiles: TileLoo
     edits.replace(shape, smaller)
     edits.add_argument(launch.call, f"{_FLAG}={flag}")
 
-    total, statement = kernel.unused_name("row_total"), kernel.statement(store.call)
+    total, statement = kernel.unused_name("lane_sums"), kernel.statement(store.call)
     values, mask = (cst.ensure_type(argument(store.call, *each), cst.Arg).value for each in ((1, "value"), (2, "mask")))
-    (choice,) = parse(
-        f"if {_FLAG}:\n    {total} += tl.sum(tl.where({code(mask)}, {operand(values)}.to(tl.float32), 0.0))"
-    )
+    (choice,) = parse(f"if {_FLAG}:\n    {total} += tl.where({code(mask)}, {code(values)}, 0.0)")
     kept = cst.Else(cst.IndentedBlock([statement.with_changes(leading_lines=())]))
     edits.change(statement, lambda _: choice.with_changes(leading_lines=leading_lines(statement), orelse=kept))
+    # One sum for each lane, so that the loop has no barrier.
+    (start_at_zero,) = parse(f"{total} = tl.zeros(({tiles.block.text},), dtype=tl.float32)")
     # The loop's own opening lines go in front of the sum that it builds.
-    edits.before(tiles.loop, [parse(f"{total} = 0.0")[0].with_changes(leading_lines=tiles.loop.leading_lines)])
+    edits.before(tiles.loop, [start_at_zero.with_changes(leading_lines=tiles.loop.leading_lines)])
     edits.change(tiles.loop, lambda loop: loop.with_changes(leading_lines=()))
     if (start := _row_start(launch, store, tiles)) is None:
         return None
-    edits.after(tiles.loop, f"\nif {_FLAG}:\n    tl.store({start}, {total})")
+    edits.after(tiles.loop, f"\nif {_FLAG}:\n    tl.store({start}, tl.sum({total}, axis=0))")
     edits.add_parameter(kernel.function, f"{_FLAG}: tl.constexpr = False")
     return Rewrite(kernel.name, edits)
 

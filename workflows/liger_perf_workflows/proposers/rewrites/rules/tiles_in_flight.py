@@ -1,0 +1,29 @@
+"""A program that walks its row tile by tile loads the next tiles while it computes."""
+
+from collections.abc import Iterator
+
+from liger_perf_workflows.optimize.diagnosis import Cause
+from liger_perf_workflows.proposers.rewrites.layout import tile_loops
+from liger_perf_workflows.proposers.rewrites.pipelining import can_run_ahead, pipelined
+from liger_perf_workflows.proposers.rewrites.project import Project
+from liger_perf_workflows.proposers.rewrites.rule import Rewrite, Rule
+from liger_perf_workflows.proposers.rewrites.syntax import mentioned
+
+_DEPTH = "TILES_IN_FLIGHT"
+
+
+def _find(project: Project) -> Iterator[Rewrite]:
+    for launch in project.sole_launches():
+        kernel = launch.kernel
+        loops = [each.loop for each in tile_loops(kernel) if can_run_ahead(kernel, each.loop)]
+        if loops and _DEPTH not in mentioned(kernel.function):
+            yield Rewrite(kernel.name, pipelined(launch, loops, _DEPTH))
+
+
+RULE = Rule(
+    name="tiles-in-flight",
+    technique="several tiles in flight",
+    hypothesis="A program that computes has no load under way. Loading ahead keeps the memory busy meanwhile.",
+    answers=(Cause.REGISTERS,),
+    find=_find,
+)
