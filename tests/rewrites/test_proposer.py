@@ -131,6 +131,16 @@ def test_a_rewrite_that_gains_nothing_takes_no_place_in_the_budget(tmp_path):
     assert any("column tiles in forward (+0%)" in note.replace("-0%", "+0%") for note in comparison.notes)
 
 
+def test_a_rewrite_that_the_final_settings_do_not_use_is_left_out(tmp_path):
+    def time(source, settings):
+        is_screening = not lab.sweeps or len(lab.sweeps[-1].plans) == 1
+        return tiles_and_exp2_pay(source, settings if is_screening else {})
+
+    lab = ModelLab(time=time)
+    (variant,) = searched(tmp_path, lab, [Rewriter()]).variants
+    assert variant.technique == "exp2 for exp in forward"
+
+
 @pytest.mark.parametrize(("fault", "rejections"), [("wrong", 2), ("crashes", 0)])
 def test_one_bad_rewrite_does_not_sink_the_others(tmp_path, fault, rejections):
     comparison = searched(tmp_path, ModelLab(time=tiles_and_exp2_pay, **{fault: TILED}), [Rewriter()])

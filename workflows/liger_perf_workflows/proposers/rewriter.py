@@ -46,17 +46,20 @@ class Rewriter:
     def _variant(
         self, screening: Screening, notebook: Notebook, project: Project, steps: list[Step], base: Variant | None
     ) -> Variant | None:
+        rewritten: Project | None = project
         for step in steps:
-            if (rewritten := step.applied_to(project)) is None:
-                return None
-            project = rewritten
+            rewritten = rewritten and step.applied_to(rewritten)
+        if rewritten is None:
+            return None
         shapes, techniques = notebook.comparison.shapes, [each.technique for each in steps]
         try:
-            swept = screening.sweep(project, shapes.every, weights(shapes), HEATS)
+            swept = screening.sweep(rewritten, shapes.every, weights(shapes), HEATS)
         except ExperimentFailed as failure:
             notebook.note(f"With {' and '.join(techniques)}, the op could not be swept. {failure}")
             return None
         clauses = swept.table.fitted()
+        if len(used := [each for each in steps if not each.is_idle(clauses)]) < len(steps):
+            return self._variant(screening, notebook, project, used, base) if used else None
         notebook.attach(f"sweep_{notebook.next_name}.csv", swept.csv)
         hypotheses = [*dict.fromkeys(each.rule.hypothesis for each in steps), *map(swept.hypothesis, clauses[:1])]
         inherited = [*(base.witnesses if base else []), shapes.every.index(shapes.headline)]
@@ -65,7 +68,7 @@ class Rewriter:
             proposer=self.name,
             technique="; ".join(filter(None, [*techniques, swept.technique(clauses)])),
             hypothesis=" ".join([f"Builds on {base.name}.", *hypotheses] if base else hypotheses),
-            patch=screening.original.patch_to(project.sources | swept.patch(clauses).sources),
+            patch=screening.original.patch_to(rewritten.sources | swept.patch(clauses).sources),
             written_by_model=base is not None and base.written_by_model,
             witnesses=list(dict.fromkeys([*swept.witnesses(clauses), *inherited])),
         )

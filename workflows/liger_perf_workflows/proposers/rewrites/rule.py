@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from liger_perf_workflows.optimize.diagnosis import Cause
+from liger_perf_workflows.proposers.launch_settings.sites import Kind
 from liger_perf_workflows.proposers.rewrites.edits import Edits
 from liger_perf_workflows.proposers.rewrites.project import Project
 
@@ -31,3 +32,5 @@ class Rule:
     # It costs traffic or code that only a spilling kernel can repay.
     needs_spills: bool = False
     saves_memory: bool = False
+    # The launch setting that it frees for the sweep. Where the sweep leaves that alone, it changes nothing.
+    frees: Kind | None = None

@@ -15,6 +15,7 @@ from liger_perf_workflows.lab import ExperimentFailed, Lab
 from liger_perf_workflows.measurement import Launch
 from liger_perf_workflows.optimize.diagnosis import Cause, findings
 from liger_perf_workflows.optimize.standing import Standing
+from liger_perf_workflows.proposers.launch_settings.fit import Clause
 from liger_perf_workflows.proposers.launch_settings.swept import WEIGHT_OF_OTHERS, Swept
 from liger_perf_workflows.proposers.launch_settings.trials import Trials
 from liger_perf_workflows.proposers.rewrites.catalog import in_order_of
@@ -25,6 +26,7 @@ from liger_perf_workflows.request import Goal, Pass
 # As a log gain: above the noise of two sweeps, and enough to be worth a reviewer's time.
 _LEAST_GAIN = 0.015
 _NO_ROOM_LEFT = 0.95
+_CLEARLY_FURTHER = 0.05
 _HEATS = (7,)
 
 
@@ -37,6 +39,11 @@ class Step:
     @property
     def technique(self) -> str:
         return f"{self.rule.technique} in {self.in_pass}"
+
+    def is_idle(self, clauses: list[Clause]) -> bool:
+        """Whether those settings make no use of what it frees."""
+        own = [each for each in clauses if any(its.name == self.subject for its in each.site.launches.values())]
+        return self.rule.frees is not None and not any(self.rule.frees in dict(each.setting) for each in own)
 
     def applied_to(self, project: Project) -> Project | None:
         """None if an earlier rewrite has taken its pattern away."""
@@ -89,15 +96,18 @@ class Screening:
 
     @cached_property
     def probes(self) -> list[Case]:
-        """The headline shape, and one of another width if the leader is further from its limit there."""
+        """The headline shape, and one of another width if the leader is clearly further from its limit there."""
         shapes, standing = self.standing.comparison.shapes, self.standing
 
-        def excess(case: Case) -> float:
-            share = standing.share_of_limit(standing.leader, case) or 1
-            return standing.reading(standing.leader, case).cost(standing.request.scope.timed_pass) * (1 - share)
+        def share(case: Case) -> float:
+            return standing.share_of_limit(standing.leader, case) or 1
 
-        worst = max([shapes.headline, *shapes.every], key=excess)
-        return [shapes.headline, worst] if worst.width != shapes.headline.width else [shapes.headline]
+        # The largest of each width, since few rows are far from the limit whatever the code.
+        by_width = {case.width: case for case in sorted(shapes.every, key=lambda case: case.rows)}
+        worst = min((by_width | {shapes.headline.width: shapes.headline}).values(), key=share)
+        return (
+            [shapes.headline, worst] if share(worst) < share(shapes.headline) - _CLEARLY_FURTHER else [shapes.headline]
+        )
 
     def _score(self, project: Project) -> float | None:
         """The goal's log gain over the original, with the best settings. None if it can't run."""

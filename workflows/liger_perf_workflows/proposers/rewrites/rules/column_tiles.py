@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from liger_perf_workflows.optimize.diagnosis import Cause
+from liger_perf_workflows.proposers.launch_settings.sites import Kind
 from liger_perf_workflows.proposers.rewrites.edits import Edits
 from liger_perf_workflows.proposers.rewrites.project import Project
 from liger_perf_workflows.proposers.rewrites.rule import Rewrite, Rule
@@ -23,4 +24,5 @@ RULE = Rule(
     hypothesis="No column depends on another, so a program needs registers for one tile and not for a whole row.",
     answers=(Cause.SPILLS, Cause.REGISTERS),
     find=_find,
+    frees=Kind.BLOCK,
 )

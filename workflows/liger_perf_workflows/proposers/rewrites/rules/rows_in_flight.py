@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from liger_perf_workflows.optimize.diagnosis import Cause
+from liger_perf_workflows.proposers.launch_settings.sites import Kind
 from liger_perf_workflows.proposers.rewrites.layout import row_loops
 from liger_perf_workflows.proposers.rewrites.pipelining import can_run_ahead, pipelined
 from liger_perf_workflows.proposers.rewrites.project import Project
@@ -26,4 +27,5 @@ RULE = Rule(
     hypothesis="Each row waits for its own loads. Loading ahead hides that wait, with no more programs or buffers.",
     answers=(Cause.FEW_PROGRAMS,),
     find=_find,
+    frees=Kind.DEPTH,
 )

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from liger_perf_workflows.optimize.diagnosis import Cause
+from liger_perf_workflows.proposers.launch_settings.sites import Kind
 from liger_perf_workflows.proposers.rewrites.layout import tile_loops
 from liger_perf_workflows.proposers.rewrites.pipelining import can_run_ahead, pipelined
 from liger_perf_workflows.proposers.rewrites.project import Project
@@ -26,4 +27,5 @@ RULE = Rule(
     hypothesis="A program that computes has no load under way. Loading ahead keeps the memory busy meanwhile.",
     answers=(Cause.REGISTERS,),
     find=_find,
+    frees=Kind.DEPTH,
 )
