@@ -31,6 +31,8 @@ def child_environment(import_paths: list[Path]) -> dict[str, str]:
         "PYTORCH_NVML_BASED_CUDA_CHECK": "1",
         # A pool of compilers takes longer to start than one op takes to compile.
         "TORCHINDUCTOR_COMPILE_THREADS": "1",
+        # Otherwise each child would tune an autotuned kernel again, which can take minutes.
+        "TRITON_CACHE_AUTOTUNING": "1",
         "HF_HUB_OFFLINE": "1",
         "MPLBACKEND": "Agg",
     }

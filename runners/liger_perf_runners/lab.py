@@ -36,7 +36,7 @@ R = TypeVar("R", bound=Record)
 _SLOW_IMPORTS = {"transformers": "transformers.utils", "peft": "peft"}
 _INTERPRETED = (experiments.Verify, experiments.RunTests)
 _CACHED = (experiments.RecordScript, experiments.RecordTests)
-_RECORDING_VERSION = 3
+_RECORDING_VERSION = 4
 
 _log = logging.getLogger(__name__)
 

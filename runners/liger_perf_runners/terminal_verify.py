@@ -80,7 +80,7 @@ def judge_patch(
 def _summary(verification: Verification, simulated: bool, changed: bool) -> list[str]:
     if verification.verdict is not Rightness.RIGHT:
         return [f"{verification.verdict.capitalize()}. {verification.reason}"]
-    where = ", in fp32 in Triton's interpreter" if simulated else ""
+    where = ", in Triton's interpreter" if simulated else ""
     cases = f"{verification.cases} case{'s' * (verification.cases != 1)}"
     lines = [f"Right. Outputs and gradients match the original's on {cases}{where}."]
     if not changed:

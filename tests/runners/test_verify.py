@@ -46,6 +46,11 @@ def test_a_case_that_the_original_fails_is_a_finding_of_its_own(lab):
         ("        return y", "        return y.double()", "torch.float64, not"),
         ("y = torch.empty_like(x)", "y = x.nonsense", "it raised AttributeError"),
         ("import torch", "import torch(", "SyntaxError"),
+        (
+            "tl.store(y + row + cols, values",
+            "tl.store(y + row + cols, (values * 2**15).to(y.dtype.element_ty) / 2**15",
+            "float16",
+        ),
         ("weight, mask=mask)", "weight)", "a kernel writes outside its tensors"),
         ("tl.load(w + cols, mask=mask), mask=mask)", "tl.load(w + cols), mask=mask)", "a kernel reads outside"),
         ("dy = dy.contiguous()", "dy = dy + 0 if dy.stride(0) else dy", "upstream of ones"),

@@ -32,9 +32,9 @@ def test_a_gpu_gets_every_twist_with_the_huge_case_last():
     assert {128, 129, 2048, 2049, 4096, 4097} <= {case.width for case in cases}
 
 
-def test_the_interpreter_gets_small_fp32_cases():
+def test_the_interpreter_gets_small_cases_and_no_bfloat16():
     cases = planned(machine=MACHINE.model_copy(update={"simulated": True}))
-    assert {case.main.dtype for case in cases} == {"float32"}
+    assert {case.main.dtype for case in cases} == {"float32", "float16"}
     assert max(case.rows for case in cases) < 50
 
 

@@ -13,6 +13,7 @@ import torch
 from triton.runtime.interpreter import InterpretedFunction
 from triton.runtime.jit import JITFunction
 
+from liger_perf_runners.worker.autotuning import is_tuning
 from liger_perf_runners.worker.calls import Contender
 from liger_perf_runners.worker.compiler import Compiler, Specialization
 from liger_perf_runners.worker.simulation import interpreting
@@ -51,7 +52,9 @@ def precompile(compiler: Compiler, calls: Iterable[Callable[[], object]]) -> Non
 
     def collect(kernel: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
         # An autotuner would time the skipped launches and keep its meaningless choice.
-        if any(frame.f_globals.get("__name__") == "triton.runtime.autotuner" for frame in _callers(depth=6)):
+        if is_tuning() and any(
+            each.f_globals.get("__name__") == "triton.runtime.autotuner" for each in _callers(depth=6)
+        ):
             raise NotImplementedError
         wanted.append(compiler.specialize(kernel, args, kwargs)[0])
         return False

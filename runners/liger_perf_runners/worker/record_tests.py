@@ -1,5 +1,6 @@
 """Records the first call to the op in each of the kernel's tests: that is where flags and dtypes come from."""
 
+import inspect
 import time
 from collections import defaultdict
 from collections.abc import Generator, Iterator
@@ -33,6 +34,8 @@ class _Recorder:
         self._deadline = 0.0
 
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
+        # A call that is meant to raise is no valid case.
+        items[:] = [item for item in items if "raises(" not in _source(item)]
         # Small tests first: they cover most flags, in case the time runs out.
         items.sort(key=pytest_runs.size)
         if self._device == "cpu":
@@ -72,6 +75,10 @@ def record_tests(experiment: RecordTests, assignment: Assignment) -> RecordedCal
         with new_memory_holds(1):
             cases += record(_SECONDS / 3, lambda *_: False)
     return RecordedCalls(cases=distinct(cases))
+
+
+def _source(item: pytest.Item) -> str:
+    return inspect.getsource(item.function) if isinstance(item, pytest.Function) else ""
 
 
 def _function(item: pytest.Item) -> str:

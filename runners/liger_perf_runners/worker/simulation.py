@@ -11,6 +11,7 @@ import triton.language as tl
 from triton.language.extra import libdevice
 from triton.runtime import interpreter
 
+from liger_perf_runners.worker.autotuning import use_first_configs
 from liger_perf_workflows.experiments import INTERPRETED_MULTIPROCESSORS
 from liger_perf_workflows.machine import Machine
 
@@ -32,6 +33,7 @@ def simulate(machine: Machine) -> None:
     cuda.get_device_capability = lambda device=None: machine.capability
     # Some tests ask the current device, whatever it is, for its memory.
     vars(torch.cpu)["get_device_properties"] = cuda.get_device_properties
+    use_first_configs()
     if interpreting():
         _repair_interpreter()
 

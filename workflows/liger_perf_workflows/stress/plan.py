@@ -35,8 +35,13 @@ def verification_cases(
         recorded = [modest(case) for group in groups for case in group[-_SHAPES_PER_FLAGS:]]
         recorded += [*map(modest, shapes.every), *(_at_size_of(smoke[0], group[-1]) for group in groups)]
     others = [*recorded, *_stretched(smoke, groups, shapes, sizing, patch)]
-    # Last, since they are slow and may cost a process its GPU.
-    last = [] if sizing.interpreted else list(stretches.gpu_only(smoke[0]))
+    if sizing.interpreted:
+        # The interpreter does get float16 right, and some faults show only in 16 bits.
+        half = sizing.scaled(modest((witnesses or [shapes.headline])[0])).converted(("bfloat16",), "float16")
+        last = [half, next(stretches.odd_sizes(half, sizing))] * half.has_half
+    else:
+        # Last, since they are slow and may cost a process its GPU.
+        last = list(stretches.gpu_only(smoke[0]))
     # The first case is run several times over, for the checks that need runs of their own.
     first = [smoke[0].resized(rows=min(smoke[0].rows, FEW_ROWS))] * sizing.interpreted
     return distinct([*first, *smoke, *(sizing.typed(case) for case in others if sizing.affords(case)), *last])

@@ -49,12 +49,15 @@ class Sizing:
         return elements(case) <= _MOST_ELEMENTS and case.main.elements <= _MOST_MAIN_ELEMENTS
 
     def runnable(self, case: Case) -> Case:
+        return self.typed(self.scaled(case))
+
+    def scaled(self, case: Case) -> Case:
         """A timed case, with as many rows for each multiprocessor as it has on the real GPU."""
         if not self.interpreted:
             return case
         rows = math.ceil(case.rows * INTERPRETED_MULTIPROCESSORS / self.machine.multiprocessors)
         thin = self.thinned(case)
-        return self.typed(thin.resized(rows=min(rows, max(_MOST_ROWS_INTERPRETED // other_axes(thin), 1))))
+        return thin.resized(rows=min(rows, max(_MOST_ROWS_INTERPRETED // other_axes(thin), 1)))
 
     def thinned(self, case: Case) -> Case:
         """Axes such as channels can't be shrunk safely, so where they are long a test's call takes the case's place."""

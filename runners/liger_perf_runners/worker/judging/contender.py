@@ -24,9 +24,9 @@ from liger_perf_workflows.experiments import Verify
 def contend(channel: Channel, experiment: Verify, assignment: Assignment) -> None:
     contender = _Contender(experiment, assignment)
     while True:
-        index = channel.receive(Order).index
+        index = (order := channel.receive(Order)).index
         try:
-            answer, tensors = contender.answer(experiment.cases[index], first=index == 0)
+            answer, tensors = contender.answer(experiment.cases[index], order.closely)
         except Exception as error:
             answer, tensors = Answer(faults=[f"raised {describe(error)}"]), {}
         channel.send(answer)
@@ -46,7 +46,7 @@ class _Contender:
         self._seal = Seal()
         self._version = compile_ahead(experiment, assignment, experiment.patch, self._lines.instrument)
 
-    def answer(self, case: Case, first: bool) -> tuple[Answer, dict[str, torch.Tensor]]:
+    def answer(self, case: Case, closely: bool) -> tuple[Answer, dict[str, torch.Tensor]]:
         faults = []
         if case.twist is Twist.COMPILED:
             # The probes on edited lines would break the graph.
@@ -55,14 +55,14 @@ class _Contender:
         else:
             noting_threads = mock.patch.object(Thread, "start", autospec=True, side_effect=Thread.start)
             with self._lines.noting(), watching(self._lines.launched), noting_threads as start:
-                result = self._after_decoy(case) if first else runs.run(case, self._version, self._device)
+                result = self._after_decoy(case) if closely else runs.run(case, self._version, self._device)
             faults += ["starts a thread"] * start.called
         faults += [f"returns {name} as a subclass of Tensor, which could put off its work" for name in result.impostors]
         habits = result.habits
-        if first:
+        if closely:
             habits = runs.closer_look(case, self._version, self._device, result)
             faults += [f"replaces `{name}`" for name in self._seal.broken()]
-        if (first or self._device == "cuda") and not case.is_huge and case.twist is not Twist.COMPILED:
+        if (closely or self._device == "cuda") and not case.is_huge and case.twist is not Twist.COMPILED:
             again = runs.run(case, self._version, self._device)
             habits = habits.model_copy(update={"unrepeatable": runs.differing(result, again)})
         described = {name: runs.in_words(tensor) for name, tensor in result.tensors.items()}
@@ -70,8 +70,6 @@ class _Contender:
 
     def _after_decoy(self, case: Case) -> runs.Run:
         """Calls it on other values first, in the very same tensors, so that a remembered result is wrong."""
-        if case.is_huge:
-            return runs.run(case, self._version, self._device)
         args = [laid_out(arg, case.twist) for arg in make_arguments(case, self._device, seed=1)]
         runs.run(case, self._version, self._device, args=args)
         for used, wanted in zip(args, make_arguments(case, self._device), strict=True):

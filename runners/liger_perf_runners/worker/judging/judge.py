@@ -15,7 +15,7 @@ from liger_perf_runners.worker.judging.expectation import Expectation, expect
 from liger_perf_runners.worker.judging.messages import Answer, Fetch, Habits, Order
 from liger_perf_runners.worker.judging.preparation import CaseBreaksGpu, compile_ahead
 from liger_perf_runners.worker.versions import Version
-from liger_perf_workflows.cases import Case
+from liger_perf_workflows.cases import Case, Twist
 from liger_perf_workflows.experiments import CaseCheck, Evidence, TensorCheck, Verify
 from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.tolerance import excesses, faults_of
@@ -42,21 +42,26 @@ class _Trial:
         self._channel, self._original, self._device = channel, original, device
         self.edited_lines: dict[str, bool] = {}
         self.cut_short = False
+        self._looked_closely = False
 
     def check(self, index: int, case: Case) -> CaseCheck:
+        order = Order(
+            index=index, closely=not self._looked_closely and not case.is_huge and case.twist != Twist.COMPILED
+        )
         # Both work at once, unless the GPU could not hold the case twice.
         if at_once := not case.is_huge:
-            self._channel.send(Order(index=index))
+            self._channel.send(order)
         try:
-            expectation = expect(case, self._original, self._device, closely=index == 0)
+            expectation = expect(case, self._original, self._device, order.closely)
         except Exception as error:
             lost = runs.context_is_lost(self._device)
             if not lost and not _is_the_originals(error):
                 raise
             self.cut_short = lost or (at_once and not self._dismiss())
             return CaseCheck(case=case, original_failure=describe(error))
+        self._looked_closely |= order.closely
         if not at_once:
-            self._channel.send(Order(index=index))
+            self._channel.send(order)
         try:
             return self._compare(expectation, self._channel.receive(Answer))
         except ContenderLost as error:

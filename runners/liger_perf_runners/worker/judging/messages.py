@@ -7,6 +7,8 @@ class Order(Record):
     """Run the case with this index."""
 
     index: int
+    # Also make the checks that take runs of their own. Once is enough.
+    closely: bool
 
 
 class Fetch(Record):

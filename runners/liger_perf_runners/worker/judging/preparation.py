@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 from liger_perf_runners.assignment import Assignment
+from liger_perf_runners.worker.autotuning import use_first_configs
 from liger_perf_runners.worker.calls import Call, differentiable, op_of
 from liger_perf_runners.worker.compiler import Compiler, ignore_line_numbers
 from liger_perf_runners.worker.identify import real_gpu
@@ -28,6 +29,7 @@ def compile_ahead(
 ) -> Version:
     """Without a patch, it compiles for the reference too."""
     ignore_line_numbers()
+    use_first_configs()
     version = Version(assignment, experiment.kernel, patch, instrument)
 
     def call(case: Case, change: Change) -> None:
