@@ -10,7 +10,7 @@ from pathlib import Path
 from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.releases import DEFAULT_RELEASE, release
 
-_NEEDED = ("src", "test", "benchmark", "pyproject.toml", "ruff.toml", ".ruff.toml", "setup.cfg")
+NEEDED = ("src", "test", "benchmark", "pyproject.toml", "ruff.toml", ".ruff.toml", "setup.cfg")
 _NOT_NEEDED = shutil.ignore_patterns("__pycache__", "*.egg-info", "resources", "convergence", "visualizations")
 
 
@@ -27,13 +27,13 @@ def find_source(repo: Path | None) -> tuple[Path, str]:
         raise Refusal(f"`{folder}` is not a Liger-Kernel checkout: it has no `src/liger_kernel/ops`.")
     if not (folder / ".git").exists():
         return folder, f"release {_version(folder)}"
-    head, changes = _git(folder, "rev-parse", "HEAD"), _git(folder, "status", "--porcelain", "--", *_NEEDED)
+    head, changes = _git(folder, "rev-parse", "HEAD"), _git(folder, "status", "--porcelain", "--", *NEEDED)
     return folder, f"{head} with local changes" if changes else head
 
 
 def make_scratch_copy(source: Path, checkout: Path, site: Path) -> None:
     checkout.mkdir()
-    for name in _NEEDED:
+    for name in NEEDED:
         if not Path(os.path.realpath(source / name)).is_relative_to(source.resolve()):
             continue
         if (source / name).is_dir():

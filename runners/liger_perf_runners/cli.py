@@ -10,10 +10,19 @@ from typing import Annotated, Any
 
 import typer
 
-from liger_perf_runners import job_client, terminal_candidates, terminal_job, terminal_kernels, terminal_verify
+from liger_perf_runners import (
+    job_client,
+    terminal_candidates,
+    terminal_guard,
+    terminal_job,
+    terminal_kernels,
+    terminal_verify,
+)
 from liger_perf_runners.terminal import Terminal
+from liger_perf_runners.terminal_guard import Place
 from liger_perf_runners.terminal_job import Flags
-from liger_perf_workflows.options import parse_request
+from liger_perf_workflows.guard.words import parse_bisect, parse_compare, parse_kernels
+from liger_perf_workflows.options import kernel_name, parse_request
 from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.request import Device
 
@@ -29,6 +38,12 @@ _OPTIONS_HELP = (
 )
 Kernel = Annotated[str, typer.Argument(help="A file of src/liger_kernel/ops, by name.")]
 Words = Annotated[list[str] | None, typer.Argument(metavar="[JOB OPTIONS]", help=_OPTIONS_HELP, show_default=False)]
+_SHAPE_HELP = "As in a comment: model=NAME, sizes such as rows=2048 hidden_size=4096 dtype=bfloat16, gpu=FAMILY."
+ShapeWords = Annotated[list[str] | None, typer.Argument(metavar="[JOB OPTIONS]", help=_SHAPE_HELP, show_default=False)]
+KernelWords = Annotated[
+    list[str] | None, typer.Argument(metavar="[KERNEL]... [JOB OPTIONS]", help=_SHAPE_HELP, show_default=False)
+]
+Clone = Annotated[Path | None, typer.Option("--repo", help="A git clone of Liger. Default: this folder.")]
 Repo = Annotated[
     Path | None, typer.Option(help="A Liger checkout. Default: this folder if it is one, else the release.")
 ]
@@ -102,6 +117,85 @@ def verify(
         if sanitize and (case or device is Device.CPU):
             raise Refusal("`--sanitize` needs a GPU and chooses its own cases: leave out `--device cpu` and `--case`.")
         return terminal_verify.run(parse_request(kernel, words or []), variant, terminal, repo, device, case, sanitize)
+
+    _finish(work, as_json)
+
+
+@app.command(context_settings=_WITH_JOB_OPTIONS)
+def bench(
+    base: Annotated[str, typer.Option(metavar="REF", help="The branch that the head would be merged into.")],
+    words: KernelWords = None,
+    head: Annotated[str, typer.Option(metavar="REF", help="The commit to judge.")] = "HEAD",
+    repo: Clone = None,
+    device: On = Device.CUDA,
+    as_json: Json = False,
+    workspace: Folder = None,
+    force: Annotated[bool, typer.Option("--force", help="Measure a kernel even if only comments changed.")] = False,
+    tests: Annotated[bool, typer.Option(help="Run Liger's test file for each kernel.")] = True,
+) -> None:
+    """Judge a commit against its merge base. Exits with 0 if fine, 1 if slower or wrong, 2 if it could not judge."""
+
+    def work(terminal: Terminal) -> tuple[int, dict[str, Any]]:
+        place, request = Place(terminal, repo, device, workspace), parse_kernels("bench", words or [])
+        return terminal_guard.bench(place, request, base, head, force, tests)
+
+    _finish(work, as_json)
+
+
+@app.command(context_settings=_WITH_JOB_OPTIONS)
+def bisect(
+    kernel: Kernel,
+    words: Annotated[
+        list[str] | None, typer.Argument(metavar="good=REF bad=REF [JOB OPTIONS]", help=_SHAPE_HELP, show_default=False)
+    ] = None,
+    repo: Clone = None,
+    device: On = Device.CUDA,
+    as_json: Json = False,
+    workspace: Folder = None,
+) -> None:
+    """Find the commit that slowed a kernel. Exits with 0 if found, 1 if nothing is slower, 2 if it could not tell."""
+
+    def work(terminal: Terminal) -> tuple[int, dict[str, Any]]:
+        return terminal_guard.bisect(Place(terminal, repo, device, workspace), *parse_bisect(kernel, words or []))
+
+    _finish(work, as_json)
+
+
+@app.command(context_settings=_WITH_JOB_OPTIONS)
+def check(
+    state: Annotated[Path, typer.Option(metavar="FILE", help="What one check hands to the next. It is rewritten.")],
+    words: KernelWords = None,
+    head: Annotated[str, typer.Option(metavar="REF", help="The commit to check.")] = "HEAD",
+    baseline: Annotated[str | None, typer.Option(metavar="REF", help="Pin it. Default: the first head.")] = None,
+    accept: Annotated[list[str] | None, typer.Option(metavar="KERNEL", help="Accept its last checked level.")] = None,
+    repo: Clone = None,
+    device: On = Device.CUDA,
+    as_json: Json = False,
+    workspace: Folder = None,
+    force: Annotated[bool, typer.Option("--force", help="Measure even if nothing has changed.")] = False,
+) -> None:
+    """Look for regressions since the last check. Exits with 0 if none, 1 while one is open, 2 if it could not tell."""
+
+    def work(terminal: Terminal) -> tuple[int, dict[str, Any]]:
+        place, request = Place(terminal, repo, device, workspace), parse_kernels("check", words or [])
+        return terminal_guard.check(place, request, state, head, baseline, list(map(kernel_name, accept or [])), force)
+
+    _finish(work, as_json)
+
+
+@app.command(context_settings=_WITH_JOB_OPTIONS)
+def compare(
+    kernel: Kernel,
+    words: ShapeWords = None,
+    repo: Repo = None,
+    device: On = Device.CUDA,
+    as_json: Json = False,
+    workspace: Folder = None,
+) -> None:
+    """Put PyTorch, torch.compile and Liger's backends side by side, over --sweep-mode token_length|model_config."""
+
+    def work(terminal: Terminal) -> tuple[int, dict[str, Any]]:
+        return terminal_guard.compare(Place(terminal, repo, device, workspace), parse_compare(kernel, words or []))
 
     _finish(work, as_json)
 

@@ -6,7 +6,7 @@ import logging
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import TypeVar, cast
 
@@ -25,7 +25,7 @@ from liger_perf_workflows.experiments import Experiment
 from liger_perf_workflows.lab import ExperimentFailed
 from liger_perf_workflows.machine import Machine
 from liger_perf_workflows.patch import Patch
-from liger_perf_workflows.record import Record
+from liger_perf_workflows.record import Record, Refusal
 from liger_perf_workflows.releases import cache_folder
 from liger_perf_workflows.request import Device, GpuFamily
 from liger_perf_workflows.workspace import Workspace
@@ -34,7 +34,7 @@ R = TypeVar("R", bound=Record)
 
 # Slow imports that Liger makes when they are installed. The fork server pays for them once.
 _SLOW_IMPORTS = {"transformers": "transformers.utils", "peft": "peft"}
-_INTERPRETED = (experiments.Verify, experiments.RunTests)
+_INTERPRETED = (experiments.Verify, experiments.RunTests, experiments.CompareProviders)
 _CACHED = (experiments.RecordScript, experiments.RecordTests)
 _RECORDING_VERSION = 4
 
@@ -50,8 +50,10 @@ class LocalLab:
         scratch: Path,
         on_machine: Callable[[Machine], None],
         trusted: bool,
+        open_other: Callable[[str, bool], AbstractContextManager["LocalLab"]],
     ) -> None:
         self.commit = commit
+        self._open_other = open_other
         self._settings = load_settings()
         if self._settings.verbose:
             logging.basicConfig(format="%(asctime)s %(message)s")
@@ -76,6 +78,9 @@ class LocalLab:
 
     def read(self, path: str) -> str:
         return (self._checkout / path).read_bytes().decode()
+
+    def at(self, commit: str, trusted: bool = True) -> AbstractContextManager["LocalLab"]:
+        return self._open_other(commit, trusted)
 
     def machine(self, kernel: str) -> Machine:
         if self._machine is None:
@@ -172,11 +177,25 @@ def open_lab(
     family: GpuFamily = GpuFamily.AUTO,
     on_machine: Callable[[Machine], None] | None = None,
     trusted: bool = True,
+    fetch: Callable[[str], Path] | None = None,
+    insist_on_isolation: bool = True,
 ) -> Iterator[LocalLab]:
-    """`trusted` is false for a checkout that no maintainer has merged, such as a pull request's head."""
+    """`trusted` is false for a checkout that no maintainer has merged, such as a pull request's head.
+
+    `fetch` gives the folder of any other commit that `Lab.at` is asked for. Without `insist_on_isolation`, which is
+    for a person's own machine, an untrusted one runs with a warning where it can't be isolated.
+    """
+
+    def open_other(other: str, is_trusted: bool) -> AbstractContextManager[LocalLab]:
+        if fetch is None:
+            raise Refusal(f"This runner was given one commit only, and can't fetch `{other}`.")
+        is_trusted = is_trusted or not (insist_on_isolation or lab.runs_untrusted_code)
+        return open_lab(fetch(other), other, device, family, on_machine, is_trusted, fetch, insist_on_isolation)
+
     simulated = simulated_gpu(family) if device is Device.CPU else None
     with tempfile.TemporaryDirectory(prefix="liger-perf-", ignore_cleanup_errors=True) as scratch:
-        lab = LocalLab(source, commit, simulated, Path(scratch).resolve(), on_machine or (lambda _: None), trusted)
+        folder, report = Path(scratch).resolve(), on_machine or (lambda _: None)
+        lab = LocalLab(source, commit, simulated, folder, report, trusted, open_other)
         try:
             yield lab
         finally:

@@ -1,5 +1,9 @@
 """The workflows that a job can run."""
 
+from liger_perf_workflows.compare.stage import after_compare, compare
+from liger_perf_workflows.guard.bench import after_bench, bench
+from liger_perf_workflows.guard.bisect import after_bisect, bisect
+from liger_perf_workflows.guard.check import after_check, check
 from liger_perf_workflows.optimize import outcomes
 from liger_perf_workflows.optimize.finalize import finalize
 from liger_perf_workflows.optimize.profile import profile
@@ -20,5 +24,15 @@ _PROFILE = Workflow(
     "Say where a kernel's time goes, and how far it is from the GPU's limit",
     (Stage("profile", profile, outcomes.after_profile_alone),),
 )
+_BENCH = Workflow("bench", "Judge a pull request's head against its merge base", (Stage("bench", bench, after_bench),))
+_BISECT = Workflow("bisect", "Find the commit that slowed a kernel", (Stage("bisect", bisect, after_bisect),))
+_CHECK = Workflow("check", "Look for regressions since the last check", (Stage("check", check, after_check),))
+_COMPARE = Workflow(
+    "compare",
+    "Put PyTorch, torch.compile and Liger's backends side by side",
+    (Stage("compare", compare, after_compare),),
+)
 
+# Each of these is a command in a comment.
 WORKFLOWS = {workflow.name: workflow for workflow in (_OPTIMIZE, _PROFILE)}
+TERMINAL_WORKFLOWS = {workflow.name: workflow for workflow in (_BENCH, _BISECT, _CHECK, _COMPARE)}

@@ -17,6 +17,8 @@ INTERPRETED_MULTIPROCESSORS = 2
 # A dry run's gate leaves out tests whose sizes multiply to more than this, or that launch more programs.
 INTERPRETED_TEST_SIZE = 32768
 INTERPRETED_TEST_PROGRAMS = 128
+# What a patch between two commits holds for a file that is gone.
+REMOVED = "\0removed\n"
 
 
 class Experiment(Record, Generic[R]):
@@ -132,6 +134,31 @@ class Evidence(Record):
 class Verify(Experiment[Evidence]):
     result = Evidence
     cases: list[Case]
+    # The patch leads to another commit, which may rename arguments and do its work by any means.
+    whole_commit: bool = False
+
+
+class ProviderResults(Record):
+    case: Case
+    # Those that agree with Liger's Triton kernel, which is one of them.
+    right: list[str] = []
+    # Empty in a dry run.
+    readings: dict[str, Reading] = {}
+    # Why a provider has no reading, or has one without having been checked.
+    remarks: dict[str, str] = {}
+
+
+class Providers(Record):
+    cases: list[ProviderResults]
+
+
+class CompareProviders(Experiment[Providers]):
+    """Checks, then times, PyTorch, torch.compile and each of Liger's backends."""
+
+    result = Providers
+    cases: list[Case]
+    peer: Literal["script", "definition"] | None
+    rounds: int = 16
 
 
 class ScriptRun(Record):

@@ -1,5 +1,6 @@
 """The one door through which a workflow reaches a checkout and a GPU."""
 
+from contextlib import AbstractContextManager
 from typing import Protocol, TypeVar
 
 from liger_perf_workflows.experiments import Experiment
@@ -42,6 +43,12 @@ class Lab(Protocol):
         """The checkout's paths that match a glob."""
 
     def read(self, path: str) -> str: ...
+
+    def at(self, commit: str, trusted: bool = True) -> AbstractContextManager["Lab"]:
+        """A lab on the same GPU for another commit. Opening one only copies files.
+
+        It refuses a commit that isn't `trusted` where kernel code can't be isolated.
+        """
 
     def machine(self, kernel: str) -> Machine: ...
 

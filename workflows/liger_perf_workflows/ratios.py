@@ -48,8 +48,11 @@ class Ratio:
         return Ratio(self.log + other.log, self.margin + other.margin)
 
 
-def paired(original: Sequence[float], variant: Sequence[float]) -> Ratio:
-    """The trimmed mean of each round's log ratio, with Yuen's interval."""
+def paired(original: Sequence[float], variant: Sequence[float], comparisons: int = 1) -> Ratio:
+    """The trimmed mean of each round's log ratio, with Yuen's interval.
+
+    The intervals of that many `comparisons` all hold at once (Bonferroni).
+    """
     from scipy.special import stdtrit  # Late: the bot should start without it.
 
     # A pass with no GPU work takes no time in either version.
@@ -59,7 +62,8 @@ def paired(original: Sequence[float], variant: Sequence[float]) -> Ratio:
     if len(kept) < 2:
         return Ratio(float(kept.mean()))
     variance = np.clip(logs, kept[0], kept[-1]).var(ddof=1) * (len(logs) - 1) / (len(kept) * (len(kept) - 1))
-    return Ratio(float(kept.mean()), float(stdtrit(len(kept) - 1, (1 + _CONFIDENCE) / 2) * math.sqrt(variance)))
+    quantile = stdtrit(len(kept) - 1, 1 - (1 - _CONFIDENCE) / (2 * comparisons))
+    return Ratio(float(kept.mean()), float(quantile * math.sqrt(variance)))
 
 
 def geometric_mean(ratios: Iterable[Ratio]) -> Ratio:
@@ -68,9 +72,9 @@ def geometric_mean(ratios: Iterable[Ratio]) -> Ratio:
     return Ratio(fmean(ratio.log for ratio in ratios), fmean(ratio.margin for ratio in ratios))
 
 
-def speedup(measurement: Measurement, which: Pass) -> Ratio:
+def speedup(measurement: Measurement, which: Pass, comparisons: int = 1) -> Ratio:
     original, control, variant = (each.costs(which) for each in _versions(measurement))
-    return _controlled(original, control, variant)
+    return _controlled(original, control, variant, comparisons)
 
 
 def call_speedup(measurement: Measurement) -> Ratio:
@@ -94,6 +98,6 @@ def _versions(measurement: Measurement) -> tuple[Reading, Reading, Reading]:
     return measurement.original, measurement.control, measurement.variant
 
 
-def _controlled(original: list[float], control: list[float], variant: list[float]) -> Ratio:
-    ratio = paired(original, variant)
+def _controlled(original: list[float], control: list[float], variant: list[float], comparisons: int = 1) -> Ratio:
+    ratio = paired(original, variant, comparisons)
     return Ratio(ratio.log, ratio.margin + abs(paired(original, control).log))

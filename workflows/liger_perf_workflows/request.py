@@ -1,14 +1,17 @@
 """What a person asked a job to do."""
 
 from enum import StrEnum
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
+from liger_perf_workflows.guard.watch import Watch
 from liger_perf_workflows.record import Record
 
 KERNEL_NAME = r"^[a-z][a-z0-9_]{0,63}$"
 MOST_VARIANTS = 64
+# Stands in `Request.kernel`, and so names the workspace, where a job finds its kernels or is given several.
+SEVERAL_KERNELS = "kernels"
 
 # Dimensions by name (`rows`, `hidden_size`), and `dtype`.
 Shape = dict[str, int | str]
@@ -48,6 +51,26 @@ class Device(StrEnum):
     CPU = "cpu"
 
 
+class SweepMode(StrEnum):
+    TOKEN_LENGTH = "token_length"
+    MODEL_CONFIG = "model_config"
+
+
+class Span(Record):
+    """The commits of a job that compares several. Whoever starts the job resolves them to SHAs."""
+
+    # First parents, oldest first, from the earliest commit that the job compares with. The last is the head.
+    commits: list[str] = Field(min_length=1)
+    # Measures a kernel even if only comments changed; a check, even if nothing did.
+    forced: bool = False
+    with_tests: bool = True
+    watch: Watch = Watch()
+
+    @property
+    def head(self) -> str:
+        return self.commits[-1]
+
+
 class Target(Record):
     """A figure that ends the search once it holds. Time units bound GPU time, the others peak memory."""
 
@@ -67,3 +90,7 @@ class Request(Record):
     max_variants: int = Field(default=8, ge=1, le=MOST_VARIANTS)
     target: Target | None = None
     autonomous: bool = False
+    # For `bench` and `check`. Empty means every kernel that changed.
+    kernels: list[Annotated[str, Field(pattern=KERNEL_NAME)]] = []
+    sweep_mode: SweepMode = SweepMode.TOKEN_LENGTH
+    span: Span | None = None

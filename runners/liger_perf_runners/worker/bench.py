@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 from liger_perf_runners.assignment import Assignment
 from liger_perf_runners.worker.calls import Contender, Inputs
+from liger_perf_runners.worker.compiled_calls import CompiledInputs
 from liger_perf_runners.worker.compiler import Compiler, ignore_line_numbers
 from liger_perf_runners.worker.identify import real_gpu
 from liger_perf_runners.worker.launches import precompile, skipping_launches, trace_launches
@@ -13,7 +14,7 @@ from liger_perf_runners.worker.memory import peak_by_counting, peak_on_gpu
 from liger_perf_runners.worker.shapes_only import ShapesOnly
 from liger_perf_runners.worker.timer import Samples, time_on_host, time_until
 from liger_perf_runners.worker.versions import Version
-from liger_perf_workflows.cases import Case
+from liger_perf_workflows.cases import Case, Twist
 from liger_perf_workflows.measurement import Reading
 from liger_perf_workflows.request import Pass
 
@@ -37,11 +38,12 @@ class Bench:
 
     def inputs(self, case: Case) -> Inputs:
         with self.running():
-            return Inputs(case, self._device, self.original, filled=not self.dry)
+            kind = CompiledInputs if case.twist is Twist.COMPILED else Inputs
+            return kind(case, self._device, self.original, filled=not self.dry)
 
     def precompile(self, cases: list[Case], contenders_of: Callable[[Inputs], Mapping[K, Contender]]) -> None:
         def calls() -> Iterator[Callable[[], object]]:
-            for case in cases:
+            for case in (case for case in cases if case.twist is not Twist.COMPILED):
                 with suppress(Exception):
                     for contender in contenders_of(Inputs(case, self._device, self.original, filled=False)).values():
                         yield contender().run
@@ -49,8 +51,12 @@ class Bench:
         with self._arithmetic():
             precompile(self._compiler, calls())
 
-    def inspect(self, contender: Contender) -> Reading:
+    def inspect(self, contender: Contender, compiled: bool = False) -> Reading:
         """Launches and memory. It also warms the contender up."""
+        if compiled:
+            # torch.compile would trace whatever watches the launches.
+            contender().run()
+            return Reading(peak_bytes=peak_on_gpu(contender))
         with self._arithmetic():
             launches = trace_launches(self._compiler, contender)
         with self.running():
@@ -92,7 +98,7 @@ class Bench:
     def _arithmetic(self) -> Any:
         return ShapesOnly() if self.dry else nullcontext()  # type: ignore[no-untyped-call]
 
-    def read_host(self, contenders: Mapping[K, Contender], rounds: int) -> dict[K, Reading]:
-        readings = {name: self.inspect(contender) for name, contender in contenders.items()}
+    def read_host(self, contenders: Mapping[K, Contender], rounds: int, compiled: bool = False) -> dict[K, Reading]:
+        readings = {name: self.inspect(contender, compiled) for name, contender in contenders.items()}
         host_us = time_on_host(contenders, 0 if self.dry else rounds)
         return {name: reading.model_copy(update={"host_us": host_us[name]}) for name, reading in readings.items()}

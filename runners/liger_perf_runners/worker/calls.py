@@ -30,7 +30,7 @@ class Call:
 
     def backward(self) -> None:
         if outputs := [output for output in self.outputs if output.requires_grad]:
-            leaves = self.leaves or _leaves(outputs)
+            leaves = self.leaves or leaves_of(outputs)
             self.gradients = list(torch.autograd.grad(outputs, leaves, self.upstream, allow_unused=True))
 
     def after_timed_pass(self) -> None:
@@ -99,7 +99,7 @@ def _tensors(value: Any) -> Iterator[torch.Tensor]:
             yield from _tensors(each)
 
 
-def _leaves(outputs: list[torch.Tensor]) -> list[torch.Tensor]:
+def leaves_of(outputs: list[torch.Tensor]) -> list[torch.Tensor]:
     waiting: list[Any] = [output.grad_fn for output in outputs]
     seen: set[Any] = set()
     while waiting:

@@ -12,7 +12,7 @@ from liger_perf_runners.worker.peers import Peers
 from liger_perf_runners.worker.tampering import Seal
 from liger_perf_runners.worker.timer import Samples
 from liger_perf_runners.worker.versions import Version
-from liger_perf_workflows.cases import Case
+from liger_perf_workflows.cases import Case, Twist
 from liger_perf_workflows.experiments import Measure, Sweep, SweepReadings
 from liger_perf_workflows.measurement import Measurement, Measurements, Reading
 from liger_perf_workflows.ratios import paired
@@ -38,7 +38,8 @@ def measure(experiment: Measure, assignment: Assignment) -> Measurements:
 
     def read_host(case: Case) -> dict[str, Reading]:
         inputs = bench.inputs(case)
-        return bench.read_host(contenders_of(inputs) | peers.contenders(inputs), experiment.rounds)
+        contenders = contenders_of(inputs) | peers.contenders(inputs)
+        return bench.read_host(contenders, experiment.rounds, compiled=case.twist is Twist.COMPILED)
 
     def time(case: Case, readings: dict[str, Reading]) -> dict[str, Reading]:
         inputs = bench.inputs(case)

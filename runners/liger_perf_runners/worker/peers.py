@@ -9,6 +9,7 @@ import torch
 
 from liger_perf_runners.assignment import Assignment
 from liger_perf_runners.worker.calls import Call, Contender, Inputs, Op
+from liger_perf_runners.worker.failures import describe
 from liger_perf_runners.worker.script_plans import Caught, ScriptPlan, plans_of
 from liger_perf_runners.worker.versions import Version
 from liger_perf_workflows.experiments import Measure
@@ -25,13 +26,15 @@ class Peers:
         # Past its limit, torch.compile would run the peer eagerly and say nothing.
         torch._dynamo.config.recompile_limit = 1000
         self._plans: dict[str | None, ScriptPlan] = {}
+        # Why the last call of `contenders` left one out.
+        self.failures: dict[str, str] = {}
 
     def contenders(self, inputs: Inputs) -> dict[str, Contender]:
         wrappers: dict[str, Wrapper] = {"peer": lambda op: op} if self._experiment.peer else {}
         if wrappers and self._experiment.compiled_peer:
             wrappers["compiled"] = partial(torch.compile, dynamic=False)
         make = self._defined if self._experiment.peer == "definition" else self._scripted
-        contenders = {}
+        contenders, self.failures = {}, {}
         for name, wrap in wrappers.items():
             try:
                 (contender := make(inputs, wrap))().run()
@@ -39,13 +42,18 @@ class Peers:
             except Exception as error:
                 # A peer is context: without one, the comparison with the original still stands.
                 print(f"No {name} for {inputs.case.label}: {error!r}")
+                self.failures[name] = describe(error)
         return contenders
+
+    def scripted_liger(self, inputs: Inputs) -> Contender:
+        """Liger as the script calls it, on values drawn as the peer's were. Good for one call: it may spoil them."""
+        return self._scripted(inputs, lambda op: op, liger=True)
 
     def _defined(self, inputs: Inputs, wrap: Wrapper) -> Contender:
         op = wrap(eval(peer_definition(self._experiment.kernel) or "", {"torch": torch}))
         return lambda: inputs.call_of(op)
 
-    def _scripted(self, inputs: Inputs, wrap: Wrapper) -> Contender:
+    def _scripted(self, inputs: Inputs, wrap: Wrapper, liger: bool = False) -> Contender:
         if (point := inputs.case.point) is None:
             raise LookupError("the script has no such shape")
         self._original.activate()
@@ -58,8 +66,12 @@ class Peers:
         def catch(forward: Any, *_: Any, **__: Any) -> None:
             raise Caught(forward)
 
+        provider = plan.liger_providers[0] if liger else plan.peer_provider
+        torch.manual_seed(0)
         with mock.patch("triton.testing.do_bench", catch):
-            forward = wrap(plan.run_until_caught(point.x, plan.peer_provider, self._assignment, "forward"))
+            forward = wrap(plan.run_until_caught(point.x, provider, self._assignment, "forward"))
+        if liger:
+            return lambda: Call(forward, [], [each.clone() for each in inputs.upstream], leaves=[])
         # Strict, and by shape, so that a provider that isn't the same op fails here.
         (first := Call(forward, [], [], leaves=[])).forward()
         pairs = zip(inputs.upstream, first.outputs, strict=True)

@@ -6,11 +6,12 @@ another's kernel.
 
 import ast
 import importlib
+import shutil
 import sys
 import tempfile
 from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
-from importlib.util import spec_from_file_location
+from importlib.util import cache_from_source, spec_from_file_location
 from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
@@ -19,6 +20,7 @@ import torch
 
 from liger_perf_runners.assignment import Assignment
 from liger_perf_runners.worker.simulation import CpuAsCuda, simulate_arch
+from liger_perf_workflows.experiments import REMOVED
 from liger_perf_workflows.patch import Patch, editable_files
 
 PACKAGE = "liger_kernel"
@@ -34,14 +36,18 @@ class Version:
         self, assignment: Assignment, kernel: str, patch: Patch | None = None, instrument: Instrument | None = None
     ) -> None:
         self._assignment = assignment
-        self._editable = {*editable_files(kernel), *(patch.files if patch else ())}
+        sources = patch.sources if patch else {}
+        whole = any(_reshapes_package(assignment.checkout, path, source) for path, source in sources.items())
+        self._editable = {*editable_files(kernel), *(() if whole else sources)}
         self._instrument = instrument
         self._imported: set[str] = set()
         self._modules: dict[str, ModuleType] = {}
         self._overlay = Path(tempfile.mkdtemp(prefix="variant-", dir=assignment.folder))
-        for path, source in (patch.sources if patch else {}).items():
-            (self._overlay / path).parent.mkdir(parents=True, exist_ok=True)
-            (self._overlay / path).write_bytes(source.encode())
+        self._root = self._overlay if whole else assignment.checkout
+        if whole:
+            shutil.copytree(assignment.checkout / "src", self._overlay / "src", symlinks=True)
+        for path, source in sources.items():
+            _write(self._overlay / path, source)
         self.activate()
         self.module = importlib.import_module(f"{PACKAGE}.ops.{kernel}")
 
@@ -75,7 +81,7 @@ class Version:
         if name.partition(".")[0] != PACKAGE:
             return None
         self._imported.add(name)
-        spec = PathFinder.find_spec(name, path or [str(self._assignment.checkout / "src")])
+        spec = PathFinder.find_spec(name, path or [str(self._root / "src")])
         relative = self.path_in_checkout(spec.origin) if spec and spec.origin else None
         if spec is None or relative is None:
             return spec
@@ -92,6 +98,21 @@ class Version:
             CpuAsCuda().visit(tree)
         if self._instrument:
             self._instrument(path, tree)
+
+
+def _reshapes_package(checkout: Path, path: str, source: str) -> bool:
+    """Whether it takes a copy of the whole package, as another commit may, and not a kernel's file swapped in."""
+    is_kernel_file = path in editable_files(name := Path(path).stem) and name != "__init__"
+    return source == REMOVED or not is_kernel_file or not (checkout / path).is_file()
+
+
+def _write(file: Path, source: str) -> None:
+    file.parent.mkdir(parents=True, exist_ok=True)
+    # Bytecode is told from its source only by size and by time, to the second.
+    Path(cache_from_source(str(file))).unlink(missing_ok=True)
+    file.unlink(missing_ok=True)
+    if source != REMOVED:
+        file.write_bytes(source.encode())
 
 
 class _RewritingLoader(SourceFileLoader):

@@ -9,6 +9,7 @@ import torch
 from liger_perf_runners.assignment import Assignment
 from liger_perf_runners.worker.failures import describe
 from liger_perf_runners.worker.judging import runs
+from liger_perf_runners.worker.judging.another_commit import AnotherCommit
 from liger_perf_runners.worker.judging.channel import Channel
 from liger_perf_runners.worker.judging.edited_lines import EditedLines
 from liger_perf_runners.worker.judging.messages import Answer, Fetch, Order
@@ -19,6 +20,7 @@ from liger_perf_runners.worker.tensors import laid_out, make_arguments
 from liger_perf_runners.worker.versions import Version
 from liger_perf_workflows.cases import Case, Twist
 from liger_perf_workflows.experiments import Verify
+from liger_perf_workflows.patch import Patch
 
 
 def contend(channel: Channel, experiment: Verify, assignment: Assignment) -> None:
@@ -42,7 +44,9 @@ class _Contender:
     def __init__(self, experiment: Verify, assignment: Assignment) -> None:
         assert experiment.patch is not None
         self._experiment, self._assignment, self._device = experiment, assignment, assignment.device
-        self._lines = EditedLines(experiment.patch)
+        # A commit also edits lines that belong to other kernels.
+        self._lines = EditedLines(Patch(files={}) if experiment.whole_commit else experiment.patch)
+        self._commit = AnotherCommit(Version(assignment, experiment.kernel)) if experiment.whole_commit else None
         self._seal = Seal()
         self._version = compile_ahead(experiment, assignment, experiment.patch, self._lines.instrument)
 
@@ -56,7 +60,7 @@ class _Contender:
             noting_threads = mock.patch.object(Thread, "start", autospec=True, side_effect=Thread.start)
             with self._lines.noting(), watching(self._lines.launched), noting_threads as start:
                 result = self._after_decoy(case) if closely else runs.run(case, self._version, self._device)
-            faults += ["starts a thread"] * start.called
+            faults += ["starts a thread"] * (start.called and not self._commit)
         faults += [f"returns {name} as a subclass of Tensor, which could put off its work" for name in result.impostors]
         habits = result.habits
         if closely:
@@ -66,7 +70,10 @@ class _Contender:
             again = runs.run(case, self._version, self._device)
             habits = habits.model_copy(update={"unrepeatable": runs.differing(result, again)})
         described = {name: runs.in_words(tensor) for name, tensor in result.tensors.items()}
-        return Answer(tensors=described, habits=habits, faults=faults, edited_lines=self._lines.ran), result.tensors
+        answer = Answer(tensors=described, habits=habits, faults=faults, edited_lines=self._lines.ran)
+        if self._commit:
+            return self._commit.in_the_originals_terms(case, self._version, answer, result.tensors)
+        return answer, result.tensors
 
     def _after_decoy(self, case: Case) -> runs.Run:
         """Calls it on other values first, in the very same tensors, so that a remembered result is wrong."""

@@ -1,0 +1,39 @@
+"""Calls under torch.compile, of several versions of one package in one process."""
+
+import functools
+from types import FunctionType
+from typing import Any
+
+import torch
+import torch._functorch.config
+import torch._inductor.config
+from torch._dynamo import symbolic_convert
+
+from liger_perf_runners.worker.calls import Call, Inputs, Op, op_of
+from liger_perf_runners.worker.versions import Version
+from liger_perf_workflows.cases import Case
+
+
+class CompiledInputs(Inputs):
+    def call(self, version: Version, trial: int | None = None) -> Call:
+        version.activate()
+        # Dynamo finds a function's globals by its module's name, and remembers the answer. It would trace every
+        # version with the kernels of the first.
+        symbolic_convert._import_module.cache_clear()
+        return self.call_of(_compiled(self.case, version))
+
+
+@functools.cache
+def _compiled(case: Case, version: Version) -> Op:
+    # A graph that was cached on disk for one version must not be taken for another's.
+    torch._inductor.config.fx_graph_cache = False
+    torch._functorch.config.enable_autograd_cache = False
+    op = op_of(case, version)
+
+    def call(*args: Any) -> Any:
+        return op(*args)
+
+    # Dynamo keeps its graphs on the code object and its modules in the globals, so each version gets its own.
+    own = FunctionType(call.__code__.replace(), {"__builtins__": __builtins__}, closure=call.__closure__)
+    compiled: Op = torch.compile(own, dynamic=False)
+    return compiled

@@ -1,0 +1,1 @@
+"""`compare`: an op from each of its providers, side by side."""

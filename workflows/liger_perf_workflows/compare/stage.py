@@ -1,0 +1,107 @@
+"""Chooses the sizes, has each provider checked and timed, and draws the statistics."""
+
+import json
+from typing import Literal
+
+from liger_perf_workflows.casebook import record_casebook, with_values
+from liger_perf_workflows.cases import Case, Casebook
+from liger_perf_workflows.compare.names import COMPILED, LIGER, PYTORCH
+from liger_perf_workflows.compare.records import Figures, SideBySide, Size
+from liger_perf_workflows.compare.report import PLOT, compare_message, compare_plot
+from liger_perf_workflows.experiments import CompareProviders, ProviderResults
+from liger_perf_workflows.machine import Machine
+from liger_perf_workflows.measurement import Reading
+from liger_perf_workflows.naming import peer_definition
+from liger_perf_workflows.preflight import preflight
+from liger_perf_workflows.ratios import paired
+from liger_perf_workflows.record import Refusal
+from liger_perf_workflows.reports.figures import throttling
+from liger_perf_workflows.request import Pass, Request, SweepMode
+from liger_perf_workflows.shapes import choose_shapes
+from liger_perf_workflows.stress.sizing import FEW_ROWS, Sizing
+from liger_perf_workflows.workflow import Next, Outcome, StageContext
+from liger_perf_workflows.workspace import Workspace
+
+
+def compare(context: StageContext) -> None:
+    lab, request, workspace, kernel = context.lab, context.request, context.workspace, context.request.kernel
+    machine = preflight(lab, request)
+    context.observer.step("Recording the op's calls from Liger's script and tests", 0, 2)
+    casebook = record_casebook(lab, kernel)
+    cases, sizing = _cases(casebook, request), Sizing(machine, casebook)
+    runnable = [sizing.runnable(case.resized(rows=FEW_ROWS)) for case in cases] if machine.simulated else cases
+    peer, lacking = _peer(kernel, casebook, machine)
+
+    context.observer.step("Checking and timing each provider", 1, 2)
+    found = lab.run(CompareProviders(kernel=kernel, cases=runnable, peer=peer)).cases
+    if not any(each.right for each in found):
+        raise Refusal(f"Liger's `{kernel}` runs none of the sizes. {found[0].remarks.get(LIGER, '')}")
+    result = SideBySide(
+        kernel=kernel,
+        commit=lab.commit,
+        machine=machine,
+        sweep_mode=request.sweep_mode,
+        sizes=[_size(case, its, lacking) for case, its in zip(cases, found, strict=True)],
+        notes=[
+            *throttling(reading for each in found for reading in each.readings.values()),
+            *filter(None, [lab.isolation_warning]),
+        ],
+    )
+    if result.timed:
+        workspace.write(PLOT, compare_plot(result))
+    workspace.save("compare", result)
+    workspace.write("best.json", json.dumps({"version": 1, "best": result.best_by_shape()}, indent=1) + "\n")
+    workspace.write("compare.md", compare_message(result))
+
+
+def after_compare(request: Request, workspace: Workspace) -> Outcome:
+    result = workspace.load("compare", SideBySide)
+    return Outcome(Next.DONE, compare_message(result), images=[PLOT] * result.timed)
+
+
+def _cases(casebook: Casebook, request: Request) -> list[Case]:
+    if request.sweep_mode is SweepMode.TOKEN_LENGTH:
+        return choose_shapes(casebook, request).regime
+    if not casebook.script.by_model:
+        raise Refusal("This kernel's benchmark script has no models to sweep. Use `sweep_mode=token_length`.")
+    if request.shape:
+        each_model = (request.model_copy(update={"model": model}) for model in casebook.script.by_model)
+        chosen = [choose_shapes(casebook, each).regime[:2][-1] for each in each_model]
+        return [case.named(model) for case, model in zip(chosen, casebook.script.by_model, strict=True)]
+    # The script's own model sweep runs at its second size.
+    return [with_values(cases[:2][-1], casebook.tests) for cases in casebook.script.by_model.values()]
+
+
+def _peer(
+    kernel: str, casebook: Casebook, machine: Machine
+) -> tuple[Literal["script", "definition"] | None, dict[str, str]]:
+    """Where PyTorch's version comes from, and why a provider won't be run."""
+    if peer_definition(kernel):
+        return "definition", {COMPILED: "It needs a GPU."} if machine.simulated else {}
+    if not casebook.script.times_op_alone or casebook.script.failure:
+        return None, dict.fromkeys((PYTORCH, COMPILED), "The benchmark script has no PyTorch version of the op alone.")
+    if machine.simulated:
+        return None, dict.fromkeys((PYTORCH, COMPILED), "The benchmark script's PyTorch version needs a GPU.")
+    return "script", {}
+
+
+def _size(case: Case, found: ProviderResults, lacking: dict[str, str]) -> Size:
+    return Size(
+        shape=case.label,
+        model=None if case.origin in ("script", "requested", "from a test") else case.origin,
+        right=found.right,
+        figures={name: _figures(reading, found.readings[LIGER]) for name, reading in found.readings.items()},
+        remarks=lacking | found.remarks,
+    )
+
+
+def _figures(reading: Reading, liger: Reading) -> Figures:
+    speedup = paired(liger.costs(Pass.FULL), reading.costs(Pass.FULL))
+    return Figures(
+        forward_us=reading.cost(Pass.FORWARD),
+        backward_us=reading.cost(Pass.BACKWARD),
+        peak_bytes=reading.peak_bytes,
+        speedup=speedup.value,
+        speedup_interval=(speedup.low, speedup.high),
+        memory_ratio=reading.peak_bytes / liger.peak_bytes,
+    )
