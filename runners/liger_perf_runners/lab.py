@@ -79,8 +79,12 @@ class LocalLab:
     def read(self, path: str) -> str:
         return (self._checkout / path).read_bytes().decode()
 
-    def at(self, commit: str, trusted: bool = True) -> AbstractContextManager["LocalLab"]:
-        return self._open_other(commit, trusted)
+    @contextmanager
+    def at(self, commit: str, trusted: bool = True) -> Iterator["LocalLab"]:
+        with self._open_other(commit, trusted) as other:
+            # This lab may have learned that a slow import starts CUDA.
+            other._preloads = [module for module in other._preloads if module in self._preloads]
+            yield other
 
     def machine(self, kernel: str) -> Machine:
         if self._machine is None:
@@ -190,7 +194,7 @@ def open_lab(
         if fetch is None:
             raise Refusal(f"This runner was given one commit only, and can't fetch `{other}`.")
         is_trusted = is_trusted or not (insist_on_isolation or lab.runs_untrusted_code)
-        return open_lab(fetch(other), other, device, family, on_machine, is_trusted, fetch, insist_on_isolation)
+        return open_lab(fetch(other), other, device, family, None, is_trusted, fetch, insist_on_isolation)
 
     simulated = simulated_gpu(family) if device is Device.CPU else None
     with tempfile.TemporaryDirectory(prefix="liger-perf-", ignore_cleanup_errors=True) as scratch:

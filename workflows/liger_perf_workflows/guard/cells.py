@@ -60,7 +60,8 @@ class Cell(Record):
     def in_doubt(self) -> bool:
         """Whether a change over the limit lies within its interval."""
         reach = self.log + self.margin
-        return self.is_time and reach > math.log1p(LIMIT) and self.base * math.expm1(reach) >= LEAST_MICROSECONDS
+        may_matter = self.matters or self.base * math.expm1(reach) >= LEAST_MICROSECONDS
+        return self.is_time and reach > math.log1p(LIMIT) and may_matter
 
 
 def cells_of(measurement: Measurement, comparisons: int) -> Iterator[Cell]:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from functools import cache
 
 from liger_perf_workflows.guard import plots, toolchain
 from liger_perf_workflows.guard.bisect import find_culprit
@@ -39,7 +40,8 @@ def check(context: StageContext) -> None:
     lab, request, watch = context.lab, context.request, span_of(context.request).watch
     for kernel in request.kernels:
         check_files(lab, kernel)
-    kernels = request.kernels or [each for each in kernels_in(sources_of(lab)) if lab.files(script_file(each))]
+    present = kernels_in(sources_of(lab))
+    kernels = request.kernels or [each for each in present if lab.files(script_file(each))]
     if not kernels:
         raise Refusal(f"{lab.commit[:12]} has no kernel with a benchmark script.")
     machine = lab.machine(kernels[0])
@@ -65,7 +67,9 @@ def check(context: StageContext) -> None:
         shifts=[each for its in found.values() for each in its.shifts],
         obstacles=obstacles,
         notes=[f"`{kernel}`: {note}" for kernel, its in found.items() for note in dict.fromkeys(its.notes)],
-        watch=toolchain.moved_to(_advanced(toolchain.forgetting_stale(watch, machine), lab.commit, found), machine),
+        watch=toolchain.moved_to(
+            _advanced(toolchain.forgetting_stale(watch, machine), lab.commit, found, present), machine
+        ),
     )
     for each in result.regressions:
         cells = [(each.kernel, cell) for cell in worst_first(each.cells)]
@@ -79,11 +83,12 @@ def after_check(request: Request, workspace: Workspace) -> Outcome:
     return Outcome(Next.DONE, check_message(result), images=[each.plot for each in result.regressions])
 
 
-def _advanced(watch: Watch, head: str, found: dict[str, _Found]) -> Watch:
+def _advanced(watch: Watch, head: str, found: dict[str, _Found], present: list[str]) -> Watch:
     """A kernel that could not be checked keeps its place, so that the next check covers the commits it missed."""
     afresh = [kernel for kernel, its in found.items() if its.starts_afresh]
     regressions = [each for its in found.values() for each in its.regressions]
     over = {each.key for each in regressions if each.status is Status.RECOVERED}
+    over |= {each.key for each in watch.open if each.kernel in afresh or each.kernel not in present}
     new = [
         OpenRegression(kernel=each.kernel, good=each.good, culprit=each.culprit)
         for each in regressions
@@ -94,7 +99,7 @@ def _advanced(watch: Watch, head: str, found: dict[str, _Found]) -> Watch:
         "last": head,
         "checked": watch.checked | dict.fromkeys(found, head),
         "accepted": watch.accepted | dict.fromkeys(afresh, head),
-        "open": [each for each in watch.open if each.key not in over and each.kernel not in afresh] + new,
+        "open": [each for each in watch.open if each.key not in over] + new,
         "levels": watch.levels | {kernel: its for kernel, its in levels.items() if found[kernel].cells},
     }
     return watch.model_copy(update=update)
@@ -105,6 +110,7 @@ class _Checker:
         self._context, self._stack, self._kernels, self._new_toolchain = context, labs, kernels, new_toolchain
         self._span = span_of(context.request)
         self._head = sources_of(context.lab)
+        self._sources = cache(lambda commit: sources_of(self._lab(commit)))
         self._labs: dict[str, Lab] = {context.lab.commit: context.lab}
         self._compared: dict[tuple[str, str], tuple[Subject, list[Cell]]] = {}
 
@@ -171,10 +177,10 @@ class _Checker:
         return self._compared[kernel, reference]
 
     def _has(self, kernel: str, commit: str) -> bool:
-        return kernel in kernels_in(sources_of(self._lab(commit)))
+        return kernel in kernels_in(self._sources(commit))
 
     def _differs(self, kernel: str, commit: str) -> bool:
-        return code_digest(sources_of(self._lab(commit)), kernel) != code_digest(self._head, kernel)
+        return code_digest(self._sources(commit), kernel) != code_digest(self._head, kernel)
 
     def _lab(self, commit: str) -> Lab:
         if commit not in self._labs:

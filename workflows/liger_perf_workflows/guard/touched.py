@@ -53,13 +53,16 @@ def code_digest(sources: Sources, kernel: str, comments_count: bool = False) -> 
 def files_of(sources: Sources, kernel: str) -> set[str]:
     """Its own files, and all that they import or dispatch to, however many steps away."""
     found, waiting = set(), [path for path in editable_files(kernel) if path in sources]
+    # Imported only for what importing them does, so that nothing which they call is reached.
+    unused: list[str] = []
     while waiting:
         if (path := waiting.pop()) not in found:
             found.add(path)
-            waiting += (file for module, name in _imports(path, sources[path]) for file in _find(sources, module, name))
+            for module, name in _imports(path, sources[path]):
+                (unused if name is None else waiting).extend(_find(sources, module, name or ""))
             if ops := set(_DISPATCHED.findall(sources[path])):
                 waiting += (other for other, text in sources.items() if ops.intersection(_registered(text)))
-    return found
+    return found.union(unused)
 
 
 def _find(sources: Sources, module: str, name: str, seen: frozenset[str] = frozenset()) -> Iterator[str]:
@@ -81,12 +84,12 @@ def _find(sources: Sources, module: str, name: str, seen: frozenset[str] = froze
 
 
 @functools.lru_cache(maxsize=2048)
-def _imports(path: str, text: str) -> list[tuple[str, str]]:
-    """Each as its module and the name taken from it, if any."""
-    found = []
+def _imports(path: str, text: str) -> list[tuple[str, str | None]]:
+    """Each as its module and the name taken from it: empty for the module itself, and None if that is never used."""
+    found: list[tuple[str, str | None]] = []
     for node in ast.walk(_parse(text) or ast.Module([], [])):
         if isinstance(node, ast.Import):
-            found += [(alias.name, "") for alias in node.names]
+            found += [(each.name, "" if each.asname or f"{each.name}." in text else None) for each in node.names]
         elif isinstance(node, ast.ImportFrom):
             above = PurePosixPath(path).parts[1 : -node.level] if node.level else ()
             module = ".".join([*above, *filter(None, [node.module])])
