@@ -1,9 +1,9 @@
 """What a person asked a job to do."""
 
 from enum import StrEnum
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import Field, SerializerFunctionWrapHandler, model_serializer
 
 from liger_perf_workflows.guard.watch import Watch
 from liger_perf_workflows.record import Record
@@ -94,3 +94,10 @@ class Request(Record):
     kernels: list[Annotated[str, Field(pattern=KERNEL_NAME)]] = []
     sweep_mode: SweepMode = SweepMode.TOKEN_LENGTH
     span: Span | None = None
+
+    @model_serializer(mode="wrap")
+    def _without_other_workflows_fields(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """The JSON of `optimize` and `profile` is public, and has none of these."""
+        fields = type(self).model_fields
+        unused = [name for name in ("kernels", "sweep_mode", "span") if getattr(self, name) == fields[name].default]
+        return {name: value for name, value in serialize(self).items() if name not in unused}
