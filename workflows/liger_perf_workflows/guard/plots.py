@@ -25,7 +25,7 @@ def changes(cells: Sequence[tuple[str, Cell]], title: str, machine: Machine | No
     above = [100 * (1 + cell.change) * math.expm1(cell.margin) for _, cell in shown]
     colours = [_COLOURS[cell.finding] for _, cell in shown]
     bars = axes.barh(range(len(shown)), values, xerr=[below, above], color=colours, error_kw={"linewidth": 0.8})
-    axes.bar_label(bars, [f"{value:+.1f}%" for value in values], fontsize=8, padding=3)
+    axes.bar_label(bars, [f"{value:+z.1f}%" for value in values], fontsize=8, padding=3)
     axes.set_yticks(range(len(shown)), [f"{kernel}  {_name(cell)}" for kernel, cell in shown], fontsize=8)
     axes.set_ylim(len(shown) - 0.4, -0.6)
     axes.use_sticky_edges = False
@@ -40,7 +40,7 @@ def steps(kernel: str, bisection: Bisection, machine: Machine) -> bytes:
     axes = _axes(4.2, f"{kernel}  {_name(bisection.cell)}", machine)
     values = [100 * step.cell.change if step.cell else 0 for step in bisection.steps]
     colours = [_COLOURS[Finding.WORSE if step.slow else Finding.SAME] for step in bisection.steps]
-    labels = [f"{step.cell.change:+.1%}" if step.cell else "skipped" for step in bisection.steps]
+    labels = [f"{step.cell.change:+z.1%}" if step.cell else "skipped" for step in bisection.steps]
     axes.bar_label(axes.bar(range(len(values)), values, color=colours), labels, fontsize=8)
     axes.set_xticks(range(len(values)), [step.commit[:8] for step in bisection.steps], fontsize=8, rotation=30)
     axes.set_xlabel("The commits that were tried, oldest first")

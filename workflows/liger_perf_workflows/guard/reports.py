@@ -115,7 +115,7 @@ def culprit_in_words(bisection: Bisection) -> str:
 
 def steps_table(bisection: Bisection) -> str:
     rows = (
-        [commit(step.commit), f"{step.cell.change:+.1%}", "bad" if step.slow else "good"]
+        [commit(step.commit), f"{step.cell.change:+z.1%}", "bad" if step.slow else "good"]
         if step.cell
         else [commit(step.commit), "–", markdown.text(f"skipped: {step.skipped_because[:200]}")]
         for step in bisection.steps
@@ -151,7 +151,7 @@ def _row(kernel: str, cell: Cell) -> list[str]:
         cell.metric,
         written(cell.base),
         written(cell.head),
-        f"{cell.change:+.1%}{interval}",
+        f"{cell.change:+z.1%}{interval}",
         words.get(cell.finding, cell.finding),
     ]
 
