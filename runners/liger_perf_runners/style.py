@@ -15,9 +15,12 @@ def restyle(checkout: Path, patch: Patch) -> Patch:
 
 
 def _restyle_file(checkout: Path, path: str, change: FileChange) -> FileChange:
-    def ruff(source: str, *words: str) -> str:
+    def ruff(source: str, *words: str, or_else: str = "") -> str:
         command = [sys.executable, "-P", "-m", "ruff", *words, "--no-cache", "--stdin-filename", path, "-"]
         done = subprocess.run(command, input=source.encode(), cwd=checkout, capture_output=True)
+        # The formatter refuses a file with a syntax error, which the check then names.
+        if done.returncode and or_else:
+            return or_else
         if done.returncode not in (0, 1):
             raise StyleFailed(f"ruff could not check `{path}`: {done.stderr.decode().strip()[-300:]}")
         return done.stdout.decode()
@@ -31,9 +34,9 @@ def _restyle_file(checkout: Path, path: str, change: FileChange) -> FileChange:
     inherited, source = findings(change.before), change.after
     if findings(source) - inherited:
         source = ruff(source, "check", "--fix", "--quiet")
-    if remaining := findings(source) - inherited:
-        raise StyleFailed(f"The style check fails even after ruff's fixes: {'; '.join(remaining)}")
     # Formatting a file that wasn't formatted before would bury the edit in unrelated changes.
     if ruff(change.before, "format") == change.before:
-        source = ruff(source, "format")
+        source = ruff(source, "format", or_else=source)
+    if remaining := findings(source) - inherited:
+        raise StyleFailed(f"The style check fails even after ruff's fixes: {'; '.join(remaining)}")
     return FileChange(before=change.before, after=source)

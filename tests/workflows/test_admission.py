@@ -87,6 +87,8 @@ def test_the_line_and_the_deed_are_named(line, deed):
         ("input, eps=1e-6", "input: torch.Tensor, eps: float = 1e-6", ""),
         ("eps=1e-6", "eps=1e-5", "It changes the parameters of `forward`"),
         ("def forward", "def forward2", "It removes `forward`"),
+        ("_shared(x)", "_shared(x, y=1)", ""),
+        ("eps=1e-6", "eps=1e-6, y=1", "It changes the parameters of `forward`"),
         ("_shared(x)", "_shared(x, y)", "It changes the parameters of `_shared`"),
     ],
 )

@@ -12,25 +12,38 @@ def changed_signatures(before: ast.Module, after: ast.Module, imported_elsewhere
             continue
         if name not in now:
             yield f"removes `{name}`"
-        elif now[name] != parameters:
+        # A private function may gain optional parameters at its end: its callers still work.
+        elif now[name] != parameters and (is_public or not _extends(now[name] or [], parameters or [])):
             yield f"changes the parameters of `{name}`"
 
 
-def _definitions(body: list[ast.stmt], owner: str = "") -> Iterator[tuple[str, str | None]]:
+def _definitions(body: list[ast.stmt], owner: str = "") -> Iterator[tuple[str, list[str] | None]]:
     """Each name with its parameters, or with None if it is a variable."""
     for node in body:
         match node:
             case ast.FunctionDef(name=name, args=args):
                 yield owner + name, _parameters(args)
             case ast.ClassDef(name=name, body=members):
-                yield owner + name, ""
+                yield owner + name, []
                 yield from _definitions(members, f"{owner}{name}.")
             case ast.Assign(targets=[ast.Name(id=name)]) | ast.AnnAssign(target=ast.Name(id=name)):
                 yield owner + name, None
 
 
-def _parameters(args: ast.arguments) -> str:
+def _parameters(args: ast.arguments) -> list[str]:
     # Annotations are left out: a caller doesn't see whether a kernel's parameter is `tl.constexpr`.
-    names = [[each.arg for each in group] for group in (args.posonlyargs, args.args, args.kwonlyargs)]
-    defaults = [each and ast.unparse(each) for each in (*args.defaults, *args.kw_defaults)]
-    return repr([names, defaults, bool(args.vararg), bool(args.kwarg)])
+    def written(parameter: ast.arg, default: ast.expr | None) -> str:
+        return parameter.arg + (f"={ast.unparse(default)}" if default else "")
+
+    positional = [*args.posonlyargs, *args.args]
+    defaults = [*[None] * (len(positional) - len(args.defaults)), *args.defaults]
+    return [
+        *map(written, positional, defaults),
+        *["*"] * bool(args.vararg or args.kwonlyargs),
+        *map(written, args.kwonlyargs, args.kw_defaults),
+        *["**"] * bool(args.kwarg),
+    ]
+
+
+def _extends(new: list[str], old: list[str]) -> bool:
+    return new[: len(old)] == old and all("=" in each for each in new[len(old) :])
