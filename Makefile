@@ -2,11 +2,12 @@ PYTHON ?= python3
 VENV ?= .venv
 PIP := $(VENV)/bin/python -m pip --quiet
 INSTALLED := $(VENV)/.installed
+ACTIONLINT := $(or $(shell command -v actionlint),$(VENV)/tools/bin/actionlint)
 
 # On a GPU, the torch that ships with Triton 3.6.
 TORCH ?= $(shell nvidia-smi -L >/dev/null 2>&1 && echo 'torch==2.11.*' || echo 'torch==2.13.0')
 
-.PHONY: demo test lint install
+.PHONY: demo test lint lint-workflows install
 
 demo: install
 	$(VENV)/bin/liger-perf-bot demo $(if $(shell test -t 0 || echo no-terminal),--yes)
@@ -19,6 +20,15 @@ lint: install
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/mypy
 	$(VENV)/bin/lint-imports
+
+lint-workflows: install $(ACTIONLINT)
+	$(ACTIONLINT)
+	$(VENV)/bin/zizmor --offline --quiet .github/workflows
+
+$(VENV)/tools/bin/actionlint: | $(INSTALLED)
+	if command -v micromamba >/dev/null; then micromamba create --quiet --yes --prefix $(abspath $(VENV))/tools -c conda-forge actionlint; \
+	elif command -v go >/dev/null; then GOBIN=$(abspath $(@D)) go install github.com/rhysd/actionlint/cmd/actionlint@v1.7.12; \
+	else echo "Install actionlint, or micromamba or Go to fetch it with." >&2; exit 1; fi
 
 install: $(INSTALLED)
 

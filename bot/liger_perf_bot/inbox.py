@@ -10,8 +10,9 @@ from sqlalchemy.orm import aliased
 
 from liger_perf_bot.commands import is_addressed
 from liger_perf_bot.github_api.repo import is_bot
+from liger_perf_bot.store.base import Json
 from liger_perf_bot.store.database import Store
-from liger_perf_bot.store.tables import Delivery, Json
+from liger_perf_bot.store.tables import Delivery
 
 EVENT = "issue_comment"
 

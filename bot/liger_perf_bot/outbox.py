@@ -3,13 +3,15 @@
 import base64
 import hashlib
 import re
+import time
 from collections.abc import Mapping
 
 from sqlalchemy.orm import Session
 
 from liger_perf_bot.messages import course
 from liger_perf_bot.publishing import PLOTS_BRANCH
-from liger_perf_bot.store.tables import InThread, Job, Json, Kind, Write
+from liger_perf_bot.store.base import Json
+from liger_perf_bot.store.tables import InThread, Job, Kind, Write
 from liger_perf_workflows.markdown import paragraphs
 
 # GitHub's limit is 65,536 characters. The rest is room for the next step and the marker.
@@ -21,6 +23,7 @@ def add(session: Session, thread: InThread, kind: Kind, payload: Json) -> Write:
     write = Write(
         installation=thread.installation, repository=thread.repository, issue=thread.issue, kind=kind, payload=payload
     )
+    write.created_at = time.time()
     session.add(write)
     return write
 

@@ -13,10 +13,10 @@ from liger_perf_bot.store.tables import Job, State
 DUTY = "polling"
 # The newest checkpoints get every other poll, however many older ones wait.
 FRESH = 10
-# Older checkpoints wait while the polls that cost quota are ahead of this: 300 at once, then 500 an hour.
+# Older checkpoints wait while the polls that cost quota are ahead of this: 450 at once, then 500 an hour.
 _QUOTA = "polling quota"
 _SECONDS_A_PAID_CALL = 3600 / 500
-_QUOTA_SECONDS = 300 * _SECONDS_A_PAID_CALL
+_QUOTA_SECONDS = 450 * _SECONDS_A_PAID_CALL
 
 
 class Poller:

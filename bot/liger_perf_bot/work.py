@@ -17,8 +17,9 @@ from liger_perf_bot.github_api.errors import GITHUB_ERRORS, describe, is_lasting
 from liger_perf_bot.handlers import comments
 from liger_perf_bot.handlers.turn import Turn
 from liger_perf_bot.messages import causes
+from liger_perf_bot.store.base import Work
 from liger_perf_bot.store.leases import Busy, Lease, LeaseLost, leased, release
-from liger_perf_bot.store.tables import Delivery, Job, State, Work, Write
+from liger_perf_bot.store.tables import Delivery, Job, State, Write
 from liger_perf_workflows.record import Refusal
 
 log = logging.getLogger(__name__)

@@ -25,6 +25,7 @@ _STEPS: dict[State, Callable[[Turn], None]] = {
     State.PUBLISHING: outcomes.await_pull_request,
 }
 _ROWS_A_ROUND = 50
+_LAUNCHES_A_ROUND = 10
 
 
 class Worker:
@@ -96,7 +97,7 @@ class Worker:
             if bot.stopping.is_set():
                 return False
             work.take_turn(bot, row, lambda turn: _STEPS[turn.job.state](turn))
-        return not bot.stopping.is_set() and scheduling.launch_next(bot)
+        return all(not bot.stopping.is_set() and scheduling.launch_next(bot) for _ in range(_LAUNCHES_A_ROUND))
 
     def _send_writes(self) -> bool:
         bot, sent = self._bot, False

@@ -81,6 +81,8 @@ def _syntax_mistake(error: yaml.MarkedYAMLError) -> Mistake:
     line = mark.line + 1 if mark else 1
     if "'\\t'" in (error.problem or ""):
         return Mistake(line, "There is a tab. YAML takes only spaces.")
+    if "'`'" in (error.problem or ""):
+        return Mistake(line, "There is a backtick. Leave out Markdown's fences and code marks.")
     if "'@'" in (error.problem or ""):
         return Mistake(line, "A value can't start with `@`. Write the login without it.")
     return Mistake(line, f"This isn't valid YAML: {', '.join(filter(None, [error.context, error.problem]))}.")

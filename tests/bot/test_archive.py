@@ -3,6 +3,7 @@ import tarfile
 
 import pytest
 
+from liger_perf_runners.job_source import unpack_source
 from liger_perf_workflows import archive
 from liger_perf_workflows.record import Refusal
 
@@ -49,3 +50,38 @@ def test_an_oversized_workspace_is_refused(tmp_path):
         file.truncate(archive.MOST_BYTES + 1)
     with pytest.raises(Refusal, match="larger than 128 MB"):
         archive.pack(tmp_path)
+
+
+def source(folder, *members):
+    """Each member is a name, then a link's target or a file's size."""
+    with (folder / "source.tar").open("wb") as file:
+        for name, detail in members:
+            member = tarfile.TarInfo(name)
+            if isinstance(detail, str):
+                member.type, member.linkname = tarfile.SYMTYPE, detail
+            else:
+                member.size = detail
+            file.write(member.tobuf())
+        file.write(archive.EMPTY)
+    return unpack_source(folder / "source.tar", folder / "tree")
+
+
+def test_a_repositorys_own_links_are_kept(tmp_path):
+    top = source(tmp_path, ("top/docs/link", "../README"), ("top/docs/page", 0), ("top/README", 0))
+    assert (top / "docs/link").resolve() == (top / "README").resolve()
+
+
+@pytest.mark.parametrize(
+    ("members", "cause"),
+    [
+        ([("top/a", 0), ("top/link", "../../outside")], "link `link` points outside it"),
+        ([("top/a", 0), ("top/link", "/absolute")], "link `link` points outside it"),
+        ([("top/../../outside", 0)], "can't be unpacked"),
+        ([("top/huge", 3 * 2**30)], "larger than 2 GB"),
+        ([("one/a", 0), ("two/a", 0)], "exactly one folder"),
+    ],
+)
+def test_an_unsafe_repository_is_refused(tmp_path, members, cause):
+    with pytest.raises(Refusal, match=cause):
+        source(tmp_path, *members)
+    assert {path.name for path in tmp_path.iterdir()} <= {"source.tar", "tree"}

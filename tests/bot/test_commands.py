@@ -3,6 +3,15 @@ import pytest
 from liger_perf_bot.commands import parse_comment
 
 SWIGLU = "/liger-perf optimize swiglu"
+NEAR_MISSES = (
+    "/ligerperf",
+    "/liger_perf",
+    "/liger perf",
+    "/ liger-perf",
+    "@liger-perf",
+    "@liger-perf[bot]",
+    "liger-perf",
+)
 
 
 def parse(body):
@@ -39,6 +48,8 @@ def test_a_plain_command_has_the_defaults():
         f"> Is it slow?\n\n{SWIGLU}",
         f"```\nan example\n```\n{SWIGLU}",
         f"{SWIGLU} <!-- auto -->",
+        "/liger-perf: optimize swiglu",
+        "\uff0fliger\u2011perf\u3000optimize swiglu\u200b",
         f"{SWIGLU}\n---\nSent from a phone",
     ],
 )
@@ -56,6 +67,8 @@ def test_ways_to_write_the_same_command(body):
             f"{SWIGLU} target=\u201cforward under 0.3ms at hidden_size=4096\u201d",
             {"target": {"pass": "forward", "below": 0.3, "unit": "ms", "shape": {"hidden_size": 4096}}},
         ),
+        (f"{SWIGLU} optimization_goal=speed target_gpu=Blackwell", {"goal": "speed", "gpu": "blackwell"}),
+        (f"{SWIGLU} rows=8,192 --sha `ABCDEF12`", {"shape": {"rows": 8192}, "sha": "abcdef12"}),
         ("/liger-perf approve V3", {"verb": "approve", "variant": "v3"}),
         ("/liger-perf cancel.", {"verb": "cancel"}),
         ("/liger-perf", {"verb": "help"}),
@@ -79,6 +92,9 @@ def test_commands(body, fields):
         f"you could run {SWIGLU} later",
         f"you could run `{SWIGLU}` later",
         "/liger-perfect optimize swiglu",
+        "/liger-docs help",
+        "liger-perf is slow today",
+        "In a terminal,\nliger-perf optimize swiglu\ndoes the same",
         "",
     ],
 )
@@ -90,6 +106,11 @@ def test_what_is_not_a_command(body):
     ("body", "problem"),
     [
         (f"`{SWIGLU}`", "Write it without them"),
+        (f"**{SWIGLU}**", "Write it without them"),
+        *((f"{name} optimize swiglu", f"Did you mean `{SWIGLU}`?") for name in NEAR_MISSES),
+        ("/liger-perfoptimize swiglu", f"Did you mean `{SWIGLU}`?"),
+        (f"{SWIGLU} sha=main", "takes one commit's hash"),
+        pytest.param(SWIGLU + "\n" * 65_536, "at most 65,536 characters", id="a long comment"),
         ("/liger-perf optimize", "`optimize` needs a kernel"),
         ("/liger-perf optimize goal=speed", "`optimize` needs a kernel"),
         ("/liger-perf optimzie swiglu", "Did you mean `optimize`?"),

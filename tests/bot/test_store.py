@@ -14,9 +14,10 @@ from sqlalchemy.orm.exc import StaleDataError
 from liger_perf_bot.stand_in import MAINTAINER, Comment, State, Thread
 from liger_perf_bot.stand_in.state import APP
 from liger_perf_bot.store import database
+from liger_perf_bot.store.base import Base
 from liger_perf_bot.store.database import Store
 from liger_perf_bot.store.leases import LeaseLost, keep_held, leased
-from liger_perf_bot.store.tables import Base, Delivery
+from liger_perf_bot.store.tables import Delivery
 from liger_perf_bot.store.timers import Timers
 from liger_perf_workflows import archive
 from liger_perf_workflows.record import Refusal

@@ -20,6 +20,7 @@ from liger_perf_workflows.record import Refusal
 # GitHub gives up on a request after 10 s. With its one retry, a call fits in what is left of a worker's lease.
 _TIMEOUT_SECONDS = 15
 _TOKEN_MARGIN_SECONDS = 120
+_SIGNATURE_SECONDS = 60
 # PyGithub's default resends a POST that may have taken effect, and sleeps through a rate limit.
 _READS_ONLY = Retry(
     total=1,
@@ -74,7 +75,7 @@ class GitHubApp:
         self._before_call = before_call
         try:
             self._signer = Auth.AppAuth(settings.app_id, settings.pem)
-            self._signer.create_jwt()
+            self._signed = self._signer.create_jwt(), time.time()
         except Exception:
             raise Refusal("The App's private key can't be read as a PEM file's text.") from None
         # A PyGithub client isn't thread-safe. Tokens are shared, since an ETag may hold for only one.
@@ -126,9 +127,15 @@ class GitHubApp:
     def _credential(self, installation: int | None) -> str:
         if self.is_limited:
             raise Later("a rate limit", self._limited_until - time.time())
-        credential = self._signer.token if installation is None else self._installation_token(installation)
+        credential = self._app_token() if installation is None else self._installation_token(installation)
         self._before_call()
         return credential
+
+    def _app_token(self) -> str:
+        # Signing reads the key anew each time, which takes longer than a call.
+        if time.time() - self._signed[1] > _SIGNATURE_SECONDS:
+            self._signed = self._signer.create_jwt(), time.time()
+        return self._signed[0]
 
     def _installation_token(self, installation: int) -> str:
         with self._token_lock:

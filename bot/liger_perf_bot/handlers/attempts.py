@@ -17,7 +17,8 @@ from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.request import GpuFamily
 from liger_perf_workflows.wire import Ending
 
-_TICKS_BETWEEN_LOOKS = 4
+# A runner's report or death wakes its job, so these looks only serve deadlines and progress.
+_TICKS_BETWEEN_LOOKS = 10
 # After the bot's own absence, the time that runners get to call again before their silence counts.
 _LONGEST_GRACE_SECONDS = 30
 
@@ -58,6 +59,7 @@ def launch(turn: Turn) -> None:
         job.family = slot.family
     launcher.order(turn.session, job, slot, turn.rules)
     turn.enter(State.RUNNING)
+    job.due_at = now + _TICKS_BETWEEN_LOOKS * settings.tick_seconds
     # The runner must find its attempt. If the bot dies before the launch, the lease runs out.
     turn.session.commit()
     try:

@@ -18,6 +18,7 @@ from liger_perf_workflows.workspace import Workspace
 _PNG = b"\x89PNG\r\n\x1a\n"
 _LARGEST_PLOT = 5 * 2**20
 _MOST_PLOTS = 20
+_TICKS_BETWEEN_LOOKS = 6
 _LONGEST_TITLE = 256
 
 
@@ -48,7 +49,7 @@ def conclude(turn: Turn) -> None:
 def await_pull_request(turn: Turn) -> None:
     write = turn.job.pull_request
     assert write is not None
-    turn.job.due_at = time.time() + turn.bot.settings.tick_seconds
+    turn.job.due_at = time.time() + _TICKS_BETWEEN_LOOKS * turn.bot.settings.tick_seconds
     if write.failure:
         turn.fail(write.failure)
     elif write.github_id and write.url:

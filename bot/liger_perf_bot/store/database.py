@@ -7,12 +7,14 @@ from typing import Any
 from alembic import command
 from alembic.config import Config
 from alembic.util import CommandError
-from sqlalchemy import URL, Connection, Engine, create_engine, event, make_url, select
+from sqlalchemy import Connection, Engine, create_engine, event, make_url, select
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import ArgumentError, DBAPIError
 from sqlalchemy.orm import Session, sessionmaker
 
-from liger_perf_bot.store.tables import Base, Job
+from liger_perf_bot.store.base import Base
+from liger_perf_bot.store.sqlite import open_file
+from liger_perf_bot.store.tables import Job
 from liger_perf_workflows.record import Refusal
 
 _MIGRATION_LOCK = 0x11_6E_12
@@ -40,10 +42,7 @@ def open_engine(data_folder: Path, url: str | None, patience_seconds: float) -> 
     # A statement's parameters would put comments and digests into the log.
     options: dict[str, Any] = {"hide_parameters": True, "pool_size": 10, "max_overflow": 10}
     if url is None:
-        file = URL.create("sqlite", database=str(data_folder / "jobs.sqlite"))
-        engine = create_engine(file, connect_args={"timeout": 30}, **options)
-        event.listen(engine, "connect", _configure_sqlite)
-        return engine
+        return open_file(data_folder / "jobs.sqlite", **options)
     try:
         address = make_url(url)
     except (ArgumentError, ValueError):
@@ -89,11 +88,6 @@ def latest_job(session: Session, repository: str, issue: int) -> Job | None:
     # Sorted here, since for ORDER BY id LIMIT 1 a planner may walk all jobs.
     ids = session.scalars(select(Job.id).where(Job.repository == repository, Job.issue == issue)).all()
     return session.get(Job, max(ids)) if ids else None
-
-
-def _configure_sqlite(connection: Any, _: object) -> None:
-    connection.execute("PRAGMA journal_mode=WAL")
-    connection.execute("PRAGMA foreign_keys=ON")
 
 
 def _configure_postgresql(patience_seconds: float, connection: Any, _: object) -> None:

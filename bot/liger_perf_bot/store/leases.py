@@ -11,8 +11,8 @@ from typing import TypeVar
 from sqlalchemy import update
 from sqlalchemy.orm import Session
 
+from liger_perf_bot.store.base import Work
 from liger_perf_bot.store.database import Store
-from liger_perf_bot.store.tables import Work
 
 W = TypeVar("W", bound=Work)
 

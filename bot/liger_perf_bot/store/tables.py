@@ -5,29 +5,22 @@ from __future__ import annotations
 import secrets
 import time
 from enum import StrEnum
-from typing import Any, ClassVar, Protocol
+from typing import Protocol
 
 from sqlalchemy import (
     JSON,
     BigInteger,
-    Dialect,
-    Double,
-    Enum,
     ForeignKey,
     Index,
-    MetaData,
-    Text,
-    TypeDecorator,
     UniqueConstraint,
     text,
 )
-from sqlalchemy.orm import DeclarativeBase, Mapped, declared_attr, mapped_column, relationship
+from sqlalchemy.orm import Mapped, mapped_column, relationship
 
+from liger_perf_bot.store.base import Base, Json, Work
 from liger_perf_workflows.request import GpuFamily, Request
 from liger_perf_workflows.wire import Ending
 from liger_perf_workflows.workflow import Approval
-
-Json = dict[str, Any]
 
 _UNENDED = text("due_at IS NOT NULL")
 
@@ -65,55 +58,6 @@ class Kind(StrEnum):
     DISPATCH = "dispatch"
     STOP_RUN = "stop_run"
     TIDY = "tidy"
-
-
-class _AnyText(TypeDecorator[str]):
-    """PostgreSQL refuses a NUL and both databases a lone surrogate, and outside text may hold either."""
-
-    impl = Text
-    cache_ok = True
-
-    def process_bind_param(self, value: str | None, dialect: Dialect) -> str | None:
-        return value and value.replace("\0", "\ufffd").encode(errors="replace").decode()
-
-
-class Base(DeclarativeBase):
-    metadata = MetaData(
-        naming_convention={
-            "pk": "pk_%(table_name)s",
-            "fk": "fk_%(table_name)s_%(column_0_name)s",
-            "uq": "uq_%(table_name)s_%(column_0_name)s",
-            "ix": "ix_%(table_name)s_%(column_0_name)s",
-        }
-    )
-    type_annotation_map: ClassVar = {
-        str: _AnyText,
-        float: Double,
-        Json: JSON,
-        StrEnum: Enum(StrEnum, native_enum=False, length=32),
-    }
-
-    id: Mapped[int] = mapped_column(primary_key=True, sort_order=-1)
-
-
-class Work(Base):
-    """A row that workers claim. Its version makes the commit of a worker that lost its lease fail."""
-
-    __abstract__ = True
-
-    created_at: Mapped[float] = mapped_column(default=time.time)
-    # None once nothing is left to do.
-    due_at: Mapped[float | None] = mapped_column(index=True, default=time.time)
-    lease_until: Mapped[float] = mapped_column(default=0.0)
-    # Random for each claim.
-    holder: Mapped[str | None]
-    # Claims since the last one that went well.
-    tries: Mapped[int] = mapped_column(default=0)
-    version: Mapped[int] = mapped_column()
-
-    @declared_attr.directive
-    def __mapper_args__(cls) -> Json:
-        return {"version_id_col": cls.version}
 
 
 class InThread(Protocol):
