@@ -23,8 +23,8 @@ from liger_perf_runners.variant_files import read_variant
 from liger_perf_workflows.cases import TensorSpec
 from liger_perf_workflows.experiments import Measure, RecordScript
 from liger_perf_workflows.optimize.finalize import finalize
-from liger_perf_workflows.optimize.profile import peer_source, profile
-from liger_perf_workflows.optimize.records import Comparison, Profile, Report
+from liger_perf_workflows.optimize.profile import profile
+from liger_perf_workflows.optimize.records import Comparison, Report
 from liger_perf_workflows.optimize.search import PROPOSERS, search
 from liger_perf_workflows.optimize.standing import Standing
 from liger_perf_workflows.options import parse_request
@@ -64,6 +64,18 @@ RUNS = {
     "rms_norm_1024": Run("rms_norm", "rows=8192 hidden_size=1024", 1.45),
     "layer_norm": Run("layer_norm", "rows=8192 hidden_size=4096", 1.12),
     "fused_add_rms_norm": Run("fused_add_rms_norm", "rows=8192 hidden_size=4096", 1.09),
+}
+
+# For torch.compile, over each op's own arguments. Liger's scripts have a peer only at their own shapes.
+_F = "torch.nn.functional"
+DEFINITIONS = {
+    "fused_add_rms_norm": f"lambda x, r, w, eps, *_: ({_F}.rms_norm(s := x + r, w.shape, w, eps), s)",
+    "rms_norm": f"lambda x, w, eps, *_: {_F}.rms_norm(x, w.shape, w, eps)",
+    "layer_norm": f"lambda x, w, b, eps, *_: {_F}.layer_norm(x, w.shape, w, b, eps)",
+    "group_norm": f"lambda x, w, b, channels, groups, eps: {_F}.group_norm(x, groups, w, b, eps)",
+    "geglu": f"lambda a, b, *_: {_F}.gelu(a, approximate='tanh') * b",
+    "jsd": "lambda q, p, *_: (p.exp() * (p - (m := ((p.exp() + q.exp()) / 2).log())) + q.exp() * (q - m)).sum()"
+    " / (2 * len(q))",
 }
 
 
@@ -127,7 +139,7 @@ def perform(name: str, arguments: argparse.Namespace, replayed: Path | None) -> 
             summary["checks"]["it passes the final checks"] = True
         if comparison.machine.simulated:
             return [], summary
-        peer = {"peer": peer_source(run.kernel, workspace.load("profile", Profile)), "compiled_peer": True}
+        peer = {"peer": "definition", "definition": DEFINITIONS[run.kernel], "compiled_peer": True}
         cases = [comparison.shapes.headline]
         (measured,) = lab.run(Measure(kernel=run.kernel, patch=winner.patch, cases=cases, rounds=ROUNDS, **peer)).cases
     source = REPLAY if replayed else SOURCES[winner.proposer]

@@ -98,6 +98,8 @@ class Measure(Experiment[Measurements]):
     peer: Literal["script", "definition"] | None = None
     # Times the peer under torch.compile too, which takes seconds for each shape.
     compiled_peer: bool = False
+    # With `peer="definition"`: a lambda over the op's arguments, in place of the one in `exceptions.toml`.
+    definition: str = ""
 
 
 class Errors(Record):

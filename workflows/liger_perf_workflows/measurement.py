@@ -126,6 +126,8 @@ class Measurement(Record):
     peer: Reading | None = None
     # The peer under torch.compile.
     compiled: Reading | None = None
+    # Why a peer that was asked for is missing.
+    peer_failure: str = ""
 
 
 class Measurements(Record):

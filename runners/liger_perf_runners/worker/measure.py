@@ -56,8 +56,8 @@ def measure(experiment: Measure, assignment: Assignment) -> Measurements:
         readings = list(map(time, experiment.cases, readings))
     if replaced := seal.broken():
         raise Refusal(f"It replaces `{replaced[0]}`.")
-    pairs = zip(experiment.cases, readings, strict=True)
-    return Measurements(cases=[Measurement(case=case, **its) for case, its in pairs])
+    pairs, failure = zip(experiment.cases, readings, strict=True), next(iter(peers.failures.values()), "")
+    return Measurements(cases=[Measurement(case=case, peer_failure=failure, **its) for case, its in pairs])
 
 
 def sweep(experiment: Sweep, assignment: Assignment) -> SweepReadings:

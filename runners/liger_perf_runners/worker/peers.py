@@ -50,7 +50,8 @@ class Peers:
         return self._scripted(inputs, lambda op: op, liger=True)
 
     def _defined(self, inputs: Inputs, wrap: Wrapper) -> Contender:
-        op = wrap(eval(peer_definition(self._experiment.kernel) or "", {"torch": torch}))
+        definition = self._experiment.definition or peer_definition(self._experiment.kernel)
+        op = wrap(eval(definition or "", {"torch": torch}))
         return lambda: inputs.call_of(op)
 
     def _scripted(self, inputs: Inputs, wrap: Wrapper, liger: bool = False) -> Contender:
@@ -58,9 +59,8 @@ class Peers:
             raise LookupError("the script has no such shape")
         self._original.activate()
         if point.model not in self._plans:
-            self._plans[point.model] = plans_of(self._assignment, self._original, self._experiment.kernel, point.model)[
-                0
-            ]
+            plans = plans_of(self._assignment, self._original, self._experiment.kernel, point.model)
+            self._plans[point.model] = plans[0]
         plan = self._plans[point.model]
 
         def catch(forward: Any, *_: Any, **__: Any) -> None:

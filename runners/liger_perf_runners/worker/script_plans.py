@@ -1,11 +1,11 @@
 """Reads what a benchmark script would run, without letting it run."""
 
 import importlib
-import runpy
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from types import ModuleType
 from typing import Any
 from unittest import mock
 
@@ -63,8 +63,17 @@ def registry_models(assignment: Assignment) -> list[str]:
 def run_as_main(assignment: Assignment, path: str, arguments: list[str]) -> None:
     script = assignment.checkout / path
     _import_beside(script.parent)
-    with mock.patch.object(sys, "argv", [str(script), *arguments]):
-        runpy.run_path(str(script), run_name="__main__")
+    module = ModuleType("__main__")
+    module.__file__ = str(script)
+    program, sys.modules["__main__"] = sys.modules["__main__"], module
+    try:
+        with mock.patch.object(sys, "argv", [str(script), *arguments]):
+            exec(compile(script.read_bytes(), script, "exec", dont_inherit=True), vars(module))
+    finally:
+        sys.modules["__main__"] = program
+    # torch.compile finds a function's globals by its module's name, so the script needs one that lasts.
+    module.__name__ = f"liger_script_{id(module)}"
+    sys.modules[module.__name__] = module
 
 
 def plans_of(assignment: Assignment, version: Version, kernel: str, model: str | None) -> list[ScriptPlan]:

@@ -30,4 +30,4 @@ def measure_peers(context: StageContext, profile: Profile, notebook: Notebook) -
     peers = notebook.comparison.peers
     readings = {"PyTorch": peers and peers.peer, "torch.compile": peers and peers.compiled}
     if missing := [name for name, reading in readings.items() if not reading]:
-        notebook.note(f"{' and '.join(missing)} could not be timed. {cause}".strip())
+        notebook.note(f"{' and '.join(missing)} could not be timed. {cause or (peers and peers.peer_failure)}".strip())
