@@ -4,7 +4,6 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +13,7 @@ from liger_perf_runners.checkout import find_source
 from liger_perf_runners.git_history import GitHistory
 from liger_perf_runners.lab import open_lab
 from liger_perf_runners.terminal import Terminal
-from liger_perf_runners.terminal_workspace import default_folder
+from liger_perf_runners.terminal_workspace import default_folder, empty_workspace
 from liger_perf_workflows.catalog import TERMINAL_WORKFLOWS
 from liger_perf_workflows.compare.records import SideBySide
 from liger_perf_workflows.guard.cells import Finding, worst_first
@@ -120,7 +119,7 @@ def _run_across(
 
 
 def _run(workflow: str, place: Place, request: Request, lab: Lab, checkout: Path) -> tuple[Workspace, dict[str, str]]:
-    workspace = _new_workspace(place.workspace or default_folder(checkout, f"{workflow}-{request.kernel}"))
+    workspace = empty_workspace(place.workspace or default_folder(checkout, f"{workflow}-{request.kernel}"))
     (stage,) = TERMINAL_WORKFLOWS[workflow].stages
     with place.terminal.progress(workflow.capitalize()) as observer:
         stage.run(StageContext(request, workspace, lab, observer))
@@ -128,15 +127,6 @@ def _run(workflow: str, place: Place, request: Request, lab: Lab, checkout: Path
     place.terminal.show(message)
     place.terminal.say(f"The job's files are in {workspace.root}")
     return workspace, {"message": message, "workspace": str(workspace.root)}
-
-
-def _new_workspace(folder: Path) -> Workspace:
-    """An earlier job's workspace moves aside to `NAME.1`, `NAME.2` and so on."""
-    if (folder := folder.expanduser().resolve()).exists() and any(folder.iterdir()):
-        if not (folder / "records").is_dir():
-            raise Refusal(f"`{folder}` holds files that are not a job's. Give `--workspace` a new or empty folder.")
-        folder.rename(next(aside for n in count(1) if not (aside := Path(f"{folder}.{n}")).exists()))
-    return Workspace(folder)
 
 
 def _read_watch(state: Path) -> Watch:

@@ -50,13 +50,17 @@ def default_folder(source: Path, kernel: str) -> Path:
 
 
 def new_workspace(folder: Path, job: TerminalJob) -> Workspace:
+    (workspace := empty_workspace(folder)).save(_RECORD, job)
+    return workspace
+
+
+def empty_workspace(folder: Path) -> Workspace:
     """An earlier job's workspace moves aside to `NAME.1`, `NAME.2` and so on."""
     workspace = _at(folder)
     if (folder := workspace.root).exists() and any(folder.iterdir()):
         if not (folder / "records").is_dir() and not any(folder.glob("*_original.py")):
             raise Refusal(f"`{folder}` holds files that are not a job's. Give `--workspace` a new or empty folder.")
         folder.rename(next(aside for n in count(1) if not (aside := Path(f"{folder}.{n}")).exists()))
-    workspace.save(_RECORD, job)
     return workspace
 
 

@@ -96,7 +96,7 @@ def weigh(evidence: Evidence) -> Verification:
     )
 
 
-def gather(lab: Lab, patch: Patch, cases_by_kernel: dict[str, list[Case]]) -> Evidence:
+def gather(lab: Lab, patch: Patch, cases_by_kernel: dict[str, list[Case]], whole_commit: bool = False) -> Evidence:
     """Up to the first fault. A case that breaks the GPU for the original costs a restart, and no other case."""
     checks: list[CaseCheck] = []
     lines: dict[str, bool] = {}
@@ -104,8 +104,10 @@ def gather(lab: Lab, patch: Patch, cases_by_kernel: dict[str, list[Case]]) -> Ev
     for kernel, waiting in cases_by_kernel.items():
         while waiting and not any(map(faults_of, checks)):
             if restarts > _MOST_RESTARTS:
-                raise ExperimentFailed(f"It breaks the GPU on {restarts} cases: {checks[-1].original_failure}")
-            evidence = lab.run(Verify(kernel=kernel, patch=patch, cases=waiting))
+                raise ExperimentFailed(
+                    f"The original breaks the GPU on {restarts} cases: {checks[-1].original_failure}"
+                )
+            evidence = lab.run(Verify(kernel=kernel, patch=patch, cases=waiting, whole_commit=whole_commit))
             checks += evidence.cases
             lines |= {line: ran or lines.get(line, False) for line, ran in evidence.edited_lines.items()}
             done = {check.case.identity for check in evidence.cases}

@@ -1,7 +1,7 @@
 """`bench`: a head against its merge base, on each kernel that the change reaches."""
 
 from liger_perf_workflows.cases import Case, Twist
-from liger_perf_workflows.experiments import CaseCheck, Evidence, RunTests, Verify
+from liger_perf_workflows.experiments import Evidence, RunTests
 from liger_perf_workflows.guard import plots
 from liger_perf_workflows.guard.commits import can_take, sources_of, span_of
 from liger_perf_workflows.guard.records import Bench, KernelBench
@@ -10,18 +10,16 @@ from liger_perf_workflows.guard.timing import Subject
 from liger_perf_workflows.guard.touched import Change, Sources, kernels_in, touched_kernels
 from liger_perf_workflows.lab import ExperimentFailed, Lab
 from liger_perf_workflows.naming import gate_file
+from liger_perf_workflows.optimize.gate import gate_of
 from liger_perf_workflows.optimize.records import Gate
 from liger_perf_workflows.patch import Patch, editable_files
 from liger_perf_workflows.preflight import check_family, check_files
 from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.request import Request
 from liger_perf_workflows.stress.plan import verification_cases
-from liger_perf_workflows.tolerance import faults_of
-from liger_perf_workflows.verification import Rightness, Verification, weigh
+from liger_perf_workflows.verification import Rightness, Verification, gather, weigh
 from liger_perf_workflows.workflow import Next, Outcome, StageContext
 from liger_perf_workflows.workspace import Workspace
-
-_MOST_RESTARTS = 6
 
 
 def bench(context: StageContext) -> None:
@@ -90,16 +88,7 @@ def _verify(subject: Subject, head: Sources) -> Verification:
     lab, kernel, patch = subject.lab, subject.kernel, subject.patch_to(head)
     own = Patch(files={path: change for path, change in patch.files.items() if path in editable_files(kernel)})
     cases = [case for case in _stress_cases(subject, own) if can_take(subject.sources, head, kernel, case)]
-    checks: list[CaseCheck] = []
-    # A case that breaks the GPU for the base ends a process, and the rest go to the next.
-    for _ in range(_MOST_RESTARTS + 1):
-        checks += lab.run(Verify(kernel=kernel, patch=patch, cases=cases, whole_commit=True)).cases
-        done = {check.case.identity for check in checks}
-        cases = [case for case in cases if case.identity not in done]
-        if not cases or any(map(faults_of, checks)):
-            break
-    else:
-        raise ExperimentFailed(f"The base breaks the GPU on too many cases: {checks[-1].original_failure}")
+    checks = gather(lab, patch, {kernel: cases}, whole_commit=True).cases
     if any(check.original_failure and check.case.twist is Twist.COMPILED for check in checks):
         # There is then no proof that what would be timed is right.
         note = "The base fails under torch.compile, which is left out."
@@ -129,18 +118,8 @@ def _tested(judged: KernelBench, base_lab: Lab, head_lab: Lab) -> KernelBench:
 
 
 def _run_gate(kernel: str, base_lab: Lab, head_lab: Lab) -> Gate:
-    run = head_lab.run(RunTests(kernel=kernel))
-    failed, passed = run.failed, len(run.passed)
-    # Tests run side by side on one GPU, so running out of memory says nothing until the test has run alone.
-    if starved := [test for test, message in failed.items() if "out of memory" in message.lower()]:
-        alone = head_lab.run(RunTests(kernel=kernel, only=starved)).passed
-        failed, passed = {test: cause for test, cause in failed.items() if test not in alone}, passed + len(alone)
-    # The base's whole file, since it may lack the very tests that failed.
-    inherited = base_lab.run(RunTests(kernel=kernel)).failed if failed and base_lab.files(gate_file(kernel)) else {}
-    return Gate(
-        passed=passed,
-        skipped=run.skipped,
-        expected_failures=run.expected_failures,
-        broken={test: cause for test, cause in failed.items() if test not in inherited},
-        inherited={test: cause for test, cause in failed.items() if test in inherited},
-    )
+    def failing_on_base(_: list[str]) -> dict[str, str]:
+        # The base's whole file, since it may lack the very tests that failed.
+        return base_lab.run(RunTests(kernel=kernel)).failed if base_lab.files(gate_file(kernel)) else {}
+
+    return gate_of(head_lab, RunTests(kernel=kernel), failing_on_base)

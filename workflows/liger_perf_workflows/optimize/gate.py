@@ -1,5 +1,7 @@
 """Liger's own test file, as a hard gate."""
 
+from collections.abc import Callable
+
 from liger_perf_workflows import markdown
 from liger_perf_workflows.dependents import dependents
 from liger_perf_workflows.experiments import RunTests
@@ -10,17 +12,22 @@ from liger_perf_workflows.patch import Patch
 
 
 def run_gate(lab: Lab, kernel: str, patch: Patch) -> Gate:
-    others = dependents(lab, kernel)
-    run = lab.run(RunTests(kernel=kernel, patch=patch, dependents=others))
+    tests = RunTests(kernel=kernel, patch=patch, dependents=dependents(lab, kernel))
+    return gate_of(lab, tests, lambda failed: lab.run(RunTests(kernel=kernel, only=failed)).failed)
+
+
+def gate_of(lab: Lab, tests: RunTests, failing_before: Callable[[list[str]], dict[str, str]]) -> Gate:
+    """`failing_before` gets the tests that failed, and returns those that fail without the change too."""
+    run = lab.run(tests)
     passed, failed = len(run.passed), run.failed
     # Tests run side by side on one GPU, so running out of memory says nothing until the test has run alone.
     if starved := [test for test, message in failed.items() if "out of memory" in message.lower()]:
-        alone = lab.run(RunTests(kernel=kernel, patch=patch, only=starved))
+        alone = lab.run(tests.model_copy(update={"only": starved}))
         passed += len(alone.passed)
         failed = {test: message for test, message in failed.items() if test not in alone.passed}
-    inherited = lab.run(RunTests(kernel=kernel, only=list(failed))).failed if failed else {}
+    inherited = failing_before(list(failed)) if failed else {}
     return Gate(
-        dependents=others,
+        dependents=tests.dependents,
         passed=passed,
         skipped=run.skipped,
         expected_failures=run.expected_failures,
