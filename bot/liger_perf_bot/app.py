@@ -45,7 +45,7 @@ def serve(settings: Settings, workflows: Mapping[str, Workflow]) -> None:
 
 
 def create_app(bot: Bot) -> FastAPI:
-    worker, deliveries, read_webhook = Worker(bot), inbox.Inbox(bot.store), body_within(LARGEST_WEBHOOK)
+    worker, read_webhook = Worker(bot), body_within(LARGEST_WEBHOOK)
 
     @asynccontextmanager
     async def working(_: FastAPI) -> AsyncIterator[None]:
@@ -71,7 +71,7 @@ def create_app(bot: Bot) -> FastAPI:
             raise HTTPException(400, replies.not_a_delivery())
         if (comment := inbox.new_comment(event, payload)) is None:
             result, reply = "ignored", replies.delivery_ignored()
-        elif await deliveries.add(inbox.row_for(guid, comment)):
+        elif await bot.inbox.add(inbox.row_for(guid, comment)):
             result, reply = "stored", replies.delivery_stored()
             bot.new_deliveries.set()
         else:

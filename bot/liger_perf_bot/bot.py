@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from liger_perf_bot import policy
 from liger_perf_bot.github_api.app import GitHubApp
 from liger_perf_bot.github_api.repo import Repo
+from liger_perf_bot.inbox import Inbox
 from liger_perf_bot.launchers import Launcher
 from liger_perf_bot.metrics import Metrics
 from liger_perf_bot.settings import Settings
@@ -26,6 +27,7 @@ class Bot:
         settings.data_folder.mkdir(parents=True, exist_ok=True, mode=0o700)
         url = settings.database_url.get_secret_value() if settings.database_url else None
         self.store = Store(settings.data_folder, url, settings.worker_lease_seconds)
+        self.inbox = Inbox(self.store)
         self.timers = Timers(self.store)
         self.metrics = Metrics(self.store)
         # Since when runners have had a bot and a database to talk to, as far as this replica knows.

@@ -15,6 +15,8 @@ from liger_perf_bot.store.database import Store
 from liger_perf_bot.store.tables import Delivery
 
 EVENT = "issue_comment"
+# So many deliveries in one commit are a burst.
+_CROWD = 10
 
 
 class Comment(BaseModel):
@@ -88,6 +90,11 @@ class Inbox:
         self._store = store
         self._waiting: list[tuple[Json, asyncio.Future[bool]]] = []
         self._flushing: asyncio.Task[None] | None = None
+        self._crowded_at = 0.0
+
+    @property
+    def is_crowded(self) -> bool:
+        return time.time() - self._crowded_at < 1
 
     async def add(self, row: Json) -> bool:
         """Returns once it is durable. False if it was there already."""
@@ -100,6 +107,8 @@ class Inbox:
     async def _flush(self) -> None:
         while batch := self._waiting:
             self._waiting = []
+            if len(batch) >= _CROWD:
+                self._crowded_at = time.time()
             try:
                 new = await asyncio.to_thread(keep, self._store, [row for row, _ in batch])
             except Exception as error:

@@ -88,6 +88,9 @@ class Worker:
             handled |= work.DELIVERIES.work_on(bot, row, partial(comments.handle, bot))
             bot.new_steps.set()
             bot.new_writes.set()
+            # GitHub waits only 10 s for a webhook's answer, and a stored one can wait.
+            if bot.inbox.is_crowded:
+                bot.stopping.wait(bot.settings.tick_seconds)
         return handled
 
     def _advance_jobs(self) -> bool:

@@ -1,8 +1,10 @@
 """The real bot and the real runner, through HTTP, in a dry run."""
 
-import subprocess
+import os
+import shutil
 import sys
 from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 
@@ -100,8 +102,16 @@ def test_a_failing_test_file_stops_the_pull_request(start, toy):
     assert "test_no_gpu_is_special" in broken and "test_broken_all_along" in inherited
 
 
-def test_the_demo_ends_on_the_pull_requests_diff(toy, cache):
-    command = ["demo", "/liger-perf optimize gain variants=1", "--yes", "--device", "cpu", "--repo", str(toy)]
-    demo = subprocess.run([sys.executable, "-m", "liger_perf_bot", *command], capture_output=True, text=True)
-    assert (demo.returncode, demo.stdout.count("maintainer reacts with 👍")) == (0, 2)
-    assert 'infer_device_arch() == "hopper"' in demo.stdout.rpartition("diff --git")[2]
+def test_the_real_runner_profiles_a_pull_requests_head_as_a_workflow_run(start, toy):
+    shutil.copytree(Path(__file__).parents[2] / ".github", toy / ".github")
+    stand_in = start(toy, launcher="actions")
+    actions = stand_in.github.actions
+    actions.runners.append({"self-hosted", "gpu"})
+    path = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    actions.runner_environment = os.environ | actions.runner_environment | path
+    kernel = "src/liger_kernel/ops/gain.py"
+    source = (toy / kernel).read_text() + "# From the pull request.\n"
+    thread = stand_in.pull_request({kernel: source}).comment("/liger-perf profile gain")
+    assert thread.wait_for_end().state is State.DONE, thread.transcript()
+    assert (thread.workspace / "gain_original.py").read_text() == source
+    thread.wait_until(lambda: [run.conclusion for run in actions.runs] == ["success"])
