@@ -1,4 +1,5 @@
 import json
+import shutil
 from contextlib import ExitStack
 
 import pytest
@@ -7,6 +8,7 @@ from liger_perf_bot.stand_in import harness
 from liger_perf_workflows.patch import kernel_file
 from tests.bot import official, scripted
 from tests.bot.postgres import postgresql
+from tests.bot.tools import may_go_without
 
 
 @pytest.fixture
@@ -14,6 +16,8 @@ def described():
     """An observer for the stand-in. When the test ends, every call is checked against GitHub's description."""
     exchanges = []
     yield exchanges.append
+    if may_go_without(shutil.which("npm")):
+        return
     for exchange in exchanges:
         official.check(exchange)
 

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+import shutil
 import subprocess
 import tarfile
 import tempfile
@@ -15,6 +16,7 @@ from openapi_core.testing import MockRequest, MockResponse
 
 from liger_perf_bot.stand_in.state import API, REPOSITORY
 from liger_perf_workflows.releases import cache_folder
+from tests.bot.tools import require
 
 _DESCRIPTION = (
     "@octokit/openapi@24.0.0",
@@ -104,6 +106,7 @@ def _operation(method, path):
 def _fetched(package, sha256, member):
     file = _FOLDER / f"{sha256}.json"
     if not file.exists():
+        require(shutil.which("npm"), "npm, to fetch GitHub's description")
         _FOLDER.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=_FOLDER) as scratch:
             subprocess.run(["npm", "pack", "--silent", "--ignore-scripts", package], cwd=scratch, check=True)

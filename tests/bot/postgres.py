@@ -13,6 +13,8 @@ from pathlib import Path
 
 import psycopg
 
+from tests.bot.tools import require
+
 # PostgreSQL refuses to run as root.
 _AS_USER = {"user": "nobody"} if os.geteuid() == 0 else {}
 
@@ -66,5 +68,4 @@ def postgresql(durable=False):
 
 def _program(name):
     found = shutil.which(name) or max(Path("/usr/lib/postgresql").glob(f"*/bin/{name}"), default=None)
-    assert found, f"These tests need PostgreSQL's `{name}`. On Debian or Ubuntu: apt-get install postgresql"
-    return found
+    return require(found, f"PostgreSQL's `{name}` (on Debian or Ubuntu: apt-get install postgresql)")
