@@ -13,7 +13,7 @@ demo: install
 	$(VENV)/bin/liger-perf-bot demo $(if $(shell test -t 0 || echo no-terminal),--yes)
 
 test: install
-	$(VENV)/bin/pytest -n 2 -m "not gpu"
+	$(VENV)/bin/pytest -n 3 --dist worksteal -m "not gpu"
 
 lint: install
 	$(VENV)/bin/ruff check .

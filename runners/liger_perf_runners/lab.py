@@ -35,6 +35,8 @@ R = TypeVar("R", bound=Record)
 # Slow imports that Liger makes when they are installed. The fork server pays for them once.
 _SLOW_IMPORTS = {"transformers": "transformers.utils", "peft": "peft"}
 _INTERPRETED = (experiments.Verify, experiments.RunTests, experiments.CompareProviders)
+# Judge and contender share the cores, and on small tensors a pool of threads only spins.
+_INTERPRETING = {"TRITON_INTERPRET": "1", "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 _CACHED = (experiments.RecordScript, experiments.RecordTests)
 _RECORDING_VERSION = 4
 
@@ -164,7 +166,7 @@ class LocalLab:
     def _server(self, interpreting: bool) -> ForkServer:
         # Triton chooses between compiling and interpreting when it is imported.
         if interpreting not in self._servers:
-            environment = self._environment | ({"TRITON_INTERPRET": "1"} if interpreting else {})
+            environment = self._environment | (_INTERPRETING if interpreting else {})
             if self._simulated:
                 environment |= {"CUDA_VISIBLE_DEVICES": ""}
             self._servers[interpreting] = ForkServer(environment, self._preloads, self._scratch / "server.log")

@@ -1,6 +1,7 @@
 """Makes a machine with no GPU look enough like one that a kernel file takes the GPU's branches."""
 
 import ast
+import dataclasses
 from types import SimpleNamespace
 from typing import Any
 
@@ -61,6 +62,9 @@ def _repair_interpreter() -> None:
     # The interpreter has no libdevice. The lambdas look `tl` up late, when it is patched for interpreting.
     libdevice.rsqrt = lambda x: tl.rsqrt(x)
     libdevice.tanh = lambda x: _through_numpy(np.tanh, x)
+    # Its check for overflow slows every integer operation, and outside debug mode reports nothing.
+    builder = interpreter.interpreter_builder
+    builder.options = dataclasses.replace(builder.options, sanitize_overflow=False)
     convert = interpreter._implicit_cvt
 
     def convert_floats_too(argument: Any) -> Any:
