@@ -4,6 +4,9 @@ import asyncio
 import hashlib
 import hmac
 import json
+import logging
+import math
+import time
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 
@@ -18,7 +21,7 @@ from liger_perf_bot.bodies import body_within
 from liger_perf_bot.bot import Bot
 from liger_perf_bot.launchers.choice import launcher_for
 from liger_perf_bot.messages import replies
-from liger_perf_bot.settings import Settings
+from liger_perf_bot.settings import PREFIX, Settings
 from liger_perf_bot.work import DATABASE_AWAY
 from liger_perf_bot.worker import Worker
 from liger_perf_workflows.record import Refusal
@@ -29,6 +32,10 @@ WEBHOOK = "/webhook"
 LARGEST_WEBHOOK = 2 * 2**20
 _LONGEST_GUID = 100
 _DRAIN_SECONDS = 10
+# Anyone can send a bad signature, and must not fill the log with it.
+_SECONDS_BETWEEN_WARNINGS = 60
+
+log = logging.getLogger(__name__)
 
 
 def serve(settings: Settings, workflows: Mapping[str, Workflow]) -> None:
@@ -46,6 +53,13 @@ def serve(settings: Settings, workflows: Mapping[str, Workflow]) -> None:
 
 def create_app(bot: Bot) -> FastAPI:
     worker, read_webhook = Worker(bot), body_within(LARGEST_WEBHOOK)
+    warned_at = -math.inf
+
+    def warn_of_a_bad_signature() -> None:
+        nonlocal warned_at
+        if time.monotonic() - warned_at >= _SECONDS_BETWEEN_WARNINGS:
+            warned_at = time.monotonic()
+            log.warning("A webhook's signature is wrong. Check that %sWEBHOOK_SECRET is the App's.", PREFIX)
 
     @asynccontextmanager
     async def working(_: FastAPI) -> AsyncIterator[None]:
@@ -65,6 +79,7 @@ def create_app(bot: Bot) -> FastAPI:
         expected = f"sha256={hmac.new(secret, body, hashlib.sha256).hexdigest()}"
         if not hmac.compare_digest(expected.encode(), headers.get("x-hub-signature-256", "").encode()):
             bot.metrics.deliveries.labels("refused").inc()
+            warn_of_a_bad_signature()
             raise HTTPException(401, replies.bad_signature())
         guid, event, payload = headers.get("x-github-delivery", ""), headers.get("x-github-event"), _object(body)
         if not 0 < len(guid) <= _LONGEST_GUID or not event or payload is None:

@@ -40,7 +40,7 @@ class Bot:
         return self.github.repository(thread.installation, thread.repository)
 
     def current_policy(self, thread: InThread) -> policy.Policy:
-        """Raises `Refusal` if the file has a mistake."""
+        """One request, since polls use it. Raises `Refusal` if the file has a mistake."""
         return policy.parse_policy(self.repo(thread).file(policy.FILE))
 
     def rules_of(self, job: Job) -> policy.Rules:

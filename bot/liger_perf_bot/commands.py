@@ -7,9 +7,10 @@ import unicodedata
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
-from itertools import pairwise
+from itertools import pairwise, zip_longest
 
 from markdown_it import MarkdownIt
+from markdown_it.token import Token
 
 from liger_perf_bot.messages import problems
 from liger_perf_workflows.options import parse_request
@@ -28,6 +29,12 @@ _IN_MARKUP = re.compile(rf"([`*_\"']{{1,3}}) ?{PREFIX}( .*)?\1\.?", re.IGNORECAS
 _NAME = re.compile(r"(?:^|[/@!\\]) ?liger|liger\W?per|(?<=\w)[-_]?perf\b", re.IGNORECASE | re.MULTILINE)
 _SHA_OPTION = re.compile(r"(?<!\S)(?:(?:--)?sha ?[=:] ?|--sha )(\S*)", re.IGNORECASE)
 _HTML_COMMENT = re.compile(r"<!--.*?-->", re.DOTALL)
+# Each hides its text or shows it as code, up to its end or the block's.
+_NOT_SAID = re.compile(
+    r"<!--.*?(?:-->|\Z)|<(pre|code|script|style|textarea)\b.*?(?:</\1>|\Z)|(```|~~~).*?(?:\2|\Z)",
+    re.DOTALL | re.IGNORECASE,
+)
+_OPTION = re.compile(r"--[a-z]|[\w-]+=[^\s=]", re.IGNORECASE)
 # What phones and word processors make of quotation marks and hyphens, and what pasting brings along unseen.
 _AS_TYPED = {
     **dict.fromkeys(map(ord, "\u201c\u201d\u201e\u00ab\u00bb"), '"'),
@@ -89,17 +96,25 @@ def parse_comment(body: str, workflows: Collection[str], defaults: Mapping[str, 
     if len(body) > LONGEST_COMMENT:
         return Parsed(problems=[problems.comment_too_long(LONGEST_COMMENT)])
     parsed, verbs = Parsed(), [*workflows, *_PLANNED_VERBS, *Verb]
-    lines = list(_own_lines(body)) if is_addressed(body) else []
-    meant = [line for line in lines if _COMMAND.match(line) or _hint(line, verbs, alone=len(lines) == 1)]
+    tokens = _MARKDOWN.parse(body) if is_addressed(body) else []
+    lines = [pair for block in _own_paragraphs(tokens) for pair in zip_longest(block, block[1:], fillvalue="")]
+    meant = [
+        (line, below) for line, below in lines if _COMMAND.match(line) or _hint(line, verbs, alone=len(lines) == 1)
+    ]
     if len(meant) > MOST_COMMANDS:
         return Parsed(problems=[problems.too_many_commands(MOST_COMMANDS)])
-    for line in meant:
+    for line, below in meant:
         try:
             if not _COMMAND.match(line):
                 raise Refusal(_hint(line, verbs, alone=True))
-            parsed.commands.append(_command(line, workflows, defaults))
+            command = _command(line, workflows, defaults)
+            if isinstance(command, Start) and _is_options(below):
+                raise Refusal(problems.options_below(below))
+            parsed.commands.append(command)
         except Refusal as problem:
             parsed.problems.append(str(problem))
+    if _has_swallowed_command(body, tokens):
+        parsed.problems.append(problems.no_blank_line())
     return parsed
 
 
@@ -113,13 +128,35 @@ def _without_html_comments(text: str) -> str:
     return _HTML_COMMENT.sub("", closed + end) + rest
 
 
-def _own_lines(body: str) -> Iterator[str]:
+def _own_paragraphs(tokens: list[Token]) -> Iterator[list[str]]:
     """The lines that the author says, and doesn't quote, list, hide or show as code."""
-    for opening, token in pairwise(_MARKDOWN.parse(body)):
+    for opening, token in pairwise(tokens):
         # A line of dashes under a command makes it a heading, which its author didn't mean.
         if token.type == "inline" and token.level == 1 and not opening.markup.startswith("#"):
             said = _without_html_comments(token.content)
-            yield from (" ".join(_as_typed(line).split()) for line in said.split("\n"))
+            yield [" ".join(_as_typed(line).split()) for line in said.split("\n")]
+
+
+def _has_swallowed_command(body: str, tokens: list[Token]) -> bool:
+    """Markdown makes a line part of the list item, quotation or HTML straight above it."""
+    lines = re.split(r"\r\n?|\n", body)
+    for token in tokens:
+        if token.map and (token.type == "html_block" or (token.type == "inline" and token.level > 1)):
+            said = _NOT_SAID.sub(" ", "\n".join(lines[token.map[0] : token.map[1]]))
+            if any(_COMMAND.match(_as_typed(line)) for line in said.split("\n")):
+                return True
+    return False
+
+
+def _is_options(line: str) -> bool:
+    if _OPTION.match(_LONG_DASH.sub("--", f" {line}").lstrip()):
+        return True
+    # `Goal: a faster backward pass` is a remark, and `goal: speed` isn't.
+    try:
+        parse_request("kernel", _words(f"{PREFIX} {line[:LONGEST_COMMAND]}"))
+    except Refusal:
+        return False
+    return line[:1].isalpha()
 
 
 def _hint(line: str, verbs: Collection[str], alone: bool) -> str | None:
@@ -136,8 +173,11 @@ def _hint(line: str, verbs: Collection[str], alone: bool) -> str | None:
         name, rest = " ".join(spaced[:length]), spaced[length:]
         if rest and rest[0].lower() in verbs:
             letters = re.sub("[^a-z]", "", name.lower().removesuffix("[bot]"))
-            # A name that is much longer is another bot's.
-            if len(letters) <= len("ligerperf") + 1 and difflib.get_close_matches(letters, ["ligerperf"], cutoff=0.8):
+            # A name that is much longer is another bot's, but `setup` names the App `liger-perf-OWNER`.
+            is_near = len(letters) <= len("ligerperf") + 1 and difflib.get_close_matches(
+                letters, ["ligerperf"], cutoff=0.8
+            )
+            if is_near or (length == 1 and name.lower().startswith("@liger-perf-")):
                 return problems.near_miss(" ".join(line.split(" ")[:length]), " ".join(rest))
     return None
 
@@ -161,8 +201,10 @@ def _command(line: str, workflows: Collection[str], defaults: Mapping[str, str] 
 
 
 def _words(line: str) -> list[str]:
+    # An apostrophe opens no quotation, so it passes the shell's rules as a curly one.
+    apostrophe = r"(?<=\w)'(?=\w)" if re.search(r"(?<!\w)'", line) else "'"
     try:
-        return shlex.split(line)[1:]
+        return [word.replace("\u2019", "'") for word in shlex.split(re.sub(apostrophe, "\u2019", line))[1:]]
     except ValueError:
         raise Refusal(problems.open_quote()) from None
 

@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import re
 import shutil
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -20,6 +21,7 @@ from liger_perf_bot.github_api.repo import Repo
 from liger_perf_bot.inbox import EVENT
 from liger_perf_bot.launchers.choice import launcher_for
 from liger_perf_bot.launchers.local import visible_gpus
+from liger_perf_bot.messages import causes
 from liger_perf_bot.registration import PERMISSIONS
 from liger_perf_bot.settings import PREFIX, Settings
 from liger_perf_bot.store import database
@@ -28,6 +30,7 @@ from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.request import Device, GpuFamily
 
 _TIMEOUT_SECONDS = 15
+_LOCAL_WORKFLOW = re.compile(r"""^ *uses: *["']?\./(\.github/workflows/[\w.-]+)""", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -51,8 +54,9 @@ def _app(settings: Settings) -> Iterator[Finding]:
         github = GitHubApp(settings)
         app, hook = github.get("/app"), github.get("/app/hook/config")
     except Refusal as refusal:
+        fix = f"Generate a key on the App's page, and name its file in {PREFIX}PRIVATE_KEY_FILE."
         yield Finding(
-            "key", str(refusal), f"Generate a key on the App's page, and name it in {PREFIX}PRIVATE_KEY_FILE."
+            "key", str(refusal), fix + (f" Delete the {PREFIX}PRIVATE_KEY line." if settings.private_key else "")
         )
         return
     except GITHUB_ERRORS as error:
@@ -102,14 +106,22 @@ def _repository(settings: Settings, github: GitHubApp, name: str, installing: st
 
 def _files(settings: Settings, repo: Repo, name: str) -> Finding:
     try:
-        rules = policy.parse_policy(repo.file(policy.FILE)).over(settings)
+        rules = policy.find_policy(repo.file).over(settings)
     except Refusal as mistakes:
         return Finding(name, str(mistakes), "Correct the file on the default branch.")
     if settings.launcher == "actions":
-        if repo.file(caller := f".github/workflows/{settings.workflow_file}") is None:
+        caller = f".github/workflows/{settings.workflow_file}"
+        if (content := repo.file(caller)) is None:
             return Finding(
                 name, f"it has no {caller}", "Copy liger-perf.yml and run-job.yml there, from liger-perf's own."
             )
+        for called in _LOCAL_WORKFLOW.findall(content.decode(errors="replace")):
+            if repo.file(called) is None:
+                return Finding(
+                    name, f"it has no {called}, which {caller} uses", "Copy run-job.yml there, from liger-perf's own."
+                )
+        if GpuFamily.AUTO not in settings.slots and set(rules.runners) == {GpuFamily.AUTO}:
+            return Finding(name, "none of its runners has a slot", causes.families_not_listed(settings.slots))
         if GpuFamily.AUTO not in settings.slots and (unserved := set(rules.runners) - set(settings.slots)):
             return Finding(name, f"its runners for {', '.join(unserved)} have no slots", f"Add them to {PREFIX}SLOTS.")
     return Finding(name, "installed, and its settings are sound")
@@ -173,7 +185,7 @@ def _launcher(settings: Settings) -> Finding:
         )
     if missing := [name for name in ("torch", "triton", "pytest") if not importlib.util.find_spec(name)]:
         return Finding(
-            subject, f"{', '.join(missing)} can't be imported", "Install the `runner` extra, or use another launcher."
+            subject, f"{', '.join(missing)} can't be imported", "Run `make install`, or use another launcher."
         )
     if settings.device is Device.CPU:
         return Finding(subject, "every job is a dry run on the CPU")

@@ -1,6 +1,7 @@
 """A repository's own settings, in `.github/liger-perf.yml`. docs/repository.md describes each."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, Any
 
@@ -15,6 +16,7 @@ from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.request import MOST_VARIANTS, GpuFamily
 
 FILE = ".github/liger-perf.yml"
+MISNAMED_FILE = ".github/liger-perf.yaml"
 FORMAT_VERSION = 1
 LARGEST_FILE = 32 * 2**10
 
@@ -25,6 +27,12 @@ _MOST_MISTAKES_LISTED = 5
 
 def _listed(value: object) -> object:
     return [word.strip() for word in value.split(",")] if isinstance(value, str) else value
+
+
+def _labels(value: object) -> object:
+    if isinstance(value, str) and re.search(r"[^,\s]\s+[^,\s]", value):
+        raise ValueError(f"{quoted(value)} has a space in a label. Write a list, like `[self-hosted, h100]`")
+    return _listed(value)
 
 
 def _seconds(value: object) -> object:
@@ -119,7 +127,7 @@ class Policy(_Section):
     version: Annotated[int, AfterValidator(_version)] = FORMAT_VERSION
     commanders: People | None = None
     approvers: People | None = None
-    runners: dict[GpuFamily, Annotated[tuple[_Label, ...], BeforeValidator(_listed), Field(min_length=1)]] = {}
+    runners: dict[GpuFamily, Annotated[tuple[_Label, ...], BeforeValidator(_labels), Field(min_length=1)]] = {}
     budgets: _Budgets = _Budgets()
     checkpoint_expiry: _Seconds | None = None
     defaults: dict[str, str] = {}
@@ -139,6 +147,13 @@ class Policy(_Section):
         )
 
 
+def find_policy(read: Callable[[str], bytes | None]) -> Policy:
+    content = read(FILE)
+    if content is None and read(MISNAMED_FILE) is not None:
+        raise Refusal(f"`{MISNAMED_FILE}` isn't read. Rename it to `{FILE}`.")
+    return parse_policy(content)
+
+
 def parse_policy(content: bytes | None) -> Policy:
     """A refusal has one line for each mistake."""
     if content is None:
@@ -149,6 +164,10 @@ def parse_policy(content: bytes | None) -> Policy:
         document = yaml_lines.read(content)
         policy = Policy.model_validate({} if document.value is None else document.value)
         mistakes = _mistaken_defaults(policy, document)
+        # Not in the model, which must still read the settings that jobs started with.
+        if document.has(("approvers",)) and policy.approvers in (None, People()):
+            cause = "`approvers` names nobody. List roles or users, or remove it to get the bot's default."
+            mistakes.append((document.line(("approvers",)), cause))
     except yaml_lines.Mistake as mistake:
         mistakes = [(mistake.line, str(mistake))]
     except ValidationError as error:

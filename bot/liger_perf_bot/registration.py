@@ -1,5 +1,6 @@
 """`setup`: registers the App by GitHub's manifest flow, through a page on this machine."""
 
+import fcntl
 import html
 import json
 import os
@@ -21,7 +22,7 @@ from liger_perf_bot.github_api.app import client
 from liger_perf_bot.github_api.errors import GITHUB_ERRORS, describe
 from liger_perf_bot.inbox import EVENT
 from liger_perf_bot.loopback import LOOPBACK, serving, url_of
-from liger_perf_bot.settings import PREFIX, REPOSITORY_PATTERN, api_url, web_url
+from liger_perf_bot.settings import PREFIX, REPOSITORY_PATTERN, api_url, repository_name, web_url
 from liger_perf_workflows.record import Refusal
 
 PERMISSIONS = {"actions": "write", "contents": "write", "issues": "write", "pull_requests": "write", "metadata": "read"}
@@ -42,9 +43,7 @@ class Wish:
         for option, address in (("--url", url), ("--github-url", github_url)):
             if not re.fullmatch(r"https?://[\w.:\[\]-]+(/[\w./-]*)?", address):
                 raise Refusal(f"{option} must be an address that starts with https://, not {address!r}.")
-        # People paste a repository's address.
-        words = (word.strip() for each in repositories for word in each.split(","))
-        names = [re.sub(r"^https?://[^/]+/", "", word).rstrip("/").removesuffix(".git") for word in words]
+        names = [repository_name(word.strip()) for each in repositories for word in each.split(",")]
         if wrong := [name for name in names if not re.fullmatch(REPOSITORY_PATTERN, name)]:
             raise Refusal(f"--repository must be OWNER/NAME, not {wrong[0]!r}.")
         owners = {name.partition("/")[0].lower() for name in names} | (
@@ -96,12 +95,17 @@ def register(wish: Wish, file: Path, port: int, say: Callable[[str], None]) -> N
 
 
 def _new_private(file: Path) -> TextIO:
+    """An empty file is what an interrupted `setup` leaves. The lock tells it from that of one still waiting."""
+    if file.is_symlink() or (file.exists() and (not file.is_file() or file.stat().st_size)):
+        raise Refusal(f"{file} exists, and may hold an App's only key. Move it, or choose another with --settings.")
+    descriptor = os.open(file, os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NOFOLLOW, 0o600)
     try:
-        return os.fdopen(os.open(file, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w")
-    except FileExistsError:
-        raise Refusal(
-            f"{file} exists, and may hold an App's only key. Move it, or choose another with --settings."
-        ) from None
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        os.close(descriptor)
+        raise Refusal(f"Another `setup` is waiting to write {file}. Finish or stop that one.") from None
+    os.fchmod(descriptor, 0o600)
+    return os.fdopen(descriptor, "a")
 
 
 def _pages(wish: Wish, here: str, state: str, settings: TextIO, finish: Callable[[str | Refusal], None]) -> FastAPI:

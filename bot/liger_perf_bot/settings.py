@@ -1,12 +1,13 @@
 """What the operator decides, from `LIGER_PERF_BOT_*` variables and `liger-perf.env`. docs/bot.md describes each."""
 
+import difflib
 import os
+import re
 import shlex
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
-from dotenv import dotenv_values
 from pydantic import (
     AfterValidator,
     BeforeValidator,
@@ -18,10 +19,13 @@ from pydantic import (
     PositiveInt,
     SecretStr,
     ValidationError,
+    ValidationInfo,
+    field_validator,
     model_validator,
 )
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
+from liger_perf_bot import env_lines
 from liger_perf_workflows.option_values import suggestion
 from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.request import Device, GpuFamily
@@ -30,6 +34,7 @@ PREFIX = "LIGER_PERF_BOT_"
 FILE = Path("liger-perf.env")
 GITHUB_COM = "https://api.github.com"
 REPOSITORY_PATTERN = r"^[\w.-]+/([\w.-]+|\*)$"
+_MOST_LINES_LISTED = 8
 
 
 def _split(value: object) -> object:
@@ -47,6 +52,27 @@ def _by_family(value: object) -> object:
     return {family.strip() or GpuFamily.AUTO: number for family, _, number in pairs}
 
 
+def _expanded(value: object) -> object:
+    try:
+        return Path(value).expanduser() if isinstance(value, str | Path) else value
+    except RuntimeError:
+        raise ValueError("its `~` names no home folder") from None
+
+
+def _like(pattern: str, advice: str) -> AfterValidator:
+    def check(word: str) -> str:
+        if not re.match(pattern, word):
+            raise ValueError(advice)
+        return word
+
+    return AfterValidator(check)
+
+
+def repository_name(word: str) -> str:
+    """People paste a repository's address."""
+    return re.sub(r"^https?://[^/]+/", "", word).rstrip("/").removesuffix(".git")
+
+
 def api_url(url: str) -> str:
     """Takes the address of GitHub's pages or of its API."""
     parts = urlsplit(url.rstrip("/"))
@@ -61,21 +87,24 @@ def web_url(api: str) -> str:
 
 
 Words = Annotated[tuple[str, ...], NoDecode, BeforeValidator(_split)]
-Repositories = Annotated[
-    tuple[Annotated[str, Field(pattern=REPOSITORY_PATTERN)], ...], NoDecode, BeforeValidator(_split)
+Repository = Annotated[
+    str, AfterValidator(repository_name), _like(REPOSITORY_PATTERN, "each must be OWNER/NAME or OWNER/*")
 ]
+Repositories = Annotated[tuple[Repository, ...], NoDecode, BeforeValidator(_split)]
 Arguments = Annotated[tuple[str, ...], NoDecode, BeforeValidator(_split_as_a_shell)]
-Url = Annotated[str, Field(pattern=r"^https?://[^/\s]"), AfterValidator(lambda url: url.rstrip("/"))]
+Url = Annotated[
+    str,
+    _like(r"https?://[^/\s]", "must be an address that starts with https:// or http://"),
+    AfterValidator(lambda url: url.rstrip("/")),
+]
 
 
 class Settings(BaseSettings):
-    model_config = SettingsConfigDict(
-        env_prefix=PREFIX, frozen=True, env_ignore_empty=True, env_file_encoding="utf-8-sig", extra="ignore"
-    )
+    model_config = SettingsConfigDict(env_prefix=PREFIX, frozen=True, env_ignore_empty=True, extra="ignore")
 
     app_id: PositiveInt
     private_key: SecretStr | None = None
-    private_key_file: FilePath | None = None
+    private_key_file: Annotated[FilePath, BeforeValidator(_expanded)] | None = None
     webhook_secret: SecretStr = Field(min_length=1)
     github_url: Annotated[Url, AfterValidator(api_url)] = GITHUB_COM
     repositories: Repositories = Field(min_length=1)
@@ -83,7 +112,7 @@ class Settings(BaseSettings):
     host: str = "127.0.0.1"
     port: int = Field(default=8000, ge=1, le=65535)
     public_url: Url | None = None
-    data_folder: Path = Path("liger-perf-data")
+    data_folder: Annotated[Path, BeforeValidator(_expanded)] = Path("liger-perf-data")
     database_url: SecretStr | None = None
     log_format: Literal["json", "text"] = "json"
 
@@ -106,7 +135,9 @@ class Settings(BaseSettings):
     slots: Annotated[dict[GpuFamily, PositiveInt], NoDecode, BeforeValidator(_by_family)] = {GpuFamily.AUTO: 1}
     launch_command: Arguments = ()
     stop_command: Arguments = ()
-    workflow_file: str = Field(default="liger-perf.yml", pattern=r"^[\w.-]+\.ya?ml$")
+    workflow_file: Annotated[str, _like(r"[\w.-]+\.ya?ml$", "must be a .yml file's name, with no folder")] = (
+        "liger-perf.yml"
+    )
     oidc_issuer: Url | None = None
     most_attempts: PositiveInt = 3
 
@@ -129,10 +160,19 @@ class Settings(BaseSettings):
     catch_up_seconds: PositiveFloat = 120
     prune_seconds: PositiveFloat = 3600
 
+    @field_validator("*", mode="before")
+    @classmethod
+    def _without_thousands_separators(cls, value: object, field: ValidationInfo) -> object:
+        is_number = cls.model_fields[field.field_name or ""].annotation in (int, float)
+        if is_number and isinstance(value, str) and re.fullmatch(r"[1-9][0-9]{0,2}(,[0-9]{3})+", value):
+            return value.replace(",", "")
+        return value
+
     @model_validator(mode="after")
     def _check_together(self) -> Self:
         if (self.private_key is None) == (self.private_key_file is None):
-            raise ValueError(f"set one of {PREFIX}PRIVATE_KEY and {PREFIX}PRIVATE_KEY_FILE")
+            how_many = "one" if self.private_key is None else "only one"
+            raise ValueError(f"set {how_many} of {PREFIX}PRIVATE_KEY and {PREFIX}PRIVATE_KEY_FILE")
         if self.launcher == "command" and not self.launch_command:
             raise ValueError(f"the `command` launcher needs {PREFIX}LAUNCH_COMMAND")
         if self.launcher != "local" and not self.public_url:
@@ -171,22 +211,43 @@ class Settings(BaseSettings):
 
 def load_settings(file: Path = FILE) -> Settings:
     """A variable outweighs the file. No message shows a value, since it may be a secret."""
-    known = [f"{PREFIX}{name}".upper() for name in Settings.model_fields]
-    try:
-        given = {name.upper() for name in [*os.environ, *dotenv_values(file, encoding="utf-8-sig")]}
-    except UnicodeError:
-        raise Refusal(f"{file} isn't UTF-8 text.") from None
+    known = {f"{PREFIX}{name}".upper(): name for name in Settings.model_fields}
+    lines, variables = env_lines.read(file), {name.upper(): value for name, value in os.environ.items()}
+    written = {line.name.upper(): line.value for line in lines if line.name}
     faults = [
-        f"{name}: no such setting.{suggestion(name.removeprefix(PREFIX), Settings.model_fields)}"
-        for name in sorted(given)
-        if name.startswith(PREFIX) and name not in known
-    ]
+        f"{file}, line {line.number}: {_fault(line.name)}" for line in lines if (line.name or "").upper() not in known
+    ][:_MOST_LINES_LISTED]
+    faults += [_fault(name) for name in sorted(variables) if name.startswith(PREFIX) and name not in known]
+    required = [name for name, field in known.items() if Settings.model_fields[field].is_required()]
+    if not (lines or faults or any(map(variables.get, required))):
+        raise Refusal(
+            f"There are no settings in {file.absolute()}. `liger-perf-bot setup` registers the App and writes them."
+        )
+    from_file: dict[str, Any] = {
+        field: written[name] for name, field in known.items() if written.get(name) and not variables.get(name)
+    }
     try:
-        settings = Settings(_env_file=file)
+        settings = Settings(**from_file)
         if not faults:
             return settings
     except ValidationError as error:
-        for fault in error.errors():
+        # A list whose only item is wrong is reported as too short as well.
+        for fault in (each for each in error.errors() if each["type"] != "too_short" or not each["input"]):
             name = f"{PREFIX}{str(fault['loc'][0]).upper()}: " if fault["loc"] else ""
             faults.append(name + fault["msg"].removeprefix("Value error, "))
     raise Refusal("\n  ".join(["Some settings are missing or wrong:", *faults]))
+
+
+def _fault(name: str | None) -> str:
+    word = (name or "").upper()
+    if word.startswith(PREFIX):
+        return f"{word}: no such setting.{suggestion(word.removeprefix(PREFIX), Settings.model_fields)}"
+    bare = "gpus" if word == "CUDA_VISIBLE_DEVICES" else word.removeprefix("LIGER_PERF_").lower()
+    if near := difflib.get_close_matches(bare, list(Settings.model_fields), n=1, cutoff=0.85):
+        return f"{word} isn't read from this file. Did you mean {PREFIX}{near[0].upper()}?"
+    # A line of a key that lost its quotation marks can end in `=`, but has no underscore.
+    if "_" in word and name == word:
+        return (
+            f"{word} isn't read from this file, which holds only {PREFIX}* settings. Set it in the bot's environment."
+        )
+    return f"write it as {PREFIX}NAME=value, with a value of several lines in quotation marks, and close each of those."

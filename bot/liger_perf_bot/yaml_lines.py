@@ -25,6 +25,9 @@ class Document:
     value: object = None
     _lines: dict[Place, int] = field(default_factory=dict)
 
+    def has(self, place: Place) -> bool:
+        return place in self._lines
+
     def line(self, place: Place) -> int:
         return next((self._lines[place[:end]] for end in range(len(place), 0, -1) if place[:end] in self._lines), 1)
 

@@ -53,6 +53,9 @@ class BotClient:
             else:
                 if reply.ok:
                     return reply.content
+                if reply.status_code == 404 and route == wire.CLAIM:
+                    setting = "the Actions variable LIGER_PERF_URL" if self._launch else "LIGER_PERF_BOT_PUBLIC_URL"
+                    raise Stopped(f"There is no liger-perf bot at {self.url}. Check {setting}, and the proxy's routes.")
                 if reply.status_code in (401, 404, wire.FENCED):
                     raise Stopped(reply.text[:500])
                 if reply.status_code < 500 and reply.status_code not in (408, 429):

@@ -8,6 +8,7 @@ import requests
 
 from liger_perf_bot.stand_in import State
 from liger_perf_bot.stand_in.state import REPOSITORY
+from liger_perf_runners.bot_client import BotClient, Stopped
 from liger_perf_workflows import wire
 from tests.bot import scripted
 
@@ -93,7 +94,19 @@ def test_a_run_that_ends_before_it_claims_is_replaced(on_actions):
     thread = stand_in.thread().comment("/liger-perf measure geglu")
     assert thread.wait_for_end().state is State.FAILED
     assert "attempt 2 of 2: its workflow run ended as `failure`." in thread.last_answer
+    assert f"/actions/runs/{actions.runs[-1].id})" in thread.last_answer
     assert "The repository's Actions variable LIGER_PERF_URL must be the bot's address." in thread.runner_log
+
+
+def test_a_runner_at_the_wrong_address_names_the_variable(stand_in):
+    with pytest.raises(Stopped, match=r"no liger-perf bot at http.*/webhook\. Check .* LIGER_PERF_URL"):
+        BotClient(stand_in.github.webhook_url, "launch-1", lambda: "proof").claim()
+
+
+def test_slots_for_families_that_the_repository_does_not_list(on_actions):
+    thread = on_actions(files=WORKFLOWS, slots="hopper=4,ampere=1")[0].thread().comment("/liger-perf measure geglu")
+    assert thread.wait_for_end().state is State.FAILED
+    assert "under `runners:` in `.github/liger-perf.yml`" in thread.last_answer
 
 
 def test_a_missing_caller_is_named(on_actions):

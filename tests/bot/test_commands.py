@@ -10,6 +10,8 @@ NEAR_MISSES = (
     "/ liger-perf",
     "@liger-perf",
     "@liger-perf[bot]",
+    "@liger-perf-linkedin",
+    "@liger-perf-linkedin[bot]",
     "liger-perf",
 )
 
@@ -51,6 +53,8 @@ def test_a_plain_command_has_the_defaults():
         "/liger-perf: optimize swiglu",
         "\uff0fliger\u2011perf\u3000optimize swiglu\u200b",
         f"{SWIGLU}\n---\nSent from a phone",
+        f"{SWIGLU}\nGoal: a faster backward pass",
+        f"{SWIGLU}\n\nrows=8192 is where it's slow",
     ],
 )
 def test_ways_to_write_the_same_command(body):
@@ -93,6 +97,10 @@ def test_commands(body, fields):
         f"you could run `{SWIGLU}` later",
         "/liger-perfect optimize swiglu",
         "/liger-docs help",
+        f"<pre>\n{SWIGLU}\n</pre>",
+        f"<details>\n```\n{SWIGLU}\n```\n</details>",
+        f"- A note <!--\n{SWIGLU}\n-->",
+        f"- Try\n  {SWIGLU}",
         "liger-perf is slow today",
         "In a terminal,\nliger-perf optimize swiglu\ndoes the same",
         "",
@@ -109,6 +117,16 @@ def test_what_is_not_a_command(body):
         (f"**{SWIGLU}**", "Write it without them"),
         *((f"{name} optimize swiglu", f"Did you mean `{SWIGLU}`?") for name in NEAR_MISSES),
         ("/liger-perfoptimize swiglu", f"Did you mean `{SWIGLU}`?"),
+        *(
+            (f"{SWIGLU}\n{below}", "on the command's line")
+            for below in ("goal=speed", "--gaol speed", "goal: speed", "auto")
+        ),
+        *(
+            (f"{above}\r\n{SWIGLU}", "Put a blank line before it")
+            for above in ("- item", "1. item", "> quoted", '<img src="x.png" />', "<details>\nlog\n</details>")
+        ),
+        (f"{SWIGLU}, it's slow", "`it's` isn't an option"),
+        (f"{SWIGLU} target='forward", "isn't closed"),
         (f"{SWIGLU} sha=main", "takes one commit's hash"),
         pytest.param(SWIGLU + "\n" * 65_536, "at most 65,536 characters", id="a long comment"),
         ("/liger-perf optimize", "`optimize` needs a kernel"),

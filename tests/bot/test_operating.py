@@ -112,6 +112,18 @@ def test_setup_never_replaces_a_key(tmp_path):
     assert (tmp_path / "kept").read_text() == "A key"
 
 
+def test_setup_reuses_an_empty_file_unless_another_is_waiting_on_it(tmp_path):
+    wish, file = Wish.checked("https://x", ["a/b"], None, "http://127.0.0.1"), tmp_path / "left"
+    file.touch(0o644)
+
+    def while_waiting(_):
+        assert file.stat().st_mode & 0o777 == 0o600
+        register(wish, file, 0, pytest.fail)
+
+    with pytest.raises(Refusal, match="Another `setup` is waiting"):
+        register(wish, file, 0, while_waiting)
+
+
 def faults(github, **changes):
     settings = Settings(**settings_for(github) | {"device": "cpu"} | changes)
     return "\n".join(str(finding) for finding in doctor.examine(settings) if finding.fix)
@@ -139,6 +151,22 @@ def test_doctor_names_each_fault_with_its_fix(github, postgres):
     assert "line 2: This bot reads version 1." in faults(github)
     github.permissions["contents"], github.events = "read", []
     assert "the App lacks contents: write, the event Issue comment" in faults(github)
+
+
+def test_doctor_leads_from_a_bad_key_to_working_actions(github):
+    assert "Delete the LIGER_PERF_BOT_PRIVATE_KEY line." in faults(github, private_key="not a key")
+    actions = {"launcher": "actions", "public_url": "http://127.0.0.1", "slots": "hopper=4,ampere=1"}
+    github.git.push({".github/workflows/liger-perf.yml": "jobs:\n  a:\n    uses: ./.github/workflows/run-job.yml"})
+    assert "it has no .github/workflows/run-job.yml" in faults(github, **actions)
+    github.git.push({".github/workflows/run-job.yml": "on: workflow_call"})
+    assert "under `runners:` in `.github/liger-perf.yml`" in faults(github, **actions)
+    github.git.push({".github/liger-perf.yml": "runners: {hopper: [h100]}"})
+    assert faults(github, **actions) == ""
+
+
+def test_doctor_says_how_to_install_torch(github, monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch", None)
+    assert "Run `make install`" in faults(github)
 
 
 def test_doctor_asks_anthropic_about_the_key_and_the_model(github):

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from liger_perf_bot.policy import FILE, LARGEST_FILE, Policy, parse_policy
+from liger_perf_bot.policy import FILE, LARGEST_FILE, MISNAMED_FILE, Policy, parse_policy
 from liger_perf_bot.settings import Settings
 from liger_perf_bot.stand_in import MAINTAINER, READER, State, User
 from liger_perf_bot.stand_in.state import REPOSITORY
@@ -61,6 +61,10 @@ def test_a_repository_cannot_raise_the_operators_budgets():
         ("approvers:\n  users: [@someone]", "line 2: A value can't start with `@`"),
         ("approvers:\n  users: [org/team]", "line 2: `org/team` isn't a person's login"),
         ("runners:\n  hoper: [gpu]", "line 2: `hoper` isn't a GPU family (ampere, hopper, blackwell, auto). Did you"),
+        ("\napprovers: []", "line 2: `approvers` names nobody."),
+        ("\napprovers:\n  # - admin", "line 2: `approvers` names nobody."),
+        ("\napprovers:\n  users:\n  # - bob", "line 2: `approvers` names nobody."),
+        ("runners:\n  hopper: self-hosted h100", "line 2: `self-hosted h100` has a space in a label."),
         ("runners:\n  hopper: []", "line 2: `hopper` can't be empty."),
         ("runners:\n  hopper: [\u201ch100\u201d]", "line 2: `\u201ch100\u201d` isn't a runner's label."),
         ("runners:\n  hopper: [gpu\nversion: 1", "line 2: This isn't valid YAML"),
@@ -115,3 +119,17 @@ def test_a_mistake_stops_new_jobs_but_not_the_steering_of_old_ones(start):
     )
     assert "Only `maintain` can cancel" in thread.comment("/liger-perf cancel", by=User("writer", "write")).last_answer
     assert thread.comment("/liger-perf cancel").job.state is State.CANCELLED
+
+
+def test_a_misnamed_file_stops_new_jobs(start):
+    thread = start(files={MISNAMED_FILE: "commanders: [admin]"}).thread().comment("/liger-perf tune geglu")
+    assert f"Rename it to `{FILE}`." in thread.last_answer
+    assert thread.job_if_any() is None
+
+
+def test_a_retry_keeps_to_a_lowered_budget(stand_in, thread):
+    thread.comment("/liger-perf tune geglu variants=6")
+    stand_in.push({FILE: "budgets: {variants: 2}"})
+    thread.comment("/liger-perf retry")
+    with stand_in.bot.store.session() as session:
+        assert latest_job(session, REPOSITORY, thread.number).request.max_variants == 2

@@ -13,12 +13,13 @@ from liger_perf_bot.stand_in.state import APP, INSTALLATION, REPOSITORY
 from tests.bot import official
 
 
-def test_a_bad_signature_is_refused(stand_in, thread):
+def test_a_bad_signature_is_refused(stand_in, thread, caplog):
     webhook = stand_in.github.webhook("created", Comment(thread.number, MAINTAINER, "/liger-perf tune geglu auto"))
     wrong = stand_in.github.deliver(webhook, secret="another secret")
     unsigned = requests.post(stand_in.github.webhook_url, data=webhook.body, timeout=10)
     for reply in (wrong, unsigned):
         assert (reply.status_code, reply.text) == (401, "The signature doesn't match the webhook secret.")
+    assert caplog.text.count("LIGER_PERF_BOT_WEBHOOK_SECRET") == 1
     thread.settle()
     assert thread.job_if_any() is None
     assert not [call for call in stand_in.github.calls if "/repos/" in call.path]

@@ -14,7 +14,7 @@ from liger_perf_bot.handlers import checkpoints, starts
 from liger_perf_bot.handlers.turn import Turn
 from liger_perf_bot.inbox import Comment, new_comment
 from liger_perf_bot.messages import answers, course, problems, status
-from liger_perf_bot.policy import Policy, Rules
+from liger_perf_bot.policy import Policy, Rules, find_policy
 from liger_perf_bot.store import leases
 from liger_perf_bot.store.database import latest_job
 from liger_perf_bot.store.tables import Delivery, Job, Kind, State
@@ -59,7 +59,7 @@ class _Conversation:
     @cached_property
     def _policy(self) -> Policy | Refusal:
         try:
-            return self._bot.current_policy(self._comment)
+            return find_policy(self._bot.repo(self._comment).file)
         except Refusal as mistakes:
             return mistakes
 
@@ -159,7 +159,10 @@ class _Conversation:
             case Verb.STATUS:
                 return _status(turn)
             case Verb.RETRY:
-                return self._start(Start(turn.job.workflow, turn.job.request), replacing=True)
+                # The budget may have been lowered since, and `retry` takes no options.
+                variants = min(turn.job.request.max_variants, self._rules.variants)
+                request = turn.job.request.model_copy(update={"max_variants": variants})
+                return self._start(Start(turn.job.workflow, request), replacing=True)
             case Verb.CANCEL if comment.id < turn.job.comment:
                 return answers.overtaken()
             case Verb.CANCEL:

@@ -74,7 +74,9 @@ class Turn:
         self.enter(state)
 
     def fail(self, cause: str) -> None:
-        self.end(State.FAILED, course.failed(self.job.stage.name, cause))
+        job = self.job
+        dispatch = job.attempt.dispatch if job.state is State.RUNNING and job.stage.attempts else None
+        self.end(State.FAILED, course.failed(job.stage.name, cause, dispatch.url if dispatch else None))
 
     def show_status(self) -> None:
         job, body = self.job, self.status(self.job.place)

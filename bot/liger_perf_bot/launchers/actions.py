@@ -27,6 +27,8 @@ class ActionsLauncher(Launcher):
     def slots(self, wanted: GpuFamily, rules: Rules) -> list[Slot]:
         allowed = self._settings.slots
         sizes = {family: allowed.get(family) or allowed.get(GpuFamily.AUTO, 0) for family in rules.runners}
+        if not any(sizes.values()):
+            raise Refusal(causes.families_not_listed(allowed))
         return fleet_slots({family: size for family, size in sizes.items() if size}, wanted)
 
     def order(self, session: Session, job: Job, slot: Slot, rules: Rules) -> None:

@@ -53,6 +53,13 @@ def no_such_gpu(wanted: str, offered: Iterable[str]) -> str:
     return f"No runner is set up for `gpu={wanted}`. The families with runners are: {', '.join(offered) or 'none'}."
 
 
+def families_not_listed(families: Iterable[str]) -> str:
+    return (
+        f"The bot has slots only for {', '.join(families)}. "
+        "List those families, with their runners' labels, under `runners:` in `.github/liger-perf.yml`."
+    )
+
+
 def no_runner_in_time(seconds: float) -> str:
     return f"No runner was free within {duration(seconds)}."
 

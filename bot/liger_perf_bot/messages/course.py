@@ -33,8 +33,9 @@ def going_on(login: str, variant: str | None) -> str:
     return f"Going on{f' with {code(variant)}' if variant else ''}, as {code(login)} asked for `auto`."
 
 
-def failed(stage: str, cause: str) -> str:
-    return paragraphs(f"**Stopped at {code(stage)}.** {text(cause)}", _RETRY)
+def failed(stage: str, cause: str, run_url: str | None = None) -> str:
+    log = f"[The workflow run]({run_url}) has the log." if run_url else ""
+    return paragraphs(f"**Stopped at {code(stage)}.** {text(cause)}", log, _RETRY)
 
 
 def rejected(login: str) -> str:

@@ -28,6 +28,14 @@ def near_miss(word: str, rest: str) -> str:
     return f"{quoted(word)} starts no command. Did you mean {code(f'/liger-perf {rest}'[:200])}?"
 
 
+def options_below(line: str) -> str:
+    return f"{quoted(line)} looks like options. Put them on the command's line, or a blank line before a remark."
+
+
+def no_blank_line() -> str:
+    return "A command straight after a list, a quotation or HTML counts as part of that. Put a blank line before it."
+
+
 def open_quote() -> str:
     return "The command has a quotation mark that isn't closed, or ends in a backslash."
 
