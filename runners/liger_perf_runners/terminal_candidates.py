@@ -1,6 +1,5 @@
 """`liger-perf candidates`: the source rewrites that apply to a kernel. It runs none of the checkout's code."""
 
-import difflib
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,6 +10,7 @@ from liger_perf_runners.style import restyle
 from liger_perf_runners.terminal import Terminal
 from liger_perf_workflows.lab import StyleFailed
 from liger_perf_workflows.patch import kernel_file
+from liger_perf_workflows.preflight import unknown_kernel
 from liger_perf_workflows.proposers.rewrites.catalog import rewrites
 from liger_perf_workflows.proposers.rewrites.project import PACKAGE_FILES, Project
 from liger_perf_workflows.record import Refusal
@@ -38,10 +38,7 @@ def run(kernel: str, terminal: Terminal, repo: Path | None) -> tuple[int, list[d
 def _read(source: Path, kernel: str) -> Project:
     files = {path.relative_to(source).as_posix(): path for path in source.glob(PACKAGE_FILES)}
     if kernel_file(kernel) not in files:
-        names = sorted(path.stem for path in source.glob(kernel_file("[a-z]*")))
-        nearest = difflib.get_close_matches(kernel, names, n=1, cutoff=0.5)
-        hint = f"Did you mean `{nearest[0]}`?" if nearest else f"Its kernels are: {', '.join(names) or 'none'}."
-        raise Refusal(f"The checkout has no kernel `{kernel}` (no `{kernel_file(kernel)}`). {hint}")
+        raise unknown_kernel(kernel, sorted(path.stem for path in source.glob(kernel_file("[a-z]*"))))
     try:
         return Project.of(kernel, {name: path.read_bytes().decode() for name, path in files.items()})
     except (libcst.ParserSyntaxError, UnicodeDecodeError) as error:

@@ -17,8 +17,9 @@ def run(
 ) -> tuple[int, list[dict[str, Any]]]:
     supports = []
     with open_lab(*find_source(repo), device) as lab, terminal.progress("Kernels") as observer:
-        kernels = [parse_request(name, []).kernel for name in names] or listed_kernels(lab)
-        if known := listed_kernels(lab):
+        known = listed_kernels(lab)
+        kernels = [parse_request(name, []).kernel for name in names] or known
+        if known:
             # A missing GPU is one refusal, not a row for each kernel.
             lab.machine(known[0])
         for done, kernel in enumerate(kernels):

@@ -29,12 +29,14 @@ def check_family(machine: Machine, wanted: GpuFamily) -> None:
 
 def check_files(lab: Lab, kernel: str) -> None:
     if not lab.files(kernel_file(kernel)):
-        names = kernel_names(lab)
-        usable = [name for name in names if lab.files(script_file(name))]
-        nearest = difflib.get_close_matches(kernel, usable, n=1, cutoff=0.5)
-        hint = f"Did you mean `{nearest[0]}`?" if nearest else f"Its kernels are: {', '.join(usable) or 'none'}."
-        raise Refusal(f"The checkout has no kernel `{kernel}` (no `{kernel_file(kernel)}`). {hint}")
+        raise unknown_kernel(kernel, [name for name in kernel_names(lab) if lab.files(script_file(name))])
     if not lab.files(script_file(kernel)):
         raise Refusal(f"`{kernel}` has no benchmark script (`{script_file(kernel)}`), which its shapes come from.")
     if not lab.files(gate_file(kernel)):
         raise Refusal(f"`{kernel}` has no test file (`{gate_file(kernel)}`), which a change has to pass.")
+
+
+def unknown_kernel(kernel: str, names: list[str]) -> Refusal:
+    nearest = difflib.get_close_matches(kernel, names, n=1, cutoff=0.5)
+    hint = f"Did you mean `{nearest[0]}`?" if nearest else f"Its kernels are: {', '.join(names) or 'none'}."
+    return Refusal(f"The checkout has no kernel `{kernel}` (no `{kernel_file(kernel)}`). {hint}")
