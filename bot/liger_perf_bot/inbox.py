@@ -48,6 +48,11 @@ def new_comment(event: str, payload: object) -> Comment | None:
     return comment if comment and by_person and is_addressed(comment.body) else None
 
 
+def event_of(event: str, payload: object) -> Comment | None:
+    """None for a delivery that calls for nothing."""
+    return new_comment(event, payload)
+
+
 def row_for(guid: str, comment: Comment) -> Json:
     return {
         "guid": guid,

@@ -30,6 +30,12 @@ def test_auto_as_a_gpu_is_not_autonomy():
     assert fields("--gpu auto") == fields("autonomy=interactive") == {"kernel": "geglu"}
 
 
+def test_none_takes_back_a_repositorys_default():
+    defaults = {"target": "under 1ms", "rows": "64", "dtype": "fp16", "model": "llama_3_8b"}
+    request = parse_request("geglu", ["target=none", "rows=None", "--model", "none"], defaults)
+    assert (request.target, request.shape, request.model) == (None, {"dtype": "float16"}, None)
+
+
 def test_a_regime():
     assert fields("model=qwen2.5_7b --hidden-size 32768 rows=2048 num_groups=32 dtype=torch.BF16") == {
         "kernel": "geglu",
@@ -60,6 +66,8 @@ def test_targets(words, target):
         ("please", "The options are goal, scope"),
         ("''", "an empty word isn't an option"),
         ("goal=sped", "Did you mean `speed`?"),
+        ("gpu=H100", "Did you mean `gpu=hopper`?"),
+        ("gpu=a100-80gb", "Did you mean `gpu=ampere`?"),
         ("goal", "`goal` needs a value"),
         ("--goal --auto", "`goal` needs a value"),
         ("goal=speed goal=memory", "`goal` is given twice"),

@@ -43,6 +43,13 @@ _AUTONOMY_PHRASES = [
         "--auto",
     )
 ]
+# Takes back a repository's default.
+_UNSET = "none"
+_FAMILIES_OF_CARDS = {
+    r"a(10|10g|30|40|100|800|6000)": GpuFamily.AMPERE,
+    r"g?h(20|100|200|800)": GpuFamily.HOPPER,
+    r"g?b[123]00": GpuFamily.BLACKWELL,
+}
 _PUNCTUATION = ",.;!"
 _KERNEL_PATH = re.compile(r"(?:(?:(?:\./)?src/)?liger_kernel/)?ops/")
 _OPEN_OPTION = re.compile(r"[\w-]+[=:]")
@@ -65,10 +72,12 @@ def parse_request(kernel: str, words: Sequence[str], defaults: Mapping[str, str]
     """`words` are split as a shell would split them. `defaults` are options that they may override."""
     kernel = kernel_name(kernel)
     given: dict[str, str] = {}
-    for name, value in _options(_joined(words)):
+    for name, value in _options(joined(words)):
         if given.setdefault(name, value) != value:
             raise Refusal(f"`{name}` is given twice, as {quoted(given[name])} and as {quoted(value)}.")
     given = dict(_options([f"{name}={value}" for name, value in (defaults or {}).items()])) | given
+    given = {name: value for name, value in given.items() if value.lower() != _UNSET}
+    _refuse_a_card(given.get("gpu", ""))
     fields: dict[str, object] = {}
     for name, kind in (("goal", Goal), ("scope", Scope), ("gpu", GpuFamily)):
         if name in given:
@@ -86,17 +95,23 @@ def parse_request(kernel: str, words: Sequence[str], defaults: Mapping[str, str]
     return request
 
 
-def _joined(words: Sequence[str]) -> list[str]:
+def joined(words: Sequence[str]) -> list[str]:
     """Reads `goal = speed`, `goal= speed` and `goal: speed` as `goal=speed`."""
-    joined: list[str] = []
+    whole: list[str] = []
     for word in words:
-        if joined and word.startswith("=") and "=" not in joined[-1]:
-            joined[-1] += word
-        elif joined and _OPEN_OPTION.fullmatch(joined[-1]) and not _NEW_OPTION.match(word):
-            joined[-1] = f"{joined[-1][:-1]}={word}"
+        if whole and word.startswith("=") and "=" not in whole[-1]:
+            whole[-1] += word
+        elif whole and _OPEN_OPTION.fullmatch(whole[-1]) and not _NEW_OPTION.match(word):
+            whole[-1] = f"{whole[-1][:-1]}={word}"
         else:
-            joined.append(word)
-    return joined
+            whole.append(word)
+    return whole
+
+
+def _refuse_a_card(word: str) -> None:
+    for cards, family in _FAMILIES_OF_CARDS.items():
+        if re.fullmatch(rf"(nvidia[ _-]?)?{cards}([ _-].*)?", word.lower()):
+            raise Refusal(f"`gpu` takes a family, not a card such as {quoted(word)}. Did you mean `gpu={family}`?")
 
 
 def _options(words: list[str]) -> Iterator[tuple[str, str]]:

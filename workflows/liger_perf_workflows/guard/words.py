@@ -1,27 +1,38 @@
 """Turns the words of `bench`, `check`, `bisect` and `compare` into requests, from a comment or a terminal."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from liger_perf_workflows.option_values import one_of, quoted
-from liger_perf_workflows.options import kernel_name, parse_request
+from liger_perf_workflows.options import joined, kernel_name, parse_request
 from liger_perf_workflows.record import Refusal
-from liger_perf_workflows.request import SEVERAL_KERNELS, Request, SweepMode
+from liger_perf_workflows.request import SEVERAL_KERNELS, GpuFamily, Request, SweepMode
 
-_SEARCH_OPTIONS = {
+# By field of a request, the option that only a search reads.
+SEARCH_OPTIONS = {
     "goal": "goal",
     "scope": "scope",
     "max_variants": "variants",
     "target": "target",
     "autonomous": "auto",
 }
+_SWITCH = {"on": True, "off": False, "true": True, "false": False, "yes": True, "no": False}
+_FLAGS = {"force": "force=on", "--force": "force=on", "no-tests": "tests=off", "--no-tests": "tests=off"}
 
 
 def parse_kernels(verb: str, words: Sequence[str]) -> Request:
     """`[KERNEL…] [options]`, for `bench` and `check`."""
+    words = joined(words)
     count = next((at for at, word in enumerate(words) if "=" in word or word.startswith("-")), len(words))
-    kernels = list(dict.fromkeys(map(kernel_name, words[:count])))
+    kernels = list(dict.fromkeys(kernel_name(name) for word in words[:count] for name in word.split(",") if name))
     request = _request(verb, kernels[0] if len(kernels) == 1 else SEVERAL_KERNELS, words[count:])
     return request.model_copy(update={"kernels": kernels})
+
+
+def parse_bench(words: Sequence[str]) -> tuple[Request, bool, bool]:
+    """Also returns whether it is forced, and whether it runs Liger's tests."""
+    own, rest = _taken([_FLAGS.get(word.lower().rstrip(",."), word) for word in words], ("force", "tests"))
+    forced = one_of("force", own.get("force", "off"), _SWITCH)
+    return parse_kernels("bench", rest), forced, one_of("tests", own.get("tests", "on"), _SWITCH)
 
 
 def parse_bisect(kernel: str, words: Sequence[str]) -> tuple[Request, str, str]:
@@ -42,16 +53,21 @@ def parse_compare(kernel: str, words: Sequence[str]) -> Request:
     return request.model_copy(update={"sweep_mode": mode})
 
 
+def default_gpu(defaults: Mapping[str, str] | None) -> GpuFamily:
+    """The one default of a repository that these take. A default shape would fit only some kernels."""
+    return parse_request(SEVERAL_KERNELS, [], defaults).gpu
+
+
 def _request(verb: str, kernel: str, words: Sequence[str]) -> Request:
     request = parse_request(kernel, words)
-    if idle := [name for field, name in _SEARCH_OPTIONS.items() if field in request.model_fields_set]:
+    if idle := [name for field, name in SEARCH_OPTIONS.items() if field in request.model_fields_set]:
         raise Refusal(f"`{verb}` has no option `{idle[0]}`. It takes model, gpu, dtype and dimensions such as rows.")
     return request
 
 
 def _taken(words: Sequence[str], names: tuple[str, ...]) -> tuple[dict[str, str], list[str]]:
     """The values of the named options, and the other words."""
-    waiting, values, rest = list(words), dict[str, str](), []
+    waiting, values, rest = joined(words), dict[str, str](), []
     while waiting:
         key, equals, value = (word := waiting.pop(0)).partition("=")
         if (name := key.removeprefix("--").lower().replace("-", "_")) not in names:
@@ -59,8 +75,8 @@ def _taken(words: Sequence[str], names: tuple[str, ...]) -> tuple[dict[str, str]
             continue
         if not equals and word.startswith("--") and waiting:
             value = waiting.pop(0)
-        if not (value := value.strip("`")):
-            raise Refusal(f"`{name}` needs a value: write `{name}=…`, with no spaces around the sign.")
+        if not (value := value.rstrip(",.;").strip("`")):
+            raise Refusal(f"`{name}` needs a value: write `{name}=…`.")
         if values.setdefault(name, value) != value:
             raise Refusal(f"`{name}` is given twice, as {quoted(values[name])} and as {quoted(value)}.")
     return values, rest
