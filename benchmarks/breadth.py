@@ -3,12 +3,13 @@
     python -m benchmarks.breadth [--device cpu] [--only profile|verify] [--jobs N] [NAME ...]
 
 A name is a kernel of 0.8.7, KERNEL@0.7.0, or `gain`, a kernel of our own that is added to a copy of 0.8.7.
+Liger's script and Nsight Compute are left out, since a profile only notes their failure.
 """
 
+import os
 import shutil
 import sys
 import tempfile
-import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -16,9 +17,10 @@ import libcst
 from libcst import matchers
 
 from benchmarks import common
+from benchmarks.shared_gpu import TakingTurns, Turns
 from benchmarks.verdicts import TOY
 from liger_perf_runners.lab import open_lab
-from liger_perf_workflows.casebook import record_casebook
+from liger_perf_runners.terminal_verify import judge_patch
 from liger_perf_workflows.lab import Lab
 from liger_perf_workflows.naming import gate_file, script_file
 from liger_perf_workflows.optimize.profile import profile
@@ -27,13 +29,12 @@ from liger_perf_workflows.preflight import preflight
 from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.releases import release
 from liger_perf_workflows.request import Request
-from liger_perf_workflows.shapes import choose_shapes
-from liger_perf_workflows.verification import verify_fully
 from liger_perf_workflows.workflow import StageContext
 from liger_perf_workflows.workspace import Workspace
 
 OTHERS = ["fused_add_rms_norm@0.7.0", "layer_norm@0.7.0", "gain"]
-FACTORS = {"right": "1", "wrong": "1.05"}
+LABS_FOR_EACH_JOB = 3
+FACTORS = {"wrong": "1.05", "right": "1"}
 
 
 def scaled(source: str, factor: str) -> str:
@@ -62,11 +63,10 @@ def try_profile(lab: Lab, kernel: str) -> dict:
 
 
 def try_verify(lab: Lab, kernel: str) -> dict:
-    source, casebook = lab.read(kernel_file(kernel)), record_casebook(lab, kernel)
-    shapes, verdicts = choose_shapes(casebook, Request(kernel=kernel)), {}
+    source, verdicts = lab.read(kernel_file(kernel)), {}
     for truth, factor in FACTORS.items():
         patch = Patch(files={kernel_file(kernel): FileChange(before=source, after=scaled(source, factor))})
-        verdicts[truth] = verify_fully(lab, kernel, patch, [], shapes, casebook)
+        verdicts[truth] = judge_patch(lab, Request(kernel=kernel), patch, common.Unwatched())
     return {
         "cases": verdicts["right"].cases,
         "harmless": f"{verdicts['right'].verdict}. {verdicts['right'].reason}".strip(),
@@ -88,7 +88,7 @@ def source_for(name: str, liger: Path, scratch: Path) -> Path:
 def main() -> int:
     parser = common.parser(__doc__, "Kernels")
     parser.add_argument("--only", choices=["profile", "verify"])
-    parser.add_argument("--jobs", type=int, default=1, help="Verifications at once. Profiles always run alone.")
+    parser.add_argument("--jobs", type=int, default=1, help="Verifications at once. All timing runs alone.")
     arguments = parser.parse_args()
     liger, results = common.checkout(arguments), common.Results(arguments.out / f"breadth_{arguments.device}.json")
     kernels = sorted(path.stem for path in liger.glob(kernel_file("[a-z]*")))
@@ -96,23 +96,28 @@ def main() -> int:
         each for each in kernels if (liger / script_file(each)).is_file() and (liger / gate_file(each)).is_file()
     ]
 
-    def attempt(name: str, what: str) -> None:
-        kernel, started = name.partition("@")[0], time.monotonic()
-        with tempfile.TemporaryDirectory() as scratch:
-            try:
-                with open_lab(source_for(name, liger, Path(scratch)), name, arguments.device) as lab:
-                    machine = preflight(lab, Request(kernel=kernel))
-                    row = (try_profile if what == "profile" else try_verify)(lab, kernel)
-                row["machine"] = machine.model_dump()
-            except Refusal as refusal:
-                row = {"refusal": str(refusal), "holds": False}
-        results.add(f"{name} {what}", row | {"seconds": round(time.monotonic() - started)})
+    turns, names = Turns(arguments.jobs), arguments.names or [*complete, *OTHERS]
+    trials = {"verify": try_verify, "profile": try_profile}
 
-    for what, jobs in (("profile", 1), ("verify", arguments.jobs)):
-        if arguments.only in (None, what):
-            with ThreadPoolExecutor(jobs) as pool:
-                names = arguments.names or [*complete, *OTHERS]
-                list(pool.map(attempt, names, [what] * len(names)))
+    def attempt(name: str) -> None:
+        kernel = name.partition("@")[0]
+        with (
+            tempfile.TemporaryDirectory() as scratch,
+            open_lab(source_for(name, liger, Path(scratch)), name, arguments.device) as own,
+        ):
+            lab = TakingTurns(own, turns)
+            for what in [arguments.only] if arguments.only else trials:
+                try:
+                    machine = preflight(lab, Request(kernel=kernel))
+                    row = trials[what](lab, kernel) | {"machine": machine.model_dump()}
+                except Refusal as refusal:
+                    row = {"refusal": str(refusal), "holds": False}
+                results.add(f"{name} {what}", row)
+
+    os.environ |= {"LIGER_PERF_SCRIPT_RUNS": "none", "LIGER_PERF_NSIGHT": "false"}
+    # More labs than jobs, so that the cores stay busy while some wait to be alone.
+    with ThreadPoolExecutor(LABS_FOR_EACH_JOB * arguments.jobs) as pool:
+        list(pool.map(attempt, names))
     return results.exit_status
 
 

@@ -17,7 +17,7 @@ from liger_perf_workflows.plausibility import doubt_when_timed
 from liger_perf_workflows.preflight import preflight
 from liger_perf_workflows.request import Device, Request
 from liger_perf_workflows.shapes import choose_shapes
-from liger_perf_workflows.stress.plan import sanitizer_cases
+from liger_perf_workflows.stress.plan import sanitizer_cases, smoke_cases
 from liger_perf_workflows.stress.twists import from_recipe
 from liger_perf_workflows.verification import Rightness, Verification, sanitize, verify, verify_fully
 from liger_perf_workflows.workflow import Observer
@@ -63,6 +63,11 @@ def judge_patch(
     if case:
         return verify(lab, kernel, patch, [from_recipe(case, casebook)])
     shapes = choose_shapes(casebook, request)
+    if not machine.simulated:
+        # Compiling for every case takes most of the time, and most wrong variants fail the first.
+        smoke = verify(lab, kernel, patch, smoke_cases([], shapes, casebook, machine))
+        if smoke.verdict is Rightness.WRONG:
+            return smoke
     verification = verify_fully(lab, kernel, patch, [], shapes, casebook)
     if machine.simulated or verification.verdict is not Rightness.RIGHT:
         return verification

@@ -179,3 +179,15 @@ def test_a_setting_that_helps_nowhere_gives_no_clause():
 
 def test_a_range_never_spans_a_block_that_was_not_measured():
     assert best_condition(((Kind.WARPS, 16),), {(8192, 128): 0.3, (8192, 4096): 0.1}) == "64 < n_cols <= 128"
+
+
+def test_a_reason_that_all_branches_share_is_given_once():
+    source = source_of("kernel[(n_rows,)](1, BLOCK=n_cols, num_warps=warps)")
+    (site,) = sites_of(source)
+    branches = [
+        Branch("n_cols <= 1024", ((Kind.WARPS, 2),), ("Both.",)),
+        Branch("n_cols <= 4096", ((Kind.WARPS, 8),), ("Both.", "Wide.")),
+    ]
+    after = write_back({FILE: source}, [Edit(site, wording.gpu_condition(site, MACHINE), branches)]).sources[FILE]
+    assert [line for line in after.splitlines() if "#" in line] == ["        # Both.", "            # Wide."]
+    assert [run(after, width=width)["num_warps"] for width in (1024, 4096, 8192)] == [2, 8, 4]

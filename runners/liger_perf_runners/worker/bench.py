@@ -1,5 +1,6 @@
 """What every measuring experiment starts from: the original, a compiler, and a way to read contenders."""
 
+import math
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
 from typing import Any, TypeVar
@@ -85,20 +86,13 @@ class Bench:
             for name, samples in time_until({name: contenders[name] for name in readings}, rounds, is_sure).items()
         }
 
-    def read(
-        self, cases: list[Case], contenders_of: Callable[[Inputs], Mapping[K, Contender]], rounds: int
-    ) -> list[dict[K, Reading]]:
-        # All host times come first: once the profiler has run, it slows every launch of the process.
-        readings = [self.read_host(contenders_of(self.inputs(case)), rounds) for case in cases]
-        if self.dry:
-            return readings
-        pairs = zip(cases, readings, strict=True)
-        return [self.time(contenders_of(self.inputs(case)), its, rounds) for case, its in pairs]
+    def read_host(
+        self, contenders: Mapping[K, Contender], rounds: int, compiled: bool = False, seconds: float = math.inf
+    ) -> dict[K, Reading]:
+        """Read all cases before timing any: once the profiler has run, it slows every launch of the process."""
+        readings = {name: self.inspect(contender, compiled) for name, contender in contenders.items()}
+        host_us = time_on_host(contenders, 0 if self.dry else rounds, seconds)
+        return {name: reading.model_copy(update={"host_us": host_us[name]}) for name, reading in readings.items()}
 
     def _arithmetic(self) -> Any:
         return ShapesOnly() if self.dry else nullcontext()  # type: ignore[no-untyped-call]
-
-    def read_host(self, contenders: Mapping[K, Contender], rounds: int, compiled: bool = False) -> dict[K, Reading]:
-        readings = {name: self.inspect(contender, compiled) for name, contender in contenders.items()}
-        host_us = time_on_host(contenders, 0 if self.dry else rounds)
-        return {name: reading.model_copy(update={"host_us": host_us[name]}) for name, reading in readings.items()}

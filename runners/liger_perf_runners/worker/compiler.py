@@ -1,6 +1,7 @@
 """Compiles Triton kernels for a GPU without launching them, on all cores, and reads what they need."""
 
 import contextlib
+import hashlib
 import math
 import os
 import re
@@ -10,8 +11,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import triton
+from triton._C.libtriton import get_cache_invalidating_env_vars
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource, make_backend
+from triton.runtime import cache
 from triton.runtime.jit import create_function_from_signature
 
 from liger_perf_workflows.machine import Machine
@@ -63,8 +66,9 @@ class Compiler:
 
     def fill_cache(self, wanted: list[Specialization]) -> None:
         """Best effort: whatever fails here fails again, with its message, where it is used."""
+        missing = (each for each in {each.key: each for each in wanted}.values() if not self.is_cached(each))
         # The largest blocks for each thread take longest, so they go first.
-        queue = sorted({each.key: each for each in wanted}.values(), key=lambda each: each.options.num_warps)
+        queue = sorted(missing, key=lambda each: each.options.num_warps)
         cores = min(len(os.sched_getaffinity(0)), len(queue))
         launcher = None if self.machine.simulated else triton.runtime.driver.active.launcher_cls
         workers = []
@@ -81,6 +85,12 @@ class Compiler:
             workers.append(worker)
         for worker in workers:
             os.waitpid(worker, 0)
+
+    def is_cached(self, specialization: Specialization) -> bool:
+        source = specialization.source
+        key = cache.get_cache_key(source, self._backend, specialization.options, get_cache_invalidating_env_vars())
+        folder = cache.get_cache_manager(hashlib.sha256(key.encode()).hexdigest())
+        return bool(folder.get_group(f"{source.name}.json"))
 
     def resources(self, specialization: Specialization) -> Resources:
         if specialization.key not in self._resources:
@@ -104,6 +114,11 @@ class Compiler:
 
     def _compile(self, specialization: Specialization) -> Any:
         return triton.compile(specialization.source, target=self._target, options=specialization.options.__dict__)
+
+
+def fingerprint_triton() -> None:
+    """Triton hashes 400 MB of its own library once in each process, unless the process is forked after this."""
+    cache.triton_key()
 
 
 def ignore_line_numbers() -> None:

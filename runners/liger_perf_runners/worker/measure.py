@@ -50,7 +50,6 @@ def measure(experiment: Measure, assignment: Assignment) -> Measurements:
         return timed
 
     bench.precompile(experiment.cases, contenders_of)
-    # All host times come first: once the profiler has run, it slows every launch of the process.
     readings = list(map(read_host, experiment.cases))
     if not bench.dry:
         readings = list(map(time, experiment.cases, readings))

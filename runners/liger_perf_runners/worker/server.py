@@ -28,8 +28,10 @@ def serve(preloads: list[str]) -> None:
     die_with_parent()
     replies = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)
-    from liger_perf_runners.worker import child
+    from liger_perf_runners.worker import child, compiler
 
+    if "TRITON_INTERPRET" not in os.environ:
+        compiler.fingerprint_triton()
     for module in (*_ALWAYS_PRELOADED, *preloads):
         # Liger treats these as optional too.
         with contextlib.suppress(Exception):

@@ -28,6 +28,7 @@ _INTERRUPTED = 5
 _SHARED_ABOVE_SECONDS = 0.0005
 _PROBES = 7
 _SECONDS_PER_ROUND = 0.025
+_FEWEST_ROUNDS = 3
 # The profiler drops records that its clock puts outside the session.
 _MARGIN_SECONDS = 0.005
 
@@ -87,9 +88,10 @@ def time_until(
     return samples
 
 
-def time_on_host(contenders: Mapping[K, Contender], rounds: int) -> dict[K, list[float]]:
+def time_on_host(contenders: Mapping[K, Contender], rounds: int, seconds: float) -> dict[K, list[float]]:
     """How long forward and backward keep the caller, without waiting for the GPU afterwards."""
     samples: dict[K, list[float]] = {name: [] for name in contenders}
+    deadline = time.monotonic() + seconds
     gc.disable()
     try:
         # Waking autograd's thread is paid once a training step, not once an op, and it is most of the noise.
@@ -101,6 +103,8 @@ def time_on_host(contenders: Mapping[K, Contender], rounds: int) -> dict[K, list
                 call.run()
                 samples[name].append(round((time.perf_counter() - start) * 1e6, 1))
                 del call
+                if time.monotonic() > deadline and min(map(len, samples.values())) >= _FEWEST_ROUNDS:
+                    break
     finally:
         gc.enable()
     return samples

@@ -19,6 +19,8 @@ from liger_perf_workflows.measurement import CaseTrace, Traces, Work
 from liger_perf_workflows.request import Pass
 
 _ROUNDS = 15
+# For one case. A slow op gets fewer rounds, and is timed as precisely by them.
+_SECONDS = 0.2
 _COPIED_BYTES = 2**30
 _MATRIX_SIDE = 8192
 
@@ -40,8 +42,12 @@ def trace(experiment: Trace, assignment: Assignment) -> Traces:
             runnable.append(case)
         except Exception as error:
             failures[case.label] = describe(error)
-    readings = zip(runnable, bench.read(runnable, contenders_of, _ROUNDS), work, strict=True)
-    traces = [CaseTrace(case=case, reading=reading["original"], work=its) for case, reading, its in readings]
+    readings = [bench.read_host(contenders_of(bench.inputs(case)), _ROUNDS, seconds=_SECONDS) for case in runnable]
+    traces = []
+    for case, reading, its in zip(runnable, readings, work, strict=True):
+        if not bench.dry:
+            reading = bench.time(contenders_of(bench.inputs(case)), reading, len(reading["original"].host_us))
+        traces.append(CaseTrace(case=case, reading=reading["original"], work=its))
     return Traces(cases=traces, failures=failures, ceilings=None if bench.dry else _ceilings())
 
 

@@ -1,7 +1,7 @@
 """Writes settings into the source as `if` blocks, and leaves every other line and comment as it was."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import libcst as cst
 from libcst.metadata import MetadataWrapper, PositionProvider
@@ -52,10 +52,13 @@ def _code(edit: Edit) -> list[str]:
         (only,) = edit.branches
         condition = " and ".join(filter(None, [edit.gpu_condition, only.condition]))
         return [*lines, f"if {condition}:", *_indented(_body(edit.site, only))]
-    chain = []
+    first, *others = edit.branches
+    shared = [comment for comment in first.comments if all(comment in each.comments for each in others)]
+    chain = [f"# {comment}" for comment in shared]
     for index, branch in enumerate(edit.branches):
         opening = f"{'elif' if index else 'if'} {branch.condition}:" if branch.condition else "else:"
-        chain += [opening, *_indented(_body(edit.site, branch))]
+        own = replace(branch, comments=tuple(comment for comment in branch.comments if comment not in shared))
+        chain += [opening, *_indented(_body(edit.site, own))]
     return [*lines, f"if {edit.gpu_condition}:", *_indented(chain)] if edit.gpu_condition else [*lines, *chain]
 
 

@@ -1,0 +1,74 @@
+"""Lets several labs use one GPU: they verify side by side, and time alone once no other work is waiting."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from liger_perf_workflows import experiments
+from liger_perf_workflows.lab import ExperimentFailed
+
+_TIMED = (experiments.Trace, experiments.Measure, experiments.Sweep, experiments.ReadCounters, experiments.RunScript)
+_STARVED = "out of memory"
+
+
+class Turns:
+    def __init__(self, at_once: int) -> None:
+        self._seats, self._changed = threading.Semaphore(at_once), threading.Condition()
+        self._sharing, self._is_taken = 0, False
+
+    @contextmanager
+    def together(self) -> Iterator[None]:
+        with self._changed:
+            self._sharing += 1
+            self._changed.wait_for(lambda: not self._is_taken)
+        try:
+            with self._seats:
+                yield
+        finally:
+            with self._changed:
+                self._sharing -= 1
+                self._changed.notify_all()
+
+    @contextmanager
+    def alone(self) -> Iterator[None]:
+        with self._changed:
+            self._changed.wait_for(lambda: not self._is_taken and not self._sharing)
+            self._is_taken = True
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._is_taken = False
+                self._changed.notify_all()
+
+
+class TakingTurns:
+    """A lab. What ran out of memory beside others runs again alone."""
+
+    def __init__(self, lab, turns: Turns) -> None:
+        self._lab, self._turns = lab, turns
+
+    def __getattr__(self, name):
+        return getattr(self._lab, name)
+
+    def machine(self, kernel):
+        with self._turns.together():
+            return self._lab.machine(kernel)
+
+    def run(self, experiment):
+        needs_it_all = isinstance(experiment, _TIMED)
+        if isinstance(experiment, experiments.Verify):
+            # Verification asks again for the cases that it didn't get back.
+            modest = [case for case in experiment.cases if not case.is_huge]
+            needs_it_all, experiment = not modest, experiment.model_copy(update={"cases": modest or experiment.cases})
+        if not needs_it_all:
+            try:
+                with self._turns.together():
+                    result = self._lab.run(experiment)
+                if _STARVED not in result.model_dump_json().lower():
+                    return result
+            except ExperimentFailed as failure:
+                if _STARVED not in str(failure).lower():
+                    raise
+        with self._turns.alone():
+            return self._lab.run(experiment)
