@@ -1,6 +1,7 @@
 import subprocess
 import sys
 import time
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -103,6 +104,7 @@ def test_jobs_in_a_database_of_an_earlier_schema_go_on(start, revision, database
         github.comments[4] = Comment(103, MAINTAINER, "/liger-perf help", id=4)
         payload = github.webhook("created", github.comments[4]).body.decode()
         values = {"commit": github.git.head(), "soon": time.time() + 600, "payload": payload}
+        values["upload"] = zlib.compress(archive.pack(tmp_path / "work"))
         engine = database.open_engine(folder, database_url, 60)
         with engine.begin() as connection:
             database.migrate(connection, folder, revision)

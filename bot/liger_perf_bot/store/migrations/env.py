@@ -1,7 +1,8 @@
 from alembic import context
 
-from liger_perf_bot.store.tables import Job
+from liger_perf_bot.store import history_tables, tables  # noqa: F401
+from liger_perf_bot.store.base import Base
 
-context.configure(connection=context.config.attributes["connection"], target_metadata=Job.metadata)
+context.configure(connection=context.config.attributes["connection"], target_metadata=Base.metadata)
 with context.begin_transaction():
     context.run_migrations()

@@ -1,0 +1,79 @@
+"""What was measured on a branch. Unlike a workspace, it is never pruned. Times are GPU microseconds."""
+
+from sqlalchemy import BigInteger, ForeignKey, Index, UniqueConstraint, text
+from sqlalchemy.orm import Mapped, mapped_column
+
+from liger_perf_bot.store.base import Base, Json
+
+_RANKED = text("bound IS NOT NULL")
+
+
+class Series(Base):
+    """One provider of one kernel, at one shape, on one model of GPU."""
+
+    __tablename__ = "history_series"
+    __table_args__ = (UniqueConstraint("repository_id", "branch", "gpu", "kernel", "provider", "case_key", "model"),)
+
+    # A name can pass to another repository.
+    repository_id: Mapped[int] = mapped_column(BigInteger)
+    branch: Mapped[str]
+    gpu: Mapped[str]
+    kernel: Mapped[str]
+    provider: Mapped[str]
+    # The sizes of all its tensors, since two cases may share a `shape`.
+    case_key: Mapped[str]
+    # Empty unless it is from a sweep over models.
+    model: Mapped[str]
+    shape: Mapped[str]
+
+
+class Run(Base):
+    """A finished stage whose figures were kept."""
+
+    __tablename__ = "history_runs"
+    __table_args__ = (UniqueConstraint("job_id", "stage"),)
+
+    job_id: Mapped[int] = mapped_column(ForeignKey("jobs.id"))
+    stage: Mapped[str]
+    commit: Mapped[str]
+    toolchain: Mapped[str]
+
+
+class Point(Base):
+    """What one run measured of one series."""
+
+    __tablename__ = "history_points"
+    __table_args__ = (
+        Index("ix_history_points_series", "series_id", "at", "id"),
+        Index("ix_history_points_ranked", "series_id", sqlite_where=_RANKED, postgresql_where=_RANKED),
+    )
+
+    series_id: Mapped[int] = mapped_column(ForeignKey("history_series.id"))
+    run_id: Mapped[int] = mapped_column(ForeignKey("history_runs.id"))
+    # When the commit was the branch's head. A stage may run days later, after a checkpoint.
+    at: Mapped[float]
+    forward_us: Mapped[float]
+    backward_us: Mapped[float]
+    full_us: Mapped[float]
+    peak_bytes: Mapped[int] = mapped_column(BigInteger)
+    # By pass, the 20th and 80th percentiles, where the record has the samples.
+    spread: Mapped[Json | None]
+    # Only a profile knows these.
+    forward_limit_us: Mapped[float | None]
+    backward_limit_us: Mapped[float | None]
+    # What bounds the kernel. Only on a profile's largest shape, by which kernels are ranked.
+    bound: Mapped[str | None]
+
+
+class Visibility(Base):
+    """Whether anyone may read a repository's history and jobs, as GitHub last said."""
+
+    __tablename__ = "visibilities"
+
+    repository_id: Mapped[int] = mapped_column(BigInteger, unique=True)
+    # None if GitHub has never said.
+    private: Mapped[bool | None]
+    asked_at: Mapped[float]
+    answered_at: Mapped[float]
+    # Whoever could read the repository then could also read the signed links in its comments.
+    public_at: Mapped[float]
