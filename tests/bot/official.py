@@ -81,7 +81,7 @@ def _description():
     # Its discriminator asks a folder's listing, an array, for a property. The `oneOf` alone says the same.
     contents = whole["paths"]["/repos/{owner}/{repo}/contents/{path}"]["get"]["responses"]["200"]["content"]
     del contents["application/json"]["schema"]["discriminator"]
-    wanted = re.compile(r"/app|/repos/{owner}/{repo}/(actions/(runs|workflows)|co|git|in|issues|pulls|tarball)")
+    wanted = re.compile(r"/app|/repos/{owner}/{repo}($|/(actions/(runs|workflows)|co|git|in|issues|pulls|tarball))")
     return whole | {"paths": {path: item for path, item in whole["paths"].items() if wanted.match(path)}}
 
 

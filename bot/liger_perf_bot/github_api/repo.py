@@ -66,6 +66,11 @@ class Repo:
         except NotFound:
             return "none"
 
+    def id_and_privacy(self) -> tuple[int, bool]:
+        """An internal repository counts as private."""
+        found = self._call("GET", "")
+        return found["id"], found["private"] or found.get("visibility", "public") != "public"
+
     def react(self, issue: int, comment: int, content: str) -> None:
         self._api.get_issue(issue).get_comment(comment).create_reaction(content)
 

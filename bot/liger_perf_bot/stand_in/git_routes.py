@@ -24,6 +24,10 @@ def routes(github: StandIn) -> APIRouter:
     def object_json(kind: str, sha: str) -> Json:
         return {"sha": sha, "node_id": sha, "url": github.api(f"/git/{kind}s/{sha}")}
 
+    @router.get("")
+    def get_repository() -> Json:
+        return shapes.repository(github)
+
     @router.get("/git/ref/heads/{branch:path}")
     def get_ref(branch: str) -> Json:
         commit = {"type": "commit", **object_json("commit", found(f"refs/heads/{branch}"))}

@@ -33,7 +33,7 @@ _REPOSITORY_COUNTS = (
     "watchers_count"
 )
 _EMPTY_IN_A_PULL_REQUEST = "assignee auto_merge closed_at merge_commit_sha mergeable merged_at merged_by milestone"
-_REPOSITORY_FLAGS = "archived disabled has_discussions has_downloads has_pages has_projects has_wiki private"
+_REPOSITORY_FLAGS = "archived disabled has_discussions has_downloads has_pages has_projects has_wiki"
 
 
 def timestamp(moment: datetime | None = None) -> str:
@@ -74,6 +74,8 @@ def repository(github: Records, fork_of: User | None = None) -> Json:
         "html_url": github.page(""),
         "fork": bool(fork_of),
         "has_issues": True,
+        "private": github.private,
+        "visibility": "private" if github.private else "public",
         "default_branch": DEFAULT_BRANCH,
     }
 

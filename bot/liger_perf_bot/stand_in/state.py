@@ -124,6 +124,7 @@ class Records:
             "metadata": "read"
         }
         self.events = ["issue_comment"]
+        self.private = False
         self.tokens: set[str] = set()
         self.token_seconds = 3600.0
         self.roles = {user.login: user.role for user in (MAINTAINER, READER, OTHER_BOT)}

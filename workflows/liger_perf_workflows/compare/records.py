@@ -24,6 +24,8 @@ class Figures(Record):
 
 class Size(Record):
     shape: str
+    # That of the shape's forward cell, which is the same in every commit and workflow.
+    key: str = ""
     model: str | None
     # The providers whose results agree with Liger's Triton kernel.
     right: list[str]

@@ -9,6 +9,7 @@ from liger_perf_workflows.compare.names import COMPILED, LIGER, PYTORCH
 from liger_perf_workflows.compare.records import Figures, SideBySide, Size
 from liger_perf_workflows.compare.report import PLOT, compare_message, compare_plot
 from liger_perf_workflows.experiments import CompareProviders, ProviderResults
+from liger_perf_workflows.guard.cells import Metric, key_of
 from liger_perf_workflows.machine import Machine
 from liger_perf_workflows.measurement import Reading
 from liger_perf_workflows.naming import peer_definition
@@ -88,6 +89,7 @@ def _peer(
 def _size(case: Case, found: ProviderResults, lacking: dict[str, str]) -> Size:
     return Size(
         shape=case.label,
+        key=key_of(case, Metric.FORWARD),
         model=None if case.origin in ("script", "requested", "from a test") else case.origin,
         right=found.right,
         figures={name: _figures(reading, found.readings[LIGER]) for name, reading in found.readings.items()},
