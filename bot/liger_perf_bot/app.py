@@ -84,9 +84,9 @@ def create_app(bot: Bot) -> FastAPI:
         guid, event, payload = headers.get("x-github-delivery", ""), headers.get("x-github-event"), _object(body)
         if not 0 < len(guid) <= _LONGEST_GUID or not event or payload is None:
             raise HTTPException(400, replies.not_a_delivery())
-        if (comment := inbox.new_comment(event, payload)) is None:
+        if (news := inbox.event_of(event, payload)) is None:
             result, reply = "ignored", replies.delivery_ignored()
-        elif await bot.inbox.add(inbox.row_for(guid, comment)):
+        elif await bot.inbox.add(inbox.row_for(guid, news)):
             result, reply = "stored", replies.delivery_stored()
             bot.new_deliveries.set()
         else:

@@ -15,10 +15,10 @@ from liger_perf_bot.store.history_tables import Series
 from liger_perf_workflows.compare.names import PYTORCH
 from liger_perf_workflows.request import Pass
 
-COLUMNS = (
-    "kernel_name kernel_provider kernel_operation_mode metric_name metric_unit x_name x_label x_value "
-    "y_value_50 y_value_20 y_value_80 extra_benchmark_config_str gpu_name timestamp liger_version"
-).split()
+_HEADER = (
+    "kernel_name,kernel_provider,kernel_operation_mode,metric_name,metric_unit,x_name,x_label,x_value,"
+    "y_value_50,y_value_20,y_value_80,extra_benchmark_config_str,gpu_name,timestamp,liger_version\n"
+)
 _LIGERS_NAMES = {PYTORCH: "torch"}
 _POINTS_A_CHUNK = 1000
 # A spreadsheet may split a line at any of these separators, whatever the quotes say.
@@ -27,7 +27,7 @@ _FORMULA_START = re.compile(r"""(^|[,;])(?=[\s"]*[=+\-@])""")
 
 def chunks(store: Store, latest: Sequence[Latest], every_point: bool) -> Iterator[str]:
     """Holds no connection between chunks, since the reader may be slow."""
-    yield _lines([COLUMNS])
+    yield _HEADER
     # Liger's visualizer plots the first configuration that it meets, so the one with the most shapes leads.
     shapes = Counter(_configuration(each.series) for each in latest)
     ordered = sorted(latest, key=lambda each: (each.series.kernel, -shapes[_configuration(each.series)]))
