@@ -8,15 +8,15 @@ The slowdown is a fill of a scratch buffer at the start of forward, sized by lon
 import sys
 import time
 from collections import Counter
+from itertools import cycle, islice
 
 import libcst
 from libcst import matchers
 
 from benchmarks import common
 from liger_perf_runners.lab import open_lab
-from liger_perf_workflows.casebook import record_casebook
-from liger_perf_workflows.cases import Case
-from liger_perf_workflows.experiments import Measure
+from liger_perf_workflows.cases import Case, Casebook
+from liger_perf_workflows.experiments import Measure, RecordScript
 from liger_perf_workflows.lab import Lab
 from liger_perf_workflows.patch import FileChange, Patch, kernel_file
 from liger_perf_workflows.ratios import Ratio, speedup
@@ -24,8 +24,7 @@ from liger_perf_workflows.request import Pass, Request
 from liger_perf_workflows.shapes import choose_shapes
 
 KERNELS = ["rms_norm", "layer_norm", "geglu", "softmax", "relu_squared"]
-REPEATS_OF_EACH_SHAPE = 10
-SLOWED_COMPARISONS = 12
+UNCHANGED_COMPARISONS, SLOWED_COMPARISONS = 40, 12
 SLOWDOWN, SLOWDOWN_WITHIN = 0.03, 0.003
 
 
@@ -45,10 +44,10 @@ def compare(lab: Lab, kernel: str, patch: Patch, cases: list[Case], rounds: int 
 
 
 def slowed_by_three_percent(lab: Lab, kernel: str, case: Case) -> tuple[Patch, float]:
-    size = case.main.elements // 4
+    size = case.main.elements // 3
     for _ in range(4):
         patch = with_fill(lab, kernel, size)
-        slowdown = compare(lab, kernel, patch, [case], rounds=96)[0].worse_by
+        slowdown = compare(lab, kernel, patch, [case], rounds=48)[0].worse_by
         if abs(slowdown - SLOWDOWN) <= SLOWDOWN_WITHIN:
             break
         size = int(size * SLOWDOWN / max(slowdown, SLOWDOWN / 4))
@@ -60,8 +59,9 @@ def main() -> int:
     results = common.Results(arguments.out / "noise.json")
     with open_lab(common.checkout(arguments), "0.8.7", arguments.device) as lab:
         for kernel in arguments.names or KERNELS:
-            machine, shapes = lab.machine(kernel), choose_shapes(record_casebook(lab, kernel), Request(kernel=kernel))
-            cases, started = shapes.regime * REPEATS_OF_EACH_SHAPE, time.monotonic()
+            casebook = Casebook(script=lab.run(RecordScript(kernel=kernel)), tests=[])
+            machine, shapes = lab.machine(kernel), choose_shapes(casebook, Request(kernel=kernel))
+            cases, started = list(islice(cycle(shapes.regime), UNCHANGED_COMPARISONS)), time.monotonic()
             unchanged = Counter(each.verdict for each in compare(lab, kernel, Patch(files={}), cases))
             seconds = (time.monotonic() - started) / len(cases)
             patch, slowdown = slowed_by_three_percent(lab, kernel, shapes.headline)

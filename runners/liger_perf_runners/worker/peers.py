@@ -14,6 +14,7 @@ from liger_perf_runners.worker.script_plans import Caught, ScriptPlan, plans_of
 from liger_perf_runners.worker.versions import Version
 from liger_perf_workflows.experiments import Measure
 from liger_perf_workflows.naming import peer_definition
+from liger_perf_workflows.record import Refusal
 
 Wrapper = Callable[[Op], Op]
 
@@ -56,7 +57,7 @@ class Peers:
 
     def _scripted(self, inputs: Inputs, wrap: Wrapper, liger: bool = False) -> Contender:
         if (point := inputs.case.point) is None:
-            raise LookupError("the script has no such shape")
+            raise Refusal("Liger's script, which supplies the PyTorch version, has no such shape.")
         self._original.activate()
         if point.model not in self._plans:
             plans = plans_of(self._assignment, self._original, self._experiment.kernel, point.model)
