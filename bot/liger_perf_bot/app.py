@@ -21,6 +21,7 @@ from liger_perf_bot.bodies import body_within
 from liger_perf_bot.bot import Bot
 from liger_perf_bot.launchers.choice import launcher_for
 from liger_perf_bot.messages import replies
+from liger_perf_bot.pages import site, visibility
 from liger_perf_bot.settings import PREFIX, Settings
 from liger_perf_bot.work import DATABASE_AWAY
 from liger_perf_bot.worker import Worker
@@ -53,7 +54,7 @@ def serve(settings: Settings, workflows: Mapping[str, Workflow]) -> None:
 
 def create_app(bot: Bot) -> FastAPI:
     worker, read_webhook = Worker(bot), body_within(LARGEST_WEBHOOK)
-    warned_at = -math.inf
+    hearsay, warned_at = visibility.Hearsay(bot), -math.inf
 
     def warn_of_a_bad_signature() -> None:
         nonlocal warned_at
@@ -84,7 +85,10 @@ def create_app(bot: Bot) -> FastAPI:
         guid, event, payload = headers.get("x-github-delivery", ""), headers.get("x-github-event"), _object(body)
         if not 0 < len(guid) <= _LONGEST_GUID or not event or payload is None:
             raise HTTPException(400, replies.not_a_delivery())
-        if (news := inbox.event_of(event, payload)) is None:
+        if news := inbox.event_of(event, payload):
+            # First, since it decides whether the link in the bot's answer is signed.
+            await hearsay.note(payload)
+        if news is None:
             result, reply = "ignored", replies.delivery_ignored()
         elif await bot.inbox.add(inbox.row_for(guid, news)):
             result, reply = "stored", replies.delivery_stored()
@@ -110,6 +114,8 @@ def create_app(bot: Bot) -> FastAPI:
         return Response(bot.metrics.as_text(), media_type=CONTENT_TYPE_LATEST)
 
     app.include_router(runner_api.routes(bot))
+    if bot.settings.page_access != "off":
+        site.add_to(app, bot)
     return app
 
 

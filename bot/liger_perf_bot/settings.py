@@ -116,6 +116,12 @@ class Settings(BaseSettings):
     database_url: SecretStr | None = None
     log_format: Literal["json", "text"] = "json"
 
+    # None leaves it to `page_access`.
+    pages: Literal["public", "signed", "off"] | None = None
+    page_link_seconds: PositiveFloat = 7 * 24 * 3600
+    # None signs links with the App's key.
+    page_secret: SecretStr | None = Field(default=None, min_length=32)
+
     command_roles: Words = ("admin", "maintain", "write")
     approver_roles: Words = ("admin", "maintain", "write")
     auto_approves_model_code: bool = False
@@ -196,6 +202,12 @@ class Settings(BaseSettings):
             return self.public_url
         host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self.host, self.host)
         return f"http://[{host}]:{self.port}" if ":" in host else f"http://{host}:{self.port}"
+
+    @property
+    def page_access(self) -> str:
+        """What is public on an Enterprise Server is seldom open to the world. The stand-in is on loopback."""
+        is_open_to_all = urlsplit(self.github_url).hostname in ("api.github.com", "127.0.0.1")
+        return self.pages or ("public" if is_open_to_all else "signed")
 
     @property
     def issuer(self) -> str:

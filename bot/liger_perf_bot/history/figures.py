@@ -81,7 +81,7 @@ def _of_compare(kernel: str, workspace: Workspace) -> Found:
         {
             "kernel": kernel,
             "provider": provider,
-            "case_key": size.shape,
+            "case_key": _case_key(size.key, Metric.FORWARD) or size.shape,
             "model": (result.sweep_mode is SweepMode.MODEL_CONFIG and size.model) or "",
             "shape": size.shape,
             "full_us": its.full_us,

@@ -1,0 +1,135 @@
+"""A job with its stages and plots, and each of its variants. All is drawn from records, never a runner's Markdown."""
+
+import re
+from dataclasses import dataclass
+
+from fastapi import Response
+from markupsafe import Markup
+from sqlalchemy import select
+
+from liger_perf_bot.history import reading
+from liger_perf_bot.history.recording import NONSENSE
+from liger_perf_bot.pages import paths, rendering, reports, uploads
+from liger_perf_bot.pages.repositories import Repository
+from liger_perf_bot.pages.visit import Closed, Problem, Query, Visit
+from liger_perf_bot.store.tables import Job
+from liger_perf_workflows.optimize.records import Comparison, Variant
+from liger_perf_workflows.optimize.standing import Standing
+from liger_perf_workflows.reports import figures, tables
+from liger_perf_workflows.reports.variants import verdict_on
+from liger_perf_workflows.request import Request
+
+# Repairs take nothing from a job's 64.
+_MOST_VARIANTS = 200
+# Comparing two files can take the square of their length.
+_MOST_LINES_COMPARED = 10_000
+_DIGEST_IN_A_LINK = re.compile(r"/([0-9a-f]{16})\.png(\?raw=true)?$")
+
+
+@dataclass(frozen=True)
+class _Judged:
+    number: int
+    variant: Variant
+    verdict: Markup
+    # On the job's goal. A dry run claims none.
+    gain: str | None
+
+
+def job(visit: Visit) -> Response:
+    job, repository = _job(visit)
+    upload, root = uploads.contents(visit.session, job), rendering.root_of(visit.request)
+    plots_left = dict(upload.plots)
+
+    def plot_for(address: str) -> str | None:
+        found = _DIGEST_IN_A_LINK.search(address)
+        if found is None or found[1] not in upload.plots:
+            return None
+        plots_left.pop(found[1], None)
+        return root + paths.plot(job.key, found[1])
+
+    variants: list[_Judged] | None = []
+    if upload.comparison is not None:
+        try:
+            standing = _standing(job, upload.comparison)
+            count = min(len(standing.comparison.variants), _MOST_VARIANTS)
+            variants = [_judged(standing, number) for number in range(1, count + 1)]
+        except NONSENSE:
+            variants = None
+    workflow, started = visit.bot.workflows.get(job.workflow), {stage.name for stage in job.stages}
+    return visit.page(
+        "job.html",
+        job=job,
+        repository=repository,
+        options=_options(job.request),
+        goal=figures.goal(job.request),
+        reports={stage.name: reports.report(stage.report, plot_for) for stage in job.stages if stage.report},
+        not_started=[stage.name for stage in (workflow.stages if workflow else ()) if stage.name not in started],
+        has_history=bool(reading.places(visit.session, repository.id, job.request.kernel)),
+        variants=variants,
+        plots=plots_left,
+    )
+
+
+def variant(visit: Visit) -> Response:
+    job, repository = _job(visit)
+    record, number = uploads.contents(visit.session, job).comparison, visit.request.path_params["number"]
+    missing = Problem(404, "The job has no such variant", "Its page lists those that are still kept.")
+    if record is None or not re.fullmatch("[1-9][0-9]{0,3}", number):
+        raise missing
+    try:
+        standing = _standing(job, record)
+        judged, count = _judged(standing, int(number)), len(standing.comparison.variants)
+        measurements, patch = judged.variant.measurements, judged.variant.patch
+        shapes = tables.before_and_after(measurements, job.request.scope.timed_pass) if measurements else ""
+    except NONSENSE:
+        raise missing from None
+    lines = sum(each.before.count("\n") + each.after.count("\n") for each in patch.files.values())
+    is_shown = lines <= _MOST_LINES_COMPARED and len(patch.diff) <= reports.LONGEST
+    return visit.page(
+        "variant.html",
+        job=job,
+        repository=repository,
+        judged=judged,
+        count=count,
+        goal=figures.goal(job.request),
+        shapes=reports.report(shapes),
+        diff=reports.diff(patch.diff) if is_shown else None,
+        digest=patch.digest if is_shown else None,
+    )
+
+
+def plot(visit: Visit) -> Response:
+    job, _ = _job(visit)
+    if content := uploads.plot(visit.session, job, visit.request.path_params["digest"]):
+        return Response(content, media_type="image/png")
+    raise Problem(404, "The job has no such plot", "Its page shows those that are still kept.")
+
+
+def _job(visit: Visit) -> tuple[Job, Repository]:
+    visit.query(Query)
+    job = visit.session.scalar(select(Job).where(Job.key == visit.request.path_params["key"]))
+    if job is None:
+        raise Closed
+    return job, visit.repository(lambda each: each.id == job.repository_id)
+
+
+def _options(request: Request) -> list[str]:
+    """Those that aren't the default, much as they are typed."""
+    given = request.model_dump(mode="json", exclude_defaults=True, exclude={"kernel", "kernels", "span", "shape"})
+    if target := request.target:
+        where = "".join(f" {name}={size}" for name, size in target.shape.items())
+        given["target"] = f'"{target.pass_} under {target.below:g}{target.unit}{" at" * bool(where)}{where}"'
+    return [name if value is True else f"{name}={value}" for name, value in (given | request.shape).items()]
+
+
+def _standing(job: Job, record: bytes) -> Standing:
+    return Standing(job.request, Comparison.model_validate_json(record))
+
+
+def _judged(standing: Standing, number: int) -> _Judged:
+    variant = standing.comparison.variants[number - 1]
+    is_timed = standing.in_regime(variant.measurements) and not standing.comparison.machine.simulated
+    gain = figures.times_with_interval(standing.gain(variant.measurements)) if is_timed else None
+    # Until the search ends, a later variant may still win.
+    is_ahead = standing.comparison.stop is None and variant == standing.winner
+    return _Judged(number, variant, reports.inline("**Leads**" if is_ahead else verdict_on(standing, variant)), gain)

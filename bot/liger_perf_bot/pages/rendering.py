@@ -1,0 +1,73 @@
+"""Fills the templates. Every value is escaped unless it is `Markup` already."""
+
+import re
+import time
+from datetime import UTC, datetime
+from functools import cache
+
+from fastapi import Request
+from fastapi.responses import HTMLResponse
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from liger_perf_bot.history.figures import LIGER_COMPILED
+from liger_perf_bot.pages import paths, reports
+from liger_perf_bot.store.tables import Job
+from liger_perf_workflows.compare.names import TITLES
+from liger_perf_workflows.reports import figures
+from liger_perf_workflows.request import SEVERAL_KERNELS
+
+# Controls, lone surrogates, and the marks that would show a diff's code in another order than it runs in.
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\u202a-\u202e\u2066-\u2069]")
+_PROVIDERS = TITLES | {LIGER_COMPILED: "Liger under torch.compile"}
+_MOST_KERNELS_NAMED = 3
+
+
+def page(request: Request, template: str, **values: object) -> HTMLResponse:
+    html = _environment().get_template(template).render(root=root_of(request), **values)
+    return HTMLResponse(_UNPRINTABLE.sub("\ufffd", html))
+
+
+def root_of(request: Request) -> str:
+    """Links are relative, so that they hold behind a proxy that adds a prefix."""
+    return "../" * (request.scope["raw_path"].count(b"/") - 1) or "./"
+
+
+def day(moment: float) -> str:
+    return datetime.fromtimestamp(moment, UTC).strftime("%Y-%m-%d")
+
+
+def _minute(moment: float) -> str:
+    return datetime.fromtimestamp(moment, UTC).strftime("%Y-%m-%d %H:%M")
+
+
+def _since(moment: float) -> str:
+    seconds = max(time.time() - moment, 0)
+    for unit, length in (("days", 86400), ("hours", 3600), ("min", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds // length:.0f} {unit}"
+    return f"{seconds:.0f} s"
+
+
+def _command(job: Job) -> str:
+    kernel, several = job.request_json["kernel"], job.request_json.get("kernels", [])
+    kernels = several if kernel == SEVERAL_KERNELS else [kernel]
+    return " ".join([job.workflow, *kernels[:_MOST_KERNELS_NAMED], *"…" * (len(kernels) > _MOST_KERNELS_NAMED)])
+
+
+@cache
+def _environment() -> Environment:
+    loader = PackageLoader(__package__)
+    made = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+    made.globals["paths"] = paths
+    made.filters |= {
+        "microseconds": figures.microseconds,
+        "megabytes": figures.megabytes,
+        "percent": figures.percent,
+        "provider": lambda name: _PROVIDERS.get(name, name),
+        "day": day,
+        "minute": _minute,
+        "since": _since,
+        "command": _command,
+        "prose": reports.prose,
+    }
+    return made
