@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 from liger_perf_workflows import experiments
 from liger_perf_workflows.lab import ExperimentFailed
@@ -15,6 +15,8 @@ class Turns:
     def __init__(self, at_once: int) -> None:
         self._seats, self._changed = threading.Semaphore(at_once), threading.Condition()
         self._sharing, self._is_taken = 0, False
+        # The GPU holds only one case of over 2³¹ elements.
+        self.huge = threading.Lock()
 
     @contextmanager
     def together(self) -> Iterator[None]:
@@ -56,14 +58,14 @@ class TakingTurns:
             return self._lab.machine(kernel)
 
     def run(self, experiment):
-        needs_it_all = isinstance(experiment, _TIMED)
+        is_huge = False
         if isinstance(experiment, experiments.Verify):
             # Verification asks again for the cases that it didn't get back.
             modest = [case for case in experiment.cases if not case.is_huge]
-            needs_it_all, experiment = not modest, experiment.model_copy(update={"cases": modest or experiment.cases})
-        if not needs_it_all:
+            is_huge, experiment = not modest, experiment.model_copy(update={"cases": modest or experiment.cases})
+        if not isinstance(experiment, _TIMED):
             try:
-                with self._turns.together():
+                with self._turns.huge if is_huge else nullcontext(), self._turns.together():
                     result = self._lab.run(experiment)
                 if _STARVED not in result.model_dump_json().lower():
                     return result

@@ -79,9 +79,7 @@ def findings(profile: Profile | Comparison, scope: Pass) -> list[Finding]:
     found = [finding for launch in sorted(launches, key=excess, reverse=True) for finding in _about(launch)]
     if (share := _helper_share(trace)) > _LARGE_HELPER_SHARE:
         problem = f"PyTorch's own kernels around the Triton ones take {share:.0%} of the time"
-        found.insert(
-            0, Finding(Cause.HELPER_PASSES, problem, "fold those passes into the Triton kernel", by_sweep=False)
-        )
+        found.insert(0, Finding(Cause.HELPER_PASSES, problem, "fold PyTorch's passes into the kernel", by_sweep=False))
     return list(dict.fromkeys(found))
 
 

@@ -1,0 +1,18 @@
+import pytest
+
+from liger_perf_runners.worker.failures import describe
+
+
+@pytest.mark.parametrize(
+    ("message", "described"),
+    [
+        ("too wide\n\nTry fewer columns.", "RuntimeError: too wide"),
+        (
+            "backend raised:\nAssertionError: no output\n\nSet a flag.",
+            "RuntimeError: backend raised: AssertionError: no output",
+        ),
+        ("", "RuntimeError: "),
+    ],
+)
+def test_an_error_becomes_one_line_that_holds_its_cause(message, described):
+    assert describe(RuntimeError(message)) == described
