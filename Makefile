@@ -12,7 +12,9 @@ TORCH ?= $(shell nvidia-smi -L >/dev/null 2>&1 && echo 'torch==2.11.*' || echo '
 demo: install
 	$(VENV)/bin/liger-perf-bot demo $(if $(shell test -t 0 || echo no-terminal),--yes)
 
+# Hundreds of processes import the three packages, and in a sandbox none can save its bytecode.
 test: install
+	$(VENV)/bin/python -m compileall -q bot runners workflows
 	$(VENV)/bin/pytest -n 3 --dist worksteal -m "not gpu"
 
 lint: install
@@ -33,11 +35,13 @@ $(VENV)/tools/bin/actionlint: | $(INSTALLED)
 install: $(INSTALLED)
 
 # Triton comes last, since torch may ask for another. Its 3.6 interpreter needs a NumPy before 2.4.
+# pip would compile on one core, and the packages' own tests too. A few of their files are for a later Python.
 $(INSTALLED): pyproject.toml Makefile
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11, 4) and "liger-perf needs Python 3.11.4 or later: set PYTHON=…")'
 	$(PYTHON) -m venv $(VENV)
 	$(PIP) install --upgrade pip
-	$(PIP) install '$(TORCH)'
-	$(PIP) install --editable '.[bot,runner,dev]' 'numpy<2.4'
-	$(PIP) install 'triton==3.6.*'
+	$(PIP) install --no-compile '$(TORCH)'
+	$(PIP) install --no-compile --editable '.[bot,runner,dev]' 'numpy<2.4'
+	$(PIP) install --no-compile 'triton==3.6.*'
+	$(VENV)/bin/python -m compileall -qq -j 0 -x /tests/ $(VENV)/lib || true
 	touch $@

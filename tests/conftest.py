@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 from pathlib import Path
@@ -8,6 +9,36 @@ from liger_perf_bot.launchers.local import visible_gpus
 from liger_perf_workflows.releases import release
 
 TOY = Path(__file__).parent / "toy_liger"
+# Their tests take up to two minutes each. One that started last would keep the other workers waiting.
+SLOW = ("tests/end_to_end/", "tests/bot/test_faults.py")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """The tests import torch and much else, which every full garbage collection would walk again."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    """`--dist worksteal` hands each worker an equal run of the list. Each run gets slow tests at its head."""
+    workers = int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 1))
+    if workers == 1:
+        return
+    slow = [item for item in items if item.nodeid.startswith(SLOW)]
+    quick = [item for item in items if not item.nodeid.startswith(SLOW)]
+    left, items[:] = len(items), []
+    for worker in range(workers):
+        size = left // (workers - worker)
+        head = slow[worker::workers]
+        rest = max(size - len(head), 0) if worker < workers - 1 else len(quick)
+        items += head + quick[:rest]
+        left, quick = left - size, quick[rest:]
 
 
 def pytest_runtest_setup(item):
@@ -30,8 +61,11 @@ def liger():
 
 @pytest.fixture(scope="session")
 def shared_cache(tmp_path_factory):
-    """Compiled kernels carry over from test to test, but not from the user's own jobs."""
-    return str(tmp_path_factory.mktemp("cache"))
+    """Compiled kernels carry over from test to test and worker to worker, but not from the user's own jobs."""
+    own = tmp_path_factory.getbasetemp()
+    folder = (own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "cache"
+    folder.mkdir(exist_ok=True)
+    return str(folder)
 
 
 @pytest.fixture
