@@ -1,11 +1,13 @@
 """A bot's pages on loopback, with no worker, so that its jobs stay as a test writes them."""
 
+import base64
 import itertools
 import socket
 import time
 import zlib
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from html.parser import HTMLParser
 
 import requests
 from fastapi import FastAPI
@@ -31,6 +33,11 @@ KERNELS = f"/repos/{REPOSITORY}"
 H100, TOOLCHAIN = "NVIDIA H100", "torch 2.11, Triton 3.6"
 # 2026-01-01, in UTC.
 NEW_YEAR, DAY = 1_767_225_600, 86400
+PNG = base64.b64decode(
+    "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="
+)
+# Markup of every kind. Each address in it is the page's own server's.
+MARKUP = """"'></details></table><script>document.title='ran'</script><img src=/asked onerror=alert(1)>{{7*7}}"""
 
 
 @dataclass
@@ -42,6 +49,9 @@ class Site:
 
     def get(self, path, **query):
         return requests.get(self.url + path, query, timeout=30)
+
+    def page(self, path, status=200, **query):
+        return Page(self.get(path, **query), status)
 
     def add_job(self, stage="profile", workspace=None, report=None, attempt=None, kernel="gain", **columns):
         number = next(self._numbers)
@@ -117,3 +127,39 @@ def site_of(github, folder, **settings):
         with serving(app, listener):
             yield Site(bot, github, url)
         bot.store.engine.dispose()
+
+
+class Page(HTMLParser):
+    """What a reader gets of a page that answered with `status`."""
+
+    def __init__(self, response, status=200):
+        super().__init__()
+        assert (response.status_code, response.headers["content-type"]) == (status, "text/html; charset=utf-8")
+        self.tags, self._words, self._rows = [], [], []
+        self.feed(response.text)
+        self.text = _plain(self._words)
+        self.rows = [[_plain(self._words[start:end]) for start, end in row] for row in self._rows]
+
+    def attributes(self, tag, name):
+        return [attributes[name] for each, attributes in self.tags if each == tag and name in attributes]
+
+    def row(self, first_cell):
+        return next(row for row in self.rows if row[0] == first_cell)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append((tag, dict(attributes)))
+        if tag == "tr":
+            self._rows.append([])
+        elif tag in ("td", "th"):
+            self._cell_start = len(self._words)
+
+    def handle_endtag(self, tag):
+        if tag in ("td", "th"):
+            self._rows[-1].append((self._cell_start, len(self._words)))
+
+    def handle_data(self, data):
+        self._words.append(data)
+
+
+def _plain(words):
+    return " ".join("".join(words).replace("\u200b", "").split())

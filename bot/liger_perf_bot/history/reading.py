@@ -12,6 +12,7 @@ from liger_perf_bot.history.figures import LIGER_COMPILED
 from liger_perf_bot.store.history_tables import Point, Run, Series
 from liger_perf_bot.store.tables import Job
 from liger_perf_workflows.compare.names import LIGER
+from liger_perf_workflows.request import GpuFamily
 
 _ANY = aliased(Point)
 
@@ -29,6 +30,7 @@ class Entry:
     point: Point
     run: Run
     job_key: str
+    family: GpuFamily
 
 
 @dataclass(frozen=True)
@@ -72,7 +74,7 @@ def latest(session: Session, place: Place, kernel: str | None = None) -> list[La
     """By kernel; then Liger's own first, and from the narrowest shape."""
     profiled = aliased(Point)
     query = (
-        select(Series, Point, Run, Job.key, profiled)
+        select(Series, Point, Run, Job.key, Job.family, profiled)
         .select_from(Series)
         .join(Point, Point.id == _newest())
         .join(Run, Run.id == Point.run_id)
@@ -81,7 +83,7 @@ def latest(session: Session, place: Place, kernel: str | None = None) -> list[La
         .where(Series.repository_id == place.repository_id, Series.branch == place.branch, Series.gpu == place.gpu)
     )
     rows = session.execute(query.where(Series.kernel == kernel) if kernel else query)
-    found = (Latest(series, Entry(point, run, key), limits) for series, point, run, key, limits in rows)
+    found = (Latest(row[0], Entry(*row[1:5]), row[5]) for row in rows)
     return sorted(found, key=lambda each: _order(each.series))
 
 
@@ -101,7 +103,7 @@ def entries(session: Session, series: Series, most: int, skip: int = 0, before: 
     own = select(Point.id).where(Point.series_id == series.id)
     own = own.where(tuple_(Point.at, Point.id) < (before.at, before.id)) if before else own
     chosen = own.order_by(*newest_first).offset(skip).limit(most)
-    query = select(Point, Run, Job.key).join(Run, Run.id == Point.run_id).join(Job, Job.id == Run.job_id)
+    query = select(Point, Run, Job.key, Job.family).select_from(Point).join(Run).join(Job)
     return [Entry(*row) for row in session.execute(query.where(Point.id.in_(chosen)).order_by(*newest_first))]
 
 
