@@ -1,16 +1,13 @@
-"""Workspaces, which are in the database, and each replica's cache of source archives."""
+"""Workspaces, which are in the database."""
 
-import tempfile
 import zlib
-from collections.abc import Iterable
 from pathlib import Path
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from liger_perf_bot.store.tables import Job, Upload
-from liger_perf_workflows import archive, wire
-from liger_perf_workflows.record import Refusal
+from liger_perf_workflows import archive
 from liger_perf_workflows.workspace import Workspace
 
 
@@ -23,15 +20,3 @@ def unpacked_workspace(session: Session, job: Job, folder: Path) -> Workspace:
     root = folder / job.request.kernel
     archive.unpack(latest_upload(session, job.id), root)
     return Workspace(root)
-
-
-def keep_source(path: Path, chunks: Iterable[bytes]) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
-        draft = Path(scratch) / "draft"
-        with draft.open("wb") as file:
-            for chunk in chunks:
-                file.write(chunk)
-                if file.tell() > wire.LARGEST_SOURCE:
-                    raise Refusal(f"The repository's archive is larger than {wire.LARGEST_SOURCE // 2**30} GB.")
-        draft.replace(path)

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from liger_perf_bot import policy
 from liger_perf_bot.github_api.app import GitHubApp
@@ -13,16 +13,24 @@ from liger_perf_bot.metrics import Metrics
 from liger_perf_bot.settings import Settings
 from liger_perf_bot.store import leases
 from liger_perf_bot.store.database import Store
-from liger_perf_bot.store.tables import InThread, Job
+from liger_perf_bot.store.tables import Installed, Job
 from liger_perf_bot.store.timers import Timers
 from liger_perf_workflows.workflow import Workflow
 
 
 class Bot:
-    def __init__(self, settings: Settings, workflows: Mapping[str, Workflow], launcher: Launcher) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        workflows: Mapping[str, Workflow],
+        launcher: Launcher,
+        calendar: Callable[[], float] = time.time,
+    ) -> None:
         self.settings = settings
         self.workflows = workflows
         self.launcher = launcher
+        # The time that cron lines are read by. A test moves it without ending every lease.
+        self.calendar = calendar
         self.github = GitHubApp(settings, self._before_call)
         settings.data_folder.mkdir(parents=True, exist_ok=True, mode=0o700)
         url = settings.database_url.get_secret_value() if settings.database_url else None
@@ -36,12 +44,12 @@ class Bot:
         # Each is set to spare new work the wait for its worker's next tick.
         self.new_deliveries, self.new_steps, self.new_writes = (threading.Event() for _ in range(3))
 
-    def repo(self, thread: InThread) -> Repo:
-        return self.github.repository(thread.installation, thread.repository)
+    def repo(self, place: Installed) -> Repo:
+        return self.github.repository(place.installation, place.repository)
 
-    def current_policy(self, thread: InThread) -> policy.Policy:
+    def current_policy(self, place: Installed) -> policy.Policy:
         """One request, since polls use it. Raises `Refusal` if the file has a mistake."""
-        return policy.parse_policy(self.repo(thread).file(policy.FILE))
+        return policy.parse_policy(self.repo(place).file(policy.FILE))
 
     def rules_of(self, job: Job) -> policy.Rules:
         return policy.Policy.model_validate(job.policy_json).over(self.settings)

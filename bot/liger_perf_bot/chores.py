@@ -1,4 +1,4 @@
-"""What the bot does now and then: fetch the deliveries that it missed, and delete what is old."""
+"""What the bot does now and then: fetch the deliveries that it missed, reread settings, and delete what is old."""
 
 import logging
 import shutil
@@ -7,8 +7,9 @@ from itertools import takewhile
 
 from sqlalchemy import delete, select, update
 
-from liger_perf_bot import inbox
+from liger_perf_bot import events, inbox, schedules
 from liger_perf_bot.bot import Bot
+from liger_perf_bot.github_api.app import DeliveryAttempt
 from liger_perf_bot.github_api.errors import GITHUB_ERRORS, describe, is_lasting
 from liger_perf_bot.store.tables import Delivery, Job, Stage, Upload, Write
 
@@ -37,6 +38,13 @@ class Chores:
             except GITHUB_ERRORS as error:
                 bot.github.learn_from(error)
                 log.warning("Missed deliveries could not be fetched: %s", describe(error))
+        if not bot.github.is_limited and bot.timers.take_turn(schedules.REREADING, schedules.REREAD_SECONDS):
+            try:
+                schedules.reread_all(bot)
+            except GITHUB_ERRORS as error:
+                bot.github.learn_from(error)
+                bot.timers.set(schedules.REREADING, time.time() + settings.catch_up_seconds)
+                log.warning("The repositories' settings could not be read: %s", describe(error))
         if bot.timers.take_turn("pruning", settings.prune_seconds):
             while not bot.stopping.is_set() and self._prune_some_jobs():
                 pass
@@ -50,29 +58,29 @@ class Chores:
         bot, began = self._bot, time.time()
         since = max(bot.timers.until(_CAUGHT_UP) - _OVERLAP_SECONDS, bot.timers.until(_FIRST_START))
         listed = takewhile(lambda attempt: attempt.at >= since, bot.github.delivery_attempts())
-        recent = [attempt for attempt in listed if (attempt.event, attempt.action) == (inbox.EVENT, "created")]
+        recent = [attempt for attempt in listed if (attempt.event, attempt.action) in events.WORTH_FETCHING]
         arrived = {attempt.guid for attempt in recent if attempt.arrived}
-        missed = {attempt.guid: attempt.id for attempt in reversed(recent) if attempt.guid not in arrived}
+        missed = {attempt.guid: attempt for attempt in reversed(recent) if attempt.guid not in arrived}
         self._without_commands &= set(missed)
         for guid, attempt in missed.items():
             if bot.stopping.is_set():
                 return
             if guid not in self._without_commands:
-                self._fetch(guid, attempt)
+                self._fetch(attempt)
         bot.timers.set(_CAUGHT_UP, began)
 
-    def _fetch(self, guid: str, attempt: int) -> None:
-        bot = self._bot
+    def _fetch(self, attempt: DeliveryAttempt) -> None:
+        bot, guid = self._bot, attempt.guid
         with bot.store.session() as session:
             if session.scalar(select(Delivery.id).where(Delivery.guid == guid)):
                 return
         try:
-            comment = inbox.new_comment(inbox.EVENT, bot.github.delivery_payload(attempt))
+            event = inbox.event_of(attempt.event, bot.github.delivery_payload(attempt.id))
         except GITHUB_ERRORS as error:
             if not is_lasting(error):
                 raise
-            comment = None
-        if comment and inbox.keep(bot.store, [inbox.row_for(guid, comment)]):
+            event = None
+        if event and inbox.keep(bot.store, [inbox.row_for(guid, event)]):
             bot.metrics.deliveries.labels("fetched").inc()
             bot.new_deliveries.set()
         else:

@@ -11,7 +11,7 @@ from liger_perf_bot import oidc
 from liger_perf_bot.bot import Bot
 from liger_perf_bot.handlers.attempts import digest
 from liger_perf_bot.messages import replies
-from liger_perf_bot.store.tables import Attempt, Origin, Stage
+from liger_perf_bot.store.tables import Attempt, Job, Origin, Stage
 from liger_perf_workflows import wire
 from liger_perf_workflows.proposers.model.access import DEFAULT_MODEL, Allowance
 from liger_perf_workflows.record import Refusal
@@ -74,6 +74,11 @@ def _assignment(bot: Bot, stage: Stage) -> wire.Assignment:
         device=settings.device,
         approval=stage.approval,
         lease_seconds=settings.lease_seconds,
-        trusted=job.origin is Origin.DEFAULT_BRANCH and not by_model,
+        trusted=_is_merged(job) and not by_model,
         model=allowance if budget else None,
     )
+
+
+def _is_merged(job: Job) -> bool:
+    """Of the job's own commit. For `bench` that is the merge base, and the stage itself distrusts the head."""
+    return job.origin is Origin.DEFAULT_BRANCH or (job.verdict is not None and job.base_branch == job.default_branch)

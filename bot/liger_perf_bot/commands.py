@@ -5,7 +5,7 @@ import re
 import shlex
 import unicodedata
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from itertools import pairwise, zip_longest
 
@@ -13,6 +13,7 @@ from markdown_it import MarkdownIt
 from markdown_it.token import Token
 
 from liger_perf_bot.messages import problems
+from liger_perf_workflows.guard.words import SEARCH_OPTIONS, default_gpu, parse_bench, parse_bisect, parse_compare
 from liger_perf_workflows.options import parse_request
 from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.request import Request
@@ -22,7 +23,8 @@ MOST_COMMANDS = 5
 LONGEST_COMMAND = 1000
 LONGEST_COMMENT = 65_536
 
-_PLANNED_VERBS = ("bench", "compare", "bisect")
+BENCH, BISECT, CHECK, COMPARE = "bench", "bisect", "check", "compare"
+
 _COMMAND = re.compile(rf"{PREFIX}[:,]?(\s|$)", re.IGNORECASE)
 _IN_MARKUP = re.compile(rf"([`*_\"']{{1,3}}) ?{PREFIX}( .*)?\1\.?", re.IGNORECASE)
 # A slip leaves one half of the name whole.
@@ -54,6 +56,9 @@ class Verb(StrEnum):
     RETRY = "retry"
     STATUS = "status"
     HELP = "help"
+    ACCEPT = "accept"
+    # Its jobs belong to the schedules, and not to the thread that asks.
+    CHECK = CHECK
 
 
 @dataclass(frozen=True)
@@ -62,13 +67,24 @@ class Start:
     request: Request
     # The pull request's head that its author has in mind.
     sha: str | None = None
+    # For `bench`.
+    forced: bool = False
+    with_tests: bool = True
+    # For `bisect`: the good and the bad ref, as they were typed.
+    ends: tuple[str, str] | None = None
 
     def as_json(self) -> dict[str, object]:
-        return {
-            "verb": self.workflow,
-            **self.request.model_dump(mode="json"),
-            **({"sha": self.sha} if self.sha else {}),
-        }
+        request = self.request
+        own: dict[str, object] = {}
+        if self.workflow == BENCH:
+            kernel = request.kernel if len(request.kernels) == 1 else None
+            own = {"kernel": kernel, "kernels": request.kernels, "force": self.forced, "tests": self.with_tests}
+        elif self.workflow == COMPARE:
+            own = {"sweep_mode": request.sweep_mode.value}
+        elif self.ends:
+            own = {"good": self.ends[0], "bad": self.ends[1]}
+        fields = request.model_dump(mode="json", exclude=set(SEARCH_OPTIONS) if own else None)
+        return {"verb": self.workflow, **fields, **own, **({"sha": self.sha} if self.sha else {})}
 
 
 @dataclass(frozen=True)
@@ -95,7 +111,7 @@ def is_addressed(body: str) -> bool:
 def parse_comment(body: str, workflows: Collection[str], defaults: Mapping[str, str] | None = None) -> Parsed:
     if len(body) > LONGEST_COMMENT:
         return Parsed(problems=[problems.comment_too_long(LONGEST_COMMENT)])
-    parsed, verbs = Parsed(), [*workflows, *_PLANNED_VERBS, *Verb]
+    parsed, verbs = Parsed(), [*workflows, *Verb]
     tokens = _MARKDOWN.parse(body) if is_addressed(body) else []
     lines = [pair for block in _own_paragraphs(tokens) for pair in zip_longest(block, block[1:], fillvalue="")]
     meant = [
@@ -188,16 +204,29 @@ def _command(line: str, workflows: Collection[str], defaults: Mapping[str, str] 
     line = _LONG_DASH.sub("--", line)
     verb, *rest = _words(line) or [Verb.HELP.value]
     verb = verb.lower().rstrip(".,!?:").removeprefix("--")
-    if verb in workflows:
-        rest = _words(_SHA_OPTION.sub("", line))[1:]
-        if not rest or rest[0].startswith("--") or "=" in rest[0]:
-            raise Refusal(problems.no_kernel(verb))
-        return Start(verb, parse_request(rest[0], rest[1:], defaults), _sha(line))
-    if verb in _PLANNED_VERBS:
-        raise Refusal(problems.not_available_yet(verb))
-    if verb not in list(Verb):
+    if verb in list(Verb):
+        return _steer(Verb(verb), rest)
+    if verb not in workflows:
         raise Refusal(problems.unknown_verb(verb, [*workflows, *Verb]))
-    return _steer(Verb(verb), rest)
+    return replace(_start(verb, _words(_SHA_OPTION.sub("", line))[1:], defaults), sha=_sha(line))
+
+
+def _start(verb: str, words: list[str], defaults: Mapping[str, str] | None) -> Start:
+    if verb == BENCH:
+        request, forced, with_tests = parse_bench(words)
+        return Start(verb, _on_default_gpu(request, defaults), forced=forced, with_tests=with_tests)
+    if not words or words[0].startswith("--") or "=" in words[0]:
+        raise Refusal(problems.no_kernel(verb))
+    if verb == BISECT:
+        request, good, bad = parse_bisect(words[0], words[1:])
+        return Start(verb, _on_default_gpu(request, defaults), ends=(good, bad))
+    if verb == COMPARE:
+        return Start(verb, _on_default_gpu(parse_compare(words[0], words[1:]), defaults))
+    return Start(verb, parse_request(words[0], words[1:], defaults))
+
+
+def _on_default_gpu(request: Request, defaults: Mapping[str, str] | None) -> Request:
+    return request if "gpu" in request.model_fields_set else request.model_copy(update={"gpu": default_gpu(defaults)})
 
 
 def _words(line: str) -> list[str]:

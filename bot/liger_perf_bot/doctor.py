@@ -15,10 +15,10 @@ from sqlalchemy.exc import DBAPIError
 
 from liger_perf_bot import policy
 from liger_perf_bot.app import WEBHOOK
+from liger_perf_bot.events import SUBSCRIPTIONS
 from liger_perf_bot.github_api.app import GitHubApp
 from liger_perf_bot.github_api.errors import GITHUB_ERRORS, describe
 from liger_perf_bot.github_api.repo import Repo
-from liger_perf_bot.inbox import EVENT
 from liger_perf_bot.launchers.choice import launcher_for
 from liger_perf_bot.launchers.local import visible_gpus
 from liger_perf_bot.messages import causes
@@ -66,7 +66,8 @@ def _app(settings: Settings) -> Iterator[Finding]:
         yield Finding("key", f"{settings.github_url} answers: {describe(error)}", fix)
         return
     yield Finding("key", f"GitHub knows it as the App {app['slug']}")
-    lacking = _lacking(settings, app["permissions"]) + ["the event Issue comment"] * (EVENT not in app["events"])
+    lacking = _lacking(settings, app["permissions"])
+    lacking += [f"the event {label}" for event, label in SUBSCRIPTIONS.items() if event not in app["events"]]
     fix = "Add that under Permissions & events, in the App's settings."
     yield (
         Finding("permissions", f"the App lacks {', '.join(lacking)}", fix)

@@ -1,68 +1,39 @@
-"""Stores the deliveries that may hold a command, once each."""
+"""Stores the deliveries that call for something, once each."""
 
 import asyncio
 import time
 from collections.abc import Sequence
 
-from pydantic import AliasPath, BaseModel, ConfigDict, Field, ValidationError
 from sqlalchemy import Select, exists, select, tuple_
 from sqlalchemy.orm import aliased
 
-from liger_perf_bot.commands import is_addressed
-from liger_perf_bot.github_api.repo import is_bot
+from liger_perf_bot import events
+from liger_perf_bot.events import Comment, Event
 from liger_perf_bot.store.base import Json
 from liger_perf_bot.store.database import Store
 from liger_perf_bot.store.tables import Delivery
 
-EVENT = "issue_comment"
 # So many deliveries in one commit are a burst.
 _CROWD = 10
 
 
-class Comment(BaseModel):
-    """The parts of an `issue_comment` event that the bot reads. It also reads its own dump."""
-
-    model_config = ConfigDict(populate_by_name=True)
-
-    action: str
-    installation: int = Field(validation_alias=AliasPath("installation", "id"), lt=2**63)
-    repository: str = Field(validation_alias=AliasPath("repository", "full_name"))
-    repository_id: int = Field(default=0, validation_alias=AliasPath("repository", "id"), lt=2**63)
-    repository_url: str = Field(validation_alias=AliasPath("repository", "html_url"))
-    default_branch: str = Field(validation_alias=AliasPath("repository", "default_branch"))
-    issue: int = Field(validation_alias=AliasPath("issue", "number"), lt=2**31)
-    pull_request: Json | None = Field(default=None, validation_alias=AliasPath("issue", "pull_request"))
-    id: int = Field(validation_alias=AliasPath("comment", "id"), lt=2**63)
-    body: str = Field(validation_alias=AliasPath("comment", "body"))
-    author: str = Field(validation_alias=AliasPath("comment", "user", "login"))
-    author_type: str = Field(validation_alias=AliasPath("comment", "user", "type"))
-
-
-def new_comment(event: str, payload: object) -> Comment | None:
-    try:
-        comment = Comment.model_validate(payload) if event == EVENT else None
-    except ValidationError:
-        return None
-    # An edit must not run a command again, and bots must not set each other off.
-    by_person = comment and comment.action == "created" and not is_bot(comment.author, comment.author_type)
-    return comment if comment and by_person and is_addressed(comment.body) else None
-
-
-def event_of(event: str, payload: object) -> Comment | None:
+def event_of(name: str, payload: object) -> Event | None:
     """None for a delivery that calls for nothing."""
-    return new_comment(event, payload)
+    event = events.read(name, payload)
+    return event if event and event.matters else None
 
 
-def row_for(guid: str, comment: Comment) -> Json:
+def row_for(guid: str, event: Event) -> Json:
+    fields = event.model_dump()
     return {
         "guid": guid,
-        "digest": f"comment {comment.repository_id}/{comment.id}",
-        "event": EVENT,
-        "payload": comment.model_dump(),
-        "repository": comment.repository,
-        "issue": comment.issue,
-        "comment": comment.id,
-        "author": comment.author,
+        "digest": event.digest or f"delivery {guid}",
+        "event": events.name_of(event),
+        "payload": fields,
+        "repository": fields.get("repository", ""),
+        "issue": fields.get("issue", 0),
+        "comment": event.id if isinstance(event, Comment) else 0,
+        "author": event.author if isinstance(event, Comment) else "",
         "version": 1,
     }
 

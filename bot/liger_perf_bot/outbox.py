@@ -6,6 +6,7 @@ import re
 import time
 from collections.abc import Mapping
 
+from sqlalchemy import null
 from sqlalchemy.orm import Session
 
 from liger_perf_bot.messages import course
@@ -32,9 +33,20 @@ def comment(session: Session, thread: InThread, body: str, last_line: str = "") 
     return add(session, thread, Kind.COMMENT, {"body": paragraphs(body.rstrip(), last_line)})
 
 
-def edit(session: Session, posted: Write, body: str) -> None:
-    """A row of its own, so that nobody changes a write while another replica sends it."""
-    add(session, posted, Kind.EDIT, {"of": posted.id, "body": body})
+def unposted_comment(session: Session, thread: InThread) -> Write:
+    """Stands in for the status comment of a job that has none."""
+    write = comment(session, thread, "")
+    # None would give the column its default, which is now.
+    write.due_at = null()
+    return write
+
+
+def edit(session: Session, posted: Write, body: str, restores: bool = True) -> None:
+    """A row of its own, so that nobody changes a write while another replica sends it.
+
+    With `restores`, a comment that someone has deleted is posted again.
+    """
+    add(session, posted, Kind.EDIT, {"of": posted.id, "body": body, "restores": restores})
 
 
 def linked_files(session: Session, job: Job, files: Mapping[str, bytes]) -> dict[str, str]:

@@ -8,10 +8,11 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 from pydantic_core import ErrorDetails
 
-from liger_perf_bot import yaml_lines
+from liger_perf_bot import cron, yaml_lines
 from liger_perf_bot.settings import Settings
+from liger_perf_workflows.guard.words import default_gpu
 from liger_perf_workflows.option_values import quoted, suggestion
-from liger_perf_workflows.options import parse_request
+from liger_perf_workflows.options import kernel_name, parse_request
 from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.request import MOST_VARIANTS, GpuFamily
 
@@ -23,6 +24,7 @@ LARGEST_FILE = 32 * 2**10
 _ROLES = ("admin", "maintain", "write", "triage", "read")
 _UNITS = {"s|secs?|seconds?": 1, "m|mins?|minutes?": 60, "h|hrs?|hours?": 3600, "d|days?": 86400, "w|weeks?": 604800}
 _MOST_MISTAKES_LISTED = 5
+_MOST_SCHEDULES = 20
 
 
 def _listed(value: object) -> object:
@@ -54,6 +56,8 @@ def _whole(value: object) -> object:
 
 
 def _role(word: str) -> str:
+    if word.lower() in ("true", "false", "on", "off", "yes", "no"):
+        raise ValueError("This takes roles, like `[admin, maintain, write]`, and not a yes or a no")
     if word.lower() not in _ROLES:
         advice = f"{suggestion(word, _ROLES)} A custom role goes under `custom_roles`, and a person under `users`"
         raise ValueError(f"{quoted(word)} isn't one of GitHub's roles ({', '.join(_ROLES)}).{advice}")
@@ -69,6 +73,24 @@ def _word(what: str, pattern: str) -> AfterValidator:
     return AfterValidator(check)
 
 
+def _one_or_more(value: object) -> object:
+    return value if isinstance(value, list) else [value]
+
+
+def _kernel(word: str) -> str:
+    try:
+        return kernel_name(word)
+    except Refusal as refusal:
+        raise ValueError(str(refusal).rstrip(".")) from None
+
+
+def _family(word: object) -> object:
+    try:
+        return default_gpu({"gpu": word}) if isinstance(word, str) else word
+    except Refusal as refusal:
+        raise ValueError(str(refusal).removesuffix(".")) from None
+
+
 def _version(number: int) -> int:
     if number != FORMAT_VERSION:
         raise ValueError(f"This bot reads version {FORMAT_VERSION}")
@@ -80,6 +102,8 @@ _Count = Annotated[int, BeforeValidator(_whole), Field(ge=1)]
 _Login = Annotated[str, _word("a person's login (for a team, give it a role)", r"@?[A-Za-z0-9][\w-]{0,38}")]
 _Label = Annotated[str, _word("a runner's label", r"[A-Za-z0-9][\w .:/=-]{0,99}")]
 _CustomRole = Annotated[str, _word("a role's name", r"\w[\w .-]{0,99}")]
+_Ref = Annotated[str, _word("a branch, a tag or a commit", r"\w[\w./@+-]{0,199}")]
+_Cron = Annotated[str, AfterValidator(cron.checked)]
 
 
 class _Section(BaseModel):
@@ -108,6 +132,19 @@ class _Budgets(_Section):
     jobs_per_person: _Count | None = None
 
 
+class ScheduledCheck(_Section):
+    cron: Annotated[tuple[_Cron, ...], BeforeValidator(_one_or_more), Field(min_length=1)]
+    branch: _Ref | None = None
+    gpu: Annotated[GpuFamily, BeforeValidator(_family)] | None = None
+    baseline: _Ref | None = None
+    kernels: Annotated[tuple[Annotated[str, AfterValidator(_kernel)], ...], BeforeValidator(_listed)] = ()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _cron_alone(cls, value: Any) -> Any:
+        return {"cron": value} if isinstance(value, str) else value
+
+
 @dataclass(frozen=True)
 class Rules:
     """A repository's settings over the operator's. Its budgets can only be lower."""
@@ -131,6 +168,17 @@ class Policy(_Section):
     budgets: _Budgets = _Budgets()
     checkpoint_expiry: _Seconds | None = None
     defaults: dict[str, str] = {}
+    auto_bench: People = People()
+    schedule: Annotated[tuple[ScheduledCheck, ...], BeforeValidator(_one_or_more)] = ()
+
+    def checks(self, default_branch: str) -> dict[tuple[str, GpuFamily], ScheduledCheck]:
+        """By branch and GPU family. Entries that share both are one check, with the cron lines of all."""
+        found: dict[tuple[str, GpuFamily], ScheduledCheck] = {}
+        for entry in self.schedule:
+            place = entry.branch or default_branch, entry.gpu or default_gpu(self.defaults)
+            first = found.get(place, entry)
+            found[place] = first.model_copy(update={"cron": tuple(dict.fromkeys(first.cron + entry.cron))})
+        return found
 
     def over(self, settings: Settings) -> Rules:
         budgets, tokens = self.budgets, settings.model_token_budget
@@ -163,7 +211,7 @@ def parse_policy(content: bytes | None) -> Policy:
     try:
         document = yaml_lines.read(content)
         policy = Policy.model_validate({} if document.value is None else document.value)
-        mistakes = _mistaken_defaults(policy, document)
+        mistakes = _mistaken_defaults(policy, document) or _mistaken_schedule(policy, document)
         # Not in the model, which must still read the settings that jobs started with.
         if document.has(("approvers",)) and policy.approvers in (None, People()):
             cause = "`approvers` names nobody. List roles or users, or remove it to get the bot's default."
@@ -193,25 +241,40 @@ def _mistaken_defaults(policy: Policy, document: yaml_lines.Document) -> list[tu
     return mistakes
 
 
+def _mistaken_schedule(policy: Policy, document: yaml_lines.Document) -> list[tuple[int, str]]:
+    if len(policy.schedule) > _MOST_SCHEDULES:
+        return [(document.line(("schedule",)), f"`schedule` can have at most {_MOST_SCHEDULES} entries.")]
+    mistakes, firsts = [], dict[object, ScheduledCheck]()
+    for index, entry in enumerate(policy.schedule):
+        first = firsts.setdefault((entry.branch, entry.gpu or default_gpu(policy.defaults)), entry)
+        if (entry.baseline, set(entry.kernels)) != (first.baseline, set(first.kernels)):
+            cause = "Entries for one branch and GPU are one check, so they need the same `baseline` and `kernels`."
+            mistakes.append((document.line(("schedule", index)), cause))
+    return mistakes
+
+
 def _line(document: yaml_lines.Document, place: yaml_lines.Place) -> int:
-    # A bare list of roles has no `roles` key.
-    return max(document.line(place), document.line(tuple(step for step in place if step != "roles")))
+    # A bare list of roles has no `roles` key, and an only entry needn't be in a list.
+    return max(document.line(tuple(step for step in place if step != left_out)) for left_out in (None, "roles", 0))
 
 
 def _explained(fault: ErrorDetails) -> str:
     names = [step for step in fault["loc"] if isinstance(step, str) and step != "[key]"]
     name = quoted(names[-1]) if names else "The file"
     if fault["type"] == "extra_forbidden":
-        known = (Policy if len(names) == 1 else _Budgets if names[0] == "budgets" else People).model_fields
+        sections: dict[str, type[_Section]] = {"budgets": _Budgets, "schedule": ScheduledCheck}
+        known = (Policy if len(names) == 1 else sections.get(names[0], People)).model_fields
         return f"{name} isn't a setting here.{suggestion(names[-1], known) or ' Those are: ' + ', '.join(known) + '.'}"
     if fault["type"] == "enum":
         return f"{name} isn't a GPU family ({', '.join(GpuFamily)}).{suggestion(names[-1], map(str, GpuFamily))}"
     if fault["type"] == "value_error":
-        return f"{fault['ctx']['error']}."
+        cause = str(fault["ctx"]["error"])
+        return cause if cause.endswith("?") else f"{cause}."
     shapes = {
         "model_type": "must hold `key: value` lines",
         "dict_type": "must hold `key: value` lines",
         "tuple_type": "must be a list",
+        "missing": "is missing",
         "too_short": "can't be empty",
         "string_type": "must be plain words",
     }

@@ -18,14 +18,15 @@ from fastapi import FastAPI, Response
 from fastapi.responses import HTMLResponse, PlainTextResponse, RedirectResponse
 
 from liger_perf_bot.app import WEBHOOK
+from liger_perf_bot.events import SUBSCRIPTIONS
 from liger_perf_bot.github_api.app import client
 from liger_perf_bot.github_api.errors import GITHUB_ERRORS, describe
-from liger_perf_bot.inbox import EVENT
 from liger_perf_bot.loopback import LOOPBACK, serving, url_of
 from liger_perf_bot.settings import PREFIX, REPOSITORY_PATTERN, api_url, repository_name, web_url
 from liger_perf_workflows.record import Refusal
 
-PERMISSIONS = {"actions": "write", "contents": "write", "issues": "write", "pull_requests": "write", "metadata": "read"}
+_WRITES = ("actions", "checks", "contents", "issues", "pull_requests")
+PERMISSIONS = {**dict.fromkeys(_WRITES, "write"), "metadata": "read"}
 # GitHub's code is good for an hour.
 _PATIENCE_SECONDS = 3600
 _LONGEST_NAME = 34
@@ -59,13 +60,13 @@ class Wish:
         return {
             # Names are unique across GitHub, whose page lets its user change this one.
             "name": f"liger-perf-{self.repositories[0].partition('/')[0]}"[:_LONGEST_NAME],
-            "description": "Profiles and optimizes Liger-Kernel's Triton kernels.",
+            "description": "Optimizes and guards Liger-Kernel's Triton kernels.",
             "url": self.url,
             "hook_attributes": {"url": self.url + WEBHOOK, "active": True},
             "redirect_url": redirect_url,
             "public": False,
             "default_permissions": PERMISSIONS,
-            "default_events": [EVENT],
+            "default_events": list(SUBSCRIPTIONS),
         }
 
 

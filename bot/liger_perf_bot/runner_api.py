@@ -11,7 +11,7 @@ from fastapi.responses import FileResponse
 from pydantic import ValidationError
 from sqlalchemy import ColumnElement, Connection, select, update
 
-from liger_perf_bot import artifacts, claims, oidc, relay, scheduling
+from liger_perf_bot import artifacts, claims, oidc, relay, scheduling, sources
 from liger_perf_bot.bodies import body_within
 from liger_perf_bot.bot import Bot
 from liger_perf_bot.github_api.errors import GITHUB_ERRORS, describe, is_lasting
@@ -77,18 +77,17 @@ def routes(bot: Bot) -> APIRouter:
         return claims.grant(bot, verifier, credential, _read(wire.Claim, body))
 
     @router.get(wire.SOURCE)
-    def source(caller: Current) -> FileResponse:
+    def source(caller: Current, commit: str = "") -> FileResponse:
         with bot.store.session() as session:
             job = session.get_one(Job, caller.job)
-        file = bot.settings.data_folder / "sources" / f"{job.commit}.tar.gz"
+        span = job.request.span
+        if commit != job.commit and not (span and commit in span.reach):
+            raise HTTPException(403, replies.not_the_jobs_commit())
         try:
-            if not file.exists():
-                artifacts.keep_source(file, bot.repo(job).tarball(job.commit))
+            return FileResponse(sources.archive_of(bot, job, commit))
         except GITHUB_ERRORS as error:
             bot.github.learn_from(error)
             raise HTTPException(424 if is_lasting(error) else 502, causes.github_refused(describe(error))) from None
-        file.touch()
-        return FileResponse(file)
 
     @router.get(wire.WORKSPACE)
     def download(caller: Current) -> Response:

@@ -8,7 +8,9 @@ from sqlalchemy.orm import Session, aliased
 
 from liger_perf_bot import outbox, publishing
 from liger_perf_bot.bot import Bot
+from liger_perf_bot.github_api import check_runs, issues
 from liger_perf_bot.github_api.repo import Posted, Repo
+from liger_perf_bot.store.base import Json
 from liger_perf_bot.store.tables import Kind, Write
 
 _CLOCK_SKEW_SECONDS = 3600
@@ -46,7 +48,7 @@ def send(bot: Bot, session: Session, write: Write) -> None:
         session.commit()
         if posted := _send(bot, session, write, resending):
             write.github_id, write.url = posted.id, posted.url
-    if write.kind in (Kind.EDIT, Kind.FILES):
+    if write.kind in (Kind.EDIT, Kind.FILES, Kind.CHECK_RUN, Kind.ISSUE, Kind.ISSUE_EDIT):
         write.payload = {}
     write.due_at = write.failure = None
 
@@ -80,7 +82,8 @@ def _send(bot: Bot, session: Session, write: Write, resending: bool) -> Posted |
     match write.kind:
         case Kind.COMMENT | Kind.EDIT:
             body = _marked(earlier, payload["body"])
-            if not (earlier.github_id and repo.edit_comment(write.issue, earlier.github_id, body)):
+            edited = earlier.github_id and repo.edit_comment(write.issue, earlier.github_id, body)
+            if not edited and payload.get("restores", True):
                 posted = _post(bot, session, earlier, payload["body"], resending)
                 earlier.github_id, earlier.url = posted.id, posted.url
         case Kind.TIDY:
@@ -104,6 +107,13 @@ def _send(bot: Bot, session: Session, write: Write, resending: bool) -> Posted |
         case Kind.STOP_RUN:
             if run := earlier.github_id or _run_id(repo, earlier):
                 repo.cancel_run(run)
+        case Kind.CHECK_RUN:
+            _show_check_run(repo, earlier, payload["commit"], payload["fields"], resending)
+        case Kind.ISSUE:
+            found = issues.find(repo, _marked(write, "").strip(), _earliest(write)) if resending else None
+            return found or issues.create(repo, payload["title"], _marked(write, payload["body"]))
+        case Kind.ISSUE_EDIT:
+            issues.update(repo, write.issue, payload)
     return None
 
 
@@ -116,8 +126,22 @@ def _post(bot: Bot, session: Session, write: Write, body: str, resending: bool) 
     return repo.post_comment(write.issue, _marked(write, body))
 
 
+def _show_check_run(repo: Repo, first: Write, commit: str, fields: Json, resending: bool) -> None:
+    if first.github_id is None and resending and (found := check_runs.find(repo, commit, fields["name"], first.marker)):
+        first.github_id, first.url = found.id, found.url
+    if first.github_id is None:
+        created = check_runs.create(repo, commit, first.marker, fields)
+        first.github_id, first.url = created.id, created.url
+    else:
+        check_runs.update(repo, first.github_id, fields)
+
+
 def _copies(repo: Repo, write: Write) -> list[Posted]:
-    return repo.own_comments(write.issue, _marked(write, "").strip(), write.created_at - _CLOCK_SKEW_SECONDS)
+    return repo.own_comments(write.issue, _marked(write, "").strip(), _earliest(write))
+
+
+def _earliest(write: Write) -> float:
+    return write.created_at - _CLOCK_SKEW_SECONDS
 
 
 def _run_id(repo: Repo, dispatch: Write) -> int | None:

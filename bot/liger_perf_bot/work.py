@@ -14,12 +14,12 @@ from sqlalchemy.orm.exc import StaleDataError
 from liger_perf_bot import sending
 from liger_perf_bot.bot import Bot
 from liger_perf_bot.github_api.errors import GITHUB_ERRORS, describe, is_lasting, rate_limit_wait
-from liger_perf_bot.handlers import comments
+from liger_perf_bot.handlers import checks, deliveries
 from liger_perf_bot.handlers.turn import Turn
 from liger_perf_bot.messages import causes
 from liger_perf_bot.store.base import Work
 from liger_perf_bot.store.leases import Busy, Lease, LeaseLost, leased, release
-from liger_perf_bot.store.tables import Delivery, Job, State, Write
+from liger_perf_bot.store.tables import Delivery, Job, Schedule, State, Write
 from liger_perf_workflows.record import Refusal
 
 log = logging.getLogger(__name__)
@@ -106,9 +106,10 @@ def _drop_write(bot: Bot, session: Session, write: Write, cause: str) -> None:
     write.failure, write.due_at = cause, None
 
 
-DELIVERIES = Rows(Delivery, lambda _, session, delivery, cause: comments.apologize(session, delivery, cause))
+DELIVERIES = Rows(Delivery, lambda _, session, delivery, cause: deliveries.apologize(session, delivery, cause))
 JOBS = Rows(Job, lambda bot, session, job, cause: Turn(bot, session, job).fail(cause))
 WRITES = Rows(Write, _drop_write)
+SCHEDULES = Rows(Schedule, checks.fail_to_start)
 
 
 def take_turn(bot: Bot, job_id: int, step: Callable[[Turn], None], *, early: bool = False) -> bool:

@@ -9,10 +9,10 @@ from functools import partial
 
 from sqlalchemy import Select, select
 
-from liger_perf_bot import inbox, polling, scheduling, sending, work
+from liger_perf_bot import inbox, polling, schedules, scheduling, sending, work
 from liger_perf_bot.bot import Bot
 from liger_perf_bot.chores import Chores
-from liger_perf_bot.handlers import attempts, checkpoints, comments, outcomes
+from liger_perf_bot.handlers import attempts, checkpoints, checks, deliveries, outcomes
 from liger_perf_bot.handlers.turn import Turn
 from liger_perf_bot.store.tables import Job, State
 
@@ -37,6 +37,7 @@ class Worker:
             "jobs": (self._advance_jobs, bot.new_steps),
             "outbox": (self._send_writes, bot.new_writes),
             "polls": (polling.Poller(bot).poll_next, threading.Event()),
+            "schedules": (self._start_checks, threading.Event()),
             "chores": (Chores(bot).do_those_due, threading.Event()),
         }
         self._bells = [bell for _, bell in rounds.values()]
@@ -85,7 +86,7 @@ class Worker:
         for row in self._first(inbox.due_deliveries()):
             if bot.stopping.is_set() or bot.github.is_limited:
                 return False
-            handled |= work.DELIVERIES.work_on(bot, row, partial(comments.handle, bot))
+            handled |= work.DELIVERIES.work_on(bot, row, partial(deliveries.handle, bot))
             bot.new_steps.set()
             bot.new_writes.set()
             # GitHub waits only 10 s for a webhook's answer, and a stored one can wait.
@@ -101,6 +102,14 @@ class Worker:
                 return False
             work.take_turn(bot, row, lambda turn: _STEPS[turn.job.state](turn))
         return all(not bot.stopping.is_set() and scheduling.launch_next(bot) for _ in range(_LAUNCHES_A_ROUND))
+
+    def _start_checks(self) -> bool:
+        bot = self._bot
+        for row in self._first(schedules.due(bot)):
+            if not (bot.stopping.is_set() or bot.github.is_limited):
+                work.SCHEDULES.work_on(bot, row, partial(checks.start, bot))
+                bot.new_steps.set()
+        return False
 
     def _send_writes(self) -> bool:
         bot, sent = self._bot, False

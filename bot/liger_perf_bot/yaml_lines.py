@@ -88,4 +88,6 @@ def _syntax_mistake(error: yaml.MarkedYAMLError) -> Mistake:
         return Mistake(line, "There is a backtick. Leave out Markdown's fences and code marks.")
     if "'@'" in (error.problem or ""):
         return Mistake(line, "A value can't start with `@`. Write the login without it.")
+    if "alias" in f"{error.context} {error.problem}":
+        return Mistake(line, "A value that starts with `*`, as a cron line may, needs quotation marks.")
     return Mistake(line, f"This isn't valid YAML: {', '.join(filter(None, [error.context, error.problem]))}.")

@@ -6,6 +6,7 @@ import tempfile
 import threading
 import traceback
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import NoReturn
 
@@ -116,6 +117,7 @@ def _attempt(
                 on_machine=reporter.runs_on,
                 model=through_relay(assignment.model, bot.url, bot.token),
                 trusted=assignment.trusted,
+                fetch=partial(fetch_source, bot),
             )
         except Exception:
             reporter.saved()

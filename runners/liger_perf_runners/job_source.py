@@ -1,6 +1,7 @@
-"""The repository at a job's commit, fetched through the bot and kept in the runner's cache."""
+"""The repository at one of a job's commits, fetched through the bot and kept in the runner's cache."""
 
 import os
+import re
 import shutil
 import tarfile
 import tempfile
@@ -18,12 +19,14 @@ _KEEP_SECONDS = 7 * 24 * 3600
 
 
 def fetch_source(bot: BotClient, commit: str) -> Path:
+    if not re.fullmatch(wire.COMMIT, commit):
+        raise Refusal(f"`{commit[:80]}` isn't a commit's whole hash.")
     folder = cache_folder() / "sources" / commit
     if not folder.is_dir():
         folder.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
             tarball = Path(scratch) / "source.tar.gz"
-            tarball.write_bytes(bot.call("GET", wire.SOURCE))
+            tarball.write_bytes(bot.call("GET", f"{wire.SOURCE}?commit={commit}"))
             try:
                 unpack_source(tarball, Path(scratch) / "tree").rename(folder)
             except OSError:

@@ -26,6 +26,7 @@ def run_stage(
     on_machine: Callable[[Machine], None] | None = None,
     model: ModelAccess | None = None,
     trusted: bool = True,
+    fetch: Callable[[str], Path] | None = None,
 ) -> None:
-    with open_lab(source, commit, device, request.gpu, on_machine, trusted) as lab:
+    with open_lab(source, commit, device, request.gpu, on_machine, trusted, fetch) as lab:
         WORKFLOWS[workflow].stage(stage).run(StageContext(request, workspace, lab, observer, approval, model))

@@ -14,7 +14,7 @@ from liger_perf_runners.git_history import GitHistory
 from liger_perf_runners.lab import open_lab
 from liger_perf_runners.terminal import Terminal
 from liger_perf_runners.terminal_workspace import default_folder, empty_workspace
-from liger_perf_workflows.catalog import TERMINAL_WORKFLOWS
+from liger_perf_workflows.catalog import WORKFLOWS
 from liger_perf_workflows.compare.records import SideBySide
 from liger_perf_workflows.guard.cells import Finding, worst_first
 from liger_perf_workflows.guard.records import Bench, Bisect, Check, Verdict
@@ -86,8 +86,7 @@ def check(
         if (pinned := history.resolve(baseline) if baseline else watch.baseline or newest) != watch.baseline:
             if not history.is_ancestor(pinned, newest):
                 raise Refusal(f"The baseline, {pinned[:12]}, must be an ancestor of the head, {newest[:12]}.")
-            # Without levels, every kernel is measured against the new baseline at once.
-            watch = watch.model_copy(update={"baseline": pinned, "accepted": {}, "levels": {}})
+            watch = watch.pinned_to(pinned)
         lines = [history.line(each, newest) for each in watch.commits if history.is_ancestor(each, newest)]
         span = Span(commits=max(lines, key=len, default=[newest]), forced=forced, watch=watch)
         workspace, shown = _run_across("check", place, request, history, span, newest)
@@ -120,7 +119,7 @@ def _run_across(
 
 def _run(workflow: str, place: Place, request: Request, lab: Lab, checkout: Path) -> tuple[Workspace, dict[str, str]]:
     workspace = empty_workspace(place.workspace or default_folder(checkout, f"{workflow}-{request.kernel}"))
-    (stage,) = TERMINAL_WORKFLOWS[workflow].stages
+    (stage,) = WORKFLOWS[workflow].stages
     with place.terminal.progress(workflow.capitalize()) as observer:
         stage.run(StageContext(request, workspace, lab, observer))
     message = stage.conclude(request, workspace).message

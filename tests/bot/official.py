@@ -81,7 +81,12 @@ def _description():
     # Its discriminator asks a folder's listing, an array, for a property. The `oneOf` alone says the same.
     contents = whole["paths"]["/repos/{owner}/{repo}/contents/{path}"]["get"]["responses"]["200"]["content"]
     del contents["application/json"]["schema"]["discriminator"]
-    wanted = re.compile(r"/app|/repos/{owner}/{repo}($|/(actions/(runs|workflows)|co|git|in|issues|pulls|tarball))")
+    # They are marked as nullable, but null is missing from their values.
+    for schema, field in (("check-run", "conclusion"), ("issue", "state_reason")):
+        whole["components"]["schemas"][schema]["properties"][field]["enum"].append(None)
+    wanted = re.compile(
+        r"/app|/installation/|/repos/{owner}/{repo}($|/(actions/(runs|workflows)|check-|co|git|in|issues|pulls|tarball))"
+    )
     return whole | {"paths": {path: item for path, item in whole["paths"].items() if wanted.match(path)}}
 
 

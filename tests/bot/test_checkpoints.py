@@ -30,7 +30,7 @@ def test_a_thumbs_down_outweighs_a_thumbs_up(stand_in, thread):
     stand_in.github.roles["admin"] = "admin"
     table.reactions = {(MAINTAINER, "+1"): 1, (User("admin", "admin"), "-1"): 2}
     assert thread.wait_for_end().state is State.REJECTED
-    assert thread.last_answer.startswith("**Rejected** by `admin`. No pull request was opened.")
+    assert thread.last_answer.startswith("**Rejected** by `admin`. Nothing was pushed.")
     assert not stand_in.github.pull_requests
 
 

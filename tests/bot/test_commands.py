@@ -1,6 +1,7 @@
 import pytest
 
 from liger_perf_bot.commands import parse_comment
+from liger_perf_workflows.catalog import WORKFLOWS
 
 SWIGLU = "/liger-perf optimize swiglu"
 NEAR_MISSES = (
@@ -17,7 +18,7 @@ NEAR_MISSES = (
 
 
 def parse(body):
-    parsed = parse_comment(body, ["optimize", "profile"])
+    parsed = parse_comment(body, WORKFLOWS)
     return [command.as_json() for command in parsed.commands], parsed.problems
 
 
@@ -137,7 +138,12 @@ def test_what_is_not_a_command(body):
         (f"{SWIGLU}$(id)", "isn't a kernel's name"),
         ("/liger-perf optimize ../../../setup", "isn't a kernel's name"),
         (f'{SWIGLU} target="forward', "isn't closed"),
-        ("/liger-perf bisect swiglu good=a bad=b", "`bisect` is not available yet."),
+        ("/liger-perf bisect swiglu good=a", "needs both ends"),
+        ("/liger-perf bisect good=a bad=b", "`bisect` needs a kernel"),
+        ("/liger-perf bench swiglu goal=speed", "`bench` has no option `goal`"),
+        ("/liger-perf bench tests=maybe", "`tests` can't be `maybe`"),
+        ("/liger-perf compare jsd sweep_mode=models", "it takes token_length, model_config"),
+        ("/liger-perf check swiglu", "takes nothing after it"),
         ("/liger-perf approve 3", "takes one variant"),
         ("/liger-perf cancel v3", "takes nothing after it"),
         (f"{SWIGLU} {'a' * 1000}", "at most 1000 characters"),
@@ -148,3 +154,26 @@ def test_problems(body, problem):
     commands, (found,) = parse(body)
     assert not commands
     assert problem in found
+
+
+@pytest.mark.parametrize(
+    ("words", "fields"),
+    [
+        ("bench", {"verb": "bench", "kernel": None, "kernels": [], "force": False, "tests": True}),
+        ("bench `geglu`, RMS-Norm gpu: hopper", {"kernel": None, "kernels": ["geglu", "rms_norm"], "gpu": "hopper"}),
+        ("bench geglu --force no-tests sha=abcdef1", {"kernel": "geglu", "force": True, "tests": False}),
+        ("compare jsd --sweep-mode model_config", {"verb": "compare", "kernel": "jsd", "sweep_mode": "model_config"}),
+        ("bisect geglu good: `v0.6.0`, bad = main~2.", {"verb": "bisect", "good": "v0.6.0", "bad": "main~2"}),
+        ("accept", {"verb": "accept", "kernel": None}),
+    ],
+)
+def test_the_commands_that_guard(words, fields):
+    (command,), _ = parse(f"/liger-perf {words}")
+    assert fields.items() <= command.items()
+    assert "goal" not in command
+
+
+def test_of_a_repositorys_defaults_bench_takes_only_the_gpu():
+    defaults = {"gpu": "hopper", "rows": "64", "goal": "speed"}
+    plain, overridden = parse_comment("/liger-perf bench\n/liger-perf bench gpu=auto", WORKFLOWS, defaults).commands
+    assert (plain.request.gpu, plain.request.shape, overridden.request.gpu) == ("hopper", {}, "auto")

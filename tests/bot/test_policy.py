@@ -48,6 +48,12 @@ def test_an_empty_file_leaves_the_defaults(content):
     assert parse_policy(content) == Policy()
 
 
+def test_entries_for_one_branch_and_gpu_are_one_check():
+    policy = parse_policy(b"defaults: {gpu: hopper}\nschedule: [0 3 * * *, {cron: 0 9 * * 1, gpu: Hopper}]")
+    ((place, check),) = policy.checks("main").items()
+    assert (place, check.cron) == (("main", "hopper"), ("0 3 * * *", "0 9 * * 1"))
+
+
 def test_a_repository_cannot_raise_the_operators_budgets():
     policy = parse_policy(b"budgets: {stage_time: 9d, model_tokens: 9000000000, jobs_per_person: 99}")
     assert policy.over(Settings.model_construct()) == Policy().over(Settings.model_construct())
@@ -78,6 +84,18 @@ def test_a_repository_cannot_raise_the_operators_budgets():
         ("version: 2", "line 1: This bot reads version 1."),
         ("defaults:\n  goal: speed\n  scope: backwrd", "line 3: `scope` can't be `backwrd`"),
         ("budgets: {variants: 4}\ndefaults: {variants: 8}", "line 2: The default is over the budget of 4 variants."),
+        ("\nauto_bench: true", "line 2: This takes roles, like"),
+        ("\nschedule: nightly", "line 2: `nightly` isn't a cron line."),
+        ("\nschedule: 0 0 3 * * *", "line 2: `0 0 3 * * *` isn't a cron line."),
+        ("schedule:\n  cron: */30 * * * *", "line 2: A value that starts with `*`"),
+        (
+            "schedule:\n- cron: 0 3 * * *\n- cron: 0 24 * * *",
+            "line 3: The cron line `0 24 * * *` has a bad hour field.",
+        ),
+        ("schedule:\n  cron: 0 3 * * *\n  basline: v1", "line 3: `basline` isn't a setting here. Did you mean `base"),
+        ("schedule:\n  cron: 0 3 * * *\n  gpu: h100", "line 3: `gpu` takes a family, not a card"),
+        ("schedule:\n- branch: main", "line 2: `cron` is missing."),
+        ("schedule:\n- 0 3 * * *\n- cron: 0 9 * * *\n  baseline: v1", "line 3: Entries for one branch and GPU"),
         ("- admin", "line 1: The file must hold `key: value` lines."),
         ("version: 1\n---\nversion: 1", "line 3: A second document starts here."),
         ("a: &a [*a, *a, *a]", "nested too deeply or holds too many values"),

@@ -22,7 +22,7 @@ def test_a_bad_signature_is_refused(stand_in, thread, caplog):
     assert caplog.text.count("LIGER_PERF_BOT_WEBHOOK_SECRET") == 1
     thread.settle()
     assert thread.job_if_any() is None
-    assert not [call for call in stand_in.github.calls if "/repos/" in call.path]
+    assert not [call for call in stand_in.github.calls if "/collaborators/" in call.path or "/issues/" in call.path]
 
 
 def test_odd_deliveries_do_not_stop_the_bot(stand_in, thread):
@@ -64,8 +64,8 @@ def test_bots_and_prose_get_no_answer(thread):
 
 
 def test_a_faulty_comment_is_explained_and_none_of_it_runs(thread):
-    thread.comment("/liger-perf tune geglu\n/liger-perf tune geglu gaol=speed\n/liger-perf bench")
-    assert "- `gaol` isn't an option. Did you mean `goal`?\n- `bench` is not available yet." in thread.last_answer
+    thread.comment("/liger-perf tune geglu\n/liger-perf tune geglu gaol=speed\n/liger-perf tune")
+    assert "- `gaol` isn't an option. Did you mean `goal`?\n- `tune` needs a kernel first" in thread.last_answer
     assert thread.job_if_any() is None
     assert thread.comment("/liger-perf status").last_answer.startswith("This thread has no job.")
 
@@ -165,11 +165,15 @@ def test_commands_that_arrive_late_leave_a_newer_job_alone(stand_in, thread):
 
 def test_each_official_sample_is_handled(stand_in):
     github = stand_in.github
-    # An App gets the last three whether it subscribes to them or not.
-    for event in (*github.events, "ping", "installation", "installation_repositories"):
+    # An App gets the last four whether it subscribes to them or not.
+    stored = set()
+    for event in (*github.events, "check_run", "ping", "installation", "installation_repositories"):
         for number, sample in enumerate(official.samples(event)):
             reply = github.deliver(Webhook(f"{event}-{number}", json.dumps(sample).encode(), event))
-            assert (reply.status_code, reply.text[:7]) == (202, "Ignored")
+            assert reply.status_code == 202
+            stored |= {(event, sample.get("action"))} if reply.text == "Stored." else set()
+    assert {event for event, _ in stored} == {"pull_request", "check_run", "installation", "installation_repositories"}
+    assert {("pull_request", "synchronize"), ("check_run", "rerequested")} <= stored
 
     samples = official.samples("issue_comment")
     for sample in samples:

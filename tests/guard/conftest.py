@@ -1,7 +1,13 @@
 import signal
+from contextlib import ExitStack
 
 import pytest
 
+from liger_perf_bot.stand_in import harness
+from liger_perf_workflows.guard import plots
+from tests.bot.conftest import described, postgres  # noqa: F401
+from tests.bot.scripted import PNG
+from tests.guard.made_up_gpu import CHECKOUT, SETTINGS, Gpu
 from tests.guard.repositories import Repository
 
 
@@ -11,3 +17,28 @@ def repo(toy, cache):
     handler = signal.getsignal(signal.SIGTERM)
     yield Repository(toy)
     signal.signal(signal.SIGTERM, handler)
+
+
+@pytest.fixture
+def gpu():
+    return Gpu()
+
+
+@pytest.fixture
+def start(tmp_path, monkeypatch, described, gpu):  # noqa: F811
+    """Starts a bot on a repository with these settings, whose one kernel is `gain`."""
+    monkeypatch.setenv("LIGER_PERF_CACHE", str(tmp_path / "cache"))
+    # Drawing takes longer than all the rest, and test_rules.py does it.
+    for name in ("changes", "steps"):
+        monkeypatch.setattr(plots, name, lambda *drawn: PNG + repr(drawn).encode())
+    with ExitStack() as stack:
+
+        def start(yaml="", **settings):
+            for name, content in {**CHECKOUT, SETTINGS: yaml}.items():
+                (tmp_path / "source" / name).parent.mkdir(parents=True, exist_ok=True)
+                (tmp_path / "source" / name).write_text(content)
+            options = {"own_launcher": gpu, "timeout": 30, "tick_seconds": 0.05, "poll_seconds": 0.03} | settings
+            running = harness(tmp_path / "source", prepare=lambda it: it.observers.append(described), **options)
+            return stack.enter_context(running)
+
+        yield start

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from liger_perf_workflows import experiments
 from liger_perf_workflows.cases import Twist
-from liger_perf_workflows.catalog import TERMINAL_WORKFLOWS
+from liger_perf_workflows.catalog import WORKFLOWS
 from liger_perf_workflows.guard.records import Bench, Bisect, Check
 from liger_perf_workflows.guard.watch import Watch
 from liger_perf_workflows.lab import ExperimentFailed
@@ -58,9 +58,9 @@ class Branch:
         return result
 
     def run(self, workflow, commit, request, kind):
-        (stage,), workspace = TERMINAL_WORKFLOWS[workflow].stages, Workspace(self.folder)
+        (stage,), workspace = WORKFLOWS[workflow].stages, Workspace(self.folder)
         self.asked.clear()
-        stage.run(StageContext(request, workspace, _Lab(self, commit), Unwatched()))
+        stage.run(StageContext(request, workspace, MadeUpLab(self, commit), Unwatched()))
         outcome = stage.conclude(request, workspace)
         assert all((self.folder / image).read_bytes().startswith(b"\x89PNG") for image in outcome.images)
         self.message = outcome.message
@@ -72,7 +72,7 @@ class Branch:
 
 
 @dataclass
-class _Lab:
+class MadeUpLab:
     branch: Branch
     commit: str
     isolation_warning = ""
@@ -85,7 +85,7 @@ class _Lab:
 
     def at(self, commit, trusted=True):
         self.branch.untrusted += [commit] * (not trusted)
-        return nullcontext(_Lab(self.branch, commit))
+        return nullcontext(MadeUpLab(self.branch, commit))
 
     def machine(self, kernel):
         return self.branch.machine

@@ -24,15 +24,25 @@ _PROFILE = Workflow(
     "Say where a kernel's time goes, and how far it is from the GPU's limit",
     (Stage("profile", profile, outcomes.after_profile_alone),),
 )
-_BENCH = Workflow("bench", "Judge a pull request's head against its merge base", (Stage("bench", bench, after_bench),))
-_BISECT = Workflow("bisect", "Find the commit that slowed a kernel", (Stage("bisect", bisect, after_bisect),))
-_CHECK = Workflow("check", "Look for regressions since the last check", (Stage("check", check, after_check),))
+_BENCH = Workflow(
+    "bench",
+    "On a pull request: judge its head against its merge base",
+    (Stage("bench", bench, after_bench),),
+    "[KERNEL…] [force] [no-tests]",
+)
 _COMPARE = Workflow(
     "compare",
     "Put PyTorch, torch.compile and Liger's backends side by side",
     (Stage("compare", compare, after_compare),),
+    "KERNEL [sweep_mode=model_config]",
 )
+_BISECT = Workflow(
+    "bisect",
+    "Find the commit that slowed a kernel",
+    (Stage("bisect", bisect, after_bisect),),
+    "KERNEL good=REF bad=REF",
+)
+_CHECK = Workflow("check", "Run the repository's scheduled checks now", (Stage("check", check, after_check),), "")
 
 # Each of these is a command in a comment.
-WORKFLOWS = {workflow.name: workflow for workflow in (_OPTIMIZE, _PROFILE)}
-TERMINAL_WORKFLOWS = {workflow.name: workflow for workflow in (_BENCH, _BISECT, _CHECK, _COMPARE)}
+WORKFLOWS = {workflow.name: workflow for workflow in (_OPTIMIZE, _PROFILE, _BENCH, _COMPARE, _BISECT, _CHECK)}

@@ -70,6 +70,11 @@ class Span(Record):
     def head(self) -> str:
         return self.commits[-1]
 
+    @property
+    def reach(self) -> set[str]:
+        """Every commit that the job may read."""
+        return {*self.commits, *self.watch.commits}
+
 
 class Target(Record):
     """A figure that ends the search once it holds. Time units bound GPU time, the others peak memory."""

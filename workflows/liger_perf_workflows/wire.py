@@ -16,9 +16,10 @@ TICKET_VARIABLE = "LIGER_PERF_JOB_TICKET"
 # In a workflow run there is no ticket: the runner names its launch, and proves itself by OIDC.
 LAUNCH_VARIABLE = "LIGER_PERF_JOB_LAUNCH"
 
-PROTOCOL = 2
+PROTOCOL = 3
 
 CLAIM = "/runner/v1/claim"
+# Takes `?commit=`: the job's own, or one of its span.
 SOURCE = "/runner/v1/source"
 WORKSPACE = "/runner/v1/workspace"
 HEARTBEAT = "/runner/v1/heartbeat"
@@ -27,6 +28,7 @@ RESULT = "/runner/v1/result"
 # The attempt was cancelled, replaced by a later one, or claimed by another runner.
 FENCED = HTTPStatus.CONFLICT
 
+COMMIT = r"^[0-9a-f]{40,64}$"
 LARGEST_SOURCE = 2 * 2**30
 LONGEST_STEP = 200
 LONGEST_CAUSE = 4000
@@ -43,7 +45,7 @@ class Assignment(Record):
     workflow: str
     stage: str
     request: Request
-    commit: str = Field(pattern=r"^[0-9a-f]{40,64}$")
+    commit: str = Field(pattern=COMMIT)
     device: Device
     approval: Approval | None
     lease_seconds: float

@@ -99,6 +99,8 @@ class Workflow:
     name: str
     summary: str
     stages: tuple[Stage, ...]
+    # What follows its name in a comment.
+    usage: str = "KERNEL [options]"
 
     def stage(self, name: str) -> Stage:
         return {stage.name: stage for stage in self.stages}[name]

@@ -106,17 +106,29 @@ class GitHubApp:
 
     def delivery_attempts(self) -> Iterator[DeliveryAttempt]:
         """The newest first."""
-        url: str | None = f"/app/hook/deliveries?per_page={PAGE}"
-        while url:
-            headers, items = self._client(None).requester.requestJsonAndCheck("GET", url)
+        for items in self._pages(None, "/app/hook/deliveries"):
             for item in items:
                 at, arrived = datetime.fromisoformat(item["delivered_at"]).timestamp(), 200 <= item["status_code"] < 300
                 yield DeliveryAttempt(item["id"], item["guid"], at, item["event"], item["action"], arrived)
-            links = parse_header_links(headers.get("link", ""))
-            url = next((link["url"] for link in links if link.get("rel") == "next"), None)
 
     def delivery_payload(self, attempt: int) -> object:
         return self.get(f"/app/hook/deliveries/{attempt}")["request"]["payload"]
+
+    def repositories(self) -> Iterator[dict[str, Any]]:
+        """Those that the App can write to, each with its installation, as a webhook would name them."""
+        installations = [each for page in self._pages(None, "/app/installations") for each in page]
+        for installation in (each for each in installations if not each["suspended_at"]):
+            for page in self._pages(installation["id"], "/installation/repositories"):
+                live = (each for each in page["repositories"] if not each["archived"])
+                yield from ({"installation": installation, "repository": each} for each in live)
+
+    def _pages(self, installation: int | None, path: str) -> Iterator[Any]:
+        url: str | None = f"{path}?per_page={PAGE}"
+        while url:
+            headers, page = self._client(installation).requester.requestJsonAndCheck("GET", url)
+            yield page
+            links = parse_header_links(headers.get("link", ""))
+            url = next((link["url"] for link in links if link.get("rel") == "next"), None)
 
     def _client(self, installation: int | None) -> Github:
         clients: dict[int | None, Github] = vars(self._local).setdefault("clients", {})

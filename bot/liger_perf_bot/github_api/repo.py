@@ -51,13 +51,15 @@ class Head:
     commit: str
     in_fork: bool
     is_open: bool
+    is_draft: bool
+    base_branch: str
 
 
 @dataclass(frozen=True)
 class Repo:
     _api: Repository
     _name: str
-    _own_login: Callable[[], str]
+    own_login: Callable[[], str]
 
     def role(self, login: str) -> str:
         # The reply's `permission` shows maintain as write and triage as read.
@@ -68,7 +70,7 @@ class Repo:
 
     def id_and_privacy(self) -> tuple[int, bool]:
         """An internal repository counts as private."""
-        found = self._call("GET", "")
+        found = self.call("GET", "")
         return found["id"], found["private"] or found.get("visibility", "public") != "public"
 
     def react(self, issue: int, comment: int, content: str) -> None:
@@ -94,7 +96,7 @@ class Repo:
         """A quotation carries the marker too, so the author must be the App."""
         comments = self._api.get_issue(issue).get_comments(since=datetime.fromtimestamp(max(since, 0), UTC))
         marked = [comment for comment in comments if marker in (comment.body or "") and comment.user]
-        return [Posted(each.id, each.html_url) for each in marked if each.user.login == self._own_login()]
+        return [Posted(each.id, each.html_url) for each in marked if each.user.login == self.own_login()]
 
     def reactions(self, comment: int, etag: str | None) -> Reactions | None:
         """None if the comment has been deleted."""
@@ -122,17 +124,18 @@ class Repo:
 
     def head(self, branch: str) -> str | None:
         try:
-            commit: str = self._call("GET", f"/git/ref/heads/{quote(branch)}")["object"]["sha"]
+            commit: str = self.call("GET", f"/git/ref/heads/{quote(branch)}")["object"]["sha"]
         except NotFound:
             return None
         return commit
 
     def pull_request_head(self, number: int) -> Head:
-        pull = self._call("GET", f"/pulls/{number}")
+        pull = self.call("GET", f"/pulls/{number}")
         head = pull["head"]
         # A deleted fork has no repository.
         in_fork = (head["repo"] or {}).get("id") != pull["base"]["repo"]["id"]
-        return Head(head["label" if in_fork else "ref"], head["sha"], in_fork, pull["state"] == "open")
+        branch, is_open = head["label" if in_fork else "ref"], pull["state"] == "open"
+        return Head(branch, head["sha"], in_fork, is_open, bool(pull.get("draft")), pull["base"]["ref"])
 
     def file(self, path: str, commit: str | None = None) -> bytes | None:
         """From the default branch, if no commit is given."""
@@ -140,7 +143,7 @@ class Repo:
         if not isinstance(content, dict) or content["type"] != "file":
             return None
         # Above 1 MB the reply leaves the content out.
-        blob = content if content["encoding"] == "base64" else self._call("GET", f"/git/blobs/{content['sha']}")
+        blob = content if content["encoding"] == "base64" else self.call("GET", f"/git/blobs/{content['sha']}")
         return base64.b64decode(blob["content"])
 
     def files_in(self, folder: str) -> list[str]:
@@ -171,7 +174,7 @@ class Repo:
                 self._api.create_git_ref(f"refs/heads/{branch}", commit)
             else:
                 # A lazy GitRef would send its edit to `/git/ref/`, which only takes a GET.
-                self._call("PATCH", f"/git/refs/heads/{quote(branch)}", {"sha": commit, "force": False})
+                self.call("PATCH", f"/git/refs/heads/{quote(branch)}", {"sha": commit, "force": False})
         except GithubException as error:
             if error.status == 422 and self.head(branch) != previous:
                 raise Later("another push came first") from error
@@ -196,42 +199,42 @@ class Repo:
         """None where GitHub doesn't say which run it started."""
         path, fields = f"/actions/workflows/{workflow}/dispatches", {"ref": branch, "inputs": inputs}
         try:
-            run = self._call("POST", path, {**fields, "return_run_details": True})
+            run = self.call("POST", path, {**fields, "return_run_details": True})
         except GithubException as error:
             # Older Enterprise Servers don't know the field.
             if error.status not in (400, 422) or "return_run_details" not in str(error.data):
                 raise
-            run = self._call("POST", path, fields)
+            run = self.call("POST", path, fields)
         return Posted(run["workflow_run_id"], run["html_url"]) if run else None
 
     def find_run(self, workflow: str, title: str) -> Posted | None:
         """The first that the App dispatched under this title, among the latest."""
         query = f"event=workflow_dispatch&per_page={PAGE}"
-        runs = self._call("GET", f"/actions/workflows/{workflow}/runs?{query}")["workflow_runs"]
-        titled = [run for run in runs if run["display_title"] == title and run["actor"]["login"] == self._own_login()]
+        runs = self.call("GET", f"/actions/workflows/{workflow}/runs?{query}")["workflow_runs"]
+        titled = [run for run in runs if run["display_title"] == title and run["actor"]["login"] == self.own_login()]
         return min((Posted(run["id"], run["html_url"]) for run in titled), key=lambda run: run.id, default=None)
 
     def run_conclusion(self, run: int) -> str | None:
         try:
-            conclusion: str | None = self._call("GET", f"/actions/runs/{run}")["conclusion"]
+            conclusion: str | None = self.call("GET", f"/actions/runs/{run}")["conclusion"]
         except NotFound:
             return "deleted"
         return conclusion
 
     def cancel_run(self, run: int) -> None:
         try:
-            self._call("POST", f"/actions/runs/{run}/cancel")
+            self.call("POST", f"/actions/runs/{run}/cancel")
         except GithubException as error:
             if error.status not in (404, 409):  # It has ended already.
                 raise
 
     def _contents(self, path: str, commit: str | None) -> Any:
         try:
-            return self._call("GET", f"/contents/{quote(path)}{f'?ref={commit}' if commit else ''}")
+            return self.call("GET", f"/contents/{quote(path)}{f'?ref={commit}' if commit else ''}")
         except NotFound:
             return None
 
-    def _call(self, method: str, path: str, fields: Mapping[str, object] | None = None) -> Any:
+    def call(self, method: str, path: str, fields: Mapping[str, object] | None = None) -> Any:
         return self._api.requester.requestJsonAndCheck(method, self._api.url + path, input=fields)[1]
 
 

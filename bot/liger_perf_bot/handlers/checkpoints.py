@@ -44,7 +44,8 @@ def post(turn: Turn, outcome: Outcome) -> None:
 def ask_about_commit(turn: Turn) -> None:
     """A checkpoint before the first stage. A push can land between a command and the look-up of the head."""
     job = turn.job
-    question = turn.say(course.confirm_commit(job.commit, f"{job.repository_url}/pull/{job.issue}/files/{job.commit}"))
+    head = job.verdict.head if job.verdict else job.commit
+    question = turn.say(course.confirm_commit(head, f"{job.repository_url}/pull/{job.issue}/files/{head}"))
     job.stages.append(Stage(position=-1, name="confirmation", checkpoint=Checkpoint(comment=question, choices=[])))
     turn.enter(State.AWAITING_APPROVAL)
 

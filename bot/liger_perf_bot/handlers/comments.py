@@ -10,14 +10,13 @@ from sqlalchemy.orm import Session
 from liger_perf_bot import line, outbox
 from liger_perf_bot.bot import Bot
 from liger_perf_bot.commands import Start, Steer, Verb, parse_comment
-from liger_perf_bot.handlers import checkpoints, starts
+from liger_perf_bot.events import Comment
+from liger_perf_bot.handlers import checkpoints, checks, starts, threads
 from liger_perf_bot.handlers.turn import Turn
-from liger_perf_bot.inbox import Comment, new_comment
 from liger_perf_bot.messages import answers, course, problems, status
 from liger_perf_bot.policy import Policy, Rules, find_policy
-from liger_perf_bot.store import leases
 from liger_perf_bot.store.database import latest_job
-from liger_perf_bot.store.tables import Delivery, Job, Kind, State
+from liger_perf_bot.store.tables import Delivery, Kind, State, Trigger
 from liger_perf_workflows.markdown import paragraphs
 from liger_perf_workflows.record import Refusal
 
@@ -25,26 +24,7 @@ from liger_perf_workflows.record import Refusal
 MOST_ANSWERS_AN_HOUR = 10
 
 
-def handle(bot: Bot, session: Session, delivery: Delivery) -> None:
-    with ExitStack() as held:
-        if comment := new_comment(delivery.event, delivery.payload):
-            _Conversation(bot, session, comment, held).answer(delivery)
-        _finish(delivery)
-        # While the job's lease is held.
-        session.commit()
-
-
-def apologize(session: Session, delivery: Delivery, cause: str) -> None:
-    if comment := new_comment(delivery.event, delivery.payload):
-        outbox.comment(session, comment, answers.not_handled(cause))
-    _finish(delivery)
-
-
-def _finish(delivery: Delivery) -> None:
-    delivery.due_at, delivery.payload = None, {}
-
-
-class _Conversation:
+class Conversation:
     def __init__(self, bot: Bot, session: Session, comment: Comment, held: ExitStack) -> None:
         self._bot = bot
         self._session = session
@@ -90,7 +70,7 @@ class _Conversation:
         elif objection := next(filter(None, map(self._objection, parsed.commands)), None):
             self._refuse(objection)
         else:
-            self._take_job()
+            self._turn = threads.latest_turn(self._bot, self._session, comment, self._held)
             self._react("eyes")
             for command in parsed.commands:
                 if reply := self._start(command) if isinstance(command, Start) else self._steer(command):
@@ -114,62 +94,61 @@ class _Conversation:
         verb = command.verb if isinstance(command, Steer) else None
         if verb in (Verb.HELP, Verb.STATUS):
             return None
-        if verb in (None, Verb.RETRY) and isinstance(self._policy, Refusal):
+        if verb in (None, Verb.RETRY, Verb.CHECK) and isinstance(self._policy, Refusal):
             return answers.mistaken_settings(str(self._policy))
-        people = self._rules.approvers if verb in (Verb.APPROVE, Verb.REJECT) else self._rules.commanders
+        decides = verb in (Verb.APPROVE, Verb.REJECT, Verb.ACCEPT)
+        people = self._rules.approvers if decides else self._rules.commanders
         if people.include(self._comment.author, self._role):
             return None
         return answers.not_allowed(self._comment.author, self._role, verb or "start", people)
-
-    def _take_job(self) -> None:
-        job = latest_job(self._session, self._comment.repository, self._comment.issue)
-        if job and not job.state.ended:
-            seconds = self._bot.settings.worker_lease_seconds
-            lease = self._held.enter_context(leases.leased(self._bot.store, Job, job.id, seconds, early=True))
-            if lease is None:
-                raise leases.Busy
-            job = lease.load(self._session, Job)
-            leases.release(job)
-        self._turn = Turn(self._bot, self._session, job) if job else None
 
     def _start(self, command: Start, replacing: bool = False) -> str | None:
         comment, earlier = self._comment, self._turn
         if earlier and comment.id < earlier.job.comment:
             return answers.overtaken()
-        if earlier and not earlier.job.state.ended and not replacing:
-            return answers.busy(earlier.job.workflow, earlier.job.request.kernel)
+        # A run that nobody asked for gives way.
+        asked = earlier is not None and earlier.job.trigger is Trigger.COMMENT
+        if earlier and not earlier.job.state.ended and asked and not replacing:
+            return answers.busy(earlier.job)
         assert isinstance(self._policy, Policy)
+        on_pull_request = comment.pull_request is not None
+        occasion = starts.Occasion(
+            **comment.model_dump(), trigger=Trigger.COMMENT, comment=comment.id, on_pull_request=on_pull_request
+        )
         try:
-            plan = starts.plan(self._bot, self._session, comment, command, self._policy)
+            plan = starts.plan(self._bot, self._session, occasion, command, self._policy)
         except Refusal as refusal:
             return answers.not_handled(str(refusal))
-        if earlier and not earlier.job.state.ended and (late := _stop(earlier, course.superseded(comment.author))):
+        farewell = course.superseded(comment.author) if asked else None
+        if earlier and not earlier.job.state.ended and (late := threads.stop(earlier, farewell)):
             return late
         by_approver = self._rules.approvers.include(comment.author, self._role)
-        self._turn = starts.begin(self._bot, self._session, comment, plan, by_approver)
+        self._turn = starts.begin(self._bot, self._session, occasion, plan, by_approver) or earlier
         return None
 
     def _steer(self, command: Steer) -> str | None:
         turn, comment = self._turn, self._comment
         if command.verb is Verb.HELP:
             return answers.help_text(self._bot.workflows, self._rules.defaults)
+        if command.verb is Verb.ACCEPT:
+            return checks.accept(self._session, comment)
+        if command.verb is Verb.CHECK:
+            assert isinstance(self._policy, Policy)
+            return checks.run_now(self._bot, self._session, comment, self._policy)
         if turn is None:
             return answers.no_job()
         match command.verb:
             case Verb.STATUS:
                 return _status(turn)
             case Verb.RETRY:
-                # The budget may have been lowered since, and `retry` takes no options.
-                variants = min(turn.job.request.max_variants, self._rules.variants)
-                request = turn.job.request.model_copy(update={"max_variants": variants})
-                return self._start(Start(turn.job.workflow, request), replacing=True)
+                return self._start(starts.again(turn.job, self._rules), replacing=True)
             case Verb.CANCEL if comment.id < turn.job.comment:
                 return answers.overtaken()
             case Verb.CANCEL:
                 return (
                     answers.nothing_to_cancel()
                     if turn.job.state.ended
-                    else _stop(turn, course.cancelled(comment.author))
+                    else threads.stop(turn, course.cancelled(comment.author))
                 )
             case _:
                 return checkpoints.decide_by_command(turn, command, comment.author, comment.id)
@@ -180,15 +159,6 @@ class _Conversation:
 
     def _react(self, content: str) -> None:
         outbox.add(self._session, self._comment, Kind.REACTION, {"comment": self._comment.id, "content": content})
-
-
-def _stop(turn: Turn, farewell: str) -> str | None:
-    if pull_request := turn.job.pull_request:
-        if pull_request.maybe_sent:
-            return answers.too_late_to_cancel()
-        pull_request.due_at = None
-    turn.end(State.CANCELLED, farewell)
-    return None
 
 
 def _status(turn: Turn) -> str:

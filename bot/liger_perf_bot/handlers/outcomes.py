@@ -5,19 +5,17 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-from liger_perf_bot import artifacts, outbox, publishing, templates
-from liger_perf_bot.handlers import checkpoints
+from liger_perf_bot import artifacts, linking, outbox, publishing, templates
+from liger_perf_bot.handlers import checkpoints, checks, pulls
 from liger_perf_bot.handlers.turn import Turn
+from liger_perf_bot.history import recording
 from liger_perf_bot.messages import causes, course
-from liger_perf_bot.store.tables import Job, Kind, Origin, State
+from liger_perf_bot.store.tables import Job, Kind, Origin, State, Trigger
 from liger_perf_workflows.patch import Patch
 from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.workflow import Next, Outcome, PullRequest
 from liger_perf_workflows.workspace import Workspace
 
-_PNG = b"\x89PNG\r\n\x1a\n"
-_LARGEST_PLOT = 5 * 2**20
-_MOST_PLOTS = 20
 _TICKS_BETWEEN_LOOKS = 6
 _LONGEST_TITLE = 256
 
@@ -27,11 +25,20 @@ def conclude(turn: Turn) -> None:
     with tempfile.TemporaryDirectory(prefix="liger-perf-outcome-") as scratch:
         workspace = artifacts.unpacked_workspace(turn.session, job, Path(scratch))
         outcome = turn.workflow.stage(job.stage.name).conclude(job.request, workspace)
+        recording.record(turn.bot.store, job, workspace)
         for choice in outcome.choices:
             _check_paths(job, choice.patch)
         if outcome.pull_request:
             _check_final(job, outcome.pull_request.patch)
-        outcome = _with_plots_linked(turn, outcome, workspace)
+        if job.trigger is Trigger.SCHEDULE:
+            job.stage.report = outcome.message
+            checks.conclude(turn, workspace)
+            return
+        outcome = _linked(turn, outcome, workspace)
+        if job.verdict:
+            job.stage.report = outcome.message
+            pulls.conclude(turn, job.verdict, workspace, outcome.message)
+            return
     if outcome.next is Next.FAILED:
         turn.end(State.FAILED, outcome.message, course.retry())
         return
@@ -98,27 +105,7 @@ def _propose(turn: Turn, pull_request: PullRequest) -> None:
     turn.enter(State.PUBLISHING)
 
 
-def _with_plots_linked(turn: Turn, outcome: Outcome, workspace: Workspace) -> Outcome:
-    if not outcome.images:
-        return outcome
-    if len(outcome.images) > _MOST_PLOTS:
-        raise Refusal(causes.too_many_plots(_MOST_PLOTS))
-    links = outbox.linked_files(turn.session, turn.job, {path: _read_plot(workspace, path) for path in outcome.images})
-
-    def linked(body: str) -> str:
-        for path, link in links.items():
-            body = body.replace(f"]({path})", f"]({link}?raw=true)")
-        return body
-
+def _linked(turn: Turn, outcome: Outcome, workspace: Workspace) -> Outcome:
+    linked = linking.linker(turn.session, turn.job, workspace, outcome.images)
     pull_request = outcome.pull_request and replace(outcome.pull_request, body=linked(outcome.pull_request.body))
     return replace(outcome, message=linked(outcome.message), pull_request=pull_request)
-
-
-def _read_plot(workspace: Workspace, name: str) -> bytes:
-    path = (workspace.root / name).resolve()
-    inside = path.is_relative_to(workspace.root.resolve()) and name.endswith(".png")
-    if inside and path.is_file() and path.stat().st_size <= _LARGEST_PLOT:
-        content = path.read_bytes()
-        if content.startswith(_PNG):
-            return content
-    raise Refusal(causes.not_a_plot(name))

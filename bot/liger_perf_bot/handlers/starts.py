@@ -1,77 +1,115 @@
-"""Turns a command into a job, at a pinned commit."""
+"""Turns a command into a job, at pinned commits."""
 
 import secrets
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from liger_perf_bot import outbox
+from liger_perf_bot import linking, outbox, spans, verdicts
 from liger_perf_bot.bot import Bot
-from liger_perf_bot.commands import Start
+from liger_perf_bot.commands import BENCH, Start
+from liger_perf_bot.events import InRepository
+from liger_perf_bot.github_api.repo import Head, Repo
 from liger_perf_bot.handlers import checkpoints
 from liger_perf_bot.handlers.turn import Turn
-from liger_perf_bot.inbox import Comment
-from liger_perf_bot.messages import causes, problems
+from liger_perf_bot.messages import benches, problems
 from liger_perf_bot.policy import Policy, Rules
-from liger_perf_bot.store.tables import Job, Origin, State
+from liger_perf_bot.store.tables import Job, Origin, PullVerdict, State, Trigger
+from liger_perf_workflows.guard.records import Bench
+from liger_perf_workflows.guard.reports import bench_message
+from liger_perf_workflows.guard.words import default_gpu
 from liger_perf_workflows.record import Refusal
-from liger_perf_workflows.request import Request
+from liger_perf_workflows.request import Request, Span
+
+
+class Occasion(InRepository):
+    """Where a job is started, and by whom."""
+
+    trigger: Trigger
+    issue: int
+    author: str
+    comment: int = 0
+    on_pull_request: bool = False
 
 
 @dataclass(frozen=True)
 class Plan:
     command: Start
-    request: Request
     policy: Policy
     origin: Origin
     branch: str
     commit: str
+    span: Span | None = None
+    # For a `bench` that needs no runner.
+    result: Bench | None = None
+
+    @property
+    def head(self) -> str:
+        return self.span.head if self.span else self.commit
 
 
-def plan(bot: Bot, session: Session, comment: Comment, command: Start, policy: Policy) -> Plan:
+def again(job: Job, rules: Rules) -> Start:
+    """The job's command, for the latest commit. The budget may have been lowered since."""
+    span, variants = job.request.span, min(job.request.max_variants, rules.variants)
+    command = Start(job.workflow, job.request.model_copy(update={"max_variants": variants, "span": None}))
+    if span and job.verdict:
+        return replace(command, forced=span.forced, with_tests=span.with_tests)
+    return replace(command, ends=(span.commits[0], span.head)) if span else command
+
+
+def plan(bot: Bot, session: Session, occasion: Occasion, command: Start, policy: Policy) -> Plan:
     """Changes nothing. Raises `Refusal` if the job can't start."""
     rules = policy.over(bot.settings)
-    request = _within_budget(command.request, rules)
+    planned = _pinned(bot, occasion, replace(command, request=_within_budget(command.request, rules)), policy)
     unended = Job.state.in_([state for state in State if not state.ended])
-    open_jobs = session.execute(select(Job.author, Job.issue).where(unended, Job.repository == comment.repository))
-    elsewhere = sorted(issue for author, issue in open_jobs if author == comment.author and issue != comment.issue)
-    if len(elsewhere) >= rules.jobs_per_person:
-        raise Refusal(problems.too_many_jobs(comment.author, elsewhere, rules.jobs_per_person))
-    return Plan(command, request, policy, *_source(bot, comment, command.sha))
+    open_jobs = session.execute(select(Job.author, Job.issue).where(unended, Job.repository == occasion.repository))
+    elsewhere = sorted(issue for author, issue in open_jobs if author == occasion.author and issue != occasion.issue)
+    if planned.result is None and len(elsewhere) >= rules.jobs_per_person:
+        raise Refusal(problems.too_many_jobs(occasion.author, elsewhere, rules.jobs_per_person))
+    return planned
 
 
-def begin(bot: Bot, session: Session, comment: Comment, plan: Plan, by_approver: bool) -> Turn:
+def begin(bot: Bot, session: Session, occasion: Occasion, plan: Plan, vouches: bool) -> Turn | None:
+    """None if it took no job. `vouches`: the author may let a fork's commit run by naming it."""
+    asked, command = occasion.trigger is Trigger.COMMENT, plan.command
+    verdict = new_verdict(session, occasion, command, plan.policy, plan.head) if command.workflow == BENCH else None
+    if verdict and plan.result:
+        body = linking.commits(bench_message(plan.result), occasion.repository_url, {plan.commit, plan.head})
+        verdicts.deliver(session, verdict, plan.result, body, asked)
+        return None
     job = Job(
+        **occasion.model_dump(exclude={"on_pull_request"}),
         key=secrets.token_hex(5),
-        installation=comment.installation,
-        repository=comment.repository,
-        repository_id=comment.repository_id,
-        repository_url=comment.repository_url,
-        default_branch=comment.default_branch,
-        issue=comment.issue,
-        comment=comment.id,
-        author=comment.author,
-        workflow=plan.command.workflow,
-        request_json=plan.request.model_dump(mode="json"),
+        workflow=command.workflow,
+        request_json=command.request.model_copy(update={"span": plan.span}).model_dump(mode="json"),
         policy_json=plan.policy.model_dump(mode="json", exclude_defaults=True),
         origin=plan.origin,
         base_branch=plan.branch,
         commit=plan.commit,
-        family=plan.request.gpu,
+        family=command.request.gpu,
         fence=0,
-        status=outbox.comment(session, comment, ""),
+        status=outbox.comment(session, occasion, "") if asked else outbox.unposted_comment(session, occasion),
         status_at=time.time(),
+        verdict=verdict,
     )
     session.add(job)
     turn = Turn(bot, session, job)
     # Only the whole hash names a commit: another with the same first digits is cheap to make.
-    if plan.origin is Origin.FORK and not (by_approver and plan.command.sha == plan.commit):
+    if plan.origin is Origin.FORK and not (vouches and command.sha == plan.head):
         checkpoints.ask_about_commit(turn)
     else:
         turn.queue_next_stage(None)
     return turn
+
+
+def new_verdict(session: Session, occasion: Occasion, command: Start, policy: Policy, head: str) -> PullVerdict:
+    return verdicts.new(session, occasion, head, check_name(command, policy))
+
+
+def check_name(command: Start, policy: Policy) -> str:
+    return benches.check_name(command.request, command.with_tests, default_gpu(policy.defaults))
 
 
 def _within_budget(request: Request, rules: Rules) -> Request:
@@ -82,17 +120,33 @@ def _within_budget(request: Request, rules: Rules) -> Request:
     return request.model_copy(update={"max_variants": rules.variants})
 
 
-def _source(bot: Bot, comment: Comment, named: str | None) -> tuple[Origin, str, str]:
-    repo = bot.repo(comment)
-    if comment.pull_request is None:
-        if named:
+def _pinned(bot: Bot, occasion: Occasion, command: Start, policy: Policy) -> Plan:
+    repo, branch = bot.repo(occasion), occasion.default_branch
+    if command.ends:
+        if command.sha:
+            raise Refusal(problems.sha_in_a_bisection())
+        span = spans.to_bisect(repo, *command.ends, branch)
+        return Plan(command, policy, Origin.DEFAULT_BRANCH, branch, span.commits[0], span)
+    if not occasion.on_pull_request:
+        if command.workflow == BENCH:
+            raise Refusal(problems.bench_outside_a_pull_request())
+        if command.sha:
             raise Refusal(problems.sha_outside_a_pull_request())
-        if commit := repo.head(comment.default_branch):
-            return Origin.DEFAULT_BRANCH, comment.default_branch, commit
-        raise Refusal(causes.no_branch(comment.default_branch))
-    head = repo.pull_request_head(comment.issue)
+        return Plan(command, policy, Origin.DEFAULT_BRANCH, branch, spans.tip(repo, branch))
+    head = _open_head(repo, occasion.issue, command.sha)
+    origin = Origin.FORK if head.in_fork else Origin.PULL_REQUEST
+    if command.workflow != BENCH:
+        return Plan(command, policy, origin, head.branch, head.commit)
+    changed = spans.against_base(repo, head)
+    span = Span(commits=[changed.merge_base, head.commit], forced=command.forced, with_tests=command.with_tests)
+    result = spans.verdict_without_a_runner(bot, occasion, span, changed.paths, command.request.kernels)
+    return Plan(command, policy, origin, head.base_branch, changed.merge_base, span, result)
+
+
+def _open_head(repo: Repo, number: int, named: str | None) -> Head:
+    head = repo.pull_request_head(number)
     if not head.is_open:
         raise Refusal(problems.pull_request_closed())
     if named and not head.commit.startswith(named):
         raise Refusal(problems.head_is_elsewhere(named, head.commit))
-    return Origin.FORK if head.in_fork else Origin.PULL_REQUEST, head.branch, head.commit
+    return head

@@ -8,11 +8,13 @@ from functools import cached_property
 from sqlalchemy import event
 from sqlalchemy.orm import Session
 
-from liger_perf_bot import outbox
+from liger_perf_bot import outbox, verdicts
 from liger_perf_bot.bot import Bot
 from liger_perf_bot.messages import course, status
+from liger_perf_bot.pages import links
 from liger_perf_bot.policy import Rules
-from liger_perf_bot.store.tables import Job, Stage, State, Write
+from liger_perf_bot.store.tables import Job, Schedule, Stage, State, Trigger, Write
+from liger_perf_bot.tracker import Tracker
 from liger_perf_workflows.wire import Progress
 from liger_perf_workflows.workflow import Approval, Workflow
 
@@ -32,6 +34,11 @@ class Turn:
     @cached_property
     def rules(self) -> Rules:
         return self.bot.rules_of(self.job)
+
+    @property
+    def schedule(self) -> Schedule:
+        """Of a scheduled check."""
+        return self.session.get_one(Schedule, -self.job.issue)
 
     @property
     def overdue(self) -> bool:
@@ -55,6 +62,8 @@ class Turn:
         # The scheduler and the poller look after the jobs that wait.
         job.due_at = now if state in (State.RUNNING, State.PUBLISHING) else job.deadline
         self.show_status()
+        if job.verdict:
+            verdicts.show_state(self.session, job.verdict, state, page=links.job_page(self.bot, job))
         self._note_once_committed(state)
 
     def queue_next_stage(self, approval: Approval | None) -> None:
@@ -76,13 +85,22 @@ class Turn:
     def fail(self, cause: str) -> None:
         job = self.job
         dispatch = job.attempt.dispatch if job.state is State.RUNNING and job.stage.attempts else None
-        self.end(State.FAILED, course.failed(job.stage.name, cause, dispatch.url if dispatch else None))
+        log_url = dispatch.url if dispatch else None
+        if job.verdict:
+            verdicts.show_state(self.session, job.verdict, State.FAILED, cause)
+        if job.trigger is Trigger.SCHEDULE:
+            Tracker(self.session, self.schedule).report_failure(cause, log_url)
+        else:
+            self.say(course.failed(job.stage.name, cause, log_url))
+        self.enter(State.FAILED)
 
     def show_status(self) -> None:
         job, body = self.job, self.status(self.job.place)
         if body == job.status_text:
             return
         job.status_text, job.status_at = body, time.time()
+        if job.trigger is not Trigger.COMMENT:
+            return
         if job.status in self.session.new:
             job.status.payload = {"body": body}
         else:
@@ -94,7 +112,7 @@ class Turn:
         planned = self.workflow.stages if job.workflow in self.bot.workflows else ()
         cells = {stage.name: self._stage_cell(stage, place) for stage in job.stages}
         cells |= {stage.name: status.stage_not_started() for stage in planned if stage.name not in cells}
-        return status.whole(job.workflow, job.request.kernel, job.state, job.base_branch, job.commit, cells)
+        return status.whole(job, cells, links.job_page(self.bot, job))
 
     def _let_go_of_the_runner(self) -> None:
         job = self.job

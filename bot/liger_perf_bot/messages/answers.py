@@ -2,7 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 
+from liger_perf_bot.messages import status
 from liger_perf_bot.policy import People
+from liger_perf_bot.store.tables import Job
 from liger_perf_workflows.markdown import code, details, paragraphs, table, text
 from liger_perf_workflows.workflow import Workflow
 
@@ -23,16 +25,17 @@ def not_handled(cause: str) -> str:
 def not_allowed(login: str, role: str, verb: str, people: People) -> str:
     names = [*map(code, (*people.roles, *people.custom_roles)), *(f"the user {code(user)}" for user in people.users)]
     who = f"Only {' or '.join(names)}" if names else "Nobody"
-    return f"**Nothing was done:** {code(login)} has the role {code(role)} here. {who} can {verb} a job."
+    action = {"accept": "accept a regression", "check": "start a check"}.get(verb, f"{verb} a job")
+    return f"**Nothing was done:** {code(login)} has the role {code(role)} here. {who} can {action}."
 
 
 def too_many_comments(login: str, most: int) -> str:
     return f"**Nothing was done:** {code(login)} has had {most} answers within an hour, and gets no more for now."
 
 
-def busy(workflow: str, kernel: str) -> str:
+def busy(job: Job) -> str:
     return (
-        f"**Nothing was started:** this thread's job, {code(f'{workflow} {kernel}')}, hasn't ended. "
+        f"**Nothing was started:** this thread's job, {status.named(job)}, hasn't ended. "
         "Wait for it, comment `/liger-perf cancel`, or use another issue."
     )
 
@@ -63,10 +66,11 @@ def no_such_choice(variant: str, choices: Sequence[str]) -> str:
 
 
 def help_text(workflows: Mapping[str, Workflow], defaults: Mapping[str, str]) -> str:
-    starts = [(f"`{name} KERNEL [options]`", workflow.summary) for name, workflow in workflows.items()]
+    starts = [(code(f"{name} {workflow.usage}"), workflow.summary) for name, workflow in workflows.items()]
     steering = [
         ("`approve [vN]`, `reject`", "Decide the waiting checkpoint, as 👍 and 👎 do"),
         ("`cancel`, `retry`, `status`", "Stop this thread's job, start it again, or say where it is"),
+        ("`accept`", "On a regression's issue: make the slower level the kernel's baseline"),
     ]
     options = [
         ("`goal`", "speed, memory, balanced", "balanced"),
@@ -78,12 +82,13 @@ def help_text(workflows: Mapping[str, Workflow], defaults: Mapping[str, str]) ->
         ("`auto`", "go through the checkpoints without asking", "off"),
         ("`sha`", "on a fork's pull request, the whole hash of the head that you have read", "the bot asks"),
     ]
+    fewer = "`bench`, `compare` and `bisect` take `model`, dimensions, `dtype` and `gpu`; the first two also `sha`."
     own = ", ".join(code(f"{name}={value}") for name, value in defaults.items())
     return paragraphs(
         "Start a line with `/liger-perf` and a command.",
         table(["Command", "Does"], [*starts, *steering]),
-        details("Options, written as key=value", table(["Option", "Values", "Default"], options)),
-        own and f"This repository's own defaults: {own}.",
+        details("Options, written as key=value", paragraphs(table(["Option", "Values", "Default"], options), fewer)),
+        own and f"This repository's own defaults: {own}. The value `none` takes one back.",
     )
 
 

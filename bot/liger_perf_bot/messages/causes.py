@@ -120,3 +120,23 @@ def no_branch(branch: str) -> str:
 
 def branch_taken(branch: str) -> str:
     return f"The branch {code(branch)} already exists and holds something other than the approved patch."
+
+
+def archive_too_large(most_bytes: int) -> str:
+    return f"The repository's archive is larger than {most_bytes // 2**30} GB."
+
+
+def too_many_commits(oldest: str, newest: str, most: int) -> str:
+    return f"There are over {most:,} commits from {code(oldest[:12])} to {code(newest[:12])}. Start from a later one."
+
+
+def baseline_elsewhere(baseline: str, branch: str) -> str:
+    return f"The baseline, {quoted(baseline)}, isn't in the history of {code(branch)}."
+
+
+def other_commits() -> str:
+    return "The runner reported on other commits than it was given."
+
+
+def too_many_regressions(most: int) -> str:
+    return f"The runner reported over {most} regressions, and no issue was opened for any."

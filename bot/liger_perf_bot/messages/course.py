@@ -39,11 +39,11 @@ def failed(stage: str, cause: str, run_url: str | None = None) -> str:
 
 
 def rejected(login: str) -> str:
-    return f"**Rejected** by {code(login)}. No pull request was opened. {_RETRY}"
+    return f"**Rejected** by {code(login)}. Nothing was pushed. {_RETRY}"
 
 
 def cancelled(login: str) -> str:
-    return f"**Cancelled** by {code(login)}. No pull request was opened. {_RETRY}"
+    return f"**Cancelled** by {code(login)}. Nothing was pushed. {_RETRY}"
 
 
 def superseded(login: str) -> str:
@@ -51,7 +51,7 @@ def superseded(login: str) -> str:
 
 
 def expired(seconds: float) -> str:
-    return f"**Expired:** nobody decided within {duration(seconds)}. No pull request was opened. {_RETRY}"
+    return f"**Expired:** nobody decided within {duration(seconds)}. Nothing was pushed. {_RETRY}"
 
 
 def pull_request_opened(number: int, url: str, draft: bool) -> str:

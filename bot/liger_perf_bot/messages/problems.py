@@ -44,10 +44,6 @@ def no_kernel(verb: str) -> str:
     return f"`{verb}` needs a kernel first, as in `/liger-perf {verb} rms_norm`."
 
 
-def not_available_yet(verb: str) -> str:
-    return f"`{verb}` is not available yet."
-
-
 def unknown_verb(verb: str, known: Iterable[str]) -> str:
     return f"{quoted(verb)} isn't a command.{suggestion(verb, known)}"
 
@@ -89,3 +85,41 @@ def too_many_jobs(login: str, issues: Iterable[int], most: int) -> str:
 
 def not_served(repository: str) -> str:
     return f"{code(repository)} may not use this bot's GPUs. Its operator can add it to `LIGER_PERF_BOT_REPOSITORIES`."
+
+
+def bench_outside_a_pull_request() -> str:
+    return (
+        "`bench` judges a pull request, and this is an issue. Here, `/liger-perf bisect KERNEL good=REF bad=REF` "
+        "compares two commits, and `/liger-perf profile KERNEL` measures one."
+    )
+
+
+def nothing_in_common(branch: str) -> str:
+    return f"The pull request's head has no ancestor in common with {code(branch)}."
+
+
+def sha_in_a_bisection() -> str:
+    return "`bisect` takes its commits from `good` and `bad`, and has no option `sha`."
+
+
+def no_such_ref(ref: str) -> str:
+    return f"The repository has no branch, tag or commit {quoted(ref)}."
+
+
+def one_commit_twice(commit: str) -> str:
+    return f"`good` and `bad` are the same commit, {code(commit[:12])}."
+
+
+def not_merged(ref: str, branch: str) -> str:
+    return (
+        f"{quoted(ref)} isn't in the history of {code(branch)}, and the bot bisects only merged commits. "
+        "`liger-perf bisect`, in a terminal, takes any."
+    )
+
+
+def good_after_bad(good: str, bad: str) -> str:
+    return f"The good commit, {quoted(good)}, must be an ancestor of the bad one, {quoted(bad)}."
+
+
+def thread_has_a_job(workflow: str) -> str:
+    return f"This pull request's {code(workflow)} job hasn't ended, and a thread has one job at a time."

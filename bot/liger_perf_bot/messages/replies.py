@@ -18,7 +18,7 @@ def delivery_known() -> str:
 
 
 def delivery_ignored() -> str:
-    return "Ignored: it isn't a new comment for this bot."
+    return "Ignored: it calls for nothing from this bot."
 
 
 def database_away() -> str:
@@ -63,3 +63,7 @@ def attempt_over() -> str:
 
 def attempt_taken() -> str:
     return "Another runner has claimed this attempt."
+
+
+def not_the_jobs_commit() -> str:
+    return "That commit isn't one of this job's."

@@ -3,7 +3,9 @@
 from collections.abc import Mapping
 
 from liger_perf_bot.messages.causes import duration
+from liger_perf_bot.store.tables import Job
 from liger_perf_workflows.markdown import code, paragraphs, table, text
+from liger_perf_workflows.request import SEVERAL_KERNELS
 from liger_perf_workflows.wire import Progress
 
 _STATES = {
@@ -14,9 +16,17 @@ _STATES = {
 }
 
 
-def whole(workflow: str, kernel: str, state: str, branch: str, commit: str, stages: Mapping[str, str]) -> str:
+def named(job: Job) -> str:
+    request = job.request
+    kernels = request.kernels if request.kernel == SEVERAL_KERNELS else [request.kernel]
+    return code(" ".join([job.workflow, *kernels]))
+
+
+def whole(job: Job, stages: Mapping[str, str], page: str | None) -> str:
+    replaced_by, link = job.verdict and job.verdict.replaced_by, f" [Details]({page})" if page else ""
     return paragraphs(
-        f"**{code(f'{workflow} {kernel}')}: {_STATES.get(state, state)}.** From {code(branch)} at {code(commit[:7])}.",
+        f"**{named(job)}: {_STATES.get(job.state, job.state)}.** {_commits(job)}{link}",
+        f"**Stale:** a push has replaced that head with {code(replaced_by[:7])}." if replaced_by else "",
         table(["Stage", "State"], stages.items()),
     )
 
@@ -46,3 +56,12 @@ def last_heard(seconds: float | None) -> str:
     if seconds is None:
         return "The runner hasn't asked for its job yet."
     return f"The runner was last heard from {duration(round(seconds))} ago."
+
+
+def _commits(job: Job) -> str:
+    branch, own, span = code(job.base_branch), code(job.commit[:7]), job.request.span
+    if span and job.verdict:
+        return f"{code(span.head[:7])} against {own}, its merge base with {branch}."
+    if span and span.head != job.commit:
+        return f"From {own} to {code(span.head[:7])} on {branch}."
+    return f"From {branch} at {own}."

@@ -10,10 +10,10 @@ from fastapi.responses import JSONResponse
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from liger_perf_bot.stand_in import action_routes, app_routes, git_routes, issue_routes
+from liger_perf_bot.stand_in import action_routes, app_routes, check_routes, git_routes, issue_routes, shapes
 from liger_perf_bot.stand_in.git import GitError
 from liger_perf_bot.stand_in.github import StandIn
-from liger_perf_bot.stand_in.state import API, REPOSITORY, Call, Exchange, Fault
+from liger_perf_bot.stand_in.state import API, REPOSITORY, Call, Exchange, Fault, Json
 
 
 def create_api(github: StandIn) -> FastAPI:
@@ -24,11 +24,15 @@ def create_api(github: StandIn) -> FastAPI:
         if authorization.partition(" ")[2] not in github.tokens:
             raise HTTPException(401, "Bad credentials")
 
-    for module in (issue_routes, git_routes, action_routes):
+    for module in (issue_routes, check_routes, git_routes, action_routes):
         prefix = f"{API}/repos/{REPOSITORY}"
         app.include_router(module.routes(github), prefix=prefix, dependencies=[Depends(installation_token)])
     for routes in (app_routes.routes, app_routes.registration_routes, action_routes.issuer_routes):
         app.include_router(routes(github))
+
+    @app.get(f"{API}/installation/repositories", dependencies=[Depends(installation_token)])
+    async def repositories() -> Json:
+        return {"total_count": 1, "repositories": [shapes.repository(github)]}
 
     @app.get("/codeload/{commit}")
     async def codeload(commit: str, token: str) -> Response:

@@ -35,6 +35,10 @@ def routes(github: StandIn) -> APIRouter:
     def hook() -> Json:
         return {"url": github.webhook_url, "content_type": "json"}
 
+    @router.get("/app/installations")
+    def installations() -> list[Json]:
+        return [shapes.installation(github)]
+
     @router.get("/repos/{owner}/{name}/installation")
     def installation(owner: str, name: str) -> Json:
         if f"{owner}/{name}".lower() != REPOSITORY.lower():

@@ -11,6 +11,9 @@ from liger_perf_workflows.record import Refusal
 
 DEFAULT_BRANCH = "main"
 
+# Texts by path. None deletes the file.
+Files = Mapping[str, str | None]
+
 # A fixed identity and date give the same source the same SHA, so that caches kept by commit are hit.
 _IDENTITY = {"NAME": "stand-in", "EMAIL": "stand-in@example.invalid", "DATE": "2025-01-01T00:00:00Z"}
 _ENVIRONMENT = {
@@ -98,19 +101,35 @@ class GitRepository:
             self._git("merge-base", "--is-ancestor", previous, commit)
         self._git("update-ref", f"refs/heads/{branch}", commit, previous or "")
 
-    def push(self, files: Mapping[str, str], message: str = "Change upstream", branch: str = DEFAULT_BRANCH) -> str:
+    def push(self, files: Files, message: str = "Change upstream", branch: str = DEFAULT_BRANCH) -> str:
         head = self.head(branch)
         assert head is not None
-        tree = self.tree(head, [("100644", self.blob(content.encode()), path) for path, content in files.items()])
-        commit = self.commit(tree, [head], message)
+        entries = [
+            ("0", "0" * 40, path) if content is None else ("100644", self.blob(content.encode()), path)
+            for path, content in files.items()
+        ]
+        commit = self.commit(self.tree(head, entries), [head], message)
         self.set_branch(branch, commit, head)
         return commit
+
+    def tag(self, name: str, commit: str) -> None:
+        self._git("update-ref", f"refs/tags/{name}", commit)
+
+    def merge_base(self, first: str, second: str) -> str | None:
+        try:
+            return self._text("merge-base", first, second)
+        except GitError:
+            return None
+
+    def log(self, *revisions: str) -> list[list[str]]:
+        """Oldest first: each commit, and then its parents."""
+        return [line.split() for line in self._text("rev-list", "--reverse", "--parents", *revisions).splitlines()]
 
     def diff(self, base: str, head: str) -> str:
         return self._git("diff", f"{base}...{head}", "--").decode()
 
     def changed_files(self, base: str, head: str) -> list[str]:
-        return self._text("diff", "--name-only", f"{base}...{head}", "--").splitlines()
+        return self._text("diff", "--name-only", "--no-renames", f"{base}...{head}", "--").splitlines()
 
     def tarball(self, commit: str, folder_name: str) -> bytes:
         return self._git("archive", "--format=tar.gz", "-1", f"--prefix={folder_name}/", commit)

@@ -1,4 +1,4 @@
-"""The stand-in's Git Data API, file contents and archives."""
+"""The stand-in's Git Data API, history, file contents and archives."""
 
 import base64
 from typing import Annotated
@@ -11,6 +11,8 @@ from liger_perf_bot.stand_in import shapes
 from liger_perf_bot.stand_in.git import DEFAULT_BRANCH
 from liger_perf_bot.stand_in.github import StandIn
 from liger_perf_bot.stand_in.state import APP, Json
+
+_MOST_FILES_LISTED = 300
 
 
 def routes(github: StandIn) -> APIRouter:
@@ -74,6 +76,33 @@ def routes(github: StandIn) -> APIRouter:
     @router.post("/git/commits", status_code=201)
     def create_commit(fields: Json) -> Json:
         return get_commit(git.commit(fields["tree"], fields["parents"], fields["message"]))
+
+    @router.get("/commits/{ref:path}")
+    def resolve(ref: str) -> Json:
+        if not (commit := git.resolve(f"{ref}^{{commit}}")):
+            raise HTTPException(422, f"No commit found for SHA: {ref}")
+        return shapes.commit(github, *git.log("-1", commit)[0])
+
+    @router.get("/compare/{base}...{head}")
+    def compare(base: str, head: str, per_page: int = 250, page: int = 1) -> Json:
+        base, head = found(f"{base}^{{commit}}"), found(f"{head}^{{commit}}")
+        if not (merge_base := git.merge_base(base, head)):
+            raise HTTPException(404, f"No common ancestor between {base} and {head}.")
+        ahead, behind, url = git.log(head, f"^{base}"), git.log(base, f"^{head}"), github.api(f"/compare/{base}")
+        counts = dict.fromkeys(("additions", "changes", "deletions"), 0)
+        entry = {**counts, **dict.fromkeys(("blob_url", "contents_url", "raw_url"), url), "status": "modified"}
+        paths = git.changed_files(base, head)[:_MOST_FILES_LISTED] if page == 1 else []
+        return {
+            **dict.fromkeys(("url", "html_url", "permalink_url", "diff_url", "patch_url"), url),
+            "base_commit": shapes.commit(github, base),
+            "merge_base_commit": shapes.commit(github, merge_base),
+            "status": ["identical", "ahead", "behind", "diverged"][bool(ahead) + 2 * bool(behind)],
+            "ahead_by": len(ahead),
+            "behind_by": len(behind),
+            "total_commits": len(ahead),
+            "commits": [shapes.commit(github, *each) for each in ahead[(page - 1) * per_page : page * per_page]],
+            "files": [{**entry, "sha": head, "filename": path} for path in paths],
+        }
 
     def entry_json(kind: str, path: str, sha: str, size: int = 0) -> Json:
         url, elsewhere = github.api(f"/contents/{quote(path)}"), dict.fromkeys(("git_url", "html_url", "download_url"))

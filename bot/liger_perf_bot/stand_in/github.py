@@ -1,19 +1,19 @@
-"""The stand-in as people use it: their comments, and the webhooks that those set off."""
+"""The stand-in as people use it: their comments and pushes, and the webhooks that those set off."""
 
 import hashlib
 import hmac
 import json
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 import requests
 
 from liger_perf_bot.stand_in import shapes
-from liger_perf_bot.stand_in.git import DEFAULT_BRANCH, GitRepository
+from liger_perf_bot.stand_in.git import DEFAULT_BRANCH, Files, GitRepository
 from liger_perf_bot.stand_in.runs import Actions
-from liger_perf_bot.stand_in.state import Comment, PullRequest, Records, User, ids
+from liger_perf_bot.stand_in.state import MAINTAINER, CheckRun, Comment, Json, PullRequest, Records, User, ids
 
 
 @dataclass(frozen=True)
@@ -55,20 +55,45 @@ class StandIn(Records):
         comment.body = body
         self.courier(self.webhook("edited", comment))
 
-    def contribute(self, files: Mapping[str, str], author: User, in_fork: bool) -> PullRequest:
+    def contribute(self, files: Files, author: User, in_fork: bool, draft: bool = False) -> PullRequest:
+        self.roles.setdefault(author.login, author.role)
         number, head = next(self.numbers), self.git.head()
         assert head is not None
         branch = f"{author.login}/change-{number}"
         self.git.set_branch(branch, head, previous=None)
         self.git.push(files, branch=branch)
         diff = self.git.diff(DEFAULT_BRANCH, branch)
-        pull = PullRequest(number, "A change", "", False, DEFAULT_BRANCH, branch, list(files), diff, author, in_fork)
+        pull = PullRequest(number, "A change", "", draft, DEFAULT_BRANCH, branch, list(files), diff, author, in_fork)
         self.contributions[number] = pull
+        self.announce_pull(pull, "opened", author)
         return pull
 
+    def push(self, files: Files, branch: str, message: str, by: User) -> str:
+        commit = self.git.push(files, message, branch)
+        changes = {"id": commit, "added": [], "removed": [], "modified": list(files)}
+        self.announce("push", shapes.event(self, by, ref=f"refs/heads/{branch}", after=commit, commits=[changes]))
+        for pull in self.contributions.values():
+            if pull.branch == branch and pull.is_open:
+                self.announce_pull(pull, "synchronize", by)
+        return commit
+
+    def rerun(self, run: CheckRun, by: User = MAINTAINER) -> None:
+        self.announce("check_run", shapes.event(self, by, action="rerequested", check_run=shapes.check_run(self, run)))
+
+    def announce_pull(self, pull: PullRequest, action: str, by: User) -> None:
+        changed = shapes.pull_request(self, pull) | {"updated_at": shapes.timestamp()}
+        self.announce("pull_request", shapes.event(self, by, action=action, number=pull.number, pull_request=changed))
+
+    def announce(self, event: str, payload: Json) -> None:
+        # An App gets these without subscribing.
+        if event in (*self.events, "check_run", "installation"):
+            self.courier(self._webhook(event, payload))
+
     def webhook(self, action: str, comment: Comment) -> Webhook:
-        body = json.dumps(shapes.comment_event(self, action, comment)).encode()
-        webhook = Webhook(str(uuid.uuid4()), body, action=action)
+        return self._webhook("issue_comment", shapes.comment_event(self, action, comment))
+
+    def _webhook(self, event: str, payload: Json) -> Webhook:
+        webhook = Webhook(str(uuid.uuid4()), json.dumps(payload).encode(), event, payload.get("action"))
         self.webhooks.append(webhook)
         return webhook
 

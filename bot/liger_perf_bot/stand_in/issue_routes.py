@@ -1,4 +1,4 @@
-"""The stand-in's roles, comments, reactions and pull requests."""
+"""The stand-in's roles, issues, comments, reactions and pull requests."""
 
 import hashlib
 from typing import Annotated
@@ -8,7 +8,7 @@ from fastapi.responses import JSONResponse
 
 from liger_perf_bot.stand_in import shapes
 from liger_perf_bot.stand_in.github import StandIn
-from liger_perf_bot.stand_in.state import APP, Comment, Json, PullRequest, User
+from liger_perf_bot.stand_in.state import APP, Comment, Issue, Json, PullRequest, User
 
 _LONGEST_BODY = 65_536
 _LEGACY_PERMISSIONS = {"maintain": "write", "triage": "read"}
@@ -68,6 +68,35 @@ def routes(github: StandIn) -> APIRouter:
         # GitHub's replies vary by Authorization, so the worst is assumed: a new token makes each ETag new.
         page.headers["ETag"] = etag = f'W/"{hashlib.sha256(authorization.encode() + page.body).hexdigest()}"'
         return Response(status_code=304, headers={"ETag": etag}) if if_none_match == etag else page
+
+    def issue_with(number: int) -> Issue:
+        for issue in github.issues:
+            if issue.number == number:
+                return issue
+        raise HTTPException(410, "This issue was deleted")
+
+    @router.get("/issues")
+    def list_issues(request: Request, state: str = "open") -> Response:
+        issues = [issue for issue in reversed(github.issues) if state in ("all", issue.state)]
+        return _page(request, [shapes.issue(github, issue) for issue in issues])
+
+    @router.post("/issues", status_code=201)
+    def create_issue(fields: Json) -> Json:
+        github.issues.append(issue := Issue(next(github.numbers), fields["title"], _body(fields)))
+        return shapes.issue(github, issue)
+
+    @router.get("/issues/{number}")
+    def get_issue(number: int) -> Json:
+        return shapes.issue(github, issue_with(number))
+
+    @router.patch("/issues/{number}")
+    def edit_issue(number: int, fields: Json) -> Json:
+        issue = issue_with(number)
+        if "body" in fields:
+            issue.body = _body(fields)
+        if "state" in fields:
+            issue.state, issue.state_reason = fields["state"], fields.get("state_reason")
+        return shapes.issue(github, issue)
 
     @router.get("/pulls")
     def list_pulls(request: Request, head: str | None = None) -> Response:

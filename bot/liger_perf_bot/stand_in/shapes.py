@@ -11,7 +11,9 @@ from liger_perf_bot.stand_in.state import (
     INSTALLATION,
     REPOSITORY,
     REPOSITORY_ID,
+    CheckRun,
     Comment,
+    Issue,
     Json,
     PullRequest,
     Records,
@@ -158,14 +160,51 @@ def installation(github: Records) -> Json:
     }
 
 
+def issue(github: Records, each: Issue) -> Json:
+    return {
+        **node(each.number, github.api(f"/issues/{each.number}"), "comments events labels repository"),
+        **dated(),
+        **dict.fromkeys(("assignee", "closed_at", "milestone")),
+        **{name: getattr(each, name) for name in ("number", "title", "body", "state", "state_reason")},
+        "html_url": github.page(f"/issues/{each.number}"),
+        "user": user(github, APP),
+        "comments": 0,
+        "labels": [],
+        "locked": False,
+    }
+
+
+def check_run(github: Records, run: CheckRun) -> Json:
+    url = github.api(f"/check-runs/{run.id}")
+    output = {"title": run.title, "summary": run.summary, "text": None, "annotations_count": 0, "annotations_url": url}
+    named = ("name", "head_sha", "external_id", "status", "conclusion", "details_url")
+    return {
+        **node(run.id, url),
+        **dict.fromkeys(("started_at", "completed_at", "check_suite")),
+        **{name: getattr(run, name) for name in named},
+        "html_url": github.page(f"/runs/{run.id}"),
+        "output": output,
+        "app": app(github),
+        "pull_requests": [],
+    }
+
+
+def commit(github: Records, sha: str, *parents: str) -> Json:
+    url, nobody = github.api(f"/commits/{sha}"), dict.fromkeys(("author", "committer"))
+    links = {"url": url, "html_url": github.page(f"/commit/{sha}"), "comments_url": f"{url}/comments"}
+    inner = {**nobody, "url": url, "message": "", "comment_count": 0, "tree": {"sha": sha, "url": url}}
+    earlier = [{"sha": each, "url": github.api(f"/commits/{each}")} for each in parents]
+    people = dict.fromkeys(nobody, user(github, OWNER))
+    return {**links, **people, "sha": sha, "node_id": sha, "commit": inner, "parents": earlier}
+
+
+def event(github: Records, sender: User, **fields: object) -> Json:
+    place = {"installation": {"id": INSTALLATION}, "repository": repository(github)}
+    return {**place, "sender": user(github, sender), **fields}
+
+
 def comment_event(github: Records, action: str, each: Comment) -> Json:
     is_pull = each.issue in github.contributions or any(pull.number == each.issue for pull in github.pull_requests)
     pull = {"pull_request": {"url": github.api(f"/pulls/{each.issue}")}} if is_pull else {}
-    return {
-        "action": action,
-        "installation": {"id": INSTALLATION},
-        "repository": repository(github),
-        "issue": {"number": each.issue, **pull},
-        "comment": comment(github, each),
-        "sender": user(github, each.author),
-    }
+    thread = {"number": each.issue, **pull}
+    return event(github, each.author, action=action, issue=thread, comment=comment(github, each))

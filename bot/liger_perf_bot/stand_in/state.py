@@ -1,4 +1,4 @@
-"""What the stand-in remembers: one repository, with its people, comments, reactions and pull requests."""
+"""What the stand-in remembers: one repository, with its people, issues, pull requests and check runs."""
 
 import itertools
 import re
@@ -80,6 +80,37 @@ class PullRequest:
 
 
 @dataclass
+class Issue:
+    """One that the App opened."""
+
+    number: int
+    title: str
+    body: str
+    state: str = "open"
+    state_reason: str | None = None
+
+    @property
+    def text(self) -> str:
+        return _MARKER.sub("", self.body)
+
+    def close(self, reason: str = "completed") -> None:
+        self.state, self.state_reason = "closed", reason
+
+
+@dataclass
+class CheckRun:
+    name: str
+    head_sha: str
+    external_id: str
+    status: str = "queued"
+    conclusion: str | None = None
+    title: str | None = None
+    summary: str | None = None
+    details_url: str | None = None
+    id: int = field(default_factory=lambda: next(ids))
+
+
+@dataclass
 class Fault:
     method: str
     path: str
@@ -120,10 +151,9 @@ class Records:
         self.url = url
         self.webhook_secret = secrets.token_hex(16)
         self.app_key = key_for("app")
-        self.permissions = dict.fromkeys(("actions", "contents", "issues", "pull_requests"), "write") | {
-            "metadata": "read"
-        }
-        self.events = ["issue_comment"]
+        writes = ("actions", "checks", "contents", "issues", "pull_requests")
+        self.permissions = dict.fromkeys(writes, "write") | {"metadata": "read"}
+        self.events = ["issue_comment", "pull_request", "push"]
         self.private = False
         self.tokens: set[str] = set()
         self.token_seconds = 3600.0
@@ -134,6 +164,8 @@ class Records:
         # The App's, and people's by number.
         self.pull_requests: list[PullRequest] = []
         self.contributions: dict[int, PullRequest] = {}
+        self.issues: list[Issue] = []
+        self.check_runs: list[CheckRun] = []
         self.faults: list[Fault] = []
         # Asked about each call before it takes effect. It may wait, and may choose a fault.
         self.intercept: Callable[[str, str], Fault | None] | None = None

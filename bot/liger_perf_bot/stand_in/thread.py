@@ -11,8 +11,9 @@ from sqlalchemy import select
 
 from liger_perf_bot import artifacts
 from liger_perf_bot.bot import Bot
+from liger_perf_bot.stand_in.git import Files
 from liger_perf_bot.stand_in.github import StandIn
-from liger_perf_bot.stand_in.state import APP, MAINTAINER, REPOSITORY, Comment, Json, PullRequest, User
+from liger_perf_bot.stand_in.state import APP, MAINTAINER, REPOSITORY, CheckRun, Comment, Json, PullRequest, User
 from liger_perf_bot.store.database import latest_job
 from liger_perf_bot.store.tables import Delivery, Kind, State, Write
 from liger_perf_workflows.wire import Progress
@@ -50,6 +51,32 @@ class Thread:
         self._github.add_comment(self.number, by, body)
         self.wait_until(self._is_quiet)
         return self
+
+    def push(self, files: Files, by: User | None = None) -> str:
+        """To this pull request, by its author unless another is named. Returns once the bot has answered."""
+        pull = self._github.contributions[self.number]
+        commit = self._github.push(files, pull.branch, "Change the pull request", by or pull.author)
+        self.wait_until(self._is_quiet)
+        return commit
+
+    def close(self) -> None:
+        """This pull request."""
+        pull = self._github.contributions[self.number]
+        pull.is_open = False
+        self._github.announce_pull(pull, "closed", MAINTAINER)
+        self.wait_until(self._is_quiet)
+
+    @property
+    def head(self) -> str | None:
+        """None for an issue."""
+        pull = self._github.contributions.get(self.number)
+        return self._github.git.head(pull.branch) if pull else None
+
+    @property
+    def check_runs(self) -> list[CheckRun]:
+        """On this pull request's head."""
+        head = self.head
+        return [run for run in self._github.check_runs if run.head_sha == head]
 
     @property
     def comments(self) -> list[Comment]:

@@ -18,6 +18,7 @@ from sqlalchemy import (
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
 from liger_perf_bot.store.base import Base, Json, Work
+from liger_perf_workflows.guard.watch import Watch
 from liger_perf_workflows.request import GpuFamily, Request
 from liger_perf_workflows.wire import Ending
 from liger_perf_workflows.workflow import Approval
@@ -44,9 +45,19 @@ class State(StrEnum):
 class Origin(StrEnum):
     """Whose code a job works on."""
 
+    # Or a branch that the default one's settings name.
     DEFAULT_BRANCH = "default_branch"
     PULL_REQUEST = "pull_request"
     FORK = "fork"
+
+
+class Trigger(StrEnum):
+    """What started a job. Only one that a comment started has a status comment."""
+
+    COMMENT = "comment"
+    # A pull request's change, or the Re-run button of its check run.
+    PULL_REQUEST = "pull_request"
+    SCHEDULE = "schedule"
 
 
 class Kind(StrEnum):
@@ -58,13 +69,19 @@ class Kind(StrEnum):
     DISPATCH = "dispatch"
     STOP_RUN = "stop_run"
     TIDY = "tidy"
+    CHECK_RUN = "check_run"
+    ISSUE = "issue"
+    ISSUE_EDIT = "issue_edit"
 
 
-class InThread(Protocol):
+class Installed(Protocol):
     @property
     def installation(self) -> int: ...
     @property
     def repository(self) -> str: ...
+
+
+class InThread(Installed, Protocol):
     @property
     def issue(self) -> int: ...
 
@@ -72,6 +89,7 @@ class InThread(Protocol):
 class _ThreadColumns:
     installation: Mapped[int] = mapped_column(BigInteger)
     repository: Mapped[str]
+    # Negative for a schedule's jobs and writes: they have no thread, but take turns as if they had one.
     issue: Mapped[int]
 
 
@@ -105,7 +123,7 @@ class Write(_ThreadColumns, Work):
     payload: Mapped[Json]
     # Set before the first call leaves: from then on GitHub may have it, whatever the reply was.
     maybe_sent: Mapped[bool] = mapped_column(default=False)
-    # A comment's id, a pull request's number or a workflow run's id.
+    # The number of an issue or a pull request; otherwise the id.
     github_id: Mapped[int | None] = mapped_column(BigInteger)
     url: Mapped[str | None]
     failure: Mapped[str | None]
@@ -124,7 +142,8 @@ class Job(_ThreadColumns, Work):
     repository_id: Mapped[int] = mapped_column(BigInteger)
     repository_url: Mapped[str]
     default_branch: Mapped[str]
-    # The comment that started it.
+    trigger: Mapped[Trigger] = mapped_column(default=Trigger.COMMENT)
+    # The comment that started it, or 0.
     comment: Mapped[int] = mapped_column(BigInteger)
     author: Mapped[str]
     workflow: Mapped[str]
@@ -157,6 +176,7 @@ class Job(_ThreadColumns, Work):
     status: Mapped[Write] = relationship(foreign_keys=status_id)
     pull_request: Mapped[Write | None] = relationship(foreign_keys=pull_request_id)
     stages: Mapped[list[Stage]] = relationship(back_populates="job", order_by="Stage.position")
+    verdict: Mapped[PullVerdict | None] = relationship(back_populates="job")
 
     @property
     def request(self) -> Request:
@@ -237,6 +257,80 @@ class Checkpoint(Base):
     approved_by: Mapped[str | None]
 
     comment: Mapped[Write] = relationship()
+
+
+class PullVerdict(_ThreadColumns, Base):
+    """What `bench` says of one head of a pull request, in a check run and a comment."""
+
+    __tablename__ = "pull_verdicts"
+    __table_args__ = (Index("ix_pull_verdicts_thread", "repository", "issue"),)
+
+    # None where no runner was needed.
+    job_id: Mapped[int | None] = mapped_column(ForeignKey("jobs.id"), unique=True)
+    head: Mapped[str]
+    name: Mapped[str]
+    # As the check run shows them. There is no conclusion until the job has ended.
+    conclusion: Mapped[str | None]
+    title: Mapped[str] = mapped_column(default="")
+    # The verdict's message. It is kept until a push makes it stale, however long that takes.
+    body: Mapped[str | None]
+    replaced_by: Mapped[str | None]
+    check_run_id: Mapped[int] = mapped_column(ForeignKey("outbox.id"))
+    comment_id: Mapped[int | None] = mapped_column(ForeignKey("outbox.id"))
+
+    job: Mapped[Job | None] = relationship(back_populates="verdict")
+    check_run: Mapped[Write] = relationship(foreign_keys=check_run_id)
+    comment: Mapped[Write | None] = relationship(foreign_keys=comment_id)
+
+
+class Schedule(Work):
+    """The checks of one branch on one GPU family. It is kept, though never due, once the settings drop it."""
+
+    __tablename__ = "schedules"
+    __table_args__ = (UniqueConstraint("repository_id", "branch", "family"),)
+
+    installation: Mapped[int] = mapped_column(BigInteger)
+    repository: Mapped[str]
+    repository_id: Mapped[int] = mapped_column(BigInteger)
+    repository_url: Mapped[str]
+    default_branch: Mapped[str]
+    branch: Mapped[str]
+    family: Mapped[GpuFamily]
+    crons: Mapped[list[str]] = mapped_column(JSON)
+    # By the bot's calendar. `due_at` only holds it back after a failed call.
+    next_at: Mapped[float]
+    watch_json: Mapped[Json] = mapped_column(default=dict)
+
+    issues: Mapped[list[TrackedIssue]] = relationship(back_populates="schedule", order_by="TrackedIssue.id")
+
+    @property
+    def issue(self) -> int:
+        return -self.id
+
+    @property
+    def watch(self) -> Watch:
+        return Watch.model_validate(self.watch_json)
+
+
+class TrackedIssue(Base):
+    """An issue that a schedule's checks opened."""
+
+    __tablename__ = "tracked_issues"
+    __table_args__ = (UniqueConstraint("schedule_id", "key"),)
+
+    schedule_id: Mapped[int] = mapped_column(ForeignKey("schedules.id"))
+    # A regression's key, or the name of a trouble.
+    key: Mapped[str]
+    title: Mapped[str]
+    body: Mapped[str]
+    # What the check that found it said. Only that has the bisection.
+    finding: Mapped[str]
+    # As the bot left it. A person may have closed it since.
+    is_open: Mapped[bool]
+    opening_id: Mapped[int] = mapped_column(ForeignKey("outbox.id"))
+
+    schedule: Mapped[Schedule] = relationship(back_populates="issues")
+    opening: Mapped[Write] = relationship()
 
 
 class Upload(Base):

@@ -18,7 +18,7 @@ def regression_message(regression: Regression) -> str:
     if regression.status is Status.RECOVERED:
         headline = f"**Recovered:** {name} is back at the level of {against}."
     else:
-        since = f"It is open since {reports.commit(regression.culprit)}."
+        since = f"It began with {reports.commit(regression.culprit)}."
         doubt = " That is too noisy to be sure of." * (not worst_first(cells, Finding.WORSE))
         headline = (
             f"**{'Regression' if regression.status is Status.NEW else 'Still open'}:** {name} "

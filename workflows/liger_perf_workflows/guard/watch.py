@@ -2,7 +2,7 @@
 
 from typing import Literal, Self
 
-from pydantic import Field
+from pydantic import Field, FiniteFloat
 
 from liger_perf_workflows.record import Record
 
@@ -33,7 +33,7 @@ class Watch(Record):
     gpu: str = ""
     toolchain: str = ""
     # By kernel and cell: the GPU microseconds of the checked commit, with that GPU and toolchain.
-    levels: dict[str, dict[str, float]] = {}
+    levels: dict[str, dict[str, FiniteFloat]] = {}
 
     @property
     def commits(self) -> set[str]:
@@ -45,3 +45,13 @@ class Watch(Record):
         """Takes the kernel's speed at its last check as its baseline, and forgets its open regressions."""
         others = [each for each in self.open if each.kernel != kernel]
         return self.model_copy(update={"accepted": self.accepted | {kernel: self.checked[kernel]}, "open": others})
+
+    def pinned_to(self, baseline: str) -> Self:
+        """Without levels, every kernel is measured against a new baseline at once."""
+        return self.model_copy(update={"baseline": baseline, "accepted": {}, "levels": {}})
+
+    def with_acceptances(self, before: Self, after: Self) -> Self:
+        """Repeats what was accepted between two others, and so keeps any regression that was found meanwhile."""
+        newly = {kernel: commit for kernel, commit in after.accepted.items() if before.accepted.get(kernel) != commit}
+        still_open = [each for each in self.open if each in after.open or each not in before.open]
+        return self.model_copy(update={"accepted": self.accepted | newly, "open": still_open})

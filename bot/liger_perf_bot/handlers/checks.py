@@ -1,0 +1,134 @@
+"""Starts a schedule's check, and turns what it found into issues."""
+
+from sqlalchemy.orm import Session
+
+from liger_perf_bot import cron, linking, outbox, schedules, spans, tracker
+from liger_perf_bot.bot import Bot
+from liger_perf_bot.commands import CHECK, Start
+from liger_perf_bot.events import Comment, InRepository
+from liger_perf_bot.github_api import commits, issues
+from liger_perf_bot.handlers import starts
+from liger_perf_bot.handlers.turn import Turn
+from liger_perf_bot.messages import causes, checks
+from liger_perf_bot.pages import links
+from liger_perf_bot.policy import Policy, find_policy
+from liger_perf_bot.store.tables import Origin, Schedule, State, Trigger
+from liger_perf_bot.tracker import Tracker
+from liger_perf_workflows.guard.records import Check, Regression, Status
+from liger_perf_workflows.record import Refusal
+from liger_perf_workflows.request import SEVERAL_KERNELS, Request, Span
+from liger_perf_workflows.workspace import Workspace
+
+# No login looks like this, so checks take their turns in the queue as one person.
+AUTHOR = "(schedule)"
+_MOST_REGRESSIONS = 100
+
+
+def start(bot: Bot, session: Session, schedule: Schedule) -> None:
+    if schedule.next_at > bot.calendar():
+        return  # Another replica came first.
+    repo = bot.repo(schedule)
+    policy = find_policy(repo.file) if bot.settings.serves(schedule.repository) else Policy()
+    if (entry := policy.checks(schedule.default_branch).get((schedule.branch, schedule.family))) is None:
+        schedule.due_at = None
+        return
+    # From now, so that all the times that were missed make one check.
+    schedule.crons, schedule.next_at = list(entry.cron), cron.next_time(entry.cron, bot.calendar())
+    span = spans.to_check(repo, schedule.branch, entry.baseline, schedule.watch)
+    schedule.watch_json = span.watch.model_dump(mode="json")
+    command = Start(CHECK, Request(kernel=SEVERAL_KERNELS, kernels=list(entry.kernels), gpu=schedule.family))
+    place = {name: getattr(schedule, name) for name in InRepository.model_fields}
+    occasion = starts.Occasion(**place, trigger=Trigger.SCHEDULE, issue=schedule.issue, author=AUTHOR)
+    plan = starts.Plan(command, policy, Origin.DEFAULT_BRANCH, schedule.branch, span.head, span)
+    starts.begin(bot, session, occasion, plan, vouches=False)
+
+
+def fail_to_start(bot: Bot, session: Session, schedule: Schedule, cause: str) -> None:
+    schedule.next_at, schedule.tries = cron.next_time(schedule.crons, bot.calendar()), 0
+    Tracker(session, schedule).report_failure(cause)
+
+
+def conclude(turn: Turn, workspace: Workspace) -> None:
+    schedule, span, result = turn.schedule, turn.job.request.span, workspace.load("check", Check)
+    assert span is not None
+    _check_against(span, result)
+    before = schedule.watch
+    watch = result.watch.with_acceptances(span.watch, before)
+    schedule.watch_json = watch.model_dump(mode="json")
+    its_issues, still_open = Tracker(turn.session, schedule), {each.key for each in watch.open}
+    linked = linking.linker(turn.session, turn.job, workspace, [])
+    for regression in {each.key: each for each in result.regressions}.values():
+        if regression.key in still_open or regression.status is Status.RECOVERED:
+            _report(turn, its_issues, regression, result, workspace)
+    for gone in (each for each in before.open if each.key not in still_open):
+        its_issues.close(gone.key, linked(checks.no_longer_comparable(gone.kernel, result.head)), "not_planned")
+    if result.shifts:
+        title, body = checks.toolchain_title(result, schedule), linked(checks.toolchain_shift(result, schedule))
+        its_issues.report(f"toolchain {turn.job.key}", title, outbox.fitted(turn.session, turn.job, body), "")
+    its_issues.close(tracker.FAILURE, linked(checks.trouble_over(result.head)))
+    if result.obstacles:
+        title, body = checks.obstacles_title(schedule), checks.obstacles(result.obstacles, schedule)
+        its_issues.report(tracker.OBSTACLES, title, outbox.fitted(turn.session, turn.job, body), checks.trouble_again())
+    else:
+        its_issues.close(tracker.OBSTACLES, linked(checks.trouble_over(result.head)))
+    its_issues.open_those_refused()
+    turn.enter(State.DONE)
+
+
+def run_now(bot: Bot, session: Session, comment: Comment, policy: Policy) -> str:
+    """On one of a check's issues, that check alone."""
+    in_force, issue = schedules.follow(bot, session, comment, policy), tracker.issue_of(session, comment)
+    chosen = [issue.schedule] if issue and issue.schedule in in_force else in_force
+    for schedule in chosen:
+        schedule.next_at = min(schedule.next_at, bot.calendar())
+    return checks.checks_asked_for(chosen) if chosen else checks.no_schedule()
+
+
+def accept(session: Session, comment: Comment) -> str | None:
+    """It takes the kernel as it was last measured, and so closes all of that kernel's issues."""
+    if (issue := tracker.issue_of(session, comment)) is None:
+        return checks.nothing_to_accept()
+    schedule, watch = issue.schedule, issue.schedule.watch
+    kernel = next((each.kernel for each in watch.open if each.key == issue.key), None)
+    if kernel is None or kernel not in watch.checked:
+        return checks.nothing_to_accept()
+    schedule.watch_json, commit = watch.accepting(kernel).model_dump(mode="json"), watch.checked[kernel]
+    why = linking.commits(checks.accepted(comment.author, kernel, commit), comment.repository_url, [commit])
+    for each in watch.open:
+        if each.kernel == kernel:
+            Tracker(session, schedule).close(each.key, why, "not_planned")
+    return None
+
+
+def _check_against(span: Span, result: Check) -> None:
+    """The next check runs the watch's commits as trusted code, and a runner wrote it."""
+    culprits = {each.culprit for each in (*result.regressions, *result.watch.open)}
+    known_culprits = span.reach | {each.culprit for each in span.watch.open}
+    kept = result.head == span.head and result.watch.baseline == span.watch.baseline
+    if not (kept and result.watch.commits <= span.reach and culprits <= known_culprits):
+        raise Refusal(causes.other_commits())
+    if len(result.regressions) > _MOST_REGRESSIONS:
+        raise Refusal(causes.too_many_regressions(_MOST_REGRESSIONS))
+
+
+def _report(turn: Turn, its_issues: Tracker, regression: Regression, result: Check, workspace: Workspace) -> None:
+    session, job, schedule, repo = turn.session, turn.job, its_issues.schedule, turn.bot.repo(turn.job)
+    linked, earlier = linking.linker(session, job, workspace, [regression.plot]), its_issues.find(regression.key)
+    if regression.status is Status.RECOVERED:
+        why = linked(checks.latest(regression, result, schedule))
+        its_issues.close(regression.key, outbox.fitted(session, job, why))
+        return
+    why = linked(checks.reopened(regression, result.head))
+    number = earlier.opening.github_id if earlier and earlier.is_open else None
+    # A merged fix closes its issue, whether it worked or not.
+    if earlier and number and issues.is_closed_as_done(repo, number):
+        its_issues.reopen(earlier, why)
+    if regression.status is Status.NEW:
+        subject = commits.subject(repo, regression.culprit)
+        finding = body = linked(checks.finding(regression, subject, result, schedule))
+    else:
+        finding = earlier.finding if earlier else ""
+        body = checks.with_first_finding(linked(checks.latest(regression, result, schedule)), finding)
+    history = links.kernel_page(turn.bot, job, regression.kernel)
+    body = checks.with_next_steps(outbox.fitted(session, job, body), regression.kernel, history)
+    its_issues.report(regression.key, checks.regression_title(regression, schedule), body, why).finding = finding

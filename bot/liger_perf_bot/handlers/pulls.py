@@ -1,0 +1,149 @@
+"""Follows a pull request: judges its pushes where the settings ask for that, and marks what they make stale."""
+
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import cache
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from liger_perf_bot import outbox, verdicts
+from liger_perf_bot.bot import Bot
+from liger_perf_bot.commands import BENCH, Start
+from liger_perf_bot.events import PullChange, Rerun
+from liger_perf_bot.github_api.repo import Head, Repo
+from liger_perf_bot.handlers import starts, threads
+from liger_perf_bot.handlers.starts import Occasion
+from liger_perf_bot.handlers.turn import Turn
+from liger_perf_bot.messages import answers, benches, causes, problems
+from liger_perf_bot.policy import Policy, find_policy
+from liger_perf_bot.store.tables import PullVerdict, State, Trigger, Write
+from liger_perf_workflows.guard.records import Bench
+from liger_perf_workflows.guard.words import default_gpu
+from liger_perf_workflows.record import Refusal
+from liger_perf_workflows.request import SEVERAL_KERNELS, Request
+from liger_perf_workflows.workspace import Workspace
+
+
+def follow(bot: Bot, session: Session, change: PullChange, held: ExitStack) -> None:
+    if not bot.settings.serves(change.repository):
+        return
+    repo, turn = bot.repo(change), threads.latest_turn(bot, session, change, held)
+    standing = [each for each in verdicts.in_thread(session, change) if not each.replaced_by]
+    policy = _policy_that_judges(bot, repo, change)
+    if not (standing or policy):
+        return
+    # Deliveries come late and out of order, so only GitHub knows where the head is.
+    head = repo.pull_request_head(change.issue)
+    unended = turn if turn and not turn.job.state.ended else None
+    judges = policy is not None and _is_to_be_judged(change, head, policy, standing, unended)
+    in_the_way = unended.job if unended and not unended.job.verdict else None
+    for verdict in standing:
+        if verdict.head != head.commit:
+            verdicts.mark_stale(session, verdict, head.commit, judged_again=judges and not in_the_way)
+            if verdict.job and verdict.job.state.ended:
+                Turn(bot, session, verdict.job).show_status()
+    if unended and unended.job.verdict:
+        _stop_if_superseded(unended, unended.job.verdict, head, judges)
+    if policy and judges:
+        occasion, command = _occasion(change, change.issue, change.author), _whole_bench(policy, head.commit)
+        if in_the_way:
+            _refuse(session, occasion, command, policy, problems.thread_has_a_job(in_the_way.workflow))
+        else:
+            _start(bot, session, occasion, command, policy, vouches=True)
+
+
+def rerun(bot: Bot, session: Session, request: Rerun, held: ExitStack) -> None:
+    its = (PullVerdict.repository == request.repository) & (Write.github_id == request.check_run)
+    verdict = session.scalars(select(PullVerdict).join(PullVerdict.check_run).where(its)).first()
+    if verdict is None or not bot.settings.serves(request.repository):
+        return
+    repo, turn = bot.repo(request), threads.latest_turn(bot, session, verdict, held)
+    try:
+        policy = find_policy(repo.file)
+    except Refusal as mistakes:
+        outbox.comment(session, verdict, answers.mistaken_settings(str(mistakes)))
+        return
+    rules, role = policy.over(bot.settings), repo.role(request.sender)
+    if not rules.commanders.include(request.sender, role):
+        outbox.comment(session, verdict, answers.not_allowed(request.sender, role, "start", rules.commanders))
+    elif verdict.replaced_by:
+        outbox.comment(session, verdict, benches.rerun_of_an_old_head(verdict.head))
+    elif turn and not turn.job.state.ended:
+        outbox.comment(session, verdict, answers.busy(turn.job))
+    else:
+        command = starts.again(verdict.job, rules) if verdict.job else _whole_bench(policy, verdict.head)
+        occasion = _occasion(request, verdict.issue, request.sender)
+        # A button doesn't show that its user has read a fork's commit.
+        _start(bot, session, occasion, replace(command, sha=verdict.head), policy, vouches=False)
+
+
+def conclude(turn: Turn, verdict: PullVerdict, workspace: Workspace, message: str) -> None:
+    job, result = turn.job, workspace.load("bench", Bench)
+    if (result.base, result.head) != (job.commit, verdict.head):
+        raise Refusal(causes.other_commits())
+    # The push's webhook may be lost, or still on its way.
+    head = turn.bot.repo(job).pull_request_head(job.issue).commit
+    verdict.replaced_by = None if head == verdict.head else head
+    body = outbox.fitted(turn.session, job, message)
+    verdicts.deliver(turn.session, verdict, result, body, asked=job.trigger is Trigger.COMMENT)
+    turn.enter(State.DONE)
+
+
+def _policy_that_judges(bot: Bot, repo: Repo, change: PullChange) -> Policy | None:
+    """The settings, if they trust both the author and whoever made this change."""
+    try:
+        policy = Policy() if change.action == "closed" else bot.current_policy(change)
+    except Refusal:
+        return None
+    trusted, role_of = policy.auto_bench, cache(repo.role)
+    is_on = any((trusted.roles, trusted.custom_roles, trusted.users))
+    logins = change.author, change.sender
+    return policy if is_on and all(trusted.include(login, role_of(login)) for login in logins) else None
+
+
+def _is_to_be_judged(
+    change: PullChange, head: Head, policy: Policy, standing: list[PullVerdict], unended: Turn | None
+) -> bool:
+    # The trust is in whoever brought this very commit.
+    if not head.is_open or head.is_draft or head.commit != change.head:
+        return False
+    if unended and unended.job.verdict and unended.job.verdict.head == head.commit:
+        return False
+    name = starts.check_name(_whole_bench(policy, head.commit), policy)
+    return not any(each.body for each in standing if (each.head, each.name) == (head.commit, name))
+
+
+def _stop_if_superseded(turn: Turn, verdict: PullVerdict, head: Head, judged_again: bool) -> None:
+    asked = turn.job.trigger is Trigger.COMMENT
+    if head.is_open and verdict.head == head.commit:
+        return
+    # Someone wanted this commit's figures, and the GPU is already at work on them.
+    if asked and turn.job.state is State.RUNNING and not judged_again:
+        turn.show_status()
+        return
+    why = benches.overtaken_by_a_push(head.commit, judged_again) if head.is_open else benches.overtaken_by_closing()
+    threads.stop(turn, why if asked else None)
+
+
+def _whole_bench(policy: Policy, commit: str) -> Start:
+    return Start(BENCH, Request(kernel=SEVERAL_KERNELS, gpu=default_gpu(policy.defaults)), sha=commit)
+
+
+def _occasion(event: PullChange | Rerun, issue: int, author: str) -> Occasion:
+    fields = event.model_dump() | {"issue": issue, "author": author}
+    return Occasion(**fields, trigger=Trigger.PULL_REQUEST, on_pull_request=True)
+
+
+def _start(bot: Bot, session: Session, occasion: Occasion, command: Start, policy: Policy, vouches: bool) -> None:
+    try:
+        plan = starts.plan(bot, session, occasion, command, policy)
+    except Refusal as refusal:
+        _refuse(session, occasion, command, policy, str(refusal))
+    else:
+        starts.begin(bot, session, occasion, plan, vouches)
+
+
+def _refuse(session: Session, occasion: Occasion, command: Start, policy: Policy, cause: str) -> None:
+    assert command.sha is not None
+    verdicts.show_refusal(session, starts.new_verdict(session, occasion, command, policy, command.sha), cause)

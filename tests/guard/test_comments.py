@@ -1,0 +1,202 @@
+"""`bench`, `bisect` and `compare` from comments, and `bench` by itself."""
+
+import pytest
+
+from liger_perf_bot.stand_in import MAINTAINER, READER, State, harness
+from liger_perf_workflows import wire
+from liger_perf_workflows.guard.records import Bench
+from liger_perf_workflows.naming import gate_file
+from liger_perf_workflows.record import Refusal
+from tests.guard.made_up_gpu import gain
+from tests.guard.repositories import GAIN
+from tests.workflows.made_up import FILE
+
+AUTOMATIC = "auto_bench: [maintain]"
+
+
+def judged(pull, gpu):
+    gpu.run()
+    assert pull.wait_for_end().state is State.DONE
+    return pull.check_runs[-1]
+
+
+def test_a_slower_head_gets_one_verdict_and_one_check_run_until_a_push_makes_them_stale(start, gpu):
+    stand_in = start()
+    merge_base, pull = stand_in.github.git.head(), stand_in.pull_request(gain(backward=1.2))
+    stand_in.push(gain(backward=3))
+    stand_in.github.fail("POST", "/check-runs$", after_effect=True)
+    run, head = judged(pull.comment("/liger-perf bench"), gpu), pull.head
+    _, status, verdict = pull.comments
+    assert status.text.startswith(f"**`bench`: done.** `{head[:7]}` against `{merge_base[:7]}`, its merge base with")
+    assert verdict.text.startswith("**Slower:** `gain` backward is 20% slower at")
+    assert "/blob/liger-perf/plots/" in verdict.text
+    assert stand_in.github.check_runs == [run]
+    assert (run.name, run.conclusion, run.summary.strip()) == ("liger-perf bench", "failure", verdict.text.strip())
+    assert run.title.startswith("Slower: gain backward +20% at")
+    assert (gpu.assignments[0].trusted, gpu.branch.untrusted) == (True, [head])
+
+    pushed = pull.push(gain(backward=0.9))
+    assert verdict.text.startswith(f"**Stale:** this verdict is on `{head[:12]}`, and a push has replaced that with")
+    assert f"**Stale:** a push has replaced that head with `{pushed[:7]}`." in status.text
+    assert (run.title[:13], run.conclusion, pull.check_runs) == ("Stale. Slower", "failure", [])
+
+    pull.comment("/liger-perf retry")
+    with gpu.running():
+        pull.push(gain(backward=0.8))
+        assert "**Stale:**" in pull.job.status.text
+    assert (pull.wait_for_end().state, stand_in.github.check_runs[1].title) == (State.DONE, "Stale. Fine: gain")
+
+
+def test_a_push_during_the_run_makes_its_verdict_stale_even_if_no_webhook_tells_of_it(start, gpu):
+    stand_in = start()
+    pull = stand_in.pull_request(gain(wrong=True)).comment("/liger-perf bench")
+    with gpu.running():
+        stand_in.github.events.remove("pull_request")
+        pull.push(gain())
+    assert "**Stale:**" in pull.wait_for_end().status.text
+    assert pull.last_answer.startswith("**Stale:**")
+    assert "**Wrong:** `gain`" in pull.last_answer
+    assert [run.title for run in stand_in.github.check_runs] == ["Stale. Wrong: gain"]
+
+
+def test_what_needs_no_gpu_gets_no_job(start):
+    stand_in = start()
+    assert "and this is an issue" in stand_in.thread().comment("/liger-perf bench").last_answer
+    pull = stand_in.pull_request({"README.md": "Hello"}).comment("/liger-perf bench")
+    assert pull.last_answer.startswith("**Fine.** The change reaches no kernel's code, so no GPU was used.")
+    assert not [call for call in stand_in.github.calls if "tarball" in call.path]
+    pull.push({FILE: gain()[FILE] + "# A remark.\n"})
+    assert pull.last_answer.startswith("**Stale:**")
+    assert pull.comment("/liger-perf bench").last_answer.startswith("**Fine.** The change reaches no kernel")
+    assert "Did you mean `gain`?" in pull.comment("/liger-perf bench gian").last_answer
+    pull.push({FILE: None})
+    assert "| `gain` | fine | removed: nothing to compare |" in pull.comment("/liger-perf bench").last_answer
+    assert [(run.conclusion, run.title) for run in pull.check_runs] == [("success", "Fine: it only removes gain")]
+    assert pull.job_if_any() is None
+
+
+def test_a_forks_head_runs_once_it_is_confirmed_and_a_new_kernel_is_held_to_its_tests(start, gpu):
+    stand_in = start()
+    pull = stand_in.pull_request({"src/liger_kernel/ops/loss.py": gain()[FILE]}, in_fork=True)
+    question = pull.comment("/liger-perf bench").wait_for_checkpoint()
+    assert f"Read [`{pull.head}`]" in question.text
+    assert (pull.check_runs[0].title, gpu.launches.empty()) == ("Waiting for an approval", True)
+    question.react("+1")
+    run = judged(pull, gpu)
+    assert (run.conclusion, run.title) == ("neutral", "Could not judge: loss")
+
+    head = pull.push({gate_file("loss"): ""})
+    run = judged(pull.comment(f"/liger-perf bench loss sha={head}"), gpu)
+    assert (run.name, run.conclusion) == ("liger-perf bench loss", "success")
+
+
+def test_a_runner_gets_only_its_jobs_commits_and_may_report_on_no_other(start, gpu):
+    stand_in = start()
+    pull, other = stand_in.pull_request(gain(forward=2)).comment("/liger-perf bench"), stand_in.push({"a": "b"})
+    with gpu.running() as workspace:
+        with pytest.raises(Refusal, match="isn't one of this job's"):
+            gpu.bot.call("GET", f"{wire.SOURCE}?commit={other}")
+        workspace.save("bench", Bench(base=gpu.assignments[0].commit, head=other))
+    assert pull.wait_for_end().state is State.FAILED
+    (run,) = pull.check_runs
+    assert (run.conclusion, run.title) == ("cancelled", "Not judged: the run failed")
+    assert "other commits than it was given" in run.summary
+
+    stand_in.github.rerun(run, by=READER)
+    pull.settle()
+    assert "`reader` has the role `read`" in pull.last_answer
+    stand_in.github.rerun(run)
+    assert judged(pull, gpu).conclusion == "failure"
+
+
+def test_a_trusted_authors_pushes_are_judged_unasked_in_one_comment(start, gpu, postgres):
+    stand_in = start(AUTOMATIC, database_url=postgres.new_database())
+    pull = stand_in.pull_request({"README.md": "Hello"}, in_fork=True, by=MAINTAINER)
+    assert (pull.check_runs[0].conclusion, pull.comments) == ("success", [])
+    pull.push(gain(forward=1.5))
+    judged(pull, gpu)
+    pull.push(gain(forward=1.3))
+    (verdict,) = pull.comments
+    assert "A new run judges it." in verdict.text
+    judged(pull, gpu)
+    assert pull.comments == [verdict]
+    assert verdict.text.startswith("**Slower:** `gain` forward is 30% slower")
+    pull.push(gain(forward=0.5))
+    assert judged(pull, gpu).conclusion == "success"
+    assert [comment.text.split()[0] for comment in pull.comments] == ["**Stale:**", "**Fine.**"]
+
+
+def test_nobody_elses_commit_runs_unasked(start):
+    stand_in = start(AUTOMATIC)
+    strangers = stand_in.pull_request(gain(forward=2), in_fork=True)
+    strangers.push(gain(forward=3), by=MAINTAINER)
+    draft = stand_in.pull_request(gain(forward=2), in_fork=True, by=MAINTAINER, draft=True)
+    github, held = stand_in.github, []
+    github.contributions[draft.number].draft, github.courier = False, held.append
+    draft.push(gain(forward=3))
+    draft.push(gain(forward=4), by=READER)
+    for webhook in held:
+        github.deliver(webhook)
+    draft.settle()
+    assert (github.check_runs, strangers.job_if_any(), draft.job_if_any()) == ([], None, None)
+
+
+def test_a_superseded_run_gives_up_its_gpu_or_its_place_in_the_queue(start, gpu):
+    stand_in = start(AUTOMATIC)
+    running = stand_in.pull_request(gain(forward=2))
+    gpu.launches.get(timeout=30)
+    queued = stand_in.pull_request(gain(forward=3), by=READER).comment("/liger-perf bench")
+    queued.push(gain(forward=4))
+    assert queued.job.state is State.CANCELLED
+    assert queued.last_answer.startswith("**Stopped:** a push has replaced the head")
+    head = running.push(gain(forward=5))
+    judged(running, gpu)
+    assert [each.request.span.head for each in gpu.assignments] == [head]
+    assert [run.conclusion for run in stand_in.github.check_runs] == ["cancelled", "cancelled", "failure"]
+
+    running.push(gain(forward=6))
+    assert running.comment("/liger-perf bench gain").job.status.text.startswith("**`bench gain`:")
+    running.push(gain(forward=7))
+    running.close()
+    assert [run.conclusion for run in stand_in.github.check_runs[3:]] == ["cancelled"] * 3
+
+    busy = stand_in.pull_request({"README.md": "Hello"}).comment("/liger-perf compare gain")
+    busy.push(gain(forward=2))
+    assert busy.check_runs[0].summary.startswith("This pull request's `compare` job hasn't ended")
+
+
+def test_a_push_that_the_bot_missed_is_judged_when_it_is_back(start, gpu):
+    stand_in = start(AUTOMATIC, catch_up_seconds=0.2)
+    with stand_in.bot_down():
+        number = stand_in.github.contribute(gain(memory=1.5), MAINTAINER, in_fork=False).number
+    assert judged(stand_in.thread(number), gpu).title.startswith("More memory: gain peak memory +50%")
+
+
+def test_bisect_names_the_merge_that_brought_the_slowdown(start, gpu):
+    stand_in = start()
+    git, thread = stand_in.github.git, stand_in.thread()
+    git.tag("v1.0", git.head())
+    unmerged = stand_in.pull_request(gain(backward=1.3)).head
+    before = stand_in.push(gain(step=1))
+    for words, problem in {
+        "good=v0.9 bad=main": "no branch, tag or commit `v0.9`",
+        "good=../../pulls bad=main": "no branch, tag or commit",
+        "good=main bad=v1.0": "must be an ancestor of the bad one",
+        f"good=v1.0 bad={unmerged}": "bisects only merged commits",
+    }.items():
+        assert problem in thread.comment(f"/liger-perf bisect gain {words}").last_answer
+    merge = git.commit(git.describe(unmerged)[0], [before, unmerged], "Merge")
+    git.set_branch("main", merge, before)
+    last = stand_in.push(gain(backward=1.3, step=2))
+    thread.comment("/liger-perf bisect gain good=v1.0 bad=main")
+    gpu.run()
+    thread.wait_for_end()
+    assert gpu.assignments[0].request.span.commits == [git.resolve("v1.0"), before, merge, last]
+    assert thread.last_answer.startswith(f"**It came with [`{merge[:12]}`]({stand_in.github.page('/commit/' + merge)})")
+
+
+def test_a_real_runner_fetches_the_head_from_the_bot(toy, cache):
+    with harness(toy, environment={"LIGER_PERF_CACHE": cache}) as stand_in:
+        pull = stand_in.pull_request({GAIN.replace("gain", "loss"): (toy / GAIN).read_text()})
+        assert pull.comment("/liger-perf bench no-tests").wait_for_end().state is State.DONE
+        assert pull.last_answer.startswith("**Could not judge** `loss`. It is new, and its tests were left out.")
