@@ -18,7 +18,7 @@ from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.request import Device
 
 app = typer.Typer(
-    help="The GitHub App that profiles and optimizes Liger-Kernel's kernels.",
+    help="The GitHub App that optimizes and guards Liger-Kernel's kernels.",
     no_args_is_help=True,
     add_completion=False,
     # A traceback with locals would show the App's secrets.
@@ -82,10 +82,15 @@ def demo(
         Path | None,
         typer.Option(exists=True, file_okay=False, help="A Liger checkout; only read.", show_default="the release"),
     ] = None,
+    head: Annotated[
+        Path | None,
+        typer.Option(exists=True, file_okay=False, help="A second checkout, to be the head of a pull request."),
+    ] = None,
     device: Annotated[Device | None, typer.Option(show_default="cuda if there is a GPU, else cpu")] = None,
 ) -> None:
     """Run a whole job against a local stand-in for GitHub. It needs no account."""
     from liger_perf_bot.commands import parse_comment
+    from liger_perf_bot.demo import change
     from liger_perf_bot.demo.play import play
     from liger_perf_bot.launchers.local import visible_gpus
     from liger_perf_bot.stand_in import harness
@@ -100,12 +105,14 @@ def demo(
             raise Refusal(" ".join(parsed.problems) or "The comment has no line that starts with `/liger-perf`.")
         device = device or (Device.CUDA if visible_gpus(os.environ) else Device.CPU)
         source, console = repo or release(), Console()
+        files = change.to_judge(parsed.commands, source, head)
         where = "the GPU" if device is Device.CUDA else "the CPU, as a dry run that measures no time"
         console.print(f"The real bot and runner against a local stand-in for GitHub, on {where}.", style="dim")
         # A proxy can't reach loopback.
         os.environ["no_proxy"] = "127.0.0.1"
         with harness(source, device, timeout=math.inf, **_model_settings()) as stand_in:
-            went_well = play(console, stand_in.thread(), comment, yes)
+            thread = stand_in.thread() if files is None else stand_in.pull_request(files)
+            went_well = play(console, thread, comment, yes)
     raise typer.Exit(0 if went_well else 1)
 
 

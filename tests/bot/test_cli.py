@@ -7,10 +7,14 @@ import sys
 import pytest
 from rich.console import Console
 
+from liger_perf_bot.commands import parse_comment
+from liger_perf_bot.demo.change import to_judge
 from liger_perf_bot.demo.play import play
 from liger_perf_bot.stand_in import State
+from liger_perf_workflows.catalog import WORKFLOWS
 from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.terminal_markdown import readable
+from tests.conftest import TOY
 
 
 def bot(*words, comment="", **variables):
@@ -57,6 +61,19 @@ def test_the_demo_does_not_wait_on_a_silent_pipe(console, thread, keyboard):
 def test_the_demo_fails_with_its_job(console, start):
     assert not play(console, start({"refuse": "No GPU."}).thread(), "/liger-perf optimize geglu", yes=True)
     assert "No GPU." in console.file.getvalue()
+
+
+def test_a_demo_of_bench_judges_a_second_checkout_or_a_remark(toy):
+    def change(words, head=None):
+        return to_judge(parse_comment(f"/liger-perf {words}", WORKFLOWS).commands, TOY, head)
+
+    (toy / "src/liger_kernel/utils.py").unlink()
+    assert change("bench", toy) == {"src/liger_kernel/utils.py": None}
+    assert change("bench gain")["src/liger_kernel/ops/gain.py"].endswith("# A remark.\n")
+    assert change("compare gain") is None
+    for words, cause in {"bench": "needs a change", "bisect gain good=a bad=b": "nothing to bisect"}.items():
+        with pytest.raises(Refusal, match=cause):
+            change(words)
 
 
 def test_folds_and_plots_read_well_in_a_terminal():

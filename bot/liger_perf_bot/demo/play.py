@@ -23,6 +23,7 @@ def play(console: Console, thread: Thread, comment: str, yes: bool) -> bool:
     view = _View(console, thread.comment(comment))
     if thread.job_if_any() is None:
         view.show_new_comments()
+        view.show_check_runs()
         return True
     while checkpoint := view.follow():
         approved = yes or _ask(console)
@@ -64,10 +65,15 @@ class _View:
             screen.show_comment(self._console, comment)
             self._shown += 1
 
+    def show_check_runs(self) -> None:
+        for run in self._thread.check_runs:
+            screen.show_check_run(self._console, run)
+
     def show_ending(self) -> None:
         kept = cache_folder() / "demos" / self._thread.job.key
         shutil.copytree(self._thread.workspace, kept)
         (kept / "runner.log").write_text(self._thread.runner_log)
+        self.show_check_runs()
         for pull in self._thread.pull_requests:
             screen.show_pull_request(self._console, pull)
         self._console.print(f"The workspace and the runner's log are in {kept}", markup=False, soft_wrap=True)

@@ -5,7 +5,7 @@ from rich.panel import Panel
 from rich.syntax import Syntax
 from rich.text import Text
 
-from liger_perf_bot.stand_in import Comment, PullRequest
+from liger_perf_bot.stand_in import CheckRun, Comment, PullRequest
 from liger_perf_workflows.terminal_markdown import for_terminal
 
 
@@ -17,6 +17,10 @@ def show_comment(console: Console, comment: Comment) -> None:
 def show_pull_request(console: Console, pull: PullRequest) -> None:
     title = f"{'Draft pull' if pull.draft else 'Pull'} request #{pull.number}: {pull.title}"
     _panel(console, for_terminal(pull.body), title, "magenta")
+
+
+def show_check_run(console: Console, run: CheckRun) -> None:
+    _panel(console, Text(f"{run.conclusion}. {run.title}"), f"Check run: {run.name}", "yellow")
 
 
 def show_diff(console: Console, pull: PullRequest) -> None:
