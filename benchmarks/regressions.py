@@ -2,21 +2,27 @@
 
     python -m benchmarks.regressions [NAME...] [--device cpu]
 
-Each row says whether its claim holds. A dry run makes the same calls, but times nothing, so there `holds`
-only says that the releases could be recorded and compared.
+Each row says whether its claim holds. `planted`, `comments` and `wrong` go through the bot and the stand-in for
+GitHub, and the others through the terminal. A dry run makes the same calls, but times nothing: it plants more memory
+in place of a slowdown, and of two releases it only says that they could be recorded and compared.
 """
 
 import json
+import re
 import shutil
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 from benchmarks.common import Results, parser
+from liger_perf_bot.policy import FILE
+from liger_perf_bot.stand_in import Harness, Thread, harness
 from liger_perf_runners.checkout import NEEDED
+from liger_perf_workflows.guard.records import Bench
 from liger_perf_workflows.patch import kernel_file
 from liger_perf_workflows.releases import release
 from liger_perf_workflows.request import Device
@@ -26,6 +32,8 @@ COMMITS, PLANTED_AT = 16, 10
 # Edits to 0.8.7. Forward moves three tensors, so copying a seventh of one adds about a tenth to its traffic.
 KERNEL, RETURN = "geglu", "    return a, b, c.view(*ori_shape)\n"
 SLOWER = f"    c[: max(n_rows // 7, 1)].clone()\n{RETURN}"
+# A dry run sees memory alone.
+LARGER = "    return a.clone(), b, c.view(*ori_shape)\n"
 WRONG = f"    c[-1] = 0\n{RETURN}"
 
 
@@ -54,37 +62,62 @@ class Suite:
         return self._row(result, holds and result["verdict"] == "slower")
 
     def planted(self) -> dict:
-        state = self._repo / ".git/watch.json"
-        self._start_at("0.8.7")
+        """Four nights: the baseline, the 16 commits, no change, and the revert."""
+        with self._bot() as stand_in:
+            stand_in.push({FILE: f'schedule: {{cron: "0 3 * * *", kernels: [{KERNEL}]}}'})
+            nights, issues, records = [], stand_in.github.issues, []
 
-        def check(*flags: str) -> tuple[dict, list[tuple[str, str]]]:
-            result = self._run("planted", "check", KERNEL, "--state", str(state), *flags)
-            return result, [(each["culprit"], each["status"]) for each in result.get("regressions", [])]
+            def night() -> None:
+                stand_in.wait_for_checks()
+                stand_in.calendar.advance(days=1)
+                start = time.monotonic()
+                (thread,) = stand_in.wait_for_checks()
+                seen = [f"{issue.state}: {issue.title}" for issue in issues]
+                nights.append({"seconds": round(time.monotonic() - start, 1), "issues": seen})
+                records.append(self._keep(thread, f"planted-{len(nights)}", "check"))
+                for issue in issues:
+                    said = f"# {issue.title}\n\n{issue.text}\n{stand_in.thread(issue.number).transcript()}\n"
+                    (self._out / f"planted-{len(nights)}/issue-{issue.number}.md").write_text(said)
+                print("night", len(nights), json.dumps(nights[-1]), flush=True)
 
-        seen = [check()[1]]
-        # Each changes the kernel's code, so that bisection has to measure.
-        commits = [self._edit(SLOWER if n == PLANTED_AT else RETURN, f"_STEP_{n} = {n}\n") for n in range(COMMITS)]
-        result, first = check()
-        seen += [first, check("--force")[1]]
-        self._edit(RETURN, old=SLOWER)
-        seen.append(check()[1])
-        wanted = [[], *([(commits[PLANTED_AT], status)] for status in ("new", "still slower", "recovered"))]
-        found = [each["bisection"]["cell"] for each in result.get("regressions", [])]
-        return self._row(result, seen == wanted, seen=seen, followed=found)
+            night()
+            planted = LARGER if self._dry else SLOWER
+            # Each changes the kernel's code, so that bisection has to measure.
+            steps = (
+                _edited(stand_in, planted if n == PLANTED_AT else "", f"_STEP_{n} = {n}\n") for n in range(COMMITS)
+            )
+            title = f"[Perf] {KERNEL} regressed at {[stand_in.push(step) for step in steps][PLANTED_AT][:12]}"
+            wanted = [[], [f"open: {title}"], [f"open: {title}"], [f"closed: {title}"]]
+            for change in ({}, {}, _edited(stand_in, RETURN, old=planted)):
+                # After a wrong night, the later ones would spend GPU time and show nothing.
+                if nights[-1]["issues"] == wanted[len(nights) - 1]:
+                    if change:
+                        stand_in.push(change)
+                    night()
+            headline = issues[0].text.partition("\n")[0] if issues else ""
+        found = [each["bisection"] for record in records for each in record.get("regressions", []) if each["bisection"]]
+        return {
+            "holds": [each["issues"] for each in nights] == wanted,
+            "headline": re.sub(r"\]\(http[^)]*\)", "]", headline),
+            "machine": records[0].get("machine"),
+            "seconds": round(sum(each["seconds"] for each in nights), 1),
+            "nights": nights,
+            "followed": [each["cell"] for each in found],
+        }
 
     def comments(self) -> dict:
-        self._start_at("0.8.7")
-        head = self._edit(f"    # Nothing but a comment.\n{RETURN}")
-        results = [self._bench(None, "0.8.7", head, "--force") for _ in range(self._runs)]
-        verdicts, slowest = [each.get("verdict") for each in results], max(each["seconds"] for each in results)
+        with self._bot() as stand_in:
+            pull = stand_in.pull_request(_edited(stand_in, f"    # Nothing but a comment.\n{RETURN}"))
+            results = [self._judge(pull, "comments", "force") for _ in range(self._runs)]
+        verdicts, slowest = [each["verdict"] for each in results], max(each["seconds"] for each in results)
         holds = set(verdicts) == {"fine"} and all(map(_cells, results)) and slowest < ONE_KERNEL_SECONDS
         return self._row(results[-1], holds, verdicts=verdicts, runs=len(results), slowest_seconds=slowest)
 
     def wrong(self) -> dict:
-        self._start_at("0.8.7")
-        result = self._bench(None, "0.8.7", self._edit(WRONG))
-        holds = result.get("verdict") == "wrong" and "faster" not in result["message"]
-        return self._row(result, holds) | {"holds": holds}
+        with self._bot() as stand_in:
+            result = self._judge(stand_in.pull_request(_edited(stand_in, WRONG)), "wrong")
+        holds = (result["verdict"], result["conclusion"]) == ("wrong", "failure") and "faster" not in result["message"]
+        return self._row(result, holds, conclusion=result["conclusion"]) | {"holds": holds}
 
     def compare(self) -> dict:
         self._start_at("0.8.7")
@@ -101,9 +134,33 @@ class Suite:
         headline = result.get("message", "").partition("\n")[0]
         return {"holds": compared if self._dry else holds, "headline": headline, **shown, **more}
 
-    def _bench(self, kernel: str | None, base: str, head: str, *words: str) -> dict:
-        words = (*filter(None, [kernel]), *words, "--base", base, "--head", head, "--no-tests")
-        return self._run(f"bench-{kernel or KERNEL}", "bench", *words)
+    def _bot(self) -> AbstractContextManager[Harness]:
+        self._start_at("0.8.7")
+        return harness(self._repo, self._device, {"LIGER_PERF_VERBOSE": "1"}, most_attempts=1)
+
+    def _judge(self, pull: Thread, name: str, words: str = "") -> dict:
+        start = time.monotonic()
+        pull.comment(f"/liger-perf bench no-tests {words}").wait_for_end()
+        seen = {"seconds": round(time.monotonic() - start, 1), "conclusion": pull.check_runs[-1].conclusion}
+        record = self._keep(pull, name, "bench")
+        verdict = Bench.model_validate(record).verdict if record else None
+        print(name, verdict, json.dumps(seen), flush=True)
+        return record | seen | {"verdict": verdict, "message": pull.last_answer}
+
+    def _keep(self, thread: Thread, name: str, workflow: str) -> dict:
+        """Saves the job's workspace, thread and log. Returns its record, which a job that failed lacks."""
+        shutil.rmtree(folder := self._out / name, ignore_errors=True)
+        folder.mkdir(parents=True)
+        if thread.job_if_any():
+            shutil.copytree(thread.workspace, folder, dirs_exist_ok=True)
+        for file, text in {"thread.md": thread.transcript(), "runner.log": thread.runner_log}.items():
+            if text:
+                (folder / file).write_text(text)
+        record = folder / f"records/{workflow}.json"
+        return json.loads(record.read_text()) if record.is_file() else {}
+
+    def _bench(self, kernel: str, base: str, head: str, *words: str) -> dict:
+        return self._run(f"bench-{kernel}", "bench", kernel, *words, "--base", base, "--head", head, "--no-tests")
 
     def _run(self, name: str, *words: str) -> dict:
         flags = ["--repo", str(self._repo), "--device", self._device, "--json", "--workspace", str(self._out / name)]
@@ -138,13 +195,6 @@ class Suite:
                 shutil.copyfile(source / name, self._repo / name)
         self._commit(f"Liger-Kernel {version}")
 
-    def _edit(self, new: str, appended: str = "", old: str = RETURN) -> str:
-        file = self._repo / kernel_file(KERNEL)
-        text = file.read_text()
-        assert old in text
-        file.write_text(text.replace(old, new) + appended)
-        return self._commit("A change")
-
     def _commit(self, message: str) -> str:
         self._git("add", "-A")
         self._git("-c", "user.name=liger-perf", "-c", "user.email=liger-perf@example.com", "commit", "-qm", message)
@@ -152,6 +202,12 @@ class Suite:
 
     def _git(self, *words: str) -> str:
         return subprocess.check_output(["git", "-C", str(self._repo), *words], text=True).strip()
+
+
+def _edited(stand_in: Harness, new: str, appended: str = "", old: str = RETURN) -> dict[str, str]:
+    text = stand_in.read(kernel_file(KERNEL)).decode()
+    assert old in text or not new
+    return {kernel_file(KERNEL): text.replace(old, new or old) + appended}
 
 
 def _cells(result: dict) -> list[dict]:
