@@ -95,6 +95,8 @@ class Measure(Experiment[Measurements]):
     result = Measurements
     cases: list[Case]
     rounds: int = 24
+    # A slow op then gets fewer rounds. For when no verdict rests on the intervals.
+    hurried: bool = False
     peer: Literal["script", "definition"] | None = None
     # Times the peer under torch.compile too, which takes seconds for each shape.
     compiled_peer: bool = False

@@ -19,11 +19,8 @@ def doubt_when_timed(lab: Lab, kernel: str, patch: Patch, case: Case) -> str:
     """For a variant that is only being verified: empty unless timing it shows a fault."""
     traces = lab.run(Trace(kernel=kernel, cases=[case]))
     try:
-        return (
-            implausibility(lab.run(Measure(kernel=kernel, patch=patch, cases=[case])).cases, traces)
-            if traces.cases
-            else ""
-        )
+        timed = Measure(kernel=kernel, patch=patch, cases=[case], hurried=True)
+        return implausibility(lab.run(timed).cases, traces) if traces.cases else ""
     except ExperimentFailed as failure:
         return str(failure)
 

@@ -1,6 +1,8 @@
 """Keeps Triton's autotuners from timing anything, where only results matter or nothing can be timed."""
 
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
+from unittest import mock
 
 from triton.runtime.autotuner import Autotuner
 
@@ -11,15 +13,25 @@ def use_first_configs() -> None:
     Autotuner.run = _run_first
 
 
-def is_tuning() -> bool:
-    return Autotuner.run is _tune_and_run
+def trying_every_config() -> AbstractContextManager[object]:
+    """An autotuner launches each configuration that it would choose among, and remembers no choice."""
+    return mock.patch.object(Autotuner, "run", _run_each) if Autotuner.run is _tune_and_run else nullcontext()
 
 
 def _run_first(tuner: Any, *args: Any, **kwargs: Any) -> Any:
-    every = tuner.configs
+    return _run_only(_candidates(tuner, args, kwargs)[0], tuner, args, kwargs)
+
+
+def _run_each(tuner: Any, *args: Any, **kwargs: Any) -> None:
+    for config in _candidates(tuner, args, kwargs):
+        _run_only(config, tuner, args, kwargs)
+
+
+def _candidates(tuner: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     tuner.nargs = dict(zip(tuner.arg_names, args, strict=False))
-    tuner.configs = tuner.prune_configs(kwargs)[:1]
-    try:
+    return tuner.prune_configs(kwargs)
+
+
+def _run_only(config: Any, tuner: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    with mock.patch.object(tuner, "configs", [config]):
         return _tune_and_run(tuner, *args, **kwargs)
-    finally:
-        tuner.configs = every

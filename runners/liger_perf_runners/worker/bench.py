@@ -21,6 +21,8 @@ from liger_perf_workflows.request import Pass
 
 K = TypeVar("K", bound=Hashable)
 
+_HURRIED_SECONDS = 0.2
+
 
 class Bench:
     """In a dry run, launches are compiled and skipped, and nothing is timed."""
@@ -87,11 +89,13 @@ class Bench:
         }
 
     def read_host(
-        self, contenders: Mapping[K, Contender], rounds: int, compiled: bool = False, seconds: float = math.inf
+        self, contenders: Mapping[K, Contender], rounds: int, compiled: bool = False, hurried: bool = False
     ) -> dict[K, Reading]:
         """Read all cases before timing any: once the profiler has run, it slows every launch of the process."""
         readings = {name: self.inspect(contender, compiled) for name, contender in contenders.items()}
-        host_us = time_on_host(contenders, 0 if self.dry else rounds, seconds)
+        host_us = time_on_host(
+            contenders, 0 if self.dry else rounds, _HURRIED_SECONDS * len(contenders) if hurried else math.inf
+        )
         return {name: reading.model_copy(update={"host_us": host_us[name]}) for name, reading in readings.items()}
 
     def _arithmetic(self) -> Any:

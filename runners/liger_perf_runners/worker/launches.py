@@ -13,7 +13,7 @@ import torch
 from triton.runtime.interpreter import InterpretedFunction
 from triton.runtime.jit import JITFunction
 
-from liger_perf_runners.worker.autotuning import is_tuning
+from liger_perf_runners.worker.autotuning import trying_every_config
 from liger_perf_runners.worker.calls import Contender
 from liger_perf_runners.worker.compiler import Compiler, Specialization
 from liger_perf_runners.worker.simulation import interpreting
@@ -51,16 +51,11 @@ def precompile(compiler: Compiler, calls: Iterable[Callable[[], object]]) -> Non
     wanted: list[Specialization] = []
 
     def collect(kernel: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
-        # An autotuner would time the skipped launches and keep its meaningless choice.
-        if is_tuning() and any(
-            each.f_globals.get("__name__") == "triton.runtime.autotuner" for each in _callers(depth=6)
-        ):
-            raise NotImplementedError
         wanted.append(compiler.specialize(kernel, args, kwargs)[0])
         return False
 
     # A skipped launch leaves its output unwritten, and zeros are safe to index with.
-    with watching(collect), nullcontext() if compiler.machine.simulated else new_memory_holds(0):
+    with watching(collect), trying_every_config(), nullcontext() if compiler.machine.simulated else new_memory_holds(0):
         for call in calls:
             with suppress(Exception):
                 call()
@@ -110,9 +105,9 @@ def trace_launches(compiler: Compiler, contender: Contender) -> list[Launch]:
     return tracer.launches
 
 
-def _callers(depth: int = 1000) -> Iterator[FrameType]:
+def _callers() -> Iterator[FrameType]:
     frame = inspect.currentframe()
-    while frame and (depth := depth - 1) >= 0:
+    while frame:
         yield frame
         frame = frame.f_back
 

@@ -39,12 +39,12 @@ def measure(experiment: Measure, assignment: Assignment) -> Measurements:
     def read_host(case: Case) -> dict[str, Reading]:
         inputs = bench.inputs(case)
         contenders = contenders_of(inputs) | peers.contenders(inputs)
-        return bench.read_host(contenders, experiment.rounds, compiled=case.twist is Twist.COMPILED)
+        return bench.read_host(contenders, experiment.rounds, case.twist is Twist.COMPILED, experiment.hurried)
 
     def time(case: Case, readings: dict[str, Reading]) -> dict[str, Reading]:
         inputs = bench.inputs(case)
         fresh = {name: FreshCalls(inputs, version) for name, version in versions.items()}
-        timed = bench.time({**fresh, **peers.contenders(inputs)}, readings, experiment.rounds, _is_sure)
+        timed = bench.time({**fresh, **peers.contenders(inputs)}, readings, len(readings["original"].host_us), _is_sure)
         if not fresh["variant"].agree_with(bench.original):
             raise Refusal(f"At {case.label}, its results are wrong while it is timed.")
         return timed

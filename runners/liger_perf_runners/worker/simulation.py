@@ -49,11 +49,11 @@ def simulate_arch(liger_utilities: Any) -> None:
 
 
 class CpuAsCuda(ast.NodeTransformer):
-    """Reads `x.device.type == "cuda"` as `== "cpu"`: a tensor's device can't be faked."""
+    """Reads `device == "cuda"` as `== "cpu"`: a tensor's device can't be faked."""
 
     def visit_Compare(self, node: ast.Compare) -> ast.AST:
         match node:
-            case ast.Compare(left=ast.Attribute(attr="type"), comparators=[ast.Constant(value="cuda") as name]):
+            case ast.Compare(comparators=[ast.Constant(value="cuda") as name]):
                 name.value = "cpu"
         return self.generic_visit(node)
 

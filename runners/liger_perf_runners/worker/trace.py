@@ -19,8 +19,6 @@ from liger_perf_workflows.measurement import CaseTrace, Traces, Work
 from liger_perf_workflows.request import Pass
 
 _ROUNDS = 15
-# For one case. A slow op gets fewer rounds, and is timed as precisely by them.
-_SECONDS = 0.2
 _COPIED_BYTES = 2**30
 _MATRIX_SIDE = 8192
 
@@ -42,7 +40,7 @@ def trace(experiment: Trace, assignment: Assignment) -> Traces:
             runnable.append(case)
         except Exception as error:
             failures[case.label] = describe(error)
-    readings = [bench.read_host(contenders_of(bench.inputs(case)), _ROUNDS, seconds=_SECONDS) for case in runnable]
+    readings = [bench.read_host(contenders_of(bench.inputs(case)), _ROUNDS, hurried=True) for case in runnable]
     traces = []
     for case, reading, its in zip(runnable, readings, work, strict=True):
         if not bench.dry:
