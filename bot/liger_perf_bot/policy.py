@@ -20,6 +20,8 @@ FILE = ".github/liger-perf.yml"
 MISNAMED_FILE = ".github/liger-perf.yaml"
 FORMAT_VERSION = 1
 LARGEST_FILE = 32 * 2**10
+# It becomes part of an address. A colon would name another repository's branch.
+REF = r"(?!.*\.\.)\w[\w./@^~+-]{0,199}"
 
 _ROLES = ("admin", "maintain", "write", "triage", "read")
 _UNITS = {"s|secs?|seconds?": 1, "m|mins?|minutes?": 60, "h|hrs?|hours?": 3600, "d|days?": 86400, "w|weeks?": 604800}
@@ -84,9 +86,11 @@ def _kernel(word: str) -> str:
         raise ValueError(str(refusal).rstrip(".")) from None
 
 
-def _family(word: object) -> object:
+def _family(word: object) -> GpuFamily:
+    if not isinstance(word, str):
+        raise ValueError("`gpu` takes one family. Write an entry for each")
     try:
-        return default_gpu({"gpu": word}) if isinstance(word, str) else word
+        return default_gpu({"gpu": word})
     except Refusal as refusal:
         raise ValueError(str(refusal).removesuffix(".")) from None
 
@@ -102,7 +106,7 @@ _Count = Annotated[int, BeforeValidator(_whole), Field(ge=1)]
 _Login = Annotated[str, _word("a person's login (for a team, give it a role)", r"@?[A-Za-z0-9][\w-]{0,38}")]
 _Label = Annotated[str, _word("a runner's label", r"[A-Za-z0-9][\w .:/=-]{0,99}")]
 _CustomRole = Annotated[str, _word("a role's name", r"\w[\w .-]{0,99}")]
-_Ref = Annotated[str, _word("a branch, a tag or a commit", r"\w[\w./@+-]{0,199}")]
+_Ref = Annotated[str, _word("a branch, a tag or a commit", REF)]
 _Cron = Annotated[str, AfterValidator(cron.checked)]
 
 

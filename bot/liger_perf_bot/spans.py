@@ -7,6 +7,7 @@ from liger_perf_bot.bot import Bot
 from liger_perf_bot.github_api import commits
 from liger_perf_bot.github_api.repo import Head, Repo
 from liger_perf_bot.messages import causes, problems
+from liger_perf_bot.policy import REF
 from liger_perf_bot.store.tables import Installed
 from liger_perf_workflows.guard.records import Bench, KernelBench
 from liger_perf_workflows.guard.touched import Change, is_source, kernels_in, touched_kernels
@@ -15,9 +16,6 @@ from liger_perf_workflows.patch import kernel_file
 from liger_perf_workflows.preflight import unknown_kernel
 from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.request import Span
-
-# It becomes part of an address. A colon would name another repository's branch.
-_REF = re.compile(r"(?!.*\.\.)\w[\w./@^~+-]{0,199}")
 
 
 def tip(repo: Repo, branch: str) -> str:
@@ -81,7 +79,7 @@ def to_check(repo: Repo, branch: str, baseline: str | None, watch: Watch) -> Spa
 
 
 def _resolved(repo: Repo, ref: str) -> str:
-    if _REF.fullmatch(ref) and (commit := commits.resolve(repo, ref)):
+    if re.fullmatch(REF, ref) and (commit := commits.resolve(repo, ref)):
         return commit
     raise Refusal(problems.no_such_ref(ref))
 

@@ -87,7 +87,7 @@ def _syntax_mistake(error: yaml.MarkedYAMLError) -> Mistake:
     if "'`'" in (error.problem or ""):
         return Mistake(line, "There is a backtick. Leave out Markdown's fences and code marks.")
     if "'@'" in (error.problem or ""):
-        return Mistake(line, "A value can't start with `@`. Write the login without it.")
+        return Mistake(line, "A value can't start with `@`. Write a login without it, and a cron line as five fields.")
     if "alias" in f"{error.context} {error.problem}":
         return Mistake(line, "A value that starts with `*`, as a cron line may, needs quotation marks.")
     return Mistake(line, f"This isn't valid YAML: {', '.join(filter(None, [error.context, error.problem]))}.")

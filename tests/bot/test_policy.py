@@ -94,6 +94,7 @@ def test_a_repository_cannot_raise_the_operators_budgets():
         ),
         ("schedule:\n  cron: 0 3 * * *\n  basline: v1", "line 3: `basline` isn't a setting here. Did you mean `base"),
         ("schedule:\n  cron: 0 3 * * *\n  gpu: h100", "line 3: `gpu` takes a family, not a card"),
+        ("schedule:\n  cron: 0 3 * * *\n  branch: a/../../b", "line 3: `a/../../b` isn't a branch"),
         ("schedule:\n- branch: main", "line 2: `cron` is missing."),
         ("schedule:\n- 0 3 * * *\n- cron: 0 9 * * *\n  baseline: v1", "line 3: Entries for one branch and GPU"),
         ("- admin", "line 1: The file must hold `key: value` lines."),

@@ -2,6 +2,7 @@
 
 import pytest
 
+from liger_perf_bot.github_api import commits
 from liger_perf_bot.stand_in import MAINTAINER, READER, State, harness
 from liger_perf_workflows import wire
 from liger_perf_workflows.guard.records import Bench
@@ -172,10 +173,12 @@ def test_a_push_that_the_bot_missed_is_judged_when_it_is_back(start, gpu):
     assert judged(stand_in.thread(number), gpu).title.startswith("More memory: gain peak memory +50%")
 
 
-def test_bisect_names_the_merge_that_brought_the_slowdown(start, gpu):
+def test_bisect_names_the_merge_that_brought_the_slowdown(start, gpu, monkeypatch):
     stand_in = start()
     git, thread = stand_in.github.git, stand_in.thread()
     git.tag("v1.0", git.head())
+    # The range then takes several pages.
+    monkeypatch.setattr(commits, "PAGE", 3)
     unmerged = stand_in.pull_request(gain(backward=1.3)).head
     before = stand_in.push(gain(step=1))
     for words, problem in {

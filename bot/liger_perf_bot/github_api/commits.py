@@ -26,7 +26,7 @@ class Difference:
 
 def resolve(repo: Repo, ref: str) -> str | None:
     try:
-        commit: str = repo.call("GET", f"/commits/{quote(ref)}?per_page=1")["sha"]
+        commit: str = repo.call("GET", f"/commits/{quote(ref, safe='')}?per_page=1")["sha"]
     except GithubException as error:
         if error.status in (404, 422):
             return None

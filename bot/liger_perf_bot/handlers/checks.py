@@ -22,6 +22,7 @@ from liger_perf_workflows.workspace import Workspace
 # No login looks like this, so checks take their turns in the queue as one person.
 AUTHOR = "(schedule)"
 _MOST_REGRESSIONS = 100
+_LARGEST_WATCH = 2 * 2**20
 
 
 def start(bot: Bot, session: Session, schedule: Schedule) -> None:
@@ -56,21 +57,12 @@ def conclude(turn: Turn, workspace: Workspace) -> None:
     watch = result.watch.with_acceptances(span.watch, before)
     schedule.watch_json = watch.model_dump(mode="json")
     its_issues, still_open = Tracker(turn.session, schedule), {each.key for each in watch.open}
-    linked = linking.linker(turn.session, turn.job, workspace, [])
     for regression in {each.key: each for each in result.regressions}.values():
         if regression.key in still_open or regression.status is Status.RECOVERED:
             _report(turn, its_issues, regression, result, workspace)
     for gone in (each for each in before.open if each.key not in still_open):
-        its_issues.close(gone.key, linked(checks.no_longer_comparable(gone.kernel, result.head)), "not_planned")
-    if result.shifts:
-        title, body = checks.toolchain_title(result, schedule), linked(checks.toolchain_shift(result, schedule))
-        its_issues.report(f"toolchain {turn.job.key}", title, outbox.fitted(turn.session, turn.job, body), "")
-    its_issues.close(tracker.FAILURE, linked(checks.trouble_over(result.head)))
-    if result.obstacles:
-        title, body = checks.obstacles_title(schedule), checks.obstacles(result.obstacles, schedule)
-        its_issues.report(tracker.OBSTACLES, title, outbox.fitted(turn.session, turn.job, body), checks.trouble_again())
-    else:
-        its_issues.close(tracker.OBSTACLES, linked(checks.trouble_over(result.head)))
+        its_issues.close(gone.key, _fit(turn, checks.no_longer_comparable(gone.kernel, result.head)), "not_planned")
+    _report_troubles(turn, its_issues, result)
     its_issues.open_those_refused()
     turn.enter(State.DONE)
 
@@ -109,6 +101,8 @@ def _check_against(span: Span, result: Check) -> None:
         raise Refusal(causes.other_commits())
     if len(result.regressions) > _MOST_REGRESSIONS:
         raise Refusal(causes.too_many_regressions(_MOST_REGRESSIONS))
+    if len(result.watch.model_dump_json()) > _LARGEST_WATCH:
+        raise Refusal(causes.watch_too_large(_LARGEST_WATCH))
 
 
 def _report(turn: Turn, its_issues: Tracker, regression: Regression, result: Check, workspace: Workspace) -> None:
@@ -125,10 +119,29 @@ def _report(turn: Turn, its_issues: Tracker, regression: Regression, result: Che
         its_issues.reopen(earlier, why)
     if regression.status is Status.NEW:
         subject = commits.subject(repo, regression.culprit)
-        finding = body = linked(checks.finding(regression, subject, result, schedule))
+        finding = body = outbox.fitted(session, job, linked(checks.finding(regression, subject, result, schedule)))
     else:
         finding = earlier.finding if earlier else ""
-        body = checks.with_first_finding(linked(checks.latest(regression, result, schedule)), finding)
+        latest = linked(checks.latest(regression, result, schedule))
+        body = outbox.fitted(session, job, checks.with_first_finding(latest, finding))
     history = links.kernel_page(turn.bot, job, regression.kernel)
-    body = checks.with_next_steps(outbox.fitted(session, job, body), regression.kernel, history)
+    body = checks.with_next_steps(body, regression.kernel, history)
     its_issues.report(regression.key, checks.regression_title(regression, schedule), body, why).finding = finding
+
+
+def _report_troubles(turn: Turn, its_issues: Tracker, result: Check) -> None:
+    schedule, over = its_issues.schedule, _fit(turn, checks.trouble_over(result.head))
+    its_issues.close(tracker.FAILURE, over)
+    if result.obstacles:
+        title, body = checks.obstacles_title(schedule), checks.obstacles(result.obstacles, schedule)
+        its_issues.report(tracker.OBSTACLES, title, _fit(turn, body), checks.trouble_again())
+    else:
+        its_issues.close(tracker.OBSTACLES, over)
+    if result.shifts:
+        title, body = checks.toolchain_title(result, schedule), checks.toolchain_shift(result, schedule)
+        its_issues.report(f"toolchain {turn.job.key}", title, _fit(turn, body), checks.trouble_again())
+
+
+def _fit(turn: Turn, body: str) -> str:
+    job = turn.job
+    return outbox.fitted(turn.session, job, linking.commits(body, job.repository_url, [job.commit]))

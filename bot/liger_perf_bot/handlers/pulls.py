@@ -17,7 +17,7 @@ from liger_perf_bot.handlers.starts import Occasion
 from liger_perf_bot.handlers.turn import Turn
 from liger_perf_bot.messages import answers, benches, causes, problems
 from liger_perf_bot.policy import Policy, find_policy
-from liger_perf_bot.store.tables import PullVerdict, State, Trigger, Write
+from liger_perf_bot.store.tables import Job, PullVerdict, State, Trigger, Write
 from liger_perf_workflows.guard.records import Bench
 from liger_perf_workflows.guard.words import default_gpu
 from liger_perf_workflows.record import Refusal
@@ -46,11 +46,7 @@ def follow(bot: Bot, session: Session, change: PullChange, held: ExitStack) -> N
     if unended and unended.job.verdict:
         _stop_if_superseded(unended, unended.job.verdict, head, judges)
     if policy and judges:
-        occasion, command = _occasion(change, change.issue, change.author), _whole_bench(policy, head.commit)
-        if in_the_way:
-            _refuse(session, occasion, command, policy, problems.thread_has_a_job(in_the_way.workflow))
-        else:
-            _start(bot, session, occasion, command, policy, vouches=True)
+        _judge_unasked(bot, session, change, policy, in_the_way)
 
 
 def rerun(bot: Bot, session: Session, request: Rerun, held: ExitStack) -> None:
@@ -74,8 +70,13 @@ def rerun(bot: Bot, session: Session, request: Rerun, held: ExitStack) -> None:
     else:
         command = starts.again(verdict.job, rules) if verdict.job else _whole_bench(policy, verdict.head)
         occasion = _occasion(request, verdict.issue, request.sender)
-        # A button doesn't show that its user has read a fork's commit.
-        _start(bot, session, occasion, replace(command, sha=verdict.head), policy, vouches=False)
+        try:
+            plan = starts.plan(bot, session, occasion, replace(command, sha=verdict.head), policy)
+        except Refusal as refusal:
+            outbox.comment(session, verdict, answers.not_handled(str(refusal)))
+        else:
+            # A button doesn't show that its user has read a fork's commit.
+            starts.begin(bot, session, occasion, plan, vouches=False)
 
 
 def conclude(turn: Turn, verdict: PullVerdict, workspace: Workspace, message: str) -> None:
@@ -114,6 +115,19 @@ def _is_to_be_judged(
     return not any(each.body for each in standing if (each.head, each.name) == (head.commit, name))
 
 
+def _judge_unasked(bot: Bot, session: Session, change: PullChange, policy: Policy, in_the_way: Job | None) -> None:
+    occasion, command = _occasion(change, change.issue, change.author), _whole_bench(policy, change.head)
+    try:
+        if in_the_way:
+            raise Refusal(problems.thread_has_a_job(in_the_way.workflow))
+        plan = starts.plan(bot, session, occasion, command, policy)
+    except Refusal as refusal:
+        verdict = verdicts.new(session, occasion, change.head, starts.check_name(command, policy))
+        verdicts.show_refusal(session, verdict, str(refusal))
+    else:
+        starts.begin(bot, session, occasion, plan, vouches=True)
+
+
 def _stop_if_superseded(turn: Turn, verdict: PullVerdict, head: Head, judged_again: bool) -> None:
     asked = turn.job.trigger is Trigger.COMMENT
     if head.is_open and verdict.head == head.commit:
@@ -133,17 +147,3 @@ def _whole_bench(policy: Policy, commit: str) -> Start:
 def _occasion(event: PullChange | Rerun, issue: int, author: str) -> Occasion:
     fields = event.model_dump() | {"issue": issue, "author": author}
     return Occasion(**fields, trigger=Trigger.PULL_REQUEST, on_pull_request=True)
-
-
-def _start(bot: Bot, session: Session, occasion: Occasion, command: Start, policy: Policy, vouches: bool) -> None:
-    try:
-        plan = starts.plan(bot, session, occasion, command, policy)
-    except Refusal as refusal:
-        _refuse(session, occasion, command, policy, str(refusal))
-    else:
-        starts.begin(bot, session, occasion, plan, vouches)
-
-
-def _refuse(session: Session, occasion: Occasion, command: Start, policy: Policy, cause: str) -> None:
-    assert command.sha is not None
-    verdicts.show_refusal(session, starts.new_verdict(session, occasion, command, policy, command.sha), cause)

@@ -16,7 +16,7 @@ from liger_perf_bot.handlers import checkpoints
 from liger_perf_bot.handlers.turn import Turn
 from liger_perf_bot.messages import benches, problems
 from liger_perf_bot.policy import Policy, Rules
-from liger_perf_bot.store.tables import Job, Origin, PullVerdict, State, Trigger
+from liger_perf_bot.store.tables import Job, Origin, State, Trigger
 from liger_perf_workflows.guard.records import Bench
 from liger_perf_workflows.guard.reports import bench_message
 from liger_perf_workflows.guard.words import default_gpu
@@ -73,8 +73,9 @@ def plan(bot: Bot, session: Session, occasion: Occasion, command: Start, policy:
 
 def begin(bot: Bot, session: Session, occasion: Occasion, plan: Plan, vouches: bool) -> Turn | None:
     """None if it took no job. `vouches`: the author may let a fork's commit run by naming it."""
-    asked, command = occasion.trigger is Trigger.COMMENT, plan.command
-    verdict = new_verdict(session, occasion, command, plan.policy, plan.head) if command.workflow == BENCH else None
+    asked, command, verdict = occasion.trigger is Trigger.COMMENT, plan.command, None
+    if command.workflow == BENCH:
+        verdict = verdicts.new(session, occasion, plan.head, check_name(command, plan.policy))
     if verdict and plan.result:
         body = linking.commits(bench_message(plan.result), occasion.repository_url, {plan.commit, plan.head})
         verdicts.deliver(session, verdict, plan.result, body, asked)
@@ -102,10 +103,6 @@ def begin(bot: Bot, session: Session, occasion: Occasion, plan: Plan, vouches: b
     else:
         turn.queue_next_stage(None)
     return turn
-
-
-def new_verdict(session: Session, occasion: Occasion, command: Start, policy: Policy, head: str) -> PullVerdict:
-    return verdicts.new(session, occasion, head, check_name(command, policy))
 
 
 def check_name(command: Start, policy: Policy) -> str:

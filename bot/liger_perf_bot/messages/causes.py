@@ -140,3 +140,7 @@ def other_commits() -> str:
 
 def too_many_regressions(most: int) -> str:
     return f"The runner reported over {most} regressions, and no issue was opened for any."
+
+
+def watch_too_large(most_bytes: int) -> str:
+    return f"The state that the runner left for the next check is larger than {most_bytes // 2**20} MB."
