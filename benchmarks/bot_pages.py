@@ -29,7 +29,7 @@ from liger_perf_bot.store.history_tables import Point, Run, Series
 from tests.bot.postgres import postgresql
 
 MEASUREMENTS = 100_000
-# By the number of shapes that share the measurements. One is the worst case: its chart draws on them all.
+# By the number of shapes that share the measurements. With 20, each has as many as a chart holds.
 LAYOUTS = {"one shape": 1, "20 shapes": 20}
 REQUESTS = 10
 KERNELS = f"/repos/{REPOSITORY}"
@@ -71,7 +71,12 @@ def timed(url: str, must_hold: str, count: int = REQUESTS) -> dict[str, float]:
         response = requests.get(url, timeout=120)
         seconds.append(round(time.perf_counter() - started, 3))
         assert response.status_code == 200 and must_hold in response.text, (url, response.text[:2000])
-    return {"first": seconds[0], "median": median(seconds), "most": max(seconds), "bytes": len(response.content)}
+    return {
+        "first": seconds[0],
+        "median": round(median(seconds), 3),
+        "most": max(seconds),
+        "bytes": len(response.content),
+    }
 
 
 def pages(database_url: str | None, shapes: int) -> dict[str, dict[str, float]]:

@@ -62,19 +62,25 @@ def test_shapes_that_look_alike_show_their_tensors(site):
 
 def test_a_long_history_has_pages(site, monkeypatch):
     monkeypatch.setattr("liger_perf_bot.pages.kernel_pages._ENTRIES_A_PAGE", 2)
+    monkeypatch.setattr("liger_perf_bot.pages.kernel_pages._MOST_CHARTED", 2)
     for forward in (10, 20, 40):
         site.measure(figure(forward=forward))
     first = site.page(GAIN)
     assert [row[2] for row in first.rows[-2:]] == ["+100% 40.0 µs", "+100% 20.0 µs"]
     second = site.page(GAIN + next(link for link in first.attributes("a", "href") if "page=2" in link))
     assert second.rows[-1][2] == "10.0 µs" and "Older" not in second.text
+    assert "2 of 3 measurements" in first.text
+    assert [page.attributes("svg", "aria-label")[0].partition(",")[0] for page in (first, second)] == [
+        "Forward: from 20.0 µs to 40.0 µs",
+        "Forward: from 10.0 µs to 10.0 µs",
+    ]
     assert "This shape has 3 measurements" in site.page(GAIN, 404, page=3).text
 
 
 def test_a_thinned_chart_keeps_its_spike_and_stays_small():
-    count = 100_000
+    count = 5000
     times = [10.0] * count
-    times[54_321] = 20
+    times[4321] = 20
     drawn = charts.of(Course(range(count), times, [0] * count, [0] * count, ["torch"] * count), None)
     heights = [float(point.partition(",")[2]) for point in drawn.each[0].line.split()]
     assert len(heights) <= 2 * charts.MOST_COLUMNS + 2

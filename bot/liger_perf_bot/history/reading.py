@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from sqlalchemy import ColumnElement, ScalarSelect, func, select, tuple_
+from sqlalchemy import ColumnElement, ScalarSelect, Select, func, select, tuple_
 from sqlalchemy.orm import Session, aliased
 
 from liger_perf_bot.history.figures import LIGER_COMPILED
@@ -53,7 +53,7 @@ class Latest:
 
 
 class Course(NamedTuple):
-    """A series' whole past as columns, oldest first."""
+    """A stretch of a series as columns, oldest first."""
 
     at: Sequence[float]
     forward_us: Sequence[float]
@@ -87,24 +87,23 @@ def latest(session: Session, place: Place, kernel: str | None = None) -> list[La
     return sorted(found, key=lambda each: _order(each.series))
 
 
-def course(session: Session, series: Series) -> Course:
-    query = (
-        select(Point.at, Point.forward_us, Point.backward_us, Point.peak_bytes, Run.toolchain)
-        .join(Run, Run.id == Point.run_id)
-        .where(Point.series_id == series.id)
-        .order_by(Point.at, Point.id)
-    )
+def length(session: Session, series: Series) -> int:
+    return session.scalar(select(func.count()).where(Point.series_id == series.id)) or 0
+
+
+def course(session: Session, series: Series, most: int, skip: int) -> Course:
+    """Counted from the newest. There must be a point there."""
+    query = select(Point.at, Point.forward_us, Point.backward_us, Point.peak_bytes, Run.toolchain).join(Run)
+    query = query.where(Point.id.in_(_stretch(series, most, skip))).order_by(Point.at, Point.id)
     return Course(*zip(*session.connection().execute(query).all(), strict=True))
 
 
 def entries(session: Session, series: Series, most: int, skip: int = 0, before: Point | None = None) -> list[Entry]:
     """The newest first."""
-    newest_first = Point.at.desc(), Point.id.desc()
-    own = select(Point.id).where(Point.series_id == series.id)
-    own = own.where(tuple_(Point.at, Point.id) < (before.at, before.id)) if before else own
-    chosen = own.order_by(*newest_first).offset(skip).limit(most)
-    query = select(Point, Run, Job.key, Job.family).select_from(Point).join(Run).join(Job)
-    return [Entry(*row) for row in session.execute(query.where(Point.id.in_(chosen)).order_by(*newest_first))]
+    chosen = _stretch(series, most, skip)
+    chosen = chosen.where(tuple_(_ANY.at, _ANY.id) < (before.at, before.id)) if before else chosen
+    query = select(Point, Run, Job.key, Job.family).select_from(Point).join(Run).join(Job).where(Point.id.in_(chosen))
+    return [Entry(*row) for row in session.execute(query.order_by(Point.at.desc(), Point.id.desc()))]
 
 
 def dimensions(series: Series) -> tuple[int, int, str]:
@@ -112,6 +111,11 @@ def dimensions(series: Series) -> tuple[int, int, str]:
     sizes, _, dtype = series.shape.partition(" ")
     *leading, width = map(int, sizes.split("×"))
     return math.prod(leading), width, dtype
+
+
+def _stretch(series: Series, most: int, skip: int) -> Select[int]:
+    own = select(_ANY.id).where(_ANY.series_id == series.id)
+    return own.order_by(_ANY.at.desc(), _ANY.id.desc()).offset(skip).limit(most)
 
 
 def _newest(*conditions: ColumnElement[bool]) -> ScalarSelect[int]:

@@ -20,6 +20,8 @@ from liger_perf_workflows.request import KERNEL_NAME
 
 _ENTRIES_A_PAGE = 50
 _MOST_ROWS = 500
+# Thirteen years of nightly checks. Of a longer history, the charts show the stretch that holds the page.
+_MOST_CHARTED = 5000
 
 
 class _Where(Query):
@@ -60,11 +62,12 @@ def history(visit: Visit) -> Response:
     place = _matching(places, query, repository)[0]
     every = reading.latest(session, place, kernel)
     shown = _chosen(every, query.series)
-    course = reading.course(session, shown.series)
+    count, skip = reading.length(session, shown.series), (query.page - 1) * _ENTRIES_A_PAGE
+    if skip >= count:
+        raise Problem(404, "The history isn't that long", f"This shape has {count:,} measurements.")
+    course = reading.course(session, shown.series, _MOST_CHARTED, skip - skip % _MOST_CHARTED)
     # One more, for the change and the toolchain of the page's last.
-    entries = reading.entries(session, shown.series, _ENTRIES_A_PAGE + 1, skip=(query.page - 1) * _ENTRIES_A_PAGE)
-    if not entries:
-        raise Problem(404, "The history isn't that long", f"This shape has {len(course.at):,} measurements.")
+    entries = reading.entries(session, shown.series, _ENTRIES_A_PAGE + 1, skip)
     return visit.page(
         "history.html",
         repository=repository,
@@ -74,7 +77,8 @@ def history(visit: Visit) -> Response:
         every=every[:_MOST_ROWS],
         lookalikes=_lookalikes(every),
         shown=shown,
-        count=len(course.at),
+        count=count,
+        charted=len(course.at),
         charts=charts.of(course, shown.profiled),
         entries=list(zip_longest(entries, entries[1:]))[:_ENTRIES_A_PAGE],
         notable=LIMIT,

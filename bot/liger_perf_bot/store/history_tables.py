@@ -5,7 +5,7 @@ from sqlalchemy.orm import Mapped, mapped_column
 
 from liger_perf_bot.store.base import Base, Json
 
-_RANKED = text("bound IS NOT NULL")
+_PROFILED = text("forward_limit_us IS NOT NULL")
 
 
 class Series(Base):
@@ -45,7 +45,9 @@ class Point(Base):
     __tablename__ = "history_points"
     __table_args__ = (
         Index("ix_history_points_series", "series_id", "at", "id"),
-        Index("ix_history_points_ranked", "series_id", sqlite_where=_RANKED, postgresql_where=_RANKED),
+        Index(
+            "ix_history_points_profiled", "series_id", "at", "id", sqlite_where=_PROFILED, postgresql_where=_PROFILED
+        ),
     )
 
     series_id: Mapped[int] = mapped_column(ForeignKey("history_series.id"))

@@ -36,9 +36,13 @@ def upgrade() -> None:
         sa.Column("bound", sa.Text()),
     )
     op.create_index("ix_history_points_series", "history_points", ["series_id", "at", "id"])
-    ranked = sa.text("bound IS NOT NULL")
+    profiled = sa.text("forward_limit_us IS NOT NULL")
     op.create_index(
-        "ix_history_points_ranked", "history_points", ["series_id"], sqlite_where=ranked, postgresql_where=ranked
+        "ix_history_points_profiled",
+        "history_points",
+        ["series_id", "at", "id"],
+        sqlite_where=profiled,
+        postgresql_where=profiled,
     )
     op.create_table(
         "visibilities",
