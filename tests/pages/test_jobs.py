@@ -58,15 +58,17 @@ def test_a_failed_job_says_why_even_if_its_records_are_damaged(site, job):
 
 def test_plots_come_from_the_workspace_and_only_pictures_do(site, job):
     files = {"plots/linked.png": PNG, "plots/other.png": PNG + b"other", "plots/page.png": MARKUP.encode()}
+    files["plots/by_path.png"] = PNG + b"path"
     for name, content in files.items():
         job.workspace.write(name, content)
-    report = f"![Time]({ON_GITHUB}) ![Elsewhere](http://127.0.0.1/a.png)"
+    report = f"![Time]({ON_GITHUB}) ![By path](plots/by_path.png) ![Elsewhere](http://127.0.0.1/a.png)"
     added = site.add_job(workspace=job.workspace, report=report)
     page = site.page(f"/jobs/{added.key}")
-    assert page.attributes("img", "alt") == ["Time", "plots/other.png"]
+    assert page.attributes("img", "alt") == ["Time", "By path", "plots/other.png"]
     shown = [site.get(source.removeprefix("..")) for source in page.attributes("img", "src")]
     assert [(each.headers["content-type"], each.content) for each in shown] == [
         ("image/png", PNG),
+        ("image/png", PNG + b"path"),
         ("image/png", PNG + b"other"),
     ]
     not_a_picture = hashlib.sha256(MARKUP.encode()).hexdigest()[:16]

@@ -23,7 +23,6 @@ from liger_perf_workflows.request import Request
 _MOST_VARIANTS = 200
 # Comparing two files can take the square of their length.
 _MOST_LINES_COMPARED = 10_000
-_DIGEST_IN_A_LINK = re.compile(r"/([0-9a-f]{16})\.png(\?raw=true)?$")
 
 
 @dataclass(frozen=True)
@@ -41,11 +40,12 @@ def job(visit: Visit) -> Response:
     plots_left = dict(upload.plots)
 
     def plot_for(address: str) -> str | None:
-        found = _DIGEST_IN_A_LINK.search(address)
-        if found is None or found[1] not in upload.plots:
-            return None
-        plots_left.pop(found[1], None)
-        return root + paths.plot(job.key, found[1])
+        """A report that was posted links to the bot's branch. One that wasn't still has the workspace's path."""
+        for digest, name in upload.plots.items():
+            if address == name or address.endswith(f"/{digest}.png?raw=true"):
+                plots_left.pop(digest, None)
+                return root + paths.plot(job.key, digest)
+        return None
 
     variants: list[_Judged] | None = []
     if upload.comparison is not None:

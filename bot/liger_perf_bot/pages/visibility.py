@@ -65,34 +65,38 @@ class _Told(BaseModel):
     private: bool = Field(validation_alias=AliasPath("repository", "private"))
 
 
+def note(bot: Bot, payload: object) -> None:
+    """From a webhook, or anything of its shape. It may be old or replayed, so it can close pages but not open them."""
+    told = _told(payload)
+    if told is None or bot.settings.page_access != "public" or not bot.settings.serves(told.name):
+        return
+    if told.private:
+        _write(bot.store, told.id, {"private": True})
+        return
+    # If it was private, no more links are signed, and the next reader has GitHub asked.
+    was_private = Visibility.private.is_(True)
+    private = case((was_private, None), else_=Visibility.private)
+    asked_at = case((was_private, 0.0), else_=Visibility.asked_at)
+    _write(bot.store, told.id, {"public_at": time.time()}, private=private, asked_at=asked_at)
+
+
 class Hearsay:
-    """What webhooks say. One may be old or replayed, so it can close a repository's pages but never open them."""
+    """Notes what webhooks say, without a second write for each comment of a burst."""
 
     def __init__(self, bot: Bot) -> None:
         self._bot = bot
-        self._noted: dict[int, tuple[bool, float]] = {}
+        self._last: dict[int, tuple[bool, float]] = {}
 
     async def note(self, payload: object) -> None:
-        try:
-            told, now = _Told.model_validate(payload), time.time()
-        except ValidationError:
-            return
-        if self._bot.settings.page_access != "public" or not self._bot.settings.serves(told.name):
-            return
-        # A burst of comments must not cost a second write each.
-        private, noted_at = self._noted.get(told.id, (None, 0.0))
-        if private != told.private or noted_at + ASK_SECONDS < now:
-            self._noted[told.id] = told.private, now
-            await asyncio.to_thread(self._keep, told, now)
+        if told := _told(payload):
+            private, noted_at = self._last.get(told.id, (None, 0.0))
+            if private != told.private or noted_at + ASK_SECONDS < time.time():
+                self._last[told.id] = told.private, time.time()
+                await asyncio.to_thread(note, self._bot, payload)
 
-    def _keep(self, told: _Told, now: float) -> None:
-        if told.private:
-            _write(self._bot.store, told.id, {"private": True})
-            return
-        # No more links are signed, and the next reader has GitHub asked.
-        was_private = Visibility.private.is_(True)
-        unless_known_public = {
-            "private": case((was_private, None), else_=Visibility.private),
-            "asked_at": case((was_private, 0.0), else_=Visibility.asked_at),
-        }
-        _write(self._bot.store, told.id, {"public_at": now}, **unless_known_public)
+
+def _told(payload: object) -> _Told | None:
+    try:
+        return _Told.model_validate(payload)
+    except ValidationError:
+        return None
