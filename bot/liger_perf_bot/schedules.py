@@ -1,6 +1,7 @@
 """Keeps the schedules' rows as each repository's settings have them, and says which are due."""
 
 import time
+from collections.abc import Callable
 
 from sqlalchemy import Select, exists, select, update
 from sqlalchemy.exc import IntegrityError
@@ -30,11 +31,11 @@ def due(bot: Bot) -> Select[int]:
     return ready.where(Schedule.due_at <= now, Schedule.lease_until <= now).order_by(Schedule.next_at)
 
 
-def follow(bot: Bot, session: Session, place: InRepository, policy: Policy) -> list[Schedule]:
-    """Returns those that are in force."""
+def follow(bot: Bot, session: Session, place: InRepository, read: Callable[[], Policy]) -> list[Schedule]:
+    """Returns those that are in force. The rows are read first, so that older settings can't undo a newer change."""
     rows = session.scalars(select(Schedule).where(Schedule.repository_id == place.repository_id))
     known, in_force = {(row.branch, row.family): row for row in rows}, []
-    for (branch, family), entry in policy.checks(place.default_branch).items():
+    for (branch, family), entry in read().checks(place.default_branch).items():
         schedule = known.pop((branch, family), None) or Schedule(branch=branch, family=family)
         for name in InRepository.model_fields:
             setattr(schedule, name, getattr(place, name))
@@ -53,7 +54,7 @@ def reread(bot: Bot, session: Session, place: InRepository) -> None:
     """A mistake in the file leaves the schedules as they are. Their next check fails, and reports it."""
     try:
         if bot.settings.serves(place.repository):
-            follow(bot, session, place, bot.current_policy(place))
+            follow(bot, session, place, lambda: bot.current_policy(place))
     except Refusal:
         return
 

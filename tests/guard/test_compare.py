@@ -22,7 +22,7 @@ def branch(tmp_path, monkeypatch):
         found = {"right": ["liger", "pytorch", "cutile"], "readings": readings, "remarks": remarks}
         return Providers(cases=[ProviderResults(case=case, **found) for case in experiment.cases])
 
-    monkeypatch.setattr(made_up_history._Lab, "_CompareProviders", providers, raising=False)
+    monkeypatch.setattr(made_up_history.MadeUpLab, "_CompareProviders", providers, raising=False)
     return made_up_history.Branch(tmp_path)
 
 
@@ -38,3 +38,11 @@ def test_the_best_provider_is_the_fastest_that_was_checked(branch):
 def test_a_sweep_of_models_has_one_size_for_each(branch):
     result = branch.run("compare", branch.commits[0], parse_compare("gain", ["--sweep-mode=model_config"]), SideBySide)
     assert [(size.model, size.shape) for size in result.sizes] == [("big_model", "2048×8192 bfloat16")]
+
+
+def test_a_comment_gets_the_table_and_the_plot(branch, start, gpu):
+    thread = start().thread().comment("/liger-perf compare gain --sweep-mode token_length")
+    gpu.run()
+    assert thread.wait_for_end().status.text.startswith("**`compare gain`: done.** From `main` at")
+    assert "torch.compile (unchecked)" in thread.last_answer
+    assert "/blob/liger-perf/plots/gain/" in thread.last_answer

@@ -69,7 +69,7 @@ def conclude(turn: Turn, workspace: Workspace) -> None:
 
 def run_now(bot: Bot, session: Session, comment: Comment, policy: Policy) -> str:
     """On one of a check's issues, that check alone."""
-    in_force, issue = schedules.follow(bot, session, comment, policy), tracker.issue_of(session, comment)
+    in_force, issue = schedules.follow(bot, session, comment, lambda: policy), tracker.issue_of(session, comment)
     chosen = [issue.schedule] if issue and issue.schedule in in_force else in_force
     for schedule in chosen:
         schedule.next_at = min(schedule.next_at, bot.calendar())

@@ -87,7 +87,7 @@ def help_text(workflows: Mapping[str, Workflow], defaults: Mapping[str, str]) ->
     return paragraphs(
         "Start a line with `/liger-perf` and a command.",
         table(["Command", "Does"], [*starts, *steering]),
-        details("Options, written as key=value", paragraphs(table(["Option", "Values", "Default"], options), fewer)),
+        details("Options, written as key=value", f"{table(['Option', 'Values', 'Default'], options)}\n\n{fewer}"),
         own and f"This repository's own defaults: {own}. The value `none` takes one back.",
     )
 
