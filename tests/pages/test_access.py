@@ -90,8 +90,8 @@ def test_a_new_secret_voids_all_keys(start):
     ]
 
 
-def test_pages_close_when_github_cannot_say_that_the_repository_is_public(start, database_url):
-    site = start(database_url=database_url)
+def test_pages_close_when_github_cannot_say_that_the_repository_is_public(site_on_each_database):
+    site = site_on_each_database
     site.measure(figure())
 
     def status_after(seconds, failure=None):

@@ -6,8 +6,8 @@ from tests.pages.site import DAY, H100, KERNELS, NEW_YEAR, figure
 GAIN = f"{KERNELS}/kernels/gain"
 
 
-def test_kernels_are_ranked_by_their_latest_time_over_their_profiles_limit(start, database_url):
-    site = start(database_url=database_url)
+def test_kernels_are_ranked_by_their_latest_time_over_their_profiles_limit(site_on_each_database):
+    site = site_on_each_database
     site.measure(figure("near", limit=40), figure("far", limit=10), figure("there", limit=49.5), stage="profile")
     site.measure(figure("unprofiled"), figure("unprofiled", rows=16), figure("far", rows=16384))
     page = site.page(KERNELS)
@@ -87,8 +87,8 @@ def test_a_thinned_chart_keeps_its_spike_and_stays_small():
     assert len(set(heights)) == 2 and all(0 <= height <= 100 for height in heights)
 
 
-def test_a_bad_address_gets_a_page_that_says_what_is_wrong(start, database_url):
-    site = start(database_url=database_url)
+def test_a_bad_address_gets_a_page_that_says_what_is_wrong(site_on_each_database):
+    site = site_on_each_database
     site.measure(figure())
     for path, status, words in (
         ("/nowhere/at/all", 404, "There is no such page"),

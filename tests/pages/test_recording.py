@@ -41,8 +41,8 @@ def side_by_side(folder, sweep_mode="token_length"):
     return workspace
 
 
-def test_a_profile_a_check_and_a_comparison_meet_in_one_series(start, database_url, job, tmp_path):
-    site, branch = start(database_url=database_url), Branch(tmp_path / "check")
+def test_a_profile_a_check_and_a_comparison_meet_in_one_series(site_on_each_database, job, tmp_path):
+    site, branch = site_on_each_database, Branch(tmp_path / "check")
     branch.check()
     branch.commit(backward=0.5)
     branch.check()

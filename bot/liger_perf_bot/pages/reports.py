@@ -69,8 +69,9 @@ class _Renderer(RendererHTML):
         return "</table></div>"
 
     def td_open(self, tokens: Sequence[Token], idx: int, options: Any, env: Any) -> str:
-        # A figure or a shape stays on one line, and a sentence gets room to wrap in.
-        return '<td class="words">' if len(tokens[idx + 1].content) > 40 else "<td>"
+        # A figure or a shape stays on one line, a phrase may wrap, and a sentence gets room to wrap in.
+        words = len(tokens[idx + 1].content.split())
+        return '<td class="words">' if words > 6 else '<td class="wraps">' if words > 2 else "<td>"
 
     def fold_open(self, tokens: Sequence[Token], idx: int, options: Any, env: Any) -> str:
         env["folds"] += 1
