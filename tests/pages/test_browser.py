@@ -1,15 +1,19 @@
 """Chromium, driven by Playwright. It opens only the test's own server."""
 
 import shutil
+from importlib.util import find_spec
 
 import pytest
 from markupsafe import Markup
-from playwright.sync_api import expect, sync_playwright
 
 from liger_perf_bot.pages import links
 from liger_perf_bot.store.tables import State
 from tests.bot.tools import require
 from tests.pages.site import KERNELS, MARKUP, PNG, figure
+
+# A machine that only runs the GPU's tests still collects these.
+require(find_spec("playwright"), "Playwright (pip install playwright)")
+from playwright.sync_api import expect, sync_playwright  # noqa: E402
 
 PHONE = {"width": 360, "height": 740}
 
