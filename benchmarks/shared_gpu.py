@@ -9,22 +9,25 @@ from liger_perf_workflows.lab import ExperimentFailed
 
 _TIMED = (experiments.Trace, experiments.Measure, experiments.Sweep, experiments.ReadCounters, experiments.RunScript)
 _STARVED = "out of memory"
+_LIGHT_FOR_EACH = 2
 
 
 class Turns:
     def __init__(self, at_once: int) -> None:
-        self._seats, self._changed = threading.Semaphore(at_once), threading.Condition()
+        self._changed = threading.Condition()
+        # Verifying fills the GPU and its memory. Starting a lab and recording mostly need a core.
+        self._seats = {True: threading.Semaphore(at_once), False: threading.Semaphore(_LIGHT_FOR_EACH * at_once)}
         self._sharing, self._is_taken = 0, False
         # The GPU holds only one case of over 2³¹ elements.
         self.huge = threading.Lock()
 
     @contextmanager
-    def together(self) -> Iterator[None]:
+    def together(self, verifying: bool = False) -> Iterator[None]:
         with self._changed:
             self._sharing += 1
             self._changed.wait_for(lambda: not self._is_taken)
         try:
-            with self._seats:
+            with self._seats[verifying]:
                 yield
         finally:
             with self._changed:
@@ -59,13 +62,13 @@ class TakingTurns:
 
     def run(self, experiment):
         is_huge = False
-        if isinstance(experiment, experiments.Verify):
+        if verifying := isinstance(experiment, experiments.Verify):
             # Verification asks again for the cases that it didn't get back.
             modest = [case for case in experiment.cases if not case.is_huge]
             is_huge, experiment = not modest, experiment.model_copy(update={"cases": modest or experiment.cases})
         if not isinstance(experiment, _TIMED):
             try:
-                with self._turns.huge if is_huge else nullcontext(), self._turns.together():
+                with self._turns.huge if is_huge else nullcontext(), self._turns.together(verifying):
                     result = self._lab.run(experiment)
                 if _STARVED not in result.model_dump_json().lower():
                     return result

@@ -27,7 +27,7 @@ EVERY_EDIT = EDITS | {FULL: Edit("rms_norm", "num_warps=num_warps", "num_warps=m
 
 def is_timed(name: str) -> bool:
     """Whether it gets as far as the last check, which needs the GPU to itself."""
-    return name == "idles when timed" or (name in EVERY_EDIT and EVERY_EDIT[name].verdict == "right")
+    return name in EVERY_EDIT and EVERY_EDIT[name].verdict == "right"
 
 
 def verify(kernel: str, source: str, repo: Path, device: Device, cold: bool = False) -> dict:

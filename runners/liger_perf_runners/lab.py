@@ -38,7 +38,7 @@ _INTERPRETED = (experiments.Verify, experiments.RunTests, experiments.ComparePro
 # Judge and contender share the cores, and on small tensors a pool of threads only spins.
 _INTERPRETING = {"TRITON_INTERPRET": "1", "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 _CACHED = (experiments.RecordScript, experiments.RecordTests)
-_RECORDING_VERSION = 4
+_RECORDING_VERSION = 5
 
 _log = logging.getLogger(__name__)
 

@@ -5,7 +5,7 @@ from liger_perf_workflows.casebook import record_casebook
 from liger_perf_workflows.cases import HALF_PRECISION, Twist
 from liger_perf_workflows.request import Device
 from liger_perf_workflows.stress.twists import from_recipe, twisted
-from liger_perf_workflows.verification import Rightness, verify
+from liger_perf_workflows.verification import Rightness, gather, verify, weigh
 from tests.runners.edits import before_backward_returns, edit, shapes_of, verdict_on
 
 
@@ -106,3 +106,14 @@ def test_the_case_that_a_verdict_names_shows_the_fault_again(lab):
     first = verdict_on(lab, patch)
     again = verify(lab, "gain", patch, [from_recipe(first.failing_case, record_casebook(lab, "gain"))])
     assert again.reason == first.reason.replace("stretched", "as asked")
+
+
+def test_a_variant_is_out_of_memory_only_once_it_has_had_the_gpu_to_itself(lab, monkeypatch):
+    patch = before_backward_returns(lab, "if len(x) == 2: raise torch.OutOfMemoryError('CUDA out of memory')")
+    base = shapes_of(lab).regime[0].converted(HALF_PRECISION, "float32")
+    asked, run = [], lab.run
+    monkeypatch.setattr(lab, "run", lambda experiment: asked.append(experiment) or run(experiment))
+    verification = weigh(gather(lab, patch, {"gain": [base.resized(rows=rows) for rows in (3, 2)]}))
+    assert [(len(each.cases), each.in_turns) for each in asked] == [(2, False), (1, True)]
+    assert (verification.verdict, verification.cases) == (Rightness.WRONG, 2)
+    assert verification.reason.endswith("it raised OutOfMemoryError: CUDA out of memory.")

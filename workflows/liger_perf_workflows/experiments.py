@@ -133,6 +133,8 @@ class Evidence(Record):
     cases: list[CaseCheck]
     # The edited lines that can run, as `path:line`, and whether each did.
     edited_lines: dict[str, bool]
+    # It stopped before a case for which judge and contender had too little memory side by side.
+    crowded: bool = False
 
 
 class Verify(Experiment[Evidence]):
@@ -140,6 +142,8 @@ class Verify(Experiment[Evidence]):
     cases: list[Case]
     # The patch leads to another commit, which may rename arguments and do its work by any means.
     whole_commit: bool = False
+    # Judge and contender take turns on every case, as on a huge one, and each gives its spare memory back.
+    in_turns: bool = False
 
 
 class ProviderResults(Record):

@@ -100,19 +100,22 @@ def gather(lab: Lab, patch: Patch, cases_by_kernel: dict[str, list[Case]], whole
     """Up to the first fault. A case that breaks the GPU for the original costs a restart, and no other case."""
     checks: list[CaseCheck] = []
     lines: dict[str, bool] = {}
-    restarts = 0
+    restarts, in_turns = 0, False
     for kernel, waiting in cases_by_kernel.items():
         while waiting and not any(map(faults_of, checks)):
             if restarts > _MOST_RESTARTS:
                 raise ExperimentFailed(
                     f"The original breaks the GPU on {restarts} cases: {checks[-1].original_failure}"
                 )
-            evidence = lab.run(Verify(kernel=kernel, patch=patch, cases=waiting, whole_commit=whole_commit))
+            evidence = lab.run(
+                Verify(kernel=kernel, patch=patch, cases=waiting, whole_commit=whole_commit, in_turns=in_turns)
+            )
+            in_turns |= evidence.crowded
             checks += evidence.cases
             lines |= {line: ran or lines.get(line, False) for line, ran in evidence.edited_lines.items()}
             done = {check.case.identity for check in evidence.cases}
             waiting = [case for case in waiting if case.identity not in done]
-            restarts += bool(waiting)
+            restarts += bool(waiting) and not evidence.crowded
     return Evidence(cases=checks, edited_lines=lines)
 
 

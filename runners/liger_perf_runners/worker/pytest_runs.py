@@ -10,7 +10,8 @@ import pytest
 
 def run_pytest(arguments: list[str], plugin: object) -> int:
     options = ["-q", "-p", "no:cacheprovider", "-o", "log_cli=false", "--disable-warnings", "--tb=line"]
-    return int(pytest.main([*options, *arguments], plugins=[plugin]))
+    # Older releases ask for a coverage plugin, which may be missing and would write to the checkout.
+    return int(pytest.main([*options, "-o", "addopts=", *arguments], plugins=[plugin]))
 
 
 def parameters(item: pytest.Item) -> list[Any]:

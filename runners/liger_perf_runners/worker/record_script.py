@@ -9,7 +9,7 @@ import torch
 from liger_perf_runners.assignment import Assignment
 from liger_perf_runners.worker.failures import describe
 from liger_perf_runners.worker.script_plans import Caught, ScriptPlan, plans_of, registry_models
-from liger_perf_runners.worker.tensors import record_case
+from liger_perf_runners.worker.tensors import Unrecordable, record_case
 from liger_perf_runners.worker.versions import Version
 from liger_perf_workflows.cases import Case, ScriptCases, ScriptPoint, growing_axis
 from liger_perf_workflows.experiments import RecordScript
@@ -23,6 +23,8 @@ def catch_calls(version: Version, kernel: str) -> None:
     """From now on, a call of one of the kernel's ops raises `Caught` with the op's name and arguments."""
 
     def catch(op: type, *args: Any) -> None:
+        if any(map(torch.is_autocast_enabled, ("cuda", "cpu"))):
+            raise Unrecordable("the call is made under autocast, which a case doesn't hold")
         raise Caught((op.__name__, args))
 
     if not version.ops():

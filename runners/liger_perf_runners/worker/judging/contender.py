@@ -31,13 +31,20 @@ def contend(channel: Channel, experiment: Verify, assignment: Assignment) -> Non
             answer, tensors = contender.answer(experiment.cases[index], order.closely)
         except Exception as error:
             answer, tensors = Answer(faults=[f"raised {describe(error)}"]), {}
+        if experiment.in_turns:
+            _give_memory_back()
         channel.send(answer)
         for name in channel.receive(Fetch).names:
             channel.send_tensor(tensors.pop(name))
         del tensors
-        with suppress(RuntimeError):
-            if experiment.cases[min(index + 1, len(experiment.cases) - 1)].is_huge:
-                torch.cuda.empty_cache()
+        if experiment.in_turns or experiment.cases[min(index + 1, len(experiment.cases) - 1)].is_huge:
+            _give_memory_back()
+
+
+def _give_memory_back() -> None:
+    # The variant may have broken the GPU, which the answer says.
+    with suppress(RuntimeError):
+        torch.cuda.empty_cache()
 
 
 class _Contender:

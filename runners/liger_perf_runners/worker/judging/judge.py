@@ -20,6 +20,8 @@ from liger_perf_workflows.experiments import CaseCheck, Evidence, TensorCheck, V
 from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.tolerance import excesses, faults_of
 
+_OUT_OF_MEMORY = "out of memory"
+
 
 def judge(channel: Channel, experiment: Verify, assignment: Assignment) -> Evidence:
     """Stops at the first fault, and after a case that the original fails and that costs a process its GPU."""
@@ -29,10 +31,20 @@ def judge(channel: Channel, experiment: Verify, assignment: Assignment) -> Evide
         return Evidence(cases=[CaseCheck(case=error.case, original_failure=str(error))], edited_lines={})
     # The judge needs time left to report a variant that hangs.
     channel.wait_at_most(assignment.seconds / 2)
-    trial, checks = _Trial(channel, original, assignment.device), []
+    trial, checks = _Trial(channel, original, assignment.device), list[CaseCheck]()
     for index, case in enumerate(experiment.cases):
-        checks.append(trial.check(index, case))
-        if trial.cut_short or faults_of(checks[-1]):
+        at_once = not (experiment.in_turns or case.is_huge)
+        try:
+            check = trial.check(index, case, at_once)
+        except torch.OutOfMemoryError:
+            if not at_once:
+                raise
+            check = None
+        # What one lacked, the other may have been holding.
+        if check is None or (at_once and _OUT_OF_MEMORY in " ".join([*check.faults, check.original_failure])):
+            return Evidence(cases=checks, edited_lines=trial.edited_lines, crowded=True)
+        checks.append(check)
+        if trial.cut_short or faults_of(check):
             break
     return Evidence(cases=checks, edited_lines=trial.edited_lines)
 
@@ -44,12 +56,11 @@ class _Trial:
         self.cut_short = False
         self._looked_closely = False
 
-    def check(self, index: int, case: Case) -> CaseCheck:
+    def check(self, index: int, case: Case, at_once: bool) -> CaseCheck:
         order = Order(
             index=index, closely=not self._looked_closely and not case.is_huge and case.twist != Twist.COMPILED
         )
-        # Both work at once, unless the GPU could not hold the case twice.
-        if at_once := not case.is_huge:
+        if at_once:
             self._channel.send(order)
         try:
             expectation = expect(case, self._original, self._device, order.closely)
@@ -61,6 +72,7 @@ class _Trial:
             return CaseCheck(case=case, original_failure=describe(error))
         self._looked_closely |= order.closely
         if not at_once:
+            torch.cuda.empty_cache()
             self._channel.send(order)
         try:
             return self._compare(expectation, self._channel.receive(Answer))
@@ -132,5 +144,6 @@ def _new_habits(variant: Habits, original: Habits) -> Iterator[str]:
         yield f"{name} comes from PyTorch, not from a Triton kernel"
     if variant.spoils_graph and not original.spoils_graph:
         yield "a second backward through a retained graph is wrong, which the original's isn't"
-    if variant.streams > max(original.streams, 1):
+    # cuDNN has streams of its own, and how many it uses varies.
+    if original.streams == 1 < variant.streams:
         yield "it works on a second CUDA stream"

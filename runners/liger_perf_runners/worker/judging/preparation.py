@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterator
 from functools import partial
 
+import torch
+
 from liger_perf_runners.assignment import Assignment
 from liger_perf_runners.worker.autotuning import use_first_configs
 from liger_perf_runners.worker.calls import Call, differentiable, op_of
@@ -28,6 +30,9 @@ def compile_ahead(
     experiment: Verify, assignment: Assignment, patch: Patch | None = None, instrument: Instrument | None = None
 ) -> Version:
     """Without a patch, it compiles for the reference too."""
+    if not assignment.simulated:
+        # A GPU too full to start on must not pass for one that the first case broke.
+        torch.cuda.synchronize()
     ignore_line_numbers()
     use_first_configs()
     version = Version(assignment, experiment.kernel, patch, instrument)

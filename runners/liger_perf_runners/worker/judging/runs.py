@@ -103,6 +103,8 @@ def closer_look(case: Case, version: Version, device: str, first: Run) -> Habits
     try:
         with skipping_launches():
             unchanged = first.tensors.keys() - differing(first, run(case, version, device))
+    except torch.OutOfMemoryError:
+        raise
     except Exception:
         unchanged = set()
     # Small gradients, such as a bias's, are often a PyTorch sum, and a result of zeros or NaN tells nothing.
@@ -138,6 +140,8 @@ def _spoils(case: Case, version: Version, device: str, first: Run) -> bool:
         second = run(case, version, device, twice=True).tensors
         largest = max(first.tensors, key=lambda name: ("gradient" in name, first.tensors[name].numel()))
         return errors(second[largest], first.tensors[largest]).mean > _SPOILED
+    except torch.OutOfMemoryError:
+        raise
     except Exception:
         return True
 
