@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 
-from sqlalchemy import Select, exists, select, update
+from sqlalchemy import bindparam, exists, select, update
 from sqlalchemy.exc import IntegrityError
 from sqlalchemy.orm import Session
 from sqlalchemy.orm.exc import StaleDataError
@@ -19,16 +19,23 @@ from liger_perf_workflows.record import Refusal
 # The timer of `reread_all`, which makes up for webhooks that were lost or aren't subscribed to.
 REREADING, REREAD_SECONDS = "rereading settings", 3600
 
+_BUSY = [
+    exists().where(table.repository == Schedule.repository, table.issue == -Schedule.id, table.due_at > 0)
+    for table in (Job, Write)
+]
+# Built once, since it is asked on every tick.
+_DUE = (
+    select(Schedule.id)
+    .where(Schedule.next_at <= bindparam("calendar"), *(~each for each in _BUSY))
+    .where(Schedule.due_at <= bindparam("now"), Schedule.lease_until <= bindparam("now"))
+    .order_by(Schedule.next_at)
+)
 
-def due(bot: Bot) -> Select[int]:
+
+def due(bot: Bot) -> list[int]:
     """A check that is overdue waits for the last one and for its issues, and then runs once."""
-    now = time.time()
-    busy = (
-        exists().where(table.repository == Schedule.repository, table.issue == -Schedule.id, table.due_at > 0)
-        for table in (Job, Write)
-    )
-    ready = select(Schedule.id).where(Schedule.next_at <= bot.calendar(), *(~each for each in busy))
-    return ready.where(Schedule.due_at <= now, Schedule.lease_until <= now).order_by(Schedule.next_at)
+    with bot.store.engine.connect() as connection:
+        return list(connection.scalars(_DUE, {"calendar": bot.calendar(), "now": time.time()}))
 
 
 def follow(bot: Bot, session: Session, place: InRepository, read: Callable[[], Policy]) -> list[Schedule]:

@@ -105,7 +105,7 @@ class Worker:
 
     def _start_checks(self) -> bool:
         bot = self._bot
-        for row in self._first(schedules.due(bot)):
+        for row in schedules.due(bot):
             if not (bot.stopping.is_set() or bot.github.is_limited):
                 work.SCHEDULES.work_on(bot, row, partial(checks.start, bot))
                 bot.new_steps.set()

@@ -1,5 +1,6 @@
 """GitHub's own API description and sample payloads, from npm. They are fetched, never committed."""
 
+import gc
 import hashlib
 import json
 import re
@@ -92,7 +93,10 @@ def _description():
 
 @cache
 def _api():
-    return OpenAPI.from_dict(_description(), Config(spec_validator_cls=None))
+    api = OpenAPI.from_dict(_description(), Config(spec_validator_cls=None))
+    # Otherwise every full collection walks the description again.
+    gc.freeze()
+    return api
 
 
 def _component(reference):

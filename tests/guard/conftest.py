@@ -4,7 +4,6 @@ from contextlib import ExitStack
 import pytest
 
 from liger_perf_bot.stand_in import harness
-from liger_perf_workflows.guard import plots
 from tests.bot.conftest import described, postgres  # noqa: F401
 from tests.bot.scripted import PNG
 from tests.guard.made_up_gpu import CHECKOUT, SETTINGS, Gpu
@@ -28,16 +27,16 @@ def gpu():
 def start(tmp_path, monkeypatch, described, gpu):  # noqa: F811
     """Starts a bot on a repository with these settings, whose one kernel is `gain`."""
     monkeypatch.setenv("LIGER_PERF_CACHE", str(tmp_path / "cache"))
-    # Drawing takes longer than all the rest, and test_rules.py does it.
-    for name in ("changes", "steps"):
-        monkeypatch.setattr(plots, name, lambda *drawn: PNG + repr(drawn).encode())
+    # Drawing takes longer than all the rest, and other tests do it.
+    for drawing in ("guard.plots.changes", "guard.plots.steps", "compare.stage.compare_plot"):
+        monkeypatch.setattr(f"liger_perf_workflows.{drawing}", lambda *drawn: PNG + repr(drawn).encode())
     with ExitStack() as stack:
 
         def start(yaml="", **settings):
             for name, content in {**CHECKOUT, SETTINGS: yaml}.items():
                 (tmp_path / "source" / name).parent.mkdir(parents=True, exist_ok=True)
                 (tmp_path / "source" / name).write_text(content)
-            options = {"own_launcher": gpu, "timeout": 30, "tick_seconds": 0.05, "poll_seconds": 0.03} | settings
+            options = {"own_launcher": gpu, "timeout": 30} | settings
             running = harness(tmp_path / "source", prepare=lambda it: it.observers.append(described), **options)
             return stack.enter_context(running)
 

@@ -47,17 +47,16 @@ def test_a_slower_head_gets_one_verdict_and_one_check_run_until_a_push_makes_the
         assert "**Stale:**" in pull.job.status.text
     assert (pull.wait_for_end().state, stand_in.github.check_runs[1].title) == (State.DONE, "Stale. Fine: gain")
 
-
-def test_a_push_during_the_run_makes_its_verdict_stale_even_if_no_webhook_tells_of_it(start, gpu):
-    stand_in = start()
-    pull = stand_in.pull_request(gain(wrong=True)).comment("/liger-perf bench")
+    # Even if no webhook tells of the push.
+    stand_in.github.events.remove("pull_request")
+    pull.push(gain(wrong=True))
+    pull.comment("/liger-perf bench")
     with gpu.running():
-        stand_in.github.events.remove("pull_request")
         pull.push(gain())
     assert "**Stale:**" in pull.wait_for_end().status.text
     assert pull.last_answer.startswith("**Stale:**")
     assert "**Wrong:** `gain`" in pull.last_answer
-    assert [run.title for run in stand_in.github.check_runs] == ["Stale. Wrong: gain"]
+    assert stand_in.github.check_runs[2].title == "Stale. Wrong: gain"
 
 
 def test_what_needs_no_gpu_gets_no_job(start):
