@@ -12,6 +12,7 @@ from liger_perf_bot import cron
 from liger_perf_bot.bot import Bot
 from liger_perf_bot.events import InRepository
 from liger_perf_bot.github_api.errors import GITHUB_ERRORS, is_lasting
+from liger_perf_bot.pages import visibility
 from liger_perf_bot.policy import Policy
 from liger_perf_bot.store.tables import Job, Schedule, Write
 from liger_perf_workflows.record import Refusal
@@ -74,6 +75,8 @@ def reread_all(bot: Bot) -> None:
             bot.timers.set(REREADING, 0)
             return
         served += [place.repository_id] * bot.settings.serves(place.repository)
+        # It decides whether the links in a check's issues are signed.
+        visibility.note(bot, listed)
         try:
             with bot.store.session.begin() as session:
                 reread(bot, session, place)

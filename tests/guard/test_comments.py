@@ -90,8 +90,8 @@ def test_a_forks_head_runs_once_it_is_confirmed_and_a_new_kernel_is_held_to_its_
     assert (run.name, run.conclusion) == ("liger-perf bench loss", "success")
 
 
-def test_a_runner_gets_only_its_jobs_commits_and_may_report_on_no_other(start, gpu):
-    stand_in = start()
+def test_a_runner_gets_only_its_jobs_commits_and_may_report_on_no_other(start, gpu, postgres):
+    stand_in = start(database_url=postgres.new_database())
     pull, other = stand_in.pull_request(gain(forward=2)).comment("/liger-perf bench"), stand_in.push({"a": "b"})
     with gpu.running() as workspace:
         with pytest.raises(Refusal, match="isn't one of this job's"):
@@ -109,8 +109,8 @@ def test_a_runner_gets_only_its_jobs_commits_and_may_report_on_no_other(start, g
     assert judged(pull, gpu).conclusion == "failure"
 
 
-def test_a_trusted_authors_pushes_are_judged_unasked_in_one_comment(start, gpu, postgres):
-    stand_in = start(AUTOMATIC, database_url=postgres.new_database())
+def test_a_trusted_authors_pushes_are_judged_unasked_in_one_comment(start, gpu):
+    stand_in = start(AUTOMATIC)
     pull = stand_in.pull_request({"README.md": "Hello"}, in_fork=True, by=MAINTAINER)
     assert (pull.check_runs[0].conclusion, pull.comments) == ("success", [])
     pull.push(gain(forward=1.5))
@@ -126,8 +126,8 @@ def test_a_trusted_authors_pushes_are_judged_unasked_in_one_comment(start, gpu, 
     assert [comment.text.split()[0] for comment in pull.comments] == ["**Stale:**", "**Fine.**"]
 
 
-def test_nobody_elses_commit_runs_unasked(start):
-    stand_in = start(AUTOMATIC)
+def test_only_trusted_commits_run_unasked_and_those_even_after_downtime(start, gpu):
+    stand_in = start(AUTOMATIC, catch_up_seconds=0.5)
     strangers = stand_in.pull_request(gain(forward=2), in_fork=True)
     strangers.push(gain(forward=3), by=MAINTAINER)
     draft = stand_in.pull_request(gain(forward=2), in_fork=True, by=MAINTAINER, draft=True)
@@ -139,6 +139,11 @@ def test_nobody_elses_commit_runs_unasked(start):
         github.deliver(webhook)
     draft.settle()
     assert (github.check_runs, strangers.job_if_any(), draft.job_if_any()) == ([], None, None)
+
+    github.courier = github.deliver
+    with stand_in.bot_down():
+        number = github.contribute(gain(memory=1.5), MAINTAINER, in_fork=False).number
+    assert judged(stand_in.thread(number), gpu).title.startswith("More memory: gain peak memory +50%")
 
 
 def test_a_superseded_run_gives_up_its_gpu_or_its_place_in_the_queue(start, gpu):
@@ -163,13 +168,6 @@ def test_a_superseded_run_gives_up_its_gpu_or_its_place_in_the_queue(start, gpu)
     busy = stand_in.pull_request({"README.md": "Hello"}).comment("/liger-perf compare gain")
     busy.push(gain(forward=2))
     assert busy.check_runs[0].summary.startswith("This pull request's `compare` job hasn't ended")
-
-
-def test_a_push_that_the_bot_missed_is_judged_when_it_is_back(start, gpu):
-    stand_in = start(AUTOMATIC, catch_up_seconds=0.2)
-    with stand_in.bot_down():
-        number = stand_in.github.contribute(gain(memory=1.5), MAINTAINER, in_fork=False).number
-    assert judged(stand_in.thread(number), gpu).title.startswith("More memory: gain peak memory +50%")
 
 
 def test_bisect_names_the_merge_that_brought_the_slowdown(start, gpu, monkeypatch):

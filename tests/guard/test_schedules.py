@@ -131,8 +131,8 @@ def test_an_issue_closed_by_hand_reopens_unless_it_was_not_planned(nightly, gpu)
     assert stand_in.thread(issue.number).last_answer.startswith("**Closed without a recovery:**")
 
 
-def test_a_slower_toolchain_is_told_once_and_blames_no_commit(nightly, gpu):
-    stand_in = nightly()
+def test_a_slower_toolchain_is_told_once_and_blames_no_commit(nightly, gpu, postgres):
+    stand_in = nightly(database_url=postgres.new_database())
     gpu.branch.machine, gpu.branch.toolchain_factor = gpu.branch.machine.model_copy(update={"torch": "2.12"}), 1.3
     stand_in.github.fail("POST", "/issues$", 410)
     assert next_night(stand_in, gpu) == []
@@ -142,8 +142,8 @@ def test_a_slower_toolchain_is_told_once_and_blames_no_commit(nightly, gpu):
     assert next_night(stand_in, gpu) == [issue]
 
 
-def test_checks_that_fail_share_one_issue_until_one_finishes(nightly, gpu, postgres):
-    stand_in = nightly(database_url=postgres.new_database())
+def test_checks_that_fail_share_one_issue_until_one_finishes(nightly, gpu):
+    stand_in = nightly()
     stand_in.push({SETTINGS: NIGHTLY + "\nauto_bnech: [admin]"})
     (issue,) = next_night(stand_in, gpu)
     assert issue.title == "[Perf] The scheduled check is failing"

@@ -106,7 +106,7 @@ def _policy_that_judges(bot: Bot, repo: Repo, change: PullChange) -> Policy | No
 def _is_to_be_judged(
     change: PullChange, head: Head, policy: Policy, standing: list[PullVerdict], unended: Turn | None
 ) -> bool:
-    # The trust is in whoever brought this very commit.
+    # The sender vouches for the commit that the event names, and for no later one.
     if not head.is_open or head.is_draft or head.commit != change.head:
         return False
     if unended and unended.job.verdict and unended.job.verdict.head == head.commit:
