@@ -90,8 +90,8 @@ def test_a_forks_head_runs_once_it_is_confirmed_and_a_new_kernel_is_held_to_its_
     assert (run.name, run.conclusion) == ("liger-perf bench loss", "success")
 
 
-def test_a_runner_gets_only_its_jobs_commits_and_may_report_on_no_other(start, gpu, postgres):
-    stand_in = start(database_url=postgres.new_database())
+def test_a_runner_gets_only_its_jobs_commits_and_may_report_on_no_other(start, gpu):
+    stand_in = start()
     pull, other = stand_in.pull_request(gain(forward=2)).comment("/liger-perf bench"), stand_in.push({"a": "b"})
     with gpu.running() as workspace:
         with pytest.raises(Refusal, match="isn't one of this job's"):
@@ -195,8 +195,8 @@ def test_bisect_names_the_merge_that_brought_the_slowdown(start, gpu, monkeypatc
     assert thread.last_answer.startswith(f"**It came with [`{merge[:12]}`]({stand_in.github.page('/commit/' + merge)})")
 
 
-def test_a_real_runner_fetches_the_head_from_the_bot(toy, cache):
+def test_a_head_that_is_too_large_for_the_bot_to_read_is_fetched_and_read_by_a_real_runner(toy, cache):
     with harness(toy, environment={"LIGER_PERF_CACHE": cache}) as stand_in:
-        pull = stand_in.pull_request({GAIN.replace("gain", "loss"): (toy / GAIN).read_text()})
-        assert pull.comment("/liger-perf bench no-tests").wait_for_end().state is State.DONE
-        assert pull.last_answer.startswith("**Could not judge** `loss`. It is new, and its tests were left out.")
+        pull = stand_in.pull_request({GAIN: None, "src/liger_kernel/table.py": "#" * 2**20})
+        assert pull.comment("/liger-perf bench").wait_for_end().state is State.DONE
+        assert "| `gain` | fine | removed: nothing to compare |" in pull.last_answer
