@@ -2,7 +2,7 @@
 
     python -m benchmarks.noise [KERNEL ...]
 
-The slowdown is a fill of a scratch buffer at the start of forward, sized by long measurements to cost about 3%.
+The slowdown is one more kernel at the start of forward, sized by long measurements to cost about 3%.
 """
 
 import sys
@@ -26,16 +26,28 @@ from liger_perf_workflows.shapes import choose_shapes
 KERNELS = ["rms_norm", "layer_norm", "geglu", "softmax", "relu_squared"]
 UNCHANGED_COMPARISONS, SLOWED_COMPARISONS = 40, 12
 SLOWDOWN, SLOWDOWN_WITHIN = 0.03, 0.003
+# Only where the search for the delay's length starts, and how it steps.
+FIRST_STEPS, LAUNCH_IN_STEPS, MOST_ADJUSTMENTS = 1200, 600, 6
+# It leaves the caches alone, so its cost grows evenly with its steps.
+DELAY = """
+
+@triton.jit(do_not_specialize=["steps"])
+def _delay(cell, steps):
+    value = tl.load(cell)
+    for _ in range(steps):
+        value = value * 0.5 + 1.0
+    tl.store(cell, value)
+"""
 
 
-def with_fill(lab: Lab, kernel: str, size: int) -> Patch:
+def with_delay(lab: Lab, kernel: str, steps: int) -> Patch:
     def prepend(function: libcst.FunctionDef, _: object) -> libcst.FunctionDef:
-        fill = libcst.parse_statement(f"torch.zeros({size}, dtype=torch.int8, device='cuda')")
-        return function.with_deep_changes(function.body, body=[fill, *function.body.body])
+        launch = libcst.parse_statement(f"_delay[(1,)](torch.empty(1, device='cuda'), {steps})")
+        return function.with_deep_changes(function.body, body=[launch, *function.body.body])
 
     source = lab.read(kernel_file(kernel))
     slowed = matchers.replace(libcst.parse_module(source), matchers.FunctionDef(name=matchers.Name("forward")), prepend)
-    return Patch(files={kernel_file(kernel): FileChange(before=source, after=slowed.code)})
+    return Patch(files={kernel_file(kernel): FileChange(before=source, after=slowed.code + DELAY)})
 
 
 def compare(lab: Lab, kernel: str, patch: Patch, cases: list[Case], rounds: int = 24) -> list[Ratio]:
@@ -44,13 +56,13 @@ def compare(lab: Lab, kernel: str, patch: Patch, cases: list[Case], rounds: int 
 
 
 def slowed_by_three_percent(lab: Lab, kernel: str, case: Case) -> tuple[Patch, float]:
-    size = case.main.elements // 3
-    for _ in range(4):
-        patch = with_fill(lab, kernel, size)
+    steps = FIRST_STEPS
+    for _ in range(MOST_ADJUSTMENTS):
+        patch = with_delay(lab, kernel, steps)
         slowdown = compare(lab, kernel, patch, [case], rounds=48)[0].worse_by
         if abs(slowdown - SLOWDOWN) <= SLOWDOWN_WITHIN:
             break
-        size = int(size * SLOWDOWN / max(slowdown, SLOWDOWN / 4))
+        steps = max(round((steps + LAUNCH_IN_STEPS) * SLOWDOWN / max(slowdown, SLOWDOWN / 8)) - LAUNCH_IN_STEPS, 0)
     return patch, slowdown
 
 
@@ -62,14 +74,18 @@ def main() -> int:
             casebook = Casebook(script=lab.run(RecordScript(kernel=kernel)), tests=[])
             machine, shapes = lab.machine(kernel), choose_shapes(casebook, Request(kernel=kernel))
             cases, started = list(islice(cycle(shapes.regime), UNCHANGED_COMPARISONS)), time.monotonic()
-            unchanged = Counter(each.verdict for each in compare(lab, kernel, Patch(files={}), cases))
+            ratios = compare(lab, kernel, Patch(files={}), cases)
             seconds = (time.monotonic() - started) / len(cases)
             patch, slowdown = slowed_by_three_percent(lab, kernel, shapes.headline)
             slowed = Counter(
                 each.verdict for each in compare(lab, kernel, patch, [shapes.headline] * SLOWED_COMPARISONS)
             )
             row = {
-                "unchanged": unchanged,
+                "unchanged": Counter(each.verdict for each in ratios),
+                "ratios": [
+                    f"{case.label}: {each.value:.4f} ±{each.margin:.4f}"
+                    for case, each in zip(cases, ratios, strict=True)
+                ],
                 "seconds_for_each": round(seconds, 2),
                 "slowdown": round(slowdown, 4),
                 "slowed": slowed,

@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from liger_perf_workflows.measurement import Measurement
+from liger_perf_workflows.measurement import Measurement, Reading
 from liger_perf_workflows.ratios import paired, speedup
 from liger_perf_workflows.request import Pass
 from tests.workflows.made_up import case, reading
@@ -30,4 +30,13 @@ def test_a_gain_no_larger_than_the_controls_is_no_gain(control, variant, verdict
     rng = random.Random(2)
     levels = {"original": 1, "control": control, "variant": variant}
     measurement = Measurement(case=case(8, 8), **{name: reading(its, its, rng=rng) for name, its in levels.items()})
+    assert speedup(measurement, Pass.FULL).verdict == verdict
+
+
+@pytest.mark.parametrize(("us", "verdict"), [(20, "can't tell"), (200, "slower")])
+def test_a_difference_that_two_copies_of_one_code_can_show_is_no_slowdown(us, verdict):
+    def steady(total):
+        return Reading(peak_bytes=1, forward_us=[total / 2] * 24, backward_us=[total / 2] * 24)
+
+    measurement = Measurement(case=case(8, 8), original=steady(us), control=steady(us), variant=steady(1.015 * us))
     assert speedup(measurement, Pass.FULL).verdict == verdict

@@ -15,6 +15,8 @@ _CONFIDENCE = 0.95
 _TRIMMED = 0.2
 # A difference under this is no reason to prefer either version.
 INDIFFERENCE = 0.01
+# Two copies of the same code differ by about 0.2 µs on an H100, however many rounds they run. This is twice that.
+_BIAS_US = 0.4
 
 
 @dataclass(frozen=True)
@@ -74,7 +76,8 @@ def geometric_mean(ratios: Iterable[Ratio]) -> Ratio:
 
 def speedup(measurement: Measurement, which: Pass, comparisons: int = 1) -> Ratio:
     original, control, variant = (each.costs(which) for each in _versions(measurement))
-    return _controlled(original, control, variant, comparisons)
+    us = measurement.original.cost(which) if measurement.original.timed else 0
+    return _controlled(original, control, variant, comparisons, _BIAS_US / us if us else 0)
 
 
 def call_speedup(measurement: Measurement) -> Ratio:
@@ -98,6 +101,9 @@ def _versions(measurement: Measurement) -> tuple[Reading, Reading, Reading]:
     return measurement.original, measurement.control, measurement.variant
 
 
-def _controlled(original: list[float], control: list[float], variant: list[float], comparisons: int = 1) -> Ratio:
+def _controlled(
+    original: list[float], control: list[float], variant: list[float], comparisons: int = 1, least_bias: float = 0
+) -> Ratio:
+    """The control shows one draw of the bias, which can be near zero by luck."""
     ratio = paired(original, variant, comparisons)
-    return Ratio(ratio.log, ratio.margin + abs(paired(original, control).log))
+    return Ratio(ratio.log, ratio.margin + max(abs(paired(original, control).log), least_bias))

@@ -144,6 +144,5 @@ def _new_habits(variant: Habits, original: Habits) -> Iterator[str]:
         yield f"{name} comes from PyTorch, not from a Triton kernel"
     if variant.spoils_graph and not original.spoils_graph:
         yield "a second backward through a retained graph is wrong, which the original's isn't"
-    # cuDNN has streams of its own, and how many it uses varies.
-    if original.streams == 1 < variant.streams:
+    if variant.streams > max(original.streams, 1):
         yield "it works on a second CUDA stream"
