@@ -30,7 +30,7 @@ def test_a_job_shows_its_stages_and_every_variant_with_its_notes_and_diff(site, 
     page = site.page(f"/jobs/{added.key}")
     assert "goal=speed rows=8" in page.text and "v1 makes forward plus backward 1.33× faster" in page.text
     assert (page.row("search")[1], page.row("finalize")[1]) == ("done", "not started")
-    assert page.row("v1")[1:] == ["wider blocks", "made-up proposer", "1.33× (1.33–1.33)", "Winner"]
+    assert page.row("v1")[1:] == ["wider blocks", "made-up proposer", "1.33× (1.33–1.34)", "Winner"]
     assert page.row("v2")[-1].startswith("Rejected.") and ("details", {}) in page.tags
 
     variant, patch = site.page(f"/jobs/{added.key}/variants/1"), job.comparison.variants[0].patch
