@@ -35,10 +35,11 @@ class Run:
     # The rows and width that the run is judged at, and the speed-up that its pull request has to show there.
     shape: tuple[int, int]
     least_speedup: float | None = None
+    with_script_and_nsight: bool = False
 
 
 RUNS = {
-    "rms_norm": Run("/liger-perf optimize rms_norm", ("+1", "+1"), (8192, 4096), 1.10),
+    "rms_norm": Run("/liger-perf optimize rms_norm", ("+1", "+1"), (8192, 4096), 1.10, with_script_and_nsight=True),
     "geglu": Run("/liger-perf optimize geglu auto", (), (8192, 14336), 1.07),
     "swiglu": Run("/liger-perf optimize swiglu", ("+1", "-1"), (8192, 14336)),
     "options": Run(
@@ -135,6 +136,8 @@ def perform(name: str, repo: Path, folder: Path) -> bool:
     # An empty cache for each run, so that its time includes every compile.
     with tempfile.TemporaryDirectory() as cache:
         environment = {"LIGER_PERF_CACHE": cache, "LIGER_PERF_VERBOSE": "1"}
+        if not RUNS[name].with_script_and_nsight:
+            environment |= {"LIGER_PERF_SCRIPT_RUNS": "none", "LIGER_PERF_NSIGHT": "false"}
         with harness(repo, Device.CUDA, environment) as github:
             thread = github.thread()
             try:

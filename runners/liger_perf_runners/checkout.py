@@ -31,6 +31,14 @@ def find_source(repo: Path | None) -> tuple[Path, str]:
     return folder, f"{head} with local changes" if changes else head
 
 
+def committed_text(folder: Path, path: str) -> str | None:
+    """The file as HEAD has it. None where there is no such commit or file."""
+    if not (folder / ".git").exists():
+        return None
+    shown = subprocess.run(["git", "-C", str(folder), "show", f"HEAD:{path}"], capture_output=True)
+    return None if shown.returncode else shown.stdout.decode(errors="replace")
+
+
 def make_scratch_copy(source: Path, checkout: Path, site: Path) -> None:
     checkout.mkdir()
     for name in NEEDED:

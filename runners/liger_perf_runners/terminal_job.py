@@ -1,5 +1,6 @@
 """A workflow from start to end in a terminal, with prompts at the checkpoints."""
 
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +19,7 @@ from liger_perf_runners.terminal_workspace import (
 )
 from liger_perf_runners.variant_files import read_variants
 from liger_perf_workflows.catalog import WORKFLOWS
+from liger_perf_workflows.optimize.outcomes import AND_A_PULL_REQUEST
 from liger_perf_workflows.patch import Patch
 from liger_perf_workflows.preflight import preflight
 from liger_perf_workflows.record import Refusal
@@ -75,6 +77,8 @@ def run(workflow: str, request: Request, terminal: Terminal, flags: Flags) -> tu
         file = workspace.root / f"{request.kernel}_{approval.variant}.patch"
         terminal.say(_apply(patch, source, file) if flags.apply else f"To take the change: git apply {file}")
     terminal.say(f"The job's files are in {workspace.root}")
+    if "liger-perf verify" in messages.get("search", ""):
+        terminal.say(f"Run the table's commands in that folder, and add --repo {shlex.quote(str(source))}")
     result = {
         "kernel": request.kernel,
         "status": status,
@@ -91,7 +95,8 @@ def _checkpoint(terminal: Terminal, request: Request, outcome: Outcome) -> tuple
     if request.autonomous:
         return True, first
     answers = "/".join(["y", "n", *(approvals if len(approvals) > 1 else [])])
-    while (answer := terminal.ask(f"Shall I {outcome.approval_starts}? [{answers}]")) is not None:
+    question = f"Shall I {outcome.approval_starts.removesuffix(AND_A_PULL_REQUEST)}? [{answers}]"
+    while (answer := terminal.ask(question)) is not None:
         if answer in ("y", "yes", *approvals):
             return True, approvals.get(answer, first)
         if answer in ("n", "no"):

@@ -1,10 +1,12 @@
 """`liger-perf verify`: is a person's variant right?"""
 
 import shlex
+import tempfile
 from pathlib import Path
 from typing import Any
 
 from liger_perf_runners.checkout import find_source
+from liger_perf_runners.edits_in_place import checkout_without, edit_in_place
 from liger_perf_runners.lab import open_lab
 from liger_perf_runners.terminal import Terminal
 from liger_perf_runners.variant_files import read_variant
@@ -35,12 +37,25 @@ def run(
     case: str | None = None,
     with_sanitizer: bool = False,
 ) -> tuple[int, dict[str, Any]]:
-    with open_lab(*find_source(repo), device, request.gpu) as lab, terminal.progress("Verify") as observer:
+    source, commit = find_source(repo)
+    in_place = edit_in_place(file, request.kernel, source)
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        open_lab(
+            checkout_without(in_place, source, Path(scratch).resolve()) if in_place else source,
+            commit,
+            device,
+            request.gpu,
+        ) as lab,
+        terminal.progress("Verify") as observer,
+    ):
         observer.step("Checking the checkout and the GPU", 0, _STEPS)
         machine = preflight(lab, request)
-        patch = read_variant(file, request.kernel, lab)
+        patch = in_place or read_variant(file, request.kernel, lab)
         verification = judge_patch(lab, request, patch, observer, case, with_sanitizer)
     lines = [lab.isolation_warning, *_summary(verification, machine.simulated, changed=bool(patch.files))]
+    if in_place:
+        lines.append(f"The original is the last commit's {' and '.join(in_place.files)}.")
     result = verification.model_dump(mode="json") | {"machine": machine.model_dump(mode="json"), "commit": lab.commit}
     if verification.failing_case:
         command = verification.reproduction(request.kernel, shlex.quote(str(file)), machine.simulated)

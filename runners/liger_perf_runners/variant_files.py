@@ -26,8 +26,11 @@ def read_variants(files: Sequence[Path], kernel: str, lab: Lab) -> dict[str, Pat
 
 
 def read_variant(file: Path, kernel: str, lab: Lab) -> Patch:
+    return read_against(file, kernel, {path: lab.read(path) for path in editable_files(kernel) if lab.files(path)})
+
+
+def read_against(file: Path, kernel: str, originals: dict[str, str]) -> Patch:
     text = _read_text(file)
-    originals = {path: lab.read(path) for path in editable_files(kernel) if lab.files(path)}
     is_patch = re.search(r"(?m)^--- .*\n\+\+\+ .*\n@@ ", text)
     sources = _patched(text, originals, file) if is_patch else {kernel_file(kernel): text}
     changed = {path: source for path, source in sources.items() if source != originals[path]}

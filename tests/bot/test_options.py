@@ -63,6 +63,7 @@ def test_targets(words, target):
     ("words", "cause"),
     [
         ("hiden=4", "`hiden` isn't an option."),
+        ("target=forward under 0.3ms", "Put a target of several words in quotes"),
         ("please", "The options are goal, scope"),
         ("''", "an empty word isn't an option"),
         ("goal=sped", "Did you mean `speed`?"),

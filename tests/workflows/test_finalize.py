@@ -75,3 +75,13 @@ def test_another_kind_of_gpu_cannot_finalize(tmp_path):
 def test_the_scripts_rows_are_merged_into_three_providers():
     merged = merge("kernel_provider,y\ntorch,9\nliger,5\n", "kernel_provider,y\ntorch,8\nliger,4\n")
     assert merged.splitlines() == ["kernel_provider,y", "torch,9", "liger (original),5", "liger (optimized),4"]
+
+
+@pytest.mark.parametrize(("host", "said"), [(1.05, True), (1, False)])
+def test_a_pull_request_owns_up_to_the_host_time_that_it_adds(tmp_path, host, said):
+    assert ("adds about 5% to the host's time" in finalized(tmp_path, FAST | {"host": host}).pull_request.body) is said
+
+
+@pytest.mark.parametrize(("code", "said"), [("tl.range(4)", True), ("range(4)", False)])
+def test_a_pull_request_names_the_triton_that_it_needs(tmp_path, code, said):
+    assert ("needs Triton 3.0" in finalized(tmp_path, FAST | {"code": code}).pull_request.body) is said

@@ -1,7 +1,11 @@
+import io
+
 import pytest
+from rich.console import Console
 
 from liger_perf_workflows.experiments import Measure
 from liger_perf_workflows.lab import ExperimentFailed
+from liger_perf_workflows.terminal_markdown import for_terminal
 from tests.workflows.made_up import Job, MadeUpLab
 
 
@@ -49,3 +53,24 @@ def test_a_peer_that_crashes_costs_only_its_row(tmp_path, eager_runs, peers):
     job = Job(tmp_path, Crashes()).search({"forward": 0.9})
     assert (list(rows(job)), job.offered) == (["original", "v1", *peers], ["v1"])
     assert "torch.compile could not be timed. Inductor has no compiler" in job.outcome.message
+
+
+def test_the_interval_stands_at_the_pass_that_is_judged(tmp_path):
+    row = rows(Job(tmp_path, scope="backward").search({"backward": 0.5}))["v1"]
+    assert row["Backward (95% interval)"].startswith("2.00× (")
+    assert row["Both"] == "1.33×"
+
+
+@pytest.mark.parametrize(("time", "said"), [(0.9, True), (0.7, False)])
+def test_the_thread_and_the_pull_request_say_when_torch_compile_is_faster_still(tmp_path, time, said):
+    job = Job(tmp_path).search({"forward": time, "backward": time})
+    sentence = "is faster still: 1.25× against 1.11× (its peak memory: same)"
+    assert [sentence in text for text in (job.outcome.message, job.finalize().pull_request.body)] == [said, said]
+
+
+@pytest.mark.parametrize("columns", [60, 80, 110, 130, 200])
+def test_a_terminal_of_any_width_splits_no_figure(tmp_path, columns):
+    job, console = Job(tmp_path).search({"forward": 0.5}), Console(width=columns, record=True, file=io.StringIO())
+    console.print(for_terminal(job.outcome.message.split("\n\n")[1]))
+    words = {word for row in rows(job).values() for cell in row.values() for word in cell.strip("*–").split()}
+    assert words <= set(console.export_text().split())

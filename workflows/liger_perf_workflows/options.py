@@ -146,6 +146,8 @@ def _option_name(key: str) -> str:
         return _NAMES[name]
     if is_shape_name(name):
         return name
+    if name in ("under", "below") or name.startswith("<"):
+        raise Refusal('Put a target of several words in quotes: `target="forward under 0.3ms"`.')
     hint = suggestion(name, [*_NAMES, *SHAPE_NAMES])
     listed = " The options are goal, scope, model, gpu, variants, target, auto, dtype and dimensions such as rows."
     raise Refusal(f"{quoted(key)} isn't an option.{hint or listed}")

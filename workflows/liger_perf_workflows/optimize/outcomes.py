@@ -13,6 +13,9 @@ from liger_perf_workflows.request import Request
 from liger_perf_workflows.workflow import Choice, Next, Outcome
 from liger_perf_workflows.workspace import Workspace
 
+# A terminal opens none.
+AND_A_PULL_REQUEST = " and prepare its pull request"
+
 
 def after_profile_alone(request: Request, workspace: Workspace) -> Outcome:
     profile = workspace.load("profile", Profile)
@@ -32,7 +35,7 @@ def after_search(request: Request, workspace: Workspace) -> Outcome:
     return Outcome(
         Next.CHECKPOINT,
         message,
-        approval_starts=f"put {winner.name} through Liger's tests and prepare its pull request",
+        approval_starts=f"put {winner.name} through Liger's tests{AND_A_PULL_REQUEST}",
         choices=[Choice(each.name, each.patch, each.written_by_model) for each in (winner, *others)],
     )
 

@@ -38,6 +38,9 @@ class Standing:
     def in_regime(self, measurements: list[Measurement]) -> list[Measurement]:
         return [each for each in measurements if self.comparison.shapes.in_regime(each.case)]
 
+    def at_the_headline(self, measurements: list[Measurement]) -> Measurement:
+        return next(each for each in measurements if each.case.identity == self.comparison.shapes.headline.identity)
+
     def gain(self, measurements: list[Measurement]) -> Ratio:
         return geometric_mean(gain(each, self.request) for each in self.in_regime(measurements))
 

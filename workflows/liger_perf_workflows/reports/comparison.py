@@ -8,7 +8,7 @@ from liger_perf_workflows.ratios import gain, geometric_mean, memory_saving, spe
 from liger_perf_workflows.reports import figures, tables
 from liger_perf_workflows.reports.model_use import failed_calls, model_note
 from liger_perf_workflows.reports.profile import limit_statement
-from liger_perf_workflows.reports.variants import legend, mean_speedup, variants_table
+from liger_perf_workflows.reports.variants import compiled_peer_note, legend, mean_speedup, variants_table
 from liger_perf_workflows.request import Goal
 
 # A gain outside the regime that is worth a job of its own.
@@ -23,6 +23,7 @@ def comparison_message(standing: Standing, profile: Profile) -> str:
         f"**{_headline(standing)}**",
         variants_table(standing),
         figures.DRY_RUN if comparison.machine.simulated else legend(standing),
+        compiled_peer_note(standing, winner.measurements) if winner else "",
         " ".join(
             filter(None, [f"The search stopped because {comparison.stop}.", target_note(standing, standing.leader)])
         ),
@@ -53,7 +54,7 @@ def achievement(standing: Standing, measurements: list[Measurement]) -> str:
         saved = -geometric_mean(map(memory_saving, regime)).worse_by
         return f"cuts peak memory by {saved:.1%} at {figures.regime(shapes)}"
     which = request.scope.timed_pass
-    largest = next(each for each in regime if each.case.identity == shapes.headline.identity)
+    largest = standing.at_the_headline(measurements)
     best, mean = figures.times(speedup(largest, which)), figures.times(mean_speedup(regime, which))
     overall = f", and {mean} over the {len(regime)} shapes tuned for" if regime[1:] else ""
     return f"makes {figures.PASS_NAMES[which]} {best} faster at {figures.shape(largest.case)}{overall}"

@@ -1,7 +1,9 @@
 """The final report: before and after, and what was checked."""
 
 import re
+from collections.abc import Iterator
 from itertools import groupby
+from statistics import median
 
 from liger_perf_workflows import markdown
 from liger_perf_workflows.experiments import INTERPRETED_TEST_PROGRAMS
@@ -12,9 +14,15 @@ from liger_perf_workflows.reports import figures, tables
 from liger_perf_workflows.reports.comparison import achievement
 from liger_perf_workflows.reports.model_use import model_note
 from liger_perf_workflows.reports.profile import host_note
+from liger_perf_workflows.reports.variants import compiled_peer_note
 from liger_perf_workflows.verification import Verification
 
 _FAILURES_SHOWN = 20
+_NOTABLE_HOST_TIME = 0.02
+_SCRIPT_NOTE = (
+    "Liger's script times a call with its host work, and for some kernels a whole layer around the op. It doesn't "
+    "interleave the versions, so where the host is the bound, gaps of either sign are noise. No verdict rests on it."
+)
 
 
 def report_message(standing: Standing, profile: Profile, report: Report) -> str:
@@ -27,7 +35,6 @@ def report_message(standing: Standing, profile: Profile, report: Report) -> str:
             f"{figures.toolchain(report.machine, profile.commit)}.",
         )
     paired, *script = [_image(path) for path in report.plots] or [""]
-    script_note = "Liger's script times a call with its host work, and for some kernels a whole layer around the op."
     return markdown.paragraphs(
         f"**{kernel}: {name} passed the final checks. It {achievement(standing, report.measurements)}.**",
         results(standing, report),
@@ -35,9 +42,9 @@ def report_message(standing: Standing, profile: Profile, report: Report) -> str:
         "\n".join(f"- {line}" for line in checks(standing, report)),
         figures.bullets([*_sanitizer_note(report), *report.notes]),
         model_note(standing.comparison) if standing.comparison.model_use.calls else "",
-        _original_failures(report.verification),
+        original_failures(report.verification),
         _inherited(report.gate),
-        markdown.details("Liger's own benchmark script", markdown.paragraphs(script_note, *script)) if script else "",
+        markdown.details("Liger's own benchmark script", markdown.paragraphs(_SCRIPT_NOTE, *script)) if script else "",
         f"{figures.toolchain(report.machine, profile.commit)}.",
     )
 
@@ -47,14 +54,16 @@ def results(standing: Standing, report: Report) -> str:
     others = [each for each in report.measurements if not shapes.in_regime(each.case)]
     method = figures.DRY_RUN
     if not report.machine.simulated:
-        headline = next(each for each in report.measurements if each.case.identity == shapes.headline.identity)
-        method = (
+        sentences = [
             f"GPU time of {figures.PASS_NAMES[which]} for the op alone, with a cold L2 cache and the versions "
-            f"interleaved. {host_note(headline.case, headline.original)}"
-        )
+            "interleaved.",
+            *_about_the_host(standing, report),
+            compiled_peer_note(standing, report.measurements),
+        ]
+        method = " ".join(filter(None, sentences))
     return markdown.paragraphs(
         tables.before_and_after(standing.in_regime(report.measurements), which),
-        method.strip(),
+        method,
         markdown.details(f"{len(others)} other shapes", tables.before_and_after(others, which)) if others else "",
     ).rstrip()
 
@@ -71,6 +80,16 @@ def checks(standing: Standing, report: Report) -> list[str]:
     lines.append("`ruff check` and `ruff format` find nothing new in the changed file")
     lines.append(f"No guardrail is broken at any of the {len(report.measurements)} shapes")
     return lines
+
+
+def _about_the_host(standing: Standing, report: Report) -> Iterator[str]:
+    largest_first = sorted(standing.in_regime(report.measurements), key=lambda each: -each.case.main.elements)
+    yield next(filter(None, (host_note(each.case, each.original) for each in largest_first)), "")
+    added = [
+        each.variant.host_cost / each.control.host_cost - 1 for each in report.measurements if each.control.host_cost
+    ]
+    if added and median(added) >= _NOTABLE_HOST_TIME:
+        yield f"The change adds about {median(added):.0%} to the host's time for a call."
 
 
 def _gate_line(gate: Gate, kernel: str, simulated: bool) -> str:
@@ -100,7 +119,7 @@ def _sanitizer_note(report: Report) -> list[str]:
     return [f"No check by compute-sanitizer: {absent}."] if absent else []
 
 
-def _original_failures(verification: Verification | None) -> str:
+def original_failures(verification: Verification | None) -> str:
     if not verification or not verification.original_failures:
         return ""
     shown = figures.bullets(verification.original_failures[:_FAILURES_SHOWN])

@@ -54,7 +54,7 @@ def host_note(case: Case, reading: Reading) -> str:
     return (
         f"Called alone, the op is bound by the host ({figures.microseconds(host)} to issue "
         f"{figures.microseconds(gpu)} of GPU work at {markdown.text(case.label)}), so Liger's benchmark script "
-        "won't show a gain in GPU time. A model whose GPU queue stays full will."
+        "won't show a gain in GPU time there. A model whose GPU queue stays full will."
     )
 
 

@@ -10,7 +10,7 @@ from liger_perf_workflows.ratios import geometric_mean, memory_saving, speedup
 from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.reports import figures
 from liger_perf_workflows.reports.comparison import achievement
-from liger_perf_workflows.reports.final import checks, results
+from liger_perf_workflows.reports.final import checks, original_failures, results
 from liger_perf_workflows.request import Goal, Pass
 from liger_perf_workflows.workflow import PullRequest
 
@@ -30,7 +30,7 @@ def pull_request(standing: Standing, profile: Profile, report: Report) -> PullRe
         "**Unmeasured: time this on a GPU before merging.**" if machine.simulated else "",
         f"This change to {markdown.code(kernel)} {achievement(standing, report.measurements)}.",
         figures.bullets([figures.sentence(change) for change in variant.technique.split("; ")]),
-        _reach(report, settings_only) + _untimed(report),
+        _reach(report, settings_only) + _untimed(report) + _newer_triton(report),
         "A language model wrote this change." if variant.written_by_model else "",
         results(standing, report),
         "## Testing Done",
@@ -41,6 +41,7 @@ def pull_request(standing: Standing, profile: Profile, report: Report) -> PullRe
                 *(f"- [ ] run `{command}` to ensure {aim}" for command, aim in _TEMPLATE_BOXES.items()),
             ]
         ),
+        original_failures(report.verification),
         f"{figures.toolchain(machine, profile.commit)}.",
     )
     title = f"[Perf] Optimize {kernel}: {_claim(standing, report, settings_only)}"
@@ -71,6 +72,12 @@ def _untimed(report: Report) -> str:
     return (
         f" It was timed in {dtypes} with {rows[0]} to {rows[-1]} rows; its conditions let other dtypes and rows in too."
     )
+
+
+def _newer_triton(report: Report) -> str:
+    changes = report.patch.files.values()
+    is_new = any("tl.range(" in each.after and "tl.range(" not in each.before for each in changes)
+    return " It adds `tl.range`, which needs Triton 3.0 on every GPU." if is_new else ""
 
 
 def _claim(standing: Standing, report: Report, settings_only: bool) -> str:

@@ -9,12 +9,14 @@ from liger_perf_workflows.reports import figures, tables
 from liger_perf_workflows.request import Pass
 
 _NONE = "–"
-_TIMED = ["Forward", "Backward", "Both (95% interval)", "Worst shape", "Time", "Share of limit", "Peak memory, worst"]
+_PASSES = {Pass.FORWARD: "Forward", Pass.BACKWARD: "Backward", Pass.FULL: "Both"}
+_TIMED = ["Worst shape", "Time", "Share of limit", "Peak memory, worst"]
 _COMPILED = ["Occupancy (forward, backward)", "Spilled bytes", "Peak memory, worst"]
 
 
 def variants_table(standing: Standing) -> str:
-    columns = _COMPILED if standing.comparison.machine.simulated else _TIMED
+    passes = [name + " (95% interval)" * (each is standing.request.scope.timed_pass) for each, name in _PASSES.items()]
+    columns = _COMPILED if standing.comparison.machine.simulated else [*passes, *_TIMED]
 
     def row(variant: Variant) -> list[str]:
         cells = _variant_cells(standing, variant) if variant.measurements else [_NONE] * len(columns)
@@ -34,6 +36,22 @@ def legend(standing: Standing) -> str:
         f"{len(shapes.every)} shapes. The time and the share of the limit are those of "
         f"{figures.PASS_NAMES[request.scope.timed_pass]} at {markdown.text(shapes.headline.label)}. "
         f"Variants are ranked by {figures.goal(request)}."
+    )
+
+
+def compiled_peer_note(standing: Standing, measurements: list[Measurement]) -> str:
+    """Says so where torch.compile gains more than these measurements do. Each is against its own original."""
+    peers, which = standing.comparison.peers, standing.request.scope.timed_pass
+    if peers is None or peers.compiled is None:
+        return ""
+    theirs = speedup(peers.model_copy(update={"variant": peers.compiled}), which)
+    ours = speedup(standing.at_the_headline(measurements), which)
+    if theirs.low <= ours.high:
+        return ""
+    memory = figures.growth(memory_saving(peers.model_copy(update={"variant": peers.compiled})))
+    return (
+        f"At {markdown.text(peers.case.label)}, torch.compile of the PyTorch version is faster still: "
+        f"{figures.times(theirs)} against {figures.times(ours)} (its peak memory: {memory})."
     )
 
 
@@ -60,6 +78,9 @@ def mean_speedup(measurements: list[Measurement], which: Pass) -> Ratio:
 
 def _original_cells(standing: Standing) -> list[str]:
     reading = standing.reading(None, standing.comparison.shapes.headline)
+    if leader := standing.leader:
+        # As timed beside the leader, so that the two times give its speed-up.
+        reading = standing.at_the_headline(leader.measurements).original
     speedups = ["1.00×", "1.00×", "1.00×", _NONE] if reading.timed else []
     return [*speedups, *_at_the_headline(standing, reading), _NONE]
 
@@ -72,7 +93,7 @@ def _variant_cells(standing: Standing, variant: Variant) -> list[str]:
     which = standing.request.scope.timed_pass
     worst = min(variant.measurements, key=lambda each: speedup(each, which).log)
     return [
-        *_speedups(standing.in_regime(variant.measurements)),
+        *_speedups(standing.in_regime(variant.measurements), which),
         f"{figures.times(speedup(worst, which))} at {markdown.text(worst.case.label.rpartition(' ')[0])}",
         # A speed-up is against the original of its own attempt, but a time would invite comparison with this one's.
         *(_at_the_headline(standing, reading) if standing.is_current(variant) else [_NONE, _NONE]),
@@ -86,16 +107,22 @@ def _peer_rows(standing: Standing) -> list[list[str]]:
 
     def row(name: str, reading: Reading) -> list[str]:
         as_variant = peers.model_copy(update={"variant": reading})
-        cells = [*_speedups([as_variant]), _NONE, *_at_the_headline(standing, reading)]
+        cells = [
+            *_speedups([as_variant], standing.request.scope.timed_pass),
+            _NONE,
+            *_at_the_headline(standing, reading),
+        ]
         where = f"at {markdown.text(peers.case.label)} only"
         return [name, where, *cells, figures.growth(memory_saving(as_variant)), _NONE, _NONE]
 
     return [row(name, its) for name, its in {"PyTorch": peers.peer, "torch.compile": peers.compiled}.items() if its]
 
 
-def _speedups(measurements: list[Measurement]) -> list[str]:
-    forward, backward, full = (mean_speedup(measurements, each) for each in Pass)
-    return [figures.times(forward), figures.times(backward), figures.times_with_interval(full)]
+def _speedups(measurements: list[Measurement], judged: Pass) -> list[str]:
+    return [
+        (figures.times_with_interval if each is judged else figures.times)(mean_speedup(measurements, each))
+        for each in _PASSES
+    ]
 
 
 def _at_the_headline(standing: Standing, reading: Reading) -> list[str]:

@@ -69,6 +69,8 @@ def comments(clause: Clause, before: Launch, after: Launch, machine: Machine) ->
         reason = "The default settings spill registers at these widths"
     elif after.occupancy > before.occupancy:
         reason = "Fewer registers per thread keep more warps resident"
+    elif Kind.BLOCK not in setting and after.num_warps != before.num_warps:
+        reason = f"{'More' if after.num_warps < before.num_warps else 'Fewer'} elements per thread run faster here"
     else:
         reason = "Faster than the default settings at these widths"
     return (f"{reason} ({source}).",)
