@@ -43,3 +43,13 @@ def test_a_change_reaches_the_kernels_that_run_it(path, text, kernels):
 
 def test_comments_count_when_asked():
     assert touched_kernels(BASE, with_more("ops/utils.py", "# A comment."), comments_count=True) == {"first": "changed"}
+
+
+@pytest.mark.parametrize("op", ["class Op(\n    torch.autograd.Function,\n): pass", "class Op(Base): pass", ""])
+def test_a_kernel_whose_file_stays_is_not_removed(op):
+    assert touched_kernels(BASE, BASE | {"src/liger_kernel/ops/first.py": op})["first"] == "changed"
+
+
+def test_a_new_kernel_is_found_however_its_class_is_laid_out():
+    head = with_more("ops/fourth.py", "class Op(\n    torch.autograd.Function,\n    Mixin,\n): pass")
+    assert touched_kernels(BASE, head) == {"fourth": "new"}

@@ -8,12 +8,12 @@ from collections.abc import Iterator, Mapping
 from enum import StrEnum
 from pathlib import PurePosixPath
 
-from liger_perf_workflows.patch import editable_files
+from liger_perf_workflows.patch import editable_files, kernel_file
 
 Sources = Mapping[str, str]
 
 _KERNEL_FILE = re.compile(r"src/liger_kernel/ops/([a-z][a-z0-9_]{0,63})\.py")
-_OP = re.compile(r"(?m)^class \w+\(.*\bFunction\)")
+_OP = re.compile(r"(?m)^class \w+\([^)]{0,500}\bFunction\b")
 _DISPATCHED = re.compile(r'\bdispatch\(\s*"(\w+)"')
 _REGISTERED = re.compile(r'register_op\(\s*"(\w+)",\s*impl_name="nvidia')
 
@@ -35,7 +35,9 @@ def kernels_in(sources: Sources) -> list[str]:
 
 
 def touched_kernels(base: Sources, head: Sources, comments_count: bool = False) -> dict[str, Change]:
-    before, after = set(kernels_in(base)), set(kernels_in(head))
+    before = set(kernels_in(base))
+    # A file that stays, with its op rewritten or broken, has to be judged.
+    after = {*kernels_in(head), *(kernel for kernel in before if kernel_file(kernel) in head)}
     changes = dict.fromkeys(after - before, Change.NEW) | dict.fromkeys(before - after, Change.REMOVED)
     for kernel in before & after:
         if code_digest(base, kernel, comments_count) != code_digest(head, kernel, comments_count):
@@ -111,7 +113,8 @@ def _meaning(text: str) -> str:
         if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef) and ast.get_docstring(node) is not None:
             del node.body[0]
     try:
-        return ast.dump(tree)
+        # The dump is several times the text's size, and the bot keeps this cache for good.
+        return hashlib.sha256(ast.dump(tree).encode()).hexdigest()
     except (RecursionError, ValueError):
         return text
 
