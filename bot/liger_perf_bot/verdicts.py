@@ -13,7 +13,8 @@ _CONCLUSIONS = {
     Verdict.FINE: "success",
     Verdict.SLOWER: "failure",
     Verdict.WRONG: "failure",
-    Verdict.UNKNOWN: "neutral",
+    # GitHub would count `neutral` as a pass, and a head whose tests hang is among these.
+    Verdict.UNKNOWN: "action_required",
 }
 # None of these lets a required check pass.
 _CONCLUSIONS_WITHOUT_A_VERDICT = {

@@ -83,7 +83,7 @@ def test_a_forks_head_runs_once_it_is_confirmed_and_a_new_kernel_is_held_to_its_
     assert (pull.check_runs[0].title, gpu.launches.empty()) == ("Waiting for an approval", True)
     question.react("+1")
     run = judged(pull, gpu)
-    assert (run.conclusion, run.title) == ("neutral", "Could not judge: loss")
+    assert (run.conclusion, run.title) == ("action_required", "Could not judge: loss")
 
     head = pull.push({gate_file("loss"): ""})
     run = judged(pull.comment(f"/liger-perf bench loss sha={head}"), gpu)
