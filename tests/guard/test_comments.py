@@ -165,6 +165,10 @@ def test_a_superseded_run_gives_up_its_gpu_or_its_place_in_the_queue(start, gpu)
     running.close()
     assert [run.conclusion for run in stand_in.github.check_runs[3:]] == ["cancelled"] * 3
 
+    queued.comment("/liger-perf bench").wait_until(lambda: queued.job.state is State.RUNNING)
+    head = queued.push(gain(forward=5))
+    assert f"** `{head[:7]}` against" in queued.comment("/liger-perf bench").job.status.text
+
     busy = stand_in.pull_request({"README.md": "Hello"}).comment("/liger-perf compare gain")
     busy.push(gain(forward=2))
     assert busy.check_runs[0].summary.startswith("This pull request's `compare` job hasn't ended")

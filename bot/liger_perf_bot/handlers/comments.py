@@ -108,7 +108,8 @@ class Conversation:
             return answers.overtaken()
         # A run that nobody asked for gives way.
         asked = earlier is not None and earlier.job.trigger is Trigger.COMMENT
-        if earlier and not earlier.job.state.ended and asked and not replacing:
+        is_stale = bool(earlier and earlier.job.verdict and earlier.job.verdict.replaced_by)
+        if earlier and not earlier.job.state.ended and asked and not (replacing or is_stale):
             return answers.busy(earlier.job)
         assert isinstance(self._policy, Policy)
         on_pull_request = comment.pull_request is not None
