@@ -6,6 +6,8 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from liger_perf_bot import outbox
+from liger_perf_bot.github_api import issues
+from liger_perf_bot.github_api.repo import Repo
 from liger_perf_bot.messages import checks
 from liger_perf_bot.store.tables import InThread, Kind, Schedule, TrackedIssue, Write
 
@@ -59,6 +61,15 @@ class Tracker:
     def close(self, key: str, why: str, reason: str = "completed") -> None:
         if (issue := self.find(key)) and issue.is_open:
             self._move(issue, why, "closed", reason)
+
+    def catch_up_on_troubles(self, repo: Repo) -> None:
+        """Each trouble has one issue for good, so it must not be left to one that a person has closed or deleted."""
+        for issue in filter(None, map(self.find, (FAILURE, OBSTACLES))):
+            fate = issues.fate(repo, issue.opening.github_id) if issue.opening.github_id else None
+            if fate is issues.Fate.DELETED:
+                issue.opening.github_id, issue.opening.failure = None, "deleted"
+            if fate in (issues.Fate.DONE, issues.Fate.DELETED):
+                issue.is_open = False
 
     def open_those_refused(self) -> None:
         """As when issues were turned off in the repository."""

@@ -148,6 +148,11 @@ def test_checks_that_fail_share_one_issue_until_one_finishes(nightly, gpu):
     (issue,) = next_night(stand_in, gpu)
     assert issue.title == "[Perf] The scheduled check is failing"
     assert "line 2: `auto_bnech` isn't a setting here" in issue.text
+    stand_in.github.issues.remove(deleted := issue)
+    (issue,) = next_night(stand_in, gpu)
+    assert (issue.title, issue.number > deleted.number) == (deleted.title, True)
+    issue.close("completed")
+    assert (next_night(stand_in, gpu), issue.state) == ([issue], "open")
     stand_in.push({SETTINGS: NIGHTLY, **gain(crashes=True)})
     _, unmeasured = next_night(stand_in, gpu)
     assert (issue.state, unmeasured.state) == ("closed", "open")
@@ -162,4 +167,4 @@ def test_checks_that_fail_share_one_issue_until_one_finishes(nightly, gpu):
     stand_in.wait_for_checks()
     assert (issue.state, "other commits than it was given" in issue.text) == ("open", True)
     assert [each.state for each in next_night(stand_in, gpu)] == ["closed", "closed"]
-    assert said_in(stand_in, issue) == ["**Resolved:**", "**Reopened:**", "**Resolved:**"]
+    assert said_in(stand_in, issue) == ["**Reopened:**", "**Resolved:**"] * 2

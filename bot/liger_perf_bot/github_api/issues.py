@@ -2,12 +2,21 @@
 
 from collections.abc import Mapping
 from datetime import UTC, datetime
+from enum import Enum, auto
 from itertools import count
 from urllib.parse import urlencode
 
 from github import GithubException
 
 from liger_perf_bot.github_api.repo import PAGE, Posted, Repo
+
+
+class Fate(Enum):
+    OPEN = auto()
+    DONE = auto()
+    # Closed as not planned, or as a duplicate.
+    DISMISSED = auto()
+    DELETED = auto()
 
 
 def create(repo: Repo, title: str, body: str) -> Posted:
@@ -33,12 +42,13 @@ def find(repo: Repo, marker: str, since: float) -> Posted | None:
     return None
 
 
-def is_closed_as_done(repo: Repo, number: int) -> bool:
-    """False for one that is open, deleted, a duplicate, or closed as not planned."""
+def fate(repo: Repo, number: int) -> Fate:
     try:
         issue = repo.call("GET", f"/issues/{number}")
     except GithubException as error:
         if error.status in (404, 410):
-            return False
+            return Fate.DELETED
         raise
-    return issue["state"] == "closed" and issue.get("state_reason") in (None, "completed")
+    if issue["state"] == "open":
+        return Fate.OPEN
+    return Fate.DONE if issue.get("state_reason") in (None, "completed") else Fate.DISMISSED

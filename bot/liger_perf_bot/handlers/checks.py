@@ -28,8 +28,20 @@ _LARGEST_WATCH = 2 * 2**20
 def start(bot: Bot, session: Session, schedule: Schedule) -> None:
     if schedule.next_at > bot.calendar():
         return  # Another replica came first.
+    if not bot.settings.serves(schedule.repository):
+        schedule.due_at = None
+        return
+    # Now, since a failure is reported where GitHub can't be asked.
+    Tracker(session, schedule).catch_up_on_troubles(bot.repo(schedule))
+    try:
+        _queue(bot, session, schedule)
+    except Refusal as refusal:
+        fail_to_start(bot, session, schedule, str(refusal))
+
+
+def _queue(bot: Bot, session: Session, schedule: Schedule) -> None:
     repo = bot.repo(schedule)
-    policy = find_policy(repo.file) if bot.settings.serves(schedule.repository) else Policy()
+    policy = find_policy(repo.file)
     if (entry := policy.checks(schedule.default_branch).get((schedule.branch, schedule.family))) is None:
         schedule.due_at = None
         return
@@ -115,7 +127,7 @@ def _report(turn: Turn, its_issues: Tracker, regression: Regression, result: Che
     why = linked(checks.reopened(regression, result.head))
     number = earlier.opening.github_id if earlier and earlier.is_open else None
     # A merged fix closes its issue, whether it worked or not.
-    if earlier and number and issues.is_closed_as_done(repo, number):
+    if earlier and number and issues.fate(repo, number) is issues.Fate.DONE:
         its_issues.reopen(earlier, why)
     if regression.status is Status.NEW:
         subject = commits.subject(repo, regression.culprit)
