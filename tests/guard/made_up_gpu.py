@@ -34,6 +34,7 @@ class Gpu(Launcher):
 
     def __init__(self):
         self.branch, self.launches, self.assignments = Branch(None), queue.Queue(), []
+        self.observer = Unwatched()
 
     def slots(self, wanted, rules):
         return [Slot("made-up", GpuFamily.AUTO, 0)]
@@ -61,7 +62,7 @@ class Gpu(Launcher):
             workspace, lab = Workspace(Path(folder)), MadeUpLab(self.branch, assignment.commit)
             try:
                 stage = WORKFLOWS[assignment.workflow].stage(assignment.stage)
-                stage.run(StageContext(assignment.request, workspace, lab, Unwatched()))
+                stage.run(StageContext(assignment.request, workspace, lab, self.observer))
             except Refusal as refusal:
                 result = wire.Result(ending=wire.Ending.REFUSED, cause=str(refusal))
             yield workspace

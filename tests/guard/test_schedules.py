@@ -6,7 +6,10 @@ import pytest
 
 from liger_perf_bot.stand_in import READER
 from liger_perf_workflows.guard.records import Check
+from liger_perf_workflows.naming import script_file
+from liger_perf_workflows.record import Refusal
 from tests.guard.made_up_gpu import SETTINGS, gain
+from tests.workflows.made_up import FILE
 
 NIGHTLY = 'schedule: "0 3 * * *"'
 
@@ -168,3 +171,20 @@ def test_checks_that_fail_share_one_issue_until_one_finishes(nightly, gpu):
     assert (issue.state, "other commits than it was given" in issue.text) == ("open", True)
     assert [each.state for each in next_night(stand_in, gpu)] == ["closed", "closed"]
     assert said_in(stand_in, issue) == ["**Reopened:**", "**Resolved:**"] * 2
+
+
+def test_a_check_that_is_cut_short_keeps_the_kernels_that_it_got_through(nightly, gpu, monkeypatch):
+    stand_in = nightly()
+    loss = {FILE.replace("gain", "loss"): gain()[FILE], script_file("loss"): ""}
+    culprit = stand_in.push(gain(backward=1.2) | loss)
+
+    def give_up():
+        raise Refusal("The GPU is gone.")
+
+    with monkeypatch.context() as patched:
+        patched.setattr(gpu.observer, "saved", give_up)
+        regression, failure = next_night(stand_in, gpu)
+    assert regression.title == f"[Perf] gain regressed at {culprit[:12]}"
+    assert "goes on with loss, the first of 1 left.\n> The GPU is gone." in failure.text
+    assert [each.state for each in next_night(stand_in, gpu)] == ["open", "closed"]
+    assert {each.kernel for each in gpu.branch.measurements} == {"loss"}

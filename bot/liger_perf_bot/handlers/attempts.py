@@ -36,7 +36,7 @@ def free_slot(bot: Bot, session: Session, job: Job) -> Slot | None:
 
 def wait_in_line(turn: Turn) -> None:
     if turn.overdue:
-        turn.fail(causes.no_runner_in_time(turn.bot.settings.queue_seconds))
+        outcomes.cut_short(turn, causes.no_runner_in_time(turn.bot.settings.queue_seconds))
     else:
         turn.job.due_at = turn.job.deadline
 
@@ -75,14 +75,14 @@ def watch(turn: Turn) -> None:
         outcomes.conclude(turn)
     elif attempt.ending:
         cause = attempt.cause or ""
-        turn.fail(cause if attempt.ending is Ending.REFUSED else causes.runner_crashed(cause))
+        outcomes.cut_short(turn, cause if attempt.ending is Ending.REFUSED else causes.runner_crashed(cause))
     elif attempt.death:
         _lose(turn, attempt.death)
     elif attempt.lease_until < now and not _runners_were_cut_off(bot):
         waited = bot.settings.lease_seconds + (0 if attempt.claimed_at else bot.launcher.wait_seconds)
         _lose(turn, causes.runner_silent(waited) if attempt.claimed_at else causes.runner_never_came(waited))
     elif _is_too_slow(turn):
-        turn.fail(causes.stage_too_slow(turn.rules.stage_seconds))
+        outcomes.cut_short(turn, causes.stage_too_slow(turn.rules.stage_seconds))
     elif not bot.github.is_limited and (death := bot.launcher.check(bot.repo(job), job)):
         _lose(turn, death)
     elif job.status_at + bot.settings.status_seconds < now and sending.has_writes_to_spare(bot):
@@ -104,4 +104,4 @@ def _lose(turn: Turn, cause: str) -> None:
     if made < turn.bot.settings.most_attempts:
         turn.enter(State.QUEUED)
     else:
-        turn.fail(causes.runners_lost(made, cause))
+        outcomes.cut_short(turn, causes.runners_lost(made, cause))

@@ -61,7 +61,8 @@ def fail_to_start(bot: Bot, session: Session, schedule: Schedule, cause: str) ->
     Tracker(session, schedule).report_failure(cause)
 
 
-def conclude(turn: Turn, workspace: Workspace) -> None:
+def conclude(turn: Turn, workspace: Workspace, failure: str | None = None) -> None:
+    """With a `failure`, the record is of the kernels that the check got through."""
     schedule, span, result = turn.schedule, turn.job.request.span, workspace.load("check", Check)
     assert span is not None
     _check_against(span, result)
@@ -76,7 +77,11 @@ def conclude(turn: Turn, workspace: Workspace) -> None:
         its_issues.close(gone.key, _fit(turn, checks.no_longer_comparable(gone.kernel, result.head)), "not_planned")
     _report_troubles(turn, its_issues, result)
     its_issues.open_those_refused()
-    turn.enter(State.DONE)
+    if failure:
+        turn.fail(causes.check_cut_short(failure, result.unreached))
+    else:
+        its_issues.close(tracker.FAILURE, _fit(turn, checks.trouble_over(result.head)))
+        turn.enter(State.DONE)
 
 
 def run_now(bot: Bot, session: Session, comment: Comment, policy: Policy) -> str:
@@ -142,13 +147,12 @@ def _report(turn: Turn, its_issues: Tracker, regression: Regression, result: Che
 
 
 def _report_troubles(turn: Turn, its_issues: Tracker, result: Check) -> None:
-    schedule, over = its_issues.schedule, _fit(turn, checks.trouble_over(result.head))
-    its_issues.close(tracker.FAILURE, over)
+    schedule = its_issues.schedule
     if result.obstacles:
         title, body = checks.obstacles_title(schedule), checks.obstacles(result.obstacles, schedule)
         its_issues.report(tracker.OBSTACLES, title, _fit(turn, body), checks.trouble_again())
-    else:
-        its_issues.close(tracker.OBSTACLES, over)
+    elif not result.unreached:
+        its_issues.close(tracker.OBSTACLES, _fit(turn, checks.trouble_over(result.head)))
     if result.shifts:
         title, body = checks.toolchain_title(result, schedule), checks.toolchain_shift(result, schedule)
         its_issues.report(f"toolchain {turn.job.key}", title, _fit(turn, body), checks.trouble_again())

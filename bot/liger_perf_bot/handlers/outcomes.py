@@ -2,6 +2,8 @@
 
 import tempfile
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -22,8 +24,7 @@ _LONGEST_TITLE = 256
 
 def conclude(turn: Turn) -> None:
     job = turn.job
-    with tempfile.TemporaryDirectory(prefix="liger-perf-outcome-") as scratch:
-        workspace = artifacts.unpacked_workspace(turn.session, job, Path(scratch))
+    with _workspace(turn) as workspace:
         outcome = turn.workflow.stage(job.stage.name).conclude(job.request, workspace)
         recording.record(turn.bot.store, job, workspace)
         for choice in outcome.choices:
@@ -53,6 +54,18 @@ def conclude(turn: Turn) -> None:
         turn.end(State.DONE, outcome.message)
 
 
+def cut_short(turn: Turn, cause: str) -> None:
+    """Fails the job. A check keeps the kernels that it got through, or one that is too long would never end."""
+    job = turn.job
+    if job.trigger is Trigger.SCHEDULE:
+        with _workspace(turn) as workspace:
+            if workspace.has(job.stage.name):
+                recording.record(turn.bot.store, job, workspace)
+                checks.conclude(turn, workspace, failure=cause)
+                return
+    turn.fail(cause)
+
+
 def await_pull_request(turn: Turn) -> None:
     write = turn.job.pull_request
     assert write is not None
@@ -65,6 +78,12 @@ def await_pull_request(turn: Turn) -> None:
     elif turn.overdue:
         write.due_at = write.holder = None
         turn.fail(causes.publishing_too_slow(turn.bot.settings.publish_seconds, write.payload["branch"]))
+
+
+@contextmanager
+def _workspace(turn: Turn) -> Iterator[Workspace]:
+    with tempfile.TemporaryDirectory(prefix="liger-perf-outcome-") as scratch:
+        yield artifacts.unpacked_workspace(turn.session, turn.job, Path(scratch))
 
 
 def _check_paths(job: Job, patch: Patch) -> None:

@@ -68,6 +68,11 @@ def stage_too_slow(seconds: float) -> str:
     return f"The stage didn't finish within {duration(seconds)}."
 
 
+def check_cut_short(cause: str, unreached: list[str]) -> str:
+    rest = f" The next check goes on with {unreached[0][:64]}, the first of {len(unreached)} left." if unreached else ""
+    return f"What it had measured is kept.{rest}\n{cause}"
+
+
 def publishing_too_slow(seconds: float, branch: str) -> str:
     return (
         f"GitHub didn't confirm the pull request within {duration(seconds)}. If it has one, it is from {code(branch)}."

@@ -15,6 +15,7 @@ from liger_perf_workflows.guard.timing import NotComparable, Subject
 from liger_perf_workflows.guard.touched import code_digest, kernels_in
 from liger_perf_workflows.guard.watch import OpenRegression, Watch
 from liger_perf_workflows.lab import CannotTime, Lab
+from liger_perf_workflows.machine import Machine
 from liger_perf_workflows.naming import script_file
 from liger_perf_workflows.preflight import check_family, check_files
 from liger_perf_workflows.record import Refusal
@@ -48,6 +49,22 @@ def check(context: StageContext) -> None:
     check_family(machine, request.gpu)
     found: dict[str, _Found] = {}
     obstacles: dict[str, str] = {}
+
+    def so_far() -> Check:
+        advanced = _advanced(toolchain.forgetting_stale(watch, machine), lab.commit, found, present)
+        return Check(
+            head=lab.commit,
+            machine=machine,
+            cells={kernel: its.cells for kernel, its in found.items() if its.cells},
+            regressions=[each for its in found.values() for each in its.regressions],
+            old_toolchain=watch.toolchain if toolchain.has_changed(watch, machine) else "",
+            shifts=[each for its in found.values() for each in its.shifts],
+            obstacles=obstacles,
+            notes=[f"`{kernel}`: {note}" for kernel, its in found.items() for note in dict.fromkeys(its.notes)],
+            unreached=[kernel for kernel in kernels if kernel not in found and kernel not in obstacles],
+            watch=toolchain.moved_to(advanced, machine),
+        )
+
     with ExitStack() as labs:
         checker = _Checker(context, labs, len(kernels), toolchain.has_changed(watch, machine))
         for done, kernel in enumerate(kernels):
@@ -58,29 +75,23 @@ def check(context: StageContext) -> None:
                 raise
             except Refusal as obstacle:
                 obstacles[kernel] = str(obstacle)
-    result = Check(
-        head=lab.commit,
-        machine=machine,
-        cells={kernel: its.cells for kernel, its in found.items() if its.cells},
-        regressions=[each for its in found.values() for each in its.regressions],
-        old_toolchain=watch.toolchain if toolchain.has_changed(watch, machine) else "",
-        shifts=[each for its in found.values() for each in its.shifts],
-        obstacles=obstacles,
-        notes=[f"`{kernel}`: {note}" for kernel, its in found.items() for note in dict.fromkeys(its.notes)],
-        watch=toolchain.moved_to(
-            _advanced(toolchain.forgetting_stale(watch, machine), lab.commit, found, present), machine
-        ),
-    )
-    for each in result.regressions:
-        cells = [(each.kernel, cell) for cell in worst_first(each.cells)]
-        context.workspace.write(each.plot, plots.changes(cells, f"The head against {each.against[:12]}", machine))
-    context.workspace.save("check", result)
+            if kernel in found and found[kernel].cells:
+                _draw(context.workspace, found[kernel].regressions, machine)
+                context.workspace.save("check", so_far())
+                context.observer.saved()
+    context.workspace.save("check", result := so_far())
     context.workspace.write("check.md", check_message(result))
 
 
 def after_check(request: Request, workspace: Workspace) -> Outcome:
     result = workspace.load("check", Check)
     return Outcome(Next.DONE, check_message(result), images=[each.plot for each in result.regressions])
+
+
+def _draw(workspace: Workspace, regressions: list[Regression], machine: Machine) -> None:
+    for each in regressions:
+        cells = [(each.kernel, cell) for cell in worst_first(each.cells)]
+        workspace.write(each.plot, plots.changes(cells, f"The head against {each.against[:12]}", machine))
 
 
 def _advanced(watch: Watch, head: str, found: dict[str, _Found], present: list[str]) -> Watch:

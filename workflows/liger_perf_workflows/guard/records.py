@@ -144,6 +144,8 @@ class Check(Record):
     # By kernel: why it could not be checked.
     obstacles: dict[str, str]
     notes: list[str]
+    # The kernels still to come, in a record that was saved on the way. They keep their places in the watch.
+    unreached: list[str] = []
     # For the next check.
     watch: Watch
 
