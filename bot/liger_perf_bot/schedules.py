@@ -39,10 +39,15 @@ def due(bot: Bot) -> list[int]:
         return list(connection.scalars(_DUE, {"calendar": bot.calendar(), "now": time.time()}))
 
 
+def in_force(session: Session, place: InRepository) -> list[Schedule]:
+    its = select(Schedule).where(Schedule.repository_id == place.repository_id, Schedule.due_at > 0)
+    return list(session.scalars(its.order_by(Schedule.id)))
+
+
 def follow(bot: Bot, session: Session, place: InRepository, read: Callable[[], Policy]) -> list[Schedule]:
     """Returns those that are in force. The rows are read first, so that older settings can't undo a newer change."""
     rows = session.scalars(select(Schedule).where(Schedule.repository_id == place.repository_id))
-    known, in_force = {(row.branch, row.family): row for row in rows}, []
+    known, listed = {(row.branch, row.family): row for row in rows}, []
     for (branch, family), entry in read().checks(place.default_branch).items():
         schedule = known.pop((branch, family), None) or Schedule(branch=branch, family=family)
         for name in InRepository.model_fields:
@@ -52,10 +57,10 @@ def follow(bot: Bot, session: Session, place: InRepository, read: Callable[[], P
             schedule.crons, schedule.next_at = list(entry.cron), cron.next_time(entry.cron, bot.calendar())
             schedule.due_at = time.time()
         session.add(schedule)
-        in_force.append(schedule)
+        listed.append(schedule)
     for dropped in known.values():
         dropped.due_at = None
-    return in_force
+    return listed
 
 
 def reread(bot: Bot, session: Session, place: InRepository) -> None:

@@ -106,6 +106,12 @@ def test_a_maintainer_accepts_the_new_level_even_while_a_check_runs(nightly, gpu
     stand_in.push(gain(backward=1.2))
     (issue,) = next_night(stand_in, gpu)
     thread = stand_in.thread(issue.number)
+    told = thread.comment("/liger-perf status", by=READER).last_answer
+    page = f"{stand_in.bot.settings.public_url}/jobs/{stand_in.wait_for_checks()[0].job.key}"
+    assert f"| `main` | [done]({page}), at `{stand_in.github.git.head()[:12]}` | 2025-01-04 03:00 UTC | 1 |" in told
+    elsewhere = stand_in.thread()
+    assert "has no job" in elsewhere.comment("/liger-perf status", by=READER).last_answer
+    assert elsewhere.comment("/liger-perf status").last_answer == told
     assert "can accept a regression" in thread.comment("/liger-perf accept", by=READER).last_answer
     later = stand_in.push(gain(backward=1.2, forward=1.3))
     assert thread.comment("/liger-perf check").last_answer.startswith("**Queued:** the check of `main`.")

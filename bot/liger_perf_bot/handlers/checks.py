@@ -12,6 +12,7 @@ from liger_perf_bot.handlers.turn import Turn
 from liger_perf_bot.messages import causes, checks
 from liger_perf_bot.pages import links
 from liger_perf_bot.policy import Policy, find_policy
+from liger_perf_bot.store.database import latest_job
 from liger_perf_bot.store.tables import Origin, Schedule, State, Trigger
 from liger_perf_bot.tracker import Tracker
 from liger_perf_workflows.guard.records import Check, Regression, Status
@@ -91,6 +92,15 @@ def run_now(bot: Bot, session: Session, comment: Comment, policy: Policy) -> str
     for schedule in chosen:
         schedule.next_at = min(schedule.next_at, bot.calendar())
     return checks.checks_asked_for(chosen) if chosen else checks.no_schedule()
+
+
+def status(bot: Bot, session: Session, comment: Comment, may_command: bool) -> str | None:
+    """None if there is nothing to tell. A link may hold a key, so others get one only where one was posted before."""
+    issue = tracker.issue_of(session, comment)
+    shown = [issue.schedule] if issue else schedules.in_force(session, comment) if may_command else []
+    jobs = [latest_job(session, each.repository, each.issue) for each in shown]
+    rows = [(each, job, job and links.job_page(bot, job)) for each, job in zip(shown, jobs, strict=True)]
+    return checks.where_checks_stand(rows) if rows else None
 
 
 def accept(session: Session, comment: Comment) -> str | None:

@@ -136,6 +136,10 @@ class Conversation:
         if command.verb is Verb.CHECK:
             assert isinstance(self._policy, Policy)
             return checks.run_now(self._bot, self._session, comment, self._policy)
+        if command.verb is Verb.STATUS and (turn is None or turn.job.state.ended):
+            may_command = self._rules.commanders.include(comment.author, self._role)
+            if scheduled := checks.status(self._bot, self._session, comment, may_command):
+                return paragraphs(_status(turn).rstrip() if turn else "", scheduled)
         if turn is None:
             return answers.no_job()
         match command.verb:

@@ -1,8 +1,10 @@
 """The issues that scheduled checks open, and the answers to `check` and `accept`. Titles are plain text."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import UTC, datetime
 
-from liger_perf_bot.store.tables import Schedule
+from liger_perf_bot.messages import status
+from liger_perf_bot.store.tables import Job, Schedule
 from liger_perf_workflows.guard import check_reports, reports
 from liger_perf_workflows.guard.records import Check, Regression
 from liger_perf_workflows.markdown import code, details, paragraphs, table, text
@@ -117,8 +119,25 @@ def trouble_over(head: str) -> str:
 def checks_asked_for(schedules: Sequence[Schedule]) -> str:
     return (
         f"**Queued:** the check of {', and of '.join(map(_place, schedules))}. "
-        "It opens, updates and closes the regressions' issues, and otherwise says nothing."
+        "It opens, updates and closes the regressions' issues, and otherwise says nothing. "
+        "`/liger-perf status` tells how it went."
     )
+
+
+def where_checks_stand(rows: Iterable[tuple[Schedule, Job | None, str | None]]) -> str:
+    """Each schedule with its last job, and that job's page."""
+
+    def last(job: Job | None, page: str | None) -> str:
+        if job is None:
+            return "none yet"
+        state = status.stage_at_rest(job.state, None)
+        return f"{f'[{state}]({page})' if page else state}, at {reports.commit(job.commit)}"
+
+    def coming(schedule: Schedule) -> str:
+        return f"{datetime.fromtimestamp(schedule.next_at, UTC):%Y-%m-%d %H:%M} UTC" if schedule.due_at else "never"
+
+    cells = ([_place(each), last(job, page), coming(each), str(len(each.watch.open))] for each, job, page in rows)
+    return table(["Scheduled check of", "Last", "Next", "Open regressions"], cells)
 
 
 def no_schedule() -> str:
