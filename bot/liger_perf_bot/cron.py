@@ -27,3 +27,7 @@ def next_time(lines: Iterable[str], after: float) -> float:
     from cronsim import CronSim
 
     return min([next(CronSim(line, datetime.fromtimestamp(after, UTC))).timestamp() for line in lines])
+
+
+def in_words(moment: float) -> str:
+    return f"{datetime.fromtimestamp(moment, UTC):%Y-%m-%d %H:%M} UTC"

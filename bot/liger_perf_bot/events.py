@@ -4,7 +4,7 @@ from pydantic import AliasPath, BaseModel, ConfigDict, Field, ValidationError
 
 from liger_perf_bot.commands import is_addressed
 from liger_perf_bot.github_api.repo import is_bot
-from liger_perf_bot.policy import FILE
+from liger_perf_bot.policy import FILE, MISNAMED_FILE
 from liger_perf_bot.store.base import Json
 
 # What the App subscribes to, with each one's name in the App's settings. It gets the others unasked.
@@ -83,13 +83,14 @@ class Rerun(InRepository):
 
 class Push(InRepository):
     ref: str
+    after: str = Field(default="", pattern="^[0-9a-f]*$")
     forced: bool = False
     commits: list[Json] = Field(default=[], exclude=True)
 
     @property
     def matters(self) -> bool:
         lists = (commit.get(how) for commit in self.commits for how in ("added", "modified", "removed"))
-        touched = any(isinstance(paths, list) and FILE in paths for paths in lists)
+        touched = any(isinstance(paths, list) and (FILE in paths or MISNAMED_FILE in paths) for paths in lists)
         return self.ref == f"refs/heads/{self.default_branch}" and (touched or self.forced)
 
 

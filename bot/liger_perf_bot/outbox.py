@@ -5,6 +5,7 @@ import hashlib
 import re
 import time
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 from sqlalchemy import null
 from sqlalchemy.orm import Session
@@ -18,6 +19,13 @@ from liger_perf_workflows.markdown import paragraphs
 # GitHub's limit is 65,536 characters. The rest is room for the next step and the marker.
 LONGEST_BODY = 60_000
 _FENCE = re.compile(r"`{3,}")
+
+
+@dataclass(frozen=True)
+class Thread:
+    installation: int
+    repository: str
+    issue: int
 
 
 def add(session: Session, thread: InThread, kind: Kind, payload: Json) -> Write:

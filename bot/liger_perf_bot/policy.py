@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 from pydantic_core import ErrorDetails
@@ -27,6 +27,7 @@ _ROLES = ("admin", "maintain", "write", "triage", "read")
 _UNITS = {"s|secs?|seconds?": 1, "m|mins?|minutes?": 60, "h|hrs?|hours?": 3600, "d|days?": 86400, "w|weeks?": 604800}
 _MOST_MISTAKES_LISTED = 5
 _MOST_SCHEDULES = 20
+_ONE_CHECK = "Entries for one branch and GPU are one check, so they need the same `baseline` and `kernels`."
 
 
 def _listed(value: object) -> object:
@@ -80,6 +81,8 @@ def _one_or_more(value: object) -> object:
 
 
 def _kernel(word: str) -> str:
+    if word.lower() == "all":
+        raise ValueError("To check all kernels, leave `kernels` out")
     try:
         return kernel_name(word)
     except Refusal as refusal:
@@ -148,6 +151,9 @@ class ScheduledCheck(_Section):
     def _cron_alone(cls, value: Any) -> Any:
         return {"cron": value} if isinstance(value, str) else value
 
+    def agrees_with(self, other: Self) -> bool:
+        return (self.baseline, set(self.kernels)) == (other.baseline, set(other.kernels))
+
 
 @dataclass(frozen=True)
 class Rules:
@@ -181,6 +187,9 @@ class Policy(_Section):
         for entry in self.schedule:
             place = entry.branch or default_branch, entry.gpu or default_gpu(self.defaults)
             first = found.get(place, entry)
+            # The file alone doesn't show that an entry which names the default branch meets one which names none.
+            if not entry.agrees_with(first):
+                raise Refusal(f"`{FILE}`, `schedule` of {quoted(place[0])}: {_ONE_CHECK}")
             found[place] = first.model_copy(update={"cron": tuple(dict.fromkeys(first.cron + entry.cron))})
         return found
 
@@ -251,9 +260,8 @@ def _mistaken_schedule(policy: Policy, document: yaml_lines.Document) -> list[tu
     mistakes, firsts = [], dict[object, ScheduledCheck]()
     for index, entry in enumerate(policy.schedule):
         first = firsts.setdefault((entry.branch, entry.gpu or default_gpu(policy.defaults)), entry)
-        if (entry.baseline, set(entry.kernels)) != (first.baseline, set(first.kernels)):
-            cause = "Entries for one branch and GPU are one check, so they need the same `baseline` and `kernels`."
-            mistakes.append((document.line(("schedule", index)), cause))
+        if not entry.agrees_with(first):
+            mistakes.append((document.line(("schedule", index)), _ONE_CHECK))
     return mistakes
 
 

@@ -16,13 +16,6 @@ FAILURE, OBSTACLES = "failure", "obstacles"
 _LONGEST_TITLE = 256
 
 
-@dataclass(frozen=True)
-class _Thread:
-    installation: int
-    repository: str
-    issue: int
-
-
 def issue_of(session: Session, thread: InThread) -> TrackedIssue | None:
     its = (Schedule.repository == thread.repository) & (Write.github_id == thread.issue)
     return session.scalars(select(TrackedIssue).join(Schedule).join(Write).where(its)).first()
@@ -88,6 +81,6 @@ class Tracker:
             outbox.comment(self.session, thread, why)
             outbox.add(self.session, thread, Kind.ISSUE_EDIT, {"state": state, "state_reason": reason})
 
-    def _thread(self, issue: TrackedIssue) -> _Thread | None:
+    def _thread(self, issue: TrackedIssue) -> outbox.Thread | None:
         number = issue.opening.github_id
-        return _Thread(self.schedule.installation, self.schedule.repository, number) if number else None
+        return outbox.Thread(self.schedule.installation, self.schedule.repository, number) if number else None

@@ -84,12 +84,23 @@ def test_a_schedule_follows_the_settings(start, gpu):
     stand_in = start()
     thread, git = stand_in.thread(), stand_in.github.git
     assert "has no schedule" in thread.comment("/liger-perf check").last_answer
+    for files, mistake in [
+        ({SETTINGS.replace("yml", "yaml"): NIGHTLY, SETTINGS: None}, "Rename it"),
+        ({SETTINGS: "schedule: {cron: 0 3 * * *, kernels: all}"}, "line 1: To check all kernels, leave `kernels` out"),
+        ({SETTINGS: "schedule: [0 3 * * *, {cron: 0 4 * * *, branch: main, baseline: v1}]"}, "the same `baseline`"),
+    ]:
+        commit = stand_in.push(files)
+        assert stand_in.wait_for_checks() == []
+        run = stand_in.github.check_runs[-1]
+        assert (run.name, run.head_sha, run.conclusion) == ("liger-perf settings", commit, "failure")
+        assert mistake in run.summary
     git.tag("v1.0", git.head())
     culprit = stand_in.push(gain(forward=1.2))
     git.set_branch("stable", culprit, None)
     stand_in.push({SETTINGS: "schedule:\n- cron: 0 3 * * *\n  branch: stable\n  baseline: v1.0\n  gpu: hopper"})
     (issue,) = next_night(stand_in, gpu)
     assert issue.title == f"[Perf] gain regressed at {culprit[:12]} (stable, hopper)"
+    assert "| `stable` | hopper | 2025-01-02 03:00 UTC |" in stand_in.github.check_runs[-1].summary
 
     stand_in.push({SETTINGS: ""})
     next_night(stand_in, gpu)

@@ -6,7 +6,7 @@ from sqlalchemy.orm import Session
 
 from liger_perf_bot import events, outbox, schedules
 from liger_perf_bot.bot import Bot
-from liger_perf_bot.handlers import comments, pulls
+from liger_perf_bot.handlers import comments, pulls, pushes
 from liger_perf_bot.messages import answers
 from liger_perf_bot.store.tables import Delivery
 
@@ -21,7 +21,7 @@ def handle(bot: Bot, session: Session, delivery: Delivery) -> None:
             case events.Rerun():
                 pulls.rerun(bot, session, event, held)
             case events.Push():
-                schedules.reread(bot, session, event)
+                pushes.take_up(bot, session, event)
             case events.Installation():
                 bot.timers.set(schedules.REREADING, 0)
         _finish(delivery)

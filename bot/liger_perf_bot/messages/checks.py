@@ -1,8 +1,8 @@
 """The issues that scheduled checks open, and the answers to `check` and `accept`. Titles are plain text."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from datetime import UTC, datetime
 
+from liger_perf_bot import cron
 from liger_perf_bot.messages import status
 from liger_perf_bot.store.tables import Job, Schedule
 from liger_perf_workflows.guard import check_reports, reports
@@ -134,7 +134,7 @@ def where_checks_stand(rows: Iterable[tuple[Schedule, Job | None, str | None]]) 
         return f"{f'[{state}]({page})' if page else state}, at {reports.commit(job.commit)}"
 
     def coming(schedule: Schedule) -> str:
-        return f"{datetime.fromtimestamp(schedule.next_at, UTC):%Y-%m-%d %H:%M} UTC" if schedule.due_at else "never"
+        return cron.in_words(schedule.next_at) if schedule.due_at else "never"
 
     cells = ([_place(each), last(job, page), coming(each), str(len(each.watch.open))] for each, job, page in rows)
     return table(["Scheduled check of", "Last", "Next", "Open regressions"], cells)

@@ -1,0 +1,29 @@
+"""Takes up a push that changes the repository's settings, and says on its commit what came of it."""
+
+from functools import partial
+
+from sqlalchemy.orm import Session
+
+from liger_perf_bot import outbox, schedules
+from liger_perf_bot.bot import Bot
+from liger_perf_bot.events import Push
+from liger_perf_bot.messages import policies
+from liger_perf_bot.policy import Policy, find_policy
+from liger_perf_bot.store.tables import Kind
+from liger_perf_workflows.record import Refusal
+
+
+def take_up(bot: Bot, session: Session, push: Push) -> None:
+    schedules.reread(bot, session, push)
+    if not (push.after and bot.settings.serves(push.repository)):
+        return
+    try:
+        policy = find_policy(partial(bot.repo(push).file, commit=push.after))
+        if policy == Policy():
+            return
+        conclusion, output = "success", policies.understood(policy.checks(push.default_branch), bot.calendar())
+    except Refusal as mistakes:
+        conclusion, output = "failure", policies.mistaken(str(mistakes))
+    fields = {"name": policies.CHECK_NAME, "status": "completed", "conclusion": conclusion, "output": output}
+    no_thread = outbox.Thread(push.installation, push.repository, 0)
+    outbox.add(session, no_thread, Kind.CHECK_RUN, {"commit": push.after, "fields": fields})
