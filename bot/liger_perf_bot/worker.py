@@ -1,6 +1,7 @@
 """A replica's threads. Each has one kind of work, so that a slow call holds up only its own kind."""
 
 import logging
+import math
 import threading
 import time
 from collections.abc import Callable
@@ -14,7 +15,7 @@ from liger_perf_bot.bot import Bot
 from liger_perf_bot.chores import Chores
 from liger_perf_bot.handlers import attempts, checkpoints, checks, deliveries, outcomes
 from liger_perf_bot.handlers.turn import Turn
-from liger_perf_bot.store.tables import Job, State
+from liger_perf_bot.store.tables import Delivery, Job, State
 
 log = logging.getLogger(__name__)
 
@@ -26,14 +27,17 @@ _STEPS: dict[State, Callable[[Turn], None]] = {
 }
 _ROWS_A_ROUND = 50
 _LAUNCHES_A_ROUND = 10
+_TICKS_OF_PATIENCE = 4
 
 
 class Worker:
     def __init__(self, bot: Bot) -> None:
         self._bot = bot
+        self._delivery_begun_at = math.inf
         # A round returns True if there may be more to do at once.
         rounds = {
             "deliveries": (self._handle_deliveries, bot.new_deliveries),
+            "comments": (self._overtake_a_slow_delivery, threading.Event()),
             "jobs": (self._advance_jobs, bot.new_steps),
             "outbox": (self._send_writes, bot.new_writes),
             "polls": (polling.Poller(bot).poll_next, threading.Event()),
@@ -86,12 +90,30 @@ class Worker:
         for row in self._first(inbox.due_deliveries()):
             if bot.stopping.is_set() or bot.github.is_limited:
                 return False
-            handled |= work.DELIVERIES.work_on(bot, row, partial(deliveries.handle, bot))
-            bot.new_steps.set()
-            bot.new_writes.set()
+            self._delivery_begun_at = time.monotonic()
+            try:
+                handled |= self._handle(row)
+            finally:
+                self._delivery_begun_at = math.inf
             # GitHub waits only 10 s for a webhook's answer, and a stored one can wait.
             if bot.inbox.is_crowded:
                 bot.stopping.wait(bot.settings.tick_seconds)
+        return handled
+
+    def _overtake_a_slow_delivery(self) -> bool:
+        """A `bench` may fetch and read two archives, which other threads' comments need not wait for."""
+        bot = self._bot
+        if time.monotonic() - self._delivery_begun_at < _TICKS_OF_PATIENCE * bot.settings.tick_seconds:
+            return False
+        if bot.github.is_limited or bot.inbox.is_crowded:
+            return False
+        return any(map(self._handle, self._first(inbox.due_deliveries().where(Delivery.comment > 0))))
+
+    def _handle(self, delivery: int) -> bool:
+        bot = self._bot
+        handled = work.DELIVERIES.work_on(bot, delivery, partial(deliveries.handle, bot))
+        bot.new_steps.set()
+        bot.new_writes.set()
         return handled
 
     def _advance_jobs(self) -> bool:

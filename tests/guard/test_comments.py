@@ -1,7 +1,10 @@
 """`bench`, `bisect` and `compare` from comments, and `bench` by itself."""
 
+import threading
+
 import pytest
 
+from liger_perf_bot import sources
 from liger_perf_bot.github_api import commits
 from liger_perf_bot.stand_in import MAINTAINER, READER, State, harness
 from liger_perf_workflows import wire
@@ -73,6 +76,17 @@ def test_what_needs_no_gpu_gets_no_job(start):
     assert "| `gain` | fine | removed: nothing to compare |" in pull.comment("/liger-perf bench").last_answer
     assert [(run.conclusion, run.title) for run in pull.check_runs] == [("success", "Fine: it only removes gain")]
     assert pull.job_if_any() is None
+
+
+def test_other_threads_are_answered_while_a_bench_reads_its_archives(start, monkeypatch):
+    stand_in, answered = start(), threading.Event()
+    monkeypatch.setattr(sources, "kernel_sources", lambda archive: {} if answered.wait(60) else None)
+    pull, other = stand_in.pull_request(gain(forward=2)), stand_in.thread()
+    stand_in.github.add_comment(pull.number, MAINTAINER, "/liger-perf bench")
+    stand_in.github.add_comment(other.number, MAINTAINER, "/liger-perf status")
+    other.wait_until(lambda: other.comments[1:])
+    assert ("has no job" in other.last_answer, pull.comments[1:]) == (True, [])
+    answered.set()
 
 
 def test_a_forks_head_runs_once_it_is_confirmed_and_a_new_kernel_is_held_to_its_tests(start, gpu):
