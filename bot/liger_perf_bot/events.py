@@ -70,10 +70,11 @@ class PullChange(InRepository):
 
 
 class Rerun(InRepository):
-    """Someone pressed Re-run on one of the App's check runs."""
+    """Someone pressed Re-run on one of the App's check runs, or on all those of a commit."""
 
     action: str
-    check_run: int = Field(validation_alias=AliasPath("check_run", "id"), lt=2**63)
+    check_run: int = Field(default=0, validation_alias=AliasPath("check_run", "id"), lt=2**63)
+    commit: str = Field(default="", validation_alias=AliasPath("check_suite", "head_sha"))
     sender: str = Field(validation_alias=AliasPath("sender", "login"))
 
     @property
@@ -103,6 +104,7 @@ _KINDS: dict[str, type[Event]] = {
     "issue_comment": Comment,
     "pull_request": PullChange,
     "check_run": Rerun,
+    "check_suite": Rerun,
     "push": Push,
     "installation": Installation,
     "installation_repositories": Installation,

@@ -6,7 +6,7 @@ import pytest
 
 from liger_perf_bot import sources
 from liger_perf_bot.github_api import commits
-from liger_perf_bot.stand_in import MAINTAINER, READER, State, harness
+from liger_perf_bot.stand_in import MAINTAINER, READER, State, harness, shapes
 from liger_perf_workflows import wire
 from liger_perf_workflows.guard.records import Bench
 from liger_perf_workflows.naming import gate_file
@@ -102,6 +102,10 @@ def test_a_forks_head_runs_once_it_is_confirmed_and_a_new_kernel_is_held_to_its_
     head = pull.push({gate_file("loss"): ""})
     run = judged(pull.comment(f"/liger-perf bench loss sha={head}"), gpu)
     assert (run.name, run.conclusion) == ("liger-perf bench loss", "success")
+    rerun_all = shapes.event(stand_in.github, MAINTAINER, action="rerequested", check_suite={"head_sha": head})
+    stand_in.github.announce("check_suite", rerun_all)
+    pull.settle()
+    assert [each.title for each in pull.check_runs] == [run.title, "Waiting for an approval"]
 
 
 def test_a_runner_gets_only_its_jobs_commits_and_may_report_on_no_other(start, gpu):

@@ -4,7 +4,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from functools import cache
 
-from sqlalchemy import select
+from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from liger_perf_bot import outbox, verdicts
@@ -50,8 +50,10 @@ def follow(bot: Bot, session: Session, change: PullChange, held: ExitStack) -> N
 
 
 def rerun(bot: Bot, session: Session, request: Rerun, held: ExitStack) -> None:
-    its = (PullVerdict.repository == request.repository) & (Write.github_id == request.check_run)
-    verdict = session.scalars(select(PullVerdict).join(PullVerdict.check_run).where(its)).first()
+    meant = Write.github_id == request.check_run if request.check_run else PullVerdict.head == request.commit
+    its = select(PullVerdict).join(PullVerdict.check_run).where(PullVerdict.repository == request.repository, meant)
+    # A thread has one job at a time, so of a commit's runs it is the widest, which has the shortest name.
+    verdict = session.scalars(its.order_by(func.length(PullVerdict.name), PullVerdict.id.desc())).first()
     if verdict is None or not bot.settings.serves(request.repository):
         return
     repo, turn = bot.repo(request), threads.latest_turn(bot, session, verdict, held)

@@ -86,7 +86,7 @@ class StandIn(Records):
 
     def announce(self, event: str, payload: Json) -> None:
         # An App gets these without subscribing.
-        if event in (*self.events, "check_run", "installation"):
+        if event in (*self.events, "check_run", "check_suite", "installation"):
             self.courier(self._webhook(event, payload))
 
     def webhook(self, action: str, comment: Comment) -> Webhook:
