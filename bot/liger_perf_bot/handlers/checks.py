@@ -1,5 +1,7 @@
 """Starts a schedule's check, and turns what it found into issues."""
 
+from collections.abc import Callable
+
 from sqlalchemy.orm import Session
 
 from liger_perf_bot import cron, linking, outbox, schedules, spans, tracker
@@ -94,13 +96,15 @@ def run_now(bot: Bot, session: Session, comment: Comment, policy: Policy) -> str
     return checks.checks_asked_for(chosen) if chosen else checks.no_schedule()
 
 
-def status(bot: Bot, session: Session, comment: Comment, may_command: bool) -> str | None:
+def status(bot: Bot, session: Session, comment: Comment, may_command: Callable[[], bool]) -> str | None:
     """None if there is nothing to tell. A link may hold a key, so others get one only where one was posted before."""
     issue = tracker.issue_of(session, comment)
-    shown = [issue.schedule] if issue else schedules.in_force(session, comment) if may_command else []
+    shown = [issue.schedule] if issue else schedules.in_force(session, comment)
+    if not (shown and (issue or may_command())):
+        return None
     jobs = [latest_job(session, each.repository, each.issue) for each in shown]
-    rows = [(each, job, job and links.job_page(bot, job)) for each, job in zip(shown, jobs, strict=True)]
-    return checks.where_checks_stand(rows) if rows else None
+    rows = [(each, job, links.job_page(bot, job) if job else None) for each, job in zip(shown, jobs, strict=True)]
+    return checks.where_checks_stand(rows)
 
 
 def accept(session: Session, comment: Comment) -> str | None:

@@ -136,10 +136,9 @@ class Conversation:
         if command.verb is Verb.CHECK:
             assert isinstance(self._policy, Policy)
             return checks.run_now(self._bot, self._session, comment, self._policy)
-        if command.verb is Verb.STATUS and (turn is None or turn.job.state.ended):
-            may_command = self._rules.commanders.include(comment.author, self._role)
-            if scheduled := checks.status(self._bot, self._session, comment, may_command):
-                return paragraphs(_status(turn).rstrip() if turn else "", scheduled)
+        is_idle = command.verb is Verb.STATUS and (turn is None or turn.job.state.ended)
+        if is_idle and (scheduled := checks.status(self._bot, self._session, comment, self._may_command)):
+            return paragraphs(_status(turn).rstrip() if turn else "", scheduled)
         if turn is None:
             return answers.no_job()
         match command.verb:
@@ -157,6 +156,9 @@ class Conversation:
                 )
             case _:
                 return checkpoints.decide_by_command(turn, command, comment.author, comment.id)
+
+    def _may_command(self) -> bool:
+        return self._rules.commanders.include(self._comment.author, self._role)
 
     def _refuse(self, reply: str) -> None:
         self._react("confused")

@@ -37,8 +37,8 @@ class Closed(Problem):
     def __init__(self) -> None:
         advice = (
             "Check the address. A private repository's pages open only from the links in the bot's comments, which "
-            "expire: comment `/liger-perf status` under a job or a check's issue for a new one. If the repository is public, GitHub "
-            "couldn't confirm that just now; try again in a minute."
+            "expire: comment `/liger-perf status` under a job or a check's issue for a new one. If the repository is "
+            "public, GitHub couldn't confirm that just now; try again in a minute."
         )
         super().__init__(404, "There is no such page, or it is private", advice)
 
