@@ -3,6 +3,7 @@
 import threading
 
 import pytest
+import requests
 
 from liger_perf_bot import sources
 from liger_perf_bot.github_api import commits
@@ -43,6 +44,8 @@ def test_a_slower_head_gets_one_verdict_and_one_check_run_until_a_push_makes_the
     assert verdict.text.startswith(f"**Stale:** this verdict is on `{head[:12]}`, and a push has replaced that with")
     assert f"**Stale:** a push has replaced that head with `{pushed[:7]}`." in status.text
     assert (run.title[:13], run.conclusion, pull.check_runs) == ("Stale. Slower", "failure", [])
+    assert "done</span> Slower: gain backward +20%" in requests.get(stand_in.bot.settings.public_url, timeout=30).text
+    assert "Stale:</strong> a push has replaced that head" in requests.get(run.details_url, timeout=30).text
 
     pull.comment("/liger-perf retry")
     with gpu.running():

@@ -30,7 +30,8 @@ def queue(visit: Visit) -> Response:
     shown = [row.id for row in unended[:_MOST_UNENDED]]
     whole = select(Job).options(selectinload(Job.stages).selectinload(Stage.attempts))
     loaded = {job.id: job for job in session.scalars(whole.where(Job.id.in_(shown)))}
-    newest_ended = select(Job).where(readable, Job.state.not_in(_UNENDED)).order_by(Job.id.desc())
+    with_verdicts = select(Job).options(selectinload(Job.verdict))
+    newest_ended = with_verdicts.where(readable, Job.state.not_in(_UNENDED)).order_by(Job.id.desc())
     ended = session.scalars(newest_ended.offset((page - 1) * _ENDED_A_PAGE).limit(_ENDED_A_PAGE + 1)).all()
     response = visit.page(
         "queue.html",
