@@ -123,6 +123,7 @@ def test_a_maintainer_accepts_the_new_level_even_while_a_check_runs(nightly, gpu
     elsewhere = stand_in.thread()
     assert "has no job" in elsewhere.comment("/liger-perf status", by=READER).last_answer
     assert elsewhere.comment("/liger-perf status").last_answer == told
+    assert "`/liger-perf accept` makes" in thread.comment("/liger-perf approve").last_answer
     assert "can accept a regression" in thread.comment("/liger-perf accept", by=READER).last_answer
     later = stand_in.push(gain(backward=1.2, forward=1.3))
     assert thread.comment("/liger-perf check").last_answer.startswith("**Queued:** the check of `main`.")

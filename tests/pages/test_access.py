@@ -64,7 +64,9 @@ def test_a_key_opens_one_repository_for_a_week(start, monkeypatch):
     with monkeypatch.context() as earlier:
         earlier.setattr(links, "time", type("LastWeek", (), {"time": lambda: now - 7 * DAY}))
         old = key_of(site, ours)
-    assert "comment /liger-perf status under a job for a new one" in site.page(path, 404, key=old).text
+    assert (
+        "comment /liger-perf status under a job or a check's issue for a new one" in site.page(path, 404, key=old).text
+    )
 
 
 def test_a_key_that_anyone_could_have_read_is_void(site):

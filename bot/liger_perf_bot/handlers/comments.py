@@ -7,7 +7,7 @@ from functools import cached_property
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
-from liger_perf_bot import line, outbox
+from liger_perf_bot import line, outbox, tracker
 from liger_perf_bot.bot import Bot
 from liger_perf_bot.commands import Start, Steer, Verb, parse_comment
 from liger_perf_bot.events import Comment
@@ -140,7 +140,7 @@ class Conversation:
         if is_idle and (scheduled := checks.status(self._bot, self._session, comment, self._may_command)):
             return paragraphs(_status(turn).rstrip() if turn else "", scheduled)
         if turn is None:
-            return answers.no_job()
+            return answers.no_job_on_a_checks_issue() if tracker.issue_of(self._session, comment) else answers.no_job()
         match command.verb:
             case Verb.STATUS:
                 return _status(turn)

@@ -44,6 +44,13 @@ def no_job() -> str:
     return "This thread has no job. Start one with `/liger-perf optimize KERNEL`."
 
 
+def no_job_on_a_checks_issue() -> str:
+    return (
+        "**Nothing was done:** this issue has no job. `/liger-perf check` runs its check again, "
+        "and `/liger-perf accept` makes a regression the new baseline."
+    )
+
+
 def overtaken() -> str:
     return "**Nothing was done:** that command arrived late, and this thread's job was started after it was written."
 
