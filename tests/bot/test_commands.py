@@ -141,6 +141,8 @@ def test_what_is_not_a_command(body):
         ("/liger-perf bisect swiglu good=a", "needs both ends"),
         ("/liger-perf bisect good=a bad=b", "`bisect` needs a kernel"),
         ("/liger-perf bench swiglu goal=speed", "`bench` has no option `goal`"),
+        ("/liger-perf bench --base main", "`bench` has no option `--base`. It takes model"),
+        ("/liger-perf rms_norm", "as in `/liger-perf optimize rms_norm`"),
         ("/liger-perf bench tests=maybe", "`tests` can't be `maybe`"),
         ("/liger-perf compare jsd sweep_mode=models", "it takes token_length, model_config"),
         ("/liger-perf check swiglu", "takes nothing after it"),

@@ -15,6 +15,8 @@ from tests.runners.edits import before_backward_returns, edit, shapes_of, verdic
         ("num_warps = 4", "num_warps = 8"),
         ("upstream * weight", "weight * upstream"),
         ("min(512,", "min(128,"),
+        # The interpreter has to broadcast a comparison of two floats.
+        ("weight, mask=mask)", "weight, mask=mask & (n_cols.to(tl.float32) > 0.0))"),
         # The weight's gradient is then summed in another order.
         ("        # Each program", "        programs *= 3\n        # Each program"),
     ],

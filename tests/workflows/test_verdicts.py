@@ -9,7 +9,7 @@ from liger_perf_workflows.measurement import CaseTrace, Measurement, Traces, Wor
 from liger_perf_workflows.patch import Patch
 from liger_perf_workflows.plausibility import implausibility
 from liger_perf_workflows.request import Pass
-from liger_perf_workflows.verification import Rightness, verify
+from liger_perf_workflows.verification import Rightness, verify, weigh
 from tests.workflows.made_up import Job, MadeUpLab, case, reading
 
 STRAYS = {"forward": 0.8, "strays": True}
@@ -29,6 +29,13 @@ def test_a_case_that_breaks_the_gpu_for_the_original_costs_no_other_case():
     verification = verify(BreaksOnOneRow(), "gain", Patch(files={}), [case(2, 8), case(1, 8), case(3, 8)])
     assert (verification.verdict, verification.cases) == (Rightness.RIGHT, 2)
     assert verification.original_failures == ["1×8 bfloat16 (script): illegal memory access"]
+
+
+@pytest.mark.parametrize(("failed", "verdict"), [(3, Rightness.RIGHT), (4, Rightness.UNKNOWN)])
+def test_nothing_is_right_on_the_few_cases_that_a_failing_original_leaves(failed, verdict):
+    own = [CaseCheck(case=case(1, 8), original_failure="no such operation")] * failed + [CaseCheck(case=case(2, 8))]
+    others = [CaseCheck(case=case(2, 8).model_copy(update={"op": "AnotherFunction"}))] * 8
+    assert weigh(Evidence(cases=own + others, edited_lines={})).verdict is verdict
 
 
 @pytest.mark.parametrize(

@@ -57,6 +57,15 @@ _NEW_OPTION = re.compile(r"--|[\w-]+[=:]")
 _MODEL = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
 
 
+class UnknownOption(Refusal):
+    def __init__(self, key: str) -> None:
+        super().__init__(
+            f"{quoted(key)} isn't an option. The options are goal, scope, model, gpu, variants, target, auto, dtype "
+            "and dimensions such as rows."
+        )
+        self.key = key
+
+
 def kernel_name(text: str) -> str:
     """Takes `rms_norm`, `RMS-Norm`, either in backticks, or the path of the kernel's file."""
     name = text.strip().rstrip(_PUNCTUATION).strip("`").lower()
@@ -148,9 +157,9 @@ def _option_name(key: str) -> str:
         return name
     if name in ("under", "below") or name.startswith("<"):
         raise Refusal('Put a target of several words in quotes: `target="forward under 0.3ms"`.')
-    hint = suggestion(name, [*_NAMES, *SHAPE_NAMES])
-    listed = " The options are goal, scope, model, gpu, variants, target, auto, dtype and dimensions such as rows."
-    raise Refusal(f"{quoted(key)} isn't an option.{hint or listed}")
+    if hint := suggestion(name, [*_NAMES, *SHAPE_NAMES]):
+        raise Refusal(f"{quoted(key)} isn't an option.{hint}")
+    raise UnknownOption(key)
 
 
 def _model(word: str) -> str:

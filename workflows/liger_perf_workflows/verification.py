@@ -19,6 +19,7 @@ from liger_perf_workflows.tolerance import faults_of
 # Each costs a new pair of processes.
 _MOST_RESTARTS = 6
 _CASES_PER_DEPENDENT = 8
+_LEAST_SHARE_JUDGED = 0.25
 
 
 class Rightness(StrEnum):
@@ -81,6 +82,8 @@ def weigh(evidence: Evidence) -> Verification:
         failing_case = recipe(wrong.case) if wrong.case.source else ""
     elif not judged:
         verdict, reason = Rightness.UNKNOWN, f"The original runs no case: {evidence.cases[0].original_failure}"
+    elif doubt := _too_few(evidence.cases):
+        verdict, reason = Rightness.UNKNOWN, doubt
     elif evidence.edited_lines and not ran:
         verdict, reason = Rightness.UNKNOWN, "No case reaches the edited lines."
     return Verification(
@@ -127,6 +130,17 @@ def _verify(lab: Lab, kernel: str, patch: Patch, cases_by_kernel: dict[str, list
     except ExperimentFailed as failure:
         # The judge's process runs none of the variant's code.
         return Verification(verdict=Rightness.UNKNOWN, reason=f"The original fails on these cases. {failure}")
+
+
+def _too_few(checks: list[CaseCheck]) -> str:
+    """The few that survive tend to be trivial, as with every label ignored. Other ops' cases don't make up for it."""
+    own = [check for check in checks if check.case.op == checks[0].case.op]
+    failures = [check.original_failure for check in own if check.original_failure]
+    if len(own) - len(failures) >= _LEAST_SHARE_JUDGED * len(own):
+        return ""
+    return (
+        f"The original itself fails {len(failures)} of {len(own)} cases, which leaves too few. The first: {failures[0]}"
+    )
 
 
 def _name(case: Case) -> str:

@@ -6,6 +6,8 @@ from liger_perf_bot.messages.causes import duration
 from liger_perf_workflows.markdown import block, code, paragraphs, text
 
 _RETRY = "Comment `/liger-perf retry` to start again from the latest commit."
+# A retry repeats the command, with any mistake in it.
+_MEND_OR_RETRY = "If the cause is in the command, post a corrected one. Otherwise `/liger-perf retry` starts it again."
 
 
 def retry() -> str:
@@ -35,7 +37,7 @@ def going_on(login: str, variant: str | None) -> str:
 
 def failed(stage: str, cause: str, run_url: str | None = None) -> str:
     log = f"[The workflow run]({run_url}) has the log." if run_url else ""
-    return paragraphs(f"**Stopped at {code(stage)}.** {text(cause)}", log, _RETRY)
+    return paragraphs(f"**Stopped at {code(stage)}.** {text(cause)}", log, _MEND_OR_RETRY)
 
 
 def rejected(login: str) -> str:

@@ -45,7 +45,8 @@ def no_kernel(verb: str) -> str:
 
 
 def unknown_verb(verb: str, known: Iterable[str]) -> str:
-    return f"{quoted(verb)} isn't a command.{suggestion(verb, known)}"
+    example = " A kernel's name goes after one, as in `/liger-perf optimize rms_norm`; `/liger-perf help` lists them."
+    return f"{quoted(verb)} isn't a command.{suggestion(verb, known) or example}"
 
 
 def not_a_variant(words: str) -> str:

@@ -65,14 +65,19 @@ def _repair_interpreter() -> None:
     # Its check for overflow slows every integer operation, and outside debug mode reports nothing.
     builder = interpreter.interpreter_builder
     builder.options = dataclasses.replace(builder.options, sanitize_overflow=False)
-    convert = interpreter._implicit_cvt
+    operate, convert = builder.binary_op, interpreter._implicit_cvt
+
+    def operate_with_true_types(*operands: Any) -> Any:
+        # It gives a comparison the type of what was compared, so a broadcast one turns into floats.
+        result = operate(*operands)
+        return interpreter.TensorHandle(result.data, tl.int1) if result.data.dtype == np.bool_ else result
 
     def convert_floats_too(argument: Any) -> Any:
         if isinstance(argument, float):
             return tl.tensor(interpreter.TensorHandle(np.array([argument], dtype=np.float32), tl.float32), tl.float32)
         return convert(argument)
 
-    interpreter._implicit_cvt = convert_floats_too
+    builder.binary_op, interpreter._implicit_cvt = operate_with_true_types, convert_floats_too
 
 
 def _through_numpy(function: Any, value: Any) -> Any:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from liger_perf_workflows.option_values import one_of, quoted
-from liger_perf_workflows.options import joined, kernel_name, parse_request
+from liger_perf_workflows.options import UnknownOption, joined, kernel_name, parse_request
 from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.request import SEVERAL_KERNELS, GpuFamily, Request, SweepMode
 
@@ -59,10 +59,17 @@ def default_gpu(defaults: Mapping[str, str] | None) -> GpuFamily:
 
 
 def _request(verb: str, kernel: str, words: Sequence[str]) -> Request:
-    request = parse_request(kernel, words)
+    try:
+        request = parse_request(kernel, words)
+    except UnknownOption as unknown:
+        raise _no_option(verb, unknown.key) from unknown
     if idle := [name for field, name in SEARCH_OPTIONS.items() if field in request.model_fields_set]:
-        raise Refusal(f"`{verb}` has no option `{idle[0]}`. It takes model, gpu, dtype and dimensions such as rows.")
+        raise _no_option(verb, idle[0])
     return request
+
+
+def _no_option(verb: str, key: str) -> Refusal:
+    return Refusal(f"`{verb}` has no option {quoted(key)}. It takes model, gpu, dtype and dimensions such as rows.")
 
 
 def _taken(words: Sequence[str], names: tuple[str, ...]) -> tuple[dict[str, str], list[str]]:

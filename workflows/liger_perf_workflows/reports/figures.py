@@ -21,7 +21,7 @@ _UNREMARKABLE_ORIGINS = ("script", "requested")
 def microseconds(value: float | None) -> str:
     if value is None:
         return "–"
-    return f"{value:.1f} µs" if value < 100 else f"{value:,.0f} µs"
+    return f"{value:.1f} µs" if round(value, 1) < 100 else f"{value:,.0f} µs"
 
 
 def megabytes(value: float) -> str:
