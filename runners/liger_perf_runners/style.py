@@ -1,6 +1,7 @@
 """Liger's style check, on the changed files only: a newer ruff than Liger's fails files that nobody touched."""
 
 import json
+import re
 import subprocess
 import sys
 from collections import Counter
@@ -22,7 +23,9 @@ def _restyle_file(checkout: Path, path: str, change: FileChange) -> FileChange:
         if done.returncode and or_else:
             return or_else
         if done.returncode not in (0, 1):
-            raise StyleFailed(f"ruff could not check `{path}`: {done.stderr.decode().strip()[-300:]}")
+            # The checkout's settings may extend any file on the runner, and the other lines would quote it.
+            causes = re.findall(r"(?m)^ *(?:Cause|error): (.*)", done.stderr.decode(errors="replace"))
+            raise StyleFailed(f"ruff could not check `{path}`: {'. '.join(causes)[:500] or 'it gave no cause'}")
         return done.stdout.decode()
 
     def findings(source: str) -> Counter[str]:
