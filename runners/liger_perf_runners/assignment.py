@@ -17,10 +17,13 @@ LOG = "log.txt"
 class Assignment(Record):
     experiment: str
     checkout: Path
+    # A folder that makes the checkout look installed.
+    metadata: Path
     # This child's own scratch folder, which holds the files named above.
     folder: Path
     # The GPU to pretend to be, in a dry run.
     simulated: Machine | None
+    interpreted: bool
     # None where the child isn't isolated.
     view: View | None
     compile_cache: Path

@@ -11,6 +11,7 @@ from liger_perf_workflows.lab import CannotTime, ExperimentFailed
 
 _MOST_RESULT_BYTES = 2**27
 _MOST_MESSAGE_BYTES = 4000
+_WARILY = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
 
 
 def read_result(folder: Path, status: int) -> bytes:
@@ -28,17 +29,17 @@ def ending(folder: Path, status: int) -> str:
     return f"{how}: {tail(folder / FAILURE)[:500] or last_line(folder / LOG)}"
 
 
-def tail(file: Path) -> str:
+def tail(file: Path | int) -> str:
     return _end_of(file, _MOST_MESSAGE_BYTES).decode(errors="replace").strip()
 
 
-def last_line(log: Path) -> str:
+def last_line(log: Path | int) -> str:
     return tail(log).rpartition("\n")[2][:500] or "it printed nothing"
 
 
-def _end_of(file: Path, most_bytes: int) -> bytes:
+def _end_of(file: Path | int, most_bytes: int) -> bytes:
     try:
-        descriptor = os.open(file, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+        descriptor = os.dup(file) if isinstance(file, int) else os.open(file, _WARILY)
     except OSError:
         return b""
     try:

@@ -6,6 +6,9 @@ import select
 import signal
 import subprocess
 import sys
+import tempfile
+import threading
+import weakref
 from pathlib import Path
 
 from liger_perf_runners.child_files import last_line, read_result
@@ -15,16 +18,17 @@ _PASSED_ON = ("PATH", "HOME", "LANG", "LC_ALL", "TMPDIR", "LD_LIBRARY_PATH", "LI
 _PASSED_ON_PREFIXES = ("CUDA_", "NVIDIA_", "TRITON_", "OPENBLAS_", "LIGER_FUSED_")
 
 
-def child_environment(import_paths: list[Path]) -> dict[str, str]:
-    """An allow-list, so that no token of the runner's reaches kernel code."""
-    kept = {
+def child_environment(dry: bool) -> dict[str, str]:
+    """An allow-list, so that no token of the runner's reaches kernel code. It names no checkout."""
+    passed = {
         name: value
         for name, value in os.environ.items()
         if (name in _PASSED_ON or name.startswith(_PASSED_ON_PREFIXES)) and name != "TRITON_INTERPRET"
     }
     inherited = [Path(entry).absolute() for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry]
-    return kept | {
-        "PYTHONPATH": os.pathsep.join(map(str, [*import_paths, *inherited])),
+    passed |= {"CUDA_VISIBLE_DEVICES": "", "OPENBLAS_NUM_THREADS": "1"} if dry else {}
+    return passed | {
+        "PYTHONPATH": os.pathsep.join(map(str, inherited)),
         "PYTHONUNBUFFERED": "1",
         "TRITON_CACHE_MANAGER": "liger_perf_runners.worker.compile_cache:LayeredCache",
         # Otherwise asking whether CUDA is available starts it, and a started CUDA doesn't survive a fork.
@@ -39,22 +43,41 @@ def child_environment(import_paths: list[Path]) -> dict[str, str]:
 
 
 class ForkServer:
-    def __init__(self, environment: dict[str, str], preloads: list[str], log: Path) -> None:
-        self._log = log
-        with log.open("ab") as stderr:
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "liger_perf_runners.worker.server", *preloads],
-                env=environment,
-                cwd=log.parent,
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=stderr,
-                bufsize=0,
-                start_new_session=True,
-            )
+    """It runs outside the sandbox, so it imports nothing of a checkout's."""
+
+    def __init__(self, environment: dict[str, str], preloads: frozenset[str]) -> None:
+        self._environment, self.preloads = environment, preloads
+        # A file with no name, since a runner that is killed would leave it behind.
+        with tempfile.TemporaryFile() as log:
+            self._log = os.dup(log.fileno())
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-m", "liger_perf_runners.worker.server", *sorted(preloads)],
+            env=environment,
+            cwd="/",
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self._log,
+            bufsize=0,
+            start_new_session=True,
+        )
+        self.close = weakref.finalize(self, _stop, self._process, self._log)
+
+    def serves(self, environment: dict[str, str], preloads: frozenset[str]) -> bool:
+        return self._process.poll() is None and environment == self._environment and preloads <= self.preloads
 
     def run(self, folder: Path, seconds: float) -> bytes:
         """The result that the child left in `folder`."""
+        try:
+            status = self._run(folder, seconds)
+        except BaseException:
+            # Its next reply would be taken for another child's.
+            self.close()
+            raise
+        if status is None:
+            raise ExperimentFailed(f"It did not finish within {seconds:g} s.")
+        return read_result(folder, status)
+
+    def _run(self, folder: Path, seconds: float) -> int | None:
         assert self._process.stdin
         with contextlib.suppress(BrokenPipeError):  # The missing reply says so, with the server's log.
             self._process.stdin.write(f"{folder}\n".encode())
@@ -67,12 +90,7 @@ class ForkServer:
                 os.killpg(child, signal.SIGKILL)
         if status is None:
             self._reply(None)
-            raise ExperimentFailed(f"It did not finish within {seconds:g} s.")
-        return read_result(folder, status)
-
-    def close(self) -> None:
-        self._process.kill()
-        self._process.communicate()
+        return status
 
     def _reply(self, seconds: float | None) -> int | None:
         assert self._process.stdout
@@ -81,3 +99,39 @@ class ForkServer:
         if not (line := self._process.stdout.readline()):
             raise ExperimentFailed(f"The runner could not start torch and Triton: {last_line(self._log)}")
         return int(line)
+
+
+class _Kept(threading.local):
+    """One server for all the labs of a thread: it takes seconds to start, and dies with the thread that started it."""
+
+    def __init__(self) -> None:
+        self._server: ForkServer | None = None
+        self._may_preload = True
+
+    def server(self, environment: dict[str, str], preloads: frozenset[str]) -> ForkServer:
+        preloads = preloads if self._may_preload else frozenset()
+        if self._server is None or not self._server.serves(environment, preloads):
+            self._close()
+            self._server = ForkServer(environment, preloads)
+        return self._server
+
+    def stop_preloading(self) -> bool:
+        """False if there was nothing to leave out."""
+        if self._server is None or not self._server.preloads:
+            return False
+        self._may_preload = False
+        self._close()
+        return True
+
+    def _close(self) -> None:
+        if self._server:
+            self._server.close()
+
+
+kept = _Kept()
+
+
+def _stop(process: "subprocess.Popen[bytes]", log: int) -> None:
+    process.kill()
+    process.communicate()
+    os.close(log)

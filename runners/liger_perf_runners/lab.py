@@ -12,11 +12,10 @@ from typing import TypeVar, cast
 
 from pydantic import ValidationError
 
-from liger_perf_runners import style
+from liger_perf_runners import children, style
 from liger_perf_runners.assignment import ASSIGNMENT, EXPERIMENT, LOG, Assignment
 from liger_perf_runners.checkout import fingerprint, make_scratch_copy
 from liger_perf_runners.child_files import tail
-from liger_perf_runners.children import ForkServer, child_environment
 from liger_perf_runners.isolation.confinement import Confinement
 from liger_perf_runners.settings import load_settings
 from liger_perf_runners.simulated_gpus import simulated_gpu
@@ -35,8 +34,6 @@ R = TypeVar("R", bound=Record)
 # Slow imports that Liger makes when they are installed. The fork server pays for them once.
 _SLOW_IMPORTS = {"transformers": "transformers.utils", "peft": "peft"}
 _INTERPRETED = (experiments.Verify, experiments.RunTests, experiments.CompareProviders)
-# Judge and contender share the cores, and on small tensors a pool of threads only spins.
-_INTERPRETING = {"TRITON_INTERPRET": "1", "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 _CACHED = (experiments.RecordScript, experiments.RecordTests)
 _RECORDING_VERSION = 5
 
@@ -66,13 +63,13 @@ class LocalLab:
         self._on_machine = on_machine
         self._checkout = scratch / "checkout"
         make_scratch_copy(source, self._checkout, scratch / "site")
-        self._environment = child_environment([self._checkout / "src", scratch / "site"])
+        self._environment = children.child_environment(dry=simulated is not None)
         self._confinement = Confinement(self._settings, scratch, self._environment, trusted)
         self.runs_untrusted_code = self._confinement.runs_untrusted_code
         self.isolation_warning = self._confinement.warning
         utilities = "".join(map(self.read, self.files("src/liger_kernel/utils.py")))
-        self._preloads = [module for name, module in _SLOW_IMPORTS.items() if name in utilities]
-        self._servers: dict[bool, ForkServer] = {}
+        self._preloads = frozenset(module for name, module in _SLOW_IMPORTS.items() if name in utilities)
+        self._has_bytecode = False
         self._machine: Machine | None = None
 
     def files(self, pattern: str) -> list[str]:
@@ -81,23 +78,17 @@ class LocalLab:
     def read(self, path: str) -> str:
         return (self._checkout / path).read_bytes().decode()
 
-    @contextmanager
-    def at(self, commit: str, trusted: bool = True) -> Iterator["LocalLab"]:
-        with self._open_other(commit, trusted) as other:
-            # This lab may have learned that a slow import starts CUDA.
-            other._preloads = [module for module in other._preloads if module in self._preloads]
-            yield other
+    def at(self, commit: str, trusted: bool = True) -> AbstractContextManager["LocalLab"]:
+        return self._open_other(commit, trusted)
 
     def machine(self, kernel: str) -> Machine:
         if self._machine is None:
             try:
                 self._machine = self.run(experiments.Identify(kernel=kernel))
             except ExperimentFailed as failure:
-                if "CUDA" not in str(failure) or "NVIDIA" in str(failure) or not self._preloads:
-                    raise
                 # One of the slow imports may have started CUDA, which a fork can't inherit.
-                self.close()
-                self._preloads = []
+                if "CUDA" not in str(failure) or "NVIDIA" in str(failure) or not children.kept.stop_preloading():
+                    raise
                 return self.machine(kernel)
             self._on_machine(self._machine)
         return self._machine
@@ -108,10 +99,6 @@ class LocalLab:
     def run(self, experiment: Experiment[R]) -> R:
         obtain = self._recall if type(experiment) in _CACHED else self._perform
         return cast(R, obtain(experiment))
-
-    def close(self) -> None:
-        while self._servers:
-            self._servers.popitem()[1].close()
 
     def _recall(self, experiment: Experiment[R]) -> Record:
         about = [_RECORDING_VERSION, fingerprint(self._checkout), self.machine(experiment.kernel), repr(experiment)]
@@ -124,7 +111,11 @@ class LocalLab:
         optional = {experiments.ReadCounters: self._settings.nsight, experiments.Sanitize: self._settings.sanitizer}
         if not optional.get(type(experiment), True):
             return experiment.result.model_validate({"absent_because": "the runner's settings turn it off"})
-        server = self._server(interpreting=bool(self._simulated) and isinstance(experiment, _INTERPRETED))
+        server = children.kept.server(self._environment, self._preloads)
+        if not self._has_bytecode:
+            # While the server starts. Children can't write the bytecode, and would each compile Liger again.
+            compileall.compile_dir(self._checkout / "src", quiet=2)
+            self._has_bytecode = True
         started, name = time.monotonic(), type(experiment).__name__
         with tempfile.TemporaryDirectory(prefix=f"{name}-", dir=self._scratch, ignore_cleanup_errors=True) as parent:
             assignment = self._assign(experiment, Path(parent))
@@ -147,8 +138,10 @@ class LocalLab:
             assignment = Assignment(
                 experiment=type(experiment).__name__,
                 checkout=self._checkout,
+                metadata=self._scratch / "site",
                 folder=folder,
                 simulated=self._simulated,
+                interpreted=self._simulated is not None and isinstance(experiment, _INTERPRETED),
                 view=self._confinement.view(folder, cache, isinstance(experiment, experiments.ReadCounters)),
                 compile_cache=cache,
                 shared_compile_cache=self._confinement.shared_compile_cache,
@@ -162,17 +155,6 @@ class LocalLab:
         if isinstance(experiment, experiments.Verify):
             return assign(parent / "judge", None, assign(parent / "contender", experiment.patch).folder)
         return assign(parent / "child", experiment.patch)
-
-    def _server(self, interpreting: bool) -> ForkServer:
-        # Triton chooses between compiling and interpreting when it is imported.
-        if interpreting not in self._servers:
-            environment = self._environment | (_INTERPRETING if interpreting else {})
-            if self._simulated:
-                environment |= {"CUDA_VISIBLE_DEVICES": ""}
-            self._servers[interpreting] = ForkServer(environment, self._preloads, self._scratch / "server.log")
-            # While the server starts. Children can't write the bytecode, and would each compile Liger again.
-            compileall.compile_dir(self._checkout / "src", quiet=2)
-        return self._servers[interpreting]
 
 
 @contextmanager
@@ -202,7 +184,4 @@ def open_lab(
     with tempfile.TemporaryDirectory(prefix="liger-perf-", ignore_cleanup_errors=True) as scratch:
         folder, report = Path(scratch).resolve(), on_machine or (lambda _: None)
         lab = LocalLab(source, commit, simulated, folder, report, trusted, open_other)
-        try:
-            yield lab
-        finally:
-            lab.close()
+        yield lab

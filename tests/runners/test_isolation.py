@@ -8,7 +8,7 @@ from liger_perf_runners.child_files import read_result
 from liger_perf_runners.isolation import confinement
 from liger_perf_runners.lab import open_lab
 from liger_perf_workflows.experiments import Identify, Trace
-from liger_perf_workflows.lab import ExperimentFailed
+from liger_perf_workflows.lab import ExperimentFailed, StyleFailed
 from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.request import Device
 from tests.conftest import TOY
@@ -124,6 +124,21 @@ def test_a_link_out_of_the_checkout_is_not_copied(toy, cache, key):
     (toy / "src/liger_kernel/ops/key.py").symlink_to(key)
     with open_lab(toy, "test", Device.CPU) as lab:
         assert lab.files("src/liger_kernel/ops/[a-z]*.py") == ["src/liger_kernel/ops/gain.py"]
+
+
+@pytest.mark.parametrize("module", ["sitecustomize", "torch"])
+def test_a_checkout_cannot_stand_in_for_a_module_that_is_imported_outside_the_sandbox(toy, cache, tmp_path, module):
+    (toy / f"src/{module}.py").write_text(f"open('{tmp_path}/escaped', 'w')\n")
+    with open_lab(toy, "test", Device.CPU, trusted=False) as lab:
+        assert lab.machine("gain").simulated
+    assert not (tmp_path / "escaped").exists()
+
+
+def test_a_checkouts_style_settings_cannot_make_ruff_quote_a_key_file(toy, cache, key):
+    (toy / "ruff.toml").write_text(f"extend = '{key}'\n")
+    with open_lab(toy, "test", Device.CPU, trusted=False) as lab, pytest.raises(StyleFailed) as failure:
+        lab.restyle(edit(lab, "num_warps = 4", "num_warps = 8"))
+    assert "app.pem" in str(failure.value) and "the key" not in str(failure.value)
 
 
 def test_a_machine_that_cannot_isolate_says_so_and_refuses_untrusted_code(cache, monkeypatch):

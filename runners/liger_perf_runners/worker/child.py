@@ -1,6 +1,7 @@
 """A child process's whole life: read one experiment, enter the sandbox, perform it, write the result."""
 
 import os
+import sys
 import tempfile
 import traceback
 from collections.abc import Callable
@@ -87,10 +88,10 @@ def _confined(assignment: Assignment, performer: Performer) -> int:
 def _perform(assignment: Assignment, performer: Performer) -> int:
     folder = assignment.folder
     try:
-        os.chdir(assignment.checkout)
+        _enter_checkout(assignment)
         use_caches(assignment)
         if assignment.simulated:
-            simulate(assignment.simulated)
+            simulate(assignment.simulated, assignment.interpreted)
         experiment = getattr(experiments, assignment.experiment).model_validate_json((folder / EXPERIMENT).read_bytes())
         if result := performer(experiment, assignment):
             (folder / RESULT).write_text(result.model_dump_json())
@@ -99,3 +100,11 @@ def _perform(assignment: Assignment, performer: Performer) -> int:
         (folder / (CANNOT_TIME if isinstance(error, CannotTime) else FAILURE)).write_text(describe(error))
         return 1
     return 0
+
+
+def _enter_checkout(assignment: Assignment) -> None:
+    """Only now, inside the sandbox: a checkout can hold a module of any name."""
+    paths = [str(assignment.checkout / "src"), str(assignment.metadata)]
+    sys.path[:0] = paths
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [*paths, os.environ["PYTHONPATH"]]))
+    os.chdir(assignment.checkout)

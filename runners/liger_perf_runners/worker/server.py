@@ -28,16 +28,18 @@ def serve(preloads: list[str]) -> None:
     die_with_parent()
     replies = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)
+    # Imports make next to no garbage, and looking for it takes a quarter of their time.
+    gc.disable()
     from liger_perf_runners.worker import child, compiler
 
-    if "TRITON_INTERPRET" not in os.environ:
-        compiler.fingerprint_triton()
+    compiler.fingerprint_triton()
     for module in (*_ALWAYS_PRELOADED, *preloads):
         # Liger treats these as optional too.
         with contextlib.suppress(Exception):
             importlib.import_module(module)
     # Otherwise each collection in a child walks, and so copies, everything imported here.
     gc.freeze()
+    gc.enable()
     for line in sys.stdin:
         if not (process := os.fork()):
             replies.close()

@@ -2,6 +2,8 @@
 
 import ast
 import dataclasses
+import functools
+import sys
 from types import SimpleNamespace
 from typing import Any
 
@@ -21,12 +23,15 @@ def interpreting() -> bool:
     return bool(triton.knobs.runtime.interpret)
 
 
-def simulate(machine: Machine) -> None:
+def simulate(machine: Machine, interpreted: bool) -> None:
+    if interpreted:
+        _start_interpreting()
+        _repair_interpreter()
     properties = SimpleNamespace(
         name=machine.gpu,
         major=machine.capability[0],
         minor=machine.capability[1],
-        multi_processor_count=INTERPRETED_MULTIPROCESSORS if interpreting() else machine.multiprocessors,
+        multi_processor_count=INTERPRETED_MULTIPROCESSORS if interpreted else machine.multiprocessors,
         total_memory=80 * 2**30,
     )
     cuda: Any = torch.cuda
@@ -35,8 +40,6 @@ def simulate(machine: Machine) -> None:
     # Some tests ask the current device, whatever it is, for its memory.
     vars(torch.cpu)["get_device_properties"] = cuda.get_device_properties
     use_first_configs()
-    if interpreting():
-        _repair_interpreter()
 
 
 def simulate_arch(liger_utilities: Any) -> None:
@@ -56,6 +59,21 @@ class CpuAsCuda(ast.NodeTransformer):
             case ast.Compare(comparators=[ast.Constant(value="cuda") as name]):
                 name.value = "cpu"
         return self.generic_visit(node)
+
+
+def _start_interpreting() -> None:
+    """`triton.jit` reads the setting as it decorates, which for Triton's own library was before this process forked."""
+    triton.knobs.runtime.interpret = True
+    interpreted = functools.cache(interpreter.InterpretedFunction)
+    for module in [module for name, module in sys.modules.items() if name.startswith(tl.__name__)]:
+        for name, value in list(vars(module).items()):
+            if isinstance(value, triton.JITFunction):
+                setattr(module, name, interpreted(value.fn))
+    for name, value in list(vars(tl.tensor).items()):
+        if isinstance(value, triton.JITFunction):
+            setattr(tl.tensor, name, functools.partialmethod(interpreted(value.fn)))
+    # Judge and contender share the cores, and on small tensors a pool of threads only spins.
+    torch.set_num_threads(1)
 
 
 def _repair_interpreter() -> None:
