@@ -6,27 +6,30 @@ import sys
 
 import pytest
 
+from tests.terminal import in_this_process
+
 KERNEL = "src/liger_kernel/ops/gain.py"
+
+pytestmark = pytest.mark.usefixtures("cache")
 
 
 @pytest.fixture
-def liger_perf(toy, tmp_path, cache):
-    def run(*words, answers="", cwd=tmp_path):
-        command = [sys.executable, "-m", "liger_perf_runners", *words, "--repo", str(toy), "--device", "cpu"]
-        return subprocess.run(command, input=answers, cwd=cwd, capture_output=True, text=True)
-
-    return run
+def liger_perf(toy, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return lambda *words: in_this_process(*words, "--repo", toy, "--device", "cpu")
 
 
 def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
-def test_optimize_asks_at_each_checkpoint_and_leaves_the_checkout_alone(liger_perf, toy):
-    before = contents(toy)
-    done = liger_perf(
-        "optimize", "gain", "--scope", "backward", "variants=1", "--json", answers="y\nmaybe\ny\n", cwd=toy
+def test_optimize_asks_at_each_checkpoint_and_leaves_the_checkout_alone(toy):
+    before, words = (
+        contents(toy),
+        ["optimize", "gain", "--scope", "backward", "variants=1", "--json", "--device", "cpu"],
     )
+    command = [sys.executable, "-m", "liger_perf_runners", *words]
+    done = subprocess.run(command, input="y\nmaybe\ny\n", cwd=toy, capture_output=True, text=True)
     result = json.loads(done.stdout)
     assert (done.returncode, result["status"], done.stderr.count("Shall I")) == (0, "done", 3)
     assert "+        if infer_device_arch()" in result["diff"]

@@ -1,4 +1,3 @@
-import signal
 from contextlib import ExitStack
 
 import pytest
@@ -12,10 +11,7 @@ from tests.guard.repositories import Repository
 
 @pytest.fixture
 def repo(toy, cache):
-    # The commands run in this process, and each takes over the signal.
-    handler = signal.getsignal(signal.SIGTERM)
-    yield Repository(toy)
-    signal.signal(signal.SIGTERM, handler)
+    return Repository(toy)
 
 
 @pytest.fixture

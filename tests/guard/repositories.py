@@ -5,9 +5,7 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
-from typer.testing import CliRunner
-
-from liger_perf_runners.cli import app
+from tests.terminal import in_this_process
 
 GAIN = "src/liger_kernel/ops/gain.py"
 
@@ -41,14 +39,6 @@ class Repository:
 
     def run(self, *words):
         """The exit status and the JSON."""
-        flags = [
-            "--repo",
-            str(self.folder),
-            "--workspace",
-            str(self.folder.parent / "job"),
-            "--device",
-            "cpu",
-            "--json",
-        ]
-        result = CliRunner().invoke(app, [*map(str, words), *flags], catch_exceptions=False)
-        return result.exit_code, json.loads(result.stdout)
+        flags = ["--repo", self.folder, "--workspace", self.folder.parent / "job", "--device", "cpu", "--json"]
+        done = in_this_process(*words, *flags)
+        return done.returncode, json.loads(done.stdout)

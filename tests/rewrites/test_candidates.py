@@ -2,23 +2,22 @@ import json
 import subprocess
 
 import pytest
-from typer.testing import CliRunner
 
-from liger_perf_runners.cli import app
 from liger_perf_workflows.patch import kernel_file
 from liger_perf_workflows.proposers.rewrites.catalog import rewrites
 from liger_perf_workflows.proposers.rewrites.project import PACKAGE_FILES, Project
 from tests.conftest import TOY
+from tests.terminal import in_this_process
 
 
 def candidates(toy, kernel, *words):
-    return CliRunner().invoke(app, ["candidates", kernel, "--repo", str(toy), *words])
+    return in_this_process("candidates", kernel, "--repo", toy, *words)
 
 
 def test_each_diff_applies_and_the_checkout_is_left_alone(toy):
     result = candidates(toy, "gain", "--json")
     found = json.loads(result.stdout)
-    assert result.exit_code == 0
+    assert result.returncode == 0
     assert {"column-tiles", "rows-in-flight"} <= {each["rule"] for each in found}
     for each in found:
         assert set(each) == {"rule", "diff"}
@@ -35,7 +34,7 @@ def test_a_file_with_no_kernel_has_no_candidates(toy):
 def test_a_kernel_that_cannot_be_read_is_refused(toy, kernel, complaint):
     (toy / kernel_file("broken")).write_text("def (:\n")
     result = candidates(toy, kernel, "--json")
-    assert result.exit_code == 2
+    assert result.returncode == 2
     assert complaint in json.loads(result.stdout)["error"]
 
 
