@@ -16,7 +16,7 @@ from triton.runtime.jit import JITFunction
 from liger_perf_runners.worker.autotuning import trying_every_config
 from liger_perf_runners.worker.calls import Contender
 from liger_perf_runners.worker.compiler import Compiler, Specialization
-from liger_perf_runners.worker.simulation import interpreting
+from liger_perf_runners.worker.interpreter import interpreting
 from liger_perf_runners.worker.tensors import new_memory_holds
 from liger_perf_workflows.measurement import Launch
 from liger_perf_workflows.request import Pass

@@ -10,11 +10,11 @@ import torch
 from torch.profiler import ProfilerActivity, profile
 
 from liger_perf_runners.worker.calls import Call, Op, differentiable, op_of
+from liger_perf_runners.worker.interpreter import interpreting
 from liger_perf_runners.worker.judging.errors import errors
 from liger_perf_runners.worker.judging.memory_checks import add_guard, guard_is_broken, interpreter_within_bounds
 from liger_perf_runners.worker.judging.messages import Habits
 from liger_perf_runners.worker.launches import skipping_launches
-from liger_perf_runners.worker.simulation import interpreting
 from liger_perf_runners.worker.tensors import laid_out, make_arguments, make_upstream, new_memory_holds
 from liger_perf_runners.worker.versions import Version
 from liger_perf_workflows.cases import Case, Twist
