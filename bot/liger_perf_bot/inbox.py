@@ -3,13 +3,14 @@
 import asyncio
 import time
 from collections.abc import Sequence
+from functools import cache
 
 from sqlalchemy import Select, exists, select, tuple_
 from sqlalchemy.orm import aliased
 
 from liger_perf_bot import events
 from liger_perf_bot.events import Comment, Event
-from liger_perf_bot.store.base import Json
+from liger_perf_bot.store.base import NOW, Json
 from liger_perf_bot.store.database import Store
 from liger_perf_bot.store.tables import Delivery
 
@@ -46,16 +47,17 @@ def keep(store: Store, rows: Sequence[Json]) -> set[str]:
         return set(connection.scalars(insert, sorted(rows, key=lambda row: row["digest"])))
 
 
+@cache
 def due_deliveries() -> Select[int]:
     """A thread's comments are handled in the order in which they were written, however they came."""
-    earlier, now = aliased(Delivery), time.time()
+    earlier = aliased(Delivery)
     held_up = exists().where(
         earlier.repository == Delivery.repository,
         earlier.issue == Delivery.issue,
         earlier.due_at > 0,
         tuple_(earlier.comment, earlier.id) < tuple_(Delivery.comment, Delivery.id),
     )
-    ready = select(Delivery.id).where(Delivery.due_at <= now, Delivery.lease_until <= now, ~held_up)
+    ready = select(Delivery.id).where(Delivery.due_at <= NOW, Delivery.lease_until <= NOW, ~held_up)
     return ready.order_by(Delivery.due_at)
 
 

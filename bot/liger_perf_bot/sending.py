@@ -2,6 +2,7 @@
 
 import base64
 import time
+from functools import cache
 
 from sqlalchemy import Select, exists, select
 from sqlalchemy.orm import Session, aliased
@@ -10,7 +11,7 @@ from liger_perf_bot import outbox, publishing
 from liger_perf_bot.bot import Bot
 from liger_perf_bot.github_api import check_runs, issues
 from liger_perf_bot.github_api.repo import Posted, Repo
-from liger_perf_bot.store.base import Json
+from liger_perf_bot.store.base import NOW, Json
 from liger_perf_bot.store.tables import Kind, Write
 
 _CLOCK_SKEW_SECONDS = 3600
@@ -22,12 +23,13 @@ _BURST_SECONDS = 3600 * _BURST_SHARE / (1 - _BURST_SHARE)
 _CALLS = {Kind.FILES: 3, Kind.PULL_REQUEST: 5, Kind.TIDY: 0}
 
 
+@cache
 def due_writes() -> Select[int]:
     """A thread reads in the order in which it was written."""
-    earlier, now = aliased(Write), time.time()
+    earlier = aliased(Write)
     same_thread = (earlier.repository == Write.repository) & (earlier.issue == Write.issue)
     held_up = exists().where(same_thread, earlier.due_at > 0, earlier.id < Write.id, earlier.kind != Kind.TIDY)
-    return select(Write.id).where(Write.due_at <= now, Write.lease_until <= now, ~held_up).order_by(Write.due_at)
+    return select(Write.id).where(Write.due_at <= NOW, Write.lease_until <= NOW, ~held_up).order_by(Write.due_at)
 
 
 def may_write(bot: Bot) -> bool:

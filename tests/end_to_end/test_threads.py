@@ -27,7 +27,7 @@ def start(shared_cache):
 
         def start(source, device=Device.CPU, **options):
             environment = {"LIGER_PERF_CACHE": shared_cache, "CUDA_VISIBLE_DEVICES": ""}
-            return stack.enter_context(harness(source, device, environment, timeout=400, **options))
+            return stack.enter_context(harness(source, device, environment, timeout=400, tick_seconds=0.4, **options))
 
         yield start
 

@@ -20,6 +20,8 @@ from liger_perf_workflows.wire import Progress
 
 T = TypeVar("T")
 
+_LONGEST_PAUSE_SECONDS = 1
+
 
 class Unexpected(Exception):
     """What was waited for didn't happen. The message holds the thread."""
@@ -176,11 +178,12 @@ class Thread:
         self.wait_until(self._is_quiet)
 
     def wait_until(self, condition: Callable[[], T | None]) -> T:
-        give_up = time.monotonic() + self._timeout
+        began = time.monotonic()
         while not (value := condition()):
-            if time.monotonic() > give_up:
+            if (waited := time.monotonic() - began) > self._timeout:
                 raise self._unexpected(f"Nothing came of {self._timeout:g} s of waiting")
-            time.sleep(self._bot.settings.tick_seconds)
+            # A long wait is for a runner, which has better use for the CPU.
+            time.sleep(max(self._bot.settings.tick_seconds, min(waited / 20, _LONGEST_PAUSE_SECONDS)))
         return value
 
     def transcript(self) -> str:

@@ -12,10 +12,14 @@ from sqlalchemy import (
     MetaData,
     Text,
     TypeDecorator,
+    bindparam,
 )
 from sqlalchemy.orm import DeclarativeBase, Mapped, declared_attr, mapped_column
 
 Json = dict[str, Any]
+
+# Read when a statement runs, so that one which an idle worker repeats is built only once.
+NOW = bindparam("now", callable_=time.time, type_=Double)
 
 
 class _AnyText(TypeDecorator[str]):
