@@ -1,4 +1,4 @@
-"""What users install: a wheel, and a git URL. Each runs the demo from outside the checkout."""
+"""What users install: a wheel, or a git URL. The demo then runs from outside the checkout."""
 
 import os
 import shutil
@@ -8,8 +8,6 @@ import sys
 import sysconfig
 import venv
 from pathlib import Path
-
-import pytest
 
 ROOT = Path(__file__).parents[2]
 
@@ -32,18 +30,30 @@ def as_git_url(clone):
     return f"git+{clone.as_uri()}"
 
 
-@pytest.mark.parametrize("packaged", [as_wheel, as_git_url])
-def test_an_install_runs_the_demo(packaged, toy, shared_cache, tmp_path):
+def installed(package, prefix, environment):
+    """All that it puts into a new environment, but for pip's own bookkeeping."""
+    venv.create(prefix, symlinks=True)
+    pip = [sys.executable, "-m", "pip", "--python", prefix / "bin/python"]
+    run(*pip, "install", "--no-deps", "--no-compile", package, env=environment)
+    files = [*prefix.glob("lib/*/site-packages/**/*"), *prefix.glob("bin/liger-perf*")]
+    return {
+        str(file.relative_to(prefix)): file.read_bytes().replace(bytes(prefix), b"")
+        for file in files
+        if file.is_file() and file.name not in ("RECORD", "direct_url.json")
+    }
+
+
+def test_a_wheel_and_a_git_url_install_the_same_and_it_runs_the_demo(toy, shared_cache, tmp_path):
     clone, prefix = tmp_path / "clone", tmp_path / "venv"
     for name in run("git", "ls-files", "-z", cwd=ROOT).split("\0")[:-1]:
         (clone / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(ROOT / name, clone / name)
     environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
     environment["LIGER_PERF_CACHE"] = shared_cache
-    venv.create(prefix, symlinks=True)
-    pip = [sys.executable, "-m", "pip", "--python", prefix / "bin/python"]
-    run(*pip, "install", "--no-deps", packaged(clone), env=environment)
+    from_git = installed(as_git_url(clone), tmp_path / "twin", environment)
+    assert "bin/liger-perf" in from_git and installed(as_wheel(clone), prefix, environment) == from_git
     shutil.rmtree(clone)
+    run(sys.executable, "-m", "compileall", "-q", prefix / "lib")
     # Borrows torch and the other dependencies. A folder named this way isn't searched for editable installs.
     own_packages = Path(sysconfig.get_path("purelib", vars={"base": prefix}))
     (own_packages / "borrowed.pth").write_text("\n".join(site.getsitepackages()))
