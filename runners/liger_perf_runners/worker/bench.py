@@ -39,10 +39,12 @@ class Bench:
         with skipping_launches() if self.dry else nullcontext(), self._arithmetic():
             yield
 
-    def inputs(self, case: Case) -> Inputs:
+    def inputs(self, case: Case, *others: Version) -> Inputs:
+        """`others` will be called on them too."""
+        if case.twist is Twist.COMPILED:
+            return CompiledInputs(case, self._device, self.original, *others)
         with self.running():
-            kind = CompiledInputs if case.twist is Twist.COMPILED else Inputs
-            return kind(case, self._device, self.original, filled=not self.dry)
+            return Inputs(case, self._device, self.original, filled=not self.dry)
 
     def precompile(self, cases: list[Case], contenders_of: Callable[[Inputs], Mapping[K, Contender]]) -> None:
         def calls() -> Iterator[Callable[[], object]]:

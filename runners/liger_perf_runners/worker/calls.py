@@ -86,6 +86,11 @@ def op_of(case: Case, version: Version) -> Op:
     return lambda *args: apply(*map(build, args))
 
 
+def on_copies(op: Op) -> Op:
+    """As in a model, whose earlier layers make its inputs: torch.compile refuses an op that may write to a leaf."""
+    return lambda *args: op(*[arg.clone() if torch.is_tensor(arg) and arg.requires_grad else arg for arg in args])
+
+
 def differentiable(case: Case, args: list[Any]) -> list[torch.Tensor]:
     specs = zip(args, case.args, strict=True)
     return [arg.requires_grad_() for arg, spec in specs if isinstance(spec, TensorSpec) and spec.requires_grad]

@@ -9,26 +9,37 @@ import torch._functorch.config
 import torch._inductor.config
 from torch._dynamo import symbolic_convert
 
-from liger_perf_runners.worker.calls import Call, Inputs, Op, op_of
+from liger_perf_runners.worker.calls import Call, Inputs, Op, on_copies, op_of
 from liger_perf_runners.worker.versions import Version
 from liger_perf_workflows.cases import Case
 
 
 class CompiledInputs(Inputs):
+    def __init__(self, case: Case, device: str, original: Version, *others: Version) -> None:
+        """The copies may cost time, so they are made only if some version needs them, and then for all."""
+        self._on_copies = False
+        try:
+            super().__init__(case, device, original)
+            for version in others:
+                self.call(version).forward()
+        except RuntimeError:
+            self._on_copies = True
+            super().__init__(case, device, original)
+
     def call(self, version: Version, trial: int | None = None) -> Call:
         version.activate()
         # Dynamo finds a function's globals by its module's name, and remembers the answer. It would trace every
         # version with the kernels of the first.
         symbolic_convert._import_module.cache_clear()
-        return self.call_of(_compiled(self.case, version))
+        return self.call_of(_compiled(self.case, version, self._on_copies))
 
 
 @functools.cache
-def _compiled(case: Case, version: Version) -> Op:
+def _compiled(case: Case, version: Version, copying: bool) -> Op:
     # A graph that was cached on disk for one version must not be taken for another's.
     torch._inductor.config.fx_graph_cache = False
     torch._functorch.config.enable_autograd_cache = False
-    op = op_of(case, version)
+    op = on_copies(op_of(case, version)) if copying else op_of(case, version)
 
     def call(*args: Any) -> Any:
         return op(*args)

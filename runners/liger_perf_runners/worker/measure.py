@@ -37,12 +37,12 @@ def measure(experiment: Measure, assignment: Assignment) -> Measurements:
         return {name: partial(inputs.call, version) for name, version in versions.items()}
 
     def read_host(case: Case) -> dict[str, Reading]:
-        inputs = bench.inputs(case)
+        inputs = bench.inputs(case, variant)
         contenders = contenders_of(inputs) | peers.contenders(inputs)
         return bench.read_host(contenders, experiment.rounds, case.twist is Twist.COMPILED, experiment.hurried)
 
     def time(case: Case, readings: dict[str, Reading]) -> dict[str, Reading]:
-        inputs = bench.inputs(case)
+        inputs = bench.inputs(case, variant)
         fresh = {name: FreshCalls(inputs, version) for name, version in versions.items()}
         timed = bench.time({**fresh, **peers.contenders(inputs)}, readings, len(readings["original"].host_us), _is_sure)
         if not fresh["variant"].agree_with(bench.original):

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch.profiler import ProfilerActivity, profile
 
-from liger_perf_runners.worker.calls import Call, Op, differentiable, op_of
+from liger_perf_runners.worker.calls import Call, differentiable, on_copies, op_of
 from liger_perf_runners.worker.interpreter import interpreting
 from liger_perf_runners.worker.judging.errors import errors
 from liger_perf_runners.worker.judging.memory_checks import add_guard, guard_is_broken, interpreter_within_bounds
@@ -51,7 +51,7 @@ def run(
     args = args or [change(arg) for arg in make_arguments(case, device)]
     op = op_of(case, version)
     compiled = case.twist is Twist.COMPILED
-    call = Call(_inside_a_graph(op) if compiled else op, args, [], [])
+    call = Call(torch.compile(on_copies(op), dynamic=False) if compiled else op, args, [], [])
     names = _argument_names(case, version)
     given = {names[index]: arg for index, arg in enumerate(args) if torch.is_tensor(arg)}
     before = _remember(case, given)
@@ -134,16 +134,6 @@ def context_is_lost(device: str) -> bool:
     except RuntimeError:
         return True
     return False
-
-
-def _inside_a_graph(op: Op) -> Op:
-    """As in a model, whose earlier layers make its inputs: torch.compile refuses an op that may write to a leaf."""
-
-    def call(*args: Any) -> Any:
-        return op(*[arg.clone() if torch.is_tensor(arg) and arg.requires_grad else arg for arg in args])
-
-    compiled: Op = torch.compile(call, dynamic=False)
-    return compiled
 
 
 def _spoils(case: Case, version: Version, device: str, first: Run) -> bool:
