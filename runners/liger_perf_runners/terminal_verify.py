@@ -21,7 +21,7 @@ from liger_perf_workflows.request import Device, Request
 from liger_perf_workflows.shapes import choose_shapes
 from liger_perf_workflows.stress.plan import sanitizer_cases, smoke_cases
 from liger_perf_workflows.stress.twists import from_recipe
-from liger_perf_workflows.verification import Rightness, Verification, sanitize, verify, verify_fully
+from liger_perf_workflows.verification import Rightness, Verification, compile_fault, sanitize, verify, verify_fully
 from liger_perf_workflows.workflow import Observer
 
 _EXIT_STATUS = {Rightness.RIGHT: 0, Rightness.WRONG: 1, Rightness.UNKNOWN: 2}
@@ -84,10 +84,14 @@ def judge_patch(
         if smoke.verdict is Rightness.WRONG:
             return smoke
     verification = verify_fully(lab, kernel, patch, [], shapes, casebook)
-    if machine.simulated or verification.verdict is not Rightness.RIGHT:
+    if verification.verdict is not Rightness.RIGHT:
         return verification
-    observer.step("Checking it while it is timed", 3, _STEPS)
-    fault = doubt_when_timed(lab, kernel, patch, shapes.headline)
+    if machine.simulated:
+        observer.step("Compiling it for the GPU", 3, _STEPS)
+        fault = compile_fault(lab, kernel, patch, shapes, casebook)
+    else:
+        observer.step("Checking it while it is timed", 3, _STEPS)
+        fault = doubt_when_timed(lab, kernel, patch, shapes.headline)
     if with_sanitizer and not fault:
         sanitized = sanitize(lab, kernel, patch, sanitizer_cases([], shapes, casebook, machine))
         if sanitized.absent_because:

@@ -51,7 +51,15 @@ def test_with_nobody_to_ask_it_stops_and_an_earlier_workspace_is_kept(liger_perf
     assert sorted(path.parent.name for path in tmp_path.glob("optimization/*/profile.md")) == ["gain", "gain.1"]
 
 
-@pytest.mark.parametrize(("new", "status", "start"), [("weight * upstream", 0, "Right."), ("upstream", 1, "Wrong. At")])
+@pytest.mark.parametrize(
+    ("new", "status", "start"),
+    [
+        ("weight * upstream + 0 * weight.sum()", 0, "Right."),
+        ("upstream", 1, "Wrong. At"),
+        # The interpreter has no objection to a Python built-in on a kernel's argument.
+        ("upstream * weight + 0 * int(n_cols)", 1, "Wrong. At 4096×1024 bfloat16, it doesn't compile for the GPU"),
+    ],
+)
 def test_verify_exits_with_its_verdict(liger_perf, toy, tmp_path, new, status, start):
     (tmp_path / "mine.py").write_text((toy / KERNEL).read_text().replace("upstream * weight", new))
     done = liger_perf("verify", "gain", "--variant", "mine.py")

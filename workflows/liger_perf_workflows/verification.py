@@ -6,7 +6,7 @@ from liger_perf_workflows.admission import objection_to
 from liger_perf_workflows.casebook import record_tests
 from liger_perf_workflows.cases import Case, Casebook
 from liger_perf_workflows.dependents import dependents, names_imported_from
-from liger_perf_workflows.experiments import CaseCheck, Evidence, Sanitize, Sanitized, Verify
+from liger_perf_workflows.experiments import CaseCheck, Evidence, Sanitize, Sanitized, Trace, Verify
 from liger_perf_workflows.lab import ExperimentFailed, Lab
 from liger_perf_workflows.patch import Patch
 from liger_perf_workflows.record import Record
@@ -71,6 +71,24 @@ def sanitize(lab: Lab, kernel: str, patch: Patch, cases: list[Case]) -> Sanitize
     if sanitized.fault and (inherited := lab.run(Sanitize(kernel=kernel, cases=cases)).fault):
         return Sanitized(absent_because=f"the original fails it too ({inherited})")
     return sanitized
+
+
+def compile_fault(lab: Lab, kernel: str, patch: Patch, shapes: Shapes, casebook: Casebook) -> str:
+    """For a dry run, whose interpreter takes any Python. Empty if it compiles wherever the original does."""
+    of_each_type = {(case.op, case.main.dtype): case for case in (*casebook.tests, shapes.headline)}
+
+    def fault(version: Patch | None, cases: list[Case]) -> str:
+        try:
+            return next(iter(lab.run(Trace(kernel=kernel, patch=version, cases=cases)).failures.values()), "")
+        except ExperimentFailed as failure:
+            return str(failure)
+
+    if not patch.files or not fault(patch, list(of_each_type.values())):
+        return ""
+    for case in reversed(of_each_type.values()):
+        if (found := fault(patch, [case])) and not fault(None, [case]):
+            return f"At {case.label}, it doesn't compile for the GPU: {found}"
+    return ""
 
 
 def weigh(evidence: Evidence) -> Verification:
