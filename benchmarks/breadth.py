@@ -91,12 +91,7 @@ def main() -> int:
     parser.add_argument("--jobs", type=int, default=1, help="Verifications at once. All timing runs alone.")
     arguments = parser.parse_args()
     liger, results = common.checkout(arguments), common.Results(arguments.out / f"breadth_{arguments.device}.json")
-    kernels = sorted(path.stem for path in liger.glob(kernel_file("[a-z]*")))
-    complete = [
-        each for each in kernels if (liger / script_file(each)).is_file() and (liger / gate_file(each)).is_file()
-    ]
-
-    turns, names = Turns(arguments.jobs), arguments.names or [*complete, *OTHERS]
+    turns, names = Turns(arguments.jobs), arguments.names or [*common.complete_kernels(liger), *OTHERS]
     trials = {"verify": try_verify, "profile": try_profile}
 
     def attempt(name: str) -> None:

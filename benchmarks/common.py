@@ -5,6 +5,8 @@ import json
 import threading
 from pathlib import Path
 
+from liger_perf_workflows.naming import gate_file, script_file
+from liger_perf_workflows.patch import kernel_file
 from liger_perf_workflows.releases import release
 from liger_perf_workflows.request import Device
 
@@ -22,6 +24,12 @@ def parser(description: str | None, names: str) -> argparse.ArgumentParser:
 
 def checkout(arguments: argparse.Namespace) -> Path:
     return (arguments.repo or release()).absolute()
+
+
+def complete_kernels(liger: Path) -> list[str]:
+    """Those with a benchmark script and a test file."""
+    kernels = sorted(path.stem for path in liger.glob(kernel_file("[a-z]*")))
+    return [each for each in kernels if (liger / script_file(each)).is_file() and (liger / gate_file(each)).is_file()]
 
 
 class Results:
