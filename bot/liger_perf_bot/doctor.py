@@ -107,10 +107,12 @@ def _repository(settings: Settings, github: GitHubApp, name: str, installing: st
 
 def _files(settings: Settings, repo: Repo, name: str) -> Finding:
     try:
-        rules = policy.find_policy(repo.file).over(settings)
+        found = policy.find_policy(repo.file)
+        found.checks(repo.call("GET", "")["default_branch"])
     except Refusal as mistakes:
         return Finding(name, str(mistakes), "Correct the file on the default branch.")
     if settings.launcher == "actions":
+        rules = found.over(settings)
         caller = f".github/workflows/{settings.workflow_file}"
         if (content := repo.file(caller)) is None:
             return Finding(

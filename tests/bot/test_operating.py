@@ -149,6 +149,9 @@ def test_doctor_names_each_fault_with_its_fix(github, postgres):
         assert (fix in found, found.count("FAIL"), "hush" in found) == (True, 1, False), found
     github.git.push({".github/liger-perf.yml": "\nversion: 2"})
     assert "line 2: This bot reads version 1." in faults(github)
+    clash = "schedule: [{cron: 0 3 * * *, kernels: [geglu]}, {cron: 0 4 * * *, branch: main}]"
+    github.git.push({".github/liger-perf.yml": clash})
+    assert "`schedule` of `main`" in faults(github)
     github.permissions["contents"], github.events = "read", []
     assert "the App lacks contents: write, the event Issue comment" in faults(github)
 
