@@ -1,4 +1,4 @@
-"""Lets several labs use one GPU: they verify side by side, and time alone once no other work is waiting."""
+"""Lets several labs use one GPU: they time one by one until all wait for other work, and then do that together."""
 
 import threading
 from collections.abc import Iterator
@@ -8,6 +8,7 @@ from liger_perf_workflows import experiments
 from liger_perf_workflows.lab import ExperimentFailed
 
 _TIMED = (experiments.Trace, experiments.Measure, experiments.Sweep, experiments.ReadCounters, experiments.RunScript)
+_HEAVY = (experiments.Verify, experiments.RunTests, experiments.Sanitize)
 _STARVED = "out of memory"
 _LIGHT_FOR_EACH = 2
 
@@ -17,15 +18,15 @@ class Turns:
         self._changed = threading.Condition()
         # Verifying fills the GPU and its memory. Starting a lab and recording mostly need a core.
         self._seats = {True: threading.Semaphore(at_once), False: threading.Semaphore(_LIGHT_FOR_EACH * at_once)}
-        self._sharing, self._is_taken = 0, False
+        self._sharing, self.waiting_to_time, self._is_taken = 0, 0, False
         # The GPU holds only one case of over 2³¹ elements.
         self.huge = threading.Lock()
 
     @contextmanager
     def together(self, verifying: bool = False) -> Iterator[None]:
         with self._changed:
+            self._changed.wait_for(lambda: self._sharing or not (self._is_taken or self.waiting_to_time))
             self._sharing += 1
-            self._changed.wait_for(lambda: not self._is_taken)
         try:
             with self._seats[verifying]:
                 yield
@@ -37,8 +38,9 @@ class Turns:
     @contextmanager
     def alone(self) -> Iterator[None]:
         with self._changed:
+            self.waiting_to_time += 1
             self._changed.wait_for(lambda: not self._is_taken and not self._sharing)
-            self._is_taken = True
+            self.waiting_to_time, self._is_taken = self.waiting_to_time - 1, True
         try:
             yield
         finally:
@@ -61,8 +63,8 @@ class TakingTurns:
             return self._lab.machine(kernel)
 
     def run(self, experiment):
-        is_huge = False
-        if verifying := isinstance(experiment, experiments.Verify):
+        is_huge, verifying = False, isinstance(experiment, _HEAVY)
+        if isinstance(experiment, experiments.Verify):
             # Verification asks again for the cases that it didn't get back.
             modest = [case for case in experiment.cases if not case.is_huge]
             is_huge, experiment = not modest, experiment.model_copy(update={"cases": modest or experiment.cases})

@@ -1,6 +1,6 @@
 """Runs one model-free job on the default budget for each case of the suite, and writes the winners' times.
 
-    python -m benchmarks.speedups [--out FOLDER] [--device cpu] [--replayed RUN=PATCH] [--no-gate] [RUN ...]
+    python -m benchmarks.speedups [--out FOLDER] [--device cpu] [--replayed RUN=PATCH] [--no-gate] [--jobs N] [RUN ...]
 
 FOLDER gets speedups.json, its table and its plot, and each job's diff and comparison under speedups/. Rows of runs
 that aren't named stay as they are. It exits with 1 if a run misses its target. A dry run writes no rows.
@@ -9,15 +9,17 @@ that aren't named stay as they are. It exits with 1 if a run misses its target. 
 import argparse
 import json
 import os
-import signal
 import sys
 import tempfile
 import time
+import traceback
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass
 from pathlib import Path
 
 from matplotlib.figure import Figure
 
+from benchmarks.shared_gpu import TakingTurns, Turns
 from liger_perf_runners.lab import open_lab
 from liger_perf_runners.variant_files import read_variant
 from liger_perf_workflows.cases import TensorSpec
@@ -30,7 +32,6 @@ from liger_perf_workflows.optimize.standing import Standing
 from liger_perf_workflows.options import parse_request
 from liger_perf_workflows.proposers.rewriter import Rewriter
 from liger_perf_workflows.proposers.sweep import LaunchSweep
-from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.releases import release
 from liger_perf_workflows.request import Device, Pass
 from liger_perf_workflows.workflow import Approval, StageContext
@@ -99,30 +100,41 @@ class WithSuiteModel:
         return result.model_copy(update={"by_model": result.by_model | {"suite": [case]}})
 
 
+@dataclass
 class Log:
+    name: str
+
     def step(self, doing, done, total):
-        print(f"  {doing}", file=sys.stderr, flush=True)
+        print(f"{self.name}: {doing}", file=sys.stderr, flush=True)
 
     def saved(self):
         """The workspace is a scratch folder."""
 
 
-def perform(name: str, arguments: argparse.Namespace, replayed: Path | None) -> tuple[list[dict], dict]:
+def folder_of(name: str, replayed: Path | None) -> str:
+    return f"speedups/{name}{'_replayed' * bool(replayed)}"
+
+
+def perform(name: str, replayed: Path | None, arguments: argparse.Namespace, turns: Turns) -> tuple[list[dict], dict]:
     """The run's rows, and its summary. A replayed model's patch goes through the same job, as its only variant."""
-    run, folder = RUNS[name], arguments.out / "speedups" / (f"{name}_replayed" if replayed else name)
+    run, folder, log = RUNS[name], arguments.out / folder_of(name, replayed), Log(name)
     request = parse_request(run.kernel, run.options.split())
     checkout = arguments.repo if arguments.repo and run.release == "0.8.7" else release(run.release)
     with (
         open_lab(checkout, f"release {run.release}", arguments.device) as own,
         tempfile.TemporaryDirectory() as scratch,
     ):
-        lab, workspace = WithSuiteModel(own), Workspace(Path(scratch))
+        lab, workspace = (
+            WithSuiteModel(TakingTurns(own, turns) if arguments.jobs > 1 else own),
+            Workspace(Path(scratch)),
+        )
         given = {replayed.name: read_variant(replayed, run.kernel, own)} if replayed else {}
-        profile(StageContext(request, workspace, lab, Log()))
+        profile(StageContext(request, workspace, lab, log))
         started = time.monotonic()
-        search(StageContext(request, workspace, lab, Log(), given=given), () if replayed else PROPOSERS)
+        search(StageContext(request, workspace, lab, log, given=given), () if replayed else PROPOSERS)
         comparison = workspace.load("comparison", Comparison)
-        summary = {"machine": comparison.machine.model_dump(), "search_seconds": round(time.monotonic() - started)}
+        seconds = round(time.monotonic() - started) if arguments.jobs == 1 else None
+        summary = {"machine": comparison.machine.model_dump(), "search_seconds": seconds}
         folder.mkdir(parents=True, exist_ok=True)
         for kept in (workspace.root / "comparison.md", *workspace.root.glob("sweep*.csv")):
             (folder / kept.name).write_bytes(kept.read_bytes())
@@ -133,7 +145,7 @@ def perform(name: str, arguments: argparse.Namespace, replayed: Path | None) -> 
         summary |= {"technique": winner.technique, "checks": {}}
         if not arguments.no_gate:
             approval = Approval(variant=winner.name, digest=winner.patch.digest)
-            finalize(StageContext(request, workspace, lab, Log(), approval))
+            finalize(StageContext(request, workspace, lab, log, approval))
             if failure := workspace.load("report", Report).failure:
                 return [], summary | {"failure": failure, "checks": {"it passes the final checks": False}}
             summary["checks"]["it passes the final checks"] = True
@@ -229,6 +241,7 @@ def main() -> int:
     parser.add_argument("--device", type=Device, default=Device.CUDA, choices=list(Device))
     parser.add_argument("--replayed", action="append", default=[], metavar="RUN=PATCH", help="From benchmarks.replay.")
     parser.add_argument("--no-gate", action="store_true", help="Skip the last stage, with Liger's own tests.")
+    parser.add_argument("--jobs", type=int, default=1, help="Runs at once. All timing runs alone.")
     arguments = parser.parse_args()
     jobs = [(name, Path(patch)) for name, _, patch in (each.partition("=") for each in arguments.replayed)]
     jobs = [*((name, None) for name in arguments.runs or ([] if jobs else RUNS)), *jobs]
@@ -236,24 +249,22 @@ def main() -> int:
         parser.error(f"there is no run {unknown.pop()}")
     # No figure here rests on either.
     os.environ |= {"LIGER_PERF_SCRIPT_RUNS": "none", "LIGER_PERF_NSIGHT": "false"}
-    # As an exception, so that the lab's processes are stopped.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    held = True
-    for name, replayed in jobs:
-        print(name, file=sys.stderr, flush=True)
-        try:
-            rows, summary = perform(name, arguments, replayed)
-        except Refusal as refusal:
-            rows, summary = [], {"failure": str(refusal), "checks": {"it runs to its end": False}}
-        Workspace(arguments.out).write(
-            f"speedups/{name}{'_replayed' * bool(replayed)}/summary.json",
-            (text := json.dumps(summary, indent=2, ensure_ascii=False)) + "\n",
-        )
-        print(name, text, flush=True)
+    held, turns = True, Turns(arguments.jobs)
+    with ThreadPoolExecutor(arguments.jobs) as pool:
+        running = {pool.submit(perform, *job, arguments, turns): folder_of(*job) for job in jobs}
         # After each run, so that a machine that goes away leaves what it has measured.
-        if rows:
-            write_results(arguments.out, rows)
-        held &= all(summary["checks"].values())
+        for ended in as_completed(running):
+            try:
+                rows, summary = ended.result()
+            except Exception as error:
+                traceback.print_exception(error)
+                rows, summary = [], {"failure": str(error), "checks": {"it runs to its end": False}}
+            text = json.dumps(summary, indent=2, ensure_ascii=False)
+            Workspace(arguments.out).write(f"{running[ended]}/summary.json", text + "\n")
+            print(running[ended], text, flush=True)
+            if rows:
+                write_results(arguments.out, rows)
+            held &= all(summary["checks"].values())
     return int(not held)
 
 
