@@ -203,6 +203,7 @@ def test_the_passes_around_a_loss_are_gone(interpret, name):
 def test_a_backend_keeps_its_contract_for_other_callers(interpret):
     direct = 'return dispatch("distance", x.detach(), torch.zeros(rows).int()) + (x,)\n    loss = Distance'
     files = rewritten(sample("dispatched"), *LEAN)
+    assert "only mode='default' or 'lean'; got" in "".join(files.values())
     (terms, gradient, given), _ = interpret(files | {FILE: changed(files[FILE], "loss = Distance", direct)}, 700)
     assert terms.shape == (5, 700)
     np.testing.assert_array_equal(gradient, given)

@@ -9,7 +9,7 @@ from liger_kernel.ops.sample import distance
 def with_triton(work, skip, *, mode=None):
     """Overwrites `work` with the gradient, and returns every term."""
     if mode not in (None, "default"):
-        raise ValueError(mode)
+        raise ValueError(f"only mode='default'; got {mode}")
     rows, width = work.shape
     terms = torch.zeros((rows, width), dtype=torch.float32)
     distance[(rows,)](work, work.stride(0), terms, terms.stride(0), work, work.stride(0), skip, width, STEP=256)

@@ -4,6 +4,7 @@ Other backends share a dispatched op's contract, so its default can't change. Th
 `mode` instead, and the caller asks for it only where the dispatcher picks that backend.
 """
 
+import re
 from dataclasses import dataclass
 
 import libcst as cst
@@ -17,6 +18,7 @@ from liger_perf_workflows.proposers.rewrites.values import Value, unpacked
 
 LEAN = "lean"
 _BACKENDS, _RESOLVE = "liger_kernel.backends", "resolve_impl"
+_ONE_MODE = re.compile(r"mode='\w+'")
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,9 @@ class Dispatch:
             edits.replace(
                 modes, "({})".format(", ".join([*(code(each.value) for each in modes.elements), f'"{LEAN}"']))
             )
+        for text in (text for each in checks for text in find(self.backend.statement(each), cst.FormattedStringText)):
+            # The complaint about another mode would no longer be true.
+            edits.change(text, lambda its: its.with_changes(value=_ONE_MODE.sub(rf"\g<0> or '{LEAN}'", its.value)))
         opening = first_code(self.backend.function)
         is_checked_first = any(opening is self.backend.statement(each) for each in checks)
         body = statements(self.backend.function)
