@@ -1,6 +1,7 @@
 import pytest
 
 from liger_perf_workflows.cases import Case, TensorSpec, growing_axis
+from liger_perf_workflows.options import parse_request
 from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.request import Request, Target
 from liger_perf_workflows.shapes import choose_shapes
@@ -25,8 +26,9 @@ def test_a_requested_width_applies_at_each_of_the_scripts_rows_and_the_scripts_s
     assert shapes.others[:3] == CASEBOOK.script.own
 
 
-def test_rows_width_and_dtype_together_name_one_case():
-    (case,) = chosen(shape={"rows": 2048, "hidden_size": 32768, "dtype": "float32"}).regime
+@pytest.mark.parametrize("width", ["hidden_size", "width"])
+def test_rows_width_and_dtype_together_name_one_case(width):
+    (case,) = chosen(shape=parse_request("gain", ["rows=2048", f"{width}=32768", "dtype=float32"]).shape).regime
     assert (case.label, case.args[1].shape, case.args[1].dtype) == ("2048×32768 float32", (32768,), "float32")
 
 
@@ -45,7 +47,7 @@ def test_a_targets_shape_joins_the_regime():
         ({"model": "gpt9"}, "no model `gpt9`. It has: `big_model`"),
         (
             {"shape": {"vocab_size": 9}},
-            "`vocab_size` is not a size of this op's inputs. Its sizes are: `rows`, `hidden_size`",
+            "`vocab_size` is not a size of this op's inputs. Its sizes are: `rows`, `width`, `hidden_size`",
         ),
         ({"scope": "backward", "target": Target(pass_="forward", below=1, unit="ms")}, "leaves as it is"),
         ({"shape": {"rows": 8, "seq_len": 9}}, "contradicts"),

@@ -15,6 +15,7 @@ LARGEST_DIMENSION = 2**24
 SHAPE_NAMES = (
     "dtype",
     "rows",
+    "width",
     "hidden_size",
     "intermediate_size",
     "vocab_size",

@@ -60,7 +60,7 @@ def registry_name(script: ScriptCases, model: str) -> str:
 
 
 def _reshaped(cases: list[Case], shape: Shape, script: ScriptCases) -> list[Case]:
-    axes = {"rows": "rows"} | script.axes
+    axes = {"rows": "rows", "width": "width"} | script.axes
     sizes: dict[str, int] = {}
     for name, value in shape.items():
         if name in axes:
