@@ -187,6 +187,12 @@ def test_a_rule_refuses(rule, name, edit):
     assert not found(sample(name, *edit), rule)
 
 
+def test_stores_in_a_row_share_one_guard():
+    store = "    tl.store(acc_ptr + me * length + lanes, running, mask=inside)\n"
+    files = rewritten(sample("norm", store, f"{store}    # Again.\n{store}"), "two-passes")
+    assert f"    if STAGE != 1:\n    {store}        # Again.\n    {store}" in files[FILE]
+
+
 @pytest.mark.parametrize("name", ["loss", "dispatched"])
 def test_the_passes_around_a_loss_are_gone(interpret, name):
     def passes(files):

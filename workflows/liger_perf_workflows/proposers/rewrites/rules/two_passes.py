@@ -15,7 +15,7 @@ from liger_perf_workflows.proposers.rewrites.kernel import Kernel
 from liger_perf_workflows.proposers.rewrites.layout import row_loops
 from liger_perf_workflows.proposers.rewrites.project import Project
 from liger_perf_workflows.proposers.rewrites.rule import Rewrite, Rule
-from liger_perf_workflows.proposers.rewrites.syntax import code, find, mentioned, operand, simple
+from liger_perf_workflows.proposers.rewrites.syntax import code, find, mentioned, operand, simple, statements
 from liger_perf_workflows.proposers.rewrites.tiling import Tiling, tilings
 from liger_perf_workflows.proposers.rewrites.values import REDUCTIONS
 
@@ -37,6 +37,7 @@ def {_HELPER}(values, sums_ptr, slot, STAGE: tl.constexpr, MAX_TILES: tl.constex
         whole = tl.sum(shares, axis=0)
         total = whole.to(total.dtype)
     return total'''
+_WRITES = "STAGE != 1"
 _NEW_NAMES = {"sums_ptr", "STAGE", "MAX_TILES", "n_tiles", "max_tiles", "tile_sums", "stage"}
 
 
@@ -69,13 +70,11 @@ def _rows(tiling: Tiling) -> tuple[str, str] | None:
     places = {tuple(kernel.loops_around(each)) for each in kernel.reductions}
     if places == {()}:
         grid = launch.grid_code
-        return "tl.program_id(0)", operand(grid.elements[0].value) if isinstance(
-            grid, cst.Tuple
-        ) else f"{code(grid)}[0]"
+        return "tl.program_id(0)", code(grid.elements[0].value) if isinstance(grid, cst.Tuple) else f"{code(grid)}[0]"
     for each in row_loops(kernel):
         if places == {(each.loop,)} and (rows := launch.argument(each.rows)):
             name = code(each.loop.target)
-            return kernel.unused_name("row_idx") if name == "_" else name, operand(rows.value)
+            return kernel.unused_name("row_idx") if name == "_" else name, code(rows.value)
     return None
 
 
@@ -98,12 +97,14 @@ def _edits(project: Project, tiling: Tiling, row: str, rows: str) -> Edits:
             total = name
         edits.replace(call, total)
     for statement in writing:
-        edits.nest(statement, "if STAGE != 1:")
+        edits.nest(statement, f"if {_WRITES}:")
+    for block in {kernel.parent(statement) for statement in writing}:
+        edits.change(cst.ensure_type(block, cst.IndentedBlock), _with_guards_joined)
     for parameter in ("sums_ptr=None", "STAGE: tl.constexpr = 0", "MAX_TILES: tl.constexpr = 1"):
         edits.add_parameter(kernel.function, parameter)
 
     tiles = tiling.prepare(edits, wider_than=16384, tile=2048)
-    slots = rows if len(sums) == 1 else f"{rows} * {len(sums)}"
+    slots = rows if len(sums) == 1 else f"{operand(cst.parse_expression(rows))} * {len(sums)}"
     buffer = f"torch.empty(({slots}, max_tiles), dtype=torch.float32, device={launch.tensor}.device)"
     edits.before(
         launch.statement,
@@ -116,6 +117,18 @@ def _edits(project: Project, tiling: Tiling, row: str, rows: str) -> Edits:
         edits.add_argument(launch.call, passed)
     edits.nest(launch.statement, "for stage in (1, 2) if n_tiles > 1 else (0,):")
     return edits
+
+
+def _with_guards_joined(block: cst.IndentedBlock) -> cst.IndentedBlock:
+    body: list[cst.BaseStatement] = []
+    for statement in block.body:
+        pair = [each for each in (*body[-1:], statement) if isinstance(each, cst.If) and code(each.test) == _WRITES]
+        if len(pair) == 2:
+            moved = statements(pair[1])[0].with_changes(leading_lines=pair[1].leading_lines)
+            body[-1] = pair[0].with_deep_changes(pair[0].body, body=[*statements(pair[0]), moved])
+        else:
+            body.append(statement)
+    return block.with_changes(body=body)
 
 
 RULE = Rule(
