@@ -12,7 +12,7 @@ from tests.workflows.made_up import MACHINE
 
 LOGITS = TensorSpec(shape=(2048, 4096), dtype="bfloat16", requires_grad=True, quantiles=(-2, -1, 0, 1, 2))
 LABELS = TensorSpec(shape=(2048,), dtype="int64", quantiles=(0, 2000, 4095))
-CALL = Case(op="Loss", args=(LOGITS, LABELS, -100), origin="script", source="abc123", row_axis=0)
+CALL = Case(op="Loss", args=(LOGITS, LABELS, -100, 1e-6, 0.5, 0.0), origin="script", source="abc123", row_axis=0)
 CASEBOOK = Casebook(script=ScriptCases(own=[CALL]), tests=[])
 
 
@@ -47,6 +47,21 @@ def test_both_sides_of_a_threshold_are_tried_on_both_axes():
     cases = planned("fast = n_cols > 3000 and n_rows >= 15 * programs\n")
     assert {2999, 3000, 3001} <= {case.width for case in cases}
     assert {1979, 1980, 1981} <= {case.rows for case in cases}
+
+
+def test_a_threshold_far_beyond_the_widest_shape_is_tried_if_the_patch_brings_it():
+    def widest(before):
+        shapes, wide = choose_shapes(CASEBOOK, Request(kernel="k")), patch("wide = n_cols > 16384\n", before)
+        return max(case.width for case in verification_cases([], shapes, CASEBOOK, MACHINE, wide))
+
+    assert widest("") == 16385 and widest("wide = 16384 < n_cols\n") < 8192
+
+
+def test_values_far_below_zero_meet_padding_and_float_arguments_change():
+    by_twist = {case.twist: case for case in planned()}
+    negative = by_twist[Twist.NEGATIVE]
+    assert (max(negative.main.quantiles), negative.width % 2, negative.main.dtype) == (-110, 1, "float32")
+    assert by_twist[Twist.OTHER_NUMBERS].args[2:] == (-100, 0.01, 0.375, 0.0)
 
 
 def test_thresholds_on_edited_lines_come_first():

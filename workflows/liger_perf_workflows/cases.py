@@ -17,6 +17,8 @@ class Twist(StrEnum):
     OFF_CENTRE = "off-centre"
     LARGE = "large-values"
     TINY = "tiny-values"
+    NEGATIVE = "far-below-zero"
+    OTHER_NUMBERS = "other-float-arguments"
     SOME_IGNORED = "some-labels-ignored"
     ALL_IGNORED = "all-labels-ignored"
     SLICED = "sliced"

@@ -9,7 +9,6 @@ from liger_perf_workflows.patch import Patch
 from liger_perf_workflows.shapes import Shapes
 from liger_perf_workflows.stress import stretches
 from liger_perf_workflows.stress.sizing import FEW_ROWS, Sizing, modest, other_axes
-from liger_perf_workflows.stress.thresholds import thresholds
 from liger_perf_workflows.stress.twists import ignorable_labels, twisted
 
 _SHAPES_PER_FLAGS = 2
@@ -80,7 +79,7 @@ def _stretched(
         yield from stretches.odd_sizes(case, sizing)
     widest = max(case.width for case in shapes.every)
     yield from stretches.block_edges(base, widest)
-    yield from stretches.around(base, thresholds(patch, sizing.multiprocessors), widest, sizing)
+    yield from stretches.around(base, patch, widest, sizing)
     yield from stretches.hidden_shapes(base, patch.digest)
     yield from stretches.values_and_layouts(base, sizing)
     if labelled := next((case for case in (base, *tests) if ignorable_labels(case)), None):

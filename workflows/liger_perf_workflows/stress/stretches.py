@@ -3,8 +3,10 @@
 import random
 from collections.abc import Iterator
 
-from liger_perf_workflows.cases import Case, Twist
+from liger_perf_workflows.cases import HALF_PRECISION, Case, Twist
+from liger_perf_workflows.patch import Patch
 from liger_perf_workflows.stress.sizing import FEW_ROWS, Sizing, elements, other_axes
+from liger_perf_workflows.stress.thresholds import new_thresholds, thresholds
 from liger_perf_workflows.stress.twists import twisted
 
 # Takes a power of two to an odd number, so that masks matter and nothing is aligned.
@@ -23,9 +25,8 @@ _VALUES_AND_LAYOUTS = (Twist.LARGE, Twist.TINY, Twist.SLICED, Twist.TRANSPOSED, 
 
 
 def odd_sizes(base: Case, sizing: Sizing) -> Iterator[Case]:
-    odd_width = base.width - _ODD_OFFSET if base.width > 2 * _ODD_OFFSET else base.width + 1
     rows = max((_MANY_ROWS_INTERPRETED if sizing.interpreted else _MANY_ROWS) // other_axes(base), FEW_ROWS)
-    yield twisted(base.resized(rows=base.rows + 1 | 1, width=odd_width), Twist.OFF_CENTRE).named("odd sizes")
+    yield twisted(base.resized(rows=base.rows + 1 | 1, width=_odd_width(base)), Twist.OFF_CENTRE).named("odd sizes")
     yield base.resized(rows=1).named("one row")
     yield base.resized(rows=rows, width=_NARROW).named("many narrow rows")
     if not sizing.interpreted:
@@ -40,10 +41,12 @@ def block_edges(base: Case, widest: int) -> Iterator[Case]:
         block *= 2
 
 
-def around(base: Case, thresholds: list[int], widest: int, sizing: Sizing) -> Iterator[Case]:
+def around(base: Case, patch: Patch, widest: int, sizing: Sizing) -> Iterator[Case]:
     """The source doesn't say which axis a threshold is for, so it is tried on both."""
-    for size in (size for threshold in thresholds[:_MOST_THRESHOLDS] for size in range(threshold - 1, threshold + 2)):
-        if size <= 2 * widest:
+    tried, new = thresholds(patch, sizing.multiprocessors), new_thresholds(patch, sizing.multiprocessors)
+    for threshold, size in ((each, each + step) for each in tried[:_MOST_THRESHOLDS] for step in (-1, 0, 1)):
+        # Very wide rows take long to compile, which only the patch's own thresholds are worth.
+        if size <= 2 * widest or (threshold in new and threshold <= _LARGEST_BLOCK):
             rows = FEW_ROWS if sizing.interpreted else max(base.rows * base.width // max(size, base.width), FEW_ROWS)
             yield base.resized(rows, size).named("at a threshold")
         width = base.width if size <= base.rows else min(base.width, _NARROW)
@@ -61,6 +64,11 @@ def hidden_shapes(base: Case, seed: str) -> Iterator[Case]:
 def values_and_layouts(base: Case, sizing: Sizing) -> Iterator[Case]:
     small = base.resized(rows=min(base.rows, FEW_ROWS)) if sizing.interpreted else base
     yield from (twisted(small, twist).named("stretched") for twist in _VALUES_AND_LAYOUTS)
+    # In fp32: 16 bits would leave such values few digits, and their reference would share the original's cancellation.
+    odd = small.resized(rows=min(small.rows, _NARROW), width=_odd_width(base)).converted(HALF_PRECISION, "float32")
+    yield twisted(odd, Twist.NEGATIVE).named("stretched")
+    if (renumbered := twisted(small, Twist.OTHER_NUMBERS)).args != small.args:
+        yield renumbered.named("stretched")
 
 
 def gpu_only(base: Case) -> Iterator[Case]:
@@ -70,3 +78,7 @@ def gpu_only(base: Case) -> Iterator[Case]:
     affordable = elements(huge) <= _MOST_HUGE_TENSORS * _HUGE_ELEMENTS
     if affordable and all(each.elements <= _LARGEST_WEIGHT_BESIDE_HUGE for each in weights):
         yield twisted(huge, Twist.HUGE).named("over 2³¹ elements")
+
+
+def _odd_width(base: Case) -> int:
+    return base.width - _ODD_OFFSET if base.width > 2 * _ODD_OFFSET else base.width + 1

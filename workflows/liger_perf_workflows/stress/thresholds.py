@@ -4,7 +4,7 @@ import ast
 import operator
 from collections.abc import Callable, Iterator
 
-from liger_perf_workflows.patch import Patch
+from liger_perf_workflows.patch import FileChange, Patch
 
 _SMALLEST, _LARGEST = 8, 2**20
 _OPERATORS: dict[type[ast.operator], Callable[[int, int], int]] = {
@@ -28,6 +28,11 @@ def thresholds(patch: Patch, multiprocessors: int) -> list[int]:
         for node in _limits(tree):
             found += [(node.lineno not in edited, value) for value in _values(node, constants, multiprocessors)]
     return list(dict.fromkeys(value for _, value in sorted(found) if _SMALLEST <= value <= _LARGEST))
+
+
+def new_thresholds(patch: Patch, multiprocessors: int) -> set[int]:
+    unchanged = {path: FileChange(before=each.before, after=each.before) for path, each in patch.files.items()}
+    return set(thresholds(patch, multiprocessors)) - set(thresholds(Patch(files=unchanged), multiprocessors))
 
 
 def _limits(tree: ast.Module) -> Iterator[ast.expr]:
