@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 from liger_perf_workflows.record import Refusal
@@ -18,11 +19,16 @@ def is_liger(folder: Path) -> bool:
     return (folder / "src/liger_kernel/ops").is_dir()
 
 
+def checkout_around(folder: Path) -> Path | None:
+    return next(filter(is_liger, (folder, *folder.parents)), None)
+
+
 def find_source(repo: Path | None) -> tuple[Path, str]:
     """The checkout that a terminal command works on, and a name for its commit."""
-    if repo is None and not is_liger(Path.cwd()):
+    if (repo := repo or checkout_around(Path.cwd())) is None:
+        print(f"Using Liger-Kernel {DEFAULT_RELEASE}, since this folder is in no checkout.", file=sys.stderr)
         return release(), f"release {DEFAULT_RELEASE}"
-    folder = (repo or Path.cwd()).expanduser().absolute()
+    folder = repo.expanduser().absolute()
     if not is_liger(folder):
         raise Refusal(f"`{folder}` is not a Liger-Kernel checkout: it has no `src/liger_kernel/ops`.")
     if not (folder / ".git").exists():

@@ -43,9 +43,11 @@ ShapeWords = Annotated[list[str] | None, typer.Argument(metavar="[JOB OPTIONS]",
 KernelWords = Annotated[
     list[str] | None, typer.Argument(metavar="[KERNEL]... [JOB OPTIONS]", help=_SHAPE_HELP, show_default=False)
 ]
-Clone = Annotated[Path | None, typer.Option("--repo", help="A git clone of Liger. Default: this folder.")]
+Clone = Annotated[
+    Path | None, typer.Option("--repo", help="A git clone of Liger. Default: the one around this folder.")
+]
 Repo = Annotated[
-    Path | None, typer.Option(help="A Liger checkout. Default: this folder if it is one, else the release.")
+    Path | None, typer.Option(help="A Liger checkout. Default: the one around this folder, else the release.")
 ]
 On = Annotated[Device, typer.Option("--device", case_sensitive=False, help="cpu is a dry run that times nothing.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON, and all else to standard error.")]
@@ -78,7 +80,11 @@ def optimize(
         request = parse_request(kernel, [word for word in words or [] if word not in more_files])
         request = request.model_copy(update={"autonomous": request.autonomous or yes})
         files = [*(variant or []), *map(Path, more_files)]
-        return terminal_job.run("optimize", request, terminal, Flags(repo, device, workspace, apply, resume, files))
+        try:
+            return terminal_job.run("optimize", request, terminal, Flags(repo, device, workspace, apply, resume, files))
+        except KeyboardInterrupt:
+            terminal.complain("Interrupted. Add `--resume` to go on from the last variant that was judged.")
+            raise
 
     _finish(work, as_json)
 

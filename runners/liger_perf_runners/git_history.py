@@ -5,14 +5,15 @@ import subprocess
 import tarfile
 from pathlib import Path
 
-from liger_perf_runners.checkout import NEEDED, is_liger
+from liger_perf_runners.checkout import NEEDED, checkout_around, is_liger
 from liger_perf_workflows.option_values import quoted
 from liger_perf_workflows.record import Refusal
 
 
 class GitHistory:
     def __init__(self, repo: Path | None, scratch: Path) -> None:
-        self.folder, self._scratch = (repo or Path.cwd()).expanduser().absolute(), scratch
+        repo = repo or checkout_around(Path.cwd()) or Path.cwd()
+        self.folder, self._scratch = repo.expanduser().absolute(), scratch
         top = self._git("rev-parse", "--show-prefix")
         if top.returncode or top.stdout.strip():
             raise Refusal(f"`{self.folder}` is not the top of a git repository. Name a clone of Liger with `--repo`.")

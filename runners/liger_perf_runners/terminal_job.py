@@ -18,6 +18,7 @@ from liger_perf_runners.terminal_workspace import (
     stopped_job,
 )
 from liger_perf_runners.variant_files import read_variants
+from liger_perf_workflows.casebook import record_casebook
 from liger_perf_workflows.catalog import WORKFLOWS
 from liger_perf_workflows.optimize.outcomes import AND_A_PULL_REQUEST
 from liger_perf_workflows.patch import Patch
@@ -25,6 +26,7 @@ from liger_perf_workflows.preflight import preflight
 from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.releases import cache_folder
 from liger_perf_workflows.request import Device, Request
+from liger_perf_workflows.shapes import choose_shapes
 from liger_perf_workflows.workflow import Approval, Next, Outcome, StageContext
 
 
@@ -52,6 +54,9 @@ def run(workflow: str, request: Request, terminal: Terminal, flags: Flags) -> tu
     with open_lab(source, commit, flags.device, request.gpu) as lab:
         with terminal.progress("Checking the checkout and the GPU"):
             machine = preflight(lab, request)
+            # A mistyped size must not move an earlier job aside.
+            if not stopped and (request.shape or request.model or request.target):
+                choose_shapes(record_casebook(lab, request.kernel), request)
         job = TerminalJob.on(lab, machine, request, read_variants(flags.variant_files, request.kernel, lab))
         workspace, job = reopen_workspace(folder, job, stopped) if stopped else (new_workspace(folder, job), job)
         for stage in WORKFLOWS[workflow].stages:

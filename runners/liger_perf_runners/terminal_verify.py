@@ -109,6 +109,8 @@ def _summary(verification: Verification, simulated: bool, changed: bool) -> list
     lines = [f"Right. Outputs and gradients match the original's on {cases}{where}."]
     if not changed:
         lines.append("The variant is the same as the original.")
-    if verification.lines_not_run:
-        lines.append(f"No case reached these edited lines: {', '.join(verification.lines_not_run)}.")
+    if unreached := ", ".join(verification.lines_not_run):
+        lines.append(f"But no case reached these edited lines, which `optimize` would reject it for: {unreached}.")
+    if simulated and changed:
+        lines.append("It takes a GPU to check bfloat16, offsets past 2³¹, races and torch.compile.")
     return lines + [f"The original itself fails at {failure}" for failure in verification.original_failures]

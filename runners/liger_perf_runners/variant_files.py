@@ -48,6 +48,9 @@ def _read_text(file: Path) -> str:
         text = content.decode("utf-16" if content.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig")
     except UnicodeDecodeError as error:
         raise Refusal(f"`{file}` is not UTF-8 text (byte {error.start}).") from error
+    if text.startswith("\x1b["):
+        # From `git diff --color=always`.
+        text = re.sub(r"\x1b\[[0-9;]*m", "", text)
     if not text.strip():
         raise Refusal(f"`{file}` is empty.")
     return re.sub(r"\r\n?", "\n", text).removesuffix("\n") + "\n"

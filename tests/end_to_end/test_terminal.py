@@ -48,7 +48,22 @@ def test_with_nobody_to_ask_it_stops_and_an_earlier_workspace_is_kept(liger_perf
     assert liger_perf("profile", "gain").returncode == 0
     done = liger_perf("optimize", "gain")
     assert (done.returncode, "`--auto` goes on without asking" in done.stdout) == (0, True)
+    assert liger_perf("profile", "gain", "hiden_size=3").returncode == 2
     assert sorted(path.parent.name for path in tmp_path.glob("optimization/*/profile.md")) == ["gain", "gain.1"]
+
+
+def test_the_checkout_is_found_from_a_folder_inside_it(toy, monkeypatch):
+    monkeypatch.chdir((toy / KERNEL).parent)
+    assert "in _gain_backward" in in_this_process("candidates", "gain").stdout
+
+
+def test_an_interrupted_job_says_how_to_go_on(liger_perf, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("liger_perf_runners.terminal_job.preflight", interrupt)
+    done = liger_perf("optimize", "gain")
+    assert (done.returncode, "`--resume`" in done.stderr) == (130, True)
 
 
 @pytest.mark.parametrize(

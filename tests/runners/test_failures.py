@@ -1,4 +1,7 @@
+import ast
+
 import pytest
+from triton.compiler.errors import UnsupportedLanguageConstruct
 
 from liger_perf_runners.worker.failures import describe
 
@@ -16,3 +19,8 @@ from liger_perf_runners.worker.failures import describe
 )
 def test_an_error_becomes_one_line_that_holds_its_cause(message, described):
     assert describe(RuntimeError(message)) == described
+
+
+def test_each_kind_of_compile_error_gives_its_cause_and_not_its_source():
+    error = UnsupportedLanguageConstruct("def kernel():\n    break", ast.parse("pass").body[0], "no Break")
+    assert describe(error) == "UnsupportedLanguageConstruct: no Break"

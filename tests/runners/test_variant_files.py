@@ -24,6 +24,7 @@ def read(lab, folder, content):
         lambda text: "\ufeff" + text,
         lambda text: text.encode("utf-16"),
         str.rstrip,
+        lambda text: "".join(f"\x1b[1;32m{line}\x1b[m\n" for line in text.splitlines()),
     ],
 )
 def test_a_variant_reads_the_same_however_it_was_saved(lab, tmp_path, patch, form, saved):

@@ -3,6 +3,7 @@ import pytest
 from liger_perf_runners.lab import open_lab
 from liger_perf_workflows.casebook import record_casebook
 from liger_perf_workflows.cases import HALF_PRECISION, Twist
+from liger_perf_workflows.patch import FileChange, Patch
 from liger_perf_workflows.request import Device
 from liger_perf_workflows.stress.twists import from_recipe, twisted
 from liger_perf_workflows.verification import Rightness, gather, verify, weigh
@@ -59,6 +60,7 @@ def test_a_case_that_the_original_fails_is_a_finding_of_its_own(lab):
         ("backward(ctx, dy):", "backward(ctx, dy, _=1):", "changes the parameters of `GainFunction.backward`"),
         ("        return y", "        return y * 2 if n_cols == 777 else y", "3×777 float32 (at a threshold)"),
         ("        return y", "        return y.clamp(-50, 50)", "large values"),
+        ("        return y", "        return y * (x.max() > -100)", "far below zero"),
         ("        return y", "        return y.where(x.abs().max() > 0.01, 0)", "tiny values"),
         (
             "x, w = ctx.saved_tensors",
@@ -80,6 +82,21 @@ def test_one_wrong_element_is_enough(lab):
 def test_an_edit_that_never_runs_cannot_be_judged(lab):
     verification = verdict_on(lab, edit(lab, "class Gain", "def unused():\n    return 1\n\n\nclass Gain"))
     assert (verification.verdict, verification.reason) == (Rightness.UNKNOWN, "No case reaches the edited lines.")
+
+
+@pytest.mark.parametrize(
+    ("call", "verdict", "reason"),
+    [
+        ("upstream * weight + 0 * libdevice.log1p(weight * weight)", Rightness.RIGHT, ""),
+        ("libdevice.mul_rn(upstream, weight)", Rightness.UNKNOWN, "Triton's interpreter has no `libdevice.mul_rn`"),
+    ],
+)
+def test_what_the_interpreter_lacks_is_no_fault_of_the_variants(lab, call, verdict, reason):
+    ((path, change),) = edit(lab, "upstream * weight", call).files.items()
+    source = change.after.replace("as tl\n", "as tl\nfrom triton.language.extra import libdevice\n")
+    case = shapes_of(lab).regime[0].resized(rows=3).converted(HALF_PRECISION, "float32")
+    judged = verify(lab, "gain", Patch(files={path: FileChange(before=change.before, after=source)}), [case])
+    assert (judged.verdict, judged.reason.partition(",")[0]) == (verdict, reason)
 
 
 def test_a_branch_that_no_case_takes_is_listed(lab):

@@ -94,6 +94,7 @@ def test_every_given_file_is_judged_first_whatever_the_stop_rules_say(tmp_path):
     job = Job(tmp_path, MadeUpLab(share_of_limit=0.99), max_variants=2).search(Repeats([0.5]), given=given)
     assert (job.offered, job.outcome.choices[0].written_by_model) == (["v4"], False)
     assert "| v4 | the given file `3.py` | 1.11×" in job.outcome.message
+    assert all(each.verification for each in job.comparison.variants)
 
 
 def test_a_file_given_later_joins_the_table_of_a_search_that_ended(tmp_path):

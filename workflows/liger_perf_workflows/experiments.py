@@ -14,6 +14,8 @@ R = TypeVar("R", bound=Record)
 TRIAL_VARIABLE = "_liger_perf_trial"
 # A dry run's interpreter pretends to have this many multiprocessors, so that few rows fill the GPU.
 INTERPRETED_MULTIPROCESSORS = 2
+# How Triton's interpreter says that it lacks something, after that thing's name.
+NOT_INTERPRETED = "not supported in interpreter mode"
 # A dry run's gate leaves out tests whose sizes multiply to more than this, or that launch more programs.
 INTERPRETED_TEST_SIZE = 32768
 INTERPRETED_TEST_PROGRAMS = 128

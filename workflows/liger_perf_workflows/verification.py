@@ -1,12 +1,13 @@
 """Decides whether a variant is right: from its source first, and then from the judge's evidence."""
 
+import re
 from enum import StrEnum
 
 from liger_perf_workflows.admission import objection_to
 from liger_perf_workflows.casebook import record_tests
 from liger_perf_workflows.cases import Case, Casebook
 from liger_perf_workflows.dependents import dependents, names_imported_from
-from liger_perf_workflows.experiments import CaseCheck, Evidence, Sanitize, Sanitized, Trace, Verify
+from liger_perf_workflows.experiments import NOT_INTERPRETED, CaseCheck, Evidence, Sanitize, Sanitized, Trace, Verify
 from liger_perf_workflows.lab import ExperimentFailed, Lab
 from liger_perf_workflows.patch import Patch
 from liger_perf_workflows.record import Record
@@ -98,6 +99,9 @@ def weigh(evidence: Evidence) -> Verification:
     if wrong := next((check for check in judged if faults_of(check)), None):
         verdict, reason = Rightness.WRONG, f"At {_name(wrong.case)}, {faults_of(wrong)[0].rstrip('.')}."
         failing_case = recipe(wrong.case) if wrong.case.source else ""
+        if missing := re.search(rf"([\w.]+) {NOT_INTERPRETED}", reason):
+            verdict, failing_case = Rightness.UNKNOWN, ""
+            reason = f"Triton's interpreter has no `{missing[1]}`, so it takes a GPU to judge this."
     elif not judged:
         verdict, reason = Rightness.UNKNOWN, f"The original runs no case: {evidence.cases[0].original_failure}"
     elif doubt := _too_few(evidence.cases):

@@ -8,7 +8,7 @@ def describe(error: BaseException) -> str:
         return str(error)
     lines = [line.strip() for line in str(error).splitlines() if line.strip()] or [""]
     # Triton's compiler quotes the source first and gives the cause last.
-    line = lines[-1] if type(error).__name__ == "CompilationError" else lines[0]
+    line = lines[-1] if any(kind.__name__ == "CompilationError" for kind in type(error).__mro__) else lines[0]
     if line.endswith(":"):
         # torch.compile only announces the cause on its first line.
         line = " ".join(lines[:2])

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import inspect
 import sys
 from typing import Any
 
@@ -11,6 +12,11 @@ import triton
 import triton.language as tl
 from triton.language.extra import libdevice
 from triton.runtime import interpreter
+
+from liger_perf_workflows.experiments import NOT_INTERPRETED
+
+# Not the `fast_` ones: their errors are the GPU's own.
+_ALSO_IN_NUMPY = ("tanh", "sin", "cos", "exp", "exp2", "expm1", "log", "log2", "log1p", "sqrt", "floor", "ceil")
 
 
 def interpreting() -> bool:
@@ -37,9 +43,11 @@ def _interpret_library() -> None:
 
 
 def _repair() -> None:
-    # The interpreter has no libdevice. The lambdas look `tl` up late, when it is patched for interpreting.
+    # The interpreter has no libdevice, and its stubs return None.
+    for name, _ in inspect.getmembers(libdevice, inspect.isfunction):
+        setattr(libdevice, name, functools.partial(_through_numpy, name))
+    # The lambda looks `tl` up late, when it is patched for interpreting.
     libdevice.rsqrt = lambda x: tl.rsqrt(x)
-    libdevice.tanh = lambda x: _through_numpy(np.tanh, x)
     builder = interpreter.interpreter_builder
     operate, convert = builder.binary_op, interpreter._implicit_cvt
 
@@ -56,8 +64,10 @@ def _repair() -> None:
     builder.binary_op, interpreter._implicit_cvt = operate_with_true_types, convert_floats_too
 
 
-def _through_numpy(function: Any, value: Any) -> Any:
-    return tl.tensor(interpreter.TensorHandle(function(value.handle.data), value.handle.dtype), value.type)
+def _through_numpy(name: str, value: Any, *_: Any) -> Any:
+    if name not in _ALSO_IN_NUMPY:
+        raise NotImplementedError(f"libdevice.{name} {NOT_INTERPRETED}")
+    return tl.tensor(interpreter.TensorHandle(getattr(np, name)(value.handle.data), value.handle.dtype), value.type)
 
 
 def _speed_up() -> None:

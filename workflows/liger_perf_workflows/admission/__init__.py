@@ -17,7 +17,8 @@ def objection_to(patch: Patch, imported_elsewhere: set[str]) -> str:
         try:
             before, after = ast.parse(change.before), ast.parse(change.after)
         except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
-            return f"`{path}` is not valid Python. {type(error).__name__}: {error}"
+            cause = str(error).replace("<unknown>, ", "")
+            return f"Its version of `{path}` is not valid Python. {type(error).__name__}: {cause}"
         if changed := next(changed_signatures(before, after, imported_elsewhere), None):
             return f"It {changed}, which other code relies on."
         inherited = Counter(deed for _, deed in misconduct(before))

@@ -8,6 +8,7 @@ from liger_perf_workflows.lab import ExperimentFailed, Lab
 from liger_perf_workflows.optimize.records import Variant
 from liger_perf_workflows.optimize.standing import Standing
 from liger_perf_workflows.plausibility import implausibility
+from liger_perf_workflows.proposers.given import GivenFiles
 from liger_perf_workflows.stress.plan import smoke_cases
 from liger_perf_workflows.verification import Rightness, Verification, verify
 
@@ -30,7 +31,8 @@ def judge(lab: Lab, variant: Variant, standing: Standing, casebook: Casebook) ->
         return rejected(variant, doubt)
     if breach := first_breach(variant.measurements, request):
         return rejected(variant, f"Guardrail: {breach}.")
-    if not standing.takes_the_lead(variant):
+    # Whoever brings a file wants to know whether it is right, even if it is slow.
+    if not standing.takes_the_lead(variant) and variant.proposer != GivenFiles.name:
         return variant
     verification = verify_fully(lab, variant, standing, casebook)
     return variant.model_copy(

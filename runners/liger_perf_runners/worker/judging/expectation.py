@@ -78,7 +78,9 @@ def expect(case: Case, version: Version, device: str, closely: bool) -> Expectat
         if not same_non_finite(tensor, reference[name]):
             raise Refusal(f"{name} has NaN or infinite elements that its reference doesn't")
         if own[name].mean > _GARBAGE and tensor.numel() >= FEW_ELEMENTS:
-            raise Refusal(f"{name} is off by {own[name].mean:.1e} from its own reference")
+            # With an upstream gradient of ones, that of anything normalized is pure rounding error.
+            excuse = ", which is harmless if its true value is zero" * (case.twist is Twist.UNIT_UPSTREAM)
+            raise Refusal(f"{name} is off by {own[name].mean:.1e} from its own reference{excuse}")
     habits = runs.closer_look(case, version, device, original) if closely else original.habits
     habits = habits.model_copy(update={"unrepeatable": runs.differing(original, repeats[-1])})
     return Expectation(case, version, device, original, habits, reference, own)
