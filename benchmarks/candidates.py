@@ -48,7 +48,7 @@ def verdicts(lab: Lab, kernel: str) -> Iterator[tuple[str, dict]]:
             yield name, {"verdict": "refused", "reason": str(refusal), "holds": False}
             continue
         row = judged.model_dump(include={"verdict", "reason", "cases", "lines_not_run"})
-        yield name, row | {"gpu": machine.gpu, "holds": judged.verdict == "right"}
+        yield name, row | {"gpu": machine.gpu, "holds": judged.verdict == "right" and not judged.lines_not_run}
 
 
 def main() -> int:

@@ -104,6 +104,17 @@ def test_a_branch_that_no_case_takes_is_listed(lab):
     assert (len(verification.lines_run), len(verification.lines_not_run)) == (1, 1)
 
 
+def test_a_reworded_refusal_need_not_run_but_a_new_one_must(toy, cache):
+    refusal = "        if n_rows < 0:\n            raise ValueError('{}')\n"
+    kernel, start = toy / "src/liger_kernel/ops/gain.py", "        num_warps = 4\n"
+    kernel.write_text(kernel.read_text().replace(start, refusal.format("old") + start))
+    with open_lab(toy, "test", Device.CPU) as lab:
+        case = shapes_of(lab).regime[0].resized(rows=3).converted(HALF_PRECISION, "float32")
+        edits = [("'old')\n" + start, "'new')\n" + start.replace("4", "8")), (start, start + refusal.format("more"))]
+        unreached = [verify(lab, "gain", edit(lab, *each), [case]).lines_not_run for each in edits]
+    assert list(map(len, unreached)) == [0, 1]
+
+
 def test_a_crash_that_the_original_shares_is_not_the_variants_fault(toy, cache):
     kernel = toy / "src/liger_kernel/ops/gain.py"
     kernel.write_text(kernel.read_text().replace("        return y", "        __import__('os').abort()"))

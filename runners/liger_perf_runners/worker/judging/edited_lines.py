@@ -2,11 +2,12 @@
 
 import ast
 import builtins
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from liger_perf_workflows.patch import Patch
+from liger_perf_workflows.patch import FileChange, Patch
 
 _PROBE = "_liger_perf_ran"
 
@@ -31,7 +32,8 @@ class EditedLines:
             self._noting = False
 
     def instrument(self, path: str, tree: ast.Module) -> None:
-        edited = set(self._patch.new_lines(path)) if path in self._patch.files else set()
+        change = self._patch.files.get(path)
+        edited = set(self._patch.new_lines(path)) - _old_refusals(change) if change else set()
         for function in [node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)]:
             if any("triton.jit" in ast.unparse(decorator) for decorator in function.decorator_list):
                 self._track_kernel(path, function, edited)
@@ -71,6 +73,20 @@ class EditedLines:
                 statements.append(statement)
             if statements:
                 setattr(owner, part, statements)
+
+
+def _old_refusals(change: FileChange) -> set[int]:
+    """The lines of each `raise` of a kind that the original has as often. No valid case shows its new wording."""
+    before, after = (
+        [node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Raise)]
+        for source in (change.before, change.after)
+    )
+    added = Counter(map(_raised, after)) - Counter(map(_raised, before))
+    return {line for each in after if _raised(each) not in added for line in _own_lines(each)}
+
+
+def _raised(statement: ast.Raise) -> str:
+    return ast.unparse(statement).partition("(")[0]
 
 
 def _own_lines(statement: ast.stmt) -> range:
