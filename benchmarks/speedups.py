@@ -124,10 +124,8 @@ def perform(name: str, replayed: Path | None, arguments: argparse.Namespace, tur
         open_lab(checkout, f"release {run.release}", arguments.device) as own,
         tempfile.TemporaryDirectory() as scratch,
     ):
-        lab, workspace = (
-            WithSuiteModel(TakingTurns(own, turns) if arguments.jobs > 1 else own),
-            Workspace(Path(scratch)),
-        )
+        lab = WithSuiteModel(TakingTurns(own, turns) if arguments.jobs > 1 else own)
+        workspace = Workspace(Path(scratch))
         given = {replayed.name: read_variant(replayed, run.kernel, own)} if replayed else {}
         profile(StageContext(request, workspace, lab, log))
         started = time.monotonic()
