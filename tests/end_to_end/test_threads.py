@@ -40,7 +40,7 @@ def assert_refused(thread, answer):
 
 def test_a_comment_becomes_a_draft_pull_request_on_real_liger(start, liger):
     stand_in = start(liger)
-    thread = stand_in.thread().comment("/liger-perf optimize rms_norm")
+    thread = stand_in.thread().comment("/liger-perf optimize rms_norm variants=1")
     profile = thread.wait_for_checkpoint()
     assert "Backward has too few programs" in profile.text
     profile.react("+1", by=READER)
