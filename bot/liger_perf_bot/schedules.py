@@ -14,6 +14,7 @@ from liger_perf_bot.events import InRepository
 from liger_perf_bot.github_api.errors import GITHUB_ERRORS, is_lasting
 from liger_perf_bot.pages import visibility
 from liger_perf_bot.policy import Policy
+from liger_perf_bot.store.base import NOW
 from liger_perf_bot.store.tables import Job, Schedule, Write
 from liger_perf_workflows.record import Refusal
 
@@ -28,7 +29,7 @@ _BUSY = [
 _DUE = (
     select(Schedule.id)
     .where(Schedule.next_at <= bindparam("calendar"), *(~each for each in _BUSY))
-    .where(Schedule.due_at <= bindparam("now"), Schedule.lease_until <= bindparam("now"))
+    .where(Schedule.due_at <= NOW, Schedule.lease_until <= NOW)
     .order_by(Schedule.next_at)
 )
 
@@ -36,7 +37,7 @@ _DUE = (
 def due(bot: Bot) -> list[int]:
     """A check that is overdue waits for the last one and for its issues, and then runs once."""
     with bot.store.engine.connect() as connection:
-        return list(connection.scalars(_DUE, {"calendar": bot.calendar(), "now": time.time()}))
+        return list(connection.scalars(_DUE, {"calendar": bot.calendar()}))
 
 
 def in_force(session: Session, place: InRepository) -> list[Schedule]:
