@@ -7,7 +7,7 @@ from tests.conftest import TOY
 
 @pytest.fixture(scope="module")
 def open_module_lab(shared_cache):
-    """A lab for a whole test file, since starting one imports torch."""
+    """A lab for a whole test file, since opening one copies and compiles the checkout."""
 
     def opened(source=TOY, device=Device.CPU):
         with pytest.MonkeyPatch.context() as environment:

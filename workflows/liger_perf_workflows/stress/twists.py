@@ -59,7 +59,7 @@ def from_recipe(text: str, casebook: Casebook) -> Case:
 
 
 def _other_number(arg: Argument) -> Argument:
-    """Nearer to zero, which keeps a share or a scale valid. Zero itself often means "off", and stays."""
+    """An epsilon grows until it shows. Others shrink, which keeps a share valid, and leaves a 0 that means "off"."""
     if type(arg) is not float:
         return arg
     return _EPSILON_THAT_SHOWS if 0 < arg <= _LARGEST_EPSILON else arg * 0.75
