@@ -13,25 +13,29 @@ from liger_perf_runners.worker.calls import Call, Inputs, Op, on_copies, op_of
 from liger_perf_runners.worker.versions import Version
 from liger_perf_workflows.cases import Case
 
+# A trial that fails takes seconds, and each case's inputs are made twice.
+_needing_copies: set[Case] = set()
+
 
 class CompiledInputs(Inputs):
     def __init__(self, case: Case, device: str, original: Version, *others: Version) -> None:
         """The copies may cost time, so they are made only if some version needs them, and then for all."""
-        self._on_copies = False
-        try:
-            super().__init__(case, device, original)
-            for version in others:
-                self.call(version).forward()
-        except RuntimeError:
-            self._on_copies = True
-            super().__init__(case, device, original)
+        if case not in _needing_copies:
+            try:
+                super().__init__(case, device, original)
+                for version in others:
+                    self.call(version).forward()
+                return
+            except RuntimeError:
+                _needing_copies.add(case)
+        super().__init__(case, device, original)
 
     def call(self, version: Version, trial: int | None = None) -> Call:
         version.activate()
         # Dynamo finds a function's globals by its module's name, and remembers the answer. It would trace every
         # version with the kernels of the first.
         symbolic_convert._import_module.cache_clear()
-        return self.call_of(_compiled(self.case, version, self._on_copies))
+        return self.call_of(_compiled(self.case, version, self.case in _needing_copies))
 
 
 @functools.cache
