@@ -6,10 +6,12 @@ A name is a kernel of 0.8.7, KERNEL@0.7.0, or `gain`, a kernel of our own that i
 Liger's script and Nsight Compute are left out, since a profile only notes their failure.
 """
 
+import logging
 import os
 import shutil
 import sys
 import tempfile
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -33,7 +35,7 @@ from liger_perf_workflows.workflow import StageContext
 from liger_perf_workflows.workspace import Workspace
 
 OTHERS = ["fused_add_rms_norm@0.7.0", "layer_norm@0.7.0", "gain"]
-LABS_FOR_EACH_JOB = 3
+LABS_FOR_EACH_JOB = 5
 FACTORS = {"wrong": "1.05", "right": "1"}
 
 
@@ -95,7 +97,7 @@ def main() -> int:
     trials = {"verify": try_verify, "profile": try_profile}
 
     def attempt(name: str) -> None:
-        kernel = name.partition("@")[0]
+        kernel, threading.current_thread().name = name.partition("@")[0], name
         with (
             tempfile.TemporaryDirectory() as scratch,
             open_lab(source_for(name, liger, Path(scratch)), name, arguments.device) as own,
@@ -107,8 +109,12 @@ def main() -> int:
                     row = trials[what](lab, kernel) | {"machine": machine.model_dump()}
                 except Refusal as refusal:
                     row = {"refusal": str(refusal), "holds": False}
+                except Exception as error:
+                    logging.exception("It crashed.")
+                    row = {"crash": repr(error), "holds": False}
                 results.add(f"{name} {what}", row)
 
+    logging.basicConfig(format="%(asctime)s %(threadName)s: %(message)s")
     os.environ |= {"LIGER_PERF_SCRIPT_RUNS": "none", "LIGER_PERF_NSIGHT": "false"}
     # More labs than jobs, so that the cores stay busy while some wait to be alone.
     with ThreadPoolExecutor(LABS_FOR_EACH_JOB * arguments.jobs) as pool:
