@@ -23,9 +23,32 @@ def elements(case: Case) -> int:
     return sum(spec.elements for spec in case.tensors)
 
 
+def implied_elements(case: Case) -> int:
+    """What the op likely computes between its inputs and its results: a product with a weight, or attention scores."""
+    taller, vectors = case.resized(rows=case.rows + 1), case.main.elements // case.width
+    pairs = zip(case.tensors, taller.tensors, strict=True)
+    weights = [old.elements for old, new in pairs if old.shape == new.shape and len(old.shape) > 1]
+    scores = vectors * case.rows if _is_attention(case) else 0
+    return max(vectors * max(weights, default=0) // case.width, scores)
+
+
 def modest(case: Case) -> Case:
     """With rows enough to fill the GPU, but not gigabytes of them."""
-    return case.resized(rows=min(case.rows, max(case.rows * _MODEST_ELEMENTS // case.main.elements, FEW_ROWS)))
+    case = case.resized(rows=min(case.rows, max(case.rows * _MODEST_ELEMENTS // case.main.elements, FEW_ROWS)))
+    return within_means(case, _MODEST_ELEMENTS)
+
+
+def within_means(case: Case, most: int = _MOST_MAIN_ELEMENTS) -> Case:
+    """With rows cut until it implies at most that many elements."""
+    if (implied := implied_elements(case)) <= most:
+        return case
+    share = math.sqrt(most / implied) if _is_attention(case) else most / implied
+    return case.resized(rows=min(case.rows, max(int(case.rows * share), FEW_ROWS)))
+
+
+def _is_attention(case: Case) -> bool:
+    """Queries, keys and values, each by batch and head."""
+    return len(case.main.shape) == 4 and sum(spec.shape == case.main.shape for spec in case.tensors) >= 3
 
 
 @dataclass(frozen=True)
