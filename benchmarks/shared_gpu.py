@@ -6,21 +6,23 @@ from contextlib import contextmanager, nullcontext
 
 from liger_perf_workflows import experiments
 from liger_perf_workflows.lab import ExperimentFailed
+from liger_perf_workflows.stress.sizing import elements
 
 _TIMED = (experiments.Trace, experiments.Measure, experiments.Sweep, experiments.ReadCounters, experiments.RunScript)
-_HEAVY = (experiments.Verify, experiments.RunTests, experiments.Sanitize)
+_HEAVY = (experiments.Verify, experiments.RecordScript, experiments.RunTests, experiments.Sanitize)
 _STARVED = "out of memory"
 _LIGHT_FOR_EACH = 2
+_LARGE_ELEMENTS = 2**29
 
 
 class Turns:
     def __init__(self, at_once: int) -> None:
         self._changed = threading.Condition()
-        # Verifying fills the GPU and its memory. Starting a lab and recording mostly need a core.
+        # Verifying and Liger's scripts fill the GPU's memory. Starting a lab and recording tests mostly need a core.
         self._seats = {True: threading.Semaphore(at_once), False: threading.Semaphore(_LIGHT_FOR_EACH * at_once)}
         self._sharing, self.waiting_to_time, self._is_taken = 0, 0, False
-        # The GPU holds only one case of over 2³¹ elements.
-        self.huge = threading.Lock()
+        # The GPU holds only one case of over 2³¹ elements, or with a vocabulary's weights.
+        self.large = threading.Lock()
 
     @contextmanager
     def together(self, verifying: bool = False) -> Iterator[None]:
@@ -63,14 +65,15 @@ class TakingTurns:
             return self._lab.machine(kernel)
 
     def run(self, experiment):
-        is_huge, verifying = False, isinstance(experiment, _HEAVY)
+        is_large, verifying = False, isinstance(experiment, _HEAVY)
         if isinstance(experiment, experiments.Verify):
             # Verification asks again for the cases that it didn't get back.
             modest = [case for case in experiment.cases if not case.is_huge]
-            is_huge, experiment = not modest, experiment.model_copy(update={"cases": modest or experiment.cases})
+            experiment = experiment.model_copy(update={"cases": modest or experiment.cases})
+            is_large = max(map(elements, experiment.cases)) > _LARGE_ELEMENTS
         if not isinstance(experiment, _TIMED):
             try:
-                with self._turns.huge if is_huge else nullcontext(), self._turns.together(verifying):
+                with self._turns.large if is_large else nullcontext(), self._turns.together(verifying):
                     result = self._lab.run(experiment)
                 if _STARVED not in result.model_dump_json().lower():
                     return result
