@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from liger_perf_runners.worker.failures import context_is_lost
 from liger_perf_runners.worker.judging import runs
 from liger_perf_runners.worker.judging.errors import errors, same_non_finite, widest
 from liger_perf_runners.worker.judging.messages import Habits
@@ -94,7 +95,7 @@ def _expect_huge(case: Case, version: Version, device: str) -> Expectation:
     try:
         original = runs.run(case, version, device)
     finally:
-        if not runs.context_is_lost(device):
+        if not context_is_lost(device):
             torch.cuda.empty_cache()
     for name, tensor in original.tensors.items():
         if twin.reference[name].isfinite().all() and not same_non_finite(
