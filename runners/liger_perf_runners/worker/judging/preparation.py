@@ -49,7 +49,7 @@ def compile_ahead(
         for case in (case for case in experiment.cases if not case.is_huge):
             yield partial(call, case, partial(laid_out, twist=case.twist))
             if patch is None and case.has_half:
-                yield partial(call, case, for_reference(case))
+                yield partial(call, case, for_reference(raised=True))
             if context_is_lost("cuda"):
                 raise CaseBreaksGpu(case)
 
