@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from liger_perf_workflows.cases import HALF_PRECISION, Case, Casebook
 from liger_perf_workflows.experiments import INTERPRETED_MULTIPROCESSORS
 from liger_perf_workflows.machine import Machine
+from liger_perf_workflows.weights import weights_of
 
 FEW_ROWS = 3
 _MODEST_ELEMENTS = 2**27
@@ -25,11 +26,9 @@ def elements(case: Case) -> int:
 
 def implied_elements(case: Case) -> int:
     """What the op likely computes between its inputs and its results: a product with a weight, or attention scores."""
-    taller, vectors = case.resized(rows=case.rows + 1), case.main.elements // case.width
-    pairs = zip(case.tensors, taller.tensors, strict=True)
-    weights = [old.elements for old, new in pairs if old.shape == new.shape and len(old.shape) > 1]
-    scores = vectors * case.rows if _is_attention(case) else 0
-    return max(vectors * max(weights, default=0) // case.width, scores)
+    vectors = case.main.elements // case.width
+    products = [vectors * weight.elements // case.width for weight in weights_of(case).values()]
+    return max([vectors * case.rows * _is_attention(case), *products])
 
 
 def modest(case: Case) -> Case:
