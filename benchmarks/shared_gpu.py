@@ -6,12 +6,13 @@ from contextlib import contextmanager, nullcontext
 
 from liger_perf_workflows import experiments
 from liger_perf_workflows.lab import ExperimentFailed
-from liger_perf_workflows.stress.sizing import is_large
+from liger_perf_workflows.stress.sizing import elements
 
 _TIMED = (experiments.Trace, experiments.Measure, experiments.Sweep, experiments.ReadCounters, experiments.RunScript)
 _HEAVY = (experiments.Verify, experiments.RecordScript, experiments.RunTests, experiments.Sanitize)
 _STARVED = "out of memory"
 _LIGHT_FOR_EACH = 2
+_LARGE_ELEMENTS = 2**29
 
 
 class Turns:
@@ -64,15 +65,15 @@ class TakingTurns:
             return self._lab.machine(kernel)
 
     def run(self, experiment):
-        needs_room, verifying = False, isinstance(experiment, _HEAVY)
+        is_large, verifying = False, isinstance(experiment, _HEAVY)
         if isinstance(experiment, experiments.Verify):
             # Verification asks again for the cases that it didn't get back.
             modest = [case for case in experiment.cases if not case.is_huge]
             experiment = experiment.model_copy(update={"cases": modest or experiment.cases})
-            needs_room = any(map(is_large, experiment.cases))
+            is_large = max(map(elements, experiment.cases)) > _LARGE_ELEMENTS
         if not isinstance(experiment, _TIMED):
             try:
-                with self._turns.large if needs_room else nullcontext(), self._turns.together(verifying):
+                with self._turns.large if is_large else nullcontext(), self._turns.together(verifying):
                     result = self._lab.run(experiment)
                 if _STARVED not in result.model_dump_json().lower():
                     return result

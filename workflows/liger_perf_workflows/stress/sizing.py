@@ -11,7 +11,6 @@ from liger_perf_workflows.weights import weights_of
 FEW_ROWS = 3
 _MODEST_ELEMENTS = 2**27
 _MOST_MAIN_ELEMENTS = 2**28
-_LARGE_ELEMENTS = 2**29
 _MOST_ELEMENTS, _MOST_ELEMENTS_INTERPRETED = 2**31, 2**23
 _MOST_ROWS_INTERPRETED = 300
 _MOST_OTHER_AXES_INTERPRETED = 64
@@ -23,11 +22,6 @@ def other_axes(case: Case) -> int:
 
 def elements(case: Case) -> int:
     return sum(spec.elements for spec in case.tensors)
-
-
-def is_large(case: Case) -> bool:
-    """Whether checking it takes much of a GPU's memory, as with a vocabulary's weights."""
-    return elements(case) > _LARGE_ELEMENTS
 
 
 def implied_elements(case: Case) -> int:

@@ -21,7 +21,6 @@ from liger_perf_runners.worker.versions import Version
 from liger_perf_workflows.cases import Case, Twist
 from liger_perf_workflows.experiments import Verify
 from liger_perf_workflows.patch import Patch
-from liger_perf_workflows.stress.sizing import is_large
 
 
 def contend(channel: Channel, experiment: Verify, assignment: Assignment) -> None:
@@ -38,7 +37,7 @@ def contend(channel: Channel, experiment: Verify, assignment: Assignment) -> Non
         for name in channel.receive(Fetch).names:
             channel.send_tensor(tensors.pop(name))
         del tensors
-        if experiment.in_turns or any(map(is_large, experiment.cases[index : index + 2])):
+        if experiment.in_turns or experiment.cases[min(index + 1, len(experiment.cases) - 1)].is_huge:
             _give_memory_back()
 
 

@@ -18,7 +18,6 @@ from liger_perf_runners.worker.versions import Version
 from liger_perf_workflows.cases import Case, Twist
 from liger_perf_workflows.experiments import CaseCheck, Evidence, TensorCheck, Verify
 from liger_perf_workflows.record import Refusal
-from liger_perf_workflows.stress.sizing import is_large
 from liger_perf_workflows.tolerance import excesses, faults_of
 
 _OUT_OF_MEMORY = "out of memory"
@@ -47,9 +46,6 @@ def judge(channel: Channel, experiment: Verify, assignment: Assignment) -> Evide
         checks.append(check)
         if trial.cut_short or faults_of(check):
             break
-        if is_large(case):
-            # The next case's sizes differ, and what is kept for reuse here the contender would lack.
-            torch.cuda.empty_cache()
     return Evidence(cases=checks, edited_lines=trial.edited_lines)
 
 
