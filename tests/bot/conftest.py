@@ -1,12 +1,16 @@
 import json
 import shutil
+import socket
+import subprocess
+import sys
+import tempfile
 from contextlib import ExitStack
 
 import pytest
 
 from liger_perf_bot.stand_in import harness
 from liger_perf_workflows.patch import kernel_file
-from tests.bot import official, scripted
+from tests.bot import official, scripted, warm_runners
 from tests.bot.postgres import postgresql
 from tests.bot.tools import may_go_without
 
@@ -22,8 +26,19 @@ def described():
         official.check(exchange)
 
 
+@pytest.fixture(scope="session")
+def runner_command(pytestconfig):
+    server = [sys.executable, "-c", "from tests.bot.warm_runners import serve; serve()"]
+    with tempfile.TemporaryDirectory() as folder, socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as listener:
+        listener.bind(f"{folder}/runners")
+        listener.listen()
+        with subprocess.Popen(server, stdin=listener, cwd=pytestconfig.rootpath) as process:
+            yield warm_runners.command(listener.getsockname())
+            process.kill()
+
+
 @pytest.fixture
-def start(tmp_path, described):
+def start(tmp_path, described, runner_command):
     """Starts a bot on a repository whose one kernel, `geglu`, follows the script."""
     with ExitStack() as stack:
 
@@ -34,7 +49,7 @@ def start(tmp_path, described):
             }.items():
                 (tmp_path / "source" / name).parent.mkdir(parents=True, exist_ok=True)
                 (tmp_path / "source" / name).write_text(content)
-            options = {"workflows": scripted.WORKFLOWS, "runner_command": scripted.COMMAND, "timeout": 60}
+            options = {"workflows": scripted.WORKFLOWS, "runner_command": runner_command, "timeout": 60}
             quick = {"tick_seconds": 0.05, "poll_seconds": 0.03, "status_seconds": 0.1}
             return stack.enter_context(
                 harness(

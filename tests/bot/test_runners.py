@@ -17,6 +17,12 @@ ROUTES = [("GET", wire.SOURCE), ("GET", wire.WORKSPACE), ("PUT", wire.WORKSPACE)
 ROUTES += [("POST", wire.HEARTBEAT), ("POST", "/runner/v1/model/v1/messages")]
 
 
+@pytest.fixture
+def runner_command():
+    """Here each runner is the very process that the launcher starts."""
+    return scripted.COMMAND
+
+
 def is_working(thread):
     return "Working on @\u200bmeasure (1 of 3)" in thread.job.status.text
 
