@@ -60,7 +60,7 @@ def scaled(source: str, factor: str) -> str:
 
 def try_profile(lab: Lab, kernel: str) -> dict:
     with tempfile.TemporaryDirectory() as folder:
-        profile(StageContext(Request(kernel=kernel), Workspace(Path(folder)), lab, common.Unwatched()))
+        profile(StageContext(Request(kernel=kernel), Workspace(Path(folder)), lab, common.Log(kernel)))
         return {"says": Path(folder, "profile.md").read_text().partition("\n")[0], "holds": True}
 
 
@@ -68,7 +68,7 @@ def try_verify(lab: Lab, kernel: str) -> dict:
     source, verdicts = lab.read(kernel_file(kernel)), {}
     for truth, factor in FACTORS.items():
         patch = Patch(files={kernel_file(kernel): FileChange(before=source, after=scaled(source, factor))})
-        verdicts[truth] = judge_patch(lab, Request(kernel=kernel), patch, common.Unwatched())
+        verdicts[truth] = judge_patch(lab, Request(kernel=kernel), patch, common.Log(f"{kernel}, {truth}"))
     return {
         "cases": verdicts["right"].cases,
         "harmless": f"{verdicts['right'].verdict}. {verdicts['right'].reason}".strip(),

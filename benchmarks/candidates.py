@@ -43,7 +43,7 @@ def verdicts(lab: Lab, kernel: str) -> Iterator[tuple[str, dict]]:
     for name, patch in patches(lab, kernel).items():
         try:
             machine = preflight(lab, request)
-            judged = judge_patch(lab, request, lab.restyle(patch), common.Unwatched())
+            judged = judge_patch(lab, request, lab.restyle(patch), common.Log(f"{kernel}, {name}"))
         except Refusal as refusal:
             yield name, {"verdict": "refused", "reason": str(refusal), "holds": False}
             continue

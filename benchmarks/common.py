@@ -2,7 +2,9 @@
 
 import argparse
 import json
+import sys
 import threading
+from dataclasses import dataclass
 from pathlib import Path
 
 from liger_perf_workflows.naming import gate_file, script_file
@@ -54,9 +56,12 @@ class Results:
         return int(not all(row["holds"] for row in self.added))
 
 
-class Unwatched:
-    def step(self, doing: str, done: int, total: int) -> None:
-        pass
+@dataclass
+class Log:
+    name: str
 
-    def saved(self) -> None:
-        pass
+    def step(self, doing, done, total):
+        print(f"{self.name}: {doing}", file=sys.stderr, flush=True)
+
+    def saved(self):
+        """The workspace is a scratch folder."""

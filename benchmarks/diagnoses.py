@@ -32,7 +32,7 @@ def main() -> int:
             options, expected = KNOWN[kernel]
             with tempfile.TemporaryDirectory() as scratch:
                 workspace, kept = Workspace(Path(scratch)), arguments.out / "diagnoses" / kernel
-                profile(StageContext(parse_request(kernel, options.split()), workspace, lab, common.Unwatched()))
+                profile(StageContext(parse_request(kernel, options.split()), workspace, lab, common.Log(kernel)))
                 for name in (name for name in ("profile.md", ROOFLINE) if (workspace.root / name).is_file()):
                     (kept / name).parent.mkdir(parents=True, exist_ok=True)
                     shutil.copy(workspace.root / name, kept / name)

@@ -19,6 +19,7 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
+from benchmarks.common import Log
 from benchmarks.shared_gpu import TakingTurns, Turns
 from liger_perf_runners.lab import open_lab
 from liger_perf_runners.variant_files import read_variant
@@ -98,17 +99,6 @@ class WithSuiteModel:
         tensors = [TensorSpec(**dict(old) | {"shape": new}) for old, new in zip(case.tensors, shapes, strict=True)]
         case = case.model_copy(update={"args": (*tensors, 128, 32, case.args[-1]), "point": None, "origin": "suite"})
         return result.model_copy(update={"by_model": result.by_model | {"suite": [case]}})
-
-
-@dataclass
-class Log:
-    name: str
-
-    def step(self, doing, done, total):
-        print(f"{self.name}: {doing}", file=sys.stderr, flush=True)
-
-    def saved(self):
-        """The workspace is a scratch folder."""
 
 
 def folder_of(name: str, replayed: Path | None) -> str:
