@@ -21,6 +21,14 @@ def test_cases_come_from_the_checkouts_script_and_tests(lab):
     }
 
 
+def test_a_script_and_tests_that_both_fail_are_named_with_the_cause(toy, cache):
+    for file in ("benchmark/scripts/benchmark_gain.py", "test/transformers/test_gain.py"):
+        (toy / file).write_text("from torch import dropped_since\n")
+    said = r"^Neither Liger's benchmark script nor its tests call `gain` .* cannot import name 'dropped_since'"
+    with open_lab(toy, "test", Device.CPU) as lab, pytest.raises(ExperimentFailed, match=said):
+        record_casebook(lab, "gain")
+
+
 def test_a_dry_trace_compiles_for_the_gpu_and_times_nothing(lab):
     (trace,) = lab.run(Trace(kernel="gain", cases=shapes_of(lab).regime[-1:])).cases
     forward, backward = trace.reading.launches

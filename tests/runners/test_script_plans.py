@@ -3,7 +3,10 @@ from types import SimpleNamespace
 
 import torch
 
+from liger_perf_runners.lab import open_lab
 from liger_perf_runners.worker.script_plans import run_as_main
+from liger_perf_workflows.experiments import RecordScript
+from liger_perf_workflows.request import Device
 
 SCRIPT = """
 import sys, torch
@@ -23,3 +26,14 @@ def test_a_scripts_own_pytorch_version_can_be_compiled_after_the_script_has_ende
     run_as_main(SimpleNamespace(checkout=tmp_path), "script.py", [])
     peer = sys.scripted_peer
     assert torch.compile(lambda x: peer(x), backend="eager", fullgraph=True)(torch.tensor(4.0)) == 0.5
+
+
+def test_a_script_that_calls_the_op_before_it_plans_gets_the_ops_own_results(toy, cache):
+    script, start = toy / "benchmark/scripts/benchmark_gain.py", "    run_benchmarks("
+    warm_up = """    y = GainFunction.apply(torch.ones(2, 8, requires_grad=True), torch.ones(8))
+    y.sum().backward()
+    assert y.grad_fn.name() == "GainFunctionBackward"
+"""
+    script.write_text(script.read_text().replace(start, warm_up + start))
+    with open_lab(toy, "test", Device.CPU) as lab:
+        assert [case.rows for case in lab.run(RecordScript(kernel="gain")).own] == [512, 4096]

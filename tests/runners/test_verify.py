@@ -147,3 +147,12 @@ def test_a_variant_is_out_of_memory_only_once_it_has_had_the_gpu_to_itself(lab, 
     assert [(len(each.cases), each.in_turns) for each in asked] == [(2, False), (1, True)]
     assert (verification.verdict, verification.cases) == (Rightness.WRONG, 2)
     assert verification.reason.endswith("it raised OutOfMemoryError: CUDA out of memory.")
+
+
+def test_an_op_that_refuses_fp32_is_judged_against_moved_inputs(toy, cache):
+    kernel, start = toy / "src/liger_kernel/ops/gain.py", "        y = torch.empty_like(x)\n"
+    kernel.write_text(kernel.read_text().replace(start, f"        assert x.dtype != torch.float32\n{start}"))
+    with open_lab(toy, "test", Device.CPU) as lab:
+        case = shapes_of(lab).regime[0].resized(rows=3).converted(HALF_PRECISION, "float16")
+        edits = [edit(lab, "upstream * weight", new) for new in ("weight * upstream", "upstream * weight * 1.01")]
+        assert [verify(lab, "gain", each, [case]).verdict for each in edits] == [Rightness.RIGHT, Rightness.WRONG]

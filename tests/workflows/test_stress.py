@@ -38,6 +38,25 @@ def test_the_interpreter_gets_small_cases_and_no_bfloat16():
     assert max(case.rows for case in cases) < 50
 
 
+def planned_for(*shapes, tests=()):
+    def call(its):
+        return Case(op="Op", args=tuple(TensorSpec(shape=each, dtype="bfloat16") for each in its), origin="script")
+
+    casebook = Casebook(script=ScriptCases(own=[call(shapes)]), tests=list(map(call, tests)))
+    return verification_cases([], choose_shapes(casebook, Request(kernel="k")), casebook, MACHINE, patch("pass\n"))
+
+
+def test_rows_are_cut_beside_a_large_weight_and_a_tests_small_one_gets_the_many_rows():
+    cases = planned_for((8192, 4096), (131072, 4096), tests=[[(6, 16), (50, 16)]])
+    rows = {size: {case.rows for case in cases if case.args[1].shape[0] == size} for size in (131072, 50)}
+    assert (cases[0].rows, max(rows[131072]), max(rows[50])) == (1024, 2048, 70001)
+
+
+def test_rows_are_cut_until_attention_scores_fit():
+    cases = planned_for(*[(2, 16, 8192, 128)] * 3)
+    assert cases[0].rows == 2048 and max(32 * case.rows**2 for case in cases) <= 2**28
+
+
 def test_some_labels_are_ignored_and_then_all():
     by_twist = {case.twist: set(case.args[1].quantiles) for case in planned()}
     assert (by_twist[Twist.SOME_IGNORED], by_twist[Twist.ALL_IGNORED]) == ({-100, 0, 2000, 4095}, {-100})

@@ -6,9 +6,12 @@ from liger_perf_workflows.dependents import dependents, names_imported_from
 from liger_perf_workflows.experiments import CaseCheck, Evidence
 from liger_perf_workflows.machine import Ceilings
 from liger_perf_workflows.measurement import CaseTrace, Measurement, Traces, Work
+from liger_perf_workflows.optimize.profile import trace_original
 from liger_perf_workflows.patch import Patch
 from liger_perf_workflows.plausibility import implausibility
+from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.request import Pass
+from liger_perf_workflows.shapes import Shapes
 from liger_perf_workflows.verification import Rightness, verify, weigh
 from tests.workflows.made_up import Job, MadeUpLab, case, reading
 
@@ -29,6 +32,22 @@ def test_a_case_that_breaks_the_gpu_for_the_original_costs_no_other_case():
     verification = verify(BreaksOnOneRow(), "gain", Patch(files={}), [case(2, 8), case(1, 8), case(3, 8)])
     assert (verification.verdict, verification.cases) == (Rightness.RIGHT, 2)
     assert verification.original_failures == ["1×8 bfloat16 (script): illegal memory access"]
+
+
+class BreaksWhenWide(MadeUpLab):
+    def _Trace(self, experiment):
+        if wide := next((each for each in experiment.cases if each.width > 64), None):
+            return Traces(cases=[], ceilings=None, failures={wide.label: "illegal memory access"}, fatal=wide)
+        return super()._Trace(experiment)
+
+
+def test_a_shape_that_breaks_the_gpu_is_left_out_of_a_profile_unless_it_is_the_one_asked_for():
+    given = Shapes(regime=[case(2, 8)], others=[case(2, 128), case(2, 16), case(2, 256)])
+    shapes, traces = trace_original(BreaksWhenWide(), "gain", given)
+    assert shapes.every == [each.case for each in traces.cases] == [case(2, 8), case(2, 16)]
+    assert list(traces.failures) == ["2×128 bfloat16", "2×256 bfloat16"]
+    with pytest.raises(Refusal, match=r"can't run 2×128 bfloat16\. illegal memory access"):
+        trace_original(BreaksWhenWide(), "gain", Shapes(regime=[case(2, 8), case(2, 128)], others=[]))
 
 
 @pytest.mark.parametrize(("failed", "verdict"), [(3, Rightness.RIGHT), (4, Rightness.UNKNOWN)])

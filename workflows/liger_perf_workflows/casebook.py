@@ -16,7 +16,8 @@ def record_casebook(lab: Lab, kernel: str) -> Casebook:
         script = lab.run(RecordScript(kernel=kernel))
     except ExperimentFailed as failure:
         if not (tests := record_tests(lab, kernel)):
-            raise
+            cause = f"Neither Liger's benchmark script nor its tests call `{kernel}` on this runner. {failure}"
+            raise ExperimentFailed(cause) from failure
         return Casebook(script=ScriptCases(own=_stand_ins(tests), failure=str(failure)), tests=tests)
     tests = [_with_row_axis(test, script.own[0]) for test in lab.run(RecordTests(kernel=kernel)).cases]
     every = Casebook(script=script, tests=tests).every

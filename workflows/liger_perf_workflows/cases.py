@@ -38,6 +38,8 @@ class TensorSpec(Record):
     quantiles: tuple[float, ...] = ()
     # A short integer tensor is kept whole, since it may hold offsets.
     exact: tuple[int, ...] = ()
+    # No row holds an integer twice, as with top-k indices. A kernel that stores through them would race.
+    unrepeated: bool = False
 
     @property
     def elements(self) -> int:

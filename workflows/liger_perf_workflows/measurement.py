@@ -99,6 +99,8 @@ class Traces(Record):
     ceilings: Ceilings | None
     # Why the original can't run a case, by the case's label.
     failures: dict[str, str] = {}
+    # The one of them that cost the process its GPU, so that nothing was traced.
+    fatal: Case | None = None
 
     def of(self, case: Case) -> CaseTrace:
         return next(trace for trace in self.cases if trace.case.identity == case.identity)

@@ -13,6 +13,10 @@ def use_first_configs() -> None:
     Autotuner.run = _run_first
 
 
+def untuned() -> AbstractContextManager[object]:
+    return mock.patch.object(Autotuner, "run", _run_first)
+
+
 def trying_every_config() -> AbstractContextManager[object]:
     """An autotuner launches each configuration that it would choose among, and remembers no choice."""
     return mock.patch.object(Autotuner, "run", _run_each) if Autotuner.run is _tune_and_run else nullcontext()

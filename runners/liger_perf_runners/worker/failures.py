@@ -1,4 +1,6 @@
-"""Turns an exception into one line for a report."""
+"""What an exception means: one line for a report, and whether the process can still use its GPU."""
+
+import torch
 
 from liger_perf_workflows.record import Refusal
 
@@ -13,3 +15,12 @@ def describe(error: BaseException) -> str:
         # torch.compile only announces the cause on its first line.
         line = " ".join(lines[:2])
     return f"{type(error).__name__}: {line[:300]}"
+
+
+def context_is_lost(device: str) -> bool:
+    try:
+        if device == "cuda":
+            torch.cuda.synchronize()
+    except RuntimeError:
+        return True
+    return False

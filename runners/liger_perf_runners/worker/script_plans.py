@@ -12,6 +12,9 @@ from unittest import mock
 import torch
 
 from liger_perf_runners.assignment import Assignment
+from liger_perf_runners.worker.autotuning import untuned
+from liger_perf_runners.worker.launches import skipping_launches
+from liger_perf_runners.worker.tensors import new_memory_holds
 from liger_perf_runners.worker.versions import PACKAGE, Version
 from liger_perf_workflows.naming import script_file
 from liger_perf_workflows.record import Refusal
@@ -88,9 +91,11 @@ def plans_of(assignment: Assignment, version: Version, kernel: str, model: str |
     _import_beside(assignment.checkout / "benchmark/scripts")
     with _building(assignment), ExitStack() as stack:
         stack.enter_context(mock.patch.object(importlib.import_module("utils"), "run_benchmarks", note))
-        # A script may warm the op up before it plans anything, and autotuning can take minutes.
+        # A script may call the op before it plans anything, and autotuning can take minutes. Zeros are safe indices.
+        for manager in (skipping_launches(), untuned(), new_memory_holds(0)):
+            stack.enter_context(manager)
         for op in version.ops().values():
-            stack.enter_context(mock.patch.object(op, "apply", lambda first, *_: first.clone()))
+            stack.enter_context(mock.patch.object(op, "apply", vars(torch.autograd.Function)["apply"]))
         run_as_main(assignment, script_file(kernel), ["--model", model] if model else [])
     if not plans:
         raise Refusal(f"`{script_file(kernel)}` runs no speed benchmark through `run_benchmarks`.")

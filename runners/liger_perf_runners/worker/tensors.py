@@ -9,6 +9,7 @@ from unittest import mock
 import torch
 
 from liger_perf_workflows.cases import Argument, Case, DtypeSpec, TensorSpec, TupleSpec, Twist
+from liger_perf_workflows.weights import well_conditioned
 
 _QUANTILES = 65
 _SAMPLED = 16384
@@ -35,7 +36,7 @@ def record_case(op: str, args: Sequence[Any], origin: str) -> Case:
 def make_arguments(case: Case, device: str, filled: bool = True, seed: int = 0) -> list[Any]:
     """Unfilled, large float tensors keep whatever is in memory: enough for a call whose launches are skipped."""
     generator = torch.Generator(device).manual_seed(-seed)
-    return [_make(arg, device, generator, filled) for arg in case.args]
+    return [_make(arg, device, generator, filled) for arg in well_conditioned(case).args]
 
 
 def make_upstream(
@@ -116,7 +117,12 @@ def _describe_tensor(tensor: torch.Tensor) -> TensorSpec:
     quantiles = [ordered[round(i * (len(ordered) - 1) / (_QUANTILES - 1))] for i in range(_QUANTILES) if ordered]
     whole = spec.is_integer and len(flat) <= _KEPT_WHOLE
     exact = tuple(flat.long().tolist()) if whole else ()
-    return spec.model_copy(update={"quantiles": tuple(quantiles), "exact": exact})
+    unrepeated = spec.is_integer and _no_row_repeats(tensor)
+    return spec.model_copy(update={"quantiles": tuple(quantiles), "exact": exact, "unrepeated": unrepeated})
+
+
+def _no_row_repeats(tensor: torch.Tensor) -> bool:
+    return tensor.dim() > 1 and tensor.shape[-1] > 1 and bool(tensor.long().sort().values.diff().all())
 
 
 def _make(arg: Argument, device: str, generator: torch.Generator, filled: bool) -> Any:
@@ -129,6 +135,8 @@ def _make(arg: Argument, device: str, generator: torch.Generator, filled: bool) 
         return torch.tensor(arg.exact, device=device).to(dtype).view(arg.shape)
     if not arg.elements or (not filled and arg.is_float and arg.elements > _SAMPLED):
         return torch.empty_permuted(arg.shape, order, dtype=dtype, device=device)
+    if arg.unrepeated and arg.quantiles[0] >= 0 and arg.quantiles[-1] - arg.quantiles[0] + 1 >= arg.shape[-1]:
+        return torch.empty_permuted(arg.shape, order, dtype=dtype, device=device).copy_(_unrepeated(arg, generator))
     draw = partial(_draw, arg, min(arg.elements, _POOL), device, generator)
     pool = (torch.complex(draw(), draw()) if dtype.is_complex else draw()).to(dtype)
     flat = torch.zeros(arg.elements, dtype=dtype, device=device)
@@ -136,6 +144,16 @@ def _make(arg: Argument, device: str, generator: torch.Generator, filled: bool) 
     flat[: whole * len(pool)].view(whole, -1).copy_(pool)
     flat[whole * len(pool) :] = pool[:rest]
     return flat.view([arg.shape[axis] for axis in order]).permute([order.index(axis) for axis in range(len(order))])
+
+
+def _unrepeated(spec: TensorSpec, generator: torch.Generator) -> torch.Tensor:
+    """Each row goes at most once round the recorded range, with a start and a step of its own."""
+    least, span, length = int(spec.quantiles[0]), int(spec.quantiles[-1] - spec.quantiles[0]) + 1, spec.shape[-1]
+    start, step = (
+        torch.randint(1, most + 1, (*spec.shape[:-1], 1), device=generator.device, generator=generator)
+        for most in (span, span // length)
+    )
+    return least + (start + step * torch.arange(length, device=generator.device)) % span
 
 
 def _draw(spec: TensorSpec, count: int, device: str, generator: torch.Generator) -> torch.Tensor:

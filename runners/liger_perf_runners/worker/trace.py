@@ -10,9 +10,10 @@ from torch.utils.flop_counter import FlopCounterMode
 from liger_perf_runners.assignment import Assignment
 from liger_perf_runners.worker.bench import Bench
 from liger_perf_runners.worker.calls import Call, Contender, Inputs
-from liger_perf_runners.worker.failures import describe
+from liger_perf_runners.worker.failures import context_is_lost, describe
 from liger_perf_runners.worker.timer import time_on_gpu
 from liger_perf_runners.worker.versions import Version
+from liger_perf_workflows.cases import Case
 from liger_perf_workflows.experiments import Trace
 from liger_perf_workflows.machine import Ceilings
 from liger_perf_workflows.measurement import CaseTrace, Traces, Work
@@ -34,12 +35,12 @@ def trace(experiment: Trace, assignment: Assignment) -> Traces:
     runnable, work, failures = [], [], {}
     for case in experiment.cases:
         try:
-            call = bench.inputs(case).call(version)
-            with bench.running():
-                work.append(_least_work(call))
+            work.append(_tried(bench, case, version))
             runnable.append(case)
         except Exception as error:
             failures[case.label] = describe(error)
+            if context_is_lost(assignment.device):
+                return Traces(cases=[], ceilings=None, failures=failures, fatal=case)
     readings = [bench.read_host(contenders_of(bench.inputs(case)), _ROUNDS, hurried=True) for case in runnable]
     traces = []
     for case, reading, its in zip(runnable, readings, work, strict=True):
@@ -47,6 +48,16 @@ def trace(experiment: Trace, assignment: Assignment) -> Traces:
             reading = bench.time(contenders_of(bench.inputs(case)), reading, len(reading["original"].host_us))
         traces.append(CaseTrace(case=case, reading=reading["original"], work=its))
     return Traces(cases=traces, failures=failures, ceilings=None if bench.dry else _ceilings())
+
+
+def _tried(bench: Bench, case: Case, version: Version) -> dict[Pass, Work]:
+    call = bench.inputs(case).call(version)
+    with bench.running():
+        work = _least_work(call)
+    if not bench.dry:
+        # A kernel's fault shows only now, and must not be blamed on the next case.
+        torch.cuda.synchronize()
+    return work
 
 
 def _least_work(call: Call) -> dict[Pass, Work]:

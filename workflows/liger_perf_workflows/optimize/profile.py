@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Literal
 
 from liger_perf_workflows.casebook import record_casebook
-from liger_perf_workflows.cases import Casebook
+from liger_perf_workflows.cases import Case, Casebook
 from liger_perf_workflows.experiments import Counters, ReadCounters, Trace
 from liger_perf_workflows.lab import Lab
 from liger_perf_workflows.measurement import Traces
@@ -70,12 +70,25 @@ def _notes(lab: Lab, casebook: Casebook, traces: Traces) -> Iterator[str]:
 
 def trace_original(lab: Lab, kernel: str, shapes: Shapes) -> tuple[Shapes, Traces]:
     """Also returns the shapes less those that the original can't run. It has to run the whole regime."""
-    traces = lab.run(Trace(kernel=kernel, cases=shapes.every))
+    cases, failures = shapes.every, dict[str, str]()
+    while True:
+        traces = lab.run(Trace(kernel=kernel, cases=cases))
+        failures |= traces.failures
+        if traces.fatal is None:
+            break
+        if shapes.in_regime(traces.fatal):
+            raise _cannot_run(kernel, traces.fatal, failures)
+        cases = [case for case in cases if case.identity != traces.fatal.identity]
     traced = {trace.case.identity for trace in traces.cases}
     for case in shapes.regime:
         if case.identity not in traced:
-            raise Refusal(f"The original `{kernel}` can't run {case.label}. {traces.failures[case.label]}")
-    return shapes.model_copy(update={"others": [case for case in shapes.others if case.identity in traced]}), traces
+            raise _cannot_run(kernel, case, failures)
+    others = [case for case in shapes.others if case.identity in traced]
+    return shapes.model_copy(update={"others": others}), traces.model_copy(update={"failures": failures})
+
+
+def _cannot_run(kernel: str, case: Case, failures: dict[str, str]) -> Refusal:
+    return Refusal(f"The original `{kernel}` can't run {case.label}. {failures[case.label]}")
 
 
 def peer_source(kernel: str, profile: Profile) -> Literal["script", "definition"] | None:

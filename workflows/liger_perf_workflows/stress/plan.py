@@ -8,7 +8,7 @@ from liger_perf_workflows.machine import Machine
 from liger_perf_workflows.patch import Patch
 from liger_perf_workflows.shapes import Shapes
 from liger_perf_workflows.stress import stretches
-from liger_perf_workflows.stress.sizing import FEW_ROWS, Sizing, modest, other_axes
+from liger_perf_workflows.stress.sizing import FEW_ROWS, Sizing, implied_elements, modest, other_axes, within_means
 from liger_perf_workflows.stress.twists import ignorable_labels, twisted
 
 _SHAPES_PER_FLAGS = 2
@@ -33,7 +33,7 @@ def verification_cases(
     else:
         recorded = [modest(case) for group in groups for case in group[-_SHAPES_PER_FLAGS:]]
         recorded += [*map(modest, shapes.every), *(_at_size_of(smoke[0], group[-1]) for group in groups)]
-    others = [*recorded, *_stretched(smoke, groups, shapes, sizing, patch)]
+    others = map(within_means, [*recorded, *_stretched(smoke, groups, shapes, sizing, patch)])
     if sizing.interpreted:
         # The interpreter does get float16 right, and some faults show only in 16 bits.
         half = sizing.scaled(modest((witnesses or [shapes.headline])[0])).converted(("bfloat16",), "float16")
@@ -75,7 +75,10 @@ def _stretched(
 ) -> Iterator[Case]:
     base, tests = smoke[0], [sizing.shrunk(group[-1]) for group in groups]
     other_ops = {test.op: test for test in reversed(tests) if test.op != base.op}
-    for case in (*smoke, *other_ops.values()):
+    # Beside large weights the rows get cut, so a test's small ones stand in for the cases of many rows.
+    has_large_weights = implied_elements(base) > base.main.elements
+    lighter = [test for test in sizing.casebook.tests if test.op == base.op and has_large_weights]
+    for case in (*smoke, *other_ops.values(), *sorted(lighter, key=implied_elements)[:1]):
         yield from stretches.odd_sizes(case, sizing)
     widest = max(case.width for case in shapes.every)
     yield from stretches.block_edges(base, widest)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from liger_perf_workflows.cases import HALF_PRECISION, Case, Casebook
 from liger_perf_workflows.experiments import INTERPRETED_MULTIPROCESSORS
 from liger_perf_workflows.machine import Machine
+from liger_perf_workflows.weights import weights_of
 
 FEW_ROWS = 3
 _MODEST_ELEMENTS = 2**27
@@ -23,9 +24,30 @@ def elements(case: Case) -> int:
     return sum(spec.elements for spec in case.tensors)
 
 
+def implied_elements(case: Case) -> int:
+    """What the op likely computes between its inputs and its results: a product with a weight, or attention scores."""
+    vectors = case.main.elements // case.width
+    products = [vectors * weight.elements // case.width for weight in weights_of(case).values()]
+    return max([vectors * case.rows * _is_attention(case), *products])
+
+
 def modest(case: Case) -> Case:
     """With rows enough to fill the GPU, but not gigabytes of them."""
-    return case.resized(rows=min(case.rows, max(case.rows * _MODEST_ELEMENTS // case.main.elements, FEW_ROWS)))
+    case = case.resized(rows=min(case.rows, max(case.rows * _MODEST_ELEMENTS // case.main.elements, FEW_ROWS)))
+    return within_means(case, _MODEST_ELEMENTS)
+
+
+def within_means(case: Case, most: int = _MOST_MAIN_ELEMENTS) -> Case:
+    """With rows cut until it implies at most that many elements."""
+    if (implied := implied_elements(case)) <= most:
+        return case
+    share = math.sqrt(most / implied) if _is_attention(case) else most / implied
+    return case.resized(rows=min(case.rows, max(int(case.rows * share), FEW_ROWS)))
+
+
+def _is_attention(case: Case) -> bool:
+    """Queries, keys and values, each by batch and head."""
+    return len(case.main.shape) == 4 and sum(spec.shape == case.main.shape for spec in case.tensors) >= 3
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from liger_perf_workflows.cases import HALF_PRECISION, Case, Twist
 from liger_perf_workflows.patch import Patch
-from liger_perf_workflows.stress.sizing import FEW_ROWS, Sizing, elements, other_axes
+from liger_perf_workflows.stress.sizing import FEW_ROWS, Sizing, elements, implied_elements, other_axes
 from liger_perf_workflows.stress.thresholds import new_thresholds, thresholds
 from liger_perf_workflows.stress.twists import twisted
 
@@ -19,8 +19,6 @@ _MOST_THRESHOLDS = 8
 _HIDDEN_SHAPES = 3
 _HUGE_ELEMENTS = 2**31 + 2**22
 _MOST_HUGE_TENSORS = 2.5
-# Beside larger weights, a huge case would be minutes of matrix products.
-_LARGEST_WEIGHT_BESIDE_HUGE = 2**22
 _VALUES_AND_LAYOUTS = (Twist.LARGE, Twist.TINY, Twist.SLICED, Twist.TRANSPOSED, Twist.UNIT_UPSTREAM)
 
 
@@ -74,9 +72,7 @@ def values_and_layouts(base: Case, sizing: Sizing) -> Iterator[Case]:
 def gpu_only(base: Case) -> Iterator[Case]:
     yield twisted(base, Twist.COMPILED).named("stretched")
     huge = base.resized(rows=-(-base.rows * _HUGE_ELEMENTS // base.main.elements)).converted(("float32",), "bfloat16")
-    weights = [new for old, new in zip(base.tensors, huge.tensors, strict=True) if old.shape == new.shape]
-    affordable = elements(huge) <= _MOST_HUGE_TENSORS * _HUGE_ELEMENTS
-    if affordable and all(each.elements <= _LARGEST_WEIGHT_BESIDE_HUGE for each in weights):
+    if max(elements(huge), implied_elements(huge)) <= _MOST_HUGE_TENSORS * _HUGE_ELEMENTS:
         yield twisted(huge, Twist.HUGE).named("over 2³¹ elements")
 
 

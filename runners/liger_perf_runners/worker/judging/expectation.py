@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from liger_perf_runners.worker.failures import context_is_lost
 from liger_perf_runners.worker.judging import runs
 from liger_perf_runners.worker.judging.errors import errors, same_non_finite, widest
 from liger_perf_runners.worker.judging.messages import Habits
@@ -34,6 +35,8 @@ class Expectation:
     habits: Habits
     reference: dict[str, torch.Tensor]
     own_errors: dict[str, Errors]
+    # Whether the reference ran on inputs raised to fp32.
+    raised: bool = False
 
     def widest_error(self, name: str) -> Errors:
         """The error of a few numbers can be near zero by luck, so it is drawn again on neighbouring inputs."""
@@ -58,7 +61,7 @@ class Expectation:
         return names
 
     def _draw(self, seed: int, name: str) -> Errors:
-        case, nudge, refer = _eager(self.case), nudged(seed), for_reference(self.case, seed + _MORE_DRAWS)
+        case, nudge, refer = _eager(self.case), nudged(seed), for_reference(self.raised, seed + _MORE_DRAWS)
         moved = runs.run(case, self.version, self.device, lambda value: laid_out(nudge(value), case.twist))
         reference = runs.run(case, self.version, self.device, lambda value: refer(nudge(value)), like=moved)
         return errors(moved.tensors[name], reference.tensors[name])
@@ -69,7 +72,7 @@ def expect(case: Case, version: Version, device: str, closely: bool) -> Expectat
     if case.is_huge:
         return _expect_huge(case, version, device)
     original = runs.run(case, version, device)
-    reference = runs.run(_eager(case), version, device, for_reference(case), like=original).tensors
+    reference, raised = _reference(_eager(case), version, device, original)
     repeats = [original, runs.run(case, version, device)] if device == "cuda" else [original]
     own = {name: widest([errors(each.tensors[name], reference[name]) for each in repeats]) for name in original.tensors}
     for name in sorted(original.habits.overrun):
@@ -83,7 +86,18 @@ def expect(case: Case, version: Version, device: str, closely: bool) -> Expectat
             raise Refusal(f"{name} is off by {own[name].mean:.1e} from its own reference{excuse}")
     habits = runs.closer_look(case, version, device, original) if closely else original.habits
     habits = habits.model_copy(update={"unrepeatable": runs.differing(original, repeats[-1])})
-    return Expectation(case, version, device, original, habits, reference, own)
+    return Expectation(case, version, device, original, habits, reference, own, raised)
+
+
+def _reference(case: Case, version: Version, device: str, original: runs.Run) -> tuple[dict[str, torch.Tensor], bool]:
+    if case.has_half:
+        try:
+            return runs.run(case, version, device, for_reference(raised=True), like=original).tensors, True
+        except Exception as error:
+            # Some ops refuse fp32, or have too little shared memory for it.
+            if isinstance(error, torch.OutOfMemoryError) or context_is_lost(device):
+                raise
+    return runs.run(case, version, device, for_reference(raised=False), like=original).tensors, False
 
 
 def _expect_huge(case: Case, version: Version, device: str) -> Expectation:
@@ -94,7 +108,7 @@ def _expect_huge(case: Case, version: Version, device: str) -> Expectation:
     try:
         original = runs.run(case, version, device)
     finally:
-        if not runs.context_is_lost(device):
+        if not context_is_lost(device):
             torch.cuda.empty_cache()
     for name, tensor in original.tensors.items():
         if twin.reference[name].isfinite().all() and not same_non_finite(

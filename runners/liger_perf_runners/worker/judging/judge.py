@@ -7,7 +7,7 @@ import torch
 
 from liger_perf_runners.assignment import Assignment
 from liger_perf_runners.worker.calls import Call
-from liger_perf_runners.worker.failures import describe
+from liger_perf_runners.worker.failures import context_is_lost, describe
 from liger_perf_runners.worker.judging import runs
 from liger_perf_runners.worker.judging.channel import Channel, ContenderLost
 from liger_perf_runners.worker.judging.errors import errors, same_non_finite
@@ -65,7 +65,7 @@ class _Trial:
         try:
             expectation = expect(case, self._original, self._device, order.closely)
         except Exception as error:
-            lost = runs.context_is_lost(self._device)
+            lost = context_is_lost(self._device)
             if not lost and not _is_the_originals(error):
                 raise
             self.cut_short = lost or (at_once and not self._dismiss())

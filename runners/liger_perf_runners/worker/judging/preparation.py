@@ -9,9 +9,10 @@ from liger_perf_runners.assignment import Assignment
 from liger_perf_runners.worker.autotuning import use_first_configs
 from liger_perf_runners.worker.calls import Call, differentiable, op_of
 from liger_perf_runners.worker.compiler import Compiler, ignore_line_numbers
+from liger_perf_runners.worker.failures import context_is_lost
 from liger_perf_runners.worker.identify import real_gpu
 from liger_perf_runners.worker.judging.reference import for_reference
-from liger_perf_runners.worker.judging.runs import Change, context_is_lost
+from liger_perf_runners.worker.judging.runs import Change
 from liger_perf_runners.worker.launches import precompile
 from liger_perf_runners.worker.tensors import laid_out, make_arguments, make_upstream
 from liger_perf_runners.worker.versions import Instrument, Version
@@ -48,7 +49,7 @@ def compile_ahead(
         for case in (case for case in experiment.cases if not case.is_huge):
             yield partial(call, case, partial(laid_out, twist=case.twist))
             if patch is None and case.has_half:
-                yield partial(call, case, for_reference(case))
+                yield partial(call, case, for_reference(raised=True))
             if context_is_lost("cuda"):
                 raise CaseBreaksGpu(case)
 

@@ -5,15 +5,14 @@ from typing import Any
 import torch
 
 from liger_perf_runners.worker.judging.runs import Change
-from liger_perf_workflows.cases import Case
 
 _HALF = (torch.bfloat16, torch.float16)
 _SAME_SIZE = {2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
-def for_reference(case: Case, seed: int = 0) -> Change:
-    """16-bit inputs are raised to fp32. fp32 inputs move, which shows what rounding alone can do."""
-    return _raised if case.has_half else nudged(seed)
+def for_reference(raised: bool, seed: int = 0) -> Change:
+    """16-bit inputs are raised to fp32. Those that can't be are moved, which shows what rounding alone can do."""
+    return _raised if raised else nudged(seed)
 
 
 def nudged(seed: int) -> Change:

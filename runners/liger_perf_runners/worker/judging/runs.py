@@ -127,15 +127,6 @@ def in_words(tensor: torch.Tensor) -> str:
     return f"{tuple(tensor.shape)} {tensor.dtype}"
 
 
-def context_is_lost(device: str) -> bool:
-    try:
-        if device == "cuda":
-            torch.cuda.synchronize()
-    except RuntimeError:
-        return True
-    return False
-
-
 def _spoils(case: Case, version: Version, device: str, first: Run) -> bool:
     try:
         second = run(case, version, device, twice=True).tensors
