@@ -14,11 +14,17 @@ from liger_perf_runners.worker.failures import describe
             "backend raised:\nAssertionError: no output\n\nSet a flag.",
             "RuntimeError: backend raised: AssertionError: no output",
         ),
-        ("", "RuntimeError: "),
+        ("", "RuntimeError: it gives no reason"),
     ],
 )
 def test_an_error_becomes_one_line_that_holds_its_cause(message, described):
     assert describe(RuntimeError(message)) == described
+
+
+def test_an_error_with_no_message_quotes_the_line_that_raised_it():
+    with pytest.raises(NotImplementedError) as caught:
+        raise NotImplementedError
+    assert describe(caught.value) == "NotImplementedError: `raise NotImplementedError`"
 
 
 def test_each_kind_of_compile_error_gives_its_cause_and_not_its_source():
