@@ -99,6 +99,13 @@ def test_what_the_interpreter_lacks_is_no_fault_of_the_variants(lab, call, verdi
     assert (judged.verdict, judged.reason.partition(",")[0]) == (verdict, reason)
 
 
+def test_a_load_through_a_descriptor_is_judged(lab):
+    load = "tl.make_tensor_descriptor(w, [n_cols], [1], [BLOCK_SIZE]).load([0])"
+    case = shapes_of(lab).regime[0].resized(rows=3).converted(HALF_PRECISION, "float32")
+    judged = verify(lab, "gain", edit(lab, "tl.load(w + cols, mask=mask, other=0)", load), [case])
+    assert (judged.verdict, judged.reason) == (Rightness.RIGHT, "")
+
+
 def test_a_branch_that_no_case_takes_is_listed(lab):
     verification = verdict_on(lab, before_backward_returns(lab, "if n_rows < 0:\n            dx = None"))
     assert (len(verification.lines_run), len(verification.lines_not_run)) == (1, 1)

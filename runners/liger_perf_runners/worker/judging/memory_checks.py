@@ -46,12 +46,12 @@ def interpreter_within_bounds() -> Iterator[None]:
     def checked(method: str, verb: str, pointers_at: int, mask_at: int) -> Any:
         access = getattr(InterpreterBuilder, method)
 
-        def check_and_access(builder: Any, *args: Any) -> Any:
+        def check_and_access(builder: Any, *args: Any, **kwargs: Any) -> Any:
             pointers = np.asarray(args[pointers_at].data)
             used = pointers[np.broadcast_to(args[mask_at].data, pointers.shape).astype(bool)]
             if used.size and not _within(used, spans):
                 raise IndexError(f"a kernel {verb} outside its tensors")
-            return access(builder, *args)
+            return access(builder, *args, **kwargs)
 
         return mock.patch.object(InterpreterBuilder, method, check_and_access)
 
