@@ -31,6 +31,13 @@ def test_extra_work_is_charged_to_its_own_pass_even_when_it_synchronizes(lab):
     assert measured.peer.timed and breaches(measured, Request(kernel="gain"))
 
 
+def test_an_autotuners_trials_are_not_taken_for_launches(lab):
+    tuner = "@triton.autotune([triton.Config({}, num_warps=each) for each in (2, 4)], key=['n_cols'])\n"
+    patch = edit(lab, "@triton.jit\ndef _gain_forward", f"{tuner}@triton.jit\ndef _gain_forward")
+    (measured,) = lab.run(Measure(kernel="gain", patch=patch, cases=shapes_of(lab).regime[:1])).cases
+    assert [each.name for each in measured.variant.launches] == ["_gain_forward", "_gain_backward"]
+
+
 def test_a_sum_kept_in_sixteen_bits_is_wrong(lab):
     lossy = "        total = total.to(tl.bfloat16).to(tl.float32)\n        tl.store(dx"
     assert "the gradient of `w` is off by" in verdict_on(lab, edit(lab, "        tl.store(dx", lossy)).reason

@@ -1,12 +1,21 @@
-"""Keeps Triton's autotuners from timing anything, where only results matter or nothing can be timed."""
+"""Shortens Triton's autotuning, and skips it where only results matter or nothing can be timed."""
 
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import Any
 from unittest import mock
 
 from triton.runtime.autotuner import Autotuner
+from triton.testing import do_bench
 
 _tune_and_run = Autotuner.run
+# A fifth of Triton's times, with which a thousand configurations and shapes take minutes for each version.
+_WARMUP_MS, _TIMED_MS = 5, 20
+
+
+def tune_briefly() -> None:
+    """An autotuner that brings its own timer keeps it."""
+    Autotuner.do_bench = property(lambda tuner: tuner._do_bench or partial(do_bench, warmup=_WARMUP_MS, rep=_TIMED_MS))
 
 
 def use_first_configs() -> None:

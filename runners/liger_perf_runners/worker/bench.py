@@ -6,6 +6,7 @@ from contextlib import contextmanager, nullcontext, suppress
 from typing import Any, TypeVar
 
 from liger_perf_runners.assignment import Assignment
+from liger_perf_runners.worker.autotuning import tune_briefly
 from liger_perf_runners.worker.calls import Contender, Inputs
 from liger_perf_runners.worker.compiled_calls import CompiledInputs
 from liger_perf_runners.worker.compiler import Compiler, ignore_line_numbers
@@ -29,6 +30,7 @@ class Bench:
 
     def __init__(self, assignment: Assignment, kernel: str) -> None:
         ignore_line_numbers()
+        tune_briefly()
         self.dry = assignment.simulated is not None
         self._device = assignment.device
         self._compiler = Compiler(assignment.simulated or real_gpu())
@@ -58,9 +60,11 @@ class Bench:
 
     def inspect(self, contender: Contender, compiled: bool = False) -> Reading:
         """Launches and memory. It also warms the contender up."""
+        if compiled or not self.dry:
+            # An autotuner's trials are no launches of the op's, and some may not fit the GPU.
+            contender().run()
         if compiled:
             # torch.compile would trace whatever watches the launches.
-            contender().run()
             return Reading(peak_bytes=peak_on_gpu(contender))
         with self._arithmetic():
             launches = trace_launches(self._compiler, contender)
