@@ -24,6 +24,8 @@ _REGISTERS_PER_MULTIPROCESSOR = 65536
 _REGISTER_GRANULE = 8
 _PROGRAMS_PER_MULTIPROCESSOR = 32
 _RESERVED_SHARED_BYTES = 1024
+# Compiling takes every core, and must not starve a process that is feeding the GPU.
+_COMPILING_NICENESS = 10
 
 
 @dataclass(frozen=True)
@@ -75,6 +77,7 @@ class Compiler:
         for core in range(cores):
             if not (worker := os.fork()):
                 try:
+                    os.nice(_COMPILING_NICENESS)
                     for specialization in queue[core::cores]:
                         with contextlib.suppress(Exception):
                             compiled = self._compile(specialization)

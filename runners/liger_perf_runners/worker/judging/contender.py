@@ -1,6 +1,5 @@
 """The process that runs the variant. It never sees the original's results, and decides nothing."""
 
-from contextlib import suppress
 from threading import Thread
 from unittest import mock
 
@@ -15,6 +14,7 @@ from liger_perf_runners.worker.judging.edited_lines import EditedLines
 from liger_perf_runners.worker.judging.messages import Answer, Fetch, Order
 from liger_perf_runners.worker.judging.preparation import compile_ahead
 from liger_perf_runners.worker.launches import watching
+from liger_perf_runners.worker.memory import give_memory_back
 from liger_perf_runners.worker.tampering import Seal
 from liger_perf_runners.worker.tensors import laid_out, make_arguments
 from liger_perf_runners.worker.versions import Version
@@ -31,20 +31,13 @@ def contend(channel: Channel, experiment: Verify, assignment: Assignment) -> Non
             answer, tensors = contender.answer(experiment.cases[index], order.closely)
         except Exception as error:
             answer, tensors = Answer(faults=[f"raised {describe(error)}"]), {}
-        if experiment.in_turns:
-            _give_memory_back()
+        give_memory_back(entirely=experiment.in_turns)
         channel.send(answer)
         for name in channel.receive(Fetch).names:
             channel.send_tensor(tensors.pop(name))
         del tensors
-        if experiment.in_turns or experiment.cases[min(index + 1, len(experiment.cases) - 1)].is_huge:
-            _give_memory_back()
-
-
-def _give_memory_back() -> None:
-    # The variant may have broken the GPU, which the answer says.
-    with suppress(RuntimeError):
-        torch.cuda.empty_cache()
+        following = experiment.cases[min(index + 1, len(experiment.cases) - 1)]
+        give_memory_back(entirely=experiment.in_turns or following.is_huge)
 
 
 class _Contender:

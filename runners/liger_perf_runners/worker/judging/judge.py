@@ -14,6 +14,7 @@ from liger_perf_runners.worker.judging.errors import errors, same_non_finite
 from liger_perf_runners.worker.judging.expectation import Expectation, expect
 from liger_perf_runners.worker.judging.messages import Answer, Fetch, Habits, Order
 from liger_perf_runners.worker.judging.preparation import CaseBreaksGpu, compile_ahead
+from liger_perf_runners.worker.memory import give_memory_back
 from liger_perf_runners.worker.versions import Version
 from liger_perf_workflows.cases import Case, Twist
 from liger_perf_workflows.experiments import CaseCheck, Evidence, TensorCheck, Verify
@@ -34,6 +35,7 @@ def judge(channel: Channel, experiment: Verify, assignment: Assignment) -> Evide
     trial, checks = _Trial(channel, original, assignment.device), list[CaseCheck]()
     for index, case in enumerate(experiment.cases):
         at_once = not (experiment.in_turns or case.is_huge)
+        give_memory_back(entirely=False)
         try:
             check = trial.check(index, case, at_once)
         except torch.OutOfMemoryError:

@@ -14,6 +14,7 @@ from liger_perf_runners.worker.identify import real_gpu
 from liger_perf_runners.worker.judging.reference import for_reference
 from liger_perf_runners.worker.judging.runs import Change
 from liger_perf_runners.worker.launches import precompile
+from liger_perf_runners.worker.memory import give_memory_back
 from liger_perf_runners.worker.tensors import laid_out, make_arguments, make_upstream
 from liger_perf_runners.worker.versions import Instrument, Version
 from liger_perf_workflows.cases import Case
@@ -52,6 +53,7 @@ def compile_ahead(
                 yield partial(call, case, for_reference(raised=True))
             if context_is_lost("cuda"):
                 raise CaseBreaksGpu(case)
+            give_memory_back(entirely=False)
 
     if not assignment.simulated:
         precompile(Compiler(real_gpu()), calls())
