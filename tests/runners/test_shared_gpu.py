@@ -9,7 +9,7 @@ def test_timing_runs_alone_and_goes_first_and_the_rest_runs_together():
     turns, done, both = Turns(2), [], threading.Barrier(2, timeout=30)
 
     def verify():
-        with turns.together(verifying=True):
+        with turns.together(share=0.5):
             both.wait()
             done.append("verified")
 
@@ -26,3 +26,19 @@ def test_timing_runs_alone_and_goes_first_and_the_rest_runs_together():
         for each in waiting:
             each.result()
     assert done == ["timed", "verified", "verified"]
+
+
+def test_work_waits_until_its_share_of_the_memory_is_free():
+    turns, done = Turns(3), []
+
+    def verify(share):
+        with turns.together(share):
+            done.append(share)
+
+    with ThreadPoolExecutor(2) as pool:
+        with turns.together(0.5):
+            large = pool.submit(verify, 0.6)
+            pool.submit(verify, 0.4).result(timeout=30)
+            assert done == [0.4]
+        large.result(timeout=30)
+    assert done == [0.4, 0.6]
