@@ -2,7 +2,7 @@
 
 import hashlib
 
-from liger_perf_workflows.cases import HALF_PRECISION, Case, Casebook, ScriptCases, TensorSpec
+from liger_perf_workflows.cases import HALF_PRECISION, Argument, Case, Casebook, ScriptCases, TensorSpec
 from liger_perf_workflows.experiments import RecordScript, RecordTests
 from liger_perf_workflows.lab import ExperimentFailed, Lab
 from liger_perf_workflows.ties import learn_ties
@@ -21,8 +21,12 @@ def record_casebook(lab: Lab, kernel: str) -> Casebook:
         return Casebook(script=ScriptCases(own=_stand_ins(tests), failure=str(failure)), tests=tests)
     tests = [_with_row_axis(test, script.own[0]) for test in lab.run(RecordTests(kernel=kernel)).cases]
     every = Casebook(script=script, tests=tests).every
-    by_model = {model: _studied(cases, every) for model, cases in script.by_model.items()}
-    script = script.model_copy(update={"own": _studied(script.own, every), "by_model": by_model})
+
+    def studied(cases: list[Case]) -> list[Case]:
+        return _studied([_unrepeated_as_in(tests, case) for case in cases], every)
+
+    by_model = {model: studied(cases) for model, cases in script.by_model.items()}
+    script = script.model_copy(update={"own": studied(script.own), "by_model": by_model})
     return Casebook(script=script, tests=_studied(tests, every))
 
 
@@ -56,6 +60,20 @@ def _studied(cases: list[Case], every: list[Case]) -> list[Case]:
         )
         for case in cases
     ]
+
+
+def _unrepeated_as_in(tests: list[Case], scripted: Case) -> Case:
+    """A script only times, so it may draw at random the indices that must not repeat. Tests make valid ones."""
+    args, alike = list(scripted.args), [test for test in tests if test.op == scripted.op]
+    for index, arg in enumerate(args):
+        votes = [each.unrepeated for test in alike if isinstance(each := _argument(test, index), TensorSpec)]
+        if isinstance(arg, TensorSpec) and len(arg.shape) > 1 and 2 * sum(votes) > len(votes):
+            args[index] = arg.model_copy(update={"unrepeated": True})
+    return scripted.model_copy(update={"args": tuple(args)})
+
+
+def _argument(case: Case, index: int) -> Argument:
+    return case.args[index] if index < len(case.args) else None
 
 
 def _stand_ins(tests: list[Case]) -> list[Case]:
