@@ -32,7 +32,7 @@ def find_source(repo: Path | None) -> tuple[Path, str]:
     if not is_liger(folder):
         raise Refusal(f"`{folder}` is not a Liger-Kernel checkout: it has no `src/liger_kernel/ops`.")
     if not (folder / ".git").exists():
-        return folder, f"release {_version(folder)}"
+        return folder, f"version {_version(folder)}, not under git"
     head, changes = _git(folder, "rev-parse", "HEAD"), _git(folder, "status", "--porcelain", "--", *NEEDED)
     return folder, f"{head} with local changes" if changes else head
 
