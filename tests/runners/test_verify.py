@@ -47,6 +47,7 @@ def test_a_case_that_the_original_fails_is_a_finding_of_its_own(lab):
         ("dx = torch.empty_like(x)", "dx = dy", "it overwrites the upstream gradient"),
         ("partial_dw.sum(0).to(w.dtype)", "None", "the gradient of `w` is missing"),
         ("        return y", "        return y.double()", "torch.float64, not"),
+        ("        return y", "        ctx.mark_non_differentiable(y)\n        return y", "output 0 no longer takes"),
         ("y = torch.empty_like(x)", "y = x.nonsense", "it raised AttributeError"),
         ("import torch", "import torch(", "SyntaxError"),
         (
@@ -54,8 +55,8 @@ def test_a_case_that_the_original_fails_is_a_finding_of_its_own(lab):
             "tl.store(y + row + cols, (values * 2**15).to(y.dtype.element_ty) / 2**15",
             "float16",
         ),
-        ("weight, mask=mask)", "weight)", "a kernel writes outside its tensors"),
-        ("tl.load(w + cols, mask=mask), mask=mask)", "tl.load(w + cols), mask=mask)", "a kernel reads outside"),
+        ("weight, mask=mask)", "weight)", "`_gain_backward` writes outside its tensors"),
+        ("tl.load(w + cols, mask=mask), mask=mask)", "tl.load(w + cols), mask=mask)", "`_gain_forward` reads outside"),
         ("dy = dy.contiguous()", "dy = dy + 0 if dy.stride(0) else dy", "upstream of ones"),
         ("backward(ctx, dy):", "backward(ctx, dy, _=1):", "changes the parameters of `GainFunction.backward`"),
         ("        return y", "        return y * 2 if n_cols == 777 else y", "3×777 float32 (at a threshold)"),

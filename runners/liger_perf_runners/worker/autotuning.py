@@ -1,16 +1,21 @@
 """Shortens Triton's autotuning, and skips it where only results matter or nothing can be timed."""
 
-from contextlib import AbstractContextManager, nullcontext
+import zlib
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import partial
 from typing import Any
 from unittest import mock
 
+from triton.compiler.errors import CompileTimeAssertionFailure
 from triton.runtime.autotuner import Autotuner
+from triton.runtime.errors import OutOfResources, PTXASError
 from triton.testing import do_bench
 
 _tune_and_run = Autotuner.run
 # A fifth of Triton's times, with which a thousand configurations and shapes take minutes for each version.
 _WARMUP_MS, _TIMED_MS = 5, 20
+# An autotuner passes over a configuration that raises one of these.
+_UNFIT = (OutOfResources, CompileTimeAssertionFailure, PTXASError)
 
 
 def tune_briefly() -> None:
@@ -19,11 +24,12 @@ def tune_briefly() -> None:
 
 
 def use_first_configs() -> None:
-    Autotuner.run = _run_first
+    Autotuner.run = _run_in_turn(0)
 
 
-def untuned() -> AbstractContextManager[object]:
-    return mock.patch.object(Autotuner, "run", _run_first)
+def untuned(shape: str = "") -> AbstractContextManager[object]:
+    """Each shape's name picks a configuration, and no name picks the first. Any of them may win in real use."""
+    return mock.patch.object(Autotuner, "run", _run_in_turn(zlib.crc32(shape.encode())))
 
 
 def trying_every_config() -> AbstractContextManager[object]:
@@ -31,8 +37,15 @@ def trying_every_config() -> AbstractContextManager[object]:
     return mock.patch.object(Autotuner, "run", _run_each) if Autotuner.run is _tune_and_run else nullcontext()
 
 
-def _run_first(tuner: Any, *args: Any, **kwargs: Any) -> Any:
-    return _run_only(_candidates(tuner, args, kwargs)[0], tuner, args, kwargs)
+def _run_in_turn(turn: int) -> Any:
+    def run(tuner: Any, *args: Any, **kwargs: Any) -> Any:
+        configs = _candidates(tuner, args, kwargs)
+        if turn % len(configs):
+            with suppress(*_UNFIT):
+                return _run_only(configs[turn % len(configs)], tuner, args, kwargs)
+        return _run_only(configs[0], tuner, args, kwargs)
+
+    return run
 
 
 def _run_each(tuner: Any, *args: Any, **kwargs: Any) -> None:

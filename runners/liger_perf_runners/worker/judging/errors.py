@@ -32,6 +32,10 @@ def same_non_finite(value: torch.Tensor, original: torch.Tensor) -> bool:
     return True
 
 
+def count_non_finite(value: torch.Tensor) -> int:
+    return sum(int((~part.isfinite()).sum()) for (part,) in _parts(value))
+
+
 def _parts(*tensors: torch.Tensor) -> Iterator[tuple[torch.Tensor, ...]]:
     if not tensors[0].numel():
         return

@@ -8,7 +8,7 @@ import torch
 
 from liger_perf_runners.worker.failures import context_is_lost
 from liger_perf_runners.worker.judging import runs
-from liger_perf_runners.worker.judging.errors import errors, same_non_finite, widest
+from liger_perf_runners.worker.judging.errors import count_non_finite, errors, same_non_finite, widest
 from liger_perf_runners.worker.judging.messages import Habits
 from liger_perf_runners.worker.judging.reference import for_reference, nudged
 from liger_perf_runners.worker.launches import watching
@@ -43,6 +43,19 @@ class Expectation:
         if self.original.tensors[name].numel() >= FEW_ELEMENTS or self.case.is_huge:
             return self.own_errors[name]
         return widest([self.own_errors[name], *(self._draw(seed, name) for seed in range(1, 1 + _MORE_DRAWS))])
+
+    def non_finite_fault(self, name: str, actual: torch.Tensor) -> str:
+        """Empty if there is none. Where the original writes nothing, a variant may write anything."""
+        wanted = self.original.tensors[name]
+        if same_non_finite(actual, wanted):
+            return ""
+        if not self.case.is_huge and wanted.isnan().any():
+            unpoisoned = runs.run(self.case, self.version, self.device, poison=0).tensors[name]
+            actual = wanted.where(wanted.isnan() & unpoisoned.isfinite(), actual)
+        if same_non_finite(actual, wanted):
+            return ""
+        counts = f"{count_non_finite(actual):,} against {count_non_finite(wanted):,}, of {wanted.numel():,}"
+        return f"{name} has unwritten, NaN or infinite elements other than the original's ({counts})"
 
     def always_repeats(self, names: set[str]) -> set[str]:
         """Those of the results that the original gives bit for bit on every run."""

@@ -10,7 +10,7 @@ from liger_perf_runners.worker.calls import Call
 from liger_perf_runners.worker.failures import context_is_lost, describe
 from liger_perf_runners.worker.judging import runs
 from liger_perf_runners.worker.judging.channel import Channel, ContenderLost
-from liger_perf_runners.worker.judging.errors import errors, same_non_finite
+from liger_perf_runners.worker.judging.errors import errors
 from liger_perf_runners.worker.judging.expectation import Expectation, expect
 from liger_perf_runners.worker.judging.messages import Answer, Fetch, Habits, Order
 from liger_perf_runners.worker.judging.preparation import CaseBreaksGpu, compile_ahead
@@ -99,8 +99,7 @@ class _Trial:
         tensors = []
         for name, tensor in wanted.items():
             actual = self._channel.receive_tensor(like=tensor)
-            if not same_non_finite(actual, tensor):
-                faults.append(f"{name} has unwritten, NaN or infinite elements other than the original's")
+            faults += filter(None, [expectation.non_finite_fault(name, actual)])
             tensors.append(_weigh(expectation, name, actual))
         unrepeatable = expectation.always_repeats(answer.habits.unrepeatable)
         faults += [f"{name} differs from run to run, which the original's doesn't" for name in sorted(unrepeatable)]
@@ -138,6 +137,8 @@ def _mismatches(answer: Answer, expectation: Expectation) -> Iterator[str]:
 
 
 def _new_habits(variant: Habits, original: Habits) -> Iterator[str]:
+    for name in sorted(variant.differentiable ^ original.differentiable):
+        yield f"{name} {'no longer takes' if name in original.differentiable else 'now takes'} a gradient"
     for name in sorted(variant.overwritten - original.overwritten):
         yield f"it overwrites {name}, which the original leaves alone"
     for name in sorted(variant.overrun):

@@ -35,12 +35,14 @@ def guard_is_broken(tensor: torch.Tensor) -> bool:
 def interpreter_within_bounds() -> Iterator[None]:
     """The interpreter follows raw pointers, so a stray one would otherwise pass unseen or crash the process."""
     spans: list[tuple[int, int]] = []
+    running: list[str] = []
     launch = GridExecutor.__call__
 
     def note_arguments(executor: Any, *args: Any, **kwargs: Any) -> Any:
         values = (getattr(each, "base", each) for each in tree_leaves((args, kwargs)))
         storages = [each.untyped_storage() for each in values if torch.is_tensor(each)]
         spans[:] = [(each.data_ptr(), each.data_ptr() + each.nbytes()) for each in storages]
+        running[:] = [executor.fn.__name__]
         return launch(executor, *args, **kwargs)
 
     def checked(method: str, verb: str, pointers_at: int, mask_at: int) -> Any:
@@ -50,7 +52,7 @@ def interpreter_within_bounds() -> Iterator[None]:
             pointers = np.asarray(args[pointers_at].data)
             used = pointers[np.broadcast_to(args[mask_at].data, pointers.shape).astype(bool)]
             if used.size and not _within(used, spans):
-                raise IndexError(f"a kernel {verb} outside its tensors")
+                raise IndexError(f"`{running[0]}` {verb} outside its tensors")
             return access(builder, *args, **kwargs)
 
         return mock.patch.object(InterpreterBuilder, method, check_and_access)

@@ -20,6 +20,8 @@ class Fetch(Record):
 class Habits(Record):
     """What a call did besides giving results. The variant may do none of it unless the original does."""
 
+    # The outputs that take an upstream gradient. These have to be the very same.
+    differentiable: set[str] = set()
     overwritten: set[str] = set()
     overrun: set[str] = set()
     # Results that come out the same with every Triton launch skipped.

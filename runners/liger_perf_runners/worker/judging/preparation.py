@@ -6,7 +6,7 @@ from functools import partial
 import torch
 
 from liger_perf_runners.assignment import Assignment
-from liger_perf_runners.worker.autotuning import use_first_configs
+from liger_perf_runners.worker.autotuning import untuned, use_first_configs
 from liger_perf_runners.worker.calls import Call, differentiable, op_of
 from liger_perf_runners.worker.compiler import Compiler, ignore_line_numbers
 from liger_perf_runners.worker.failures import context_is_lost
@@ -39,16 +39,17 @@ def compile_ahead(
     use_first_configs()
     version = Version(assignment, experiment.kernel, patch, instrument)
 
-    def call(case: Case, change: Change) -> None:
+    def call(case: Case, change: Change, tuned_for: str = "") -> None:
         args = [change(arg) for arg in make_arguments(case, "cuda", filled=False)]
-        (made := Call(op_of(case, version), args, [], differentiable(case, args))).forward()
-        outputs = [output for output in made.outputs if output.requires_grad]
-        made.upstream = [laid_out(make_upstream(each, "cuda", 0, filled=False), case.twist) for each in outputs]
-        made.backward()
+        with untuned(tuned_for):
+            (made := Call(op_of(case, version), args, [], differentiable(case, args))).forward()
+            outputs = [output for output in made.outputs if output.requires_grad]
+            made.upstream = [laid_out(make_upstream(each, "cuda", 0, filled=False), case.twist) for each in outputs]
+            made.backward()
 
     def calls() -> Iterator[Callable[[], None]]:
         for case in (case for case in experiment.cases if not case.is_huge):
-            yield partial(call, case, partial(laid_out, twist=case.twist))
+            yield partial(call, case, partial(laid_out, twist=case.twist), case.label)
             if patch is None and case.has_half:
                 yield partial(call, case, for_reference(raised=True))
             if context_is_lost("cuda"):

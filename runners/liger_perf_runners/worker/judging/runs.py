@@ -1,6 +1,7 @@
 """One checked call of a version: its results by name, and what else it did."""
 
 import inspect
+import math
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from typing import Any
 import torch
 from torch.profiler import ProfilerActivity, profile
 
+from liger_perf_runners.worker.autotuning import untuned
 from liger_perf_runners.worker.calls import Call, differentiable, on_copies, op_of
 from liger_perf_runners.worker.interpreter import interpreting
 from liger_perf_runners.worker.judging.errors import errors
@@ -45,6 +47,7 @@ def run(
     like: Run | None = None,
     args: list[Any] | None = None,
     twice: bool = False,
+    poison: float = math.nan,
 ) -> Run:
     """With `like`, upstream gradients are made for that run's outputs, so that they hold the same values."""
     change = change or (lambda value: laid_out(value, case.twist))
@@ -57,10 +60,12 @@ def run(
     before = _remember(case, given)
     call.leaves = differentiable(case, args)
     with ExitStack() as checks:
+        # One configuration is enough for a reference, and saves compiling the others.
+        checks.enter_context(untuned("" if like else case.label))
         if interpreting():
             checks.enter_context(interpreter_within_bounds())
         if not compiled:
-            checks.enter_context(new_memory_holds(float("nan"), None if case.is_huge else add_guard))
+            checks.enter_context(new_memory_holds(poison, None if case.is_huge else add_guard))
         call.forward()
         results = {f"output {index}": output for index, output in enumerate(call.outputs)}
         # Backward may reuse an output's memory.
@@ -84,6 +89,7 @@ def run(
             tensors[name] = results[name] = gradient
     given |= upstream
     habits = Habits(
+        differentiable={f"output {index}" for index, output in enumerate(call.outputs) if output.requires_grad},
         overwritten={name for name, copy in before.items() if not same_bits(given[name], copy)},
         overrun={name for name, tensor in (given | results).items() if guard_is_broken(tensor)},
     )
