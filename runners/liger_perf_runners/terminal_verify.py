@@ -111,6 +111,8 @@ def _summary(verification: Verification, simulated: bool, changed: bool) -> list
         lines.append("The variant is the same as the original.")
     if unreached := ", ".join(verification.lines_not_run):
         lines.append(f"But no case reached these edited lines, which `optimize` would reject it for: {unreached}.")
+    if verification.untested:
+        lines.append(f"But {verification.untested}")
     if simulated and changed:
         lines.append("It takes a GPU to check bfloat16, offsets past 2³¹, races and torch.compile.")
     return lines + [f"The original itself fails at {failure}" for failure in verification.original_failures]

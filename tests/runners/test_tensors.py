@@ -2,6 +2,7 @@ import pytest
 import torch
 
 from liger_perf_runners.worker.tensors import make_arguments, record_case
+from liger_perf_workflows.ties import learn_ties
 
 
 @pytest.fixture(autouse=True)
@@ -42,3 +43,20 @@ def test_weights_from_0_to_1_give_logits_that_16_bits_can_hold():
 def test_other_weights_keep_their_values(shape, dtype, size):
     _, weight = drawn_like(torch.rand(8, 1024).to(dtype), (size * torch.rand(shape)).to(dtype))
     assert weight.float().mean() == pytest.approx(size / 2, rel=0.05)
+
+
+def stretched_to(rows, make_indices):
+    calls = [record_case("Op", (torch.randn(each, 16), make_indices(each)), "test") for each in (40, 200, 20_000)]
+    ties = learn_ties(calls[0].outline, [call.outline for call in calls])
+    return [make_arguments(call.model_copy(update={"ties": ties}).resized(rows=rows), "cpu")[1] for call in calls]
+
+
+@pytest.mark.parametrize("rows", [1, 3, 41, 70_001])
+def test_a_permutation_of_the_rows_stays_one(rows):
+    assert all(torch.equal(each.sort().values, torch.arange(rows)) for each in stretched_to(rows, torch.randperm))
+
+
+@pytest.mark.parametrize("rows", [1, 3, 41, 70_001])
+def test_offsets_stay_in_order_from_the_first_row_to_past_the_last(rows):
+    for offsets in stretched_to(rows, lambda each: torch.tensor([0, 3, 3, each // 2, each], dtype=torch.int32)):
+        assert (offsets[0], offsets[-1], offsets.diff().min() >= 0) == (0, rows, True)

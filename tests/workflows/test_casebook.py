@@ -7,6 +7,11 @@ from liger_perf_workflows.cases import Case, RecordedCalls, ScriptCases, TensorS
 from liger_perf_workflows.experiments import RecordScript
 
 
+def casebook_of(script, tests):
+    lab = SimpleNamespace(run=lambda each: script if isinstance(each, RecordScript) else RecordedCalls(cases=tests))
+    return record_casebook(lab, "gain")
+
+
 def call(rows, unrepeated):
     indices = TensorSpec(shape=(rows, 8), dtype="int64", quantiles=(0, 999), unrepeated=unrepeated)
     return Case(op="Op", args=(TensorSpec(shape=(rows, 64), dtype="float32"), indices), origin="somewhere")
@@ -17,7 +22,17 @@ def call(rows, unrepeated):
 )
 def test_a_scripts_random_indices_stop_repeating_where_most_tests_never_repeat_theirs(in_tests, expected):
     script = ScriptCases(own=[call(512, False)], by_model={"model": [call(1024, False)]})
-    tests = RecordedCalls(cases=[call(rows, each) for rows, each in enumerate(in_tests, 2)])
-    lab = SimpleNamespace(run=lambda experiment: script if isinstance(experiment, RecordScript) else tests)
-    casebook = record_casebook(lab, "gain")
+    casebook = casebook_of(script, [call(rows, each) for rows, each in enumerate(in_tests, 2)])
     assert [case.args[1].unrepeated for case in casebook.every] == [expected, expected, *in_tests]
+
+
+def test_a_flag_that_no_call_varies_is_tried_at_its_other_value():
+    def flagged(*flags):
+        return Case(op="Op", args=(TensorSpec(shape=(4, 8), dtype="float32"), *flags), origin="test_it")
+
+    script, tests = (
+        ScriptCases(own=[flagged(True, True, False)]),
+        [flagged(each, False, False) for each in (True, False)],
+    )
+    *recorded, added = casebook_of(script, tests).tests
+    assert (len(recorded), added.args[3], added.origin) == (2, True, "test_it, with argument 4 set to True")

@@ -6,6 +6,7 @@ from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.request import Request
 from liger_perf_workflows.shapes import choose_shapes
 from liger_perf_workflows.stress.plan import verification_cases
+from liger_perf_workflows.stress.sizing import Sizing
 from liger_perf_workflows.stress.thresholds import thresholds
 from liger_perf_workflows.stress.twists import from_recipe, recipe
 from tests.workflows.made_up import MACHINE
@@ -36,6 +37,14 @@ def test_the_interpreter_gets_small_cases_and_no_bfloat16():
     cases = planned(machine=MACHINE.model_copy(update={"simulated": True}))
     assert {case.main.dtype for case in cases} == {"float32", "float16"}
     assert max(case.rows for case in cases) < 50
+
+
+def test_a_long_vector_is_cut_for_the_interpreter_though_no_test_can_stand_in():
+    vector = Case(op="Op", args=(TensorSpec(shape=(2**25,), dtype="float32"),), origin="script")
+    sizing = Sizing(
+        MACHINE.model_copy(update={"simulated": True}), Casebook(script=ScriptCases(own=[vector]), tests=[])
+    )
+    assert sizing.runnable(vector).main.shape == (2**16,)
 
 
 def planned_for(*shapes, tests=()):

@@ -5,6 +5,7 @@ import hashlib
 from liger_perf_workflows.cases import HALF_PRECISION, Argument, Case, Casebook, ScriptCases, TensorSpec
 from liger_perf_workflows.experiments import RecordScript, RecordTests
 from liger_perf_workflows.lab import ExperimentFailed, Lab
+from liger_perf_workflows.naming import gate_file
 from liger_perf_workflows.ties import learn_ties
 
 # Where the script can't be recorded, a test's call is timed at about these sizes.
@@ -19,7 +20,9 @@ def record_casebook(lab: Lab, kernel: str) -> Casebook:
             cause = f"Neither Liger's benchmark script nor its tests call `{kernel}` on this runner. {failure}"
             raise ExperimentFailed(cause) from failure
         return Casebook(script=ScriptCases(own=_stand_ins(tests), failure=str(failure)), tests=tests)
-    tests = [_with_row_axis(test, script.own[0]) for test in lab.run(RecordTests(kernel=kernel)).cases]
+    recorded = lab.run(RecordTests(kernel=kernel))
+    tests = [_with_row_axis(test, script.own[0]) for test in recorded.cases]
+    tests += _with_other_flags(tests, script.own)
     every = Casebook(script=script, tests=tests).every
 
     def studied(cases: list[Case]) -> list[Case]:
@@ -27,7 +30,9 @@ def record_casebook(lab: Lab, kernel: str) -> Casebook:
 
     by_model = {model: studied(cases) for model, cases in script.by_model.items()}
     script = script.model_copy(update={"own": studied(script.own), "by_model": by_model})
-    return Casebook(script=script, tests=_studied(tests, every))
+    cause = f"can't be imported ({recorded.failure})" if recorded.failure else "makes no call of the op on this runner"
+    untested = "" if tests else f"`{gate_file(kernel)}` {cause}, so only the script's flags and dtypes are tried."
+    return Casebook(script=script, tests=_studied(tests, every), untested=untested)
 
 
 def record_tests(lab: Lab, kernel: str) -> list[Case]:
@@ -43,9 +48,9 @@ def with_values(case: Case, tests: list[Case]) -> Case:
     donors = sorted((test for test in tests if test.op == case.op), key=lambda test: -len(set(test.main.quantiles)))
     args = list(case.args)
     for donor in donors:
-        for index, (arg, lent) in enumerate(zip(args, donor.resized(width=case.width).args, strict=False)):
+        for index, (arg, lent) in enumerate(zip(args, donor.resized(case.rows, case.width).args, strict=False)):
             if isinstance(arg, TensorSpec) and isinstance(lent, TensorSpec) and not arg.quantiles:
-                args[index] = arg.model_copy(update={"quantiles": lent.quantiles})
+                args[index] = arg.model_copy(update=lent.model_dump(include={"quantiles", "unrepeated", "ascending"}))
     return case.model_copy(update={"args": tuple(args)})
 
 
@@ -70,6 +75,22 @@ def _unrepeated_as_in(tests: list[Case], scripted: Case) -> Case:
         if isinstance(arg, TensorSpec) and len(arg.shape) > 1 and 2 * sum(votes) > len(votes):
             args[index] = arg.model_copy(update={"unrepeated": True})
     return scripted.model_copy(update={"args": tuple(args)})
+
+
+def _with_other_flags(tests: list[Case], scripted: list[Case]) -> list[Case]:
+    """A call for each flag that was seen at one value only: a test may set it after the first call, or never."""
+    by_flag = {
+        (test.op, index): test
+        for test in sorted(tests, key=lambda test: (test.main.requires_grad, -test.main.elements))
+        for index, arg in enumerate(test.args)
+        if type(arg) is bool
+    }
+    return [
+        test.with_argument(index, other).named(f"{test.origin}, with argument {index + 1} set to {other}")
+        for (op, index), test in by_flag.items()
+        for other in [not test.args[index]]
+        if not any(case.op == op and _argument(case, index) is other for case in (*tests, *scripted))
+    ]
 
 
 def _argument(case: Case, index: int) -> Argument:

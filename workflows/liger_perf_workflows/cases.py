@@ -40,6 +40,8 @@ class TensorSpec(Record):
     exact: tuple[int, ...] = ()
     # No row holds an integer twice, as with top-k indices. A kernel that stores through them would race.
     unrepeated: bool = False
+    # A vector of integers in order, such as offsets.
+    ascending: bool = False
 
     @property
     def elements(self) -> int:
@@ -160,7 +162,10 @@ class Case(Record):
 
     def revalued(self, index: int, quantiles: Iterable[float]) -> Self:
         changed = cast(TensorSpec, self.args[index]).model_copy(update={"quantiles": tuple(quantiles), "exact": ()})
-        return self._with([changed if place == index else arg for place, arg in enumerate(self.args)])
+        return self.with_argument(index, changed)
+
+    def with_argument(self, index: int, value: Argument) -> Self:
+        return self._with([value if place == index else arg for place, arg in enumerate(self.args)])
 
     def named(self, origin: str) -> Self:
         return self.model_copy(update={"origin": origin})
@@ -175,14 +180,23 @@ class Case(Record):
         shape = list(arg.shape)
         for tie in own:
             shape[tie.axis] = tie.size(sizes[tie.to])
-        quantiles, width = arg.quantiles, sizes.get("width", self.width)
-        # Labels that may index the width shrink with it. They grow only where they are known to.
-        if arg.could_index(self.width) and (width < self.width or index in ties.labels):
-            # Negative ones mean "ignore".
-            quantiles = tuple(value if value < 0 else value * width // self.width for value in quantiles)
+        # Negative integers mean "ignore", at any size.
+        pairs = zip(arg.quantiles, self._resized_values(index, arg, sizes, ties), strict=True)
+        quantiles = tuple(old if old < 0 else new for old, new in pairs)
         if (tuple(shape), quantiles) == (arg.shape, arg.quantiles):
             return arg
         return arg.model_copy(update={"shape": tuple(shape), "quantiles": quantiles, "exact": ()})
+
+    def _resized_values(self, index: int, spec: TensorSpec, sizes: dict[Axis, int], ties: Ties) -> Iterable[float]:
+        values, rows, width = spec.quantiles, sizes.get("rows", self.rows), sizes.get("width", self.width)
+        if index in ties.row_offsets:
+            return (value * rows // self.rows for value in values)
+        if index in ties.row_indices:
+            return values if rows == self.rows else (i * (rows - 1) // (len(values) - 1) for i in range(len(values)))
+        # Labels that may index the width shrink with it. They grow only where they are known to.
+        if spec.could_index(self.width) and (width < self.width or index in ties.labels):
+            return (value * width // self.width for value in values)
+        return values
 
 
 class ScriptCases(Record):
@@ -200,11 +214,15 @@ class ScriptCases(Record):
 
 class RecordedCalls(Record):
     cases: list[Case]
+    # Why the test file can't be read.
+    failure: str = ""
 
 
 class Casebook(Record):
     script: ScriptCases
     tests: list[Case]
+    # A sentence, where the tests gave no call.
+    untested: str = ""
 
     @property
     def every(self) -> list[Case]:

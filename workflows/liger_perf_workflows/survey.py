@@ -57,6 +57,7 @@ def _script_note(lab: Lab, kernel: str) -> str:
 def _tried(lab: Lab, kernel: str, notes: list[str]) -> list[str]:
     casebook = record_casebook(lab, kernel)
     shapes, works = choose_shapes(casebook, Request(kernel=kernel)), []
+    notes.append(casebook.untested)
     traces = lab.run(Trace(kernel=kernel, cases=shapes.regime[:1]))
     notes += [f"The original can't run {label}. {why}" for label, why in traces.failures.items()]
     works += ["profile"] * bool(traces.cases)

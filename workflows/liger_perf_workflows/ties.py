@@ -1,5 +1,6 @@
 """Learns from all recorded calls which sizes go with the rows or the width, so that a call can be resized."""
 
+import operator
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Literal
@@ -30,6 +31,9 @@ class Ties(Record):
     sizes: tuple[Tie, ...]
     # The arguments whose values index the width.
     labels: tuple[int, ...] = ()
+    # Those whose values index the rows, and those that are offsets from the first row to past the last.
+    row_indices: tuple[int, ...] = ()
+    row_offsets: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -46,6 +50,10 @@ class Outline:
     @property
     def main_shape(self) -> tuple[int, ...]:
         return self.shapes[self.main]
+
+    @property
+    def rows(self) -> int:
+        return 1 if self.row_axis is None else self.main_shape[self.row_axis]
 
     def sizes_of(self, arg: int) -> tuple[int, ...]:
         return (self.integers[arg],) if arg in self.integers else self.shapes.get(arg, ())
@@ -71,7 +79,12 @@ def learn_ties(call: Outline, calls: list[Outline]) -> Ties:
                 # A square call alone can't tell. There, a last axis of floats is the width and any other the rows.
                 is_last = axis == len(call.sizes_of(arg)) - 1 and arg not in call.largest
                 ties.append(max(found, key=lambda each: (each[0], (each[1].to == "width") == is_last))[1])
-    return Ties(sizes=tuple(ties), labels=tuple(arg for arg in call.largest if _indexes_width(arg, calls)))
+    return Ties(
+        sizes=tuple(ties),
+        labels=tuple(arg for arg in call.largest if _indexes_width(arg, calls)),
+        row_indices=tuple(arg for arg in call.shapes if _follows_rows(arg, calls, lambda top, n: n / 2 <= top < n)),
+        row_offsets=tuple(arg for arg in call.shapes if _follows_rows(arg, calls, operator.eq)),
+    )
 
 
 def _tie(call: Outline, calls: list[Outline], arg: int, axis: int, to: Axis, at: int) -> tuple[float, Tie] | None:
@@ -109,3 +122,10 @@ def _factors(call: Outline, at: int) -> Iterator[tuple[bool, Factor]]:
 def _indexes_width(arg: int, calls: list[Outline]) -> bool:
     shares = [each.largest[arg] / each.main_shape[-1] for each in calls if arg in each.largest and each.main_shape]
     return sum(0.5 <= share < 1 for share in shares) > _AGREEMENT * len(shares)
+
+
+def _follows_rows(arg: int, calls: list[Outline], fits: Callable[[float, int], bool]) -> bool:
+    """Whether the argument's largest value fits the rows, at more than one size."""
+    seen = {(each.largest[arg], each.rows) for each in calls if arg in each.largest}
+    agreeing = [largest for largest, rows in seen if fits(largest, rows)]
+    return len(set(agreeing)) > 1 and len(agreeing) > _AGREEMENT * len(seen) and not _indexes_width(arg, calls)

@@ -39,6 +39,8 @@ class Verification(Record):
     lines_not_run: list[str] = []
     # Cases that the original can't run either. They are no fault of the variant's.
     original_failures: list[str] = []
+    # A sentence, where the tests gave no case.
+    untested: str = ""
 
     def reproduction(self, kernel: str, variant_file: str, interpreted: bool) -> str:
         case = f" --case {self.failing_case}" if self.failing_case else ""
@@ -63,7 +65,7 @@ def verify_fully(
             continue  # Its test file is still part of the gate.
         calls = (sizing.typed(sizing.shrunk(group[-1])) for group in groups)
         cases[other] = [call.model_copy(update={"origin": f"a test of {other}", "source": ""}) for call in calls]
-    return _verify(lab, kernel, patch, cases)
+    return _verify(lab, kernel, patch, cases).model_copy(update={"untested": casebook.untested})
 
 
 def sanitize(lab: Lab, kernel: str, patch: Patch, cases: list[Case]) -> Sanitized:
@@ -94,6 +96,7 @@ def compile_fault(lab: Lab, kernel: str, patch: Patch, shapes: Shapes, casebook:
 
 def weigh(evidence: Evidence) -> Verification:
     judged = [check for check in evidence.cases if not check.original_failure]
+    failed = (f"{_name(each.case)}: {each.original_failure}" for each in evidence.cases if each.original_failure)
     ran = [line for line, did in evidence.edited_lines.items() if did]
     verdict, reason, failing_case = Rightness.RIGHT, "", ""
     if wrong := next((check for check in judged if faults_of(check)), None):
@@ -115,9 +118,7 @@ def weigh(evidence: Evidence) -> Verification:
         cases=len(judged),
         lines_run=ran,
         lines_not_run=[line for line in evidence.edited_lines if line not in ran],
-        original_failures=[
-            f"{_name(each.case)}: {each.original_failure}" for each in evidence.cases if each.original_failure
-        ],
+        original_failures=list(dict.fromkeys(failed)),
     )
 
 

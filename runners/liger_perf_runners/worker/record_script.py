@@ -1,5 +1,6 @@
 """Records the calls to the op that the benchmark script makes, for its own model and each in the registry."""
 
+import inspect
 import re
 from contextlib import suppress
 from typing import Any
@@ -22,9 +23,13 @@ from liger_perf_workflows.ties import Axis
 def catch_calls(version: Version, kernel: str) -> None:
     """From now on, a call of one of the kernel's ops raises `Caught` with the op's name and arguments."""
 
-    def catch(op: type, *args: Any) -> None:
+    def catch(op: Any, *args: Any, **kwargs: Any) -> None:
         if any(map(torch.is_autocast_enabled, ("cuda", "cpu"))):
             raise Unrecordable("the call is made under autocast, which a case doesn't hold")
+        if kwargs:
+            # PyTorch takes them only for a `forward` that has no `ctx`, and passes them on in order.
+            (bound := inspect.signature(op.forward).bind(*args, **kwargs)).apply_defaults()
+            args = bound.args
         raise Caught((op.__name__, args))
 
     if not version.ops():

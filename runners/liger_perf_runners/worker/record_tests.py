@@ -12,6 +12,7 @@ import torch
 
 from liger_perf_runners.assignment import Assignment
 from liger_perf_runners.worker import pytest_runs
+from liger_perf_runners.worker.failures import describe
 from liger_perf_runners.worker.launches import Watcher, watching
 from liger_perf_runners.worker.record_script import catch_calls
 from liger_perf_runners.worker.script_plans import Caught
@@ -32,6 +33,11 @@ class _Recorder:
         self.cases: list[Case] = []
         self._device = device
         self._deadline = 0.0
+        self.failure = ""
+
+    def pytest_exception_interact(self, node: object, call: pytest.CallInfo[object]) -> None:
+        if isinstance(node, pytest.Collector) and call.excinfo:
+            self.failure = describe(call.excinfo.value.__cause__ or call.excinfo.value)
 
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
         # A call that is meant to raise is no valid case.
@@ -59,22 +65,22 @@ class _Recorder:
 
 
 def record_tests(experiment: RecordTests, assignment: Assignment) -> RecordedCalls:
-    def record(seconds: float, on_launch: Watcher) -> list[Case]:
+    def record(seconds: float, on_launch: Watcher) -> _Recorder:
         recorder = _Recorder(assignment.device, seconds, on_launch)
         pytest_runs.run_pytest([gate_file(experiment.kernel), "--tb=no"], recorder)
-        return recorder.cases
+        return recorder
 
     catch_calls(version := Version(assignment, experiment.kernel), experiment.kernel)
     # A launch of some other kernel ends a test too.
-    cases = record(_SECONDS, pytest_runs.skip)
+    cases = (first := record(_SECONDS, pytest_runs.skip)).cases
     seen = {case.op for case in cases}
     if seen and seen != version.ops().keys():
         # An op that only ever follows another is reached by letting the first through, with its launches skipped.
         for name in seen:
             del version.ops()[name].apply
         with new_memory_holds(1):
-            cases += record(_SECONDS / 3, lambda *_: False)
-    return RecordedCalls(cases=distinct(cases))
+            cases += record(_SECONDS / 3, lambda *_: False).cases
+    return RecordedCalls(cases=distinct(cases), failure=first.failure)
 
 
 def _source(item: pytest.Item) -> str:

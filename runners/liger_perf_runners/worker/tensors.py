@@ -117,12 +117,13 @@ def _describe_tensor(tensor: torch.Tensor) -> TensorSpec:
     quantiles = [ordered[round(i * (len(ordered) - 1) / (_QUANTILES - 1))] for i in range(_QUANTILES) if ordered]
     whole = spec.is_integer and len(flat) <= _KEPT_WHOLE
     exact = tuple(flat.long().tolist()) if whole else ()
-    unrepeated = spec.is_integer and _no_row_repeats(tensor)
-    return spec.model_copy(update={"quantiles": tuple(quantiles), "exact": exact, "unrepeated": unrepeated})
-
-
-def _no_row_repeats(tensor: torch.Tensor) -> bool:
-    return tensor.dim() > 1 and tensor.shape[-1] > 1 and bool(tensor.long().sort().values.diff().all())
+    if spec.is_integer and tensor.dim() and tensor.shape[-1] > 1:
+        # A sample may miss the ends, which offsets and permutations have to keep.
+        quantiles[0], quantiles[-1] = float(flat.long().min()), float(flat.long().max())
+        in_order = tensor.long().sort().values
+        ascending = tensor.dim() == 1 and torch.equal(in_order, tensor.long())
+        spec = spec.model_copy(update={"unrepeated": bool(in_order.diff().all()), "ascending": ascending})
+    return spec.model_copy(update={"quantiles": tuple(quantiles), "exact": exact})
 
 
 def _make(arg: Argument, device: str, generator: torch.Generator, filled: bool) -> Any:
@@ -130,12 +131,20 @@ def _make(arg: Argument, device: str, generator: torch.Generator, filled: bool) 
         return getattr(torch, arg.dtype_name)
     if not isinstance(arg, TensorSpec):
         return arg
-    dtype, order = getattr(torch, arg.dtype), arg.order or tuple(range(len(arg.shape)))
     if arg.exact:
-        return torch.tensor(arg.exact, device=device).to(dtype).view(arg.shape)
+        return torch.tensor(arg.exact, device=device).to(getattr(torch, arg.dtype)).view(arg.shape)
+    tensor = _drawn(arg, device, generator, filled)
+    if arg.ascending and arg.quantiles:
+        tensor.copy_(tensor.long().sort().values)
+        tensor[0], tensor[-1] = int(arg.quantiles[0]), int(arg.quantiles[-1])
+    return tensor
+
+
+def _drawn(arg: TensorSpec, device: str, generator: torch.Generator, filled: bool) -> torch.Tensor:
+    dtype, order = getattr(torch, arg.dtype), arg.order or tuple(range(len(arg.shape)))
     if not arg.elements or (not filled and arg.is_float and arg.elements > _SAMPLED):
         return torch.empty_permuted(arg.shape, order, dtype=dtype, device=device)
-    if arg.unrepeated and arg.quantiles[0] >= 0 and arg.quantiles[-1] - arg.quantiles[0] + 1 >= arg.shape[-1]:
+    if arg.unrepeated and arg.quantiles and 0 <= arg.quantiles[0] <= arg.quantiles[-1] + 1 - arg.shape[-1]:
         return torch.empty_permuted(arg.shape, order, dtype=dtype, device=device).copy_(_unrepeated(arg, generator))
     draw = partial(_draw, arg, min(arg.elements, _POOL), device, generator)
     pool = (torch.complex(draw(), draw()) if dtype.is_complex else draw()).to(dtype)
@@ -149,6 +158,9 @@ def _make(arg: Argument, device: str, generator: torch.Generator, filled: bool) 
 def _unrepeated(spec: TensorSpec, generator: torch.Generator) -> torch.Tensor:
     """Each row goes at most once round the recorded range, with a start and a step of its own."""
     least, span, length = int(spec.quantiles[0]), int(spec.quantiles[-1] - spec.quantiles[0]) + 1, spec.shape[-1]
+    if len(spec.shape) == 1 and span < 2 * length:
+        # Steps of 1 would only turn a permutation round.
+        return least + torch.randperm(span, device=generator.device, generator=generator)[:length]
     start, step = (
         torch.randint(1, most + 1, (*spec.shape[:-1], 1), device=generator.device, generator=generator)
         for most in (span, span // length)

@@ -62,6 +62,8 @@ def profile(context: StageContext) -> None:
 def _notes(lab: Lab, casebook: Casebook, traces: Traces) -> Iterator[str]:
     if failure := casebook.script.failure:
         yield f"Liger's benchmark script gave no shapes, so these are a test's, with more rows. {failure}"
+    if casebook.untested:
+        yield casebook.untested
     yield from (f"The original can't run {label}, which is left out. {why}" for label, why in traces.failures.items())
     yield from figures.throttling(trace.reading for trace in traces.cases)
     if lab.isolation_warning:

@@ -14,6 +14,7 @@ _MOST_MAIN_ELEMENTS = 2**28
 _MOST_ELEMENTS, _MOST_ELEMENTS_INTERPRETED = 2**31, 2**23
 _MOST_ROWS_INTERPRETED = 300
 _MOST_OTHER_AXES_INTERPRETED = 64
+_WIDEST_INTERPRETED = 2**16
 
 
 def other_axes(case: Case) -> int:
@@ -85,12 +86,10 @@ class Sizing:
         """Axes such as channels can't be shrunk safely, so where they are long a test's call takes the case's place."""
         tests = [test for test in self.casebook.tests if test.op == case.op]
         small = case.resized(rows=1)
-        if (
-            not self.interpreted
-            or not tests
-            or (other_axes(case) <= _MOST_OTHER_AXES_INTERPRETED and self.affords(small))
-        ):
+        if not self.interpreted or (other_axes(case) <= _MOST_OTHER_AXES_INTERPRETED and self.affords(small)):
             return case
+        if not tests:
+            return case.resized(width=min(case.width, _WIDEST_INTERPRETED))
         test = min(tests, key=lambda test: (not test.main.requires_grad, abs(other_axes(test) - FEW_ROWS)))
         widened = test.resized(width=case.width)
         return widened if self.affords(widened.resized(rows=1)) else test

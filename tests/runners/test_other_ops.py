@@ -1,0 +1,66 @@
+"""Ops and test files of other kinds than the toy's, each made by editing a copy of it."""
+
+from contextlib import contextmanager
+
+import pytest
+
+from liger_perf_runners.lab import open_lab
+from liger_perf_workflows.casebook import record_casebook
+from liger_perf_workflows.cases import HALF_PRECISION
+from liger_perf_workflows.request import Device
+from liger_perf_workflows.verification import Rightness, verify
+from tests.runners.edits import edit, shapes_of, verdict_on
+
+KERNEL, TESTS = "src/liger_kernel/ops/gain.py", "test/transformers/test_gain.py"
+
+
+@pytest.fixture
+def lab_with(toy, cache):
+    @contextmanager
+    def opened(*changes):
+        for path, old, new in changes:
+            source = (toy / path).read_text()
+            assert old in source
+            (toy / path).write_text(source.replace(old, new))
+        with open_lab(toy, "test", Device.CPU) as lab:
+            yield lab
+
+    return opened
+
+
+def small_cases(lab, *rows):
+    return [shapes_of(lab).regime[0].resized(rows=each).converted(HALF_PRECISION, "float32") for each in rows]
+
+
+def test_a_test_file_that_cannot_be_imported_is_named_in_the_verdict(lab_with):
+    with lab_with((TESTS, "import pytest", "from torch import dropped_since")) as lab:
+        untested = verdict_on(lab, edit(lab, "upstream * weight", "upstream")).untested
+    assert untested.startswith(f"`{TESTS}` can't be imported (ImportError: cannot import name 'dropped_since'")
+
+
+def test_keyword_arguments_are_recorded_in_their_places(lab_with):
+    keep = "        return y\n\n    @staticmethod\n    def setup_context(ctx, inputs, output):\n        pass\n"
+    with lab_with(
+        (KERNEL, "forward(ctx, x, w)", "forward(x, w, first=1, second=2)"),
+        (KERNEL, "        ctx.save_for_backward(x, w)\n        return y\n", keep),
+        (TESTS, "apply(x, w)", "apply(x, second=3, w=w)"),
+    ) as lab:
+        assert {case.args[2:] for case in record_casebook(lab, "gain").tests} == {(1, 3)}
+
+
+def test_each_of_an_autotuners_configurations_is_verified(lab_with):
+    configs = "triton.Config({'BLOCK_SIZE': 512}), triton.Config({'BLOCK_SIZE': 256})"
+    with lab_with(
+        (KERNEL, "@triton.jit\ndef _gain_f", f"@triton.autotune([{configs}], key=[])\n@triton.jit\ndef _gain_f"),
+        (KERNEL, ", BLOCK_SIZE=BLOCK_SIZE)", ")"),
+    ) as lab:
+        verification = verify(lab, "gain", edit(lab, "256", "300"), small_cases(lab, 1, 2, 3, 4, 5))
+    assert (verification.verdict, "must be a power of 2" in verification.reason) == (Rightness.WRONG, True)
+
+
+def test_a_variant_may_write_what_the_original_leaves_unwritten(lab_with):
+    with lab_with((KERNEL, "_gain_forward[(n_rows,)]", "_gain_forward[(n_rows - 1,)]")) as lab:
+        edits = [edit(lab, "y = torch.empty_like", "y = torch.zeros_like"), edit(lab, "n_rows - 1", "n_rows - 2")]
+        filled, shorter = (verify(lab, "gain", each, small_cases(lab, 3)) for each in edits)
+    assert filled.verdict is Rightness.RIGHT
+    assert shorter.reason.endswith("other than the original's (2,048 against 1,024, of 3,072).")
