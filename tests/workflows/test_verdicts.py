@@ -5,7 +5,7 @@ import pytest
 from liger_perf_workflows.dependents import dependents, names_imported_from
 from liger_perf_workflows.experiments import CaseCheck, Evidence
 from liger_perf_workflows.machine import Ceilings
-from liger_perf_workflows.measurement import CaseTrace, Measurement, Traces, Work
+from liger_perf_workflows.measurement import CaseTrace, Measurement, Measurements, Traces, Work
 from liger_perf_workflows.optimize.profile import trace_original
 from liger_perf_workflows.patch import Patch
 from liger_perf_workflows.plausibility import implausibility
@@ -58,10 +58,24 @@ def test_nothing_is_right_on_the_few_cases_that_a_failing_original_leaves(failed
 
 
 @pytest.mark.parametrize(
-    ("original", "variant", "said"),
-    [(1, 0.7, ""), (1, 0.3, "Too fast to be true"), (2, 1, "Not to be trusted")],
+    ("original", "variant", "beside_itself", "said"),
+    [
+        (1, 0.7, [], ""),
+        (1, 0.3, [], "Too fast to be true"),
+        (2, 1, [1, 1, 1], "Not to be trusted"),
+        # It is as slow in some processes that hold no variant.
+        (2, 2, [1, 1.9], ""),
+    ],
 )
-def test_a_timing_that_cannot_be_true_is_flagged(original, variant, said):
+def test_a_timing_that_cannot_be_true_is_flagged(original, variant, beside_itself, said):
+    controls = iter(beside_itself)
+
+    class Moody(MadeUpLab):
+        def _Measure(self, experiment):
+            assert not experiment.patch.files
+            its = reading(*[next(controls)] * 2)
+            return Measurements(cases=[Measurement(case=trace.case, original=its, control=its, variant=its)])
+
     # Alone the original takes 200 µs, and what must move takes about 100.
     work = dict.fromkeys(
         (Pass.FORWARD, Pass.BACKWARD), Work(bytes_moved=0, operations=0, unavoidable_bytes=225 * 10**6)
@@ -70,7 +84,7 @@ def test_a_timing_that_cannot_be_true_is_flagged(original, variant, said):
     traces = Traces(cases=[trace], ceilings=Ceilings(bytes_per_us=3e6, operations_per_us=1))
     beside = reading(original, original)
     measured = Measurement(case=trace.case, original=beside, control=beside, variant=reading(variant, variant))
-    assert implausibility([measured], traces).partition(":")[0] == said
+    assert implausibility(Moody(), "gain", [measured], traces).partition(":")[0] == said
 
 
 def test_a_fault_that_compute_sanitizer_finds_opens_nothing(tmp_path):

@@ -25,9 +25,10 @@ def judge(lab: Lab, variant: Variant, standing: Standing, casebook: Casebook) ->
     try:
         experiment = Measure(kernel=request.kernel, patch=variant.patch, cases=shapes.every)
         variant = variant.model_copy(update={"measurements": measure_and_confirm(lab, experiment, request)})
+        doubt = implausibility(lab, request.kernel, variant.measurements, standing.comparison.traces)
     except ExperimentFailed as failure:
         return rejected(variant, f"It could not be measured. {failure}")
-    if doubt := implausibility(variant.measurements, standing.comparison.traces):
+    if doubt:
         return rejected(variant, doubt)
     if breach := first_breach(variant.measurements, request):
         return rejected(variant, f"Guardrail: {breach}.")
