@@ -14,6 +14,7 @@ from liger_perf_runners.worker.failures import describe
             "backend raised:\nAssertionError: no output\n\nSet a flag.",
             "RuntimeError: backend raised: AssertionError: no output",
         ),
+        ("CompilationError: at 2:4:\n  x = y\n  ^\nno `y`\n\nSet a flag.", "RuntimeError: no `y`"),
         ("", "RuntimeError: it gives no reason"),
     ],
 )

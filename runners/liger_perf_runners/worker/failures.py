@@ -13,7 +13,10 @@ def describe(error: BaseException) -> str:
     lines = [line.strip() for line in str(error).splitlines() if line.strip()] or [_raising_line(error)]
     # Triton's compiler quotes the source first and gives the cause last.
     line = lines[-1] if any(kind.__name__ == "CompilationError" for kind in type(error).__mro__) else lines[0]
-    if line.endswith(":"):
+    if "CompilationError" in line and "^" in lines[:-1]:
+        # Inductor wraps such an error, and puts advice after its cause.
+        line = lines[lines.index("^") + 1]
+    elif line.endswith(":"):
         # torch.compile only announces the cause on its first line.
         line = " ".join(lines[:2])
     return f"{type(error).__name__}: {line[:300]}"
