@@ -12,7 +12,8 @@ import weakref
 from pathlib import Path
 
 from liger_perf_runners.child_files import last_line, read_result
-from liger_perf_workflows.lab import ExperimentFailed
+from liger_perf_runners.compiling_notes import still_compiling
+from liger_perf_workflows.lab import ExperimentFailed, OutOfTime
 
 _PASSED_ON = ("PATH", "HOME", "LANG", "LC_ALL", "TMPDIR", "LD_LIBRARY_PATH", "LIBRARY_PATH", "CC", "CXX", "USER")
 _PASSED_ON_PREFIXES = ("CUDA_", "NVIDIA_", "TRITON_", "OPENBLAS_", "LIGER_FUSED_")
@@ -74,7 +75,7 @@ class ForkServer:
             self.close()
             raise
         if status is None:
-            raise ExperimentFailed(f"It did not finish within {seconds:g} s.")
+            raise OutOfTime(f"It did not finish within {seconds:g} s. {still_compiling(folder)}".strip())
         return read_result(folder, status)
 
     def _run(self, folder: Path, seconds: float) -> int | None:

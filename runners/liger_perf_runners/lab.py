@@ -16,12 +16,13 @@ from liger_perf_runners import children, style
 from liger_perf_runners.assignment import ASSIGNMENT, EXPERIMENT, LOG, Assignment
 from liger_perf_runners.checkout import fingerprint, make_scratch_copy
 from liger_perf_runners.child_files import tail
+from liger_perf_runners.compiling_notes import still_compiling
 from liger_perf_runners.isolation.confinement import Confinement
 from liger_perf_runners.settings import load_settings
 from liger_perf_runners.simulated_gpus import simulated_gpu
 from liger_perf_workflows import experiments
 from liger_perf_workflows.experiments import Experiment
-from liger_perf_workflows.lab import ExperimentFailed
+from liger_perf_workflows.lab import ExperimentFailed, OutOfTime
 from liger_perf_workflows.machine import Machine
 from liger_perf_workflows.patch import Patch
 from liger_perf_workflows.record import Record, Refusal
@@ -120,7 +121,9 @@ class LocalLab:
         with tempfile.TemporaryDirectory(prefix=f"{name}-", dir=self._scratch, ignore_cleanup_errors=True) as parent:
             assignment = self._assign(experiment, Path(parent))
             try:
-                return experiment.result.model_validate_json(server.run(assignment.folder, assignment.seconds))
+                result = experiment.result.model_validate_json(server.run(assignment.folder, assignment.seconds))
+                _excuse_slow_compiler(result, assignment.folder)
+                return result
             except ValidationError as error:
                 raise ExperimentFailed("The process left a result that can't be read.") from error
             except ExperimentFailed:
@@ -155,6 +158,14 @@ class LocalLab:
         if isinstance(experiment, experiments.Verify):
             return assign(parent / "judge", None, assign(parent / "contender", experiment.patch).folder)
         return assign(parent / "child", experiment.patch)
+
+
+def _excuse_slow_compiler(result: Record, folder: Path) -> None:
+    """To the judge, a variant that is still being compiled looks like one that hangs."""
+    if isinstance(result, experiments.Evidence):
+        silent = any(experiments.NO_ANSWER in fault for check in result.cases for fault in check.faults)
+        if silent and (cause := still_compiling(folder)):
+            raise OutOfTime(f"The variant was not ready in time. {cause}")
 
 
 @contextmanager

@@ -16,6 +16,8 @@ TRIAL_VARIABLE = "_liger_perf_trial"
 INTERPRETED_MULTIPROCESSORS = 2
 # How Triton's interpreter says that it lacks something, after that thing's name.
 NOT_INTERPRETED = "not supported in interpreter mode"
+# In the fault of a variant that the judge gave up waiting for.
+NO_ANSWER = "did not answer"
 # A dry run's gate leaves out tests whose sizes multiply to more than this, or that launch more programs.
 INTERPRETED_TEST_SIZE = 32768
 INTERPRETED_TEST_PROGRAMS = 128

@@ -15,6 +15,10 @@ class ExperimentFailed(Refusal):
     """The child process raised, crashed or ran out of time."""
 
 
+class OutOfTime(ExperimentFailed):
+    pass
+
+
 class CannotTime(Refusal):
     """The machine can't give true times just now. That is no variant's fault, so it ends the stage."""
 

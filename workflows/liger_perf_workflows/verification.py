@@ -8,7 +8,7 @@ from liger_perf_workflows.casebook import record_tests
 from liger_perf_workflows.cases import Case, Casebook
 from liger_perf_workflows.dependents import dependents, names_imported_from
 from liger_perf_workflows.experiments import NOT_INTERPRETED, CaseCheck, Evidence, Sanitize, Sanitized, Trace, Verify
-from liger_perf_workflows.lab import ExperimentFailed, Lab
+from liger_perf_workflows.lab import ExperimentFailed, Lab, OutOfTime
 from liger_perf_workflows.patch import Patch
 from liger_perf_workflows.record import Record
 from liger_perf_workflows.shapes import Shapes
@@ -150,6 +150,8 @@ def _verify(lab: Lab, kernel: str, patch: Patch, cases_by_kernel: dict[str, list
         return Verification(verdict=Rightness.WRONG, reason=objection)
     try:
         return weigh(gather(lab, patch, cases_by_kernel))
+    except OutOfTime as failure:
+        return Verification(verdict=Rightness.UNKNOWN, reason=str(failure))
     except ExperimentFailed as failure:
         # The judge's process runs none of the variant's code.
         return Verification(verdict=Rightness.UNKNOWN, reason=f"The original fails on these cases. {failure}")

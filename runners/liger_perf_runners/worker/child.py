@@ -11,6 +11,7 @@ from typing import Any
 
 from liger_perf_runners.assignment import ASSIGNMENT, CANNOT_TIME, EXPERIMENT, FAILURE, LOG, RESULT, Assignment
 from liger_perf_runners.child_files import ending
+from liger_perf_runners.compiling_notes import keep_notes_in
 from liger_perf_runners.isolation import sandbox
 from liger_perf_runners.worker import (
     gate,
@@ -90,6 +91,7 @@ def _perform(assignment: Assignment, performer: Performer) -> int:
     try:
         _enter_checkout(assignment)
         use_caches(assignment)
+        keep_notes_in(folder)
         if assignment.simulated:
             simulate(assignment.simulated, assignment.interpreted)
         experiment = getattr(experiments, assignment.experiment).model_validate_json((folder / EXPERIMENT).read_bytes())

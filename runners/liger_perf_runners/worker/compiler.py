@@ -17,6 +17,7 @@ from triton.compiler import ASTSource, make_backend
 from triton.runtime import cache
 from triton.runtime.jit import create_function_from_signature
 
+from liger_perf_runners import compiling_notes
 from liger_perf_workflows.machine import Machine
 
 _WARP = 32
@@ -79,15 +80,18 @@ class Compiler:
                 try:
                     os.nice(_COMPILING_NICENESS)
                     for specialization in queue[core::cores]:
+                        compiling_notes.note(core, specialization.source.name)
                         with contextlib.suppress(Exception):
                             compiled = self._compile(specialization)
                             if launcher:  # Each signature needs a C stub too.
                                 launcher(compiled.src, compiled.metadata)
+                    compiling_notes.note(core, "")
                 finally:
                     os._exit(0)
             workers.append(worker)
-        for worker in workers:
-            os.waitpid(worker, 0)
+        for core, worker in enumerate(workers):
+            if os.waitpid(worker, 0)[1]:
+                compiling_notes.note(core, "")
 
     def is_cached(self, specialization: Specialization) -> bool:
         source = specialization.source

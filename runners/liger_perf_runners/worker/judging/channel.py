@@ -12,6 +12,7 @@ from typing import TypeVar
 import torch
 from pydantic import ValidationError
 
+from liger_perf_workflows.experiments import NO_ANSWER
 from liger_perf_workflows.record import Record
 
 R = TypeVar("R", bound=Record)
@@ -69,7 +70,7 @@ class Channel:
                 raise ContenderLost(message[1:].decode(errors="replace")[:600] or "ended")
             return kind.model_validate_json(message)
         except TimeoutError:
-            raise ContenderLost(f"did not answer within {self._line.gettimeout():g} s") from None
+            raise ContenderLost(f"{NO_ANSWER} within {self._line.gettimeout():g} s") from None
         except (OSError, ValidationError):
             raise ContenderLost("sent an answer that can't be read") from None
 
