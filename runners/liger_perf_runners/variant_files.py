@@ -32,9 +32,15 @@ def read_variant(file: Path, kernel: str, lab: Lab) -> Patch:
 def read_against(file: Path, kernel: str, originals: dict[str, str]) -> Patch:
     text = _read_text(file)
     is_patch = re.search(r"(?m)^--- .*\n\+\+\+ .*\n@@ ", text)
+    if not is_patch and (known := _defined(originals[kernel_file(kernel)])) and not known & _defined(text):
+        raise Refusal(f"`{file}` is no version of `{kernel_file(kernel)}`: it has none of its functions or classes.")
     sources = _patched(text, originals, file) if is_patch else {kernel_file(kernel): text}
     changed = {path: source for path, source in sources.items() if source != originals[path]}
     return Patch(files={path: FileChange(before=originals[path], after=source) for path, source in changed.items()})
+
+
+def _defined(source: str) -> set[str]:
+    return set(re.findall(r"(?m)^(?:def|class) +(\w+)", source))
 
 
 def _read_text(file: Path) -> str:

@@ -40,6 +40,7 @@ def test_a_plain_diff_between_two_copies_applies(lab, tmp_path, patch):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
+        (lambda _: "class Gain:\n    def forward(self): ...\n", "has none of its functions or classes"),
         (lambda diff: diff.replace("ops/gain.py", "utils.py"), "a variant may change only"),
         (lambda diff: diff.replace("-        num_warps = 4", "-        other = 1"), "doesn't apply to this checkout"),
         (lambda diff: " \n", "is empty"),
