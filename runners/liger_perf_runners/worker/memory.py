@@ -1,7 +1,6 @@
-"""GPU memory: a call's peak, counting its inputs and the upstream gradient, and giving back what is idle."""
+"""A call's peak memory, counting its inputs and the upstream gradient."""
 
 import weakref
-from contextlib import suppress
 from typing import Any
 
 import torch
@@ -9,17 +8,6 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from liger_perf_runners.worker.calls import Contender
-
-# Allocating this much again for each case takes longer than a small case does.
-_WORTH_KEEPING_BYTES = 2**32
-
-
-def give_memory_back(entirely: bool) -> None:
-    """PyTorch keeps what it frees until it runs short itself, which starves the other process of a verification."""
-    # The last case may have broken the GPU, which is reported elsewhere.
-    with suppress(RuntimeError):
-        if entirely or torch.cuda.memory_reserved() > _WORTH_KEEPING_BYTES:
-            torch.cuda.empty_cache()
 
 
 def peak_on_gpu(contender: Contender) -> int:

@@ -11,10 +11,10 @@ from liger_perf_runners.worker.judging import runs
 from liger_perf_runners.worker.judging.another_commit import AnotherCommit
 from liger_perf_runners.worker.judging.channel import Channel
 from liger_perf_runners.worker.judging.edited_lines import EditedLines
+from liger_perf_runners.worker.judging.idle_memory import give_memory_back
 from liger_perf_runners.worker.judging.messages import Answer, Fetch, Order
 from liger_perf_runners.worker.judging.preparation import compile_ahead
 from liger_perf_runners.worker.launches import watching
-from liger_perf_runners.worker.memory import give_memory_back
 from liger_perf_runners.worker.tampering import Seal
 from liger_perf_runners.worker.tensors import laid_out, make_arguments
 from liger_perf_runners.worker.versions import Version

@@ -12,9 +12,9 @@ from liger_perf_runners.worker.judging import runs
 from liger_perf_runners.worker.judging.channel import Channel, ContenderLost
 from liger_perf_runners.worker.judging.errors import errors
 from liger_perf_runners.worker.judging.expectation import Expectation, expect
+from liger_perf_runners.worker.judging.idle_memory import give_memory_back
 from liger_perf_runners.worker.judging.messages import Answer, Fetch, Habits, Order
 from liger_perf_runners.worker.judging.preparation import CaseBreaksGpu, compile_ahead
-from liger_perf_runners.worker.memory import give_memory_back
 from liger_perf_runners.worker.versions import Version
 from liger_perf_workflows.cases import Case, Twist
 from liger_perf_workflows.experiments import CaseCheck, Evidence, TensorCheck, Verify

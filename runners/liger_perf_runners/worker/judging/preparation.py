@@ -11,10 +11,10 @@ from liger_perf_runners.worker.calls import Call, differentiable, op_of
 from liger_perf_runners.worker.compiler import Compiler, ignore_line_numbers
 from liger_perf_runners.worker.failures import context_is_lost
 from liger_perf_runners.worker.identify import real_gpu
+from liger_perf_runners.worker.judging.idle_memory import give_memory_back
 from liger_perf_runners.worker.judging.reference import for_reference
 from liger_perf_runners.worker.judging.runs import Change
 from liger_perf_runners.worker.launches import precompile
-from liger_perf_runners.worker.memory import give_memory_back
 from liger_perf_runners.worker.tensors import laid_out, make_arguments, make_upstream
 from liger_perf_runners.worker.versions import Instrument, Version
 from liger_perf_workflows.cases import Case
