@@ -19,7 +19,8 @@ def record_casebook(lab: Lab, kernel: str) -> Casebook:
         if not (tests := record_tests(lab, kernel)):
             cause = f"Neither Liger's benchmark script nor its tests call `{kernel}` on this runner. {failure}"
             raise ExperimentFailed(cause) from failure
-        return Casebook(script=ScriptCases(own=_stand_ins(tests), failure=str(failure)), tests=tests)
+        flipped = _studied(_with_other_flags(tests, []), tests)
+        return Casebook(script=ScriptCases(own=_stand_ins(tests), failure=str(failure)), tests=tests + flipped)
     recorded = lab.run(RecordTests(kernel=kernel))
     tests = [_with_row_axis(test, script.own[0]) for test in recorded.cases]
     tests += _with_other_flags(tests, script.own)
