@@ -1,5 +1,6 @@
 """Each rule on small kernels: where it applies the results stay the same, and where it would break them it doesn't."""
 
+import dataclasses
 import multiprocessing
 import re
 from concurrent.futures import ProcessPoolExecutor
@@ -8,6 +9,7 @@ import numpy as np
 import pytest
 
 from liger_perf_workflows.proposers.rewrites.catalog import RULES
+from liger_perf_workflows.proposers.rewrites.project import Project
 from tests.rewrites import child
 from tests.rewrites.checkouts import FILE, changed, found, rewritten, sample
 
@@ -22,13 +24,45 @@ MOVING_POINTER = (
 TWO_SUMS = ("result = 0.5 * scaled", "result = 0.5 * scaled - tl.sum(x) / length")
 ROW_SUM = ("damp(value) + tl.exp(1 - value)", "value - tl.sum(value, axis=0) / length")
 OTHER_BACKEND = ("measure(x, skip)\n        ctx", 'measure(x, skip, "torch")\n        ctx')
+MODULE_CONSTANTS = ("def run", "WARPS, WIDEST = 4, 32768\n\n\ndef run", "LANES=lanes", "LANES=WIDEST, num_warps=WARPS")
+BY_A_PARAMETER = (TAKING_TURNS[0], "range(me, count, share)", "triton.cdiv(count, programs)", "programs")
+ADDS_TO_OUT = (
+    "        # The weight's",
+    "        result += tl.load(out_ptr + line * pitch + lanes, inside)\n        # The weight's",
+)
+SCALED_IN_BACKWARD = (
+    "        return scaled(slope, upstream), None",
+    "        if torch.equal(upstream, torch.tensor(1.0)):\n            return slope, None\n"
+    "        return slope * upstream, None",
+)
 LEAN = ("summed-buffer", "needless-copy", "scale-in-place")
 
 APPLIES = [
     (["column-tiles"], sample("activation"), [WIDE, 70]),
     (["column-tiles"], sample("activation", "y = torch.empty_like(x)", "y = x"), [WIDE]),
     (["column-tiles"], sample("activation", "return [x, y]", "return [y, torch.tensor(lanes)]"), [WIDE]),
+    (["column-tiles"], sample("activation", *MODULE_CONSTANTS), [WIDE, 70]),
+    (["column-tiles"], sample("activation", "LANES=lanes", "LANES=triton.next_power_of_2(width)"), [WIDE]),
+    (
+        ["column-tiles"],
+        sample("activation", "lanes < length", "length > lanes", "damp(value) +", "value.abs() +"),
+        [70],
+    ),
     (["exp2"], sample("activation"), [70]),
+    (["exp2"], sample("activation", "tl.exp(1 - value)", "tl.exp(  # inside a call\n        1 - value\n    )"), [70]),
+    (["two-passes"], sample("norm", "tl.sum(scaled * x, axis=0)", "(scaled * x).sum(axis=0)"), [WIDE]),
+    (["two-passes"], sample("norm", "min((me + 1) * share, count)", "min(count, (me + 1) * share)"), [WIDE]),
+    (["needless-fills", "rows-in-flight"], sample("norm", *BY_A_PARAMETER), [70]),
+    (["rows-in-flight"], sample("norm", *ADDS_TO_OUT, "range(me", "range(  # inside a call\n        me"), [70]),
+    (["live-ranges"], sample("norm", "running += g", "running = running + g"), [70]),
+    (
+        ["scale-by-number", "scale-in-place"],
+        sample("loss", *SCALED_IN_BACKWARD, "torch.equal(factor", "is_one(factor"),
+        [700],
+    ),
+    (["scale-in-place"], sample("loss", "backward(slope)", "backward(slope.detach())"), [700]),
+    (["summed-buffer"], sample("loss", "zeros((rows, width),", "zeros(rows, width,"), [700]),
+    (["summed-buffer"], sample("loss", "zeros((rows, width),", "zeros_like(x,"), [700]),
     (["two-passes"], sample("activation", *ROW_SUM), [WIDE]),
     (["two-passes"], sample("norm"), [WIDE, 70]),
     (["two-passes"], sample("norm", *IN_PLACE, *TAKING_TURNS, *TWO_SUMS), [WIDE]),
@@ -78,6 +112,10 @@ REFUSES = {
     },
     ("rows-in-flight", "norm"): {
         "a read of the previous row's result": ("x_ptr + line * length", "out_ptr + (line - 1) * pitch"),
+        **{
+            f"a sum into a row that is {how}": (*ADDS_TO_OUT, "out_ptr + line * pitch", f"out_ptr + {row} * pitch")
+            for how, row in {"looked up": "tl.load(w_ptr + line)", "shared": "line // 2"}.items()
+        },
         "a store that every row makes": ("out_ptr + line * pitch + lanes", "out_ptr + lanes"),
     },
     ("needless-fills", "norm"): {
@@ -89,6 +127,8 @@ REFUSES = {
         "another stride": ("out.stride(0)", "0"),
         "an atomic": ("tl.store(out_ptr", "tl.atomic_add(out_ptr"),
         "an early return in the kernel": ("    weight =", "    if me == 1:\n        return\n    weight ="),
+        "the same on one line": ("    weight =", "    if me == 1: return\n    weight ="),
+        "turns of another length than the grid's": BY_A_PARAMETER[:2],
         "an early return of the zeros": ("    grid =", "    if count < 2:\n        return [out]\n    grid ="),
     },
     ("cache-hints", "norm"): {
@@ -109,6 +149,8 @@ REFUSES = {
     ("summed-buffer", "loss"): {
         "sums along one axis": ("terms.sum()", "terms.sum(0)"),
         "another use": ("terms.sum()", "terms.sum() + terms.max()"),
+        "a stride that serves another pointer too": ("src += line * src_pitch", "src += line * terms_pitch"),
+        "a width that is taken from it": ("skip, width, STEP", "skip, terms.shape[1], STEP"),
         "a buffer that the kernel reads": ("gap * gap,", "gap * gap + tl.load(terms),"),
         "a buffer that isn't zero in skipped rows": ("torch.zeros((", "torch.ones(("),
     },
@@ -118,6 +160,7 @@ REFUSES = {
     },
     ("needless-copy", "loss"): {
         "rows that keep the copy's values": ("            tl.store(slope + lanes, 0.0, mask=lanes < length)\n", ""),
+        "a copy that takes the original's name": ("work", "x"),
         "a change to the copy": ("    distance[", "    work += 1\n    distance["),
         "a change to the original": ("    distance[", "    x.zero_()\n    distance["),
         "a read of what was written": ("2 * gap, mask=inside)\n", "2 * gap, mask=inside)\n    tl.load(src)\n"),
@@ -128,6 +171,8 @@ REFUSES = {
     ("scale-in-place", "loss"): {
         "a saved input": ("save_for_backward(slope)", "save_for_backward(x)"),
         "a saved input by another name": ("work = x.clone()", "work = x"),
+        "a list that grows": ("ctx.save_for_backward(slope)", "its = []; its.append(x); ctx.save_for_backward(*its)"),
+        "a second use in the result": ("return gradient * factor", "return gradient * factor, gradient"),
         "a saved output": ("        return loss\n", "        return loss, slope\n"),
         "a product that may broadcast": ("        return gradient\n", "        return gradient.clone()\n"),
     },
@@ -185,6 +230,18 @@ def test_a_rewrite_keeps_the_results_and_the_comments(interpret, rules, files, w
 def test_a_rule_refuses(rule, name, edit):
     assert found(sample(name), rule)
     assert not found(sample(name, *edit), rule)
+
+
+def test_integers_are_still_summed_as_integers(interpret):
+    integers = ("torch.rand(rows, width), torch.randn(4)", "torch.full((rows, width), 2**24 + 1), torch.arange(4)")
+    files = rewritten(sample("segments", *integers, ".to(narrow)", ""), "native-atomics")
+    assert interpret(files, 4, rows=1)[0][1].tolist() == [4 * (2**24 + 1)]
+
+
+def test_a_rule_that_fails_is_left_out_with_a_warning(caplog):
+    broken = dataclasses.replace(RULES[0], find=lambda project: (project.kernels[9] for _ in "once"))
+    assert broken.rewrites(Project.of("sample", sample("loss"))) == []
+    assert "`summed-buffer` is left out: it failed with IndexError" in caplog.text
 
 
 def test_stores_in_a_row_share_one_guard():

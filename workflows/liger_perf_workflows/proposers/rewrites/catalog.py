@@ -48,4 +48,4 @@ def in_order_of(causes: Iterable[Cause]) -> list[Rule]:
 
 
 def rewrites(project: Project) -> Iterator[tuple[Rule, Rewrite]]:
-    return ((rule, rewrite) for rule in RULES for rewrite in rule.find(project))
+    return ((rule, rewrite) for rule in RULES for rewrite in rule.rewrites(project))

@@ -70,6 +70,8 @@ def _extents(launch: KernelCall, store: Access) -> list[Value | None]:
 def _reaches_all(launch: KernelCall, loop: RowLoop) -> bool:
     if len(launch.grid) != 1 or (rows := launch.given(loop.rows)) is None:
         return False
+    if loop.step:
+        return launch.given(loop.step) is launch.grid[0]
     enough = {value("math.ceil", value("Divide", rows, *launch.grid)), value("triton.cdiv", rows, *launch.grid)}
     return loop.share is None or launch.given(loop.share) in enough
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import libcst as cst
+from libcst import matchers
 
 from liger_perf_workflows.proposers.insertions import passing, taking
 from liger_perf_workflows.proposers.rewrites.syntax import Node, walk
@@ -20,6 +21,8 @@ class Edits:
         self._suggested: set[cst.BaseStatement] = set()
         self._suggested_arguments: dict[cst.CSTNode, str] = {}
         self._removed: set[cst.CSTNode] = set()
+        # Comments from inside changed expressions, on their way to the next statement.
+        self._homeless: list[str] = []
 
     def change(self, node: Node, change: Callable[[Node], cst.CSTNode]) -> None:
         """`change` gets the node with the edits inside it already made."""
@@ -85,12 +88,21 @@ class Edits:
 
     def _made(self, original: cst.CSTNode, node: cst.CSTNode, suggestions: bool) -> Any:
         for change in self._changes.get(original, ()):
-            node = change(node)
+            old, node = node, change(node)
+            if isinstance(old, cst.BaseExpression):
+                self._homeless += [each for each in _comments(old) if each not in _comments(node)]
+        if self._homeless and isinstance(node, cst.SimpleStatementLine):
+            kept = [cst.EmptyLine(comment=cst.Comment(each)) for each in self._homeless]
+            node, self._homeless = node.with_changes(leading_lines=[*node.leading_lines, *kept]), []
         if suggestions and isinstance(node, cst.Call) and original in self._suggested_arguments:
             node = passing(node, self._suggested_arguments[original])
         before = [each for each in self._before.get(original, ()) if suggestions or each not in self._suggested]
         nodes = [*before, *([] if original in self._removed else [node]), *self._after.get(original, ())]
         return nodes[0] if len(nodes) == 1 else cst.FlattenSentinel(nodes)
+
+
+def _comments(node: cst.CSTNode) -> list[str]:
+    return [cst.ensure_type(each, cst.Comment).value for each in matchers.findall(node, matchers.Comment())]
 
 
 def parse(code: Code) -> list[cst.BaseStatement]:

@@ -1,7 +1,8 @@
 """Follows a function's assignments, and gives each of its expressions a value."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import count
+from typing import ClassVar
 
 import libcst as cst
 
@@ -24,6 +25,9 @@ _serial = count()
 
 
 class Flow:
+    # Methods that stand for a function of their owner.
+    _FUNCTION_OF_METHOD: ClassVar[Mapping[str, str]] = {}
+
     def __init__(self, path: str, function: cst.FunctionDef) -> None:
         self.path, self.function, self.name = path, function, function.name.value
         self.parameters = [each.name.value for each in (*function.params.params, *function.params.kwonly_params)]
@@ -37,6 +41,10 @@ class Flow:
 
     def returned(self) -> list[Value]:
         return [self[each.value] for each in find(self.function, cst.Return) if each.value in self.values]
+
+    def results(self) -> list[Value]:
+        """What it returns, alone or in a tuple."""
+        return [each for whole in self.returned() for each in (whole.args if whole.op == "Tuple" else [whole])]
 
     def reads(self, wanted: Value) -> list[cst.Name]:
         """The places where a variable is read while it holds that value, or may."""
@@ -145,6 +153,8 @@ class Flow:
                 return value("global", text=f"{held.text}.{name}") if held.op == "global" else value(f".{name}", held)
             case cst.BinaryOperation(left=left, operator=operator, right=right):
                 return value(type(operator).__name__, *of(left, right))
+            case cst.Comparison(left=left, comparisons=[cst.ComparisonTarget(operator=cst.GreaterThan()) as only]):
+                return value("LessThan", *of(only.comparator, left))
             case cst.Comparison(left=left, comparisons=[cst.ComparisonTarget() as only]):
                 return value(type(only.operator).__name__, *of(left, only.comparator))
             case cst.IfExp(body=first, orelse=second, test=condition):
@@ -168,7 +178,7 @@ class Flow:
         op, owner = (function.text, ()) if function.op == "global" else (f"{function.op}()", function.args)
         # Two tensors that are made alike are still two tensors.
         is_new = op.startswith("torch.") or op == ".clone()"
-        return value(op, *owner, *args, text=str(next(_serial)) if is_new else "")
+        return value(self._FUNCTION_OF_METHOD.get(op, op), *owner, *args, text=str(next(_serial)) if is_new else "")
 
 
 def leaves(block: Sequence[cst.BaseStatement]) -> bool:

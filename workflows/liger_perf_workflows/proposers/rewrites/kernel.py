@@ -1,7 +1,10 @@
 """A Triton kernel's source: its loads, its stores and its reductions."""
 
+import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import ClassVar
 
 import libcst as cst
 
@@ -15,7 +18,9 @@ RANGES = {"range", "tl.range"}
 
 _MATH = "abs cast cdiv ceil clamp cos erf exp exp2 floor fma log log2 maximum minimum rsqrt sigmoid sin sqrt where"
 _LANE_BY_LANE = {f"{module}.{name}" for module in ("tl", "tl.math") for name in _MATH.split()}
-_LANE_BY_LANE |= {".to()", ".cast()", "tl.zeros_like", "min", "max", "float"}
+_LANE_BY_LANE |= {f".{name}()" for name in _MATH.split()}
+_LANE_BY_LANE |= {".to()", "tl.zeros_like", "tl.static_assert", "min", "max", "float"}
+_LIBDEVICE = re.compile(r"(tl\.extra\.(cuda\.)?)?libdevice\.\w+")
 _STRUCTURE = {LOAD, STORE, ATOMIC_ADD, "tl.program_id", "tl.num_programs", *RANGES, *BLOCK_MAKERS, *REDUCTIONS}
 
 
@@ -46,6 +51,8 @@ def _starts(address: Value) -> set[Value]:
 
 
 class Kernel(Flow):
+    _FUNCTION_OF_METHOD: ClassVar[Mapping[str, str]] = {f"{each.removeprefix('tl')}()": each for each in REDUCTIONS}
+
     def __init__(self, path: str, function: cst.FunctionDef, lane_by_lane: set[str]) -> None:
         """`lane_by_lane` names the module's other functions that treat each element on its own."""
         super().__init__(path, function)
@@ -86,6 +93,8 @@ class Kernel(Flow):
             self._only_calls(self._lane_by_lane | _STRUCTURE)
             and all(shape and shape.op == "Tuple" and len(shape.args) == 1 for shape in shapes)
             and all(each.pointer for each in self.accesses)
+            # The rules read a branch or a loop only as an indented block.
+            and not find(self.function, cst.SimpleStatementSuite)
         )
 
     def through(self, pointer: str | None) -> list[Access]:
@@ -104,4 +113,5 @@ class Kernel(Flow):
 
     def _only_calls(self, known: set[str]) -> bool:
         body = self.function.body
-        return not find(body, cst.Subscript) and all(self[call].op in known for call in find(body, cst.Call))
+        ops = (self[call].op for call in find(body, cst.Call))
+        return not find(body, cst.Subscript) and all(op in known or _LIBDEVICE.fullmatch(op) for op in ops)

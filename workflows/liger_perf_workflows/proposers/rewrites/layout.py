@@ -46,6 +46,8 @@ class RowLoop:
     rows: str
     # The parameter that gives each program's number of rows; none where the programs take turns.
     share: str | None
+    # The parameter that the programs take turns by, where it isn't their number itself.
+    step: str | None = None
 
 
 def whole_row(kernel: Kernel) -> WholeRow | None:
@@ -82,7 +84,14 @@ def row_loops(kernel: Kernel) -> list[RowLoop]:
             case [first, Value("parameter", text=rows), step]:
                 if first.bare is program and step.bare is value("tl.num_programs", literal(0)):
                     found.append(RowLoop(loop, row, rows, None))
-            case [first, Value("min" | "tl.minimum", (last, Value("parameter", text=rows)))]:
+                elif first.bare is program and step.op == "parameter":
+                    found.append(RowLoop(loop, row, rows, None, step.text))
+            case [
+                first,
+                Value(
+                    "min" | "tl.minimum", (last, Value("parameter", text=rows)) | (Value("parameter", text=rows), last)
+                ),
+            ]:
                 share = scaled_by(first, program)
                 if share and _is_next_start(last, first, parameter(share)):
                     found.append(RowLoop(loop, row, rows, share))

@@ -8,7 +8,7 @@ from liger_perf_workflows.proposers.rewrites.edits import Edits
 from liger_perf_workflows.proposers.rewrites.kernel import STORE, Kernel
 from liger_perf_workflows.proposers.rewrites.project import KernelCall
 from liger_perf_workflows.proposers.rewrites.syntax import code, find
-from liger_perf_workflows.proposers.rewrites.values import value
+from liger_perf_workflows.proposers.rewrites.values import Value, value
 
 # What is in flight waits in shared memory, which wider blocks would overflow.
 _WIDEST_SUGGESTED = 4096
@@ -18,19 +18,35 @@ def can_run_ahead(kernel: Kernel, loop: cst.For) -> bool:
     """What is loaded early must not be what an earlier round still has to write."""
     inside = [each for each in kernel.accesses if loop in kernel.loops_around(each.call)]
     index = value("index", kernel[loop.iter])
-    moves = all(index in each.address.parts or each.address.uses("carried") for each in inside if each.op == STORE)
+    stores, read = [each for each in inside if each.op == STORE], {each.pointer for each in kernel.loads}
+    moves = all((_steps_with if each.pointer in read else _depends_on)(index, each.address) for each in stores)
     is_innermost = not find(loop.body, cst.For) and not find(loop.body, cst.While)
     is_bare = all(each.op != "keyword" for each in kernel[loop.iter].args)
     loads_blocks = any(each in kernel.loads and each.address.is_block for each in inside)
     return moves and is_innermost and is_bare and loads_blocks and kernel.rereads_only_in_place()
 
 
+def _depends_on(index: Value, address: Value) -> bool:
+    return index in address.parts or address.uses("carried")
+
+
+def _steps_with(index: Value, address: Value) -> bool:
+    """It differs in every round, which one that is looked up, divided or wrapped round may not."""
+    address = address.bare
+    if address is index or address.op == "carried":
+        return True
+    if address.op == "either":
+        return all(_steps_with(index, each) for each in address.alternatives)
+    moving = [each for each in address.args if _depends_on(index, each)]
+    return address.op in ("Add", "Subtract", "Multiply") and len(moving) == 1 and _steps_with(index, moving[0])
+
+
 def pipelined(launch: KernelCall, loops: Sequence[cst.For], depth: str) -> Edits:
     """The new constant `depth` is 1, which changes nothing, until a sweep or the suggestion raises it."""
     edits, kernel = Edits(), launch.kernel
     for loop in loops:
-        bounds = ", ".join(code(each.value) for each in cst.ensure_type(loop.iter, cst.Call).args)
-        edits.replace(loop.iter, f"tl.range({bounds}, num_stages={depth})")
+        edits.replace((bounds := cst.ensure_type(loop.iter, cst.Call)).func, "tl.range")
+        edits.add_argument(bounds, f"num_stages={depth}")
     edits.add_parameter(kernel.function, f"{depth}: tl.constexpr = 1")
     sizes = {kernel[each].given(1, "end") for each in kernel.calls("tl.arange")}
     if len(sizes) == 1 and (size := sizes.pop()) and (block := launch.argument(size.text)):

@@ -1,5 +1,6 @@
 """A rule finds the places where its pattern occurs and its preconditions hold, and offers a rewrite for each."""
 
+import logging
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
@@ -34,3 +35,11 @@ class Rule:
     saves_memory: bool = False
     # The launch setting that it frees for the sweep. Where the sweep leaves that alone, it changes nothing.
     frees: Kind | None = None
+
+    def rewrites(self, project: Project) -> list[Rewrite]:
+        """Source that a rule can't cope with costs that rule, and not the job."""
+        try:
+            return list(self.find(project))
+        except Exception as error:
+            logging.getLogger(__name__).warning("The rule `%s` is left out: it failed with %r.", self.name, error)
+            return []

@@ -47,7 +47,7 @@ class Step:
 
     def applied_to(self, project: Project) -> Project | None:
         """None if an earlier rewrite has taken its pattern away."""
-        rewrite = next((each for each in self.rule.find(project) if each.subject == self.subject), None)
+        rewrite = next((each for each in self.rule.rewrites(project) if each.subject == self.subject), None)
         return Project(rewrite.sources(project), project.others) if rewrite else None
 
 
@@ -130,7 +130,7 @@ class Screening:
         launches = [each for case in self.probes for each in comparison.traces.of(case).reading.launches]
         kernels = {each.name for each in project.kernels}
         for rule in in_order_of(each.cause for each in findings(comparison, scope)):
-            for rewrite in rule.find(project):
+            for rewrite in rule.rewrites(project):
                 own = [each for each in launches if each.name == rewrite.subject]
                 # The rules for code outside a launch rewrite backward.
                 step = Step(rule, rewrite.subject, own[0].in_pass if own else Pass.BACKWARD)

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 import libcst as cst
 
 from liger_perf_workflows.proposers.rewrites.edits import Edits
+from liger_perf_workflows.proposers.rewrites.flow import Flow
 from liger_perf_workflows.proposers.rewrites.layout import WholeRow, whole_row
 from liger_perf_workflows.proposers.rewrites.project import KernelCall, Project
-from liger_perf_workflows.proposers.rewrites.syntax import argument, code, find
+from liger_perf_workflows.proposers.rewrites.syntax import argument, code, find, operand
 from liger_perf_workflows.proposers.rewrites.values import literal
 
 
@@ -16,7 +17,7 @@ from liger_perf_workflows.proposers.rewrites.values import literal
 class Tiling:
     launch: KernelCall
     row: WholeRow
-    block: cst.Name
+    block: cst.BaseExpression
     width: cst.BaseExpression
 
     def prepare(self, edits: Edits, wider_than: int, tile: int) -> str:
@@ -24,17 +25,18 @@ class Tiling:
 
         The block stays as wide as the row until a sweep, or the suggestion, makes it narrower.
         """
-        launch, host, name = self.launch, self.launch.host, self.block.value
+        launch, host, name = self.launch, self.launch.host, code(self.block)
         columns = f"tl.program_id(1) * {self.row.block} + {code(self.row.arange)}"
         is_alone = isinstance(launch.kernel.parent(self.row.arange), cst.Assign)
         edits.replace(self.row.arange, columns if is_alone else f"({columns})")
-        if len([each for each in find(host.function, cst.Name) if each.value == name and each in host.values]) > 1:
-            # Others rely on this variable to span the row.
+        reads = [each for each in find(host.function, cst.Name) if each.value == name and each in host.values]
+        if len(reads) > 1 or not _is_local(host, self.block):
+            # Others rely on it to span the row.
             name = host.unused_name("TILE_SIZE")
-            edits.before(launch.statement, f"\n{name} = {self.block.value}")
+            edits.before(launch.statement, f"\n{name} = {operand(self.block)}")
             edits.replace(self.block, name)
         warps = argument(launch.call, None, "num_warps")
-        is_own = warps and isinstance(warps.value, cst.Name) and len(host.reads(host[warps.value])) == 1
+        is_own = warps and _is_local(host, warps.value) and len(host.reads(host[warps.value])) == 1
         edits.suggest(
             launch.statement,
             f"if {launch.on_nvidia()} and {code(self.width)} > {wider_than}:\n"
@@ -49,6 +51,11 @@ class Tiling:
         edits.replace(grid, f"({first}, {tiles})")
 
 
+def _is_local(host: Flow, argument: cst.BaseExpression) -> bool:
+    """Only such a name can be assigned in a branch."""
+    return isinstance(argument, cst.Name) and host[argument].op != "global"
+
+
 def tilings(project: Project) -> Iterator[Tiling]:
     for launch in project.sole_launches():
         kernel = launch.kernel
@@ -58,5 +65,5 @@ def tilings(project: Project) -> Iterator[Tiling]:
         # Each tile would repeat it.
         adds_scalars = any(each.op != "tl.store" and not each.address.is_block for each in kernel.writes)
         block, width = launch.argument(row.block), launch.argument(row.width)
-        if one_axis and not adds_scalars and block and width and isinstance(block.value, cst.Name):
+        if one_axis and not adds_scalars and block and width:
             yield Tiling(launch, row, block.value, width.value)

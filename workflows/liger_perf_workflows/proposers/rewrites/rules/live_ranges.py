@@ -21,6 +21,7 @@ from liger_perf_workflows.proposers.rewrites.syntax import (
     mentioned,
     operand,
     statements,
+    walk,
 )
 from liger_perf_workflows.proposers.rewrites.values import REDUCTIONS, Value
 
@@ -91,10 +92,21 @@ def _only_accumulates(kernel: Kernel, statement: cst.BaseStatement) -> bool:
     touching = [*kernel.reductions, *(each.call for each in kernel.accesses)]
     if any([_calls(kernel, statement, touching), find(statement, cst.Return)]):
         return False
-    added = find(statement, cst.AugAssign)
-    return any(_is_carried(kernel[each.target]) for each in added) and not any(
-        kernel[each.value].uses(*REDUCTIONS) for each in added
+    added = list(_additions(statement))
+    return any(_is_carried(kernel[total]) for total, _ in added) and not any(
+        kernel[term].uses(*REDUCTIONS) for _, term in added
     )
+
+
+def _additions(statement: cst.BaseStatement) -> Iterator[tuple[cst.BaseExpression, cst.BaseExpression]]:
+    """The two sides of each `total += term` or `total = total + term`."""
+    for node in walk(statement):
+        match node:
+            case cst.AugAssign(target=total, value=term):
+                yield total, term
+            case cst.Assign(targets=[only], value=cst.BinaryOperation(left=total, operator=cst.Add(), right=term)):
+                if code(only.target) == code(total):
+                    yield total, term
 
 
 def _is_carried(target: Value) -> bool:

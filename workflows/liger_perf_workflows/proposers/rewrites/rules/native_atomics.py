@@ -57,8 +57,9 @@ def _widen_buffer(launch: KernelCall, pointer: str | None, edits: Edits) -> bool
         return False
     if any(each.op != "parameter" for each in host[dtype.value].args):
         return False
-    edits.replace(dtype.value, "torch.float32")
-    edits.after(launch.statement, f"{passed.value.value} = {passed.value.value}.to({code(dtype.value)})")
+    narrow = code(dtype.value)
+    edits.replace(dtype.value, f"torch.float32 if {narrow} in (torch.float16, torch.bfloat16) else {narrow}")
+    edits.after(launch.statement, f"{passed.value.value} = {passed.value.value}.to({narrow})")
     return True
 
 

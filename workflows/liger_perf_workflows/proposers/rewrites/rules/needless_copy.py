@@ -12,7 +12,7 @@ from liger_perf_workflows.proposers.rewrites.kernel import LOAD, STORE
 from liger_perf_workflows.proposers.rewrites.lean_mode import LEAN, Dispatch, dispatch_to
 from liger_perf_workflows.proposers.rewrites.project import KernelCall, Project
 from liger_perf_workflows.proposers.rewrites.rule import Rewrite, Rule
-from liger_perf_workflows.proposers.rewrites.syntax import code, find
+from liger_perf_workflows.proposers.rewrites.syntax import assigned, code, find
 from liger_perf_workflows.proposers.rewrites.values import Value
 
 
@@ -84,6 +84,8 @@ def _clone(host: Flow, tensor: Value | None) -> tuple[cst.Call, str] | None:
 def _within(launch: KernelCall, tensor: Value, source: str) -> Edits | None:
     host = launch.host
     if (cloned := _clone(host, tensor)) is None or host.statement(cloned[0]) not in host.neighbours(launch.statement):
+        return None
+    if cloned[1] in assigned(host.statement(cloned[0])):
         return None
     # The clone's values must be needed by the launch alone, and the original must still be what was cloned.
     names = [each for each in find(host.function, cst.Name) if cloned[0] not in host.around(each)]

@@ -45,7 +45,7 @@ def _only_scales(host: Flow, use: cst.Name) -> bool:
     match host.values.get(host.parent(user) if isinstance(user, cst.Arg) else user):
         case Value("Multiply" | ".mul_()", (first, second)):
             other = second if first is host[use] else first
-            return other is not host[use] and other in host.returned()
+            return other is not host[use] and other in host.results()
     return False
 
 

@@ -24,16 +24,16 @@ def _find(project: Project) -> Iterator[Rewrite]:
         for host, passed in _reached_from(project, backward):
             if _GRAPH_IS_KEPT in code(host.function):
                 continue
-            for exit_, saved, scale in _scaled_returns(host):
+            for exit_, product, saved, scale in _scaled_returns(host):
                 upstream = set(map(parameter, backward.parameters[1:]))
                 is_upstream = any(passed.get(each, each) in upstream for each in host[scale].alternatives)
                 if is_upstream and _is_own(project, forward, passed.get(host[saved], host[saved])):
-                    edits = Edits()
+                    edits, scaled = Edits(), cst.parse_expression(f"{operand(saved)}.mul_({code(scale)})")
                     edits.before(
                         host.statement(exit_),
                         f"if not {_GRAPH_IS_KEPT}:\n"
                         f"    # No later backward pass can read {code(saved)}, so it needs no copy.\n"
-                        f"    return {operand(saved)}.mul_({code(scale)})",
+                        f"    {code(cst.ensure_type(exit_.deep_replace(product, scaled), cst.Return))}",
                     )
                     yield Rewrite(host.name, edits)
                     break
@@ -60,13 +60,15 @@ def _reached_from(project: Project, backward: Flow) -> Iterator[tuple[Flow, dict
             yield host, {name: passed for name, passed in given.items() if passed}
 
 
-def _scaled_returns(host: Flow) -> Iterator[tuple[cst.Return, cst.BaseExpression, cst.BaseExpression]]:
+def _scaled_returns(host: Flow) -> Iterator[tuple[cst.Return, cst.CSTNode, cst.BaseExpression, cst.BaseExpression]]:
     """`return scale * gradient`, where another branch returns the gradient as it is: so it has the result's shape."""
     for exit_ in find(host.function, cst.Return):
-        if isinstance(product := exit_.value, cst.BinaryOperation) and host[product].op == "Multiply":
+        results = [each.value for each in exit_.value.elements] if isinstance(exit_.value, cst.Tuple) else [exit_.value]
+        for product in (each for each in results if isinstance(each, cst.BinaryOperation)):
             for saved, scale in ((product.left, product.right), (product.right, product.left)):
-                if host[saved] in host.returned():
-                    yield exit_, saved, scale
+                is_read_once = sum(exit_ in host.around(each) for each in host.reads(host[saved])) == 1
+                if host[product].op == "Multiply" and is_read_once and host[saved] in host.results():
+                    yield exit_, product, saved, scale
 
 
 def _is_own(project: Project, forward: Flow, tensor: Value) -> bool:
@@ -74,8 +76,13 @@ def _is_own(project: Project, forward: Flow, tensor: Value) -> bool:
     saves = [forward[each].args[1:] for each in forward.calls(".save_for_backward()")]
     if tensor.op != "unpacked" or tensor.args[0].op != ".saved_tensors" or len(saves) != 1:
         return False
-    saved = saves[0][int(tensor.text.split()[0])]
-    is_output = any(saved in (each, *each.args) for each in forward.returned())
+    place, _, count = tensor.text.split()
+    # A list that is unpacked into the call may have grown since it was made.
+    if len(saves[0]) != int(count) or any(each.op == "keyword" for each in saves[0]):
+        return False
+    saved = saves[0][int(place)]
+    saved = saved.args[0] if saved.op == ".detach()" else saved
+    is_output = any(saved in (each, *each.args) for each in (*forward.returned(), *forward.results()))
     return not is_output and _is_new(project, forward, saved)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import libcst as cst
 
 from liger_perf_workflows.optimize.diagnosis import Cause
+from liger_perf_workflows.proposers.insertions import passing
 from liger_perf_workflows.proposers.rewrites.coverage import is_stride
 from liger_perf_workflows.proposers.rewrites.edits import Edits, leading_lines, parse
 from liger_perf_workflows.proposers.rewrites.flow import Flow
@@ -13,8 +14,8 @@ from liger_perf_workflows.proposers.rewrites.layout import TileLoop, scaled_by, 
 from liger_perf_workflows.proposers.rewrites.lean_mode import LEAN, dispatch_to
 from liger_perf_workflows.proposers.rewrites.project import KernelCall, Project
 from liger_perf_workflows.proposers.rewrites.rule import Rewrite, Rule
-from liger_perf_workflows.proposers.rewrites.syntax import argument, code, find, mentioned, statements, walk
-from liger_perf_workflows.proposers.rewrites.values import Value, program_id
+from liger_perf_workflows.proposers.rewrites.syntax import argument, code, find, mentioned, operand, statements, walk
+from liger_perf_workflows.proposers.rewrites.values import Value, parameter, program_id
 
 _FLAG = "SUM_ROWS"
 
@@ -37,15 +38,28 @@ def _row_stores(launch: KernelCall) -> Iterator[tuple[Access, TileLoop]]:
                 tiles.loop
             )
             if is_alone and is_in_loop and tiles.is_columns(columns) and tiles.is_mask(store.mask):
-                stride = launch.given(scaled_by(row[0], program_id(0)))
-                if is_stride(stride, launch.given(store.pointer), 0, 2) and not find(tiles.loop, cst.Return):
+                stride = scaled_by(row[0], program_id(0))
+                if stride and _has_own_stride(launch, store, stride) and not find(tiles.loop, cst.Return):
                     yield store, tiles
+
+
+def _has_own_stride(launch: KernelCall, store: Access, stride: str) -> bool:
+    """The launch takes nothing else from the buffer, and the kernel uses its stride for nothing else."""
+    host, kernel, buffer = launch.host, launch.kernel, launch.given(store.pointer)
+    if buffer is None or not is_stride(launch.given(stride), buffer, 0, 2):
+        return False
+    own = {launch.argument(store.pointer), launch.argument(stride)}
+    passed = [each for each in host.reads(buffer) if launch.call in host.around(each)]
+    others = [*(kernel[each.call] for each in kernel.accesses if each is not store), *kernel[store.call].args[1:]]
+    return all(own.intersection(host.around(each)) for each in passed) and not any(
+        parameter(stride) in each.parts for each in others
+    )
 
 
 def _rewrite(project: Project, launch: KernelCall, store: Access, tiles: TileLoop) -> Rewrite | None:
     host, kernel, buffer = launch.host, launch.kernel, launch.given(store.pointer)
-    made = next((each for each in host.calls("torch.zeros") if host[each] is buffer), None)
-    dtype, grid, shape = buffer and buffer.given(None, "dtype"), launch.grid_code, made and made.args[0].value
+    made = next((each for each in host.calls("torch.zeros", "torch.zeros_like") if host[each] is buffer), None)
+    dtype, grid, shape = buffer and buffer.given(None, "dtype"), launch.grid_code, made and _shape(made)
     if not made or not buffer or not shape or not dtype or dtype.text != "torch.float32" or len(launch.grid) != 1:
         return None
     others = [each for each in host.reads(buffer) if launch.call not in host.around(each)]
@@ -56,14 +70,14 @@ def _rewrite(project: Project, launch: KernelCall, store: Access, tiles: TileLoo
         if not are_returned or not _only_summed(dispatch.caller, dispatch.caller.reads(result)):
             return None
         dispatch.add_mode(project, edits)
-        flag, smaller = LEAN, f"({rows}, 1) if {LEAN} else {code(shape)}"
+        flag, smaller = LEAN, f"({rows}, 1) if {LEAN} else {shape}"
     elif _only_summed(host, others):
         flag, smaller = "True", f"({rows}, 1)"
     else:
         return None
-    if len([each for each in buffer.args if each.op != "keyword"]) != 1 or not _is_known(host, rows, made):
+    if not _is_known(host, rows, made):
         return None
-    edits.replace(shape, smaller)
+    edits.change(made, lambda call: _zeros(call, smaller))
     edits.add_argument(launch.call, f"{_FLAG}={flag}")
 
     total, statement = kernel.unused_name("lane_sums"), kernel.statement(store.call)
@@ -81,6 +95,24 @@ def _rewrite(project: Project, launch: KernelCall, store: Access, tiles: TileLoo
     edits.after(tiles.loop, f"\nif {_FLAG}:\n    tl.store({start}, tl.sum({total}, axis=0))")
     edits.add_parameter(kernel.function, f"{_FLAG}: tl.constexpr = False")
     return Rewrite(kernel.name, edits)
+
+
+def _shape(zeros: cst.Call) -> str:
+    """Empty where it isn't spelled out."""
+    sizes = [each.value for each in zeros.args if not each.keyword]
+    if not sizes or any(each.star for each in zeros.args):
+        return ""
+    if code(zeros.func).endswith("_like"):
+        return f"{operand(sizes[0])}.shape"
+    return code(sizes[0]) if len(sizes) == 1 else f"({', '.join(map(code, sizes))})"
+
+
+def _zeros(old: cst.Call, shape: str) -> cst.Call:
+    first, keywords = old.args[0], [each for each in old.args if each.keyword]
+    args = [first.with_changes(value=cst.parse_expression(shape)), *keywords]
+    new = old.with_changes(func=cst.parse_expression("torch.zeros"), args=args)
+    needs_device = code(old.func).endswith("_like") and not argument(old, None, "device")
+    return passing(new, f"device={operand(first.value)}.device") if needs_device else new
 
 
 def _only_summed(host: Flow, reads: list[cst.Name]) -> bool:
