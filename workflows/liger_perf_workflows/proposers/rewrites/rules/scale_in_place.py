@@ -82,7 +82,7 @@ def _is_own(project: Project, forward: Flow, tensor: Value) -> bool:
         return False
     saved = saves[0][int(place)]
     saved = saved.args[0] if saved.op == ".detach()" else saved
-    is_output = any(saved in (each, *each.args) for each in (*forward.returned(), *forward.results()))
+    is_output = any(saved in (each, *each.args) for each in forward.results())
     return not is_output and _is_new(project, forward, saved)
 
 
