@@ -1,16 +1,18 @@
 """Runs one model-free job on the default budget for each case of the suite, and writes the winners' times.
 
-    python -m benchmarks.speedups [--out FOLDER] [--device cpu] [--replayed RUN=PATCH] [--no-gate] [--jobs N] [RUN ...]
+    python -m benchmarks.speedups [OPTIONS] [RUN ...]
 
-FOLDER gets speedups.json, its table and its plot, and each job's diff and comparison under speedups/. Rows of runs
+`--out` gets speedups.json, its table and its plot, and each job's diff and comparison under speedups/. Rows of runs
 that aren't named stay as they are. It exits with 1 if a run misses its target. A dry run writes no rows.
 """
 
 import argparse
 import json
+import logging
 import os
 import sys
 import tempfile
+import threading
 import time
 import traceback
 from concurrent.futures import ThreadPoolExecutor, as_completed
@@ -108,20 +110,21 @@ def folder_of(name: str, replayed: Path | None) -> str:
 def perform(name: str, replayed: Path | None, arguments: argparse.Namespace, turns: Turns) -> tuple[list[dict], dict]:
     """The run's rows, and its summary. A replayed model's patch goes through the same job, as its only variant."""
     run, folder, log = RUNS[name], arguments.out / folder_of(name, replayed), Log(name)
-    request = parse_request(run.kernel, run.options.split())
+    request, threading.current_thread().name = parse_request(run.kernel, run.options.split()), folder.name
     checkout = arguments.repo if arguments.repo and run.release == "0.8.7" else release(run.release)
     with (
         open_lab(checkout, f"release {run.release}", arguments.device) as own,
         tempfile.TemporaryDirectory() as scratch,
     ):
         lab = WithSuiteModel(TakingTurns(own, turns) if arguments.jobs > 1 else own)
-        workspace = Workspace(Path(scratch))
+        workspace = Workspace((arguments.workspaces or Path(scratch)) / folder.name)
         given = {replayed.name: read_variant(replayed, run.kernel, own)} if replayed else {}
-        profile(StageContext(request, workspace, lab, log))
+        if not (resumed := workspace.has("profile")):
+            profile(StageContext(request, workspace, lab, log))
         started = time.monotonic()
         search(StageContext(request, workspace, lab, log, given=given), () if replayed else PROPOSERS)
         comparison = workspace.load("comparison", Comparison)
-        seconds = round(time.monotonic() - started) if arguments.jobs == 1 else None
+        seconds = round(time.monotonic() - started) if arguments.jobs == 1 and not resumed else None
         summary = {"machine": comparison.machine.model_dump(), "search_seconds": seconds}
         folder.mkdir(parents=True, exist_ok=True)
         for kept in (workspace.root / "comparison.md", *workspace.root.glob("sweep*.csv")):
@@ -229,12 +232,14 @@ def main() -> int:
     parser.add_argument("--device", type=Device, default=Device.CUDA, choices=list(Device))
     parser.add_argument("--replayed", action="append", default=[], metavar="RUN=PATCH", help="From benchmarks.replay.")
     parser.add_argument("--no-gate", action="store_true", help="Skip the last stage, with Liger's own tests.")
+    parser.add_argument("--workspaces", type=Path, help="Keep the jobs' workspaces here, and resume those that are.")
     parser.add_argument("--jobs", type=int, default=1, help="Runs at once. All timing runs alone.")
     arguments = parser.parse_args()
     jobs = [(name, Path(patch)) for name, _, patch in (each.partition("=") for each in arguments.replayed)]
     jobs = [*((name, None) for name in arguments.runs or ([] if jobs else RUNS)), *jobs]
     if unknown := {name for name, _ in jobs} - set(RUNS):
         parser.error(f"there is no run {unknown.pop()}")
+    logging.basicConfig(format="%(asctime)s %(threadName)s: %(message)s")
     # No figure here rests on either.
     os.environ |= {"LIGER_PERF_SCRIPT_RUNS": "none", "LIGER_PERF_NSIGHT": "false"}
     held, turns = True, Turns(arguments.jobs)
