@@ -3,6 +3,7 @@
 import random
 import re
 from dataclasses import dataclass, field
+from unittest import mock
 
 import pytest
 
@@ -19,7 +20,7 @@ from liger_perf_workflows.proposers.sweep import LaunchSweep
 from liger_perf_workflows.request import Pass
 from liger_perf_workflows.workflow import StageContext
 from tests.rewrites.checkouts import read
-from tests.workflows.made_up import FILE, Job, MadeUpLab, Unwatched, reading
+from tests.workflows.made_up import FILE, OTHER_WIDTH, Job, MadeUpLab, Unwatched, reading
 
 TILED = "tl.program_id(1)"
 ACTIVATION = read("activation").replace("damp(value) + ", "")
@@ -147,6 +148,34 @@ def test_one_bad_rewrite_does_not_sink_the_others(tmp_path, fault, rejections):
     assert sum(bool(each.rejection) for each in comparison.variants) == rejections
     assert "exp2" in leader(comparison).patch.diff
     assert TILED not in leader(comparison).patch.diff
+
+
+@pytest.mark.parametrize("another_pays", [True, False])
+def test_a_needless_fill_goes_only_along_with_a_rewrite_that_pays(tmp_path, another_pays):
+    filled = ACTIVATION.replace("torch.empty_like(x)", "torch.zeros(rows, width)").replace("x.stride", "y.stride")
+    lab = ModelLab(source=filled, time=lambda source, _: 1 - 0.1 * (another_pays and "exp2" in source))
+    techniques = [each.technique for each in searched(tmp_path, lab, [Rewriter()]).variants]
+    assert [sorted(each.split("; ")) for each in techniques] == (
+        [["exp2 for exp in forward", "no zero fill in forward"]] if another_pays else []
+    )
+
+
+@pytest.mark.parametrize(("slowed", "mended"), [(1.12, True), (1, False)])
+def test_a_small_gain_at_a_rare_shape_is_taken_where_a_rewrite_has_slowed_it(tmp_path, slowed, mended):
+    class Lab(ModelLab):
+        def _reading(self, source, case, condition):
+            self.width = case.width
+            return super()._reading(source, case, condition)
+
+    def time(source, settings):
+        if "exp2" not in source:
+            return 1
+        return 0.8 if lab.width != OTHER_WIDTH else slowed * (0.9 if settings.get("num_warps") == 8 else 1)
+
+    lab = Lab(time=time)
+    with mock.patch("liger_perf_workflows.proposers.rewriter.weights", lambda shapes: [1 / 3] * 3 + [0.02]):
+        first = searched(tmp_path, lab, [Rewriter()]).variants[0]
+    assert ("8 warps in forward at widths 4097–8192" in first.technique) == mended
 
 
 def test_the_scope_keeps_rewrites_out_of_the_other_pass(tmp_path):

@@ -35,6 +35,18 @@ SCALED_IN_BACKWARD = (
     "        if torch.equal(upstream, torch.tensor(1.0)):\n            return slope, None\n"
     "        return slope * upstream, None",
 )
+FP32_PARTIALS = ("torch.empty(programs, length)", "torch.empty(programs, length, dtype=torch.float32)")
+ON_ITS_DEVICE = ("    project[grid](", "    with torch.device(g.device):\n      project[grid](")
+TWO_TOTALS = (
+    *("total_ptr, length", "total_ptr, squares_ptr, length", "y, total, width", "y, total, squares, width"),
+    *(".to(narrow))\n", ".to(narrow))\n        tl.atomic_add(squares_ptr + first % 2, tl.sum(x * x))\n"),
+    *(
+        "torch.zeros(1, dtype=gains.dtype)\n",
+        "torch.zeros(3, dtype=gains.dtype)\n    squares = torch.zeros(3, dtype=x.dtype)\n",
+    ),
+    *("[y, total]", "[y, total, squares]"),
+)
+BY_KEYWORD = "squares_ptr=squares, length=width, parts=len(gains)"
 LEAN = ("summed-buffer", "needless-copy", "scale-in-place")
 
 APPLIES = [
@@ -78,6 +90,14 @@ APPLIES = [
     (["cache-hints"], sample("norm"), [70]),
     (["scalar-lookups"], sample("segments"), [8192, 6000, 12]),
     (["native-atomics"], sample("segments"), [12]),
+    (["native-atomics"], sample("segments", *TWO_TOTALS), [12]),
+    (["native-atomics"], sample("segments", *TWO_TOTALS, "squares, width, len(gains)", BY_KEYWORD), [12]),
+    (["native-atomics"], sample("segments", *TWO_TOTALS, "randn(4)", "randn(4).double()", ".to(narrow)", ""), [12]),
+    (["native-atomics"], sample("segments", *TWO_TOTALS, "zeros(3, dtype=x", "zeros(5, dtype=x"), [12]),
+    (["partial-sums"], sample("norm", *FP32_PARTIALS), [70, 1]),
+    (["partial-sums"], sample("norm", *FP32_PARTIALS, "programs = 3", "programs = 300", *ON_ITS_DEVICE), [20]),
+    (["partial-sums"], sample("norm", *FP32_PARTIALS, "partial.sum(0)", "torch.sum(partial, dim=0).to(w.dtype)"), [70]),
+    (["two-passes", "partial-sums"], sample("norm", *FP32_PARTIALS), [WIDE]),
     *(([rule], sample(name), [700]) for rule in LEAN for name in ("loss", "dispatched")),
     (LEAN, sample("loss"), [700]),
     (LEAN, sample("dispatched"), [700]),
@@ -130,6 +150,19 @@ REFUSES = {
         "the same on one line": ("    weight =", "    if me == 1: return\n    weight ="),
         "turns of another length than the grid's": BY_A_PARAMETER[:2],
         "an early return of the zeros": ("    grid =", "    if count < 2:\n        return [out]\n    grid ="),
+    },
+    ("partial-sums", "fp32 partials"): {
+        "a sum along the rows": ("partial.sum(0)", "partial.sum(1)"),
+        "a sum that keeps its axis": ("partial.sum(0)", "partial.sum(0, keepdim=True)"),
+        "a view that isn't contiguous": ("partial.sum(0)", "partial.T.sum(0)"),
+        "a buffer of another dtype": ("length, dtype=torch.float32", "length, dtype=torch.float64"),
+        "a row for each row of the input": ("programs = 3", "programs = count"),
+        "a third axis": ("torch.empty(programs, length,", "torch.empty(programs, 1, length,"),
+        "a device that is named differently by then": (
+            *ON_ITS_DEVICE,
+            "    return [out,",
+            "    g = None\n    return [out,",
+        ),
     },
     ("cache-hints", "norm"): {
         "hints of the author's": ("w_ptr + lanes, mask=inside", 'w_ptr + lanes, cache_modifier=".ca", mask=inside'),
@@ -228,8 +261,27 @@ def test_a_rewrite_keeps_the_results_and_the_comments(interpret, rules, files, w
     [pytest.param(*key, edit, id=f"{key[0]}: {why}") for key, edits in REFUSES.items() for why, edit in edits.items()],
 )
 def test_a_rule_refuses(rule, name, edit):
-    assert found(sample(name), rule)
-    assert not found(sample(name, *edit), rule)
+    start = ("norm", *FP32_PARTIALS) if name == "fp32 partials" else (name,)
+    assert found(sample(*start), rule)
+    assert not found(sample(*start, *edit), rule)
+
+
+def test_sums_of_one_length_share_a_fill_and_a_cast():
+    source = rewritten(sample("segments", *TWO_TOTALS), "native-atomics")[FILE]
+    assert source.count("torch.zeros(") == 1
+    assert "total, squares = sums.to(sum_dtype).unbind()" in source
+
+
+def test_a_size_that_may_be_a_shape_keeps_its_own_buffer():
+    files = sample(
+        "segments", *TWO_TOTALS, "zeros(3,", "zeros(size,", "def forward(x, gains", "def forward(x, gains, size=3"
+    )
+    assert rewritten(files, "native-atomics")[FILE].count("torch.zeros(") == 2
+
+
+def test_the_launch_that_adds_partial_sums_is_on_the_same_device():
+    source = rewritten(sample("norm", *FP32_PARTIALS, *ON_ITS_DEVICE), "partial-sums")[FILE]
+    assert "    with torch.device(g.device):\n        return [out, _sum_partials(partial, torch.float32)]" in source
 
 
 def test_integers_are_still_summed_as_integers(interpret):

@@ -1,6 +1,7 @@
 """Edits are checked by running them: a kernel that only notes how it was launched stands in for Triton's."""
 
 import textwrap
+from collections import namedtuple
 from types import SimpleNamespace
 
 import pytest
@@ -56,7 +57,7 @@ def sites_of(source, shapes=((8192, 4096),)):
     return find_sites({FILE: source}, [trace(*shape) for shape in shapes], Pass.FULL)
 
 
-def run(source, rows=8192, width=4096, arch="hopper"):
+def run(source, rows=8192, width=4096, arch="hopper", **given):
     seen = {}
 
     class Kernel:
@@ -67,16 +68,17 @@ def run(source, rows=8192, width=4096, arch="hopper"):
         "jit": lambda _: Kernel(),
         "gpu": SimpleNamespace(multi_processor_count=132),
         "infer_device_arch": lambda: arch,
+        **given,
     }
     exec(source.replace("from liger_kernel.utils import infer_device_arch", ""), names)
     seen["returned"] = names["op"](rows, width)
     return seen
 
 
-def edited(source, **values):
+def edited(source, machine=MACHINE, **values):
     setting = tuple((Kind(kind), value) for kind, value in values.items())
     site = next(site for site in sites_of(source) if set(values) <= set(site.knobs))
-    edit = Edit(site, wording.gpu_condition(site, MACHINE), [Branch("n_cols <= 4096", setting, ("Why.",))])
+    edit = Edit(site, wording.gpu_condition(site, machine), [Branch("n_cols <= 4096", setting, ("Why.",))])
     return write_back({FILE: source}, [edit]).sources[FILE]
 
 
@@ -101,6 +103,32 @@ def test_warps_change_for_that_launch_shape_and_gpu_alone(host):
     assert run(new, width=8192)["num_warps"] == 4
     assert new.count("# a comment") == source.count("# a comment")
     assert "import math\nfrom liger_kernel.utils import infer_device_arch\n" in new
+
+
+@pytest.mark.parametrize(
+    ("kind", "hip", "capability", "warps"),
+    [("cuda", None, (9, 0), 32), ("cuda", None, (8, 0), 4), ("cuda", "6.0", (9, 0), 4), ("xpu", None, None, 4)],
+)
+def test_a_release_that_names_no_gpu_asks_the_driver_once(kind, hip, capability, warps):
+    asked = []
+    cuda = SimpleNamespace(get_device_capability=lambda device: asked.append(device) or capability)
+    given = {
+        "torch": SimpleNamespace(cuda=cuda, version=SimpleNamespace(hip=hip)),
+        "tensor": SimpleNamespace(device=namedtuple("Device", "type")(kind)),
+    }
+    host = "x = tensor\nfor _ in range(3):\n    kernel[(n_rows,)](1, BLOCK=n_cols, num_warps=warps)"
+    older = MACHINE.model_copy(update={"liger_arch": None})
+    new = edited(edited(source_of(host), older, num_warps=8), older, num_warps=32)
+    assert run(new, **given)["num_warps"] == warps
+    assert len(asked) <= 1
+    assert new.count("lru_cache") == 2
+
+
+@pytest.mark.parametrize(("block", "largest"), [(4096, 4096), (2048, 4096)])
+def test_no_block_reaches_further_past_the_row(block, largest):
+    (site,) = sites_of(source_of("block = n_cols\nkernel[(n_rows,)](1, BLOCK=block)", LOOP))
+    launch = site.launches[0].model_copy(update={"constants": {"BLOCK": block}})
+    assert max(dict(each).get(Kind.BLOCK, 0) for each in candidates(site, launch, MACHINE)) == largest
 
 
 def test_a_wider_grid_widens_the_buffers_made_for_it():

@@ -1,5 +1,7 @@
-"""Adds an argument, a parameter or an import, and leaves the layout and the comments around it as they were."""
+"""Adds an argument, a parameter, an import or a function, and leaves the layout and comments as they were."""
 
+import re
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -28,12 +30,25 @@ def importing(module: cst.Module, source: str, name: str) -> cst.Module:
     simple = [(place, each) for place, each in enumerate(module.body) if isinstance(each, cst.SimpleStatementLine)]
     imports = {place: each.body[0] for place, each in simple if isinstance(each.body[0], cst.Import | cst.ImportFrom)}
     code = {place: module.code_for_node(each) for place, each in imports.items()}
-    if any(name in each for each in code.values()):
+    if any(re.search(rf"\b{name}\b", each) for each in code.values()):
         return module
     line = f"from {source} import {name}"
     ligers = [place for place, each in code.items() if each.startswith("from liger_kernel")]
     place = max([each for each in ligers if code[each] < line] or ligers or code) + 1
+    if source in sys.stdlib_module_names:
+        place = min(each for each in code if "__future__" not in code[each])
     return module.with_changes(body=[*module.body[:place], cst.parse_statement(line), *module.body[place:]])
+
+
+def defining(module: cst.Module, source: str) -> cst.Module:
+    """In front of the module's first function or class, unless it has one of that name."""
+    new = cst.ensure_type(cst.parse_statement(source), cst.FunctionDef).with_changes(
+        leading_lines=[cst.EmptyLine()] * 2
+    )
+    own = {place: each for place, each in enumerate(module.body) if isinstance(each, cst.FunctionDef | cst.ClassDef)}
+    if any(each.name.value == new.name.value for each in own.values()):
+        return module
+    return module.with_changes(body=[*module.body[: min(own)], new, *module.body[min(own) :]])
 
 
 def _inserted(items: Sequence[cst.Arg | cst.Param], place: int, new: cst.Arg | cst.Param) -> list[Any]:

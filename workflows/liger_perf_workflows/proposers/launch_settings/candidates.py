@@ -52,7 +52,10 @@ def _values(site: Site, launch: Launch, kind: Kind) -> list[int]:
     if kind in (Kind.GRID, Kind.DEPTH) or (kind is Kind.WARPS and Kind.BLOCK in site.knobs):
         return list(_VALUES[kind])
     own = original_value(site, launch, kind)
-    largest = 2 * own if kind is Kind.BLOCK else own * _REACH[kind]
+    largest = own * _REACH[kind]
+    if kind is Kind.BLOCK:
+        # Past the end of the row, a larger block only adds idle lanes.
+        largest = own if site.width_name and own >= launch.integers[site.width_name] else 2 * own
     return [value for value in _VALUES[kind] if own / _REACH[kind] <= value <= largest]
 
 

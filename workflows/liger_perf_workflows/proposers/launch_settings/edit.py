@@ -7,11 +7,20 @@ import libcst as cst
 from libcst.metadata import MetadataWrapper, PositionProvider
 
 from liger_perf_workflows.patch import FileChange, Patch
-from liger_perf_workflows.proposers.insertions import importing, passing
+from liger_perf_workflows.proposers.insertions import defining, importing, passing
 from liger_perf_workflows.proposers.launch_settings.candidates import Setting
 from liger_perf_workflows.proposers.launch_settings.sites import Kind, Knob, Site
 
 ARCH_FUNCTION = "infer_device_arch"
+# For a release that has no such function.
+CAPABILITY_FUNCTION = "_nvidia_capability"
+_CAPABILITY_CODE = f'''
+@lru_cache
+def {CAPABILITY_FUNCTION}(device):
+    """None for another vendor's device. It is cached, since asking would add microseconds to each call."""
+    is_nvidia = device.type == "cuda" and torch.version.hip is None
+    return torch.cuda.get_device_capability(device) if is_nvidia else None
+'''
 
 
 @dataclass(frozen=True)
@@ -42,6 +51,8 @@ def write_back(sources: dict[str, str], edits: Sequence[Edit]) -> Patch:
         module = MetadataWrapper(cst.parse_module(sources[path])).visit(_Inserter(own))
         if any(ARCH_FUNCTION in edit.gpu_condition for edit in own):
             module = importing(module, "liger_kernel.utils", ARCH_FUNCTION)
+        if any(CAPABILITY_FUNCTION in edit.gpu_condition for edit in own):
+            module = importing(defining(module, _CAPABILITY_CODE), "functools", "lru_cache")
         files[path] = FileChange(before=sources[path], after=module.code)
     return Patch(files=files)
 

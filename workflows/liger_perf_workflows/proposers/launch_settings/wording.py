@@ -5,7 +5,7 @@ import re
 from liger_perf_workflows.machine import Machine
 from liger_perf_workflows.measurement import Launch
 from liger_perf_workflows.proposers.launch_settings.candidates import Setting
-from liger_perf_workflows.proposers.launch_settings.edit import ARCH_FUNCTION
+from liger_perf_workflows.proposers.launch_settings.edit import ARCH_FUNCTION, CAPABILITY_FUNCTION
 from liger_perf_workflows.proposers.launch_settings.fit import Clause
 from liger_perf_workflows.proposers.launch_settings.sites import Kind, Site
 
@@ -22,11 +22,7 @@ def gpu_condition(site: Site, machine: Machine) -> str | None:
     """Holds only on the kind of GPU that was measured. None where the site has no way to ask."""
     if machine.liger_arch:
         return f'{ARCH_FUNCTION}() == "{machine.liger_arch}"'
-    if site.tensor_name is None:
-        return None
-    device = f"{site.tensor_name}.device"
-    on_nvidia = f'{device}.type == "cuda" and torch.version.hip is None'
-    return f"{on_nvidia} and torch.cuda.get_device_capability({device}) == {machine.capability}"
+    return site.tensor_name and f"{CAPABILITY_FUNCTION}({site.tensor_name}.device) == {machine.capability}"
 
 
 def shape_condition(clause: Clause) -> str:

@@ -13,6 +13,7 @@ from liger_perf_workflows.proposers.rewrites.rules import (
     native_atomics,
     needless_copy,
     needless_fills,
+    partial_sums,
     rows_in_flight,
     scalar_lookups,
     scale_by_number,
@@ -37,6 +38,7 @@ RULES: tuple[Rule, ...] = (
     tiles_in_flight.RULE,
     needless_fills.RULE,
     cache_hints.RULE,
+    partial_sums.RULE,
     exp2.RULE,
 )
 

@@ -80,10 +80,9 @@ def _has_shape(tensor: Value, extents: list[Value | None]) -> bool:
     if not extents or tensor.op.endswith("_like") or tensor.op == ".clone()":
         return bool(extents) and (_has_shape(tensor.args[0], extents) or _is_shape_of(tensor, extents))
     if tensor.op in ("torch.zeros", "torch.empty"):
-        sizes = [each for each in tensor.args if each.op != "keyword"]
-        if [each.op for each in sizes] == [".shape"]:
-            return _is_shape_of(sizes[0].args[0], extents)
-        return extents == (list(sizes[0].args) if [each.op for each in sizes] == ["Tuple"] else sizes)
+        if [each.op for each in tensor.sizes] == [".shape"]:
+            return _is_shape_of(tensor.sizes[0].args[0], extents)
+        return extents == tensor.sizes
     return _is_shape_of(tensor, extents)
 
 

@@ -33,6 +33,8 @@ class Rule:
     # It costs traffic or code that only a spilling kernel can repay.
     needs_spills: bool = False
     saves_memory: bool = False
+    # It takes a launch away, which makes room for the host time that other rewrites add.
+    saves_host_time: bool = False
     # The launch setting that it frees for the sweep. Where the sweep leaves that alone, it changes nothing.
     frees: Kind | None = None
 

@@ -12,7 +12,7 @@ from functools import cached_property
 from liger_perf_workflows.cases import Case
 from liger_perf_workflows.experiments import Trace
 from liger_perf_workflows.lab import ExperimentFailed, Lab
-from liger_perf_workflows.measurement import Launch
+from liger_perf_workflows.measurement import CaseTrace, Launch
 from liger_perf_workflows.optimize.diagnosis import Cause, findings
 from liger_perf_workflows.optimize.standing import Standing
 from liger_perf_workflows.proposers.launch_settings.fit import Clause
@@ -27,6 +27,7 @@ from liger_perf_workflows.request import Goal, Pass
 _LEAST_GAIN = 0.015
 _NO_ROOM_LEFT = 0.95
 _CLEARLY_FURTHER = 0.05
+_SLOWED = 1.03
 _HEATS = (7,)
 
 
@@ -66,6 +67,7 @@ class Screening:
         chosen: list[Step] = []
         # The peak may fall only once two buffers are gone, so a saving that shows nothing yet waits for the next.
         waiting: list[Step] = []
+        has_paid = False
         for step in steps:
             if (rewritten := step.applied_to(project)) is None:
                 continue
@@ -73,11 +75,16 @@ class Screening:
             self.outcomes.append(
                 f"{step.technique} ({'failed' if score is None else f'{math.expm1(score - best):+.0%}'})"
             )
-            if score is not None and score >= best + _LEAST_GAIN:
-                chosen, waiting, project, best = [*chosen, *waiting, step], [], rewritten, score
-            elif score is not None and score > best - _LEAST_GAIN and self._saves_memory(step.rule):
+            if score is None or score <= best - _LEAST_GAIN:
+                continue
+            if score >= best + _LEAST_GAIN:
+                chosen, waiting, project, best, has_paid = [*chosen, *waiting, step], [], rewritten, score, True
+            elif self._saves_memory(step.rule):
                 waiting, project = [*waiting, step], rewritten
-        return chosen
+            elif step.rule.saves_host_time:
+                (waiting or chosen).append(step)
+                project = rewritten
+        return chosen if has_paid else []
 
     def sweep(self, project: Project, cases: list[Case], weights: list[float], heats: tuple[int, ...]) -> Swept:
         request, comparison, patch = (
@@ -90,7 +97,9 @@ class Screening:
         )
         if failure := next((traces.failures[each.label] for each in cases if each.label in traces.failures), None):
             raise ExperimentFailed(failure)
-        trials = Trials(request, comparison.machine, project.sources, [traces.of(each) for each in cases], weights)
+        own = [traces.of(each) for each in cases]
+        weights = [max(weight, self._urgency(each)) for weight, each in zip(weights, own, strict=True)]
+        trials = Trials(request, comparison.machine, project.sources, own, weights)
         # No setting lowers the peak.
         return Swept.of(self.lab, trials, () if request.goal is Goal.MEMORY else heats)
 
@@ -108,6 +117,11 @@ class Screening:
         return (
             [shapes.headline, worst] if share(worst) < share(shapes.headline) - _CLEARLY_FURTHER else [shapes.headline]
         )
+
+    def _urgency(self, trace: CaseTrace) -> float:
+        """Where a rewrite has slowed a shape, a setting that mends it is worth its lines, however rare the shape."""
+        which, original = self.standing.request.scope.timed_pass, self.standing.comparison.traces.of(trace.case)
+        return WEIGHT_OF_OTHERS * (trace.reading.cost(which) > _SLOWED * original.reading.cost(which))
 
     def _score(self, project: Project) -> float | None:
         """The goal's log gain over the original, with the best settings. None if it can't run."""

@@ -43,7 +43,8 @@ class Tiling:
             "    # A block as wide as the row needs too many registers here.\n"
             + (f"    {name}, {code(warps.value)} = {tile}, 8" if warps and is_own else f"    {name} = {2 * tile}"),
         )
-        return f"triton.cdiv({code(self.width)}, {name})"
+        # `triton.cdiv` would cost each call microseconds of the host's time.
+        return f"({operand(self.width)} + {name} - 1) // {name}"
 
     def widen_grid(self, edits: Edits, tiles: str) -> None:
         grid = self.launch.grid_code

@@ -49,6 +49,12 @@ class Value:
     def alternatives(self) -> list["Value"]:
         return [*self.args[0].alternatives, *self.args[1].alternatives] if self.op == "either" else [self]
 
+    @property
+    def sizes(self) -> list["Value"]:
+        """Of a tensor made by a call such as `torch.empty`, whether they are given in a tuple or one by one."""
+        given = [each for each in self.args if each.op != "keyword"]
+        return list(given[0].args) if [each.op for each in given] == ["Tuple"] else given
+
     def uses(self, *ops: str) -> bool:
         return any(part.op in ops for part in self.parts)
 

@@ -12,6 +12,7 @@ from liger_perf_workflows.proposers.rewrites.edits import Edits
 from liger_perf_workflows.proposers.rewrites.kernel import ATOMIC_ADD, Access, Kernel
 from liger_perf_workflows.proposers.rewrites.project import KernelCall, Project
 from liger_perf_workflows.proposers.rewrites.rule import Rewrite, Rule
+from liger_perf_workflows.proposers.rewrites.sum_buffers import sum_buffer, widen
 from liger_perf_workflows.proposers.rewrites.syntax import argument, assignment, code, find, mentioned
 
 
@@ -27,7 +28,9 @@ def _find(project: Project) -> Iterator[Rewrite]:
         launch = next((each for each in project.sole_launches() if each.kernel is kernel), None)
         if launch and not project.is_used_elsewhere(kernel):
             pointers = dict.fromkeys(each.pointer for each in atomics if not each.address.is_block)
-            widened = [pointer for pointer in pointers if _widen_buffer(launch, pointer, edits)]
+            buffers = [buffer for pointer in pointers if (buffer := sum_buffer(launch, pointer))]
+            widen(launch, buffers, edits)
+            widened = {each.pointer for each in buffers}
             _drop_casts(launch, [each for each in atomics if each.pointer in widened], edits)
         yield Rewrite(kernel.name, edits)
 
@@ -41,26 +44,6 @@ def _are_plain_sums(kernel: Kernel, atomics: list[Access]) -> bool:
         and all(isinstance(kernel.parent(each), cst.Expr) for each in every)
         and all(other.op == ATOMIC_ADD for each in atomics for other in kernel.through(each.pointer))
     )
-
-
-def _widen_buffer(launch: KernelCall, pointer: str | None, edits: Edits) -> bool:
-    host, passed, beside = launch.host, launch.argument(pointer), launch.host.neighbours(launch.statement)
-    buffer = launch.given(pointer)
-    made = next((each for each in host.calls("torch.zeros") if host[each] is buffer), None)
-    if not passed or not buffer or not made or not isinstance(passed.value, cst.Name) or host.loops_around(launch.call):
-        return False
-    dtype, later = argument(made, None, "dtype"), beside[beside.index(launch.statement) + 1 :]
-    is_untouched = all({launch.statement, *later}.intersection(host.around(each)) for each in host.reads(buffer))
-    is_one_name = {each.value for each in host.reads(buffer)} == {passed.value.value}
-    # Only a dtype taken from another tensor can be a 16-bit one, and it has to mean the same after the launch.
-    if not dtype or host[dtype.value].op != ".dtype" or not is_untouched or not is_one_name:
-        return False
-    if any(each.op != "parameter" for each in host[dtype.value].args):
-        return False
-    narrow = code(dtype.value)
-    edits.replace(dtype.value, f"torch.float32 if {narrow} in (torch.float16, torch.bfloat16) else {narrow}")
-    edits.after(launch.statement, f"{passed.value.value} = {passed.value.value}.to({narrow})")
-    return True
 
 
 def _drop_casts(launch: KernelCall, atomics: list[Access], edits: Edits) -> None:

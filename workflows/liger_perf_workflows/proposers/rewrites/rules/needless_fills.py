@@ -46,4 +46,5 @@ RULE = Rule(
     hypothesis="The kernel writes every element of the buffer, so PyTorch's fill is a launch and a pass for nothing.",
     answers=(Cause.HELPER_PASSES,),
     find=_find,
+    saves_host_time=True,
 )

@@ -110,7 +110,7 @@ def _edits(project: Project, tiling: Tiling, row: str, rows: str) -> Edits:
     edits.before(
         launch.statement,
         f"n_tiles = {tiles}\n"
-        "max_tiles = triton.next_power_of_2(n_tiles)\n"
+        "max_tiles = triton.next_power_of_2(n_tiles) if n_tiles > 1 else 1\n"
         f"tile_sums = {buffer} if n_tiles > 1 else None",
     )
     tiling.widen_grid(edits, "n_tiles")
