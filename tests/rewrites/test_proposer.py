@@ -178,6 +178,20 @@ def test_a_small_gain_at_a_rare_shape_is_taken_where_a_rewrite_has_slowed_it(tmp
     assert ("8 warps in forward at widths 4097–8192" in first.technique) == mended
 
 
+@pytest.mark.parametrize(("host_us", "block"), [(150, 1024), (300, 2048)])
+def test_a_setting_adds_a_launch_only_where_the_host_has_time(tmp_path, host_us, block):
+    class Lab(ModelLab):
+        def _reading(self, source, case, condition):
+            made = super()._reading(source, case, condition)
+            launches = made.launches * (2 if made.cost(Pass.FORWARD) < 55 else 1)
+            return made.model_copy(update={"launches": launches, "host_us": [host_us] * 24})
+
+    tiled = ACTIVATION.replace("[(rows,)]", "[(rows, triton.cdiv(width, lanes))]")
+    lab = Lab(source=tiled, time=lambda _, settings: {1024: 0.5, 2048: 0.7}.get(settings.get("lanes"), 1))
+    comparison = searched(tmp_path, lab, [LaunchSweep()], max_variants=1)
+    assert leader(comparison).technique.startswith(f"blocks of {block} in forward")
+
+
 def test_the_scope_keeps_rewrites_out_of_the_other_pass(tmp_path):
     lab = ModelLab(time=tiles_and_exp2_pay)
     assert searched(tmp_path, lab, [Rewriter()], scope="backward").variants == lab.sweeps == []

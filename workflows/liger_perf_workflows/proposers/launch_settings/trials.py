@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from statistics import median
 
 from liger_perf_workflows.cases import Case
 from liger_perf_workflows.experiments import TRIAL_VARIABLE, Sweep, SweepPlan
@@ -137,7 +138,14 @@ class Trials:
                 for index, each in by_case.items()
                 if speedup(each, trial[0].in_pass).worse_by <= _HARM
                 and memory_saving(each).worse_by <= OTHER_METRIC_LIMIT
+                and not self._overtaxes_the_host(index, each)
             }
             for trial, by_case in self.measured.items()
         }
         return Table(self.cases, self.weights, gains)
+
+    def _overtaxes_the_host(self, index: int, measured: Measurement) -> bool:
+        """A sweep times only the GPU, but where the host is the slower, one more launch breaks the call's guardrail."""
+        untuned = self.traces[index].reading
+        is_host_bound = bool(untuned.host_us) and median(untuned.host_us) > untuned.cost(Pass.FULL)
+        return is_host_bound and len(measured.variant.launches) > len(measured.original.launches)
