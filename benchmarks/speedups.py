@@ -16,17 +16,15 @@ import threading
 import time
 import traceback
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from dataclasses import dataclass
 from pathlib import Path
-
-from matplotlib.figure import Figure
 
 from benchmarks.common import Log
 from benchmarks.shared_gpu import TakingTurns, Turns
+from benchmarks.speedup_files import REPLAY, write_results
+from benchmarks.speedup_runs import DEFINITIONS, RUNS, WithSuiteModel
 from liger_perf_runners.lab import open_lab
 from liger_perf_runners.variant_files import read_variant
-from liger_perf_workflows.cases import TensorSpec
-from liger_perf_workflows.experiments import Measure, RecordScript
+from liger_perf_workflows.experiments import Measure
 from liger_perf_workflows.optimize.finalize import finalize
 from liger_perf_workflows.optimize.profile import profile
 from liger_perf_workflows.optimize.records import Comparison, Report
@@ -42,65 +40,6 @@ from liger_perf_workflows.workspace import Workspace
 
 ROUNDS = 40
 SOURCES = {LaunchSweep.name: "sweep", Rewriter.name: "rewrite"}
-REPLAY = "model-replay"
-
-
-@dataclass(frozen=True)
-class Run:
-    kernel: str
-    options: str
-    # What the winner has to reach: a speed-up, and at most this share of the original's peak memory.
-    least_speedup: float | None = None
-    most_memory: float | None = None
-    release: str = "0.8.7"
-
-
-WIDE_BACKWARD = "scope=backward rows=2048 hidden_size="
-RUNS = {
-    "published": Run("fused_add_rms_norm", f"{WIDE_BACKWARD}16384 dtype=float32", 3.35, 1.0, "0.7.0"),
-    "wide_rows": Run("fused_add_rms_norm", f"{WIDE_BACKWARD}32768 dtype=bfloat16", 3.0),
-    "jsd": Run("jsd", "rows=2048", 2.0),
-    "jsd_memory": Run("jsd", "rows=2048 goal=memory", most_memory=0.85),
-    "group_norm": Run("group_norm", "model=suite", 2.0),
-    "geglu_14336": Run("geglu", "rows=8192 intermediate_size=14336", 1.07),
-    "geglu_18944": Run("geglu", "rows=8192 intermediate_size=18944", 1.54),
-    "rms_norm_4096": Run("rms_norm", "rows=8192 hidden_size=4096", 1.14),
-    "rms_norm_1024": Run("rms_norm", "rows=8192 hidden_size=1024", 1.45),
-    "layer_norm": Run("layer_norm", "rows=8192 hidden_size=4096", 1.12),
-    "fused_add_rms_norm": Run("fused_add_rms_norm", "rows=8192 hidden_size=4096", 1.09),
-}
-
-# For torch.compile, over each op's own arguments. Liger's scripts have a peer only at their own shapes.
-_F = "torch.nn.functional"
-DEFINITIONS = {
-    "fused_add_rms_norm": f"lambda x, r, w, eps, *_: ({_F}.rms_norm(s := x + r, w.shape, w, eps), s)",
-    "rms_norm": f"lambda x, w, eps, *_: {_F}.rms_norm(x, w.shape, w, eps)",
-    "layer_norm": f"lambda x, w, b, eps, *_: {_F}.layer_norm(x, w.shape, w, b, eps)",
-    "group_norm": f"lambda x, w, b, channels, groups, eps: {_F}.group_norm(x, groups, w, b, eps)",
-    "geglu": f"lambda a, b, *_: {_F}.gelu(a, approximate='tanh') * b",
-    "jsd": "lambda q, p, *_: (p.exp() * (p - (m := ((p.exp() + q.exp()) / 2).log())) + q.exp() * (q - m)).sum()"
-    " / (2 * len(q))",
-}
-
-
-class WithSuiteModel:
-    """A lab whose group_norm script also knows 64×128×4096 in 32 groups: no job option reaches its channels."""
-
-    def __init__(self, lab):
-        self._lab = lab
-
-    def __getattr__(self, name):
-        return getattr(self._lab, name)
-
-    def run(self, experiment):
-        result = self._lab.run(experiment)
-        if not isinstance(experiment, RecordScript) or experiment.kernel != "group_norm":
-            return result
-        case = result.own[-1]
-        shapes = ((64, 128, 4096), (128,), (128,))
-        tensors = [TensorSpec(**dict(old) | {"shape": new}) for old, new in zip(case.tensors, shapes, strict=True)]
-        case = case.model_copy(update={"args": (*tensors, 128, 32, case.args[-1]), "point": None, "origin": "suite"})
-        return result.model_copy(update={"by_model": result.by_model | {"suite": [case]}})
 
 
 def folder_of(name: str, replayed: Path | None) -> str:
@@ -131,24 +70,32 @@ def perform(name: str, replayed: Path | None, arguments: argparse.Namespace, tur
             (folder / kept.name).write_bytes(kept.read_bytes())
         if (winner := Standing(request, comparison).winner) is None:
             # A dry run has no evidence for most gains.
-            return [], summary | {"checks": {} if comparison.machine.simulated else {"it has a winner": False}}
+            if comparison.machine.simulated:
+                return [], summary | {"checks": {}}
+            unchanged = rows_of(run, request, None, at_the_headline(lab, run, comparison, None), comparison.traces)
+            has_target = run.least_speedup or run.most_memory
+            return [], summary | {"unchanged": unchanged, "checks": {"it has a winner": False} if has_target else {}}
         (folder / "winner.patch").write_text(winner.patch.diff)
         summary |= {"technique": winner.technique, "checks": {}}
         if not arguments.no_gate:
             approval = Approval(variant=winner.name, digest=winner.patch.digest)
             finalize(StageContext(request, workspace, lab, log, approval))
-            if failure := workspace.load("report", Report).failure:
-                return [], summary | {"failure": failure, "checks": {"it passes the final checks": False}}
-            summary["checks"]["it passes the final checks"] = True
+            if (report := workspace.load("report", Report)).failure:
+                return [], summary | {"failure": report.failure, "checks": {"it passes the final checks": False}}
+            summary |= {"tests_passed": report.gate.passed, "checks": {"it passes the final checks": True}}
         if comparison.machine.simulated:
             return [], summary
-        peer = {"peer": "definition", "definition": DEFINITIONS[run.kernel], "compiled_peer": True}
-        cases = [comparison.shapes.headline]
-        (measured,) = lab.run(Measure(kernel=run.kernel, patch=winner.patch, cases=cases, rounds=ROUNDS, **peer)).cases
+        measured = at_the_headline(lab, run, comparison, winner.patch)
     source = REPLAY if replayed else SOURCES[winner.proposer]
     summary["peak_bytes"] = {"original": measured.original.peak_bytes, "optimized": measured.variant.peak_bytes}
     summary["checks"] |= checks(run, request.scope.timed_pass, measured)
     return rows_of(run, request, source, measured, comparison.traces), summary
+
+
+def at_the_headline(lab, run, comparison, patch):
+    peer = {"peer": "definition", "definition": DEFINITIONS[run.kernel], "compiled_peer": True}
+    cases = [comparison.shapes.headline]
+    return lab.run(Measure(kernel=run.kernel, patch=patch, cases=cases, rounds=ROUNDS, **peer)).cases[0]
 
 
 def checks(run, which, measured):
@@ -179,49 +126,6 @@ def rows_of(run, request, source, measured, traces):
         }
         for which in (Pass if scope is Pass.FULL else [scope])
     ]
-
-
-def write_results(folder: Path, new: list[dict]) -> None:
-    def key(row):
-        return row["kernel"], row["release"], row["case"], row["pass"], row["source"] == REPLAY
-
-    file = folder / "speedups.json"
-    rows = list({key(row): row for row in [*(json.loads(file.read_text()) if file.is_file() else []), *new]}.values())
-    file.write_text(json.dumps(rows, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
-    # One line for each job: forward plus backward, or the one pass that it was asked to tune.
-    whole = {key(row)[:3] for row in rows if row["pass"] == Pass.FULL}
-    shown = [row for row in rows if row["pass"] == Pass.FULL or key(row)[:3] not in whole]
-    (folder / "speedups.md").write_text(table(shown), encoding="utf-8")
-    plot(shown).savefig(folder / "speedups.png", dpi=120)
-
-
-def table(rows: list[dict]) -> str:
-    lines = ["| Kernel | Release | Case | Pass | Source | Original | Optimized | Speed-up | torch.compile | Limit |"]
-    lines.append("|---" * 10 + "|")
-    for row in rows:
-        original, optimized, compiled, limit = (
-            "–" if row[key] is None else f"{row[key]:,.0f} µs" for key in row if key.endswith("_us")
-        )
-        names = [row[key] for key in ("kernel", "release", "case", "pass", "source")]
-        speedup = f"{row['original_us'] / row['optimized_us']:.2f}×"
-        lines.append(f"| {' | '.join([*names, original, optimized, speedup, compiled, limit])} |")
-    return "\n".join(lines) + "\n"
-
-
-def plot(rows: list[dict]) -> Figure:
-    figure = Figure(figsize=(9, 1.2 + 0.55 * len(rows)), layout="constrained")
-    axes = figure.subplots()
-    series = {"liger-perf": "optimized_us", "torch.compile": "torch_compile_us", "The limit": "limit_us"}
-    for shift, (label, key) in enumerate(series.items(), start=-1):
-        known = {place + shift / 4: row["original_us"] / row[key] for place, row in enumerate(rows) if row[key]}
-        axes.bar_label(axes.barh(list(known), list(known.values()), 0.25, label=label), fmt="%.2f×", fontsize=7)
-    labels = [f"{row['kernel']} {row['release']}, {row['source']}\n{row['case']}, {row['pass']}" for row in rows]
-    axes.set_yticks(range(len(rows)), labels, fontsize=8)
-    axes.invert_yaxis()
-    axes.axvline(1, color="black", linewidth=0.8)
-    axes.set_xlabel("Speed-up over Liger, in GPU time")
-    axes.legend()
-    return figure
 
 
 def main() -> int:

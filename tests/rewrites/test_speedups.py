@@ -29,7 +29,9 @@ def test_a_new_run_replaces_its_own_rows_and_keeps_the_others(tmp_path):
         ("model-replay", 80),
         ("rewrite", 25),
     ]
-    assert "| backward | rewrite | 100 µs | 25 µs | 4.00× | – | 50 µs |" in (tmp_path / "speedups.md").read_text()
+    assert (
+        "| backward | rewrite | 100 µs | 25 µs | 4.00× | – | 50 µs (-50.0%) |" in (tmp_path / "speedups.md").read_text()
+    )
     assert (tmp_path / "speedups.png").read_bytes().startswith(b"\x89PNG")
 
 
