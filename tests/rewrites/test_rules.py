@@ -44,9 +44,10 @@ TWO_TOTALS = (
         "torch.zeros(1, dtype=gains.dtype)\n",
         "torch.zeros(3, dtype=gains.dtype)\n    squares = torch.zeros(3, dtype=x.dtype)\n",
     ),
-    *("[y, total]", "[y, total, squares]"),
+    *("[y, total]", "[y, total, squares]", "forward(", "backward("),
 )
 BY_KEYWORD = "squares_ptr=squares, length=width, parts=len(gains)"
+GUARDED = ("    amplify[", "    with torch.device(x.device):\n        amplify[")
 LEAN = ("summed-buffer", "needless-copy", "scale-in-place")
 
 APPLIES = [
@@ -80,6 +81,7 @@ APPLIES = [
     (["two-passes"], sample("norm", *IN_PLACE, *TAKING_TURNS, *TWO_SUMS), [WIDE]),
     (["live-ranges", "two-passes"], sample("norm", *MOVING_POINTER), [WIDE]),
     (["live-ranges"], sample("norm"), [70]),
+    (["live-ranges"], sample("norm", "running += g * x", "term = g * x\n        running += term"), [70]),
     (["live-ranges", "two-passes"], sample("norm"), [WIDE]),
     (["rows-in-flight"], sample("norm", *IN_PLACE), [70]),
     (["tiles-in-flight"], sample("loss"), [700]),
@@ -94,6 +96,7 @@ APPLIES = [
     (["native-atomics"], sample("segments", *TWO_TOTALS, "squares, width, len(gains)", BY_KEYWORD), [12]),
     (["native-atomics"], sample("segments", *TWO_TOTALS, "randn(4)", "randn(4).double()", ".to(narrow)", ""), [12]),
     (["native-atomics"], sample("segments", *TWO_TOTALS, "zeros(3, dtype=x", "zeros(5, dtype=x"), [12]),
+    (["native-atomics"], sample("segments", *TWO_TOTALS, *GUARDED), [12]),
     (["partial-sums"], sample("norm", *FP32_PARTIALS), [70, 1]),
     (["partial-sums"], sample("norm", *FP32_PARTIALS, "programs = 3", "programs = 300", *ON_ITS_DEVICE), [20]),
     (["partial-sums"], sample("norm", *FP32_PARTIALS, "partial.sum(0)", "torch.sum(partial, dim=0).to(w.dtype)"), [70]),
@@ -127,8 +130,16 @@ REFUSES = {
     },
     ("live-ranges", "norm"): {
         "an accumulator that needs the sum": ("running += g * x", "running += result"),
+        "a term that is loaded late": (
+            "running += g * x",
+            "term = tl.load(w_ptr + lanes, inside)\n        running += term",
+        ),
+        "a term that takes an input's name": ("running += g * x", "x = g * g\n        running += x"),
         "an accumulator that the sum needs": ("tl.sum(scaled * x", "tl.sum(running * x"),
-        "an input that changes on the way": ("        # The weight's", "        g = g + 1\n        # The weight's"),
+        "an input that changes on the way": (
+            "        # The weight's",
+            "        g = g + result\n        # The weight's",
+        ),
     },
     ("rows-in-flight", "norm"): {
         "a read of the previous row's result": ("x_ptr + line * length", "out_ptr + (line - 1) * pitch"),
@@ -157,6 +168,13 @@ REFUSES = {
         "a view that isn't contiguous": ("partial.sum(0)", "partial.T.sum(0)"),
         "a buffer of another dtype": ("length, dtype=torch.float32", "length, dtype=torch.float64"),
         "a row for each row of the input": ("programs = 3", "programs = count"),
+        "a great many rows": ("programs = 3", "programs = 65536"),
+        "axes behind a star": ("torch.empty(programs, length,", "torch.empty(programs, *w.shape,"),
+        "a transpose in place": ("    return [out,", "    partial.t_()\n    return [out,"),
+        "another variable of that name": ("partial.sum(0)", "[partial.sum(0) for partial in (g, x)]"),
+        "a helper's name that is taken": ("def run", "def _sum_partials():\n    pass\n\n\ndef run"),
+        "a guard in a variable": ("    project[grid](", "    with guard:\n      project[grid]("),
+        "a guard whose tensor is deleted": (*ON_ITS_DEVICE, "    return [out,", "    del g\n    return [out,"),
         "a third axis": ("torch.empty(programs, length,", "torch.empty(programs, 1, length,"),
         "a device that is named differently by then": (
             *ON_ITS_DEVICE,
@@ -266,17 +284,34 @@ def test_a_rule_refuses(rule, name, edit):
     assert not found(sample(*start, *edit), rule)
 
 
-def test_sums_of_one_length_share_a_fill_and_a_cast():
-    source = rewritten(sample("segments", *TWO_TOTALS), "native-atomics")[FILE]
+@pytest.mark.parametrize("edit", [(), GUARDED])
+def test_gradients_of_one_length_share_a_fill_and_a_cast(edit):
+    source = rewritten(sample("segments", *TWO_TOTALS, *edit), "native-atomics")[FILE]
     assert source.count("torch.zeros(") == 1
-    assert "total, squares = sums.to(sum_dtype).unbind()" in source
+    assert "\n    total, squares = sums.to(sum_dtype).unbind()" in source
 
 
-def test_a_size_that_may_be_a_shape_keeps_its_own_buffer():
-    files = sample(
-        "segments", *TWO_TOTALS, "zeros(3,", "zeros(size,", "def forward(x, gains", "def forward(x, gains, size=3"
-    )
-    assert rewritten(files, "native-atomics")[FILE].count("torch.zeros(") == 2
+@pytest.mark.parametrize(
+    "edit",
+    [
+        ("zeros(3,", "zeros(size,", "def backward(x, gains", "def backward(x, gains, size=3"),
+        ("zeros(3,", "zeros(size,", "    y =", "    size = (3,)\n    y ="),
+        ("zeros(3,", "zeros(*size,", "    y =", "    size = (3,)\n    y ="),
+        ("dtype=x.dtype)", "dtype=x.dtype, **options)"),
+        ("backward(", "forward("),
+        ("total, squares]", "total / squares]"),
+        ("def backward", '@torch.library.custom_op("a::b", mutates_args=())\ndef backward'),
+    ],
+)
+def test_other_sums_keep_their_own_buffers(edit):
+    source = rewritten(sample("segments", *TWO_TOTALS, *edit), "native-atomics")[FILE]
+    assert (source.count("torch.zeros("), source.count("torch.float32 if")) == (2, 2)
+
+
+@pytest.mark.parametrize("change", ["gains = gains.double()", "del gains"])
+def test_a_sum_stays_narrow_where_its_dtype_has_no_name_after_the_launch(change):
+    files = sample("segments", "    step =", f"    {change}\n    step =")
+    assert "torch.zeros(1, dtype=gains.dtype)" in rewritten(files, "native-atomics")[FILE]
 
 
 def test_the_launch_that_adds_partial_sums_is_on_the_same_device():

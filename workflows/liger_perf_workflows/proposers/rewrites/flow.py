@@ -7,6 +7,7 @@ from typing import ClassVar
 import libcst as cst
 
 from liger_perf_workflows.proposers.rewrites.syntax import (
+    BINDERS,
     assigned,
     children,
     code,
@@ -73,6 +74,11 @@ class Flow:
     def runs_before(self, first: cst.CSTNode, second: cst.CSTNode) -> bool:
         """By their places in the source."""
         return self._places[first] < self._places[second]
+
+    def rebound(self, start: cst.CSTNode, end: cst.CSTNode) -> set[str]:
+        """The variables that are assigned or deleted from the start of one node up to the start of another."""
+        nodes = [each for each, place in self._places.items() if self._places[start] <= place < self._places[end]]
+        return {name for each in nodes if isinstance(each, BINDERS | cst.Del) for name in mentioned(each.target)}
 
     def unused_name(self, wish: str) -> str:
         taken = mentioned(self.function)

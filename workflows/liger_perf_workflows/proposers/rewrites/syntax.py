@@ -8,6 +8,8 @@ import libcst as cst
 
 Node = TypeVar("Node", bound=cst.CSTNode)
 
+BINDERS = cst.AssignTarget | cst.AugAssign | cst.AnnAssign | cst.For | cst.NamedExpr
+
 # Layout, and the names that aren't variables.
 _NOT_CODE = ("whitespace", "leading_lines", "trailing", "comma", "lpar", "rpar", "attr", "keyword")
 _PRINTER = cst.Module([])
@@ -46,8 +48,7 @@ def mentioned(node: cst.CSTNode) -> set[str]:
 
 
 def assigned(node: cst.CSTNode) -> set[str]:
-    binders = (cst.AssignTarget, cst.AugAssign, cst.AnnAssign, cst.For, cst.NamedExpr)
-    return {name for each in walk(node) if isinstance(each, binders) for name in mentioned(each.target)}
+    return {name for each in walk(node) if isinstance(each, BINDERS) for name in mentioned(each.target)}
 
 
 def simple(statement: cst.CSTNode) -> cst.BaseSmallStatement | None:

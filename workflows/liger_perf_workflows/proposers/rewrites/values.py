@@ -51,9 +51,13 @@ class Value:
 
     @property
     def sizes(self) -> list["Value"]:
-        """Of a tensor made by a call such as `torch.empty`, whether they are given in a tuple or one by one."""
-        given = [each for each in self.args if each.op != "keyword"]
-        return list(given[0].args) if [each.op for each in given] == ["Tuple"] else given
+        """Of a tensor made by a call such as `torch.empty`, whether they are given in a tuple or one by one.
+
+        Empty where a `*` hides their number.
+        """
+        given = [each for each in self.args if each.op != "keyword" or each.text == "*"]
+        sizes = list(given[0].args) if [each.op for each in given] == ["Tuple"] else given
+        return [] if any(each.op in ("keyword", "StarredElement") for each in sizes) else sizes
 
     def uses(self, *ops: str) -> bool:
         return any(part.op in ops for part in self.parts)

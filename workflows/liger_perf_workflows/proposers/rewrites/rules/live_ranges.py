@@ -47,9 +47,12 @@ def _shorten(kernel: Kernel, body: Sequence[cst.BaseStatement], edits: Edits) ->
         place -= 1
     moved: list[cst.BaseStatement] = []
     for later, statement in enumerate(body[first + 1 :], start=first + 1):
-        crossed = [each for each in body[place:later] if each not in moved]
-        if _only_accumulates(kernel, statement) and not any(_conflict(statement, each) for each in crossed):
-            moved.append(statement)
+        if _only_accumulates(kernel, statement):
+            feeding = [each for each in body[first + 1 : later] if _feeds(kernel, each, statement)]
+            moving = [each for each in body if each in (*moved, *feeding, statement)]
+            crossings = ((each, other) for each in moving for other in body[place : body.index(each)])
+            if not any(_conflict(each, other) for each, other in crossings if other not in moving):
+                moved = moving
     if not moved:
         return False
 
@@ -89,13 +92,22 @@ def _can_wait(kernel: Kernel, statement: cst.BaseStatement, needed: set[str]) ->
 
 def _only_accumulates(kernel: Kernel, statement: cst.BaseStatement) -> bool:
     """It adds to a block that the loop carries, and needs neither memory nor a reduction."""
-    touching = [*kernel.reductions, *(each.call for each in kernel.accesses)]
-    if any([_calls(kernel, statement, touching), find(statement, cst.Return)]):
+    if _reads_or_reduces(kernel, statement) or find(statement, cst.Return):
         return False
     added = list(_additions(statement))
     return any(_is_carried(kernel[total]) for total, _ in added) and not any(
         kernel[term].uses(*REDUCTIONS) for _, term in added
     )
+
+
+def _feeds(kernel: Kernel, statement: cst.BaseStatement, addition: cst.BaseStatement) -> bool:
+    """It names a term of the addition, and needs neither memory nor a reduction."""
+    made = assignment(statement)
+    return made is not None and made[0] in mentioned(addition) and not _reads_or_reduces(kernel, statement)
+
+
+def _reads_or_reduces(kernel: Kernel, statement: cst.BaseStatement) -> bool:
+    return bool(_calls(kernel, statement, [*kernel.reductions, *(each.call for each in kernel.accesses)]))
 
 
 def _additions(statement: cst.BaseStatement) -> Iterator[tuple[cst.BaseExpression, cst.BaseExpression]]:

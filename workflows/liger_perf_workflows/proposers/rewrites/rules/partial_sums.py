@@ -9,7 +9,7 @@ from liger_perf_workflows.proposers.rewrites.edits import Edits
 from liger_perf_workflows.proposers.rewrites.flow import Flow
 from liger_perf_workflows.proposers.rewrites.project import KernelCall, Project
 from liger_perf_workflows.proposers.rewrites.rule import Rewrite, Rule
-from liger_perf_workflows.proposers.rewrites.syntax import code, find, mentioned, statements
+from liger_perf_workflows.proposers.rewrites.syntax import code, mentioned, statements
 from liger_perf_workflows.proposers.rewrites.values import Value, literal, value
 
 _HELPER = "_sum_partials"
@@ -32,11 +32,16 @@ def {_HELPER}(partials, dtype):
     total = torch.empty(n_cols, dtype=dtype, device=partials.device)
     {_HELPER}_kernel[((n_cols + 15) // 16,)](partials, total, n_rows, n_cols)
     return total'''
-_FLOAT32, _NONE = value("global", text="torch.float32"), value("global", text="None")
+_FLOAT32 = {value("global", text=each) for each in ("torch.float32", "torch.float")}
+_NONE = value("global", text="None")
+_MOST_FIXED_ROWS = 1024
 
 
 def _find(project: Project) -> Iterator[Rewrite]:
     for host in project.hosts:
+        has_helper = _HELPER_CODE.strip() in project.sources[host.path]
+        if _HELPER in project.sources[host.path] and not has_helper:
+            continue
         edits, writers = Edits(), list[KernelCall]()
         guards: dict[cst.BaseStatement, str] = {}
         for call in host.calls(".sum()", "torch.sum"):
@@ -50,7 +55,7 @@ def _find(project: Project) -> Iterator[Rewrite]:
         for statement, guard in guards.items():
             if guard:
                 edits.nest(statement, guard)
-        if project.is_free(host.path, _HELPER):
+        if not has_helper:
             edits.before(writers[0].kernel.function, _HELPER_CODE)
         yield Rewrite(writers[0].kernel.name, edits)
 
@@ -63,35 +68,49 @@ def _writers(project: Project, host: Flow, call: cst.Call) -> list[KernelCall]:
     buffers = {each for each in summed.alternatives if each is not _NONE}
     if not buffers or not all(map(_has_few_rows, buffers)) or statements(host.statement(call)):
         return []
+    # Neither shows in the buffer's value.
+    changed = (each.args[0] for each in host.values.values() if each.op.endswith("_()") and each.args)
+    has_own_names = any(isinstance(each, cst.BaseComp | cst.Lambda) for each in host.around(call))
+    if has_own_names or any(buffers.intersection(each.alternatives) for each in changed):
+        return []
     own = [each for each in project.launches if each.host is host and each.kernel.path == host.path]
     return [each for each in own if any(buffers & set(host[its.value].alternatives) for its in each.call.args)]
 
 
 def _has_few_rows(buffer: Value) -> bool:
     """One program walks all of them, which suits a row for each multiprocessor and not a row for each token."""
-    if buffer.op not in ("torch.empty", "torch.zeros") or buffer.given(None, "dtype") is not _FLOAT32:
-        return False
-    match buffer.sizes:
-        case [rows, _]:
-            return rows.op == "literal" or rows.uses(".multi_processor_count")
-    return False
+    is_fp32 = buffer.op in ("torch.empty", "torch.zeros") and buffer.given(None, "dtype") in _FLOAT32
+    return is_fp32 and len(buffer.sizes) == 2 and _is_few(buffer.sizes[0])
+
+
+def _is_few(count: Value) -> bool:
+    if count.op == "either":
+        # The other branches are other vendors'.
+        return any(each.uses(".multi_processor_count") and _is_few(each) for each in count.alternatives)
+    if count.op in ("min", "Multiply"):
+        return (any if count.op == "min" else all)(map(_is_few, count.args))
+    return count.op == ".multi_processor_count" or (
+        count.text.isdigit() and count.op == "literal" and int(count.text) <= _MOST_FIXED_ROWS
+    )
 
 
 def _device_guard(host: Flow, call: cst.Call, launches: list[KernelCall]) -> str | None:
     """Triton launches on the current device, so the new launch needs the others' `with`. None if it can't have it."""
     around = {each for launch in launches for each in host.around(launch.call) if isinstance(each, cst.With)}
-    items = {code(item.item) for each in around - set(host.around(call)) for item in each.items}
-    match [each for each in items if "device" in each]:
-        case []:
-            return ""
-        case [only] if not mentioned(cst.parse_expression(only)) & _assigned_since(host, launches[0], call):
-            return f"with {only}:"
-    return None
-
-
-def _assigned_since(host: Flow, launch: KernelCall, call: cst.Call) -> set[str]:
-    targets = (each for each in find(host.function, cst.AssignTarget) if host.runs_before(launch.call, each))
-    return {name for each in targets if host.runs_before(each, host.statement(call)) for name in mentioned(each)}
+    items = [(each, item.item) for each in around - set(host.around(call)) for item in each.items]
+    # A variable may hold a guard too, and can be entered only once.
+    guards = [(each, item) for each, item in items if "device" in code(item) or not isinstance(item, cst.Call)]
+    if not guards:
+        return ""
+    for guard, item in guards:
+        always_ran = host.parent(guard) in host.around(call)
+        if (
+            not always_ran
+            or not isinstance(item, cst.Call)
+            or mentioned(item) & host.rebound(guard, host.statement(call))
+        ):
+            return None
+    return f"with {code(guards[0][1])}:" if len({code(item) for _, item in guards}) == 1 else None
 
 
 def _replace(edits: Edits, host: Flow, call: cst.Call) -> None:
