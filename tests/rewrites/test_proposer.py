@@ -54,6 +54,7 @@ class ModelLab(MadeUpLab):
 
     def _reading(self, source, case, condition):
         """The settings are those that the source assigns under that condition."""
+        self.width = case.width
         block = re.search(rf"if {condition}.*:\n((?: {{8}}.*\n)+)", source)
         settings = {name: int(value) for name, value in re.findall(r"(\w+) = (\d+)", block[1] if block else "")}
         line, name = next(
@@ -162,17 +163,12 @@ def test_a_needless_fill_goes_only_along_with_a_rewrite_that_pays(tmp_path, anot
 
 @pytest.mark.parametrize(("slowed", "mended"), [(1.12, True), (1, False)])
 def test_a_small_gain_at_a_rare_shape_is_taken_where_a_rewrite_has_slowed_it(tmp_path, slowed, mended):
-    class Lab(ModelLab):
-        def _reading(self, source, case, condition):
-            self.width = case.width
-            return super()._reading(source, case, condition)
-
     def time(source, settings):
         if "exp2" not in source:
             return 1
         return 0.8 if lab.width != OTHER_WIDTH else slowed * (0.9 if settings.get("num_warps") == 8 else 1)
 
-    lab = Lab(time=time)
+    lab = ModelLab(time=time)
     with mock.patch("liger_perf_workflows.proposers.rewriter.weights", lambda shapes: [1 / 3] * 3 + [0.02]):
         first = searched(tmp_path, lab, [Rewriter()]).variants[0]
     assert ("8 warps in forward at widths 4097–8192" in first.technique) == mended
@@ -190,6 +186,17 @@ def test_a_setting_adds_a_launch_only_where_the_host_has_time(tmp_path, host_us,
     lab = Lab(source=tiled, time=lambda _, settings: {1024: 0.5, 2048: 0.7}.get(settings.get("lanes"), 1))
     comparison = searched(tmp_path, lab, [LaunchSweep()], max_variants=1)
     assert leader(comparison).technique.startswith(f"blocks of {block} in forward")
+
+
+@pytest.mark.parametrize(("wrong", "clauses"), [("no such text", [2]), ("num_warps = 8", [2, 1])])
+def test_the_sweep_offers_its_clauses_one_by_one_only_if_they_fail_together(tmp_path, wrong, clauses):
+    def time(source, settings):
+        return 0.7 if settings.get("num_warps") == (8 if lab.width == OTHER_WIDTH else 16) else 1
+
+    lab = ModelLab(time=time, wrong=wrong)
+    variants = searched(tmp_path, lab, [LaunchSweep()]).variants
+    assert [each.technique.count("warps") for each in variants] == clauses
+    assert "16 warps" in variants[-1].technique and not variants[-1].rejection
 
 
 def test_the_scope_keeps_rewrites_out_of_the_other_pass(tmp_path):

@@ -37,9 +37,10 @@ class Notebook:
         return next((each for each in self.comparison.variants if each.patch.digest == patch.digest), None)
 
     def took_the_lead(self, offered: Variant) -> bool:
-        """Also where it wasn't judged, because an earlier attempt had judged the same patch under another name."""
-        name = self._twins.get(offered.patch.digest, offered.name)
-        return any(each.name == name and each.has_led for each in self.comparison.variants)
+        return any(each.has_led for each in self._as_judged(offered))
+
+    def was_rejected(self, offered: Variant) -> bool:
+        return any(each.rejection for each in self._as_judged(offered))
 
     def pass_over(self, offered: Variant, twin: Variant) -> None:
         self._twins[offered.patch.digest] = twin.name
@@ -93,6 +94,11 @@ class Notebook:
     def update(self, **changes: object) -> None:
         self.comparison = self.comparison.model_copy(update=changes)
         self._workspace.save("comparison", self.comparison)
+
+    def _as_judged(self, offered: Variant) -> list[Variant]:
+        """An earlier attempt may have judged the same patch under another name."""
+        name = self._twins.get(offered.patch.digest, offered.name)
+        return [each for each in self.comparison.variants if each.name == name]
 
     def _enter(self, variant: Variant, **changes: object) -> None:
         leads = not variant.rejection and self.standing.takes_the_lead(variant)

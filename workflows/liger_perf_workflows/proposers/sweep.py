@@ -1,4 +1,4 @@
-"""The launch-settings sweep: tries every candidate at every shape, then offers the best clauses one by one."""
+"""The launch-settings sweep: tries every candidate at every shape, then offers the clauses that fit."""
 
 from collections.abc import Iterator
 
@@ -18,6 +18,16 @@ class LaunchSweep:
     def propose(self, lab: Lab, notebook: Notebook) -> Iterator[Variant]:
         if (swept := _sweep(lab, notebook)) is None:
             return
+        # Each leader costs a place in the budget and a full verification, so the whole fit goes first.
+        if len(whole := swept.table.fitted()) > 1:
+            first_of_each_site = {clause.site: clause for clause in reversed(whole)}
+            hypotheses = [swept.hypothesis(clause) for clause in whole if clause in first_of_each_site.values()]
+            yield (variant := self._variant(notebook, swept, whole, " ".join(hypotheses)))
+            if not notebook.was_rejected(variant):
+                return
+        yield from self._one_by_one(notebook, swept)
+
+    def _one_by_one(self, notebook: Notebook, swept: Swept) -> Iterator[Variant]:
         kept: list[Clause] = []
         tried: set[Trial] = set()
         while clause := swept.table.best_addition(kept, tried):
@@ -25,20 +35,22 @@ class LaunchSweep:
             if (kept or tried) and swept.table.worth(kept, clause) <= 0:
                 return
             clauses, leader = swept.table.extended(kept, clause), notebook.standing.leader
-            variant = Variant(
-                name=notebook.next_name,
-                proposer=self.name,
-                technique=swept.technique(clauses),
-                hypothesis=(f"Builds on {leader.name}. " if leader and len(clauses) > 1 else "")
-                + swept.hypothesis(clause),
-                patch=swept.patch(clauses),
-                witnesses=swept.witnesses(clauses),
-            )
-            yield variant
+            base = f"Builds on {leader.name}. " if leader and len(clauses) > 1 else ""
+            yield (variant := self._variant(notebook, swept, clauses, base + swept.hypothesis(clause)))
             if notebook.took_the_lead(variant):
                 kept = clauses
             else:
                 tried.add((clause.site, clause.setting))
+
+    def _variant(self, notebook: Notebook, swept: Swept, clauses: list[Clause], hypothesis: str) -> Variant:
+        return Variant(
+            name=notebook.next_name,
+            proposer=self.name,
+            technique=swept.technique(clauses),
+            hypothesis=hypothesis,
+            patch=swept.patch(clauses),
+            witnesses=swept.witnesses(clauses),
+        )
 
 
 def _sweep(lab: Lab, notebook: Notebook) -> Swept | None:
