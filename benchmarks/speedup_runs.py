@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from liger_perf_workflows.cases import TensorSpec
-from liger_perf_workflows.experiments import RecordScript
+from liger_perf_workflows.experiments import Measure, RecordScript
 
 
 @dataclass(frozen=True)
@@ -38,25 +38,25 @@ RUNS = {
 }
 
 # For torch.compile, over each op's own arguments. Liger's scripts have a peer only at their own shapes.
+# The other kernels have theirs in exceptions.toml.
 _F = "torch.nn.functional"
 DEFINITIONS = {
     "fused_add_rms_norm": f"lambda x, r, w, eps, *_: ({_F}.rms_norm(s := x + r, w.shape, w, eps), s)",
     "rms_norm": f"lambda x, w, eps, *_: {_F}.rms_norm(x, w.shape, w, eps)",
     "layer_norm": f"lambda x, w, b, eps, *_: {_F}.layer_norm(x, w.shape, w, b, eps)",
     "group_norm": f"lambda x, w, b, channels, groups, eps: {_F}.group_norm(x, groups, w, b, eps)",
-    "geglu": f"lambda a, b, *_: {_F}.gelu(a, approximate='tanh') * b",
-    "swiglu": f"lambda a, b, *_: {_F}.silu(a) * b",
     "relu_squared": "lambda x, *_: x.relu() ** 2",
-    "kl_div": f"lambda q, p, *_: {_F}.kl_div(q, p, reduction='batchmean')",
-    "tvd": "lambda p, q, *_: (p - q).abs().sum() / (2 * len(p))",
     "cross_entropy": f"lambda x, labels, *_: {_F}.cross_entropy(x, labels)",
     "jsd": "lambda q, p, *_: (p.exp() * (p - (m := ((p.exp() + q.exp()) / 2).log())) + q.exp() * (q - m)).sum()"
     " / (2 * len(q))",
 }
 
 
-class WithSuiteModel:
-    """A lab whose group_norm script also knows 64×128×4096 in 32 groups: no job option reaches its channels."""
+class SuiteLab:
+    """A lab that compiles the definitions above as the op's peer.
+
+    Its group_norm script also knows 64×128×4096 in 32 groups: no job option reaches the channels.
+    """
 
     def __init__(self, lab):
         self._lab = lab
@@ -65,6 +65,10 @@ class WithSuiteModel:
         return getattr(self._lab, name)
 
     def run(self, experiment):
+        if isinstance(experiment, Measure) and experiment.compiled_peer:
+            experiment = experiment.model_copy(
+                update={"peer": "definition", "definition": DEFINITIONS.get(experiment.kernel, "")}
+            )
         result = self._lab.run(experiment)
         if not isinstance(experiment, RecordScript) or experiment.kernel != "group_norm":
             return result

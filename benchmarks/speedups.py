@@ -21,16 +21,16 @@ from pathlib import Path
 from benchmarks.common import Log
 from benchmarks.shared_gpu import TakingTurns, Turns
 from benchmarks.speedup_files import REPLAY, write_results
-from benchmarks.speedup_runs import DEFINITIONS, RUNS, WithSuiteModel
+from benchmarks.speedup_runs import RUNS, Run, SuiteLab
 from liger_perf_runners.lab import open_lab
 from liger_perf_runners.variant_files import read_variant
-from liger_perf_workflows.experiments import Measure
 from liger_perf_workflows.optimize.finalize import finalize
 from liger_perf_workflows.optimize.profile import profile
 from liger_perf_workflows.optimize.records import Comparison, Report
 from liger_perf_workflows.optimize.search import PROPOSERS, search
 from liger_perf_workflows.optimize.standing import Standing
 from liger_perf_workflows.options import parse_request
+from liger_perf_workflows.proposers.given import GivenFiles
 from liger_perf_workflows.proposers.rewriter import Rewriter
 from liger_perf_workflows.proposers.sweep import LaunchSweep
 from liger_perf_workflows.releases import release
@@ -38,8 +38,7 @@ from liger_perf_workflows.request import Device, Pass
 from liger_perf_workflows.workflow import Approval, StageContext
 from liger_perf_workflows.workspace import Workspace
 
-ROUNDS = 40
-SOURCES = {LaunchSweep.name: "sweep", Rewriter.name: "rewrite"}
+SOURCES = {LaunchSweep.name: "sweep", Rewriter.name: "rewrite", GivenFiles.name: REPLAY}
 
 
 def folder_of(name: str, replayed: Path | None) -> str:
@@ -55,47 +54,47 @@ def perform(name: str, replayed: Path | None, arguments: argparse.Namespace, tur
         open_lab(checkout, f"release {run.release}", arguments.device) as own,
         tempfile.TemporaryDirectory() as scratch,
     ):
-        lab = WithSuiteModel(TakingTurns(own, turns) if arguments.jobs > 1 else own)
+        lab = SuiteLab(TakingTurns(own, turns) if arguments.jobs > 1 else own)
         workspace = Workspace((arguments.workspaces or Path(scratch)) / folder.name)
         given = {replayed.name: read_variant(replayed, run.kernel, own)} if replayed else {}
         if not (resumed := workspace.has("profile")):
             profile(StageContext(request, workspace, lab, log))
         started = time.monotonic()
         search(StageContext(request, workspace, lab, log, given=given), () if replayed else PROPOSERS)
-        comparison = workspace.load("comparison", Comparison)
         seconds = round(time.monotonic() - started) if arguments.jobs == 1 and not resumed else None
-        summary = {"machine": comparison.machine.model_dump(), "search_seconds": seconds}
+        standing, report = Standing(request, workspace.load("comparison", Comparison)), None
         folder.mkdir(parents=True, exist_ok=True)
         for kept in (workspace.root / "comparison.md", *workspace.root.glob("sweep*.csv")):
             (folder / kept.name).write_bytes(kept.read_bytes())
-        if (winner := Standing(request, comparison).winner) is None:
-            # A dry run has no evidence for most gains.
-            if comparison.machine.simulated:
-                return [], summary | {"checks": {}}
-            unchanged = rows_of(run, request, None, at_the_headline(lab, run, comparison, None), comparison.traces)
-            has_target = run.least_speedup or run.most_memory
-            return [], summary | {"unchanged": unchanged, "checks": {"it has a winner": False} if has_target else {}}
-        (folder / "winner.patch").write_text(winner.patch.diff)
-        summary |= {"technique": winner.technique, "checks": {}}
-        if not arguments.no_gate:
+        if winner := standing.winner:
+            (folder / "winner.patch").write_text(winner.patch.diff)
+        if winner and not arguments.no_gate:
             approval = Approval(variant=winner.name, digest=winner.patch.digest)
             finalize(StageContext(request, workspace, lab, log, approval))
-            if (report := workspace.load("report", Report)).failure:
-                return [], summary | {"failure": report.failure, "checks": {"it passes the final checks": False}}
-            summary |= {"tests_passed": report.gate.passed, "checks": {"it passes the final checks": True}}
-        if comparison.machine.simulated:
-            return [], summary
-        measured = at_the_headline(lab, run, comparison, winner.patch)
-    source = REPLAY if replayed else SOURCES[winner.proposer]
+            report = workspace.load("report", Report)
+    rows, summary = outcome(run, standing, report)
+    return rows, {"machine": standing.comparison.machine.model_dump(), "search_seconds": seconds} | summary
+
+
+def outcome(run: Run, standing: Standing, report: Report | None) -> tuple[list[dict], dict]:
+    """The times are those of the final checks, or of the search if there were none."""
+    request, comparison, winner = standing.request, standing.comparison, standing.winner
+    summary = {"technique": winner and winner.technique, "checks": {}}
+    if report:
+        summary["checks"]["it passes the final checks"] = not report.failure
+        summary |= {"failure": report.failure} if report.failure else {"tests_passed": report.gate.passed}
+    # A dry run has no evidence for most gains.
+    if comparison.machine.simulated or "failure" in summary:
+        return [], summary
+    if winner is None:
+        summary["checks"] |= {"it has a winner": False} if run.least_speedup or run.most_memory else {}
+        unchanged = comparison.peers and rows_of(run, request, None, comparison.peers, comparison.traces)
+        return [], summary | {"unchanged": unchanged}
+    measured = standing.at_the_headline((report or winner).measurements)
+    measured = measured.model_copy(update={"compiled": comparison.peers and comparison.peers.compiled})
     summary["peak_bytes"] = {"original": measured.original.peak_bytes, "optimized": measured.variant.peak_bytes}
     summary["checks"] |= checks(run, request.scope.timed_pass, measured)
-    return rows_of(run, request, source, measured, comparison.traces), summary
-
-
-def at_the_headline(lab, run, comparison, patch):
-    peer = {"peer": "definition", "definition": DEFINITIONS[run.kernel], "compiled_peer": True}
-    cases = [comparison.shapes.headline]
-    return lab.run(Measure(kernel=run.kernel, patch=patch, cases=cases, rounds=ROUNDS, **peer)).cases[0]
+    return rows_of(run, request, SOURCES[winner.proposer], measured, comparison.traces), summary
 
 
 def checks(run, which, measured):
