@@ -16,6 +16,7 @@ def write_results(folder: Path, new: list[dict]) -> None:
 
     file = folder / "speedups.json"
     rows = list({key(row): row for row in [*(json.loads(file.read_text()) if file.is_file() else []), *new]}.values())
+    rows.sort(key=lambda row: (row["source"] == REPLAY, *key(row)[:3]))
     file.write_text(json.dumps(rows, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
     # One line for each job: forward plus backward, or the one pass that it was asked to tune.
     whole = {key(row)[:3] for row in rows if row["pass"] == Pass.FULL}
@@ -54,5 +55,6 @@ def plot(rows: list[dict]) -> Figure:
     axes.invert_yaxis()
     axes.axvline(1, color="black", linewidth=0.8)
     axes.set_xlabel("Speed-up over Liger, in GPU time")
-    axes.legend()
+    axes.margins(x=0.08)
+    figure.legend(loc="outside upper right", ncols=3)
     return figure

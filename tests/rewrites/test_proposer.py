@@ -194,9 +194,9 @@ def test_the_sweep_offers_its_clauses_one_by_one_only_if_they_fail_together(tmp_
         return 0.7 if settings.get("num_warps") == (8 if lab.width == OTHER_WIDTH else 16) else 1
 
     lab = ModelLab(time=time, wrong=wrong)
-    variants = searched(tmp_path, lab, [LaunchSweep()]).variants
-    assert [each.technique.count("warps") for each in variants] == clauses
-    assert "16 warps" in variants[-1].technique and not variants[-1].rejection
+    comparison = searched(tmp_path, lab, [LaunchSweep()])
+    assert [each.technique.count("warps") for each in comparison.variants[:2]] == clauses
+    assert "16 warps" in leader(comparison).technique
 
 
 def test_the_scope_keeps_rewrites_out_of_the_other_pass(tmp_path):

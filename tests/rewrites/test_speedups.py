@@ -33,9 +33,9 @@ def test_a_new_run_replaces_its_own_rows_and_keeps_the_others(tmp_path):
     written = json.loads((tmp_path / "speedups.json").read_text())
     assert all(list(row) == FIELDS for row in written)
     assert [(row["source"], row["optimized_us"]) for row in written if row["pass"] == "backward"] == [
+        ("rewrite", 25),
         ("rewrite", 50),
         ("model-replay", 80),
-        ("rewrite", 25),
     ]
     assert (
         "| backward | rewrite | 100 µs | 25 µs | 4.00× | – | 50 µs (-50.0%) |" in (tmp_path / "speedups.md").read_text()

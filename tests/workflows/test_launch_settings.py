@@ -1,5 +1,6 @@
 """Edits are checked by running them: a kernel that only notes how it was launched stands in for Triton's."""
 
+import random
 import textwrap
 from collections import namedtuple
 from types import SimpleNamespace
@@ -219,3 +220,37 @@ def test_a_reason_that_all_branches_share_is_given_once():
     after = write_back({FILE: source}, [Edit(site, wording.gpu_condition(site, MACHINE), branches)]).sources[FILE]
     assert [line for line in after.splitlines() if "#" in line] == ["        # Both.", "            # Wide."]
     assert [run(after, width=width)["num_warps"] for width in (1024, 4096, 8192)] == [2, 8, 4]
+
+
+def test_a_clause_that_later_ones_have_hollowed_out_gives_way():
+    shapes = [(2048, width) for width in (8192, 16384, 32768)]
+    (site,) = sites_of(source_of("block = n_cols\nkernel[(n_rows,)](1, BLOCK=block)", LOOP), shapes)
+    warps, block = (Kind.WARPS, 32), (Kind.BLOCK, 8192)
+    gains = {
+        (site, ((Kind.BLOCK, 16384), warps)): {1: 0.06, 2: 0.9},
+        (site, (warps,)): {0: 0.1, 1: 0.06, 2: 0},
+        (site, (block,)): {0: 0, 1: -0.01, 2: 0.98},
+    }
+    table = Table([case(*shape) for shape in shapes], [0.25, 1, 0.25], gains)
+    assert len(table.fitted()) == 3
+    assert sorted(map(wording.change, table.simplest())) == [
+        "32 warps in forward at widths 4097–16384",
+        "blocks of 8192 in forward at widths 16385–32768",
+    ]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_the_simplest_fit_stays_readable_and_gains_about_as_much(seed):
+    rng, shapes = random.Random(seed), [(rows, 2**power) for power in range(10, 15) for rows in (2048, 8192)]
+    (site,) = sites_of(source_of(GRID), shapes)
+    settings = [((kind, value),) for kind in (Kind.GRID, Kind.WARPS) for value in (2, 4, 8)]
+    gains = {(site, each): {i: rng.uniform(0, 0.3) for i in range(10) if rng.random() < 0.8} for each in settings}
+    table = Table([case(*shape) for shape in shapes], [0.1] * 10, gains)
+
+    def gained(clauses):
+        return sum(0.1 * gains[site, each.setting][index] for index, each in table.applied(clauses, site).items())
+
+    simplest = table.simplest()
+    assert set(table.applied(simplest, site).values()) == set(simplest)
+    assert len(simplest) <= 3
+    assert gained(simplest) >= gained(table.fitted()) - 0.005 * (len(table.fitted()) - len(simplest)) - 1e-9

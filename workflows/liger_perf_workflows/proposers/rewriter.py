@@ -57,7 +57,7 @@ class Rewriter:
         except ExperimentFailed as failure:
             notebook.note(f"With {' and '.join(techniques)}, the op could not be swept. {failure}")
             return None
-        clauses = swept.table.fitted()
+        clauses = swept.table.simplest()
         if len(used := [each for each in steps if not each.is_idle(clauses)]) < len(steps):
             return self._variant(screening, notebook, project, used, base) if used else None
         notebook.attach(f"sweep_{notebook.next_name}.csv", swept.csv)

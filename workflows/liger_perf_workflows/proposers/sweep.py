@@ -19,7 +19,7 @@ class LaunchSweep:
         if (swept := _sweep(lab, notebook)) is None:
             return
         # Each leader costs a place in the budget and a full verification, so the whole fit goes first.
-        if len(whole := swept.table.fitted()) > 1:
+        if len(whole := swept.table.simplest()) > 1:
             first_of_each_site = {clause.site: clause for clause in reversed(whole)}
             hypotheses = [swept.hypothesis(clause) for clause in whole if clause in first_of_each_site.values()]
             yield (variant := self._variant(notebook, swept, whole, " ".join(hypotheses)))

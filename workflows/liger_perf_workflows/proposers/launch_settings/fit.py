@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import combinations_with_replacement
+from math import fsum
 
 from liger_perf_workflows.cases import Case
 from liger_perf_workflows.proposers.launch_settings.candidates import Setting
@@ -77,6 +78,27 @@ class Table:
         while (clause := self.best_addition(clauses, set())) and self.worth(clauses, clause) > 0:
             clauses = self.extended(clauses, clause)
         return clauses
+
+    def simplest(self) -> list[Clause]:
+        """The fit, less what its later clauses have made needless: one or two give way to the best single one."""
+        clauses = self.fitted()
+        while (best := max(self._exchanges(clauses), key=self._merit)) is not clauses:
+            clauses = best
+        return clauses
+
+    def _exchanges(self, clauses: list[Clause]) -> Iterator[list[Clause]]:
+        yield clauses
+        for first, second in combinations_with_replacement(clauses, 2):
+            if first.site is second.site:
+                yield (rest := [each for each in clauses if each not in (first, second)])
+                if new := self.best_addition(rest, set()):
+                    yield self.extended(rest, new)
+
+    def _merit(self, clauses: list[Clause]) -> tuple[float, int]:
+        """What they gain less their price, and then how little they overlap."""
+        applied = (each for site in {each.site for each in clauses} for each in self.applied(clauses, site).items())
+        gained = fsum(self.weights[index] * self.gains[its.site, its.setting][index] for index, its in applied)
+        return gained - fsum(map(_price, clauses)), -sum(len(each.covers) for each in clauses)
 
     def _clauses(self, site: Site, setting: Setting) -> Iterator[Clause]:
         for widths in _width_ranges(sorted(set(map(site.width, site.launches)))) if site.width_name else [None]:
