@@ -12,7 +12,8 @@ from liger_perf_workflows.proposers.launch_settings import wording
 from liger_perf_workflows.proposers.launch_settings.candidates import candidates
 from liger_perf_workflows.proposers.launch_settings.edit import Branch, Edit, write_back
 from liger_perf_workflows.proposers.launch_settings.fit import Table
-from liger_perf_workflows.proposers.launch_settings.sites import Kind, find_sites
+from liger_perf_workflows.proposers.launch_settings.knobs import Kind
+from liger_perf_workflows.proposers.launch_settings.sites import find_sites
 from liger_perf_workflows.request import Pass
 from tests.workflows.made_up import FILE, MACHINE, case
 
@@ -125,9 +126,19 @@ def test_a_release_that_names_no_gpu_asks_the_driver_once(kind, hip, capability,
     assert new.count("lru_cache") == 2
 
 
-@pytest.mark.parametrize(("block", "largest"), [(4096, 4096), (2048, 4096)])
-def test_no_block_reaches_further_past_the_row(block, largest):
-    (site,) = sites_of(source_of("block = n_cols\nkernel[(n_rows,)](1, BLOCK=block)", LOOP))
+@pytest.mark.parametrize(
+    ("body", "block", "width", "largest"),
+    [
+        (LOOP, 4096, 4096, 4096),
+        (LOOP, 2048, 4096, 4096),
+        (LOOP, 256, 3000, 4096),
+        (LOOP, 256, 128256, 8192),
+        (LOOP, 8192, 128256, 16384),
+        (f"{LOOP}; tl.arange(0, 64)", 256, 128256, 512),
+    ],
+)
+def test_how_far_a_block_may_grow(body, block, width, largest):
+    (site,) = sites_of(source_of("block = n_cols\nkernel[(n_rows,)](1, BLOCK=block)", body), [(8192, width)])
     launch = site.launches[0].model_copy(update={"constants": {"BLOCK": block}})
     assert max(dict(each).get(Kind.BLOCK, 0) for each in candidates(site, launch, MACHINE)) == largest
 
@@ -141,6 +152,74 @@ def test_a_smaller_block_reaches_the_grid_that_tiles_with_it():
     source = source_of("block = n_cols\ngrid = (n_rows, math.ceil(n_cols / block))\nkernel[grid](1, block)")
     launched = run(edited(source, block=1024))
     assert (launched["grid"], launched["args"]) == ((8192, 4), (1, 1024))
+
+
+TILE = "tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)"
+BY_META = "lambda meta: (n_cols // meta['BLOCK'],)"
+CONSTANTS = {"SIZE": 4096, "settings": SimpleNamespace(SIZE=1)}
+
+
+def block_and_grid(source, **given):
+    launched = run(source, **CONSTANTS, **given)
+    block = launched.get("BLOCK") or [*launched["args"], 4096][1]
+    return block, launched["grid"]({"BLOCK": block}) if callable(launched["grid"]) else launched["grid"]
+
+
+@pytest.mark.parametrize(
+    ("host", "body", "programs"),
+    [
+        ("kernel[(1,)](1, BLOCK=4096)", LOOP, 1),
+        ("kernel[(1,)](1, 4096)", LOOP, 1),
+        ("kernel[(1,)](1, SIZE)", LOOP, 1),
+        ("kernel[(1,)](1, BLOCK=min(SIZE, n_cols))", LOOP, 1),
+        ("kernel[(1,)](1)", LOOP, 1),
+        ("options = {'BLOCK': 4096}\nkernel[(1,)](1, **options)", LOOP, 1),
+        ("options = dict(BLOCK=4096)\nkernel[(1,)](*[1], **options)", LOOP, 1),
+        ("kernel[(1,)](1, 4096)", "for i in range(tl.cdiv(n, BLOCK)): i * BLOCK + tl.arange(0, BLOCK)", 1),
+        (
+            "kernel[(1,)](1, 4096)",
+            "k = (n + BLOCK - 1) // BLOCK\n    for i in tl.range(0, k): BLOCK * i + tl.arange(0, BLOCK)",
+            1,
+        ),
+        (f"kernel[{BY_META}](1, BLOCK=4096)", TILE, 4),
+        (f"block = 4096\ngrid = {BY_META}\nkernel[grid](1, BLOCK=block)", TILE, 4),
+        ("def grid(meta):\n    return (n_cols // meta['BLOCK'],)\nkernel[grid](1, BLOCK=SIZE)", TILE, 4),
+        ("tiles = n_cols // SIZE\ngrid = (tiles,)\nkernel[grid](settings.SIZE, SIZE, SIZE=0)", TILE, 4),
+        ("kernel[(n_cols // SIZE,)](\n    1,\n    BLOCK=SIZE,\n)", TILE, 4),
+    ],
+)
+def test_a_block_changes_however_it_is_passed(host, body, programs):
+    new = edited(source_of(host, body), block=1024, num_warps=8)
+    assert block_and_grid(new) == (1024, (programs,))
+    assert block_and_grid(new, arch="cdna3") == (4096, (1,))
+    assert run(new, **CONSTANTS).keys() >= run(source_of(host, body), **CONSTANTS).keys()
+
+
+@pytest.mark.parametrize(
+    ("host", "body"),
+    [
+        pytest.param("kernel[(1,)](1, 4096)", WHOLE_ROW, id="it spans the row"),
+        pytest.param("kernel[(n_cols // 4096,)](1, 4096)", TILE, id="the grid has its own copy"),
+        pytest.param("kernel[(n_cols // 4096,)](1, 4096)", f"{LOOP}; {TILE}", id="the same with a loop"),
+        pytest.param(f"kernel[{BY_META}](1, 4096)", f"tl.sum({TILE})", id="a sum for each tile"),
+        pytest.param("sums = [0] * SIZE\nkernel[(n_cols // SIZE,)](sums, SIZE)", TILE, id="a buffer counts on it"),
+        pytest.param("kernel[(n_cols // SIZE,)](1, SIZE)\nreturn SIZE", TILE, id="later code counts on it"),
+        pytest.param("kernel[(1,)](*[1, 4096])", LOOP, id="behind a star"),
+        pytest.param("options = {'BLOCK': 4096}\nkernel[(1,)](1, **options)\nreturn options", LOOP, id="used again"),
+        pytest.param("kernel[(1,)](1, **settings())", LOOP, id="options with no name"),
+        pytest.param("kernel[(1,)](1, 4096)", f"{LOOP}; tl.arange(0, 64)", id="blocks along two axes"),
+    ],
+)
+def test_a_fixed_block_stays_where_other_code_may_count_on_it(host, body):
+    assert not any(Kind.BLOCK in site.knobs for site in sites_of(source_of(host, body)))
+
+
+def test_options_that_other_calls_share_stay_as_they_are():
+    shared = {"BLOCK": 4096, "num_warps": 4}
+    new = edited(source_of("options = cached()\nkernel[(1,)](1, **options)", LOOP), block=1024, num_warps=8)
+    launched = run(new, cached=lambda: shared)
+    assert (launched["BLOCK"], launched["num_warps"], new.count("dict(")) == (1024, 8, 1)
+    assert shared == {"BLOCK": 4096, "num_warps": 4}
 
 
 def test_stages_stay_unsaid_for_other_gpus():

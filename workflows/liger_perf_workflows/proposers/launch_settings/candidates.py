@@ -4,7 +4,8 @@ from itertools import product
 
 from liger_perf_workflows.machine import Machine
 from liger_perf_workflows.measurement import Launch
-from liger_perf_workflows.proposers.launch_settings.sites import Kind, Site
+from liger_perf_workflows.proposers.launch_settings.knobs import Kind
+from liger_perf_workflows.proposers.launch_settings.sites import Site
 
 # The knobs that change, each with its value; for the grid, a multiple of its width.
 Setting = tuple[tuple[Kind, int], ...]
@@ -24,6 +25,8 @@ _ELEMENTS_PER_THREAD_IN_A_TILE = (4, 32)
 _WARP = 32
 # How many times larger or smaller than the original a value may be.
 _REACH = {Kind.BLOCK: 32, Kind.WARPS: 4, Kind.STAGES: 4}
+# Unless a kernel has blocks along other axes too.
+_ALWAYS_IN_REACH = 8192
 # Settings also apply to dtypes that weren't timed, so they have to fit with the widest.
 _WIDEST_ELEMENT_BYTES = 4
 _USABLE_SHARED_MEMORY = 0.85
@@ -38,7 +41,7 @@ def candidates(site: Site, launch: Launch, machine: Machine) -> list[Setting]:
     return [
         setting
         for setting in settings
-        if setting and _fits(launch, dict(setting)) and _can_load_ahead(site, launch, dict(setting), machine)
+        if setting and _fits(site, launch, dict(setting)) and _can_load_ahead(site, launch, dict(setting), machine)
     ]
 
 
@@ -54,24 +57,27 @@ def _values(site: Site, launch: Launch, kind: Kind) -> list[int]:
     own = original_value(site, launch, kind)
     largest = own * _REACH[kind]
     if kind is Kind.BLOCK:
-        # Past the end of the row, a larger block only adds idle lanes.
-        largest = own if site.width_name and own >= launch.integers[site.width_name] else 2 * own
+        largest = max(2 * own, _ALWAYS_IN_REACH * site.knobs[kind].is_only_axis)
+        if site.width_name:
+            # Past the end of the row, a larger block only adds idle lanes.
+            largest = min(largest, max(own, 2 * launch.integers[site.width_name] - 1))
     return [value for value in _VALUES[kind] if own / _REACH[kind] <= value <= largest]
 
 
-def _block(launch: Launch, values: dict[Kind, int]) -> int:
+def _block(site: Site, launch: Launch, values: dict[Kind, int]) -> int:
     """0 for a kernel that has none."""
-    blocks = [value for name, value in launch.constants.items() if "BLOCK" in name.upper()]
+    own = site.knobs[Kind.BLOCK].constant if Kind.BLOCK in site.knobs else None
+    blocks = [value for name, value in launch.constants.items() if name == own or "BLOCK" in name.upper()]
     return values.get(Kind.BLOCK, max(blocks, default=0))
 
 
-def _fits(launch: Launch, values: dict[Kind, int]) -> bool:
-    if not values.keys() & {Kind.BLOCK, Kind.WARPS} or not _block(launch, {}):
+def _fits(site: Site, launch: Launch, values: dict[Kind, int]) -> bool:
+    if not values.keys() & {Kind.BLOCK, Kind.WARPS} or not _block(site, launch, {}):
         return True
-    per_thread = _block(launch, values) / (values.get(Kind.WARPS, launch.num_warps) * _WARP)
+    per_thread = _block(site, launch, values) / (values.get(Kind.WARPS, launch.num_warps) * _WARP)
     if {Kind.BLOCK, Kind.WARPS} <= values.keys():
         return _ELEMENTS_PER_THREAD_IN_A_TILE[0] <= per_thread <= _ELEMENTS_PER_THREAD_IN_A_TILE[1]
-    original = _block(launch, {}) / (launch.num_warps * _WARP)
+    original = _block(site, launch, {}) / (launch.num_warps * _WARP)
     return min(_FEWEST_ELEMENTS_PER_THREAD, original) <= per_thread <= max(_MOST_ELEMENTS_PER_THREAD, original)
 
 
@@ -79,12 +85,13 @@ def _can_load_ahead(site: Site, launch: Launch, values: dict[Kind, int], machine
     """Loads in flight wait in shared memory, so it takes a bound on the width to be sure that they fit."""
     if Kind.DEPTH not in values:
         return True
-    waiting = (values[Kind.DEPTH] - 1) * site.knobs[Kind.DEPTH].loads * _block(launch, values) * _WIDEST_ELEMENT_BYTES
+    block = _block(site, launch, values)
+    waiting = (values[Kind.DEPTH] - 1) * site.knobs[Kind.DEPTH].loads * block * _WIDEST_ELEMENT_BYTES
     fits = (
         site.width_name is not None and 0 < waiting <= machine.shared_bytes_per_multiprocessor * _USABLE_SHARED_MEMORY
     )
     # It stands in for a much wider grid, and changes little about the best number of warps.
     warps = values.get(Kind.WARPS, launch.num_warps)
-    per_thread = _block(launch, values) / (warps * _WARP)
+    per_thread = block / (warps * _WARP)
     is_usual = per_thread in (8, 16) if Kind.BLOCK in values else 0.5 <= warps / launch.num_warps <= 2
     return fits and is_usual and values.get(Kind.GRID, 1) in (1, 2, 4)

@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import libcst as cst
-from libcst.metadata import MetadataWrapper, PositionProvider
+from libcst.metadata import MetadataWrapper, ParentNodeProvider, PositionProvider
 
 from liger_perf_workflows.patch import FileChange, Patch
 from liger_perf_workflows.proposers.insertions import defining, importing, passing
 from liger_perf_workflows.proposers.launch_settings.candidates import Setting
-from liger_perf_workflows.proposers.launch_settings.sites import Kind, Knob, Site
+from liger_perf_workflows.proposers.launch_settings.knobs import Kind, Knob
+from liger_perf_workflows.proposers.launch_settings.sites import Site
 
 ARCH_FUNCTION = "infer_device_arch"
 # For a release that has no such function.
@@ -58,7 +59,7 @@ def write_back(sources: dict[str, str], edits: Sequence[Edit]) -> Patch:
 
 
 def _code(edit: Edit) -> list[str]:
-    lines = [knob.setup for knob in edit.knobs if knob.setup]
+    lines = list(dict.fromkeys(knob.setup for knob in edit.knobs if knob.setup))
     if len(edit.branches) == 1:
         (only,) = edit.branches
         condition = " and ".join(filter(None, [edit.gpu_condition, only.condition]))
@@ -84,8 +85,14 @@ def _indented(lines: list[str]) -> list[str]:
     return [f"    {line}" for line in lines]
 
 
+def _passing(call: cst.Call, knob: Knob) -> cst.Call:
+    if knob.position is not None:
+        return call.with_deep_changes(call.args[knob.position], value=cst.Name(knob.target))
+    return passing(call, knob.argument) if knob.argument else call
+
+
 class _Inserter(cst.CSTTransformer):
-    METADATA_DEPENDENCIES = (PositionProvider,)
+    METADATA_DEPENDENCIES = (ParentNodeProvider, PositionProvider)
 
     def __init__(self, edits: Sequence[Edit]) -> None:
         super().__init__()
@@ -97,7 +104,7 @@ class _Inserter(cst.CSTTransformer):
         body: list[cst.BaseStatement] = []
         for original, updated in zip(original_node.body, updated_node.body, strict=True):
             for edit in self._edits:
-                if edit.site.line == self._line(original):
+                if edit.site.lines.start == self._line(original):
                     first, *rest = cst.parse_module("\n".join(_code(edit)) + "\n").body
                     # The new block is a paragraph of its own where the statement after it starts one.
                     spaced = any(line.comment is None for line in getattr(updated, "leading_lines", ()))
@@ -109,8 +116,17 @@ class _Inserter(cst.CSTTransformer):
         if isinstance(original_node.func, cst.Subscript):
             for edit in self._edits:
                 if edit.site.launch_line == self._line(original_node):
-                    for argument in filter(None, (knob.argument for knob in edit.knobs)):
-                        updated_node = passing(updated_node, argument)
+                    for knob in edit.knobs:
+                        updated_node = _passing(updated_node, knob)
+        return updated_node
+
+    def leave_Name(self, original_node: cst.Name, updated_node: cst.Name) -> cst.Name:
+        owner = self.get_metadata(ParentNodeProvider, original_node)
+        if original_node not in (getattr(owner, "keyword", None), getattr(owner, "attr", None)):
+            for edit in self._edits:
+                for knob in edit.knobs:
+                    if knob.shadows == original_node.value and self._line(original_node) in edit.site.lines:
+                        return updated_node.with_changes(value=knob.target)
         return updated_node
 
     def _line(self, node: cst.CSTNode) -> int:

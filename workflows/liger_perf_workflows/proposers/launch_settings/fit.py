@@ -7,7 +7,8 @@ from math import fsum
 
 from liger_perf_workflows.cases import Case
 from liger_perf_workflows.proposers.launch_settings.candidates import Setting
-from liger_perf_workflows.proposers.launch_settings.sites import Kind, Site
+from liger_perf_workflows.proposers.launch_settings.knobs import Kind
+from liger_perf_workflows.proposers.launch_settings.sites import Site
 
 MOST_CLAUSES_PER_SITE = 3
 # What a line of the edit has to earn, as a log gain. Less than this is noise.

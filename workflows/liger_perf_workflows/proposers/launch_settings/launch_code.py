@@ -3,9 +3,10 @@
 import ast
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, takewhile
 
 from liger_perf_workflows.measurement import Launch
+from liger_perf_workflows.proposers.launch_settings.knobs import Kind, Knob
 
 
 @dataclass(frozen=True)
@@ -19,12 +20,47 @@ class LaunchCode:
 
     def argument(self, name: str) -> ast.expr | None:
         parameters = [each.arg for each in self.kernel.args.args] if self.kernel else []
-        by_name = dict(zip(parameters, self.call.args, strict=False))
+        counted = takewhile(lambda each: not isinstance(each, ast.Starred), self.call.args)
+        by_name = dict(zip(parameters, counted, strict=False))
         return (by_name | {each.arg or "": each.value for each in self.call.keywords}).get(name)
 
+    def may_star(self, name: str) -> bool:
+        """Whether a `*` may hide that parameter's argument. It can't if the `**` dictionary names it."""
+        keys = {key for each in self._made(self.splatted()) for key in _keys(each) or ()}
+        return any(isinstance(each, ast.Starred) for each in self.call.args) and name not in keys
+
+    @property
+    def has_options(self) -> bool:
+        return any(each.arg is None for each in self.call.keywords)
+
     def splatted(self) -> str | None:
-        names = (each.value.id for each in self.call.keywords if each.arg is None and isinstance(each.value, ast.Name))
-        return next(names, None)
+        """The launch's only `**` dictionary, if it is a variable."""
+        match [each.value for each in self.call.keywords if each.arg is None]:
+            case [ast.Name(id=name)]:
+                return name
+        return None
+
+    def option(self, kind: Kind, key: str, place: int) -> Knob | None:
+        """An entry of that dictionary. One that was made elsewhere is copied first, since other calls may share it."""
+        if (options := self.splatted()) is None or not self.is_left_alone(options, place):
+            return None
+        is_own = bool(made := self._made(options)) and all(_keys(each) is not None for each in made)
+        return Knob(kind, f'{options}["{key}"]', setup="" if is_own else f"{options} = dict({options})")
+
+    def locals_in(self, expression: ast.expr) -> set[str]:
+        return {name for name in names_in(expression, ast.Load) if self.settled_from(name) is not None}
+
+    def first_reader(self, constant: str) -> int | None:
+        """The first place that reads a module's constant. None unless only the grid and the launch do."""
+        readers = [each for each in self.way if not self._encloses_call(each) and constant in names_in(each, ast.Load)]
+        grid = self.grid_names()
+        if not all(isinstance(each, ast.Assign) and names_in(each, ast.Store) <= grid for each in readers):
+            return None
+        known = {id(node) for each in (*readers, self.call) for node in ast.walk(each)}
+        reads = [each for each in ast.walk(self.function) if isinstance(each, ast.Name) and each.id == constant]
+        if any(id(each) not in known for each in reads):
+            return None
+        return min([self.just_before, *map(self.way.index, readers)])
 
     def settled_from(self, name: str) -> int | None:
         """The first place in `way` where the variable has the value that the launch sees. None for a global."""
@@ -64,6 +100,16 @@ class LaunchCode:
                 names |= names_in(assignment.value, ast.Load)
         return names
 
+    def grid_reads(self, constant: str) -> bool:
+        """Whether the grid is a function such as `lambda meta: (cdiv(n, meta["BLOCK"]),)`."""
+        assert isinstance(self.call.func, ast.Subscript)
+        grid, name = self.call.func.slice, ast.unparse(self.call.func.slice)
+        defined = [each for each in self.way if isinstance(each, ast.FunctionDef) and each.name == name]
+        grids: list[ast.AST] = [*defined, *self._made(name)] or [grid]
+        return all(
+            isinstance(each, ast.Lambda | ast.FunctionDef) and f"[{constant!r}]" in ast.unparse(each) for each in grids
+        )
+
     def assignments(self) -> Iterator[ast.Assign]:
         for statement in self.way:
             if not self._encloses_call(statement):
@@ -84,6 +130,10 @@ class LaunchCode:
             if isinstance(node, ast.Name | ast.arg)
         }
         return next((wish for wish in wishes if wish not in taken), f"tuned_{wishes[0]}")
+
+    def _made(self, name: str | None) -> list[ast.expr]:
+        """What is assigned to the variable on the way."""
+        return [each.value for each in self.assignments() if name in names_in(each, ast.Store)]
 
     def _encloses_call(self, statement: ast.stmt) -> bool:
         return self._in([statement])
@@ -106,6 +156,16 @@ def locate(sources: dict[str, str], launch: Launch) -> LaunchCode | None:
 
 def names_in(tree: ast.AST, use: type[ast.expr_context]) -> set[str]:
     return {node.id for node in ast.walk(tree) if isinstance(node, ast.Name) and isinstance(node.ctx, use)}
+
+
+def _keys(made: ast.expr) -> list[object] | None:
+    """None unless it is a new dictionary."""
+    match made:
+        case ast.Dict(keys=keys):
+            return [each.value for each in keys if isinstance(each, ast.Constant)]
+        case ast.Call(func=ast.Name(id="dict"), keywords=keywords):
+            return [each.arg for each in keywords]
+    return None
 
 
 def _functions(source: str) -> list[ast.FunctionDef]:

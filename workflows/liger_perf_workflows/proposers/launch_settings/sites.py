@@ -4,35 +4,13 @@ import ast
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from enum import StrEnum
 
 from liger_perf_workflows.cases import Case
 from liger_perf_workflows.measurement import CaseTrace, Launch
+from liger_perf_workflows.proposers.launch_settings.blocks import block_knob
+from liger_perf_workflows.proposers.launch_settings.knobs import Kind, Knob
 from liger_perf_workflows.proposers.launch_settings.launch_code import LaunchCode, locate, names_in
 from liger_perf_workflows.request import Pass
-
-
-class Kind(StrEnum):
-    GRID = "grid"
-    BLOCK = "block"
-    WARPS = "num_warps"
-    STAGES = "num_stages"
-    # The depth of a loop that the kernel pipelines itself, through `tl.range`.
-    DEPTH = "depth"
-
-
-@dataclass(frozen=True)
-class Knob:
-    kind: Kind
-    # What to assign to.
-    target: str
-    # Where the launch had no variable of its own: a statement that makes one, and the argument that passes it.
-    setup: str = ""
-    argument: str = ""
-    # The kernel's parameter, for a block or a depth.
-    constant: str = ""
-    # For a depth: how many blocks each round of the loop loads.
-    loads: int = 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,8 +18,8 @@ class Site:
     path: str
     in_pass: Pass
     launch_line: int
-    # New code goes in front of the statement that starts here.
-    line: int
+    # From the statement that new code goes in front of, to the end of the launch.
+    lines: range
     knobs: dict[Kind, Knob]
     # The variables that a condition can use there.
     width_name: str | None
@@ -76,10 +54,12 @@ def _sites_of(sources: dict[str, str], launches: dict[int, Launch], cases: list[
         "autotune" in ast.unparse(each) for each in (code.kernel.decorator_list if code.kernel else [])
     ):
         return
-    # Buffers and grids are computed from these, so they have to change right where they are set.
     places: dict[int, dict[Kind, Knob]] = {}
-    for knob in [*_grid_knob(code, launch), *_block_knob(code, launch)]:
-        places.setdefault(code.settled_from(knob.target) or code.just_before, {})[knob.kind] = knob
+    if grid := _grid_knob(code, launch):
+        # Buffers are computed from it, so it has to change right where it is set.
+        places[code.settled_from(grid.target) or code.just_before] = {Kind.GRID: grid}
+    if block := block_knob(code, launch):
+        places.setdefault(block[1], {})[Kind.BLOCK] = block[0]
     for kind in (Kind.WARPS, Kind.STAGES) if _pipelines(code) else (Kind.WARPS,):
         # The best number of warps depends on the block more than on anything else.
         for place in [*sorted(places, key=lambda each: (Kind.BLOCK not in places[each], each)), code.just_before]:
@@ -101,54 +81,34 @@ def _sites_of(sources: dict[str, str], launches: dict[int, Launch], cases: list[
         return min(equal, key=lambda name: (hint not in name, "BLOCK" in name), default=None)
 
     for place, knobs in places.items():
+        extent = _block_extent(code, launch, block[0], place) if block else None
         yield Site(
             path=launch.path,
             in_pass=launch.in_pass,
             launch_line=launch.line,
-            line=code.way[place].lineno,
+            lines=range(code.way[place].lineno, (code.call.end_lineno or 0) + 1),
             knobs=knobs,
-            width_name=variable(place, lambda case: case.width, "col") or _block_extent(code, launch, place),
+            width_name=variable(place, lambda case: case.width, "col") or extent,
             rows_name=variable(place, lambda case: case.rows, "row"),
             tensor_name=next((name for name in launch.tensors if code.is_settled(name, place)), None),
             launches=launches,
         )
 
 
-def _grid_knob(code: LaunchCode, launch: Launch) -> Iterator[Knob]:
+def _grid_knob(code: LaunchCode, launch: Launch) -> Knob | None:
     for assignment in code.assignments():
         match assignment:
             case ast.Assign(targets=[ast.Name(id=name)], value=ast.Attribute(attr="multi_processor_count")):
                 if name in code.grid_names() and name in launch.integers:
-                    yield Knob(Kind.GRID, name)
-                    return
-
-
-def _block_knob(code: LaunchCode, launch: Launch) -> Iterator[Knob]:
-    """A block narrower than the row is valid only where the kernel loops or tiles over the columns."""
-    for constant in sorted(launch.constants, key=launch.constants.__getitem__, reverse=True):
-        argument = code.argument(constant)
-        if code.kernel is None or not isinstance(argument, ast.Name) or code.settled_from(argument.id) is None:
-            continue
-        calls = [node for node in ast.walk(code.kernel) if isinstance(node, ast.Call)]
-
-        def passed_to(function: str, position: int, calls: list[ast.Call] = calls, name: str = constant) -> bool:
-            arguments = (call.args[position:][:1] for call in calls if ast.unparse(call.func).endswith(function))
-            return any(ast.unparse(each) == name for found in arguments for each in found)
-
-        tiles = argument.id in code.grid_names() and bool(code.settled_from(argument.id))
-        if passed_to("arange", 1) and (tiles or passed_to("range", 2)):
-            yield Knob(Kind.BLOCK, argument.id, constant=constant)
-            return
-
-
-def _block_extent(code: LaunchCode, launch: Launch, place: int) -> str | None:
-    """Where the kernel's rows aren't the input's last axis: the one size that its block is computed from."""
-    for knob in _block_knob(code, launch):
-        made = [each for each in code.assignments() if knob.target in names_in(each, ast.Store)]
-        sizes = {name for each in made for name in names_in(each.value, ast.Load) if name in launch.integers}
-        if len(sizes) == 1 and code.is_settled(size := sizes.pop(), place) and size != knob.target:
-            return size
+                    return Knob(Kind.GRID, name)
     return None
+
+
+def _block_extent(code: LaunchCode, launch: Launch, block: Knob, place: int) -> str | None:
+    """Where the kernel's rows aren't the input's last axis: the one size that its block is computed from."""
+    made = [each for each in code.assignments() if block.target in names_in(each, ast.Store)]
+    sizes = {name for each in made for name in names_in(each.value, ast.Load) if name in launch.integers}
+    return size if len(sizes) == 1 and code.is_settled(size := sizes.pop(), place) and size != block.target else None
 
 
 def _depth_knob(code: LaunchCode, launch: Launch) -> Knob | None:
@@ -181,15 +141,15 @@ def _pipelines(code: LaunchCode) -> bool:
 def _option_knob(code: LaunchCode, launch: Launch, kind: Kind, place: int) -> Knob | None:
     own_name = f"{launch.in_pass}_{kind.removeprefix('num_')}"
     if (given := code.argument(kind)) is not None:
-        if any((code.settled_from(name) or 0) > place for name in names_in(given, ast.Load)):
+        if not all(code.is_settled(name, place) for name in code.locals_in(given)):
             return None
         if isinstance(given, ast.Name) and code.is_settled(given.id, place) and not code.is_read_afterwards(given.id):
             return Knob(kind, given.id)
         # The variable is used again, perhaps by the other pass, so this launch gets one of its own.
         name = code.unused_name(own_name)
         return Knob(kind, name, setup=f"{name} = {ast.unparse(given)}", argument=f"{kind}={name}")
-    if options := code.splatted():
-        return Knob(kind, f'{options}["{kind}"]') if code.is_left_alone(options, place) else None
+    if code.has_options:
+        return code.option(kind, kind.value, place)
     if kind is Kind.WARPS:
         name = code.unused_name(kind.value, own_name)
         return Knob(kind, name, setup=f"{name} = {launch.num_warps}", argument=f"{kind}={name}")

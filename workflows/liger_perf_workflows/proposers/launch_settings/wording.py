@@ -7,7 +7,8 @@ from liger_perf_workflows.measurement import Launch
 from liger_perf_workflows.proposers.launch_settings.candidates import Setting
 from liger_perf_workflows.proposers.launch_settings.edit import ARCH_FUNCTION, CAPABILITY_FUNCTION
 from liger_perf_workflows.proposers.launch_settings.fit import Clause
-from liger_perf_workflows.proposers.launch_settings.sites import Kind, Site
+from liger_perf_workflows.proposers.launch_settings.knobs import Kind
+from liger_perf_workflows.proposers.launch_settings.sites import Site
 
 _CHANGES = {
     Kind.GRID: "grid ×{}",

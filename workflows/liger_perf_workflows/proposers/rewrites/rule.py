@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from liger_perf_workflows.optimize.diagnosis import Cause
-from liger_perf_workflows.proposers.launch_settings.sites import Kind
+from liger_perf_workflows.proposers.launch_settings.knobs import Kind
 from liger_perf_workflows.proposers.rewrites.edits import Edits
 from liger_perf_workflows.proposers.rewrites.project import Project
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from liger_perf_workflows.optimize.diagnosis import Cause
-from liger_perf_workflows.proposers.launch_settings.sites import Kind
+from liger_perf_workflows.proposers.launch_settings.knobs import Kind
 from liger_perf_workflows.proposers.rewrites.layout import row_loops
 from liger_perf_workflows.proposers.rewrites.pipelining import can_run_ahead, pipelined
 from liger_perf_workflows.proposers.rewrites.project import Project

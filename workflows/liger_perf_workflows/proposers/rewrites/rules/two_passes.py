@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import libcst as cst
 
 from liger_perf_workflows.optimize.diagnosis import Cause
-from liger_perf_workflows.proposers.launch_settings.sites import Kind
+from liger_perf_workflows.proposers.launch_settings.knobs import Kind
 from liger_perf_workflows.proposers.rewrites.edits import Edits
 from liger_perf_workflows.proposers.rewrites.kernel import Kernel
 from liger_perf_workflows.proposers.rewrites.layout import row_loops
