@@ -8,14 +8,16 @@ from liger_perf_workflows.proposers.rewrites.kernel import STORE, Access
 from liger_perf_workflows.proposers.rewrites.layout import RowLoop, row_loops, scaled_by, tile_loops, whole_row
 from liger_perf_workflows.proposers.rewrites.project import KernelCall
 from liger_perf_workflows.proposers.rewrites.syntax import find, otherwise, statements
-from liger_perf_workflows.proposers.rewrites.values import Value, literal, program_id, unpacked, value
+from liger_perf_workflows.proposers.rewrites.tensors import NEW_TENSORS, has_shape, is_stride
+from liger_perf_workflows.proposers.rewrites.values import Value, program_id, value
 
 
 def fills(launch: KernelCall, pointer: str, tensor: Value) -> bool:
     """`tensor` is what the host passes for the pointer, or one of the things that it may pass."""
     kernel = launch.kernel
     stores = [each for each in kernel.through(pointer) if each.op == STORE]
-    complete = {kernel.statement(each.call) for each in stores if _has_shape(tensor, _extents(launch, each))}
+    reaches = {each: extents for each in stores if (extents := _extents(launch, each, tensor))}
+    complete = {kernel.statement(each.call) for each, extents in reaches.items() if has_shape(tensor, extents)}
     loops = {each.loop for each in tile_loops(kernel)} | {each.loop for each in row_loops(kernel)}
 
     def always_stores(block: Sequence[cst.BaseStatement], may_return: bool = True) -> bool:
@@ -36,12 +38,7 @@ def fills(launch: KernelCall, pointer: str, tensor: Value) -> bool:
     return kernel.is_plain and always_stores(statements(kernel.function))
 
 
-def is_stride(given: Value | None, tensor: Value | None, axis: int, axes: int) -> bool:
-    from_the_end = value("UnaryOperation", value("Minus"), literal(axes - axis))
-    return tensor is not None and given in {value(".stride()", tensor, each) for each in (literal(axis), from_the_end)}
-
-
-def _extents(launch: KernelCall, store: Access) -> list[Value | None]:
+def _extents(launch: KernelCall, store: Access, tensor: Value) -> list[Value | None]:
     """For each axis of the tensor, how far the store reaches along it over the whole launch. Empty if unknown."""
     kernel, terms, loops = launch.kernel, store.offsets, set(launch.kernel.loops_around(store.call))
     last: list[Value | None] = []
@@ -59,10 +56,12 @@ def _extents(launch: KernelCall, store: Access) -> list[Value | None]:
         loops.remove(rows.loop)
     if loops or len(terms) != len(indices):
         return []
-    tensor, axes = launch.given(store.pointer), len(terms) + len(last)
+    passed, axes = launch.given(store.pointer), len(terms) + len(last)
     for axis, (term, (index, _)) in enumerate(zip(terms, indices, strict=True)):
-        is_innermost = term is index and axis == axes - 1
-        if not is_innermost and not is_stride(launch.given(scaled_by(term, index)), tensor, axis, axes):
+        step, is_innermost = launch.given(scaled_by(term, index)), term is index and axis == axes - 1
+        # Rows that follow each other with no gap cover a new tensor, whatever the order of its axes in memory.
+        is_packed = axes == 2 and last == [step] and tensor.op in NEW_TENSORS
+        if not is_innermost and not is_packed and not is_stride(step, passed, axis, axes):
             return []
     return [*(size for _, size in indices), *last]
 
@@ -74,17 +73,3 @@ def _reaches_all(launch: KernelCall, loop: RowLoop) -> bool:
         return launch.given(loop.step) is launch.grid[0]
     enough = {value("math.ceil", value("Divide", rows, *launch.grid)), value("triton.cdiv", rows, *launch.grid)}
     return loop.share is None or launch.given(loop.share) in enough
-
-
-def _has_shape(tensor: Value, extents: list[Value | None]) -> bool:
-    if not extents or tensor.op.endswith("_like") or tensor.op == ".clone()":
-        return bool(extents) and (_has_shape(tensor.args[0], extents) or _is_shape_of(tensor, extents))
-    if tensor.op in ("torch.zeros", "torch.empty"):
-        if [each.op for each in tensor.sizes] == [".shape"]:
-            return _is_shape_of(tensor.sizes[0].args[0], extents)
-        return extents == tensor.sizes
-    return _is_shape_of(tensor, extents)
-
-
-def _is_shape_of(tensor: Value, extents: list[Value | None]) -> bool:
-    return extents == [unpacked(value(".shape", tensor), axis, len(extents)) for axis in range(len(extents))]

@@ -34,6 +34,12 @@ class Edits:
     def before(self, statement: cst.BaseStatement, code: Code) -> None:
         self._before[statement] += parse(code)
 
+    def open(self, loop: cst.For, code: str) -> None:
+        """Puts what a loop builds on in front of it, behind the loop's own comments."""
+        first, *others = parse(code)
+        self.before(loop, [first.with_changes(leading_lines=loop.leading_lines), *others])
+        self.change(loop, lambda old: old.with_changes(leading_lines=()))
+
     def after(self, statement: cst.BaseStatement, code: Code) -> None:
         self._after[statement] += parse(code)
 
@@ -90,7 +96,7 @@ class Edits:
         for change in self._changes.get(original, ()):
             old, node = node, change(node)
             if isinstance(old, cst.BaseExpression):
-                self._homeless += [each for each in _comments(old) if each not in _comments(node)]
+                self._homeless += [each for each in comments(old) if each not in comments(node)]
         if self._homeless and isinstance(node, cst.SimpleStatementLine):
             kept = [cst.EmptyLine(comment=cst.Comment(each)) for each in self._homeless]
             node, self._homeless = node.with_changes(leading_lines=[*node.leading_lines, *kept]), []
@@ -101,7 +107,7 @@ class Edits:
         return nodes[0] if len(nodes) == 1 else cst.FlattenSentinel(nodes)
 
 
-def _comments(node: cst.CSTNode) -> list[str]:
+def comments(node: cst.CSTNode) -> list[str]:
     return [cst.ensure_type(each, cst.Comment).value for each in matchers.findall(node, matchers.Comment())]
 
 

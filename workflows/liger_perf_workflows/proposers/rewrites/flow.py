@@ -71,6 +71,14 @@ class Flow:
     def loops_around(self, node: cst.CSTNode) -> list[cst.CSTNode]:
         return [each for each in self.around(node) if isinstance(each, cst.For | cst.While) and each is not node]
 
+    def first_operand(self, call: cst.Call) -> cst.BaseExpression:
+        """The `x` of `tl.sum(x)` or of `x.sum()`."""
+        is_method = self[call.func].op != "global"
+        return cst.ensure_type(call.func, cst.Attribute).value if is_method else call.args[0].value
+
+    def place(self, node: cst.CSTNode) -> int:
+        return self._places[node]
+
     def runs_before(self, first: cst.CSTNode, second: cst.CSTNode) -> bool:
         """By their places in the source."""
         return self._places[first] < self._places[second]
@@ -167,6 +175,8 @@ class Flow:
                 return value("either", *of(first, second, condition))
             case cst.Tuple(elements=items) | cst.List(elements=items):
                 return value("Tuple", *of(*(each.value if isinstance(each, cst.Element) else each for each in items)))
+            case cst.Subscript(value=owner, slice=[cst.SubscriptElement(slice=cst.Index(value=index))]):
+                return value("Subscript", *of(owner, index))
             case cst.Call():
                 return self._call(node, variables)
         return value(type(node).__name__, *of(*children(node)))
@@ -182,8 +192,10 @@ class Flow:
             else:
                 args.append(given)
         op, owner = (function.text, ()) if function.op == "global" else (f"{function.op}()", function.args)
+        if op == ".size()" and all(each.op != "keyword" for each in args):
+            return value("Subscript", value(".shape", *owner), *args) if args else value(".shape", *owner)
         # Two tensors that are made alike are still two tensors.
-        is_new = op.startswith("torch.") or op == ".clone()"
+        is_new = op.startswith(("torch.", ".new_")) or op == ".clone()"
         return value(self._FUNCTION_OF_METHOD.get(op, op), *owner, *args, text=str(next(_serial)) if is_new else "")
 
 

@@ -21,7 +21,8 @@ _LANE_BY_LANE = {f"{module}.{name}" for module in ("tl", "tl.math") for name in 
 _LANE_BY_LANE |= {f".{name}()" for name in _MATH.split()}
 _LANE_BY_LANE |= {".to()", "tl.zeros_like", "tl.static_assert", "min", "max", "float"}
 _LIBDEVICE = re.compile(r"(tl\.extra\.(cuda\.)?)?libdevice\.\w+")
-_STRUCTURE = {LOAD, STORE, ATOMIC_ADD, "tl.program_id", "tl.num_programs", *RANGES, *BLOCK_MAKERS, *REDUCTIONS}
+_STRUCTURE = {LOAD, STORE, ATOMIC_ADD, "tl.program_id", "tl.num_programs", "tl.static_range"}
+_STRUCTURE |= RANGES | BLOCK_MAKERS | REDUCTIONS
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ class Kernel(Flow):
     _FUNCTION_OF_METHOD: ClassVar[Mapping[str, str]] = {f"{each.removeprefix('tl')}()": each for each in REDUCTIONS}
 
     def __init__(self, path: str, function: cst.FunctionDef, lane_by_lane: set[str]) -> None:
-        """`lane_by_lane` names the module's other functions that treat each element on its own."""
+        """`lane_by_lane` names the functions of its own or Liger's other modules that treat each element on its own."""
         super().__init__(path, function)
         self._lane_by_lane = _LANE_BY_LANE | lane_by_lane
         annotated = [each for each in function.params.params if each.annotation]
@@ -91,7 +92,7 @@ class Kernel(Flow):
         shapes = [self[call].given(0, "shape") for call in self.calls("tl.zeros", "tl.full")]
         return (
             self._only_calls(self._lane_by_lane | _STRUCTURE)
-            and all(shape and shape.op == "Tuple" and len(shape.args) == 1 for shape in shapes)
+            and all(shape and shape.op == "Tuple" and len(shape.args) <= 1 for shape in shapes)
             and all(each.pointer for each in self.accesses)
             # The rules read a branch or a loop only as an indented block.
             and not find(self.function, cst.SimpleStatementSuite)

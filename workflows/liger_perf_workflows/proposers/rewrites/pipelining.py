@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import libcst as cst
 
 from liger_perf_workflows.proposers.rewrites.edits import Edits
-from liger_perf_workflows.proposers.rewrites.kernel import STORE, Kernel
+from liger_perf_workflows.proposers.rewrites.kernel import RANGES, STORE, Kernel
 from liger_perf_workflows.proposers.rewrites.project import KernelCall
 from liger_perf_workflows.proposers.rewrites.syntax import code, find
 from liger_perf_workflows.proposers.rewrites.values import Value, value
@@ -14,7 +14,15 @@ from liger_perf_workflows.proposers.rewrites.values import Value, value
 _WIDEST_SUGGESTED = 4096
 
 
-def can_run_ahead(kernel: Kernel, loop: cst.For) -> bool:
+def loops_that_can_run_ahead(kernel: Kernel, over_tiles: bool) -> list[cst.For]:
+    """A loop walks a row's tiles if its bounds depend on a block's size, and otherwise it walks rows."""
+    sizes = {kernel[each].given(1, "end") for each in kernel.calls("tl.arange")}
+    loops = [each for each in find(kernel.function, cst.For) if kernel[each.iter].op in RANGES]
+    alike = [each for each in loops if over_tiles == bool(sizes & kernel[each.iter].parts)]
+    return [each for each in alike if _can_run_ahead(kernel, each)]
+
+
+def _can_run_ahead(kernel: Kernel, loop: cst.For) -> bool:
     """What is loaded early must not be what an earlier round still has to write."""
     inside = [each for each in kernel.accesses if loop in kernel.loops_around(each.call)]
     index = value("index", kernel[loop.iter])

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import PurePosixPath
 
 import libcst as cst
@@ -18,6 +18,9 @@ PACKAGE_FILES = "src/liger_kernel/**/*.py"
 
 # What Liger imports from Triton's math libraries. All of it works on each element alone.
 _MATH_IMPORT = re.compile(r"from triton\.language\.(?:math|extra[\w.]*libdevice) import (\w+)")
+# Liger's style is one name to an import.
+_HELPER_IMPORT = re.compile(r"(?m)^from (liger_kernel[\w.]+) import (\w+)$")
+_parsed = lru_cache(maxsize=8)(cst.parse_module)
 
 
 @dataclass(frozen=True)
@@ -81,15 +84,7 @@ class Project:
 
     @cached_property
     def kernels(self) -> list[Kernel]:
-        found = []
-        for path, module in self.modules.items():
-            lane_by_lane = set(_MATH_IMPORT.findall(self.sources[path]))
-            for function in module.body:
-                if isinstance(function, cst.FunctionDef) and _is_jit(function):
-                    found.append(kernel := Kernel(path, function, lane_by_lane))
-                    if kernel.is_lane_by_lane:
-                        lane_by_lane.add(kernel.name)
-        return found
+        return [each for path, module in self.modules.items() for each in self._kernels_in(path, module, {path})]
 
     @cached_property
     def hosts(self) -> list[Flow]:
@@ -126,6 +121,23 @@ class Project:
 
     def is_free(self, path: str, name: str) -> bool:
         return name not in mentioned(self.modules[path])
+
+    def _kernels_in(self, path: str, module: cst.Module, importers: set[str]) -> Iterator[Kernel]:
+        functions = [each for each in module.body if isinstance(each, cst.FunctionDef) and _is_jit(each)]
+        source, called = self._source(path), {code(its.func) for each in functions for its in find(each, cst.Call)}
+        lane_by_lane = set(_MATH_IMPORT.findall(source))
+        for origin, name in _HELPER_IMPORT.findall(source):
+            its = f"src/{origin.replace('.', '/')}.py"
+            if name in called and its not in importers and (other := self._source(its)):
+                helpers = self._kernels_in(its, _parsed(other), {*importers, its})
+                lane_by_lane |= {name for each in helpers if each.name == name and each.is_lane_by_lane}
+        for function in functions:
+            yield (kernel := Kernel(path, function, lane_by_lane))
+            if kernel.is_lane_by_lane:
+                lane_by_lane.add(kernel.name)
+
+    def _source(self, path: str) -> str:
+        return self.sources.get(path) or self.others.get(path, "")
 
     def _launches_in(self, host: Flow) -> Iterator[KernelCall]:
         for call in find(host.function, cst.Call):

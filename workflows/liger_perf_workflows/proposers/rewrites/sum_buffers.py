@@ -18,6 +18,7 @@ from liger_perf_workflows.proposers.rewrites.syntax import (
     mentioned,
     simple,
 )
+from liger_perf_workflows.proposers.rewrites.tensors import is_size
 from liger_perf_workflows.proposers.rewrites.values import Value
 
 # No shape takes part in these, or comes of them.
@@ -65,7 +66,7 @@ def _outside_guards(host: Flow, statement: cst.BaseStatement, made: cst.BaseStat
 
 
 def widen(launch: KernelCall, buffers: list[SumBuffer], edits: Edits) -> None:
-    if len(buffers) > 1 and _are_gradients(launch.host, buffers) and _can_share(launch, buffers):
+    if len(buffers) > 1 and _are_gradients(launch, buffers) and _can_share(launch, buffers):
         _share(launch, buffers, edits)
     else:
         for each in buffers:
@@ -78,12 +79,17 @@ def _widened(dtype: str) -> str:
     return f"torch.float32 if {dtype} in (torch.float16, torch.bfloat16) else {dtype}"
 
 
-def _are_gradients(host: Flow, buffers: list[SumBuffer]) -> bool:
-    """Those are never integers, and autograd doesn't mind that they are views of one tensor. A custom op does."""
-    is_backward = re.search("backward|bwd", host.name) and "custom_op" not in "".join(
-        map(code, host.function.decorators)
+def _are_gradients(launch: KernelCall, buffers: list[SumBuffer]) -> bool:
+    """Autograd doesn't mind that they are views of one tensor, but a custom op does. A count would be rounded."""
+    host, kernel = launch.host, launch.kernel
+    is_custom_op = any("custom_op" in code(each) for each in host.function.decorators)
+    added = [kernel[its.call].given(1, "val") for each in buffers for its in kernel.through(each.pointer)]
+    return (
+        bool(re.search("backward|bwd", host.name))
+        and not is_custom_op
+        and all(host[each.made] in host.results() for each in buffers)
+        and all(each and each.is_float for each in added)
     )
-    return bool(is_backward) and all(host[each.made] in host.results() for each in buffers)
 
 
 def _can_share(launch: KernelCall, buffers: list[SumBuffer]) -> bool:
@@ -112,11 +118,8 @@ def _length(host: Flow, made: cst.Call) -> Value | None:
         return None
     length = host[_bare_length(made)]
     is_only = host[made].sizes == [length]
-    is_of_a_shape = (
-        length.op in ("Subscript", "unpacked") and length.args[0].op == ".shape" and not length.uses("Slice")
-    )
     is_divided = any(length in each.args for each in host.values.values() if each.op in _ARITHMETIC)
-    return length if is_only and (is_of_a_shape or is_divided or length.op in _NUMBERS) else None
+    return length if is_only and (is_size(length) or is_divided or length.op in _NUMBERS) else None
 
 
 def _bare_length(made: cst.Call) -> cst.BaseExpression:

@@ -3,6 +3,7 @@
 Equal computations are the same object, so rules compare values and never names.
 """
 
+import re
 from dataclasses import dataclass
 from functools import cached_property
 from weakref import WeakValueDictionary
@@ -10,6 +11,9 @@ from weakref import WeakValueDictionary
 REDUCTIONS = {"tl.sum", "tl.max", "tl.min", "tl.argmax", "tl.argmin"}
 BLOCK_MAKERS = {"tl.arange", "tl.zeros", "tl.full"}
 _CASTS = {".to()", ".cast()", "tl.cast"}
+_DTYPE = re.compile(r"tl\.(b?float|u?int)\w+")
+_MAKE_A_FLOAT = {"Divide", "tl.exp", "tl.exp2", "tl.log", "tl.sqrt", "tl.rsqrt", "tl.sigmoid"}
+_KEEP_THE_TYPE = {"Add", "Subtract", "Multiply", "UnaryOperation", "keyword", "carried", "tl.sum", "tl.abs"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +42,21 @@ class Value:
         """One element for each lane, and not a scalar. It holds for kernels whose blocks have one axis."""
         if self.op in REDUCTIONS or self.op == ".dtype":
             return False
-        return self.op in BLOCK_MAKERS or any(each.is_block for each in self.args)
+        if self.op in BLOCK_MAKERS:
+            return self.given(0, "shape") is not value("Tuple")
+        return any(each.is_block for each in self.args)
+
+    @cached_property
+    def is_float(self) -> bool:
+        """Whether a kernel's code shows that it is no integer. A cast to a dtype that it isn't told hides nothing."""
+        if self.op == "literal":
+            return self.text[0] in ".0123456789" and not self.text.isdigit() and not self.text.startswith("0x")
+        dtypes = [each.text for given in self.args for each in (given, *given.args[:1]) if _DTYPE.fullmatch(each.text)]
+        if dtypes and self.op in (*_CASTS, *BLOCK_MAKERS):
+            return "float" in dtypes[-1]
+        followed = {"tl.where": self.args[1:], "tl.load": self.args[1:], "either": self.args[:2]}
+        others = self.args if self.op in (*_CASTS, *_KEEP_THE_TYPE) else ()
+        return self.op in _MAKE_A_FLOAT or any(each.is_float for each in followed.get(self.op, others))
 
     @property
     def bare(self) -> "Value":
@@ -51,11 +69,12 @@ class Value:
 
     @property
     def sizes(self) -> list["Value"]:
-        """Of a tensor made by a call such as `torch.empty`, whether they are given in a tuple or one by one.
+        """Of a tensor made by a call such as `torch.empty` or `.view`, whether they are given in a tuple or one by one.
 
         Empty where a `*` hides their number.
         """
-        given = [each for each in self.args if each.op != "keyword" or each.text == "*"]
+        own = self.args[self.op.startswith(".") :]
+        given = [each for each in own if each.op != "keyword" or each.text == "*"]
         sizes = list(given[0].args) if [each.op for each in given] == ["Tuple"] else given
         return [] if any(each.op in ("keyword", "StarredElement") for each in sizes) else sizes
 
@@ -82,6 +101,10 @@ def value(op: str, *args: Value, text: str = "") -> Value:
 
 def literal(number: int) -> Value:
     return value("literal", text=str(number))
+
+
+def negative(number: int) -> Value:
+    return value("UnaryOperation", value("Minus"), literal(number))
 
 
 def parameter(name: str) -> Value:

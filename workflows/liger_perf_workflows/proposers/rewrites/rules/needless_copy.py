@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import libcst as cst
 
 from liger_perf_workflows.optimize.diagnosis import Cause
-from liger_perf_workflows.proposers.rewrites.coverage import fills, is_stride
+from liger_perf_workflows.proposers.rewrites.coverage import fills
 from liger_perf_workflows.proposers.rewrites.edits import Edits
 from liger_perf_workflows.proposers.rewrites.flow import Flow, leaves
 from liger_perf_workflows.proposers.rewrites.kernel import LOAD, STORE
@@ -13,6 +13,7 @@ from liger_perf_workflows.proposers.rewrites.lean_mode import LEAN, Dispatch, di
 from liger_perf_workflows.proposers.rewrites.project import KernelCall, Project
 from liger_perf_workflows.proposers.rewrites.rule import Rewrite, Rule
 from liger_perf_workflows.proposers.rewrites.syntax import assigned, code, find
+from liger_perf_workflows.proposers.rewrites.tensors import is_stride
 from liger_perf_workflows.proposers.rewrites.values import Value
 
 

@@ -10,15 +10,17 @@ from liger_perf_workflows.proposers.rewrites.edits import Edits
 from liger_perf_workflows.proposers.rewrites.kernel import STORE
 from liger_perf_workflows.proposers.rewrites.project import KernelCall, Project
 from liger_perf_workflows.proposers.rewrites.rule import Rewrite, Rule
-from liger_perf_workflows.proposers.rewrites.syntax import code, find
+from liger_perf_workflows.proposers.rewrites.syntax import find
+from liger_perf_workflows.proposers.rewrites.tensors import ZEROED
 
 
 def _find(project: Project) -> Iterator[Rewrite]:
     for launch in project.sole_launches():
-        needless = [each for each in launch.host.calls("torch.zeros", "torch.zeros_like") if _is_needless(launch, each)]
+        needless = [each for each in launch.host.calls(*ZEROED) if _is_needless(launch, each)]
         edits = Edits()
         for call in needless:
-            edits.replace(call.func, code(call.func).replace("zeros", "empty"))
+            name = cst.ensure_type(call.func, cst.Attribute).attr
+            edits.replace(name, name.value.replace("zeros", "empty"))
         if needless:
             yield Rewrite(launch.kernel.name, edits)
 

@@ -34,6 +34,7 @@ def {_HELPER}(partials, dtype):
     return total'''
 _FLOAT32 = {value("global", text=each) for each in ("torch.float32", "torch.float")}
 _NONE = value("global", text="None")
+_OF_GIVEN_SIZES = ("torch.empty", "torch.zeros", ".new_empty()", ".new_zeros()")
 _MOST_FIXED_ROWS = 1024
 
 
@@ -79,7 +80,7 @@ def _writers(project: Project, host: Flow, call: cst.Call) -> list[KernelCall]:
 
 def _has_few_rows(buffer: Value) -> bool:
     """One program walks all of them, which suits a row for each multiprocessor and not a row for each token."""
-    is_fp32 = buffer.op in ("torch.empty", "torch.zeros") and buffer.given(None, "dtype") in _FLOAT32
+    is_fp32 = buffer.op in _OF_GIVEN_SIZES and buffer.given(None, "dtype") in _FLOAT32
     return is_fp32 and len(buffer.sizes) == 2 and _is_few(buffer.sizes[0])
 
 
@@ -114,7 +115,7 @@ def _device_guard(host: Flow, call: cst.Call, launches: list[KernelCall]) -> str
 
 
 def _replace(edits: Edits, host: Flow, call: cst.Call) -> None:
-    summed = call.args[0].value if host[call].op == "torch.sum" else cst.ensure_type(call.func, cst.Attribute).value
+    summed = host.first_operand(call)
     match host.parent(host.parent(call)):
         case cst.Call(func=cst.Attribute(attr=cst.Name("to")) as method, args=[to]) as cast:
             if method.value is call and host[to.value].op == ".dtype":

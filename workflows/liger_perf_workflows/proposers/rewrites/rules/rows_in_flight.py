@@ -4,8 +4,7 @@ from collections.abc import Iterator
 
 from liger_perf_workflows.optimize.diagnosis import Cause
 from liger_perf_workflows.proposers.launch_settings.knobs import Kind
-from liger_perf_workflows.proposers.rewrites.layout import row_loops
-from liger_perf_workflows.proposers.rewrites.pipelining import can_run_ahead, pipelined
+from liger_perf_workflows.proposers.rewrites.pipelining import loops_that_can_run_ahead, pipelined
 from liger_perf_workflows.proposers.rewrites.project import Project
 from liger_perf_workflows.proposers.rewrites.rule import Rewrite, Rule
 from liger_perf_workflows.proposers.rewrites.syntax import mentioned
@@ -16,7 +15,7 @@ _DEPTH = "ROWS_IN_FLIGHT"
 def _find(project: Project) -> Iterator[Rewrite]:
     for launch in project.sole_launches():
         kernel = launch.kernel
-        loops = [each.loop for each in row_loops(kernel) if can_run_ahead(kernel, each.loop)]
+        loops = loops_that_can_run_ahead(kernel, over_tiles=False)
         if loops and _DEPTH not in mentioned(kernel.function):
             yield Rewrite(kernel.name, pipelined(launch, loops, _DEPTH))
 

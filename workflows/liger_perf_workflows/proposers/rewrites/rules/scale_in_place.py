@@ -10,11 +10,11 @@ from liger_perf_workflows.proposers.rewrites.flow import Flow
 from liger_perf_workflows.proposers.rewrites.project import Project
 from liger_perf_workflows.proposers.rewrites.rule import Rewrite, Rule
 from liger_perf_workflows.proposers.rewrites.syntax import code, find, operand
-from liger_perf_workflows.proposers.rewrites.values import Value, parameter
+from liger_perf_workflows.proposers.rewrites.tensors import NEW_TENSORS
+from liger_perf_workflows.proposers.rewrites.values import Value, literal, parameter, unpacked, value
 
 # PyTorch has no public way to ask. Outside a backward pass it says that the graph is kept.
 _GRAPH_IS_KEPT = "torch._C._autograd._get_current_graph_task_keep_graph()"
-_NEW_TENSORS = ("torch.empty", "torch.empty_like", "torch.zeros", "torch.zeros_like", ".clone()")
 
 
 def _find(project: Project) -> Iterator[Rewrite]:
@@ -74,21 +74,24 @@ def _scaled_returns(host: Flow) -> Iterator[tuple[cst.Return, cst.CSTNode, cst.B
 def _is_own(project: Project, forward: Flow, tensor: Value) -> bool:
     """Whether it is a saved tensor that forward made, and that no caller can hold."""
     saves = [forward[each].args[1:] for each in forward.calls(".save_for_backward()")]
-    if tensor.op != "unpacked" or tensor.args[0].op != ".saved_tensors" or len(saves) != 1:
+    if tensor.op not in ("unpacked", "Subscript") or tensor.args[0].op != ".saved_tensors" or len(saves) != 1:
         return False
-    place, _, count = tensor.text.split()
+    saved = next((its for place, its in enumerate(saves[0]) if _is_item(tensor, place, len(saves[0]))), None)
     # A list that is unpacked into the call may have grown since it was made.
-    if len(saves[0]) != int(count) or any(each.op == "keyword" for each in saves[0]):
+    if saved is None or any(each.op == "keyword" for each in saves[0]):
         return False
-    saved = saves[0][int(place)]
     saved = saved.args[0] if saved.op == ".detach()" else saved
     is_output = any(saved in (each, *each.args) for each in forward.results())
     return not is_output and _is_new(project, forward, saved)
 
 
+def _is_item(item: Value, place: int, count: int) -> bool:
+    return item in (unpacked(item.args[0], place, count), value("Subscript", item.args[0], literal(place)))
+
+
 def _is_new(project: Project, host: Flow, tensor: Value) -> bool:
     if tensor.op != "unpacked":
-        return all(each.op in _NEW_TENSORS for each in tensor.alternatives)
+        return all(each.op in NEW_TENSORS for each in tensor.alternatives)
     call, place = tensor.args[0], int(tensor.text.split()[0])
     if call.op == "dispatch":
         # A backend returns a new tensor or one that it was given, and what it may overwrite is given as a clone.

@@ -1,64 +1,87 @@
 """A full-size buffer that is only ever summed shrinks to one number for each row, which the kernel sums itself."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import libcst as cst
 
 from liger_perf_workflows.optimize.diagnosis import Cause
 from liger_perf_workflows.proposers.insertions import passing
-from liger_perf_workflows.proposers.rewrites.coverage import is_stride
 from liger_perf_workflows.proposers.rewrites.edits import Edits, leading_lines, parse
 from liger_perf_workflows.proposers.rewrites.flow import Flow
-from liger_perf_workflows.proposers.rewrites.kernel import STORE, Access
-from liger_perf_workflows.proposers.rewrites.layout import TileLoop, scaled_by, tile_loops
+from liger_perf_workflows.proposers.rewrites.kernel import STORE, Access, Kernel
+from liger_perf_workflows.proposers.rewrites.layout import TileLoop, scaled_by, tile_loops, whole_row
 from liger_perf_workflows.proposers.rewrites.lean_mode import LEAN, dispatch_to
 from liger_perf_workflows.proposers.rewrites.project import KernelCall, Project
 from liger_perf_workflows.proposers.rewrites.rule import Rewrite, Rule
-from liger_perf_workflows.proposers.rewrites.syntax import argument, code, find, mentioned, operand, statements, walk
+from liger_perf_workflows.proposers.rewrites.syntax import (
+    argument,
+    assigned,
+    code,
+    first_code,
+    mentioned,
+    operand,
+    statements,
+    walk,
+)
+from liger_perf_workflows.proposers.rewrites.tensors import UNFILLED, ZEROED, has_shape, is_stride
 from liger_perf_workflows.proposers.rewrites.values import Value, parameter, program_id
 
 _FLAG = "SUM_ROWS"
 
 
+@dataclass(frozen=True)
+class _RowStore:
+    """A pointer's only access, where it writes the program's row."""
+
+    store: Access
+    # None where one block spans the row.
+    tiles: TileLoop | None
+    # The rows lie a width apart. Otherwise they lie the buffer's stride apart, which shrinks with the buffer.
+    is_packed: bool
+
+
 def _find(project: Project) -> Iterator[Rewrite]:
     for launch in project.sole_launches():
-        rewrites = (_rewrite(project, launch, each, tiles) for each, tiles in _row_stores(launch))
+        rewrites = (_rewrite(project, launch, each) for each in _row_stores(launch))
         if _FLAG not in mentioned(launch.kernel.function) and (found := next(filter(None, rewrites), None)):
             yield found
 
 
-def _row_stores(launch: KernelCall) -> Iterator[tuple[Access, TileLoop]]:
-    """A pointer's only access, where it writes the program's row tile by tile."""
-    kernel = launch.kernel
-    for tiles in tile_loops(kernel):
-        for store in kernel.writes:
-            row, columns = store.offsets[:1], store.offsets[1:]
-            is_alone = store.op == STORE and kernel.through(store.pointer) == [store]
-            is_in_loop = tiles.loop in statements(kernel.function) and kernel.statement(store.call) in statements(
-                tiles.loop
-            )
-            if is_alone and is_in_loop and tiles.is_columns(columns) and tiles.is_mask(store.mask):
-                stride = scaled_by(row[0], program_id(0))
-                if stride and _has_own_stride(launch, store, stride) and not find(tiles.loop, cst.Return):
-                    yield store, tiles
+def _row_stores(launch: KernelCall) -> Iterator[_RowStore]:
+    kernel, body = launch.kernel, statements(launch.kernel.function)
+    for store in kernel.writes:
+        statement, buffer = kernel.statement(store.call), launch.given(store.pointer)
+        tiles = next((each for each in tile_loops(kernel) if statement in statements(each.loop)), None)
+        if store.op != STORE or kernel.through(store.pointer) != [store] or not store.offsets or not buffer:
+            continue
+        if tiles and tiles.loop in body and tiles.is_columns(store.offsets[1:]) and tiles.is_mask(store.mask):
+            width = tiles.width.text if tiles.width.op == "parameter" else None
+        elif statement in body and len(store.offsets) == 2 and store.mask and (row := whole_row(kernel)):
+            width = row.width
+        else:
+            continue
+        if stride := scaled_by(store.offsets[0], program_id(0)):
+            is_packed = stride == width and has_shape(buffer, [*launch.grid, launch.given(width)])
+            if _is_passed_alone(launch, store, None if is_packed else stride):
+                yield _RowStore(store, tiles, is_packed)
 
 
-def _has_own_stride(launch: KernelCall, store: Access, stride: str) -> bool:
-    """The launch takes nothing else from the buffer, and the kernel uses its stride for nothing else."""
+def _is_passed_alone(launch: KernelCall, store: Access, stride: str | None) -> bool:
+    """The launch takes nothing from the buffer but that stride, which the kernel uses for nothing else."""
     host, kernel, buffer = launch.host, launch.kernel, launch.given(store.pointer)
-    if buffer is None or not is_stride(launch.given(stride), buffer, 0, 2):
+    if buffer is None or (stride and not is_stride(launch.given(stride), buffer, 0, 2)):
         return False
     own = {launch.argument(store.pointer), launch.argument(stride)}
     passed = [each for each in host.reads(buffer) if launch.call in host.around(each)]
     others = [*(kernel[each.call] for each in kernel.accesses if each is not store), *kernel[store.call].args[1:]]
-    return all(own.intersection(host.around(each)) for each in passed) and not any(
-        parameter(stride) in each.parts for each in others
-    )
+    is_shared = stride is not None and any(parameter(stride) in each.parts for each in others)
+    return all(own.intersection(host.around(each)) for each in passed) and not is_shared
 
 
-def _rewrite(project: Project, launch: KernelCall, store: Access, tiles: TileLoop) -> Rewrite | None:
-    host, kernel, buffer = launch.host, launch.kernel, launch.given(store.pointer)
-    made = next((each for each in host.calls("torch.zeros", "torch.zeros_like") if host[each] is buffer), None)
+def _rewrite(project: Project, launch: KernelCall, row: _RowStore) -> Rewrite | None:
+    host, buffer = launch.host, launch.given(row.store.pointer)
+    made = next((each for each in host.calls(*ZEROED, *UNFILLED) if host[each] is buffer), None)
     dtype, grid, shape = buffer and buffer.given(None, "dtype"), launch.grid_code, made and _shape(made)
     if not made or not buffer or not shape or not dtype or dtype.text != "torch.float32" or len(launch.grid) != 1:
         return None
@@ -77,24 +100,29 @@ def _rewrite(project: Project, launch: KernelCall, store: Access, tiles: TileLoo
         return None
     if not _is_known(host, rows, made):
         return None
-    edits.change(made, lambda call: _zeros(call, smaller))
+    edits.change(made, lambda call: _of_shape(call, smaller))
     edits.add_argument(launch.call, f"{_FLAG}={flag}")
+    _sum_in_kernel(launch.kernel, row, edits)
+    return Rewrite(launch.kernel.name, edits)
 
-    total, statement = kernel.unused_name("lane_sums"), kernel.statement(store.call)
-    values, mask = (cst.ensure_type(argument(store.call, *each), cst.Arg).value for each in ((1, "value"), (2, "mask")))
-    (choice,) = parse(f"if {_FLAG}:\n    {total} += tl.where({code(mask)}, {code(values)}, 0.0)")
+
+def _sum_in_kernel(kernel: Kernel, row: _RowStore, edits: Edits) -> None:
+    call, statement, tiles = row.store.call, kernel.statement(row.store.call), row.tiles
+    if (start := None if row.is_packed else _row_start(kernel, row)) is None:
+        start = kernel.unused_name("row_sum_ptr")
+        apart = "" if row.is_packed else f" * {scaled_by(row.store.offsets[0], program_id(0))}"
+        edits.before(first_code(kernel.function), f"{start} = {row.store.pointer} + tl.program_id(0){apart}")
+    values, mask = (cst.ensure_type(argument(call, *each), cst.Arg).value for each in ((1, "value"), (2, "mask")))
+    terms, total = f"tl.where({code(mask)}, {code(values)}, 0.0)", kernel.unused_name("lane_sums")
+    summing = f"{total} += {terms}" if tiles else f"tl.store({start}, tl.sum({terms}.to(tl.float32), axis=0))"
+    (choice,) = parse(f"if {_FLAG}:\n    {summing}")
     kept = cst.Else(cst.IndentedBlock([statement.with_changes(leading_lines=())]))
     edits.change(statement, lambda _: choice.with_changes(leading_lines=leading_lines(statement), orelse=kept))
-    # One sum for each lane, so that the loop has no barrier.
-    (start_at_zero,) = parse(f"{total} = tl.zeros(({tiles.block.text},), dtype=tl.float32)")
-    # The loop's own opening lines go in front of the sum that it builds.
-    edits.before(tiles.loop, [start_at_zero.with_changes(leading_lines=tiles.loop.leading_lines)])
-    edits.change(tiles.loop, lambda loop: loop.with_changes(leading_lines=()))
-    if (start := _row_start(launch, store, tiles)) is None:
-        return None
-    edits.after(tiles.loop, f"\nif {_FLAG}:\n    tl.store({start}, tl.sum({total}, axis=0))")
     edits.add_parameter(kernel.function, f"{_FLAG}: tl.constexpr = False")
-    return Rewrite(kernel.name, edits)
+    if tiles:
+        # One sum for each lane, so that the loop has no barrier.
+        edits.open(tiles.loop, f"{total} = tl.zeros(({tiles.block.text},), dtype=tl.float32)")
+        edits.after(tiles.loop, f"\nif {_FLAG}:\n    tl.store({start}, tl.sum({total}, axis=0))")
 
 
 def _shape(zeros: cst.Call) -> str:
@@ -107,10 +135,10 @@ def _shape(zeros: cst.Call) -> str:
     return code(sizes[0]) if len(sizes) == 1 else f"({', '.join(map(code, sizes))})"
 
 
-def _zeros(old: cst.Call, shape: str) -> cst.Call:
+def _of_shape(old: cst.Call, shape: str) -> cst.Call:
     first, keywords = old.args[0], [each for each in old.args if each.keyword]
     args = [first.with_changes(value=cst.parse_expression(shape)), *keywords]
-    new = old.with_changes(func=cst.parse_expression("torch.zeros"), args=args)
+    new = old.with_changes(func=cst.parse_expression(code(old.func).removesuffix("_like")), args=args)
     needs_device = code(old.func).endswith("_like") and not argument(old, None, "device")
     return passing(new, f"device={operand(first.value)}.device") if needs_device else new
 
@@ -130,14 +158,14 @@ def _is_known(host: Flow, expression: str, at: cst.Call) -> bool:
     return not any(mentioned(cst.parse_expression(expression)) & mentioned(each.target) for each in targets)
 
 
-def _row_start(launch: KernelCall, store: Access, tiles: TileLoop) -> str | None:
+def _row_start(kernel: Kernel, row: _RowStore) -> str | None:
     """The address less its columns, if the code after the loop can still say it."""
-    kernel, start = launch.kernel, store.call.args[0].value
-    while isinstance(start, cst.BinaryOperation) and (kernel[start].is_block or tiles.start in kernel[start].parts):
+    start = row.store.call.args[0].value
+    columns = {row.tiles.start} if row.tiles else set()
+    while isinstance(start, cst.BinaryOperation) and (kernel[start].is_block or columns & kernel[start].parts):
         start = start.left
-    in_loop = {name for each in find(tiles.loop, cst.AssignTarget) for name in mentioned(each)}
-    is_row = kernel[start].operands("Add")[1:] == store.offsets[:1]
-    return code(start) if is_row and not mentioned(start) & in_loop else None
+    is_row = kernel[start].operands("Add")[1:] == row.store.offsets[:1]
+    return code(start) if is_row and not (row.tiles and mentioned(start) & assigned(row.tiles.loop)) else None
 
 
 RULE = Rule(

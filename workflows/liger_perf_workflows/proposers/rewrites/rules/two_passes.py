@@ -89,8 +89,7 @@ def _edits(project: Project, tiling: Tiling, row: str, rows: str) -> Edits:
     writing = {kernel.statement(each.call) for each in kernel.writes}
     for call in kernel.reductions:
         slot = row if len(sums) == 1 else f"{row} * {len(sums)} + {sums.index(kernel[call])}".removesuffix(" + 0")
-        summed = call.args[0].value if code(call.func) == "tl.sum" else cst.ensure_type(call.func, cst.Attribute).value
-        total = f"{_HELPER}({code(summed)}, sums_ptr, {slot}, STAGE, MAX_TILES)"
+        total = f"{_HELPER}({code(kernel.first_operand(call))}, sums_ptr, {slot}, STAGE, MAX_TILES)"
         if (statement := kernel.statement(call)) in writing:
             # The first pass skips that statement, but needs its sum.
             name = kernel.unused_name(f"total_{sums.index(kernel[call])}" if len(sums) > 1 else "total")

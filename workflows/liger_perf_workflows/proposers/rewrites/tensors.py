@@ -1,0 +1,61 @@
+"""What the host's code says of a tensor's shape, whichever way it is spelled."""
+
+from liger_perf_workflows.proposers.rewrites.flow import Flow
+from liger_perf_workflows.proposers.rewrites.syntax import code
+from liger_perf_workflows.proposers.rewrites.values import Value, literal, negative, unpacked, value
+
+UNFILLED = ("torch.empty", "torch.empty_like", ".new_empty()")
+ZEROED = ("torch.zeros", "torch.zeros_like", ".new_zeros()")
+# Each of these holds its elements with no gap, in memory of its own.
+NEW_TENSORS = (*UNFILLED, *ZEROED, ".clone()")
+# These read none of its elements.
+ABOUT_A_TENSOR = (".shape", ".size", ".stride", ".numel", ".device", ".dtype", ".ndim", ".dim")
+
+_ALIKE = ("torch.empty_like", "torch.zeros_like", ".clone()", ".contiguous()")
+_OF_GIVEN_SIZES = ("torch.empty", "torch.zeros", ".new_empty()", ".new_zeros()", ".view()", ".reshape()")
+_ARITHMETIC = ("Add", "Subtract", "Multiply", "Divide", "FloorDivide", "Power", "min", "max")
+_NUMBERS = ("len", "int", "float", "math.sqrt", ".item()", ".numel()")
+
+
+def has_shape(tensor: Value, sizes: list[Value | None]) -> bool:
+    unpacks = [unpacked(value(".shape", tensor), axis, len(sizes)) for axis in range(len(sizes))]
+    given = tensor.sizes if tensor.op in _OF_GIVEN_SIZES else []
+    if tensor.op in _ALIKE and has_shape(tensor.args[0], sizes):
+        return True
+    if [each.op for each in given] == [".shape"] and has_shape(given[0].args[0], sizes):
+        return True
+    # An unpacked shape shows the number of axes too, and an index into one doesn't.
+    is_counted = len(given) == len(sizes) > 1 or any(size is its for size, its in zip(sizes, unpacks, strict=True))
+    is_given = bool(given) and given == sizes and negative(1) not in given
+    return is_given or (
+        is_counted
+        and all(
+            size is unpacks[axis]
+            or size in _indexed(tensor, axis, len(sizes))
+            or (len(given) == len(sizes) and size is given[axis] is not negative(1))
+            for axis, size in enumerate(sizes)
+        )
+    )
+
+
+def _indexed(tensor: Value, axis: int, axes: int) -> list[Value]:
+    return [value("Subscript", value(".shape", tensor), each) for each in (literal(axis), negative(axes - axis))]
+
+
+def is_stride(given: Value | None, tensor: Value | None, axis: int, axes: int) -> bool:
+    places = literal(axis), negative(axes - axis)
+    return tensor is not None and given in {value(".stride()", tensor, each) for each in places}
+
+
+def is_size(given: Value) -> bool:
+    return given.op in ("Subscript", "unpacked") and given.args[0].op == ".shape" and not given.uses("Slice")
+
+
+def is_number(host: Flow, given: Value) -> bool:
+    """A Python number, and surely not a tensor."""
+    if given.op == "parameter":
+        annotations = {each.name.value: each.annotation for each in host.function.params.params}
+        return (its := annotations.get(given.text)) is not None and code(its.annotation) in ("int", "float")
+    if given.op == "either" or given.op in _ARITHMETIC:
+        return all(is_number(host, each) for each in (given.alternatives if given.op == "either" else given.args))
+    return given.op in _NUMBERS or is_size(given) or (given.op == "literal" and given.text[0] in ".0123456789")
