@@ -25,6 +25,7 @@ SCALED_IN_BACKWARD = (
     "        return slope * upstream, None",
 )
 FP32_PARTIALS = ("torch.empty(programs, length)", "torch.empty(programs, length, dtype=torch.float32)")
+BY_A_HELPER = ("programs = 3", "programs = num_sms()", "def run", "def num_sms():\n    return 3\n\n\ndef run")
 ON_ITS_DEVICE = ("    project[grid](", "    with torch.device(g.device):\n      project[grid](")
 TWO_TOTALS = (
     *("total_ptr, length", "total_ptr, squares_ptr, length", "y, total, width", "y, total, squares, width"),
@@ -131,6 +132,7 @@ APPLIES = [
     (["partial-sums"], sample("norm", *FP32_PARTIALS), [70, 1]),
     (["partial-sums"], sample("norm", *FP32_PARTIALS, "programs = 3", "programs = 300", *ON_ITS_DEVICE), [20]),
     (["partial-sums"], sample("norm", *FP32_PARTIALS, "partial.sum(0)", "torch.sum(partial, dim=0).to(w.dtype)"), [70]),
+    (["partial-sums"], sample("norm", *FP32_PARTIALS, *BY_A_HELPER), [20]),
     (["two-passes", "partial-sums"], sample("norm", *FP32_PARTIALS), [WIDE]),
     (["late-sums"], sample("spread"), [700, 3]),
     (["late-sums"], sample("spread", "STEP=256", "STEP=8192"), [WIDE]),

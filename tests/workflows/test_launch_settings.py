@@ -148,6 +148,23 @@ def test_a_wider_grid_widens_the_buffers_made_for_it():
     assert (launched["grid"], len(launched["args"][0]), launched["num_warps"]) == ((264,), 264, 8)
 
 
+@pytest.mark.parametrize(
+    ("count", "is_a_knob"),
+    [
+        ("gpu.multi_processor_count if gpu else 1", True),
+        ("min(n_rows, 2 * gpu.multi_processor_count)", True),
+        ("num_sms(0)", True),
+        ("utils.get_sm_count()", True),
+        ("n_rows // gpu.multi_processor_count", False),
+        ("triton.cdiv(n_rows, num_sms())", False),
+        ("prism_count()", False),
+    ],
+)
+def test_the_multiprocessors_are_counted_in_many_ways(count, is_a_knob):
+    sites = sites_of(source_of(GRID.replace("gpu.multi_processor_count", count)))
+    assert any(Kind.GRID in site.knobs for site in sites) == is_a_knob
+
+
 def test_a_smaller_block_reaches_the_grid_that_tiles_with_it():
     source = source_of("block = n_cols\ngrid = (n_rows, math.ceil(n_cols / block))\nkernel[grid](1, block)")
     launched = run(edited(source, block=1024))

@@ -1,7 +1,11 @@
 """A knob is one launch setting, with the variable that changes it."""
 
+import re
 from dataclasses import dataclass
 from enum import StrEnum
+
+# The device's property, or a function that is named for it.
+MULTIPROCESSOR_COUNT = re.compile(r"(?i)[\w.]*(multi_?processor_count|(?<![a-z])(num_sms?|sm_count))")
 
 
 class Kind(StrEnum):

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from liger_perf_workflows.cases import Case
 from liger_perf_workflows.measurement import CaseTrace, Launch
 from liger_perf_workflows.proposers.launch_settings.blocks import block_knob
-from liger_perf_workflows.proposers.launch_settings.knobs import Kind, Knob
+from liger_perf_workflows.proposers.launch_settings.knobs import MULTIPROCESSOR_COUNT, Kind, Knob
 from liger_perf_workflows.proposers.launch_settings.launch_code import LaunchCode, locate, names_in
 from liger_perf_workflows.request import Pass
 
@@ -98,10 +98,19 @@ def _sites_of(sources: dict[str, str], launches: dict[int, Launch], cases: list[
 def _grid_knob(code: LaunchCode, launch: Launch) -> Knob | None:
     for assignment in code.assignments():
         match assignment:
-            case ast.Assign(targets=[ast.Name(id=name)], value=ast.Attribute(attr="multi_processor_count")):
-                if name in code.grid_names() and name in launch.integers:
+            case ast.Assign(targets=[ast.Name(id=name)], value=given):
+                if name in code.grid_names() and name in launch.integers and _counts_multiprocessors(given):
                     return Knob(Kind.GRID, name)
     return None
+
+
+def _counts_multiprocessors(expression: ast.expr) -> bool:
+    """It asks for their number, and isn't a share of the work that was divided by it."""
+    nodes = list(ast.walk(expression))
+    asked = [each.attr for each in nodes if isinstance(each, ast.Attribute)]
+    asked += [ast.unparse(each.func) for each in nodes if isinstance(each, ast.Call)]
+    is_divided = any(isinstance(each, ast.Div | ast.FloorDiv) for each in nodes) or "cdiv" in asked
+    return any(map(MULTIPROCESSOR_COUNT.fullmatch, asked)) and not is_divided
 
 
 def _block_extent(code: LaunchCode, launch: Launch, block: Knob, place: int) -> str | None:

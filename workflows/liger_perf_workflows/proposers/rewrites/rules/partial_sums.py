@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import libcst as cst
 
 from liger_perf_workflows.optimize.diagnosis import Cause
+from liger_perf_workflows.proposers.launch_settings.knobs import MULTIPROCESSOR_COUNT
 from liger_perf_workflows.proposers.rewrites.edits import Edits
 from liger_perf_workflows.proposers.rewrites.flow import Flow
 from liger_perf_workflows.proposers.rewrites.project import KernelCall, Project
@@ -87,12 +88,16 @@ def _has_few_rows(buffer: Value) -> bool:
 def _is_few(count: Value) -> bool:
     if count.op == "either":
         # The other branches are other vendors'.
-        return any(each.uses(".multi_processor_count") and _is_few(each) for each in count.alternatives)
+        return any(any(map(_counts_multiprocessors, each.parts)) and _is_few(each) for each in count.alternatives)
     if count.op in ("min", "Multiply"):
         return (any if count.op == "min" else all)(map(_is_few, count.args))
-    return count.op == ".multi_processor_count" or (
+    return _counts_multiprocessors(count) or (
         count.text.isdigit() and count.op == "literal" and int(count.text) <= _MOST_FIXED_ROWS
     )
+
+
+def _counts_multiprocessors(count: Value) -> bool:
+    return bool(MULTIPROCESSOR_COUNT.fullmatch(count.op))
 
 
 def _device_guard(host: Flow, call: cst.Call, launches: list[KernelCall]) -> str | None:
