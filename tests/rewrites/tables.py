@@ -39,6 +39,21 @@ TWO_TOTALS = (
 BY_KEYWORD = "squares_ptr=squares, length=width, parts=len(gains)"
 GUARDED = ("    amplify[", "    with torch.device(x.device):\n        amplify[")
 NO_RETURN = ("return [means, slope / rows]\n    if", "slope /= rows\n    elif")
+ZEROED = ("torch.empty_like(x)", "torch.zeros_like(x)")
+SCALINGS = (
+    ("slope / rows", "slope / x.size(0)", "(rows * width)", "max(x.numel(), 1)"),
+    ("slope / rows", "slope * -0.5", "slope = slope / (rows * width)", "slope.mul_(by)", "how):", "how, by=0.3):"),
+    ("return [means, slope / rows]", "means = [means, slope.div(rows)]\n        return means"),
+    ("2 * x - 1,", "(3.0 * x).to(tl.int32),", "empty_like(x)", "empty_like(x, dtype=torch.float32)"),
+    ZEROED,
+)
+ADDITIONS = (
+    ("above += tl.sum(tl.maximum(x, 0.0))", "above -= tl.sum(tl.maximum(x, 0.0)).to(tl.float32)"),
+    ("above = 0.0", "above, unused = 0.0, 0.0"),
+    ("        lanes = first", "        first = tl.multiple_of(first, STEP)\n        lanes = first"),
+)
+GRID_LAST = ("    distance[(rows,)]", "    grid = (rows,)\n    distance[grid]")
+IN_ITS_FORMAT = ("zeros((rows, width), dtype=torch.float32", "zeros_like(x, dtype=torch.float, memory_format=None")
 SEEN_UNSCALED = ("[means, slope / rows]", "[slope, slope / rows]")
 SEEN_LATER = ("slope = slope / (rows * width)", "means = slope / (rows * width)")
 STRAIGHT = ('if how == "rows":', "slope = (0.5 * slope).double()\n    if False:")
@@ -47,7 +62,6 @@ IN_TWO_HALVES = (
     *("    tl.store(means", "      above += 1\n    tl.store(means"),
 )
 COUNTED_TILES = ("range(0, length, STEP)", "range(tl.cdiv(length, STEP))", "lanes = first +", "lanes = first * STEP +")
-ZEROED = ("torch.empty_like(x)", "torch.zeros_like(x)")
 FLATTENED = ("rows, width = x.shape", "width = x.size(-1)\n    x = x.view(-1, width)\n    rows = x.shape[0]")
 COUNTED_ROWS = (
     *("for line in range(me * share, min((me + 1) * share, count))", "for turn in range(share)"),
@@ -141,7 +155,11 @@ APPLIES = [
     (["late-sums", "tiles-in-flight"], sample("spread", *COUNTED_TILES), [700]),
     (["scaled-stores"], sample("spread"), [700]),
     (["scaled-stores"], sample("spread", *NO_RETURN), [700]),
-    *((["scaled-stores"], sample("spread", *edit), [700]) for edit in (STRAIGHT, SEEN_UNSCALED, SEEN_LATER)),
+    *((["scaled-stores"], sample("spread", *edit), [700]) for edit in (STRAIGHT, SEEN_UNSCALED, SEEN_LATER, *SCALINGS)),
+    *((["late-sums"], sample("spread", *edit), [700]) for edit in ADDITIONS),
+    (["needless-fills"], sample("spread", *ZEROED, *COUNTED_TILES), [700]),
+    (["scalar-lookups"], sample("segments", *COUNTED_TILES), [8192]),
+    *((["summed-buffer"], sample("loss", *edit), [700]) for edit in (GRID_LAST, IN_ITS_FORMAT, COUNTED_TILES)),
     (["scaled-stores"], sample("spread", "2 * x - 1,", "(2 * x - 1).to(x.dtype),"), [700]),
     (["scaled-stores"], sample("spread", "[means, slope / rows]", "[means / width, slope / rows]"), [700]),
     (["scaled-stores"], sample("spread", "    spread[", "    with torch.device(x.device):\n        spread["), [700]),
@@ -199,6 +217,8 @@ REFUSES = {
             f"a sum into a row that is {how}": (*ADDS_TO_OUT, "out_ptr + line * pitch", f"out_ptr + {row} * pitch")
             for how, row in {"looked up": "tl.load(w_ptr + line)", "shared": "line // 2"}.items()
         },
+        "an input that is a view of the output": ("  x,\n", "  out[:-1],\n", "  out,\n", "  out[1:],\n"),
+        "an input that is the output": ("  x,\n", "  out,\n", "x_ptr + line *", "x_ptr + (line - 1) *"),
         "a store that every row makes": ("out_ptr + line * pitch + lanes", "out_ptr + lanes"),
     },
     ("needless-fills", "norm"): {
@@ -311,7 +331,7 @@ REFUSES = {
         "a number divided by it": ("slope / rows", "rows / slope", "slope / (rows * width)", "slope"),
         "a scaling that some ways reach scaled": (*NO_RETURN, "[means, slope]", "[means, slope / 3]"),
         "a scaling that may not run": ("slope / rows", "slope / rows if how else None", "/ (rows * width)", ""),
-        "zeros that the kernel may leave": ZEROED,
+        "zeros that the kernel leaves": (*ZEROED, "spread[(rows,)]", "spread[(1,)]"),
         "integers": ("empty_like(x)", "empty_like(x, dtype=torch.int32)"),
         "more digits than the kernel's number has": ("empty_like(x)", "empty_like(x, dtype=torch.float64)"),
         "a result that the kernel reads": ("2 * x - 1", "x + tl.load(dst)"),

@@ -123,6 +123,18 @@ def test_a_branch_that_only_scaled_goes_and_leaves_its_comment():
     assert "slope_divisor=slope_divisor)\n    return [means, slope]" in source
 
 
+def test_a_number_is_not_computed_where_the_function_raises(interpret):
+    guard = 'STEP=256)\n    if width == 1:\n        raise ValueError("one column")'
+    files = sample("spread", "STEP=256)", guard, "slope / rows", "slope / (1 / (width - 1))")
+    with pytest.raises(ValueError, match="one column"):
+        interpret(rewritten(files, "scaled-stores"), 1)
+
+
+def test_row_sums_of_fp64_terms_compile(compile_for_h100):
+    files = sample("loss", "randn(rows, width,", "randn(rows, width, dtype=torch.float64,")
+    assert "f64" in compile_for_h100(rewritten(files, "summed-buffer"), 700)[0][1]
+
+
 def test_a_scaled_result_takes_no_pass_of_its_own(interpret):
     files = sample("spread")
     assert [interpret(each, 700)[1].count("div") for each in (files, rewritten(files, "scaled-stores"))] == [2, 0]

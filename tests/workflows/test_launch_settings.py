@@ -134,6 +134,8 @@ def test_a_release_that_names_no_gpu_asks_the_driver_once(kind, hip, capability,
         (LOOP, 256, 3000, 4096),
         (LOOP, 256, 128256, 8192),
         (LOOP, 8192, 128256, 16384),
+        (f"{LOOP}; tl.load(n + tl.arange(0, BLOCK), mask=n)", 1024, 4096, 4096),
+        (f"{LOOP}; tl.load(n + tl.arange(0, BLOCK))", 1024, 4096, 1024),
         (f"{LOOP}; tl.arange(0, 64)", 256, 128256, 512),
     ],
 )
@@ -172,6 +174,7 @@ def test_a_smaller_block_reaches_the_grid_that_tiles_with_it():
 
 
 TILE = "tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)"
+SCALED_TILE = f"tl.load(n + {TILE}) * tl.load(n + tl.program_id(0))"
 BY_META = "lambda meta: (n_cols // meta['BLOCK'],)"
 CONSTANTS = {"SIZE": 4096, "settings": SimpleNamespace(SIZE=1)}
 
@@ -202,6 +205,8 @@ def block_and_grid(source, **given):
         (f"block = 4096\ngrid = {BY_META}\nkernel[grid](1, BLOCK=block)", TILE, 4),
         ("def grid(meta):\n    return (n_cols // meta['BLOCK'],)\nkernel[grid](1, BLOCK=SIZE)", TILE, 4),
         ("tiles = n_cols // SIZE\ngrid = (tiles,)\nkernel[grid](settings.SIZE, SIZE, SIZE=0)", TILE, 4),
+        ("block: int = 4096\ngrid: tuple = (n_cols // block,)\nkernel[grid](1, block)", TILE, 4),
+        ("block = 4096\ndef grid(meta):\n    return (n_cols // block,)\nkernel[grid](1, block)", TILE, 4),
         ("kernel[(n_cols // SIZE,)](\n    1,\n    BLOCK=SIZE,\n)", TILE, 4),
     ],
 )
@@ -221,6 +226,9 @@ def test_a_block_changes_however_it_is_passed(host, body, programs):
         pytest.param(f"kernel[{BY_META}](1, 4096)", f"tl.sum({TILE})", id="a sum for each tile"),
         pytest.param("sums = [0] * SIZE\nkernel[(n_cols // SIZE,)](sums, SIZE)", TILE, id="a buffer counts on it"),
         pytest.param("kernel[(n_cols // SIZE,)](1, SIZE)\nreturn SIZE", TILE, id="later code counts on it"),
+        pytest.param("assert n_cols % SIZE == 0\nkernel[(1,)](1, SIZE)", LOOP, id="earlier code counts on it"),
+        pytest.param("kernel[(1,)](1, 4096)", f"{LOOP}; tl.load(n + i // BLOCK)", id="a scale for each step"),
+        pytest.param(f"kernel[{BY_META}](1, 4096)", SCALED_TILE, id="a scale for each tile"),
         pytest.param("kernel[(1,)](*[1, 4096])", LOOP, id="behind a star"),
         pytest.param("options = {'BLOCK': 4096}\nkernel[(1,)](1, **options)\nreturn options", LOOP, id="used again"),
         pytest.param("kernel[(1,)](1, **settings())", LOOP, id="options with no name"),
@@ -229,6 +237,21 @@ def test_a_block_changes_however_it_is_passed(host, body, programs):
 )
 def test_a_fixed_block_stays_where_other_code_may_count_on_it(host, body):
     assert not any(Kind.BLOCK in site.knobs for site in sites_of(source_of(host, body)))
+
+
+@pytest.mark.parametrize(
+    ("host", "is_shared"),
+    [
+        ("kernel[(1,)](1, block)\nother[0](block)", True),
+        ("if n_rows:\n    kernel[(1,)](1, block)\nother[0](block)", True),
+        ("if n_rows:\n    kernel[(1,)](1, block)\nelse:\n    other[0](block)", False),
+        ("if not n_rows:\n    return other[0](block)\nkernel[(1,)](1, block)", False),
+    ],
+)
+def test_a_launch_gets_its_own_block_where_another_in_the_call_shares_the_variable(host, is_shared):
+    new, others = edited(source_of(f"block = n_cols\n{host}", LOOP), block=1024), []
+    assert run(new, other=[others.append])["args"] == (1, 1024)
+    assert (others, "tuned_block" in new) == ([4096] * is_shared, is_shared)
 
 
 def test_options_that_other_calls_share_stay_as_they_are():

@@ -5,10 +5,15 @@ Another size is valid only where the kernel loops over the columns, or the grid 
 
 import ast
 from dataclasses import dataclass, replace
+from functools import cached_property
+
+import libcst as cst
 
 from liger_perf_workflows.measurement import Launch
 from liger_perf_workflows.proposers.launch_settings.knobs import Kind, Knob
 from liger_perf_workflows.proposers.launch_settings.launch_code import LaunchCode, names_in
+from liger_perf_workflows.proposers.rewrites.kernel import Kernel
+from liger_perf_workflows.proposers.rewrites.values import REDUCTIONS, parameter
 
 _ACROSS_LANES = {"sum", "max", "min", "argmax", "argmin", "cumsum", "reduce", "sort", "dot"}
 
@@ -42,6 +47,25 @@ class _Uses:
     @property
     def mixes_lanes(self) -> bool:
         return any(isinstance(each, ast.Attribute) and each.attr in _ACROSS_LANES for each in ast.walk(self.kernel))
+
+    @property
+    def is_masked(self) -> bool:
+        return all(each.mask for each in self._flow.accesses if each.address.is_block)
+
+    @property
+    def has_tiles_of_its_own(self) -> bool:
+        """Something is read or written once for each tile, such as a scale, so the size is part of the result."""
+        size = parameter(self.constant)
+        parts = {part for each in self._flow.accesses for part in each.address.parts}
+        factors = [each.operands("Multiply") for each in parts if each.op == "Multiply"]
+        tiles = {each for its in factors if size in its for each in its if each.op == "tl.program_id"}
+        tiles |= {each for each in parts if each.op == "index" and size in each.parts}
+        scalars = [each.address for each in self._flow.accesses if not each.address.is_block]
+        return any(tiles & each.parts and not each.uses(*REDUCTIONS) for each in scalars)
+
+    @cached_property
+    def _flow(self) -> Kernel:
+        return Kernel("", cst.ensure_type(cst.parse_statement(ast.unparse(self.kernel)), cst.FunctionDef), set())
 
     @property
     def _counters(self) -> set[str]:
@@ -80,15 +104,17 @@ def block_knob(code: LaunchCode, launch: Launch) -> tuple[Knob, int] | None:
         if code.kernel and (uses := _Uses(code.kernel, constant)).sizes_a_block:
             given = code.argument(constant)
             variable = code.locals_in(given) if isinstance(given, ast.Name) else set()
-            found = _of_a_variable(code, uses, *variable) if variable else _without_one(code, launch, uses)
-            if found:
-                return replace(found[0], constant=constant, is_only_axis=uses.is_only_axis), found[1]
+            is_own = bool(variable) and not code.is_in_another_launch(*variable)
+            if found := _of_a_variable(code, uses, *variable) if is_own else _without_one(code, launch, uses):
+                knob = replace(found[0], constant=constant, is_only_axis=uses.is_only_axis, is_masked=uses.is_masked)
+                return knob, found[1]
     return None
 
 
 def _of_a_variable(code: LaunchCode, uses: _Uses, name: str) -> tuple[Knob, int] | None:
     settled = code.settled_from(name)
-    tiles = (name in code.grid_names() and bool(settled)) or (code.grid_reads(uses.constant) and not uses.mixes_lanes)
+    follows_alone = code.grid_reads(uses.constant) and not uses.mixes_lanes and not uses.has_tiles_of_its_own
+    tiles = (name in code.grid_names() and bool(settled)) or follows_alone
     # Buffers and grids are computed from it, so it has to change right where it is set.
     return (Knob(Kind.BLOCK, name), settled or code.just_before) if tiles or uses.steps_a_loop else None
 
@@ -100,12 +126,16 @@ def _without_one(code: LaunchCode, launch: Launch, uses: _Uses) -> tuple[Knob, i
     tiles = (is_in_grid or code.grid_reads(constant)) and not uses.mixes_lanes
     if not uses.is_only_axis or not (tiles or (uses.steps_a_loop and not uses.places_a_tile)):
         return None
+    if uses.has_tiles_of_its_own:
+        return None
     name = code.unused_name(constant.lower())
     if tiles and is_in_grid and isinstance(given, ast.Name):
         knob = Knob(Kind.BLOCK, name, setup=f"{name} = {given.id}", shadows=given.id)
         return (knob, place) if (place := code.first_reader(given.id)) is not None else None
     if given is not None:
-        if not all(code.is_settled(each, code.just_before) for each in code.locals_in(given)):
+        is_settled = all(code.is_settled(each, code.just_before) for each in code.locals_in(given))
+        is_constant = isinstance(given, ast.Name) and not code.locals_in(given)
+        if not is_settled or (is_constant and code.first_reader(ast.unparse(given)) is None):
             return None
         position = next((place for place, each in enumerate(code.call.args) if each is given), None)
         argument = f"{constant}={name}" if position is None else ""

@@ -58,6 +58,7 @@ def _values(site: Site, launch: Launch, kind: Kind) -> list[int]:
     largest = own * _REACH[kind]
     if kind is Kind.BLOCK:
         largest = max(2 * own, _ALWAYS_IN_REACH * site.knobs[kind].is_only_axis)
+        largest = largest if site.knobs[kind].is_masked else own
         if site.width_name:
             # Past the end of the row, a larger block only adds idle lanes.
             largest = min(largest, max(own, 2 * launch.integers[site.width_name] - 1))

@@ -35,3 +35,5 @@ class Knob:
     position: int | None = None
     # For a block: the kernel has no other, so a much larger one still compiles quickly.
     is_only_axis: bool = False
+    # For a block: without masks it has to divide the row, which only a smaller one is sure to.
+    is_masked: bool = True

@@ -91,6 +91,13 @@ class LaunchCode:
             if id(node) not in instead
         )
 
+    def is_in_another_launch(self, name: str) -> bool:
+        """One that can run in the same call: not in another branch, nor behind a branch that returns."""
+        calls = [each for each in ast.walk(self.function) if isinstance(each, ast.Call) and each is not self.call]
+        others = [each for each in calls if isinstance(each.func, ast.Subscript) and name in names_in(each, ast.Load)]
+        branches = [each for each in ast.walk(self.function) if isinstance(each, ast.If)]
+        return any(not any(_separates(its, self.call, each) for its in branches) for each in others)
+
     def grid_names(self) -> set[str]:
         """The variables that the grid is computed from."""
         assert isinstance(self.call.func, ast.Subscript)
@@ -98,7 +105,8 @@ class LaunchCode:
         for assignment in reversed(list(self.assignments())):
             if names & names_in(assignment, ast.Store):
                 names |= names_in(assignment.value, ast.Load)
-        return names
+        defined = [each for each in self.way if isinstance(each, ast.FunctionDef) and each.name in names]
+        return names.union(*(names_in(each, ast.Load) for each in defined))
 
     def grid_reads(self, constant: str) -> bool:
         """Whether the grid is a function such as `lambda meta: (cdiv(n, meta["BLOCK"]),)`."""
@@ -113,7 +121,11 @@ class LaunchCode:
     def assignments(self) -> Iterator[ast.Assign]:
         for statement in self.way:
             if not self._encloses_call(statement):
-                yield from (node for node in ast.walk(statement) if isinstance(node, ast.Assign))
+                for node in ast.walk(statement):
+                    if isinstance(node, ast.AnnAssign) and node.value:
+                        yield ast.Assign([node.target], node.value)
+                    elif isinstance(node, ast.Assign):
+                        yield node
 
     @property
     def just_before(self) -> int:
@@ -174,6 +186,14 @@ def _functions(source: str) -> list[ast.FunctionDef]:
 
 def _holds(statements: list[ast.stmt], call: ast.Call) -> bool:
     return any(node is call for statement in statements for node in ast.walk(statement))
+
+
+def _separates(branch: ast.If, *calls: ast.Call) -> bool:
+    if len(inside := [each for each in calls if _holds(branch.body, each)]) != 1:
+        return False
+    (other,) = (each for each in calls if each is not inside[0])
+    returns_first = isinstance(branch.body[-1], ast.Return) and other.lineno > branch.lineno
+    return returns_first or _holds(branch.orelse, other)
 
 
 def _way_to(call: ast.Call, owner: ast.stmt) -> Iterator[ast.stmt]:

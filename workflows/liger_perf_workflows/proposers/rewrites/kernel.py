@@ -10,7 +10,7 @@ import libcst as cst
 
 from liger_perf_workflows.proposers.rewrites.flow import Flow
 from liger_perf_workflows.proposers.rewrites.syntax import code, find
-from liger_perf_workflows.proposers.rewrites.values import BLOCK_MAKERS, REDUCTIONS, Value
+from liger_perf_workflows.proposers.rewrites.values import BLOCK_MAKERS, HINTS, REDUCTIONS, Value
 
 ATOMIC_ADD = "tl.atomic_add"
 LOAD, STORE = "tl.load", "tl.store"
@@ -19,7 +19,7 @@ RANGES = {"range", "tl.range"}
 _MATH = "abs cast cdiv ceil clamp cos erf exp exp2 floor fma log log2 maximum minimum rsqrt sigmoid sin sqrt where"
 _LANE_BY_LANE = {f"{module}.{name}" for module in ("tl", "tl.math") for name in _MATH.split()}
 _LANE_BY_LANE |= {f".{name}()" for name in _MATH.split()}
-_LANE_BY_LANE |= {".to()", "tl.zeros_like", "tl.static_assert", "min", "max", "float"}
+_LANE_BY_LANE |= {".to()", "tl.zeros_like", "tl.static_assert", "min", "max", "float", *HINTS}
 _LIBDEVICE = re.compile(r"(tl\.extra\.(cuda\.)?)?libdevice\.\w+")
 _STRUCTURE = {LOAD, STORE, ATOMIC_ADD, "tl.program_id", "tl.num_programs", "tl.static_range"}
 _STRUCTURE |= RANGES | BLOCK_MAKERS | REDUCTIONS

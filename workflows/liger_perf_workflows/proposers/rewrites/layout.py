@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import libcst as cst
 
 from liger_perf_workflows.proposers.rewrites.kernel import RANGES, Kernel
-from liger_perf_workflows.proposers.rewrites.syntax import find
+from liger_perf_workflows.proposers.rewrites.syntax import code, find
 from liger_perf_workflows.proposers.rewrites.values import Value, literal, parameter, program_id, value
 
 
@@ -20,12 +20,17 @@ class WholeRow:
 
 @dataclass(frozen=True)
 class TileLoop:
-    """`for start in range(0, width, block)`."""
+    """`for start in range(0, width, block)`, or `for i in range(tl.cdiv(width, block))` with a start of `i * block`."""
 
     loop: cst.For
     start: Value
     block: Value
     width: Value
+
+    @property
+    def start_code(self) -> str:
+        counter = code(self.loop.target)
+        return counter if self.start.op == "index" else f"({counter} * {self.block.text})"
 
     def is_columns(self, terms: list[Value]) -> bool:
         return len(terms) == 2 and set(terms) == {self.start, value("tl.arange", literal(0), self.block)}
@@ -73,6 +78,11 @@ def tile_loops(kernel: Kernel) -> list[TileLoop]:
         match bounds:
             case [Value("literal", text="0"), width, Value("parameter") as block] if block.text in kernel.constants:
                 found.append(TileLoop(loop, value("index", kernel[loop.iter]), block, width))
+            case [Value("tl.cdiv", (width, block))] | [Value("literal", text="0"), Value("tl.cdiv", (width, block))]:
+                counter, used = value("index", kernel[loop.iter]), set(kernel.values.values())
+                starts = [value("Multiply", counter, block), value("Multiply", block, counter)]
+                if block.op == "parameter" and block.text in kernel.constants:
+                    found += [TileLoop(loop, each, block, width) for each in starts if each in used][:1]
     return found
 
 

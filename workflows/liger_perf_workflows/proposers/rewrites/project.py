@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from itertools import product
 from pathlib import PurePosixPath
 
 import libcst as cst
@@ -12,7 +13,8 @@ from liger_perf_workflows.patch import FileChange, Patch, editable_files
 from liger_perf_workflows.proposers.rewrites.flow import Flow
 from liger_perf_workflows.proposers.rewrites.kernel import Kernel
 from liger_perf_workflows.proposers.rewrites.syntax import argument, code, find, mentioned, statements
-from liger_perf_workflows.proposers.rewrites.values import Value
+from liger_perf_workflows.proposers.rewrites.tensors import may_overlap
+from liger_perf_workflows.proposers.rewrites.values import Value, parameter, value
 
 PACKAGE_FILES = "src/liger_kernel/**/*.py"
 
@@ -62,6 +64,20 @@ class KernelCall:
                 return passed.value.value
         return None
 
+    @property
+    def overlaps_only_in_place(self) -> bool:
+        """Where one tensor is read through a pointer and written through another, both go the same way through it."""
+        kernel = self.kernel
+        sources, targets = ({each.pointer for each in accesses} for accesses in (kernel.loads, kernel.writes))
+        for source, target in product(sources, targets):
+            read, written = self.given(source), self.given(target)
+            if source != target and read and written and may_overlap(read, written):
+                is_shifted = any(each.op in ("Subscript", ".narrow()") for each in read.parts ^ written.parts)
+                ways = [{_outline(each.address) for each in kernel.through(its)} for its in (source, target)]
+                if is_shifted or ways[0] != ways[1]:
+                    return False
+        return True
+
     def on_nvidia(self) -> str:
         """A condition that leaves other vendors' settings alone."""
         return (
@@ -108,6 +124,7 @@ class Project:
             each
             for each in self.launches
             if launched.count(each.kernel) == 1 and each.kernel.is_plain and not each.kernel.is_autotuned
+            if each.overlaps_only_in_place
         ]
 
     def is_used_elsewhere(self, kernel: Kernel) -> bool:
@@ -145,6 +162,12 @@ class Project:
                 named = [each for each in self.kernels if each.name == code(call.func.value)]
                 if named and all(each.star != "*" for each in call.args):
                     yield KernelCall(host, call, min(named, key=lambda each: each.path != host.path))
+
+
+def _outline(address: Value) -> Value:
+    """Without the names of its pointer and strides."""
+    bare = address.bare
+    return parameter("") if bare.op == "parameter" else value(bare.op, *map(_outline, bare.args), text=bare.text)
 
 
 def _is_jit(function: cst.FunctionDef) -> bool:

@@ -16,12 +16,16 @@ from liger_perf_workflows.proposers.rewrites.syntax import (
     otherwise,
     simple,
     statements,
+    walk,
 )
 from liger_perf_workflows.proposers.rewrites.tensors import is_number
 
-Scaling = cst.BinaryOperation | cst.AugAssign
+Scaling = cst.BinaryOperation | cst.AugAssign | cst.Call
 
-_SIGNS: dict[type, str] = {cst.Multiply: "*", cst.MultiplyAssign: "*", cst.Divide: "/", cst.DivideAssign: "/"}
+_SIGNS = {"Multiply": "*", "MultiplyAssign": "*", "mul": "*", "mul_": "*"}
+_SIGNS |= {"Divide": "/", "DivideAssign": "/", "div": "/", "div_": "/"}
+# Cheap, and the same before the launch. `.size(i)` is a subscript of the shape.
+_PURE_CALLS = ("Subscript", ".numel()", "len", "int", "float", "min", "max", "math.sqrt")
 _MAY_SKIP = cst.IfExp | cst.BooleanOperation | cst.BaseComp | cst.Lambda
 
 
@@ -47,26 +51,30 @@ def scaled_after(launch: KernelCall, name: str) -> Scaled | None:
         statement = owner
     ways = _Ways(launch, name)
     number = ways.number(after) if owner is host.function and simple(launch.statement) else None
-    signs = {_SIGNS[type(each.operator)] for each in ways.scalings}
+    signs = set(ways.scalings.values())
     # A scaling can't go if another way reaches it with something else in the variable.
     is_shared = any(ways.later.intersection(host.around(each)) for each in ways.scalings)
     if number is None or len(signs) != 1 or is_shared:
         return None
-    return Scaled(name, signs.pop(), number, list(dict.fromkeys(ways.scalings)), after)
+    return Scaled(name, signs.pop(), number, list(ways.scalings), after)
 
 
 @dataclass
 class _Ways:
     launch: KernelCall
     name: str
-    scalings: list[Scaling] = field(default_factory=list)
+    # With the sign of each.
+    scalings: dict[Scaling, str] = field(default_factory=dict)
     # What some way runs after its first use of the variable.
     later: set[cst.BaseStatement] = field(default_factory=set)
 
     def number(self, block: Sequence[cst.BaseStatement]) -> str | None:
-        for place, statement in enumerate(block):
-            rest = [] if leaves([statement]) else block[place + 1 :]
-            if self.name not in mentioned(statement) and not find(statement, cst.Return):
+        end = next((place for place, each in enumerate(block, start=1) if leaves([each])), len(block))
+        for place, statement in enumerate(block[:end]):
+            rest = block[place + 1 : end]
+            # The number may be one that can't be computed where the function leaves early.
+            may_leave = any(isinstance(each, cst.Return | cst.Raise) for each in walk(statement))
+            if self.name not in mentioned(statement) and not may_leave:
                 continue
             if isinstance(statement, cst.If) and self._is_known(statement.test) and _has_blocks(statement):
                 taken, other = (self.number([*each, *rest]) for each in (statements(statement), otherwise(statement)))
@@ -74,41 +82,49 @@ class _Ways:
                     return None
                 return taken if taken == other else f"{_nested(taken)} if {code(statement.test)} else {other}"
             self.later.update(rest)
-            if (found := self._scaling(statement, rest)) is None:
+            if (number := self._scaled_by(statement, rest)) is None:
                 self.later.add(statement)
                 return "1"
-            self.scalings.append(found[0])
-            return code(found[1].with_changes(lpar=(), rpar=())) if "\n" not in code(found[1]) else operand(found[1])
+            return operand(number) if "\n" in code(number) else code(number.with_changes(lpar=(), rpar=()))
         return "1"
 
-    def _scaling(
-        self, statement: cst.BaseStatement, rest: Sequence[cst.BaseStatement]
-    ) -> tuple[Scaling, cst.BaseExpression] | None:
+    def _scaled_by(self, statement: cst.BaseStatement, rest: Sequence[cst.BaseStatement]) -> cst.BaseExpression | None:
+        """Also notes the scaling."""
         host, made = self.launch.host, assignment(statement)
         is_rebound = made is not None and made[0] == self.name
         names = find(made[1] if made and is_rebound else statement, cst.Name)
         uses = [each for each in names if each.value == self.name]
         if len(uses) != 1 or not simple(statement) or any(isinstance(each, _MAY_SKIP) for each in host.around(uses[0])):
             return None
-        match user := host.parent(uses[0]):
-            case cst.AugAssign(target=target, value=number) if target is uses[0]:
-                is_rebound = True
-            case cst.BinaryOperation(left=left, right=number) if left is uses[0]:
-                pass
-            case cst.BinaryOperation(left=number, operator=cst.Multiply()):
-                pass
+        parent = host.parent(uses[0])
+        match user := host.parent(parent) if isinstance(parent, cst.Attribute) else parent:
+            case cst.AugAssign(target=target, operator=operator, value=number) if target is uses[0]:
+                how, is_rebound = type(operator).__name__, True
+            case cst.BinaryOperation(left=left, operator=operator, right=number) if left is uses[0]:
+                how = type(operator).__name__
+            case cst.BinaryOperation(left=number, operator=cst.Multiply(), right=right) if right is uses[0]:
+                how = "Multiply"
+            case cst.Call(func=cst.Attribute(value=owner, attr=cst.Name(how)), args=[cst.Arg(value=number)]) if (
+                owner is uses[0]
+            ):
+                is_rebound |= how.endswith("_")
+                if isinstance(host.parent(user), cst.Expr) and not how.endswith("_"):
+                    return None
             case _:
                 return None
         is_last_look = is_rebound or not any(self.name in mentioned(each) for each in rest)
-        is_scaling = type(user.operator) in _SIGNS and is_number(host, host[number]) and self._is_known(number)
-        return (user, number) if is_scaling and is_last_look else None
+        if how not in _SIGNS or not is_last_look or not is_number(host, host[number]) or not self._is_known(number):
+            return None
+        self.scalings[user] = _SIGNS[how]
+        return number
 
     def _is_known(self, expression: cst.BaseExpression) -> bool:
-        """It means the same before the launch. A tensor's value may not, and a call may do anything."""
+        """It means the same before the launch, which a tensor that the kernel writes may not."""
         host = self.launch.host
         passed = {name for each in self.launch.kernel.writes for name in self._passed(each.pointer)}
         changed = host.rebound(self.launch.statement, expression) | passed
-        return not find(expression, cst.Call) and not mentioned(expression) & changed
+        are_pure = all(host[each].op in _PURE_CALLS for each in find(expression, cst.Call))
+        return are_pure and not mentioned(expression) & changed
 
     def _passed(self, pointer: str | None) -> set[str]:
         return mentioned(given.value) if (given := self.launch.argument(pointer)) else set()

@@ -1,5 +1,7 @@
 """What the host's code says of a tensor's shape, whichever way it is spelled."""
 
+import libcst as cst
+
 from liger_perf_workflows.proposers.rewrites.flow import Flow
 from liger_perf_workflows.proposers.rewrites.syntax import code
 from liger_perf_workflows.proposers.rewrites.values import Value, literal, negative, unpacked, value
@@ -13,6 +15,8 @@ ABOUT_A_TENSOR = (".shape", ".size", ".stride", ".numel", ".device", ".dtype", "
 
 _ALIKE = ("torch.empty_like", "torch.zeros_like", ".clone()", ".contiguous()")
 _OF_GIVEN_SIZES = ("torch.empty", "torch.zeros", ".new_empty()", ".new_zeros()", ".view()", ".reshape()")
+_METHODS_THAT_VIEW = "view view_as reshape flatten contiguous detach narrow squeeze unsqueeze transpose permute t"
+_VIEWS = ("Subscript", ".T", ".data", *(f".{name}()" for name in _METHODS_THAT_VIEW.split()))
 _ARITHMETIC = ("Add", "Subtract", "Multiply", "Divide", "FloorDivide", "Power", "min", "max")
 _NUMBERS = ("len", "int", "float", "math.sqrt", ".item()", ".numel()")
 
@@ -47,6 +51,19 @@ def is_stride(given: Value | None, tensor: Value | None, axis: int, axes: int) -
     return tensor is not None and given in {value(".stride()", tensor, each) for each in places}
 
 
+def may_overlap(first: Value, second: Value) -> bool:
+    return bool(_owners(first) & _owners(second))
+
+
+def _owners(tensor: Value) -> set[Value]:
+    """The tensors whose memory it may be a view of."""
+    if tensor.op == "either":
+        return {owner for each in tensor.alternatives for owner in _owners(each)}
+    if tensor.op in _VIEWS and tensor.args[0].op != ".saved_tensors":
+        return _owners(tensor.args[0])
+    return set() if tensor.op == "global" else {tensor}
+
+
 def is_size(given: Value) -> bool:
     return given.op in ("Subscript", "unpacked") and given.args[0].op == ".shape" and not given.uses("Slice")
 
@@ -54,8 +71,11 @@ def is_size(given: Value) -> bool:
 def is_number(host: Flow, given: Value) -> bool:
     """A Python number, and surely not a tensor."""
     if given.op == "parameter":
-        annotations = {each.name.value: each.annotation for each in host.function.params.params}
-        return (its := annotations.get(given.text)) is not None and code(its.annotation) in ("int", "float")
+        named = [each for each in host.function.params.params if each.name.value == given.text]
+        annotations = [code(each.annotation.annotation) for each in named if each.annotation]
+        return annotations in (["int"], ["float"]) or any(isinstance(each.default, cst.BaseNumber) for each in named)
+    if given.op == "UnaryOperation":
+        return is_number(host, given.args[1])
     if given.op == "either" or given.op in _ARITHMETIC:
         return all(is_number(host, each) for each in (given.alternatives if given.op == "either" else given.args))
     return given.op in _NUMBERS or is_size(given) or (given.op == "literal" and given.text[0] in ".0123456789")

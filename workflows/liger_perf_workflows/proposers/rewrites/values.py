@@ -10,7 +10,9 @@ from weakref import WeakValueDictionary
 
 REDUCTIONS = {"tl.sum", "tl.max", "tl.min", "tl.argmax", "tl.argmin"}
 BLOCK_MAKERS = {"tl.arange", "tl.zeros", "tl.full"}
-_CASTS = {".to()", ".cast()", "tl.cast"}
+# These return their first argument as it is.
+HINTS = {"tl.multiple_of", "tl.max_contiguous"}
+_CASTS = {".to()", ".cast()", "tl.cast", *HINTS}
 _DTYPE = re.compile(r"tl\.(b?float|u?int)\w+")
 _MAKE_A_FLOAT = {"Divide", "tl.exp", "tl.exp2", "tl.log", "tl.sqrt", "tl.rsqrt", "tl.sigmoid"}
 _KEEP_THE_TYPE = {"Add", "Subtract", "Multiply", "UnaryOperation", "keyword", "carried", "tl.sum", "tl.abs"}

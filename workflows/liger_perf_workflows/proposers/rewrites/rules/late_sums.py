@@ -12,7 +12,6 @@ from liger_perf_workflows.proposers.rewrites.project import Project
 from liger_perf_workflows.proposers.rewrites.rule import Rewrite, Rule
 from liger_perf_workflows.proposers.rewrites.syntax import (
     assigned,
-    assignment,
     code,
     find,
     first_code,
@@ -40,6 +39,8 @@ def _find(project: Project) -> Iterator[Rewrite]:
     for kernel in project.kernels:
         # A reduction also makes the lanes wait for each other, which those that read each other's stores need.
         if not kernel.is_plain or not kernel.rereads_only_in_place() or (size := _only_size(kernel)) is None:
+            continue
+        if not all(each.overlaps_only_in_place for each in project.launches if each.kernel is kernel):
             continue
         additions = {call: found for call in kernel.reductions if (found := _addition(kernel, call))}
         loops = {each: _outermost(kernel, each, list(additions.values())) for each in additions.values()}
@@ -75,7 +76,7 @@ def _addition(kernel: Kernel, call: cst.Call) -> _Addition | None:
     if kernel[call].op != "tl.sum" or not summed.is_block or not is_whole:
         return None
     match statement := simple(kernel.statement(call)):
-        case cst.AugAssign(target=cst.Name() as total, operator=cst.AddAssign(), value=term):
+        case cst.AugAssign(target=cst.Name() as total, operator=cst.AddAssign() | cst.SubtractAssign(), value=term):
             pass
         case cst.Assign(
             targets=[only], value=cst.BinaryOperation(left=cst.Name() as total, operator=cst.Add(), right=term)
@@ -83,13 +84,14 @@ def _addition(kernel: Kernel, call: cst.Call) -> _Addition | None:
             pass
         case _:
             return None
-    is_addition = term is call and _is_one_float(kernel[total])
+    is_widened = code(term) == f"{code(call)}.to(tl.float32)"
+    is_addition = (term is call or is_widened) and _is_one_float(kernel[total])
     return _Addition(statement, total.value, call, kernel.first_operand(call)) if is_addition else None
 
 
 def _is_one_float(total: Value) -> bool:
     """An fp32 scalar. A loop can't change a variable's type, so its first value tells."""
-    if total.op in ("carried", "Add", "either"):
+    if total.op in ("carried", "Add", "Subtract", "either"):
         return not total.is_block and all(map(_is_one_float, total.args[: 1 + (total.op == "either")]))
     if total.op in ("tl.zeros", "tl.full"):
         dtype = total.given(1 + (total.op == "tl.full"), "dtype")
@@ -113,7 +115,7 @@ def _is_set_before(kernel: Kernel, total: str, loop: cst.For) -> bool:
     """Not only in a branch that the loop's own branches may mirror."""
     holders = [each for each in kernel.around(loop) if isinstance(each, cst.IndentedBlock)]
     earlier = [each for block in holders for each in block.body if kernel.runs_before(each, loop)]
-    return any(made[0] == total for each in earlier if (made := assignment(each)))
+    return any(total in assigned(each) for each in earlier if simple(each))
 
 
 def _edits(kernel: Kernel, late: dict[tuple[cst.For, str], list[_Addition]], size: str) -> Edits:
@@ -140,7 +142,8 @@ def _add_to(lanes: str, flag: str, addition: _Addition, edits: Edits) -> None:
     is_loose = "\n" in summed or isinstance(addition.summed, cst.IfExp)
     term = f"{operand(addition.summed) if is_loose else summed} if {flag} else {code(addition.call)}"
     edits.replace(addition.statement.value, term)
-    edits.change(addition.statement, lambda old: cst.AugAssign(cst.Name(lanes), cst.AddAssign(), old.value))
+    operator = getattr(addition.statement, "operator", cst.AddAssign())
+    edits.change(addition.statement, lambda old: cst.AugAssign(cst.Name(lanes), operator, old.value))
 
 
 RULE = Rule(

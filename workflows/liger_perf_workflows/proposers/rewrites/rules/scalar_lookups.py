@@ -49,7 +49,7 @@ def _rewrite(launch: KernelCall, tiles: TileLoop) -> Rewrite | None:
         return None
 
     scalar = Edits()
-    scalar.replace(division.left, code(tiles.loop.target))
+    scalar.replace(division.left, tiles.start_code)
     for each in lookups:
         scalar.replace(each.call, f"tl.load({code(each.call.args[0].value)})")
     (choice,) = parse(f"if {_FLAG}:\n    # One scalar load serves every lane.\n    pass\nelse:\n    pass")

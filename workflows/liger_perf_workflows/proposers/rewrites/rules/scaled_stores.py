@@ -1,11 +1,11 @@
 """A result that PyTorch multiplies or divides by a number after the launch is scaled as the kernel stores it."""
 
 from collections.abc import Iterator
-from functools import partial
 
 import libcst as cst
 
 from liger_perf_workflows.optimize.diagnosis import Cause
+from liger_perf_workflows.proposers.rewrites.coverage import fills
 from liger_perf_workflows.proposers.rewrites.edits import Edits, comments
 from liger_perf_workflows.proposers.rewrites.kernel import STORE, Access
 from liger_perf_workflows.proposers.rewrites.project import KernelCall, Project
@@ -22,7 +22,7 @@ from liger_perf_workflows.proposers.rewrites.syntax import (
     simple,
     statements,
 )
-from liger_perf_workflows.proposers.rewrites.tensors import ABOUT_A_TENSOR, UNFILLED
+from liger_perf_workflows.proposers.rewrites.tensors import ABOUT_A_TENSOR, UNFILLED, ZEROED
 from liger_perf_workflows.proposers.rewrites.values import Value
 
 _ROLES = {"*": "factor", "/": "divisor"}
@@ -45,7 +45,9 @@ def _find(project: Project) -> Iterator[Rewrite]:
 def _new_result(launch: KernelCall, stores: list[Access]) -> str | None:
     """The only variable that holds a new tensor of floats, all of whose values come from those stores."""
     host, passed, tensor = launch.host, launch.argument(stores[0].pointer), launch.given(stores[0].pointer)
-    if not passed or not tensor or tensor.op not in UNFILLED or any(each.op != STORE for each in stores):
+    if not passed or not tensor or any(each.op != STORE for each in stores):
+        return None
+    if tensor.op not in UNFILLED and not (tensor.op in ZEROED and fills(launch, stores[0].pointer or "", tensor)):
         return None
     name, made = code(passed.value), [each for each in host.calls(tensor.op) if host[each] is tensor]
     if not any(assignment(host.statement(each)) == (name, each) for each in made):
@@ -74,10 +76,7 @@ def _fold(launch: KernelCall, stores: list[Access], scaled: Scaled, edits: Edits
     edits.before(first_code(kernel.function), narrowed)
     for each in stores:
         stored = cst.ensure_type(argument(each.call, 1, "value"), cst.Arg).value
-        # Inside a last cast, so that it is rounded once.
-        is_cast = isinstance(stored, cst.Call) and kernel[stored].bare is not kernel[stored]
-        inner = kernel.first_operand(stored) if isinstance(stored, cst.Call) and is_cast else stored
-        edits.change(inner, partial(_scaled, f"{scaled.sign} {name}", is_cast))
+        edits.change(stored, lambda old: cst.parse_expression(f"{operand(old)} {scaled.sign} {name}"))
 
     gone = {host.statement(each) for each in scaled.nodes if _is_whole_statement(launch, each, scaled.name)}
     holders = {each for statement in gone for each in host.around(statement)}
@@ -87,18 +86,15 @@ def _fold(launch: KernelCall, stores: list[Access], scaled: Scaled, edits: Edits
     for statement in gone:
         edits.remove(statement)
     for node in scaled.nodes:
-        if isinstance(node, cst.BinaryOperation):
+        if isinstance(node, cst.BaseExpression):
             edits.replace(node, scaled.name)
     edits.before(launch.statement, "\n".join([*notes, f"{name} = float({scaled.number})"]))
     edits.add_argument(launch.call, f"{name}={name}")
 
 
-def _scaled(by: str, needs_parentheses: bool, stored: cst.BaseExpression) -> cst.BaseExpression:
-    return cst.parse_expression(f"({operand(stored)} {by})" if needs_parentheses else f"{operand(stored)} {by}")
-
-
 def _is_whole_statement(launch: KernelCall, scaling: cst.CSTNode, name: str) -> bool:
-    return isinstance(scaling, cst.AugAssign) or assignment(launch.host.statement(scaling)) == (name, scaling)
+    is_in_place = isinstance(scaling, cst.AugAssign) or isinstance(launch.host.parent(scaling), cst.Expr)
+    return is_in_place or assignment(launch.host.statement(scaling)) == (name, scaling)
 
 
 def _is_emptied(statement: cst.BaseStatement, gone: set[cst.BaseStatement]) -> bool:

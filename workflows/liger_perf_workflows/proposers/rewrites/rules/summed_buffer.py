@@ -18,6 +18,7 @@ from liger_perf_workflows.proposers.rewrites.syntax import (
     argument,
     assigned,
     code,
+    find,
     first_code,
     mentioned,
     operand,
@@ -28,6 +29,7 @@ from liger_perf_workflows.proposers.rewrites.tensors import UNFILLED, ZEROED, ha
 from liger_perf_workflows.proposers.rewrites.values import Value, parameter, program_id
 
 _FLAG = "SUM_ROWS"
+_FLOAT32 = ("torch.float32", "torch.float")
 
 
 @dataclass(frozen=True)
@@ -82,12 +84,13 @@ def _is_passed_alone(launch: KernelCall, store: Access, stride: str | None) -> b
 def _rewrite(project: Project, launch: KernelCall, row: _RowStore) -> Rewrite | None:
     host, buffer = launch.host, launch.given(row.store.pointer)
     made = next((each for each in host.calls(*ZEROED, *UNFILLED) if host[each] is buffer), None)
-    dtype, grid, shape = buffer and buffer.given(None, "dtype"), launch.grid_code, made and _shape(made)
-    if not made or not buffer or not shape or not dtype or dtype.text != "torch.float32" or len(launch.grid) != 1:
+    dtype, shape = buffer and buffer.given(None, "dtype"), made and _shape(made)
+    if not made or not buffer or not shape or not dtype or dtype.text not in _FLOAT32 or len(launch.grid) != 1:
         return None
     others = [each for each in host.reads(buffer) if launch.call not in host.around(each)]
     edits, dispatch = Edits(), dispatch_to(project, host)
-    rows = code(grid.elements[0].value) if isinstance(grid, cst.Tuple) else f"{code(grid)}[0]"
+    if (rows := _rows(launch, made)) is None:
+        return None
     if dispatch and (result := dispatch.result(buffer)):
         are_returned = all(any(isinstance(node, cst.Return) for node in host.around(each)) for each in others)
         if not are_returned or not _only_summed(dispatch.caller, dispatch.caller.reads(result)):
@@ -97,8 +100,6 @@ def _rewrite(project: Project, launch: KernelCall, row: _RowStore) -> Rewrite | 
     elif _only_summed(host, others):
         flag, smaller = "True", f"({rows}, 1)"
     else:
-        return None
-    if not _is_known(host, rows, made):
         return None
     edits.change(made, lambda call: _of_shape(call, smaller))
     edits.add_argument(launch.call, f"{_FLAG}={flag}")
@@ -113,8 +114,8 @@ def _sum_in_kernel(kernel: Kernel, row: _RowStore, edits: Edits) -> None:
         apart = "" if row.is_packed else f" * {scaled_by(row.store.offsets[0], program_id(0))}"
         edits.before(first_code(kernel.function), f"{start} = {row.store.pointer} + tl.program_id(0){apart}")
     values, mask = (cst.ensure_type(argument(call, *each), cst.Arg).value for each in ((1, "value"), (2, "mask")))
-    terms, total = f"tl.where({code(mask)}, {code(values)}, 0.0)", kernel.unused_name("lane_sums")
-    summing = f"{total} += {terms}" if tiles else f"tl.store({start}, tl.sum({terms}.to(tl.float32), axis=0))"
+    terms, total = f"tl.where({code(mask)}, {code(values)}, 0.0).to(tl.float32)", kernel.unused_name("lane_sums")
+    summing = f"{total} += {terms}" if tiles else f"tl.store({start}, tl.sum({terms}, axis=0))"
     (choice,) = parse(f"if {_FLAG}:\n    {summing}")
     kept = cst.Else(cst.IndentedBlock([statement.with_changes(leading_lines=())]))
     edits.change(statement, lambda _: choice.with_changes(leading_lines=leading_lines(statement), orelse=kept))
@@ -136,8 +137,9 @@ def _shape(zeros: cst.Call) -> str:
 
 
 def _of_shape(old: cst.Call, shape: str) -> cst.Call:
-    first, keywords = old.args[0], [each for each in old.args if each.keyword]
+    first, keywords = old.args[0], [each for each in old.args if each.keyword and each.keyword.value != "memory_format"]
     args = [first.with_changes(value=cst.parse_expression(shape)), *keywords]
+    args[-1] = args[-1].with_changes(comma=old.args[-1].comma)
     new = old.with_changes(func=cst.parse_expression(code(old.func).removesuffix("_like")), args=args)
     needs_device = code(old.func).endswith("_like") and not argument(old, None, "device")
     return passing(new, f"device={operand(first.value)}.device") if needs_device else new
@@ -149,6 +151,15 @@ def _only_summed(host: Flow, reads: list[cst.Name]) -> bool:
         return whole is not None and whole.op in ("torch.sum", ".sum()") and whole.args == (host[read],)
 
     return bool(reads) and all(map(is_summed, reads))
+
+
+def _rows(launch: KernelCall, at: cst.Call) -> str | None:
+    """The number of programs, as the host can say it where it makes the buffer."""
+    host, grid = launch.host, launch.grid_code
+    tuples = [each for each in find(host.function, cst.Tuple) if host.values.get(each) is host[grid]]
+    later = [each for each in tuples if host.runs_before(at, each)]
+    spellings = [f"{code(grid)}[0]"] * (grid not in tuples) + [code(each.elements[0].value) for each in later]
+    return next((each for each in spellings if _is_known(host, each, at)), None)
 
 
 def _is_known(host: Flow, expression: str, at: cst.Call) -> bool:
