@@ -28,7 +28,8 @@ def rewritten(original: Project, rules: Sequence[Rule]) -> Patch:
     for rule in rules:
         for subject in [each.subject for each in rule.find(project)]:
             if rewrite := next((each for each in rule.find(project) if each.subject == subject), None):
-                project = Project(rewrite.sources(project, suggestions=True), project.others)
+                sources = rewrite.sources(project, suggestions=True)
+                project = project if project.objection_to(sources) else Project(sources, project.others)
     return original.patch_to(project.sources)
 
 

@@ -20,7 +20,11 @@ def run(kernel: str, terminal: Terminal, repo: Path | None) -> tuple[int, list[d
     source, _ = find_source(repo)
     project, found = _read(source, kernel), []
     for rule, rewrite in rewrites(project):
-        patch = project.patch_to(rewrite.sources(project, suggestions=True))
+        sources = rewrite.sources(project, suggestions=True)
+        if objection := project.objection_to(sources):
+            terminal.say(f"{rule.name}, in {rewrite.subject}, is left out. {objection}")
+            continue
+        patch = project.patch_to(sources)
         # A rewrite that the style check objects to is still worth a look.
         with suppress(StyleFailed):
             patch = restyle(source, patch)

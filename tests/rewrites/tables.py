@@ -37,7 +37,7 @@ TWO_TOTALS = (
     *("[y, total]", "[y, total, squares]", "forward(", "backward("),
 )
 BY_KEYWORD = "squares_ptr=squares, length=width, parts=len(gains)"
-GUARDED = ("    amplify[", "    with torch.device(x.device):\n        amplify[")
+GUARDED = ("    _amplify[", "    with torch.device(x.device):\n        _amplify[")
 NO_RETURN = ("return [means, slope / rows]\n    if", "slope /= rows\n    elif")
 ZEROED = ("torch.empty_like(x)", "torch.zeros_like(x)")
 SCALINGS = (

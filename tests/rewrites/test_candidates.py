@@ -25,6 +25,15 @@ def test_each_diff_applies_and_the_checkout_is_left_alone(toy):
     assert (toy / kernel_file("gain")).read_bytes() == (TOY / kernel_file("gain")).read_bytes()
 
 
+def test_a_rewrite_that_the_judge_would_refuse_is_left_out_with_the_reason(toy):
+    path = toy / kernel_file("gain")
+    path.write_text(path.read_text().replace("_gain_backward", "public_backward"))
+    result = candidates(toy, "gain", "--json")
+    rules = {each["rule"] for each in json.loads(result.stdout)}
+    assert "column-tiles" in rules and "rows-in-flight" not in rules
+    assert "rows-in-flight, in public_backward, is left out. It changes the parameters of" in result.stderr
+
+
 def test_a_file_with_no_kernel_has_no_candidates(toy):
     (toy / kernel_file("plain")).write_text("def add(a, b):\n    return a + b\n")
     assert json.loads(candidates(toy, "plain", "--json").stdout) == []

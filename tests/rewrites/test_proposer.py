@@ -220,6 +220,16 @@ def test_the_goals_choose_different_rewrites(tmp_path):
     assert chosen("balanced") == {"SUM_ROWS", "empty_like", "mul_"}
 
 
+def test_a_rewrite_that_would_change_a_public_signature_costs_no_variant(tmp_path):
+    lab = ModelLab(
+        source=read("loss"), time=lambda source, _: 1 - 0.2 * ("SUM_ROWS" in source) - 0.2 * ("empty_like" in source)
+    )
+    comparison = searched(tmp_path, lab, [Rewriter()])
+    (variant,) = comparison.variants
+    assert not variant.rejection and "empty_like" in variant.patch.diff
+    assert any("(left out. It changes the parameters of `distance`" in note for note in comparison.notes)
+
+
 def test_the_profile_orders_the_rules():
     assert Cause.FEW_PROGRAMS in in_order_of([Cause.FEW_PROGRAMS, Cause.SPILLS])[0].answers
     assert Cause.SPILLS in in_order_of([Cause.SPILLS, Cause.FEW_PROGRAMS])[0].answers

@@ -186,9 +186,16 @@ def test_a_backend_keeps_its_contract_for_other_callers(interpret):
 
 
 def test_a_kernel_that_another_module_launches_keeps_its_parameters():
-    user = {"src/liger_kernel/ops/other.py": "from liger_kernel.ops.sample import amplify\n"}
+    user = {"src/liger_kernel/ops/other.py": "from liger_kernel.ops.sample import _amplify\n"}
     assert "narrow" not in rewritten(sample("segments"), "native-atomics")[FILE]
     assert "narrow: tl.constexpr" in rewritten(sample("segments") | user, "native-atomics")[FILE]
+
+
+def test_a_public_kernel_keeps_its_parameters():
+    files = sample("segments", "_amplify", "amplify")
+    source = rewritten(files, "native-atomics")[FILE]
+    assert 'sem="relaxed"' in source
+    assert Project.of("sample", files).objection_to({FILE: source}) == ""
 
 
 def test_two_passes_end_the_spills(compile_for_h100):

@@ -6,7 +6,7 @@ import triton.language as tl
 
 
 @triton.jit
-def amplify(x_ptr, gains, y_ptr, total_ptr, length, parts, STEP: tl.constexpr, narrow: tl.constexpr):
+def _amplify(x_ptr, gains, y_ptr, total_ptr, length, parts, STEP: tl.constexpr, narrow: tl.constexpr):
     line = tl.program_id(0) * length
     each = length // parts
     for first in range(0, length, STEP):
@@ -26,7 +26,7 @@ def forward(x, gains):
     total = torch.zeros(1, dtype=gains.dtype)
     narrow = tl.float32 if gains.dtype == torch.float32 else tl.float16
     step = triton.next_power_of_2(width)
-    amplify[(rows,)](x, gains, y, total, width, len(gains), STEP=step, narrow=narrow)
+    _amplify[(rows,)](x, gains, y, total, width, len(gains), STEP=step, narrow=narrow)
     return [y, total]
 
 

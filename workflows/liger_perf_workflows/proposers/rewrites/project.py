@@ -9,6 +9,7 @@ from pathlib import PurePosixPath
 
 import libcst as cst
 
+from liger_perf_workflows.admission import objection_to
 from liger_perf_workflows.patch import FileChange, Patch, editable_files
 from liger_perf_workflows.proposers.rewrites.flow import Flow
 from liger_perf_workflows.proposers.rewrites.kernel import Kernel
@@ -127,7 +128,9 @@ class Project:
             if each.overlaps_only_in_place
         ]
 
-    def is_used_elsewhere(self, kernel: Kernel) -> bool:
+    def may_be_used_elsewhere(self, kernel: Kernel) -> bool:
+        if not kernel.name.startswith("_"):
+            return True
         module, name = f".{PurePosixPath(kernel.path).stem}", re.compile(rf"\b{kernel.name}\b")
         imports = re.compile(rf"(?m)^\s*from [\w.]*{re.escape(module)} import (\([^)]*\)|.*)")
         return any(name.search(names) for source in self.others.values() for names in imports.findall(source))
@@ -135,6 +138,11 @@ class Project:
     def patch_to(self, sources: Mapping[str, str]) -> Patch:
         changed = {path: source for path, source in sources.items() if source != self.sources[path]}
         return Patch(files={path: FileChange(before=self.sources[path], after=its) for path, its in changed.items()})
+
+    def objection_to(self, sources: Mapping[str, str]) -> str:
+        """Why the judge would refuse them unseen, as for a new parameter of a public kernel. Empty if it wouldn't."""
+        # The rules themselves keep working what other files import.
+        return objection_to(self.patch_to(sources), imported_elsewhere=set())
 
     def is_free(self, path: str, name: str) -> bool:
         return name not in mentioned(self.modules[path])

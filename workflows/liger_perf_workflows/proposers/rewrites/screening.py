@@ -71,6 +71,9 @@ class Screening:
         for step in steps:
             if (rewritten := step.applied_to(project)) is None:
                 continue
+            if objection := project.objection_to(rewritten.sources):
+                self.outcomes.append(f"{step.technique} (left out. {objection})")
+                continue
             score = self._score(rewritten)
             self.outcomes.append(
                 f"{step.technique} ({'failed' if score is None else f'{math.expm1(score - best):+.0%}'})"

@@ -26,7 +26,7 @@ def _find(project: Project) -> Iterator[Rewrite]:
         for each in ordered:
             edits.add_argument(each.call, 'sem="relaxed"')
         launch = next((each for each in project.sole_launches() if each.kernel is kernel), None)
-        if launch and not project.is_used_elsewhere(kernel):
+        if launch and not project.may_be_used_elsewhere(kernel):
             pointers = dict.fromkeys(each.pointer for each in atomics if not each.address.is_block)
             buffers = [buffer for pointer in pointers if (buffer := sum_buffer(launch, pointer))]
             widen(launch, buffers, edits)
