@@ -36,7 +36,7 @@ R = TypeVar("R", bound=Record)
 _SLOW_IMPORTS = {"transformers": "transformers.utils", "peft": "peft"}
 _INTERPRETED = (experiments.Verify, experiments.RunTests, experiments.CompareProviders)
 _CACHED = (experiments.RecordScript, experiments.RecordTests)
-_RECORDING_VERSION = 7
+_RECORDING_VERSION = 8
 
 _log = logging.getLogger(__name__)
 

@@ -38,6 +38,32 @@ def test_a_test_file_that_cannot_be_imported_is_named_in_the_verdict(lab_with):
     assert untested.startswith(f"`{TESTS}` can't be imported (ImportError: cannot import name 'dropped_since'")
 
 
+@pytest.mark.parametrize(
+    ("modes", "said"),
+    [
+        ("abc", ""),
+        ("abcde", f"`{TESTS}` was too slow to record in full, so no case comes from its `mode='d'`, `mode='e'`."),
+    ],
+)
+def test_slow_tests_give_each_flag_first_and_name_those_that_were_missed(lab_with, modes, said):
+    # Each test moves the clock on by 4 s, so four of them run.
+    slowly = (
+        'SKIPPED = pytest.param(torch.float16, marks=pytest.mark.skipif(True, reason=""))\n'
+        '@pytest.mark.parametrize("rows, width", [(4, 8), (7, 33)])\n'
+        '@pytest.mark.parametrize("dtype", [SKIPPED, torch.float32, torch.bfloat16])\n'
+        f'@pytest.mark.parametrize("mode", list("{modes}"))\n'
+        "def test_matches_pytorch(rows, width, dtype, mode):\n"
+        "    time.monotonic = lambda now=time.monotonic() + 4: now\n"
+    )
+    with lab_with(
+        (TESTS, "import pytest", "import time\nimport pytest"),
+        (TESTS, '@pytest.mark.parametrize("rows, width", [(4, 8), (7, 33)])\n', ""),
+        (TESTS, '@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])\n', ""),
+        (TESTS, "def test_matches_pytorch(rows, width, dtype):\n", slowly),
+    ) as lab:
+        assert record_casebook(lab, "gain").untested == said
+
+
 def test_keyword_arguments_are_recorded_in_their_places(lab_with):
     keep = "        return y\n\n    @staticmethod\n    def setup_context(ctx, inputs, output):\n        pass\n"
     with lab_with(

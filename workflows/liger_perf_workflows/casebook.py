@@ -2,7 +2,8 @@
 
 import hashlib
 
-from liger_perf_workflows.cases import HALF_PRECISION, Argument, Case, Casebook, ScriptCases, TensorSpec
+from liger_perf_workflows import markdown
+from liger_perf_workflows.cases import HALF_PRECISION, Argument, Case, Casebook, RecordedCalls, ScriptCases, TensorSpec
 from liger_perf_workflows.experiments import RecordScript, RecordTests
 from liger_perf_workflows.lab import ExperimentFailed, Lab
 from liger_perf_workflows.naming import gate_file
@@ -10,17 +11,20 @@ from liger_perf_workflows.ties import learn_ties
 
 # Where the script can't be recorded, a test's call is timed at about these sizes.
 _STAND_IN_ELEMENTS = (2**23, 2**25)
+_MOST_FLAGS_NAMED = 6
 
 
 def record_casebook(lab: Lab, kernel: str) -> Casebook:
     try:
         script = lab.run(RecordScript(kernel=kernel))
     except ExperimentFailed as failure:
-        if not (tests := record_tests(lab, kernel)):
+        recorded = lab.run(RecordTests(kernel=kernel))
+        if not (tests := _studied(recorded.cases, recorded.cases)):
             cause = f"Neither Liger's benchmark script nor its tests call `{kernel}` on this runner. {failure}"
             raise ExperimentFailed(cause) from failure
         flipped = _studied(_with_other_flags(tests, []), tests)
-        return Casebook(script=ScriptCases(own=_stand_ins(tests), failure=str(failure)), tests=tests + flipped)
+        script = ScriptCases(own=_stand_ins(tests), failure=str(failure))
+        return Casebook(script=script, tests=tests + flipped, untested=_untested(kernel, recorded))
     recorded = lab.run(RecordTests(kernel=kernel))
     tests = [_with_row_axis(test, script.own[0]) for test in recorded.cases]
     tests += _with_other_flags(tests, script.own)
@@ -31,9 +35,18 @@ def record_casebook(lab: Lab, kernel: str) -> Casebook:
 
     by_model = {model: studied(cases) for model, cases in script.by_model.items()}
     script = script.model_copy(update={"own": studied(script.own), "by_model": by_model})
+    return Casebook(script=script, tests=_studied(tests, every), untested=_untested(kernel, recorded))
+
+
+def _untested(kernel: str, recorded: RecordedCalls) -> str:
+    if missed := recorded.missed_flags:
+        named = ", ".join(map(markdown.code, missed[:_MOST_FLAGS_NAMED]))
+        more = f" and {len(missed) - _MOST_FLAGS_NAMED} more" * (len(missed) > _MOST_FLAGS_NAMED)
+        return f"`{gate_file(kernel)}` was too slow to record in full, so no case comes from its {named}{more}."
+    if recorded.cases:
+        return ""
     cause = f"can't be imported ({recorded.failure})" if recorded.failure else "makes no call of the op on this runner"
-    untested = "" if tests else f"`{gate_file(kernel)}` {cause}, so only the script's flags and dtypes are tried."
-    return Casebook(script=script, tests=_studied(tests, every), untested=untested)
+    return f"`{gate_file(kernel)}` {cause}, so only the script's flags and dtypes are tried."
 
 
 def record_tests(lab: Lab, kernel: str) -> list[Case]:

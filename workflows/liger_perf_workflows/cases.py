@@ -216,12 +216,14 @@ class RecordedCalls(Record):
     cases: list[Case]
     # Why the test file can't be read.
     failure: str = ""
+    # Such as `reduction='mean'`: what only those tests have that there was no time for.
+    missed_flags: list[str] = []
 
 
 class Casebook(Record):
     script: ScriptCases
     tests: list[Case]
-    # A sentence, where the tests gave no call.
+    # A sentence, where the tests gave no call, or none with some flag.
     untested: str = ""
 
     @property

@@ -39,7 +39,7 @@ class Verification(Record):
     lines_not_run: list[str] = []
     # Cases that the original can't run either. They are no fault of the variant's.
     original_failures: list[str] = []
-    # A sentence, where the tests gave no case.
+    # A sentence, where the tests gave no case, or none with some flag.
     untested: str = ""
 
     def reproduction(self, kernel: str, variant_file: str, interpreted: bool) -> str:

@@ -30,10 +30,20 @@ _LARGEST_ON_CPU = 2**26
 class _Recorder:
     def __init__(self, device: str, seconds: float, on_launch: Watcher) -> None:
         self._seconds, self._on_launch = seconds, on_launch
-        self.cases: list[Case] = []
         self._device = device
         self._deadline = 0.0
+        self._calls: dict[pytest.Item, Case | None] = {}
+        self._untried: set[str] = set()
+        self._is_out_of_time = False
         self.failure = ""
+
+    @property
+    def cases(self) -> list[Case]:
+        return [case for case in self._calls.values() if case]
+
+    @property
+    def missed_flags(self) -> list[str]:
+        return sorted(self._untried) if self._is_out_of_time else []
 
     def pytest_exception_interact(self, node: object, call: pytest.CallInfo[object]) -> None:
         if isinstance(node, pytest.Collector) and call.excinfo:
@@ -42,26 +52,34 @@ class _Recorder:
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
         # A call that is meant to raise is no valid case.
         items[:] = [item for item in items if "raises(" not in _source(item)]
-        # Small tests first: they cover most flags, in case the time runs out.
+        # Small tests first, in case the time runs out.
         items.sort(key=pytest_runs.size)
         if self._device == "cpu":
             items[:] = [item for item in items if pytest_runs.size(item) <= _LARGEST_ON_CPU]
         # And the test functions take turns.
         turns: defaultdict[str, Iterator[int]] = defaultdict(count)
         items.sort(key=lambda item: next(turns[_function(item)]))
+        self._calls = dict.fromkeys(items)
+        # But before all, the first to have each value of a flag.
+        bringers = {flag: item for item in reversed(items) for flag in _flags(item)}
+        self._untried, early = set(bringers), set(bringers.values())
+        items.sort(key=lambda item: item not in early)
         self._deadline = time.monotonic() + self._seconds
+
+    def pytest_runtest_teardown(self, item: pytest.Item) -> None:
+        self._untried -= _flags(item)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:
         if time.monotonic() > self._deadline:
-            item.session.shouldstop = "out of time"
+            item.session.shouldstop, self._is_out_of_time = "out of time", True
         try:
             with pytest_runs.without_compiling_or_spawning(), watching(self._on_launch), torch.device(self._device):
                 yield
         except Caught as caught:
             op, args = caught.args[0]
             with suppress(Unrecordable):
-                self.cases.append(record_case(op, args, _function(item)))
+                self._calls[item] = record_case(op, args, _function(item))
 
 
 def record_tests(experiment: RecordTests, assignment: Assignment) -> RecordedCalls:
@@ -80,7 +98,18 @@ def record_tests(experiment: RecordTests, assignment: Assignment) -> RecordedCal
             del version.ops()[name].apply
         with new_memory_holds(1):
             cases += record(_SECONDS / 3, lambda *_: False).cases
-    return RecordedCalls(cases=distinct(cases), failure=first.failure)
+    return RecordedCalls(cases=distinct(cases), failure=first.failure, missed_flags=first.missed_flags)
+
+
+def _flags(item: pytest.Item) -> set[str]:
+    """Its parameters, but for sizes and tolerances. A test that is marked to be skipped brings none."""
+    is_skipped = item.get_closest_marker("skip") or any(any(each.args) for each in item.iter_markers("skipif"))
+    given = item.callspec.params if hasattr(item, "callspec") and not is_skipped else {}
+    return {
+        f"{name}={value!r}"
+        for name, value in given.items()
+        if isinstance(value, str | bool | float | torch.dtype | None) and not name.endswith("tol")
+    }
 
 
 def _source(item: pytest.Item) -> str:
