@@ -7,6 +7,7 @@ from operator import add
 from liger_perf_runners.assignment import Assignment
 from liger_perf_runners.worker.bench import Bench
 from liger_perf_runners.worker.calls import Contender, Inputs
+from liger_perf_runners.worker.code_copies import CodeCopies
 from liger_perf_runners.worker.fresh_calls import FreshCalls
 from liger_perf_runners.worker.peers import Peers
 from liger_perf_runners.worker.tampering import Seal
@@ -31,7 +32,7 @@ def measure(experiment: Measure, assignment: Assignment) -> Measurements:
     seal = Seal()
     variant = Version(assignment, experiment.kernel, experiment.patch)
     versions = {"original": bench.original, "control": control, "variant": variant}
-    peers = Peers(experiment, assignment, bench.original)
+    peers, copies = Peers(experiment, assignment, bench.original), CodeCopies()
 
     def contenders_of(inputs: Inputs) -> dict[str, Contender]:
         return {name: partial(inputs.call, version) for name, version in versions.items()}
@@ -44,7 +45,10 @@ def measure(experiment: Measure, assignment: Assignment) -> Measurements:
     def time(case: Case, readings: dict[str, Reading]) -> dict[str, Reading]:
         inputs = bench.inputs(case, variant)
         fresh = {name: FreshCalls(inputs, version) for name, version in versions.items()}
-        timed = bench.time({**fresh, **peers.contenders(inputs)}, readings, len(readings["original"].host_us), _is_sure)
+        # torch.compile launches its kernels by handles of its own.
+        kernels = {} if case.twist is Twist.COMPILED else copies.load(contenders_of(inputs))
+        moving = {name: copies.moving(calls, kernels.get(name, [])) for name, calls in fresh.items()}
+        timed = bench.time(moving | peers.contenders(inputs), readings, len(readings["original"].host_us), _is_sure)
         if not fresh["variant"].agree_with(bench.original):
             raise Refusal(f"At {case.label}, its results are wrong while it is timed.")
         return timed
