@@ -1,4 +1,4 @@
-"""The system calls that Python 3.11 has no wrapper for."""
+"""The system calls that Python 3.11 has no wrapper for, or none when built for an old glibc, as conda's is."""
 
 import ctypes
 import fcntl
@@ -14,7 +14,7 @@ _LIBC = ctypes.CDLL(None, use_errno=True)
 NEW_USER, NEW_MOUNT, NEW_PID, NEW_NETWORK, NEW_IPC = 0x10000000, 0x20000, 0x20000000, 0x40000000, 0x8000000
 BIND, RECURSIVE, PRIVATE = 0x1000, 0x4000, 0x40000
 
-_MOUNT_SETATTR = 442
+_PIDFD_OPEN, _MOUNT_SETATTR = 434, 442
 _PIVOT_ROOT = {"x86_64": 155, "aarch64": 41}
 _AT_FDCWD, _AT_RECURSIVE = -100, 0x8000
 _READ_ONLY_NO_SETUID = 0x3
@@ -22,6 +22,7 @@ _DETACH = 2
 _SET_DEATH_SIGNAL, _DROP_FROM_BOUNDING_SET, _NO_NEW_PRIVILEGES = 1, 24, 38
 _CAPABILITY_VERSION_3 = 0x20080522
 _SET_INTERFACE_FLAGS, _INTERFACE_UP = 0x8914, 0x1
+_ALLOW_SEALING, _ADD_SEALS, _SEAL_SHRINK = 0x2, 1033, 0x2
 
 
 def unshare(flags: int) -> None:
@@ -67,10 +68,24 @@ def die_with_parent() -> None:
     _prctl(_SET_DEATH_SIGNAL, signal.SIGKILL)
 
 
+def open_process(process: int) -> int:
+    """A descriptor that becomes readable when the process ends."""
+    return _call("pidfd_open", _LIBC.syscall(_PIDFD_OPEN, process, 0))
+
+
+def unshrinkable_memory(name: str, size: int) -> int:
+    """A descriptor of shared memory. If one process could cut it short, the others would crash on reading it."""
+    file = _call("memfd_create", _LIBC.memfd_create(name.encode(), _ALLOW_SEALING))
+    os.ftruncate(file, size)
+    fcntl.fcntl(file, _ADD_SEALS, _SEAL_SHRINK)
+    return file
+
+
 def _prctl(option: int, value: int) -> None:
     _call("prctl", _LIBC.prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0))))
 
 
-def _call(name: str, result: int) -> None:
+def _call(name: str, result: int) -> int:
     if result < 0:
         raise OSError(ctypes.get_errno(), f"{name} failed: {os.strerror(ctypes.get_errno())}")
+    return result

@@ -11,12 +11,14 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
+from liger_perf_runners.isolation.linux import open_process
+
 _SECONDS_BETWEEN_LOOKS = 0.25
 
 
 def wait_within(process: int, limit_bytes: int) -> int:
     """Returns `waitpid`'s status. The caller must be a PID namespace's first process, since all of /proc counts."""
-    ended = os.pidfd_open(process)
+    ended = open_process(process)
     while not select.select([ended], [], [], _SECONDS_BETWEEN_LOOKS)[0]:
         # The first sum is quick, but counts a page once for each process that shares it.
         if _total("status", "Rss(?:Anon|Shmem)") > limit_bytes < _total("smaps_rollup", "Pss_(?:Anon|Shmem)"):

@@ -1,6 +1,5 @@
 """The line between judge and contender: a socket for short messages, and shared memory for tensors."""
 
-import fcntl
 import math
 import mmap
 import os
@@ -12,6 +11,7 @@ from typing import TypeVar
 import torch
 from pydantic import ValidationError
 
+from liger_perf_runners.isolation.linux import unshrinkable_memory
 from liger_perf_workflows.experiments import NO_ANSWER
 from liger_perf_workflows.record import Record
 
@@ -37,9 +37,7 @@ class Channel:
 
     @classmethod
     def pair(cls) -> tuple["Channel", "Channel"]:
-        file = os.memfd_create("window", os.MFD_ALLOW_SEALING)
-        os.ftruncate(file, _WINDOW_BYTES)
-        fcntl.fcntl(file, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK)
+        file = unshrinkable_memory("window", _WINDOW_BYTES)
         window = mmap.mmap(file, _WINDOW_BYTES)
         os.close(file)
         first, second = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
