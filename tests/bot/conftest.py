@@ -5,14 +5,26 @@ import subprocess
 import sys
 import tempfile
 from contextlib import ExitStack
+from functools import cache
 
+import jwt.algorithms
 import pytest
 
 from liger_perf_bot.stand_in import harness
+from liger_perf_bot.stand_in.harness import settings_for
+from liger_perf_bot.store.database import Store
 from liger_perf_workflows.patch import kernel_file
 from tests.bot import official, scripted, warm_runners
 from tests.bot.postgres import postgresql
 from tests.bot.tools import may_go_without
+
+
+@pytest.fixture(scope="session", autouse=True)
+def keys_parsed_once():
+    """Parsing an RSA key checks its primes, and hundreds of bots sign with the same one."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(jwt.algorithms, "load_pem_private_key", cache(jwt.algorithms.load_pem_private_key))
+        yield
 
 
 @pytest.fixture
@@ -37,8 +49,16 @@ def runner_command(pytestconfig):
             process.kill()
 
 
+@pytest.fixture(scope="session")
+def give_database(tmp_path_factory):
+    """Copies an empty database for a stand-in's bot, which is quicker than migrating one for each test."""
+    folder = tmp_path_factory.mktemp("migrated")
+    Store(folder).engine.dispose()
+    return lambda github: shutil.copytree(folder, settings_for(github)["data_folder"])
+
+
 @pytest.fixture
-def start(tmp_path, described, runner_command):
+def start(tmp_path, described, give_database, runner_command):
     """Starts a bot on a repository whose one kernel, `geglu`, follows the script."""
     with ExitStack() as stack:
 
@@ -55,7 +75,7 @@ def start(tmp_path, described, runner_command):
                 harness(
                     tmp_path / "source",
                     environment={"LIGER_PERF_CACHE": str(tmp_path / "cache")},
-                    prepare=lambda github: (github.observers.append(described), prepare(github)),
+                    prepare=lambda github: (github.observers.append(described), give_database(github), prepare(github)),
                     **options | quick | settings,
                 )
             )

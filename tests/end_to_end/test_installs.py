@@ -63,7 +63,7 @@ def test_a_wheel_and_a_git_url_install_the_same_and_it_runs_the_demo(toy, shared
     assert run(prefix / "bin/python", "-c", "import liger_perf_bot as b; print(b.__file__)", **place).startswith(
         str(prefix)
     )
-    demo = ["demo", "/liger-perf optimize gain variants=1", "--yes", "--device", "cpu", "--repo", toy]
+    demo = ["demo", "/liger-perf optimize gain scope=backward variants=1", "--yes", "--device", "cpu", "--repo", toy]
     shown = run(prefix / "bin/liger-perf-bot", *demo, **place)
     assert shown.count("maintainer reacts with 👍") == 2
     assert 'infer_device_arch() == "hopper"' in shown.rpartition("diff --git")[2]

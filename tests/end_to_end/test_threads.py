@@ -96,7 +96,7 @@ def test_a_failing_test_file_stops_the_pull_request(start, toy):
             "    assert 'hopper' not in open('src/liger_kernel/ops/gain.py').read()\n"
             "\n\ndef test_broken_all_along():\n    assert False\n"
         )
-    thread = start(toy).thread().comment("/liger-perf optimize gain auto variants=1")
+    thread = start(toy).thread().comment("/liger-perf optimize gain auto scope=backward variants=1")
     assert_refused(thread, "It fails 1 test of `test/transformers/test_gain.py` that the original passes")
     broken, inherited = thread.last_answer.split("Tests that the original fails too")
     assert "test_no_gpu_is_special" in broken and "test_broken_all_along" in inherited

@@ -3,7 +3,7 @@ from contextlib import ExitStack
 import pytest
 
 from liger_perf_bot.stand_in import harness
-from tests.bot.conftest import described, postgres  # noqa: F401
+from tests.bot.conftest import described, give_database, keys_parsed_once, postgres  # noqa: F401
 from tests.bot.scripted import PNG
 from tests.guard.made_up_gpu import CHECKOUT, SETTINGS, Gpu
 from tests.guard.repositories import Repository
@@ -20,12 +20,17 @@ def gpu():
 
 
 @pytest.fixture
-def start(tmp_path, monkeypatch, described, gpu):  # noqa: F811
+def start(tmp_path, monkeypatch, described, give_database, gpu):  # noqa: F811
     """Starts a bot on a repository with these settings, whose one kernel is `gain`."""
     monkeypatch.setenv("LIGER_PERF_CACHE", str(tmp_path / "cache"))
     # Drawing takes longer than all the rest, and other tests do it.
     for drawing in ("guard.plots.changes", "guard.plots.steps", "compare.stage.compare_plot"):
         monkeypatch.setattr(f"liger_perf_workflows.{drawing}", lambda *drawn: PNG + repr(drawn).encode())
+
+    def prepare(github):
+        github.observers.append(described)
+        give_database(github)
+
     with ExitStack() as stack:
 
         def start(yaml="", **settings):
@@ -33,7 +38,6 @@ def start(tmp_path, monkeypatch, described, gpu):  # noqa: F811
                 (tmp_path / "source" / name).parent.mkdir(parents=True, exist_ok=True)
                 (tmp_path / "source" / name).write_text(content)
             options = {"own_launcher": gpu, "timeout": 30} | settings
-            running = harness(tmp_path / "source", prepare=lambda it: it.observers.append(described), **options)
-            return stack.enter_context(running)
+            return stack.enter_context(harness(tmp_path / "source", prepare=prepare, **options))
 
         yield start

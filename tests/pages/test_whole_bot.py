@@ -4,7 +4,7 @@ import re
 
 import requests
 
-from tests.guard.conftest import described, gpu, start  # noqa: F401
+from tests.guard.conftest import described, give_database, gpu, start  # noqa: F401
 from tests.guard.made_up_gpu import gain
 from tests.pages.site import KERNELS, Page
 

@@ -4,6 +4,7 @@ import dataclasses
 import multiprocessing
 import re
 from concurrent.futures import ProcessPoolExecutor
+from functools import cache
 
 import numpy as np
 import pytest
@@ -29,6 +30,11 @@ from tests.rewrites.tables import (
 
 def pool(interpret):
     return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), child.start, (interpret,))
+
+
+@cache
+def applies(rule, *start):
+    return bool(found(sample(*start), rule))
 
 
 @pytest.fixture(scope="module")
@@ -67,7 +73,7 @@ def test_a_rewrite_keeps_the_results_and_the_comments(interpret, rules, files, w
 )
 def test_a_rule_refuses(rule, name, edit):
     start = {"fp32 partials": ("norm", *FP32_PARTIALS), "zeroed": ("spread", *ZEROED)}.get(name, (name,))
-    assert found(sample(*start), rule)
+    assert applies(rule, *start)
     assert not found(sample(*start, *edit), rule)
 
 
