@@ -14,6 +14,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import traceback
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -197,7 +198,9 @@ class Suite:
 
     def _commit(self, message: str) -> str:
         self._git("add", "-A")
-        self._git("-c", "user.name=liger-perf", "-c", "user.email=liger-perf@example.com", "commit", "-qm", message)
+        author = ("-c", "user.name=liger-perf", "-c", "user.email=liger-perf@example.com")
+        # One row's head may be the next row's base.
+        self._git(*author, "commit", "--allow-empty", "-qm", message)
         return self._git("rev-parse", "HEAD")
 
     def _git(self, *words: str) -> str:
@@ -236,7 +239,12 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as folder:
         suite = Suite(Path(folder), arguments.releases, arguments.device, out / name, arguments.runs)
         for row in arguments.names or NAMES:
-            results.add(row, getattr(suite, row)())
+            try:
+                results.add(row, getattr(suite, row)())
+            except Exception as error:
+                # The later rows should still get their turn on the GPU.
+                traceback.print_exception(error)
+                results.add(row, {"holds": False, "error": str(error)})
     return results.exit_status
 
 
