@@ -220,6 +220,18 @@ def test_the_goals_choose_different_rewrites(tmp_path):
     assert chosen("balanced") == {"SUM_ROWS", "empty_like", "mul_"}
 
 
+@pytest.mark.parametrize(("slowed", "is_swept"), [(1.3, True), (1, False)])
+def test_a_saving_of_memory_gets_new_settings_only_if_it_costs_time(tmp_path, slowed, is_swept):
+    def time(source, settings):
+        return (slowed if "SUM_ROWS" in source else 1) * (0.7 if settings.get("num_warps") == 16 else 1)
+
+    source = read("loss").replace("distance", "_distance")
+    lab = ModelLab(source=source, time=time, memory=lambda source: 0.75 if "SUM_ROWS" in source else 1)
+    (variant,) = searched(tmp_path, lab, [Rewriter()], goal="memory").variants
+    assert (variant.rejection, variant.has_led) == ("", True)
+    assert ("16 warps in forward" in variant.technique, bool(lab.sweeps)) == (is_swept, is_swept)
+
+
 def test_a_rewrite_that_would_change_a_public_signature_costs_no_variant(tmp_path):
     lab = ModelLab(
         source=read("loss"), time=lambda source, _: 1 - 0.2 * ("SUM_ROWS" in source) - 0.2 * ("empty_like" in source)

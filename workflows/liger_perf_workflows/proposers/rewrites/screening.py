@@ -101,10 +101,12 @@ class Screening:
         if failure := next((traces.failures[each.label] for each in cases if each.label in traces.failures), None):
             raise ExperimentFailed(failure)
         own = [traces.of(each) for each in cases]
+        if request.goal is Goal.MEMORY:
+            # No setting lowers the peak, but one may win back the time that a rewrite has cost.
+            request, weights = request.model_copy(update={"goal": Goal.BALANCED}), [0] * len(own)
         weights = [max(weight, self._urgency(each)) for weight, each in zip(weights, own, strict=True)]
         trials = Trials(request, comparison.machine, project.sources, own, weights)
-        # No setting lowers the peak.
-        return Swept.of(self.lab, trials, () if request.goal is Goal.MEMORY else heats)
+        return Swept.of(self.lab, trials, heats if any(weights) else ())
 
     @cached_property
     def probes(self) -> list[Case]:
@@ -131,7 +133,7 @@ class Screening:
         request, comparison = self.standing.request, self.standing.comparison
         weights = [1 if comparison.shapes.in_regime(each) else WEIGHT_OF_OTHERS for each in self.probes]
         try:
-            swept = self.sweep(project, self.probes, weights, _HEATS)
+            swept = self.sweep(project, self.probes, weights, () if request.goal is Goal.MEMORY else _HEATS)
         except ExperimentFailed:
             return None
         clauses, which, score = swept.table.fitted(), request.scope.timed_pass, 0.0
