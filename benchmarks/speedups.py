@@ -39,6 +39,7 @@ from liger_perf_workflows.workflow import Approval, StageContext
 from liger_perf_workflows.workspace import Workspace
 
 SOURCES = {LaunchSweep.name: "sweep", Rewriter.name: "rewrite", GivenFiles.name: REPLAY}
+SEARCH_SECONDS = "search_seconds.txt"
 
 
 def folder_of(name: str, replayed: Path | None) -> str:
@@ -61,7 +62,10 @@ def perform(name: str, replayed: Path | None, arguments: argparse.Namespace, tur
             profile(StageContext(request, workspace, lab, log))
         started = time.monotonic()
         search(StageContext(request, workspace, lab, log, given=given), () if replayed else PROPOSERS)
-        seconds = round(time.monotonic() - started) if arguments.jobs == 1 and not resumed else None
+        # A search that shared the GPU, or was stopped halfway, has no time of its own.
+        if arguments.jobs == 1 and not resumed:
+            workspace.write(SEARCH_SECONDS, str(round(time.monotonic() - started)))
+        seconds = int(timed.read_text()) if (timed := workspace.root / SEARCH_SECONDS).is_file() else None
         standing, report = Standing(request, workspace.load("comparison", Comparison)), None
         folder.mkdir(parents=True, exist_ok=True)
         for kept in (workspace.root / "comparison.md", *workspace.root.glob("sweep*.csv")):
