@@ -31,6 +31,13 @@ def test_extra_work_is_charged_to_its_own_pass_even_when_it_synchronizes(lab):
     assert measured.peer.timed and breaches(measured, Request(kernel="gain"))
 
 
+def test_only_the_versions_get_more_rounds_on_the_host(lab):
+    patch, cases = edit(lab, "num_warps = 4", "num_warps = 8"), shapes_of(lab).regime[:1]
+    (measured,) = lab.run(Measure(kernel="gain", patch=patch, cases=cases, peer="script", sure_of_host=True)).cases
+    assert len(measured.variant.host_us) == len(measured.control.host_us) > len(measured.peer.host_us) == 24
+    assert len(measured.variant.forward_us) == len(measured.peer.forward_us)
+
+
 def test_an_autotuners_trials_are_not_taken_for_launches(lab):
     tuner = "@triton.autotune([triton.Config({}, num_warps=each) for each in (2, 4)], key=['n_cols'])\n"
     patch = edit(lab, "@triton.jit\ndef _gain_forward", f"{tuner}@triton.jit\ndef _gain_forward")

@@ -51,7 +51,7 @@ def test_one_noisy_measurement_does_not_reject(tmp_path):
     job = Job(tmp_path).search({"backward": 0.5, "once": {"forward": 1.3}})
     assert job.offered == ["v1"]
     first, second = [each for each in job.lab.asked if isinstance(each, Measure) and each.patch]
-    assert second.rounds > first.rounds
+    assert second.rounds > first.rounds and second.sure_of_host and not first.sure_of_host
 
 
 def test_a_variant_that_fails_the_smoke_test_is_never_timed(tmp_path):

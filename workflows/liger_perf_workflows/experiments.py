@@ -101,6 +101,8 @@ class Measure(Experiment[Measurements]):
     rounds: int = 24
     # A slow op then gets fewer rounds. For when no verdict rests on the intervals.
     hurried: bool = False
+    # Samples the host until its interval is narrow too, which can take seconds for each case.
+    sure_of_host: bool = False
     peer: Literal["script", "definition"] | None = None
     # Times the peer under torch.compile too, which takes seconds for each shape.
     compiled_peer: bool = False

@@ -33,7 +33,8 @@ def measure_and_confirm(lab: Lab, experiment: Measure, request: Request) -> list
     doubted = [each.case for each in first if each.original.timed and _looks_bad(each, request)]
     if not doubted:
         return first
-    second = lab.run(experiment.model_copy(update={"cases": doubted, "rounds": _CONFIRMING_ROUNDS})).cases
+    at_length = {"cases": doubted, "rounds": _CONFIRMING_ROUNDS, "sure_of_host": True}
+    second = lab.run(experiment.model_copy(update=at_length)).cases
     confirmed = {each.case.identity: each for each in second}
     return [confirmed.get(each.case.identity, each) for each in first]
 

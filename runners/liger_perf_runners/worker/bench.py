@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
+from functools import partial
 from typing import Any, TypeVar
 
 from liger_perf_runners.assignment import Assignment
@@ -14,7 +15,7 @@ from liger_perf_runners.worker.identify import real_gpu
 from liger_perf_runners.worker.launches import precompile, skipping_launches, trace_launches
 from liger_perf_runners.worker.memory import peak_by_counting, peak_on_gpu
 from liger_perf_runners.worker.shapes_only import ShapesOnly
-from liger_perf_runners.worker.timer import Samples, time_on_host, time_until
+from liger_perf_runners.worker.timer import Samples, sample_until, time_on_gpu, time_on_host
 from liger_perf_runners.worker.versions import Version
 from liger_perf_workflows.cases import Case, Twist
 from liger_perf_workflows.measurement import Reading
@@ -82,6 +83,7 @@ class Bench:
         """The readings, with GPU times added."""
         if self.dry:
             return dict(readings)
+        timed = sample_until(partial(time_on_gpu, {name: contenders[name] for name in readings}), rounds, is_sure)
         return {
             name: readings[name].model_copy(
                 update={
@@ -91,17 +93,23 @@ class Bench:
                     "throttled": sorted(samples.throttled),
                 }
             )
-            for name, samples in time_until({name: contenders[name] for name in readings}, rounds, is_sure).items()
+            for name, samples in timed.items()
         }
 
     def read_host(
-        self, contenders: Mapping[K, Contender], rounds: int, compiled: bool = False, hurried: bool = False
+        self,
+        contenders: Mapping[K, Contender],
+        rounds: int,
+        compiled: bool = False,
+        hurried: bool = False,
+        is_sure: Callable[[dict[K, list[float]]], bool] = lambda _: True,
     ) -> dict[K, Reading]:
         """Read all cases before timing any: once the profiler has run, it slows every launch of the process."""
         readings = {name: self.inspect(contender, compiled) for name, contender in contenders.items()}
-        host_us = time_on_host(
-            contenders, 0 if self.dry else rounds, _HURRIED_SECONDS * len(contenders) if hurried else math.inf
-        )
+        if self.dry:
+            return readings
+        seconds = _HURRIED_SECONDS * len(contenders) if hurried else math.inf
+        host_us = sample_until(partial(time_on_host, contenders, seconds=seconds), rounds, is_sure)
         return {name: reading.model_copy(update={"host_us": host_us[name]}) for name, reading in readings.items()}
 
     def _arithmetic(self) -> Any:

@@ -23,6 +23,7 @@ from liger_perf_workflows.request import Pass
 # A few spilled registers can be worth their occupancy.
 _TOLERABLE_SPILL_BYTES = 64
 _SURE_WITHIN = 0.004
+_HOST_SURE_WITHIN = 0.01
 
 
 def measure(experiment: Measure, assignment: Assignment) -> Measurements:
@@ -39,8 +40,12 @@ def measure(experiment: Measure, assignment: Assignment) -> Measurements:
 
     def read_host(case: Case) -> dict[str, Reading]:
         inputs = bench.inputs(case, variant)
-        contenders = contenders_of(inputs) | peers.contenders(inputs)
-        return bench.read_host(contenders, experiment.rounds, case.twist is Twist.COMPILED, experiment.hurried)
+        read = partial(
+            bench.read_host, rounds=experiment.rounds, compiled=case.twist is Twist.COMPILED, hurried=experiment.hurried
+        )
+        own = read(contenders_of(inputs), is_sure=host_is_sure if experiment.sure_of_host else lambda _: True)
+        # Apart, since a peer's calls between the versions' double the noise in their host times.
+        return own | read(peers.contenders(inputs))
 
     def time(case: Case, readings: dict[str, Reading]) -> dict[str, Reading]:
         inputs = bench.inputs(case, variant)
@@ -48,7 +53,8 @@ def measure(experiment: Measure, assignment: Assignment) -> Measurements:
         # torch.compile launches its kernels by handles of its own.
         kernels = {} if case.twist is Twist.COMPILED else copies.load(contenders_of(inputs))
         moving = {name: copies.moving(calls, kernels.get(name, [])) for name, calls in fresh.items()}
-        timed = bench.time(moving | peers.contenders(inputs), readings, len(readings["original"].host_us), _is_sure)
+        rounds = min(experiment.rounds, *(len(each.host_us) for each in readings.values()))
+        timed = bench.time(moving | peers.contenders(inputs), readings, rounds, _is_sure)
         if not fresh["variant"].agree_with(bench.original):
             raise Refusal(f"At {case.label}, its results are wrong while it is timed.")
         return timed
@@ -89,6 +95,10 @@ def sweep(experiment: Sweep, assignment: Assignment) -> SweepReadings:
 
 def _spilled(reading: Reading) -> int:
     return sum(launch.spill_bytes for launch in reading.launches)
+
+
+def host_is_sure(host_us: dict[str, list[float]]) -> bool:
+    return paired(host_us["original"], host_us["variant"]).margin <= _HOST_SURE_WITHIN
 
 
 def _is_sure(samples: dict[str, Samples]) -> bool:

@@ -58,6 +58,9 @@ class Samples:
         ]
 
 
+S = TypeVar("S", Samples, list[float])
+
+
 def time_on_gpu(contenders: Mapping[K, Contender], rounds: int) -> dict[K, Samples]:
     """Each pass starts with a cold L2. Every round runs each contender once, in shuffled order."""
     order = _shuffled(list(contenders), rounds)
@@ -77,14 +80,12 @@ def time_on_gpu(contenders: Mapping[K, Contender], rounds: int) -> dict[K, Sampl
     raise CannotTime(trouble)
 
 
-def time_until(
-    contenders: Mapping[K, Contender], rounds: int, is_sure: Callable[[dict[K, Samples]], bool]
-) -> dict[K, Samples]:
+def sample_until(sample: Callable[[int], dict[K, S]], rounds: int, is_sure: Callable[[dict[K, S]], bool]) -> dict[K, S]:
     """Adds `rounds` at a time until it is sure, or the time that these rounds deserve is spent."""
     deadline = time.monotonic() + rounds * _SECONDS_PER_ROUND
-    samples = time_on_gpu(contenders, rounds)
+    samples = sample(rounds)
     while not is_sure(samples) and time.monotonic() < deadline:
-        samples = {name: samples[name] + more for name, more in time_on_gpu(contenders, rounds).items()}
+        samples = {name: samples[name] + more for name, more in sample(rounds).items()}
     return samples
 
 

@@ -1,0 +1,32 @@
+import random
+
+import pytest
+
+from liger_perf_runners.worker.measure import host_is_sure
+from liger_perf_runners.worker.timer import sample_until
+from liger_perf_workflows.guardrails import CALL_LIMIT
+from liger_perf_workflows.ratios import paired
+
+ROUNDS, SHAPES = 96, 60
+
+
+def alarms(cost, is_sure):
+    """On a host whose calls scatter by 15%."""
+    noise = random.Random(0)
+
+    def sample(rounds):
+        means = {"original": 350, "variant": 350 * (1 + cost)}
+        return {name: [us * noise.lognormvariate(0, 0.15) for _ in range(rounds)] for name, us in means.items()}
+
+    sampled = (sample_until(sample, ROUNDS, is_sure) for _ in range(SHAPES))
+    return sum(paired(each["original"], each["variant"]).worse_by > CALL_LIMIT for each in sampled)
+
+
+@pytest.mark.parametrize(("cost", "expected"), [(0.07, 0), (0.12, SHAPES)])
+def test_the_host_is_sampled_until_noise_cannot_cross_the_limit(cost, expected):
+    assert alarms(cost, lambda _: True) != expected
+    assert alarms(cost, host_is_sure) == expected
+
+
+def test_sampling_ends_though_it_is_never_sure():
+    assert set(sample_until(lambda rounds: {"original": [1.0] * rounds}, 1, lambda _: False)["original"]) == {1.0}
