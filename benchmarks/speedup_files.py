@@ -1,4 +1,4 @@
-"""The suite's rows as JSON, a table and a plot."""
+"""Each run's folder, and the rows of them all as JSON, a table and a plot."""
 
 import json
 from pathlib import Path
@@ -8,19 +8,29 @@ from matplotlib.figure import Figure
 from liger_perf_workflows.request import Pass
 
 REPLAY = "model-replay"
+SUMMARY = "summary.json"
 
 
-def write_results(folder: Path, new: list[dict]) -> None:
-    def key(row):
-        return row["kernel"], row["release"], row["case"], row["pass"], row["source"] == REPLAY
+def save_run(folder: Path, summary: dict, files: dict[str, str]) -> None:
+    """Replaces what an earlier run left, so that no diff or row outlives the job that it came from."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for earlier in (*folder.glob("*.patch"), *folder.glob("*.csv")):
+        earlier.unlink()
+    for name, text in (files | {SUMMARY: as_json(summary)}).items():
+        (folder / name).write_text(text, encoding="utf-8")
 
-    file = folder / "speedups.json"
-    rows = list({key(row): row for row in [*(json.loads(file.read_text()) if file.is_file() else []), *new]}.values())
-    rows.sort(key=lambda row: (row["source"] == REPLAY, *key(row)[:3]))
-    file.write_text(json.dumps(rows, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
+
+def as_json(value: object) -> str:
+    return json.dumps(value, indent=2, ensure_ascii=False) + "\n"
+
+
+def write_results(folder: Path) -> None:
+    summaries = (json.loads(file.read_bytes()) for file in sorted(folder.glob(f"speedups/*/{SUMMARY}")))
+    jobs = [summary["rows"] for summary in summaries if "rows" in summary]
+    jobs.sort(key=lambda rows: (rows[0]["source"] == REPLAY, rows[0]["kernel"], rows[0]["release"], rows[0]["case"]))
+    (folder / "speedups.json").write_text(as_json([row for rows in jobs for row in rows]), encoding="utf-8")
     # One line for each job: forward plus backward, or the one pass that it was asked to tune.
-    whole = {key(row)[:3] for row in rows if row["pass"] == Pass.FULL}
-    shown = [row for row in rows if row["pass"] == Pass.FULL or key(row)[:3] not in whole]
+    shown = [max(rows, key=lambda row: row["pass"] == Pass.FULL) for rows in jobs]
     (folder / "speedups.md").write_text(table(shown), encoding="utf-8")
     plot(shown).savefig(folder / "speedups.png", dpi=120)
 

@@ -1,9 +1,12 @@
 """The suite's jobs, with their targets and their PyTorch versions."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 from liger_perf_workflows.cases import TensorSpec
 from liger_perf_workflows.experiments import Measure, RecordScript
+
+RECORDINGS = Path(__file__).parent / "recordings"
 
 
 @dataclass(frozen=True)
@@ -14,6 +17,12 @@ class Run:
     least_speedup: float | None = None
     most_memory: float | None = None
     release: str = "0.8.7"
+    # A folder of benchmarks/recordings. Its patches are then the job's only variants.
+    recording: str | None = None
+
+    @property
+    def replayed(self) -> list[Path]:
+        return sorted((RECORDINGS / self.recording).glob("*.patch")) if self.recording else []
 
 
 WIDE_BACKWARD = "scope=backward rows=2048 hidden_size="
@@ -35,6 +44,11 @@ RUNS = {
     "kl_div": Run("kl_div", "rows=2048"),
     "tvd": Run("tvd", "rows=2048"),
     "cross_entropy": Run("cross_entropy", "rows=4096 dtype=bfloat16"),
+}
+# One reply each, to a dry run's request, so they have no target.
+RUNS |= {
+    f"{name}_replayed": Run(RUNS[name].kernel, RUNS[name].options, recording=recording)
+    for name, recording in {"wide_rows": "wide_rows", "jsd": "jsd", "group_norm": "group_norm_wide"}.items()
 }
 
 # For torch.compile, over each op's own arguments. Liger's scripts have a peer only at their own shapes.

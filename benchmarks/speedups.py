@@ -1,13 +1,13 @@
-"""Runs one model-free job on the default budget for each case of the suite, and writes the winners' times.
+"""Runs one job on the default budget for each run of the suite, and writes the winners' times.
 
     python -m benchmarks.speedups [OPTIONS] [RUN ...]
 
 `--out` gets speedups.json, its table and its plot, and each job's diff and comparison under speedups/. Rows of runs
-that aren't named stay as they are. It exits with 1 if a run misses its target. A dry run writes no rows.
+that aren't named, or that crash, stay as they are. It exits with 1 if a run crashes or misses its target. A dry run
+writes no rows, and its files go under speedups-dry/.
 """
 
 import argparse
-import json
 import logging
 import os
 import sys
@@ -20,7 +20,7 @@ from pathlib import Path
 
 from benchmarks.common import Log
 from benchmarks.shared_gpu import TakingTurns, Turns
-from benchmarks.speedup_files import REPLAY, write_results
+from benchmarks.speedup_files import REPLAY, as_json, save_run, write_results
 from benchmarks.speedup_runs import RUNS, Run, SuiteLab
 from liger_perf_runners.lab import open_lab
 from liger_perf_runners.variant_files import read_variant
@@ -42,45 +42,40 @@ SOURCES = {LaunchSweep.name: "sweep", Rewriter.name: "rewrite", GivenFiles.name:
 SEARCH_SECONDS = "search_seconds.txt"
 
 
-def folder_of(name: str, replayed: Path | None) -> str:
-    return f"speedups/{name}{'_replayed' * bool(replayed)}"
-
-
-def perform(name: str, replayed: Path | None, arguments: argparse.Namespace, turns: Turns) -> tuple[list[dict], dict]:
-    """The run's rows, and its summary. A replayed model's patch goes through the same job, as its only variant."""
-    run, folder, log = RUNS[name], arguments.out / folder_of(name, replayed), Log(name)
-    request, threading.current_thread().name = parse_request(run.kernel, run.options.split()), folder.name
+def perform(name: str, arguments: argparse.Namespace, turns: Turns) -> tuple[dict, dict[str, str]]:
+    """The run's summary, and the files that are kept beside it."""
+    run, log = RUNS[name], Log(name)
+    request, threading.current_thread().name = parse_request(run.kernel, run.options.split()), name
     checkout = arguments.repo if arguments.repo and run.release == "0.8.7" else release(run.release)
     with (
         open_lab(checkout, f"release {run.release}", arguments.device) as own,
         tempfile.TemporaryDirectory() as scratch,
     ):
         lab = SuiteLab(TakingTurns(own, turns) if arguments.jobs > 1 else own)
-        workspace = Workspace((arguments.workspaces or Path(scratch)) / folder.name)
-        given = {replayed.name: read_variant(replayed, run.kernel, own)} if replayed else {}
+        workspace = Workspace((arguments.workspaces or Path(scratch)) / name)
+        given = {patch.name: read_variant(patch, run.kernel, own) for patch in run.replayed}
         if not (resumed := workspace.has("profile")):
             profile(StageContext(request, workspace, lab, log))
         started = time.monotonic()
-        search(StageContext(request, workspace, lab, log, given=given), () if replayed else PROPOSERS)
+        search(StageContext(request, workspace, lab, log, given=given), () if run.recording else PROPOSERS)
         # A search that shared the GPU, or was stopped halfway, has no time of its own.
         if arguments.jobs == 1 and not resumed:
             workspace.write(SEARCH_SECONDS, str(round(time.monotonic() - started)))
         seconds = int(timed.read_text()) if (timed := workspace.root / SEARCH_SECONDS).is_file() else None
         standing, report = Standing(request, workspace.load("comparison", Comparison)), None
-        folder.mkdir(parents=True, exist_ok=True)
-        for kept in (workspace.root / "comparison.md", *workspace.root.glob("sweep*.csv")):
-            (folder / kept.name).write_bytes(kept.read_bytes())
+        kept = (workspace.root / "comparison.md", *workspace.root.glob("sweep*.csv"))
+        files = {file.name: file.read_bytes().decode() for file in kept}
         if winner := standing.winner:
-            (folder / "winner.patch").write_text(winner.patch.diff)
+            files["winner.patch"] = winner.patch.diff
         if winner and not arguments.no_gate:
             approval = Approval(variant=winner.name, digest=winner.patch.digest)
             finalize(StageContext(request, workspace, lab, log, approval))
             report = workspace.load("report", Report)
-    rows, summary = outcome(run, standing, report)
-    return rows, {"machine": standing.comparison.machine.model_dump(), "search_seconds": seconds} | summary
+    about = {"machine": standing.comparison.machine.model_dump(), "search_seconds": seconds}
+    return about | outcome(run, standing, report), files
 
 
-def outcome(run: Run, standing: Standing, report: Report | None) -> tuple[list[dict], dict]:
+def outcome(run: Run, standing: Standing, report: Report | None) -> dict:
     """The times are those of the final checks, or of the search if there were none."""
     request, comparison, winner = standing.request, standing.comparison, standing.winner
     summary = {"technique": winner and winner.technique, "checks": {}}
@@ -89,16 +84,16 @@ def outcome(run: Run, standing: Standing, report: Report | None) -> tuple[list[d
         summary |= {"failure": report.failure} if report.failure else {"tests_passed": report.gate.passed}
     # A dry run has no evidence for most gains.
     if comparison.machine.simulated or "failure" in summary:
-        return [], summary
+        return summary
     if winner is None:
         summary["checks"] |= {"it has a winner": False} if run.least_speedup or run.most_memory else {}
         unchanged = comparison.peers and rows_of(run, request, None, comparison.peers, comparison.traces)
-        return [], summary | {"unchanged": unchanged}
+        return summary | {"unchanged": unchanged}
     measured = standing.at_the_headline((report or winner).measurements)
     measured = measured.model_copy(update={"compiled": comparison.peers and comparison.peers.compiled})
     summary["peak_bytes"] = {"original": measured.original.peak_bytes, "optimized": measured.variant.peak_bytes}
     summary["checks"] |= checks(run, request.scope.timed_pass, measured)
-    return rows_of(run, request, SOURCES[winner.proposer], measured, comparison.traces), summary
+    return summary | {"rows": rows_of(run, request, SOURCES[winner.proposer], measured, comparison.traces)}
 
 
 def checks(run, which, measured):
@@ -137,35 +132,39 @@ def main() -> int:
     parser.add_argument("--repo", type=Path, help="A checkout of 0.8.7. Default: the release.")
     parser.add_argument("--out", type=Path, default=Path(__file__).parent / "results")
     parser.add_argument("--device", type=Device, default=Device.CUDA, choices=list(Device))
-    parser.add_argument("--replayed", action="append", default=[], metavar="RUN=PATCH", help="From benchmarks.replay.")
     parser.add_argument("--no-gate", action="store_true", help="Skip the last stage, with Liger's own tests.")
     parser.add_argument("--workspaces", type=Path, help="Keep the jobs' workspaces here, and resume those that are.")
     parser.add_argument("--jobs", type=int, default=1, help="Runs at once. All timing runs alone.")
     arguments = parser.parse_args()
-    jobs = [(name, Path(patch)) for name, _, patch in (each.partition("=") for each in arguments.replayed)]
-    jobs = [*((name, None) for name in arguments.runs or ([] if jobs else RUNS)), *jobs]
-    if unknown := {name for name, _ in jobs} - set(RUNS):
+    if unknown := set(arguments.runs) - set(RUNS):
         parser.error(f"there is no run {unknown.pop()}")
+    if arguments.jobs < 1:
+        parser.error("--jobs must be at least 1")
     logging.basicConfig(format="%(asctime)s %(threadName)s: %(message)s")
     # No figure here rests on either.
     os.environ |= {"LIGER_PERF_SCRIPT_RUNS": "none", "LIGER_PERF_NSIGHT": "false"}
-    held, turns = True, Turns(arguments.jobs)
+    return int(not run_all(list(dict.fromkeys(arguments.runs or RUNS)), arguments))
+
+
+def run_all(names: list[str], arguments: argparse.Namespace) -> bool:
+    held, turns, is_dry = True, Turns(arguments.jobs), arguments.device is Device.CPU
     with ThreadPoolExecutor(arguments.jobs) as pool:
-        running = {pool.submit(perform, *job, arguments, turns): folder_of(*job) for job in jobs}
+        running = {pool.submit(perform, name, arguments, turns): name for name in names}
         # After each run, so that a machine that goes away leaves what it has measured.
         for ended in as_completed(running):
             try:
-                rows, summary = ended.result()
+                summary, files = ended.result()
             except Exception as error:
                 traceback.print_exception(error)
-                rows, summary = [], {"failure": str(error), "checks": {"it runs to its end": False}}
-            text = json.dumps(summary, indent=2, ensure_ascii=False)
-            Workspace(arguments.out).write(f"{running[ended]}/summary.json", text + "\n")
-            print(running[ended], text, flush=True)
-            if rows:
-                write_results(arguments.out, rows)
+                print(running[ended], f"crashed: {error}", flush=True)
+                held = False
+                continue
+            save_run(arguments.out / ("speedups" + "-dry" * is_dry) / running[ended], summary, files)
+            print(running[ended], as_json(summary), end="", flush=True)
+            if not is_dry:
+                write_results(arguments.out)
             held &= all(summary["checks"].values())
-    return int(not held)
+    return held
 
 
 if __name__ == "__main__":

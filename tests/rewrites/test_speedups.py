@@ -4,6 +4,7 @@ from types import SimpleNamespace
 import pytest
 
 from benchmarks import speedups
+from benchmarks.common import RESULTS
 from benchmarks.speedup_runs import Run, SuiteLab
 from liger_perf_workflows.experiments import Measure, Trace
 from liger_perf_workflows.measurement import Measurement
@@ -12,6 +13,7 @@ from liger_perf_workflows.optimize.records import Report
 from liger_perf_workflows.optimize.standing import Standing
 from liger_perf_workflows.options import parse_request
 from liger_perf_workflows.proposers.sweep import LaunchSweep
+from liger_perf_workflows.request import Device
 from tests.workflows.made_up import Job, MadeUpLab, Offers, case, reading
 
 FIELDS = ["kernel", "release", "case", "pass", "source", "original_us", "optimized_us", "torch_compile_us", "limit_us"]
@@ -27,9 +29,33 @@ def rows(name, source, backward):
     return speedups.rows_of(run, parse_request(run.kernel, run.options.split()), source, measured(backward), traces)
 
 
-def test_a_new_run_replaces_its_own_rows_and_keeps_the_others(tmp_path):
-    speedups.write_results(tmp_path, rows("jsd", "sweep", 0.9) + rows("jsd", "model-replay", 0.8))
-    speedups.write_results(tmp_path, rows("jsd", "rewrite", 0.5) + rows("wide_rows", "rewrite", 0.25))
+def won(name, source, backward):
+    return {"checks": {}, "rows": rows(name, source, backward)}, {"winner.patch": "a diff", "sweep_v2.csv": "readings"}
+
+
+@pytest.fixture
+def suite(tmp_path, monkeypatch):
+    """Runs the suite over jobs that end as they are told to. Returns whether all held."""
+
+    def run(device=Device.CUDA, **endings):
+        def perform(name, *_):
+            if isinstance(endings[name], Exception):
+                raise endings[name]
+            return endings[name]
+
+        monkeypatch.setattr(speedups, "perform", perform)
+        return speedups.run_all(list(endings), SimpleNamespace(out=tmp_path, jobs=1, device=device))
+
+    return run
+
+
+def files_in(folder):
+    return {file: file.read_bytes() for file in folder.rglob("*") if file.is_file()}
+
+
+def test_a_new_run_replaces_its_own_rows_and_keeps_the_others(tmp_path, suite):
+    assert suite(jsd=won("jsd", "sweep", 0.9), jsd_replayed=won("jsd", "model-replay", 0.8))
+    assert suite(jsd=won("jsd", "rewrite", 0.5), wide_rows=won("wide_rows", "rewrite", 0.25))
     written = json.loads((tmp_path / "speedups.json").read_text())
     assert all(list(row) == FIELDS for row in written)
     assert [(row["source"], row["optimized_us"]) for row in written if row["pass"] == "backward"] == [
@@ -41,6 +67,33 @@ def test_a_new_run_replaces_its_own_rows_and_keeps_the_others(tmp_path):
         "| backward | rewrite | 100 µs | 25 µs | 4.00× | – | 50 µs (-50.0%) |" in (tmp_path / "speedups.md").read_text()
     )
     assert (tmp_path / "speedups.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_run_that_no_longer_wins_loses_its_rows_and_its_diff(tmp_path, suite):
+    suite(jsd=won("jsd", "rewrite", 0.5))
+    assert not suite(jsd=({"checks": {"it has a winner": False}}, {}))
+    assert json.loads((tmp_path / "speedups.json").read_text()) == []
+    assert "jsd" not in (tmp_path / "speedups.md").read_text()
+    assert [file.name for file in (tmp_path / "speedups/jsd").iterdir()] == ["summary.json"]
+
+
+def test_neither_a_crash_nor_a_dry_run_touches_what_a_gpu_measured(tmp_path, suite):
+    suite(jsd=won("jsd", "rewrite", 0.5))
+    before = files_in(tmp_path)
+    assert not suite(jsd=RuntimeError("There is no GPU."))
+    assert suite(Device.CPU, jsd=({"checks": {}}, {"winner.patch": "another diff"}))
+    assert before.items() < files_in(tmp_path).items()
+
+
+def test_the_published_rows_are_those_of_the_jobs_folders(tmp_path):
+    (tmp_path / "speedups").symlink_to(RESULTS / "speedups")
+    speedups.write_results(tmp_path)
+    assert (tmp_path / "speedups.json").read_bytes() == (RESULTS / "speedups.json").read_bytes()
+    assert (tmp_path / "speedups.md").read_bytes() in (RESULTS.parents[1] / "docs/results.md").read_bytes()
+
+
+def test_each_recording_that_is_replayed_has_a_patch():
+    assert [len(run.replayed) for run in speedups.RUNS.values() if run.recording] == [1, 1, 1]
 
 
 def test_a_run_that_misses_its_target_fails_its_check():
@@ -56,8 +109,8 @@ def outcome_of(folder, behaviour, gate):
 
 @pytest.mark.parametrize(("gate", "backward_us"), [(False, 50), (True, 60)])
 def test_the_rows_are_from_the_last_measurement(tmp_path, gate, backward_us):
-    rows, summary = outcome_of(tmp_path, {"backward": 0.6, "once": {"backward": 0.5}}, gate)
-    (row,) = (each for each in rows if each["pass"] == "backward")
+    summary = outcome_of(tmp_path, {"backward": 0.6, "once": {"backward": 0.5}}, gate)
+    (row,) = (each for each in summary["rows"] if each["pass"] == "backward")
     assert (row["optimized_us"], row["torch_compile_us"]) == pytest.approx((backward_us, 80), abs=0.2)
     assert ("it passes the final checks" in summary["checks"]) == gate
     assert all(summary["checks"].values())
@@ -65,8 +118,8 @@ def test_the_rows_are_from_the_last_measurement(tmp_path, gate, backward_us):
 
 @pytest.mark.parametrize(("behaviour", "gate"), [({}, False), ({"once": {"backward": 0.5}}, True)])
 def test_a_run_with_no_winner_that_holds_has_no_rows(tmp_path, behaviour, gate):
-    rows, summary = outcome_of(tmp_path, behaviour, gate)
-    assert (rows, list(summary["checks"].values())) == ([], [False])
+    summary = outcome_of(tmp_path, behaviour, gate)
+    assert ("rows" in summary, list(summary["checks"].values())) == (False, [False])
 
 
 @pytest.mark.parametrize("kernel", sorted({run.kernel for run in speedups.RUNS.values()}))
