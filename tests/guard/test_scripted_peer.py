@@ -1,0 +1,79 @@
+"""`compare` checks a benchmark script's own PyTorch version only on a GPU. Here that code runs in the interpreter."""
+
+import json
+import subprocess
+import sys
+
+# Each is the script's `torch` provider at one size.
+PEERS = {
+    "right": "lambda: x * w",
+    "wrong output": "lambda: x * w * 1.01",
+    "wrong gradient": "lambda: x * (2 * w - w.detach())",
+    "wrong in one row": "lambda: x * w * (1 + 0.006 * (torch.arange(point.x) == 0)[:, None])",
+    "not finite": "lambda: x * w / 0",
+    "other inputs": "partial(torch.mul, torch.randn_like(x, requires_grad=True), w)",
+    "raises": "lambda: torch.no_such_op(x, w)",
+}
+ROWS = {name: 100 + index for index, name in enumerate(PEERS)}
+
+SCRIPT = """
+from functools import partial
+import torch, triton.testing
+from utils import run_benchmarks
+from liger_kernel.ops.gain import GainFunction
+
+def bench(point):
+    x, w = torch.randn(point.x, 8, requires_grad=True), torch.randn(8, requires_grad=True)
+    peers = {%s}
+    triton.testing.do_bench(peers[point.x] if point.kernel_provider == "torch" else lambda: GainFunction.apply(x, w))
+
+run_benchmarks(bench, metric_name="speed", x_name="T", x_label="T", x_values=[], kernel_providers=["torch", "liger"])
+"""
+
+# In a process of its own, since versions take over the import of `liger_kernel`.
+CHILD = """
+import contextlib, sys, types
+from pathlib import Path
+from liger_perf_runners.simulated_gpus import simulated_gpu
+from liger_perf_runners.worker import script_plans
+from liger_perf_runners.worker.providers import compare_providers
+from liger_perf_runners.worker.simulation import simulate
+from liger_perf_workflows.cases import Case, ScriptPoint, TensorSpec
+from liger_perf_workflows.experiments import CompareProviders
+from liger_perf_workflows.request import GpuFamily
+
+def case(rows):
+    shapes, point = ((rows, 8), (8,)), ScriptPoint(model=None, x=rows)
+    args = [TensorSpec(shape=shape, dtype="float32", requires_grad=True) for shape in shapes]
+    return Case(op="GainFunction", args=args, origin="script", point=point)
+
+# A dry run's script would build shapes with no values.
+script_plans._building = lambda _: contextlib.nullcontext()
+simulate(machine := simulated_gpu(GpuFamily.AUTO), interpreted=True)
+checkout, cases = Path(sys.argv[1]), [case(int(rows)) for rows in sys.argv[2:]]
+assignment = types.SimpleNamespace(checkout=checkout, folder=checkout, simulated=machine, device="cpu")
+print(compare_providers(CompareProviders(kernel="gain", cases=cases, peer="script"), assignment).model_dump_json())
+"""
+
+
+def compared(toy):
+    peers = ", ".join(f"{ROWS[name]}: {peer}" for name, peer in PEERS.items())
+    (toy / "benchmark/scripts/benchmark_gain.py").write_text(SCRIPT % peers)
+    command = [sys.executable, "-c", CHILD, toy, *map(str, ROWS.values())]
+    child = subprocess.run(command, capture_output=True, text=True)
+    assert child.returncode == 0, child.stderr
+    return dict(zip(PEERS, json.loads(child.stdout.splitlines()[-1])["cases"], strict=True))
+
+
+def test_a_scripts_pytorch_version_is_right_only_if_it_agrees_with_liger_on_the_same_inputs(toy):
+    found = compared(toy)
+    assert [name for name, size in found.items() if "pytorch" in size["right"]] == ["right"]
+    assert all("liger" in size["right"] for size in found.values())
+    remarks = {name: size["remarks"].get("pytorch") for name, size in found.items()}
+    assert remarks["right"] is None
+    assert remarks["wrong output"].startswith("Wrong: its output 0 is off by 1.0e-02")
+    assert remarks["wrong gradient"].startswith("Wrong: its gradient")
+    assert remarks["wrong in one row"].startswith("Wrong: its output 0 is off by")
+    assert "NaN or infinite" in remarks["not finite"]
+    assert remarks["other inputs"] == "Not checked: the script gives it other inputs than it gives Liger."
+    assert "no_such_op" in remarks["raises"]
