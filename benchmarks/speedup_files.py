@@ -6,6 +6,7 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 from liger_perf_workflows.request import Pass
+from liger_perf_workflows.workspace import Workspace
 
 REPLAY = "model-replay"
 SUMMARY = "summary.json"
@@ -13,11 +14,10 @@ SUMMARY = "summary.json"
 
 def save_run(folder: Path, summary: dict, files: dict[str, str]) -> None:
     """Replaces what an earlier run left, so that no diff or row outlives the job that it came from."""
-    folder.mkdir(parents=True, exist_ok=True)
     for earlier in (*folder.glob("*.patch"), *folder.glob("*.csv")):
         earlier.unlink()
     for name, text in (files | {SUMMARY: as_json(summary)}).items():
-        (folder / name).write_text(text, encoding="utf-8")
+        Workspace(folder).write(name, text)
 
 
 def as_json(value: object) -> str:

@@ -18,7 +18,7 @@ import traceback
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 
-from benchmarks.common import Log
+from benchmarks.common import RESULTS, Log
 from benchmarks.shared_gpu import TakingTurns, Turns
 from benchmarks.speedup_files import REPLAY, as_json, save_run, write_results
 from benchmarks.speedup_runs import RUNS, Run, SuiteLab
@@ -130,7 +130,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("runs", nargs="*", metavar="RUN", help=f"Of {', '.join(RUNS)}. Default: all.")
     parser.add_argument("--repo", type=Path, help="A checkout of 0.8.7. Default: the release.")
-    parser.add_argument("--out", type=Path, default=Path(__file__).parent / "results")
+    parser.add_argument("--out", type=Path, default=RESULTS)
     parser.add_argument("--device", type=Device, default=Device.CUDA, choices=list(Device))
     parser.add_argument("--no-gate", action="store_true", help="Skip the last stage, with Liger's own tests.")
     parser.add_argument("--workspaces", type=Path, help="Keep the jobs' workspaces here, and resume those that are.")
