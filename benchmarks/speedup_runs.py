@@ -55,7 +55,6 @@ RUNS |= {
 # The other kernels have theirs in exceptions.toml.
 _F = "torch.nn.functional"
 DEFINITIONS = {
-    "fused_add_rms_norm": f"lambda x, r, w, eps, *_: ({_F}.rms_norm(s := x + r, w.shape, w, eps), s)",
     "rms_norm": f"lambda x, w, eps, *_: {_F}.rms_norm(x, w.shape, w, eps)",
     "layer_norm": f"lambda x, w, b, eps, *_: {_F}.layer_norm(x, w.shape, w, b, eps)",
     "group_norm": f"lambda x, w, b, channels, groups, eps: {_F}.group_norm(x, groups, w, b, eps)",

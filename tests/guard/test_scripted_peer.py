@@ -12,6 +12,8 @@ PEERS = {
     "wrong in one row": "lambda: x * w * (1 + 0.006 * (torch.arange(point.x) == 0)[:, None])",
     "not finite": "lambda: x * w / 0",
     "other inputs": "partial(torch.mul, torch.randn_like(x, requires_grad=True), w)",
+    "fewer outputs": "lambda: (x * w)[0]",
+    "more outputs": "lambda: (x * w, x + w)",
     "raises": "lambda: torch.no_such_op(x, w)",
 }
 ROWS = {name: 100 + index for index, name in enumerate(PEERS)}
@@ -25,9 +27,11 @@ from liger_kernel.ops.gain import GainFunction
 def bench(point):
     x, w = torch.randn(point.x, 8, requires_grad=True), torch.randn(8, requires_grad=True)
     peers = {%s}
-    triton.testing.do_bench(peers[point.x] if point.kernel_provider == "torch" else lambda: GainFunction.apply(x, w))
+    providers = {"torch": peers[point.x], "liger_other": lambda: x + w, "liger": lambda: GainFunction.apply(x, w)}
+    triton.testing.do_bench(providers[point.kernel_provider])
 
-run_benchmarks(bench, metric_name="speed", x_name="T", x_label="T", x_values=[], kernel_providers=["torch", "liger"])
+names = ["torch", "liger_other", "liger"]
+run_benchmarks(bench, metric_name="speed", x_name="T", x_label="T", x_values=[], kernel_providers=names)
 """
 
 # In a process of its own, since versions take over the import of `liger_kernel`.
@@ -43,7 +47,7 @@ from liger_perf_workflows.experiments import CompareProviders
 from liger_perf_workflows.request import GpuFamily
 
 def case(rows):
-    shapes, point = ((rows, 8), (8,)), ScriptPoint(model=None, x=rows)
+    shapes, point = ((rows, 8), (8,)), ScriptPoint(model=None, x=rows, provider="liger")
     args = [TensorSpec(shape=shape, dtype="float32", requires_grad=True) for shape in shapes]
     return Case(op="GainFunction", args=args, origin="script", point=point)
 
@@ -76,4 +80,6 @@ def test_a_scripts_pytorch_version_is_right_only_if_it_agrees_with_liger_on_the_
     assert remarks["wrong in one row"].startswith("Wrong: its output 0 is off by")
     assert "NaN or infinite" in remarks["not finite"]
     assert remarks["other inputs"] == "Not checked: the script gives it other inputs than it gives Liger."
+    assert remarks["fewer outputs"] == remarks["more outputs"]
+    assert remarks["more outputs"].endswith("PyTorch version doesn't return the same outputs as the op.")
     assert "no_such_op" in remarks["raises"]

@@ -79,6 +79,8 @@ class ScriptPoint(Record):
 
     model: str | None
     x: int | float | str
+    # The one that calls the op. A script may have other Liger providers.
+    provider: str | None = None
 
 
 class Case(Record):

@@ -61,20 +61,22 @@ class Peers:
         self._original.activate()
         if point.model not in self._plans:
             plans = plans_of(self._assignment, self._original, self._experiment.kernel, point.model)
-            self._plans[point.model] = plans[0]
+            self._plans[point.model] = next((each for each in plans if point.provider in each.providers), plans[0])
         plan = self._plans[point.model]
 
         def catch(forward: Any, *_: Any, **__: Any) -> None:
             raise Caught(forward)
 
-        provider = plan.liger_providers[0] if liger else plan.peer_provider
+        provider = (point.provider or plan.liger_providers[0]) if liger else plan.peer_provider
         torch.manual_seed(0)
         with mock.patch("triton.testing.do_bench", catch):
             forward = wrap(plan.run_until_caught(point.x, provider, self._assignment, "forward"))
         if liger:
             return lambda: Call(forward, [], [each.clone() for each in inputs.upstream], leaves=[])
-        # Strict, and by shape, so that a provider that isn't the same op fails here.
         (first := Call(forward, [], [], leaves=[])).forward()
-        pairs = zip(inputs.upstream, first.outputs, strict=True)
+        outputs = [output for output in first.outputs if output.requires_grad]
+        if [each.numel() for each in outputs] != [each.numel() for each in inputs.upstream]:
+            raise Refusal("The benchmark script's PyTorch version doesn't return the same outputs as the op.")
+        pairs = zip(inputs.upstream, outputs, strict=True)
         upstream = [gradient.to(output.dtype).view(output.shape) for gradient, output in pairs]
         return lambda: Call(forward, [], upstream, leaves=[])

@@ -17,6 +17,7 @@ from liger_perf_runners.worker.peers import Peers
 from liger_perf_workflows.cases import Case
 from liger_perf_workflows.compare.names import BACKENDS, COMPILED, LIGER, PYTORCH
 from liger_perf_workflows.experiments import CompareProviders, Measure, ProviderResults, Providers
+from liger_perf_workflows.measurement import Reading
 from liger_perf_workflows.patch import editable_files
 from liger_perf_workflows.record import Refusal
 
@@ -35,6 +36,26 @@ class _Unchecked(Exception):
 def compare_providers(experiment: CompareProviders, assignment: Assignment) -> Providers:
     field = _Field(experiment, assignment)
     return Providers(cases=[field.compare(case) for case in experiment.cases])
+
+
+def read_those_that_fit(
+    bench: Bench, contenders: dict[str, Contender], rounds: int
+) -> tuple[dict[str, Reading], dict[str, str]]:
+    """Each provider's memory and times, and why any was left out. Without Liger's there is nothing to compare with."""
+    readings, left_out = {}, {}
+    for name, contender in contenders.items():
+        try:
+            readings[name] = bench.inspect(contender, compiled=name == COMPILED)
+        except torch.OutOfMemoryError as error:
+            left_out[name] = describe(error)
+    while LIGER in readings:
+        try:
+            return bench.time(contenders, readings, rounds), left_out
+        except torch.OutOfMemoryError as error:
+            hungriest = max(readings.keys() - {LIGER}, key=lambda name: readings[name].peak_bytes, default=LIGER)
+            left_out[hungriest] = describe(error)
+            del readings[hungriest]
+    return {}, left_out
 
 
 class _Field:
@@ -71,14 +92,13 @@ class _Field:
         del expected
         if self._bench is None:
             return ProviderResults(case=case, right=right, remarks=remarks)
-        readings = {name: self._bench.inspect(each, compiled=name == COMPILED) for name, each in contenders.items()}
+        readings, left_out = read_those_that_fit(self._bench, contenders, self._experiment.rounds)
         if self._experiment.peer == "script":
             # The script made its inputs beforehand, and the others' peaks count theirs.
             given = sum(each.nbytes for each in (*inputs.args, *inputs.upstream) if torch.is_tensor(each))
             for name in peers.keys() & readings.keys():
                 readings[name] = readings[name].model_copy(update={"peak_bytes": readings[name].peak_bytes + given})
-        readings = self._bench.time(contenders, readings, self._experiment.rounds)
-        return ProviderResults(case=case, right=right, readings=readings, remarks=remarks)
+        return ProviderResults(case=case, right=right, readings=readings, remarks=remarks | left_out)
 
     def _checked_backend(self, name: str, inputs: Inputs, expected: Results) -> Contender:
         version = self._backends[name]

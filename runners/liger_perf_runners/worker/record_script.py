@@ -71,7 +71,8 @@ def _find_op(assignment: Assignment, version: Version, kernel: str) -> tuple[Scr
 def _record(assignment: Assignment, plan: ScriptPlan, provider: str, model: str | None, xs: list[Any]) -> list[Case]:
     def record(x: Any) -> Case:
         op, args = plan.run_until_caught(x, provider, assignment)
-        return record_case(op, args, model or "script").model_copy(update={"point": ScriptPoint(model=model, x=x)})
+        point = ScriptPoint(model=model, x=x, provider=provider)
+        return record_case(op, args, model or "script").model_copy(update={"point": point})
 
     cases = [record(x) for x in xs]
     return [case.model_copy(update={"row_axis": growing_axis(cases)}) for case in cases]

@@ -42,7 +42,9 @@ class ScriptPlan:
 
     @property
     def peer_provider(self) -> str:
-        return next(provider for provider in self.providers if provider not in self.liger_providers)
+        if others := [provider for provider in self.providers if provider not in self.liger_providers]:
+            return others[0]
+        raise Refusal("The benchmark script has no provider but Liger.")
 
     def run_until_caught(self, x: Any, provider: str, assignment: Assignment, mode: str = "full") -> Any:
         point = sys.modules["utils"].SingleBenchmarkRunInput(
