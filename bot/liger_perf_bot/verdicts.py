@@ -12,6 +12,7 @@ _LONGEST_TITLE = 200
 _CONCLUSIONS = {
     Verdict.FINE: "success",
     Verdict.SLOWER: "failure",
+    Verdict.LESS_EXACT: "failure",
     Verdict.WRONG: "failure",
     # GitHub would count `neutral` as a pass, and a head whose tests hang is among these.
     Verdict.UNKNOWN: "action_required",

@@ -25,7 +25,7 @@ from liger_perf_workflows.request import Device, Request, Span
 from liger_perf_workflows.workflow import StageContext
 from liger_perf_workflows.workspace import Workspace
 
-_EXIT_STATUS = {Verdict.FINE: 0, Verdict.SLOWER: 1, Verdict.WRONG: 1, Verdict.UNKNOWN: 2}
+_EXIT_STATUS = {Verdict.FINE: 0, Verdict.SLOWER: 1, Verdict.LESS_EXACT: 1, Verdict.WRONG: 1, Verdict.UNKNOWN: 2}
 
 Result = tuple[int, dict[str, Any]]
 

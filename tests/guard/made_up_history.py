@@ -27,7 +27,7 @@ class Branch:
     """A commit's behaviour is arguments of `reading`, and these.
 
     `other`, `compiled`, `once`: the same for the widest shape, under torch.compile, or in one measurement alone.
-    `wrong`, `crashes`: true. `failing`: its failing tests.
+    `wrong`, `less_exact`, `crashes`: true. `failing`: its failing tests.
     """
 
     def __init__(self, folder, seed=0, noise=0.002):
@@ -106,7 +106,8 @@ class MadeUpLab:
 
     def _Verify(self, experiment):
         faults = ["output 0 is off"] * bool(self._told(experiment.patch).get("wrong"))
-        checks = [experiments.CaseCheck(case=each, faults=faults) for each in experiment.cases]
+        lapses = ["output 0 is off by 2e-06"] * bool(self._told(experiment.patch).get("less_exact"))
+        checks = [experiments.CaseCheck(case=each, faults=faults, lapses=lapses) for each in experiment.cases]
         return experiments.Evidence(cases=checks, edited_lines={})
 
     def _RunTests(self, experiment):

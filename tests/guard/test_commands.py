@@ -21,6 +21,25 @@ def test_a_wrong_helper_in_a_new_package_makes_the_kernel_wrong_and_a_renamed_ar
     assert repo.git("status", "--porcelain") == ""
 
 
+@pytest.mark.parametrize(
+    "error, verdict, said",
+    [
+        ("3e-7 * later", "less exact", "`w` differs from run to run"),
+        ("0.01 * later", "wrong", "`w` differs from run to run"),
+        ("2e-6 * (n_rows > 40)", "less exact", "`w` is off by 2."),
+        ("3e-7 * later + 1e-5 * (n_rows == 1)", "wrong", "`w` is off by 1.0e-05"),
+    ],
+)
+def test_what_the_order_of_a_sum_explains_is_less_exact_and_anything_more_is_wrong(repo, error, verdict, said):
+    # `later` stands in for atomics, whose order the interpreter never varies.
+    repo.edit("import torch\n", "import itertools\nimport torch\nCALLS = itertools.count()\n")
+    repo.edit("        return dx,", "        later = next(CALLS) > 1\n        return dx,")
+    repo.edit("partial_dw.sum(0)", f"(partial_dw.sum(0) * (1 + {error}))").commit()
+    status, result = repo.run("bench", "--base", repo.first, "--no-tests")
+    assert (status, result["verdict"]) == (1, verdict)
+    assert said in result["message"].partition("\n")[0]
+
+
 def test_a_head_is_judged_against_its_merge_base_for_results_memory_and_tests(repo):
     repo.git("checkout", "-qb", "feature")
     head = repo.edit(SAVE, SAVE + WASTE).commit()

@@ -65,6 +65,12 @@ def test_a_slower_head_gets_one_verdict_and_one_check_run_until_a_push_makes_the
     assert stand_in.github.check_runs[2].title == "Stale. Wrong: gain"
 
 
+def test_a_less_exact_head_fails_its_check_run(start, gpu):
+    pull = start().pull_request(gain(less_exact=True))
+    check_run = judged(pull.comment("/liger-perf bench"), gpu)
+    assert (check_run.conclusion, check_run.title) == ("failure", "Less exact: gain")
+
+
 def test_what_needs_no_gpu_gets_no_job(start):
     stand_in = start()
     assert "and this is an issue" in stand_in.thread().comment("/liger-perf bench").last_answer

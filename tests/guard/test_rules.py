@@ -70,6 +70,18 @@ def test_a_wrong_kernel_is_never_called_fast(branch):
     assert "-50" not in branch.message
 
 
+def test_a_less_exact_kernel_keeps_its_gains_and_a_slowdown_comes_first(branch, no_plots):
+    branch.commit(less_exact=True, forward=0.5)
+    (kernel,) = branch.bench().kernels
+    assert (kernel.verdict, len(kernel.lapses)) == (Verdict.LESS_EXACT, 1)
+    assert branch.message.startswith("**Less exact:** `gain`. At ")
+    assert "faster" in branch.message
+    branch.commit(less_exact=True, backward=1.9)
+    assert branch.bench().verdict is Verdict.SLOWER
+    assert "| slower | less exact, after" in branch.message
+    assert "is off by 2e-06" in branch.message
+
+
 def test_only_tests_that_the_base_passes_count_and_their_names_stay_text(branch, no_plots):
     branch.commits = [branch.commit(failing=["old"])]
     branch.commit(failing=["old"], note="another")

@@ -132,6 +132,8 @@ class CaseCheck(Record):
     tensors: list[TensorCheck] = []
     # What is wrong with the variant that no tolerance can excuse: an exception, a shape, an overwritten input.
     faults: list[str] = []
+    # Of a whole commit only: faults that the order of a sum explains. They don't end the verification.
+    lapses: list[str] = []
     original_failure: str = ""
 
 

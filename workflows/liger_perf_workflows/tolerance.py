@@ -1,7 +1,9 @@
 """How much error a variant may have, given the original's own."""
 
+import math
+
 from liger_perf_workflows.cases import Case
-from liger_perf_workflows.experiments import CaseCheck, TensorCheck
+from liger_perf_workflows.experiments import CaseCheck, Errors, TensorCheck
 
 # Below this, a tensor's error is more luck than statistic.
 FEW_ELEMENTS = 256
@@ -27,6 +29,15 @@ def excesses(tensor: TensorCheck, case: Case) -> list[str]:
         for measure, words in _WORDS.items()
         if not (error := getattr(tensor.variant, measure)) <= (allowed := allowed_error(tensor, measure, case))
     ]
+
+
+def order_explains(off: Errors, tensor: TensorCheck, case: Case) -> bool:
+    """Whether fp32 sums in another order can be this far off. A sum's rounding grows as the root of its terms."""
+    summing = math.sqrt(max(case.main.elements / max(tensor.elements, 1), 1)) * _FP32_EPSILON * bool(tensor.epsilon)
+    return all(
+        getattr(off, measure) <= allowed_error(tensor, measure, case) + factor * summing
+        for measure, factor in _FACTORS.items()
+    )
 
 
 def allowed_error(tensor: TensorCheck, measure: str, case: Case) -> float:

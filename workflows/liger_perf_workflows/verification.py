@@ -122,6 +122,15 @@ def weigh(evidence: Evidence) -> Verification:
     )
 
 
+def lapses_in(checks: list[CaseCheck]) -> list[str]:
+    """Each kind of lapse of each result, at the first case that shows it."""
+    first: dict[str, str] = {}
+    for check in checks:
+        for lapse in check.lapses:
+            first.setdefault(lapse.partition(" by ")[0], f"At {_name(check.case)}, {lapse}.")
+    return list(first.values())
+
+
 def gather(lab: Lab, patch: Patch, cases_by_kernel: dict[str, list[Case]], whole_commit: bool = False) -> Evidence:
     """Up to the first fault. A case that breaks the GPU for the original costs a restart, and no other case."""
     checks: list[CaseCheck] = []

@@ -1,7 +1,7 @@
 """`bench`: a head against its merge base, on each kernel that the change reaches."""
 
 from liger_perf_workflows.cases import Case, Twist
-from liger_perf_workflows.experiments import Evidence, RunTests
+from liger_perf_workflows.experiments import CaseCheck, Evidence, RunTests
 from liger_perf_workflows.guard import plots
 from liger_perf_workflows.guard.commits import can_take, sources_of, span_of
 from liger_perf_workflows.guard.records import Bench, KernelBench
@@ -17,7 +17,7 @@ from liger_perf_workflows.preflight import check_family, check_files
 from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.request import Request
 from liger_perf_workflows.stress.plan import verification_cases
-from liger_perf_workflows.verification import Rightness, Verification, gather, weigh
+from liger_perf_workflows.verification import Rightness, gather, lapses_in, weigh
 from liger_perf_workflows.workflow import Next, Outcome, StageContext
 from liger_perf_workflows.workspace import Workspace
 
@@ -72,8 +72,9 @@ def _chosen(lab: Lab, request: Request, base: Sources, head: Sources) -> dict[st
 def _compare(subject: Subject, head: Sources) -> KernelBench:
     judged = KernelBench(kernel=subject.kernel, change=Change.CHANGED)
     try:
-        verification = _verify(subject, head)
-        judged = judged.model_copy(update={"verification": verification})
+        checks = _checks(subject, head)
+        verification = weigh(Evidence(cases=checks, edited_lines={}))
+        judged = judged.model_copy(update={"verification": verification, "lapses": lapses_in(checks)})
         # A wrong kernel is timed too, if it runs: its author should hear of a slowdown at the same time.
         timing = subject.against(head, persist=verification.verdict is not Rightness.WRONG)
     except Refusal as obstacle:
@@ -83,7 +84,7 @@ def _compare(subject: Subject, head: Sources) -> KernelBench:
     return judged.model_copy(update={**dict(timing), "obstacles": obstacles})
 
 
-def _verify(subject: Subject, head: Sources) -> Verification:
+def _checks(subject: Subject, head: Sources) -> list[CaseCheck]:
     """As for a variant, less the allow-list and the proof that each edited line ran."""
     lab, kernel, patch = subject.lab, subject.kernel, subject.patch_to(head)
     own = Patch(files={path: change for path, change in patch.files.items() if path in editable_files(kernel)})
@@ -93,7 +94,7 @@ def _verify(subject: Subject, head: Sources) -> Verification:
         # There is then no proof that what would be timed is right.
         note = "The base fails under torch.compile, which is left out."
         subject.unrunnable |= {case.identity: note for case in subject.cases if case.twist is Twist.COMPILED}
-    return weigh(Evidence(cases=checks, edited_lines={}))
+    return checks
 
 
 def _stress_cases(subject: Subject, own: Patch) -> list[Case]:

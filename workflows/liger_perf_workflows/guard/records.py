@@ -19,6 +19,7 @@ class Verdict(StrEnum):
 
     WRONG = "wrong"
     SLOWER = "slower"
+    LESS_EXACT = "less exact"
     UNKNOWN = "could not judge"
     FINE = "fine"
 
@@ -31,6 +32,8 @@ class KernelBench(Record):
     kernel: str
     change: Change
     verification: Verification | None = None
+    # Where its results are off, or don't repeat, by no more than the order of a sum explains.
+    lapses: list[str] = []
     cells: list[Cell] = []
     # Shapes that only the head fails to run.
     failures: list[str] = []
@@ -54,6 +57,8 @@ class KernelBench(Record):
             return Verdict.WRONG
         if worst_first(self.cells, Finding.WORSE):
             return Verdict.SLOWER
+        if self.lapses:
+            return Verdict.LESS_EXACT
         return Verdict.UNKNOWN if self.obstacles or worst_first(self.cells, Finding.UNSURE) else Verdict.FINE
 
 

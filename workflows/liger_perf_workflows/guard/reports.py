@@ -9,6 +9,7 @@ from liger_perf_workflows.guard.records import Bench, Bisect, Bisection, KernelB
 from liger_perf_workflows.guard.touched import Change
 from liger_perf_workflows.machine import Machine
 from liger_perf_workflows.reports import figures
+from liger_perf_workflows.verification import Rightness
 
 BENCH_PLOT, BISECT_PLOT = "plots/bench.png", "plots/bisect.png"
 DRY_RUN = "This is a dry run with no GPU: nothing was timed, and nothing is claimed about speed. Memory was counted."
@@ -78,6 +79,8 @@ def bench_headline(result: Bench) -> str:
     if result.verdict is Verdict.SLOWER:
         kernel, cell = shown_cells(result)[0]
         return f"**{'Slower' if cell.is_time else 'More memory'}:** {markdown.code(kernel)} {in_words(cell)}."
+    if result.verdict is Verdict.LESS_EXACT:
+        return f"**Less exact:** {name}. {markdown.text(gravest.lapses[0])}"
     if result.verdict is Verdict.UNKNOWN:
         cause = next(iter(gravest.obstacles), "Some of its times are too noisy to tell.")
         return f"**Could not judge** {name}. {markdown.text(cause)}"
@@ -161,7 +164,8 @@ def _results(judged: KernelBench) -> str:
         return f"{judged.change}: nothing to compare"
     if (verification := judged.verification) is None:
         return "not compared"
-    return f"{verification.verdict}, after {verification.cases} case{'s' * (verification.cases != 1)}"
+    found = Verdict.LESS_EXACT if judged.lapses and verification.verdict is Rightness.RIGHT else verification.verdict
+    return f"{found}, after {verification.cases} case{'s' * (verification.cases != 1)}"
 
 
 def _tests(judged: KernelBench) -> str:
@@ -176,5 +180,6 @@ def _tests(judged: KernelBench) -> str:
 def _notes(judged: KernelBench) -> Iterator[str]:
     unrun = judged.verification.original_failures if judged.verification else []
     inherited = [f"The base itself fails {len(unrun)} of the cases, such as {unrun[0]}"] if unrun else []
-    for note in filter(None, [judged.fault, *judged.obstacles, *judged.notes, *inherited]):
+    lapses = [f"{lapse} A sum in another order, as with atomics, can explain that." for lapse in judged.lapses]
+    for note in filter(None, [judged.fault, *lapses, *judged.obstacles, *judged.notes, *inherited]):
         yield f"`{judged.kernel}`: {note}"

@@ -28,7 +28,8 @@ class AnotherCommit:
         habits = answer.habits.model_copy(update={**kept, "without_triton": set(), "streams": 0})
         described = {old(name): words for name, words in answer.tensors.items()}
         renamed = {old(name): tensor for name, tensor in tensors.items()}
-        return answer.model_copy(update={"tensors": described, "habits": habits}), renamed
+        spreads = {old(name): spread for name, spread in answer.spreads.items()}
+        return answer.model_copy(update={"tensors": described, "habits": habits, "spreads": spreads}), renamed
 
 
 def _parameters(case: Case, version: Version) -> list[str]:

@@ -51,7 +51,7 @@ class _Contender:
         self._version = compile_ahead(experiment, assignment, experiment.patch, self._lines.instrument)
 
     def answer(self, case: Case, closely: bool) -> tuple[Answer, dict[str, torch.Tensor]]:
-        faults = []
+        faults, spreads = [], {}
         if case.twist is Twist.COMPILED:
             # The probes on edited lines would break the graph.
             plain = Version(self._assignment, self._experiment.kernel, self._experiment.patch)
@@ -69,8 +69,9 @@ class _Contender:
         if (closely or self._device == "cuda") and not case.is_huge and case.twist is not Twist.COMPILED:
             again = runs.run(case, self._version, self._device)
             habits = habits.model_copy(update={"unrepeatable": runs.differing(result, again)})
+            spreads = runs.spreads(result, again) if self._commit else {}
         described = {name: runs.in_words(tensor) for name, tensor in result.tensors.items()}
-        answer = Answer(tensors=described, habits=habits, faults=faults, edited_lines=self._lines.ran)
+        answer = Answer(tensors=described, habits=habits, spreads=spreads, faults=faults, edited_lines=self._lines.ran)
         if self._commit:
             return self._commit.in_the_originals_terms(case, self._version, answer, result.tensors)
         return answer, result.tensors

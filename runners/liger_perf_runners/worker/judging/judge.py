@@ -13,6 +13,7 @@ from liger_perf_runners.worker.judging.channel import Channel, ContenderLost
 from liger_perf_runners.worker.judging.errors import errors
 from liger_perf_runners.worker.judging.expectation import Expectation, expect
 from liger_perf_runners.worker.judging.idle_memory import give_memory_back
+from liger_perf_runners.worker.judging.lapses import UNREPEATABLE, Lapses
 from liger_perf_runners.worker.judging.messages import Answer, Fetch, Habits, Order
 from liger_perf_runners.worker.judging.preparation import CaseBreaksGpu, compile_ahead
 from liger_perf_runners.worker.versions import Version
@@ -32,7 +33,7 @@ def judge(channel: Channel, experiment: Verify, assignment: Assignment) -> Evide
         return Evidence(cases=[CaseCheck(case=error.case, original_failure=str(error))], edited_lines={})
     # The judge needs time left to report a variant that hangs.
     channel.wait_at_most(assignment.seconds / 2)
-    trial, checks = _Trial(channel, original, assignment.device), list[CaseCheck]()
+    trial, checks = _Trial(channel, original, assignment.device, experiment.whole_commit), list[CaseCheck]()
     for index, case in enumerate(experiment.cases):
         at_once = not (experiment.in_turns or case.is_huge)
         give_memory_back(entirely=False)
@@ -52,8 +53,9 @@ def judge(channel: Channel, experiment: Verify, assignment: Assignment) -> Evide
 
 
 class _Trial:
-    def __init__(self, channel: Channel, original: Version, device: str) -> None:
+    def __init__(self, channel: Channel, original: Version, device: str, whole_commit: bool) -> None:
         self._channel, self._original, self._device = channel, original, device
+        self._lapses = Lapses() if whole_commit else None
         self.edited_lines: dict[str, bool] = {}
         self.cut_short = False
         self._looked_closely = False
@@ -101,9 +103,11 @@ class _Trial:
             actual = self._channel.receive_tensor(like=tensor)
             faults += filter(None, [expectation.non_finite_fault(name, actual)])
             tensors.append(_weigh(expectation, name, actual))
-        unrepeatable = expectation.always_repeats(answer.habits.unrepeatable)
-        faults += [f"{name} differs from run to run, which the original's doesn't" for name in sorted(unrepeatable)]
-        return CaseCheck(case=case, tensors=tensors, faults=faults)
+        lapses, erratic = list[str](), answer.habits.unrepeatable
+        if self._lapses:
+            lapses, tensors, erratic = self._lapses.set_apart(expectation, answer, tensors)
+        faults += [UNREPEATABLE.format(name) for name in sorted(expectation.always_repeats(erratic))]
+        return CaseCheck(case=case, tensors=tensors, faults=faults, lapses=lapses)
 
 
 def _is_the_originals(error: Exception) -> bool:

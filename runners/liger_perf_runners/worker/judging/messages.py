@@ -1,5 +1,6 @@
 """What judge and contender say to each other."""
 
+from liger_perf_workflows.experiments import Errors
 from liger_perf_workflows.record import Record
 
 
@@ -36,6 +37,8 @@ class Answer(Record):
     # Each result's shape and dtype, in words.
     tensors: dict[str, str] = {}
     habits: Habits = Habits()
+    # Of a whole commit only: how far each result that doesn't repeat is from its second run.
+    spreads: dict[str, Errors] = {}
     # Each completes "it …".
     faults: list[str] = []
     edited_lines: dict[str, bool] = {}

@@ -13,13 +13,14 @@ from torch.profiler import ProfilerActivity, profile
 from liger_perf_runners.worker.autotuning import untuned
 from liger_perf_runners.worker.calls import Call, differentiable, on_copies, op_of
 from liger_perf_runners.worker.interpreter import interpreting
-from liger_perf_runners.worker.judging.errors import errors
+from liger_perf_runners.worker.judging.errors import errors, same_non_finite
 from liger_perf_runners.worker.judging.memory_checks import add_guard, guard_is_broken, interpreter_within_bounds
 from liger_perf_runners.worker.judging.messages import Habits
 from liger_perf_runners.worker.launches import skipping_launches
 from liger_perf_runners.worker.tensors import laid_out, make_arguments, make_upstream, new_memory_holds
 from liger_perf_runners.worker.versions import Version
 from liger_perf_workflows.cases import Case, Twist
+from liger_perf_workflows.experiments import Errors
 
 UPSTREAM = "the upstream gradient"
 # Well above what the order of atomic additions can do.
@@ -102,6 +103,16 @@ def same_bits(first: torch.Tensor, second: torch.Tensor) -> bool:
 
 def differing(first: Run, second: Run) -> set[str]:
     return {name for name, each in first.tensors.items() if not same_bits(each, second.tensors.get(name, each[None]))}
+
+
+def spreads(first: Run, second: Run) -> dict[str, Errors]:
+    """Leaves out a result that differs by more than its finite values."""
+    pairs = {name: (second.tensors.get(name), first.tensors[name]) for name in differing(first, second)}
+    return {
+        name: errors(again, each)
+        for name, (again, each) in pairs.items()
+        if again is not None and again.shape == each.shape and same_non_finite(again, each)
+    }
 
 
 def closer_look(case: Case, version: Version, device: str, first: Run) -> Habits:
