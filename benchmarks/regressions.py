@@ -2,9 +2,9 @@
 
     python -m benchmarks.regressions [NAME...] [--device cpu]
 
-Each row says whether its claim holds. `planted`, `comments` and `wrong` go through the bot and the stand-in for
-GitHub, and the others through the terminal. A dry run makes the same calls, but times nothing: it plants more memory
-in place of a slowdown, and of two releases it only says that they could be recorded and compared.
+Each row says whether its claim holds. `planted`, `comments` and the wrong kernels go through the bot and the stand-in
+for GitHub, and the others through the terminal. A dry run makes the same calls, but times nothing: it plants more
+memory in place of a slowdown, and of two releases it only says that they could be recorded and compared.
 """
 
 import json
@@ -36,6 +36,8 @@ SLOWER = f"    c[: max(n_rows // 7, 1)].clone()\n{RETURN}"
 # A dry run sees memory alone.
 LARGER = "    return a.clone(), b, c.view(*ori_shape)\n"
 WRONG = f"    c[-1] = 0\n{RETURN}"
+# Wrong, and with an eighth less to do.
+ALL_ROWS, MOST_ROWS = "forward_kernel[(n_rows,)]", "forward_kernel[(max(n_rows * 7 // 8, 1),)]"
 
 
 class Suite:
@@ -115,8 +117,14 @@ class Suite:
         return self._row(results[-1], holds, verdicts=verdicts, runs=len(results), slowest_seconds=slowest)
 
     def wrong(self) -> dict:
+        return self._wrong("wrong", RETURN, WRONG)
+
+    def wrong_and_fast(self) -> dict:
+        return self._wrong("wrong_and_fast", ALL_ROWS, MOST_ROWS)
+
+    def _wrong(self, name: str, old: str, new: str) -> dict:
         with self._bot() as stand_in:
-            result = self._judge(stand_in.pull_request(_edited(stand_in, WRONG)), "wrong")
+            result = self._judge(stand_in.pull_request(_edited(stand_in, new, old=old)), name)
         holds = (result["verdict"], result["conclusion"]) == ("wrong", "failure") and "faster" not in result["message"]
         return self._row(result, holds, conclusion=result["conclusion"]) | {"holds": holds}
 
@@ -221,7 +229,7 @@ def _is(cell: dict, metric: str, compiled: bool) -> bool:
     return (cell["metric"], cell["compiled"]) == (metric, compiled)
 
 
-NAMES = ("layer_norm", "layer_norm_mended", "swiglu", "wrong", "compare", "planted", "comments")
+NAMES = ("layer_norm", "layer_norm_mended", "swiglu", "wrong", "wrong_and_fast", "compare", "planted", "comments")
 
 
 def main() -> int:
