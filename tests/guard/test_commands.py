@@ -40,6 +40,14 @@ def test_what_the_order_of_a_sum_explains_is_less_exact_and_anything_more_is_wro
     assert said in result["message"].partition("\n")[0]
 
 
+def test_a_result_that_is_no_sum_is_wrong_if_it_wavers_at_all(repo):
+    repo.edit("import torch\n", "import itertools\nimport torch\nCALLS = itertools.count()\n")
+    repo.edit("return dx,", "return dx * (1 + 2e-7 * (next(CALLS) > 1)),").commit()
+    _, result = repo.run("bench", "--base", repo.first, "--no-tests")
+    assert result["verdict"] == "wrong"
+    assert "`x` differs from run to run" in result["message"]
+
+
 def test_a_head_is_judged_against_its_merge_base_for_results_memory_and_tests(repo):
     repo.git("checkout", "-qb", "feature")
     head = repo.edit(SAVE, SAVE + WASTE).commit()
@@ -52,6 +60,7 @@ def test_a_head_is_judged_against_its_merge_base_for_results_memory_and_tests(re
     assert kernel["gate"]["passed"] == 2
     assert {(cell["metric"], cell["finding"]) for cell in kernel["cells"]} == {("peak memory", "worse")}
     assert result["message"].startswith("**More memory:** `gain` peak memory is")
+    assert "| `gain` | more memory |" in result["message"]
     assert "nothing was timed" in result["message"]
 
 

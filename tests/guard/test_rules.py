@@ -3,7 +3,7 @@ import pytest
 from liger_perf_workflows.guard import plots
 from liger_perf_workflows.guard.cells import Finding
 from liger_perf_workflows.guard.check_reports import regression_message, regression_title
-from liger_perf_workflows.guard.records import Status, Verdict
+from liger_perf_workflows.guard.records import KernelBench, Status, Verdict
 from liger_perf_workflows.naming import gate_file
 from liger_perf_workflows.patch import kernel_file
 from liger_perf_workflows.ratios import paired
@@ -80,6 +80,11 @@ def test_a_less_exact_kernel_keeps_its_gains_and_a_slowdown_comes_first(branch, 
     assert branch.bench().verdict is Verdict.SLOWER
     assert "| slower | less exact, after" in branch.message
     assert "is off by 2e-06" in branch.message
+
+
+def test_a_lapse_does_not_hide_that_the_judgement_is_incomplete():
+    judged = KernelBench(kernel="gain", change="changed", lapses=["It wavers."], obstacles=["Too few cases ran."])
+    assert judged.verdict is Verdict.UNKNOWN
 
 
 def test_only_tests_that_the_base_passes_count_and_their_names_stay_text(branch, no_plots):

@@ -33,7 +33,10 @@ def excesses(tensor: TensorCheck, case: Case) -> list[str]:
 
 def order_explains(off: Errors, tensor: TensorCheck, case: Case) -> bool:
     """Whether fp32 sums in another order can be this far off. A sum's rounding grows as the root of its terms."""
-    summing = math.sqrt(max(case.main.elements / max(tensor.elements, 1), 1)) * _FP32_EPSILON * bool(tensor.epsilon)
+    # A result as large as the input is not known to be a sum, and may waver because of a race.
+    if not tensor.epsilon or not 0 < tensor.elements < case.main.elements:
+        return False
+    summing = math.sqrt(case.main.elements / tensor.elements) * _FP32_EPSILON
     return all(
         getattr(off, measure) <= allowed_error(tensor, measure, case) + factor * summing
         for measure, factor in _FACTORS.items()

@@ -19,8 +19,8 @@ class Verdict(StrEnum):
 
     WRONG = "wrong"
     SLOWER = "slower"
-    LESS_EXACT = "less exact"
     UNKNOWN = "could not judge"
+    LESS_EXACT = "less exact"
     FINE = "fine"
 
     @property
@@ -57,9 +57,9 @@ class KernelBench(Record):
             return Verdict.WRONG
         if worst_first(self.cells, Finding.WORSE):
             return Verdict.SLOWER
-        if self.lapses:
-            return Verdict.LESS_EXACT
-        return Verdict.UNKNOWN if self.obstacles or worst_first(self.cells, Finding.UNSURE) else Verdict.FINE
+        if self.obstacles or worst_first(self.cells, Finding.UNSURE):
+            return Verdict.UNKNOWN
+        return Verdict.LESS_EXACT if self.lapses else Verdict.FINE
 
 
 class Bench(Record):

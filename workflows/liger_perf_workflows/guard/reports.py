@@ -92,7 +92,7 @@ def bench_headline(result: Bench) -> str:
 
 def bench_message(result: Bench) -> str:
     kernels = sorted(result.kernels, key=lambda each: each.verdict.rank)
-    rows = ([markdown.code(each.kernel), each.verdict, _results(each), _tests(each)] for each in kernels)
+    rows = ([markdown.code(each.kernel), _verdict(each), _results(each), _tests(each)] for each in kernels)
     return markdown.paragraphs(
         bench_headline(result),
         cell_tables(shown_cells(result)),
@@ -157,6 +157,11 @@ def _row(kernel: str, cell: Cell) -> list[str]:
         f"{cell.change:+z.1%}{interval}",
         words.get(cell.finding, cell.finding),
     ]
+
+
+def _verdict(judged: KernelBench) -> str:
+    takes_longer = any(cell.is_time for cell in worst_first(judged.cells, Finding.WORSE))
+    return "more memory" if judged.verdict is Verdict.SLOWER and not takes_longer else judged.verdict
 
 
 def _results(judged: KernelBench) -> str:
