@@ -69,7 +69,7 @@ class _Contender:
         if (closely or self._device == "cuda") and not case.is_huge and case.twist is not Twist.COMPILED:
             again = runs.run(case, self._version, self._device)
             habits = habits.model_copy(update={"unrepeatable": runs.differing(result, again)})
-            spreads = runs.spreads(result, again) if self._commit else {}
+            spreads = runs.spreads(result, again, habits.unrepeatable) if self._commit else {}
         described = {name: runs.in_words(tensor) for name, tensor in result.tensors.items()}
         answer = Answer(tensors=described, habits=habits, spreads=spreads, faults=faults, edited_lines=self._lines.ran)
         if self._commit:

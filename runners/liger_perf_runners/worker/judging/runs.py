@@ -105,9 +105,9 @@ def differing(first: Run, second: Run) -> set[str]:
     return {name for name, each in first.tensors.items() if not same_bits(each, second.tensors.get(name, each[None]))}
 
 
-def spreads(first: Run, second: Run) -> dict[str, Errors]:
+def spreads(first: Run, second: Run, names: set[str]) -> dict[str, Errors]:
     """Leaves out a result that differs by more than its finite values."""
-    pairs = {name: (second.tensors.get(name), first.tensors[name]) for name in differing(first, second)}
+    pairs = {name: (second.tensors.get(name), first.tensors[name]) for name in names}
     return {
         name: errors(again, each)
         for name, (again, each) in pairs.items()
