@@ -36,6 +36,12 @@ TWO_TOTALS = (
     ),
     *("[y, total]", "[y, total, squares]", "forward(", "backward("),
 )
+THIRD_TOTAL = (
+    *("squares_ptr, length", "squares_ptr, cubes_ptr, length", "squares, width", "squares, cubes, width"),
+    *("x * x))\n", "x * x))\n        tl.atomic_add(cubes_ptr + 1, tl.sum(x * x * x))\n"),
+    *("    narrow =", "    cubes = torch.zeros(3, dtype=x.dtype)\n    narrow =", "squares]", "squares, cubes]"),
+)
+CONSTANT_WIDTH = ("length, parts,", "length: tl.constexpr, parts,")
 BY_KEYWORD = "squares_ptr=squares, length=width, parts=len(gains)"
 GUARDED = ("    _amplify[", "    with torch.device(x.device):\n        _amplify[")
 NO_RETURN = ("return [means, slope / rows]\n    if", "slope /= rows\n    elif")
@@ -138,7 +144,9 @@ APPLIES = [
     (["cache-hints"], sample("norm"), [70]),
     (["scalar-lookups"], sample("segments"), [8192, 6000, 12]),
     (["native-atomics"], sample("segments"), [12]),
+    (["native-atomics"], sample("segments", *CONSTANT_WIDTH), [4, 16, 17]),
     (["native-atomics"], sample("segments", *TWO_TOTALS), [12]),
+    (["native-atomics"], sample("segments", *TWO_TOTALS, *THIRD_TOTAL, "zeros(3,", "zeros(rows - 2,"), [12]),
     (["native-atomics"], sample("segments", *TWO_TOTALS, "squares, width, len(gains)", BY_KEYWORD), [12]),
     (["native-atomics"], sample("segments", *TWO_TOTALS, "randn(4)", "randn(4).double()", ".to(narrow)", ""), [12]),
     (["native-atomics"], sample("segments", *TWO_TOTALS, "zeros(3, dtype=x", "zeros(5, dtype=x"), [12]),

@@ -8,6 +8,7 @@ from functools import cache
 
 import numpy as np
 import pytest
+import triton
 
 from liger_perf_workflows.proposers.rewrites.catalog import RULES
 from liger_perf_workflows.proposers.rewrites.project import Project
@@ -15,6 +16,7 @@ from tests.rewrites import child
 from tests.rewrites.checkouts import FILE, changed, found, rewritten, sample
 from tests.rewrites.tables import (
     APPLIES,
+    CONSTANT_WIDTH,
     FP32_PARTIALS,
     GUARDED,
     LEAN,
@@ -81,7 +83,7 @@ def test_a_rule_refuses(rule, name, edit):
 def test_gradients_of_one_length_share_a_fill_and_a_cast(edit):
     source = rewritten(sample("segments", *TWO_TOTALS, *edit), "native-atomics")[FILE]
     assert source.count("torch.zeros(") == 1
-    assert "\n    total, squares = sums.to(sum_dtype).unbind()" in source
+    assert "\n    total, squares = sums.to(dtype=sum_dtype).split_with_sizes((3, 3))" in source
 
 
 @pytest.mark.parametrize(
@@ -90,6 +92,7 @@ def test_gradients_of_one_length_share_a_fill_and_a_cast(edit):
         ("zeros(3,", "zeros(size,", "def backward(x, gains", "def backward(x, gains, size=3"),
         ("zeros(3,", "zeros(size,", "    y =", "    size = (3,)\n    y ="),
         ("zeros(3,", "zeros(*size,", "    y =", "    size = (3,)\n    y ="),
+        ("zeros(3,", "zeros(rows,", "    step =", "    rows = rows // 1\n    step ="),
         ("dtype=x.dtype)", "dtype=x.dtype, **options)"),
         ("backward(", "forward("),
         ("tl.sum(x * x)", "tl.sum((x > 0).to(tl.int32))"),
@@ -100,6 +103,26 @@ def test_gradients_of_one_length_share_a_fill_and_a_cast(edit):
 def test_other_sums_keep_their_own_buffers(edit):
     source = rewritten(sample("segments", *TWO_TOTALS, *edit), "native-atomics")[FILE]
     assert (source.count("torch.zeros("), source.count("torch.float32 if")) == (2, 2)
+
+
+@pytest.mark.parametrize(
+    ("edit", "expected"),
+    [
+        (CONSTANT_WIDTH, "1 << (int(width) - 1).bit_length()"),
+        ((*CONSTANT_WIDTH, "2(width)", "2(width) * 2"), "(1 << (int(width) - 1).bit_length()) * 2"),
+        ((), "triton.next_power_of_2(width)"),
+        ((*CONSTANT_WIDTH, "2(width)", "2(rows)"), "triton.next_power_of_2(rows)"),
+        ((*CONSTANT_WIDTH, "zeros(1, dtype=gains.dtype", "zeros(1"), "triton.next_power_of_2(width)"),
+    ],
+)
+def test_a_cast_is_paid_for_by_plain_arithmetic_on_constants_alone(edit, expected):
+    assert f"    step = {expected}\n" in rewritten(sample("segments", *edit), "native-atomics")[FILE]
+
+
+def test_plain_arithmetic_gives_tritons_powers_of_two():
+    source = rewritten(sample("segments", *CONSTANT_WIDTH), "native-atomics")[FILE]
+    step, widths = re.search("step = (.*)", source)[1], [*range(1, 70), 2**31, 2**31 + 1, np.int64(12)]
+    assert [eval(step, {"width": each}) for each in widths] == [triton.next_power_of_2(each) for each in widths]
 
 
 @pytest.mark.parametrize("change", ["gains = gains.double()", "del gains"])

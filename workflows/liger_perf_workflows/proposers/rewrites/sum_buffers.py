@@ -8,6 +8,7 @@ import libcst as cst
 
 from liger_perf_workflows.proposers.rewrites.edits import Edits
 from liger_perf_workflows.proposers.rewrites.flow import Flow
+from liger_perf_workflows.proposers.rewrites.plain_sizes import round_up_plainly
 from liger_perf_workflows.proposers.rewrites.project import KernelCall
 from liger_perf_workflows.proposers.rewrites.syntax import (
     argument,
@@ -16,6 +17,7 @@ from liger_perf_workflows.proposers.rewrites.syntax import (
     code,
     first_code,
     mentioned,
+    operand,
     simple,
 )
 from liger_perf_workflows.proposers.rewrites.tensors import is_size
@@ -72,7 +74,14 @@ def widen(launch: KernelCall, buffers: list[SumBuffer], edits: Edits) -> None:
         for each in buffers:
             edits.replace(each.dtype, _widened(code(each.dtype)))
     for each in buffers:
-        edits.after(each.last_use, f"{each.name} = {each.name}.to({code(each.dtype)})")
+        edits.after(each.last_use, f"{each.name} = {_cast(each.name, code(each.dtype))}")
+    if buffers:
+        round_up_plainly(launch, edits)
+
+
+def _cast(tensor: str, dtype: str) -> str:
+    """By keyword, which PyTorch parses a microsecond or two sooner."""
+    return f"{tensor}.to(dtype={dtype})"
 
 
 def _widened(dtype: str) -> str:
@@ -94,8 +103,8 @@ def _are_gradients(launch: KernelCall, buffers: list[SumBuffer]) -> bool:
 
 def _can_share(launch: KernelCall, buffers: list[SumBuffer]) -> bool:
     """They are vectors of one length, made one after the other, and the launch takes nothing of them but pointers."""
-    host, beside = launch.host, launch.host.neighbours(buffers[0].last_use)
-    made = [host.statement(each.made) for each in buffers]
+    host, last_use = launch.host, buffers[0].last_use
+    beside, made = host.neighbours(last_use), [host.statement(each.made) for each in buffers]
     if any(each not in beside for each in made) or len({each.name for each in buffers}) < len(buffers):
         return False
     first, *others = sorted(made, key=beside.index)
@@ -107,6 +116,8 @@ def _can_share(launch: KernelCall, buffers: list[SumBuffer]) -> bool:
         and not any("#" in code(each) for each in (*others, *(buffer.made for buffer in buffers)))
         and len(lengths) == 1
         and None not in lengths
+        # The length is read again behind the launch.
+        and not mentioned(_bare_length(buffers[0].made)) & (host.rebound(first, launch.call) | assigned(last_use))
         and len(in_launch) == len(buffers)
     )
 
@@ -131,11 +142,12 @@ def _share(launch: KernelCall, buffers: list[SumBuffer], edits: Edits) -> None:
     """Each fill and each cast is a launch, and a small call has no time for more of them.
 
     The kernel gets one pointer and offsets: torch.compile copies a tensor for each pointer that is written through.
+    The buffer is flat, since `split_with_sizes` takes the host half as long as `unbind`.
     """
     host, kernel, (first, *others) = launch.host, launch.kernel, buffers
     sums, dtype = host.unused_name("sums"), host.unused_name("sum_dtype")
     common = reduce("torch.promote_types({}, {})".format, (code(each.dtype) for each in buffers))
-    length = code(_bare_length(first.made).with_changes(lpar=(), rpar=()))
+    length = _bare_length(first.made).with_changes(lpar=(), rpar=())
     device = next(
         (f", device={code(its.value)}" for each in buffers if (its := argument(each.made, None, "device"))), ""
     )
@@ -146,7 +158,7 @@ def _share(launch: KernelCall, buffers: list[SumBuffer], edits: Edits) -> None:
     edits.after(
         opening,
         "# The sums share one buffer, so that they take one fill and one cast.\n"
-        f"{sums} = torch.zeros(({len(buffers)}, {length}), dtype={_widened(dtype)}{device})",
+        f"{sums} = torch.zeros({len(buffers)} * {operand(length)}, dtype={_widened(dtype)}{device})",
     )
     for statement in gone:
         edits.remove(statement)
@@ -157,7 +169,8 @@ def _share(launch: KernelCall, buffers: list[SumBuffer], edits: Edits) -> None:
         edits.change(parameter, partial(cst.Param.with_changes, name=cst.Name(offset), annotation=None))
         note = "# The sums share one buffer, so this pointer arrives as an offset.\n" * (row == 1)
         edits.before(first_code(kernel.function), f"{note}{each.pointer} = {first.pointer} + {offset}")
-        edits.replace(each.passed.value, f"{row} * {sums}.stride(0)".removeprefix("1 * "))
+        edits.replace(each.passed.value, f"{row} * {sums}.numel() // {len(buffers)}".removeprefix("1 * "))
         if each.passed.keyword:
             edits.replace(each.passed.keyword, offset)
-    edits.after(first.last_use, f"{', '.join(each.name for each in buffers)} = {sums}.to({dtype}).unbind()")
+    names, lengths = ", ".join(each.name for each in buffers), ", ".join([code(length)] * len(buffers))
+    edits.after(first.last_use, f"{names} = {_cast(sums, dtype)}.split_with_sizes(({lengths}))")
