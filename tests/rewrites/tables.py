@@ -144,7 +144,7 @@ APPLIES = [
     (["cache-hints"], sample("norm"), [70]),
     (["scalar-lookups"], sample("segments"), [8192, 6000, 12]),
     (["native-atomics"], sample("segments"), [12]),
-    (["native-atomics"], sample("segments", *CONSTANT_WIDTH), [4, 16, 17]),
+    (["native-atomics"], sample("segments", *CONSTANT_WIDTH), [4, 16, 20]),
     (["native-atomics"], sample("segments", *TWO_TOTALS), [12]),
     (["native-atomics"], sample("segments", *TWO_TOTALS, *THIRD_TOTAL, "zeros(3,", "zeros(rows - 2,"), [12]),
     (["native-atomics"], sample("segments", *TWO_TOTALS, "squares, width, len(gains)", BY_KEYWORD), [12]),

@@ -31,4 +31,5 @@ def forward(x, gains):
 
 
 def run(rows, width):
+    assert width % 4 == 0, "a column past the last segment would read outside the gains"
     return forward(torch.rand(rows, width), torch.randn(4))
