@@ -17,6 +17,7 @@ from liger_perf_workflows.lab import Lab
 from liger_perf_workflows.patch import Patch
 from liger_perf_workflows.plausibility import doubt_when_timed
 from liger_perf_workflows.preflight import preflight
+from liger_perf_workflows.reports import figures
 from liger_perf_workflows.request import Device, Request
 from liger_perf_workflows.shapes import choose_shapes
 from liger_perf_workflows.stress.plan import sanitizer_cases, smoke_cases
@@ -105,7 +106,7 @@ def _summary(verification: Verification, simulated: bool, changed: bool) -> list
     if verification.verdict is not Rightness.RIGHT:
         return [f"{verification.verdict.capitalize()}. {verification.reason}"]
     where = ", in Triton's interpreter" if simulated else ""
-    cases = f"{verification.cases} case{'s' * (verification.cases != 1)}"
+    cases = figures.counted(verification.cases, "case")
     lines = [f"Right. Outputs and gradients match the original's on {cases}{where}."]
     if not changed:
         lines.append("The variant is the same as the original.")

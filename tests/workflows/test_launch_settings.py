@@ -329,6 +329,12 @@ def test_a_range_never_spans_a_block_that_was_not_measured():
     assert best_condition(((Kind.WARPS, 16),), {(8192, 128): 0.3, (8192, 4096): 0.1}) == "64 < n_cols <= 128"
 
 
+@pytest.mark.parametrize(("warps", "name"), [(1, "1 warp in forward"), (2, "2 warps in forward")])
+def test_a_setting_is_named_in_the_singular_or_the_plural(warps, name):
+    (site,) = sites_of(source_of("kernel[(n_rows,)](1, BLOCK=n_cols, num_warps=warps)"))
+    assert wording.setting_name(site, ((Kind.WARPS, warps),)) == name
+
+
 def test_a_reason_that_all_branches_share_is_given_once():
     source = source_of("kernel[(n_rows,)](1, BLOCK=n_cols, num_warps=warps)")
     (site,) = sites_of(source)

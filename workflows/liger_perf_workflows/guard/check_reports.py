@@ -5,6 +5,7 @@ from liger_perf_workflows.guard import reports
 from liger_perf_workflows.guard.cells import Finding, worst_first
 from liger_perf_workflows.guard.records import Check, Regression, Status
 from liger_perf_workflows.guard.toolchain import toolchain_of
+from liger_perf_workflows.reports import figures
 
 
 def regression_title(regression: Regression) -> str:
@@ -63,7 +64,7 @@ def _headline(result: Check) -> str:
     counts = {status: sum(each.status is status for each in result.regressions) for status in Status}
     found = ", ".join(f"{count} {status}" for status, count in counts.items() if count) or "none"
     unchecked = f" {len(result.obstacles)} could not be checked." * bool(result.obstacles)
-    measured = f"{len(result.cells)} kernel{'s' * (len(result.cells) != 1)} measured at {reports.commit(result.head)}"
+    measured = f"{figures.counted(len(result.cells), 'kernel')} measured at {reports.commit(result.head)}"
     return f"**Regressions: {found}.** {measured}.{unchecked}{_still_open(result)}"
 
 

@@ -170,7 +170,7 @@ def _results(judged: KernelBench) -> str:
     if (verification := judged.verification) is None:
         return "not compared"
     found = Verdict.LESS_EXACT if judged.lapses and verification.verdict is Rightness.RIGHT else verification.verdict
-    return f"{found}, after {verification.cases} case{'s' * (verification.cases != 1)}"
+    return f"{found}, after {figures.counted(verification.cases, 'case')}"
 
 
 def _tests(judged: KernelBench) -> str:

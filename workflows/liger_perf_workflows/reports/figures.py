@@ -18,6 +18,10 @@ DRY_RUN = (
 _UNREMARKABLE_ORIGINS = ("script", "requested")
 
 
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
+
+
 def microseconds(value: float | None) -> str:
     if value is None:
         return "–"

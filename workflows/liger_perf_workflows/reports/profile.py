@@ -133,13 +133,14 @@ def _short(name: str) -> str:
 
 def _launch_row(profile: Profile, launch: Launch, time: str) -> list[str]:
     blocks = [f"{name}={value}" for name, value in launch.constants.items() if "BLOCK" in name.upper()]
+    counts = figures.counted(launch.num_warps, "warp"), figures.counted(launch.num_stages, "stage")
     counters = profile.counters.by_kernel.get(launch.name, {})
     return [
         markdown.code(launch.name),
         launch.in_pass,
         time,
         "×".join(map(str, launch.grid)),
-        markdown.text(", ".join([*blocks, f"{launch.num_warps} warps", f"{launch.num_stages} stages"])),
+        markdown.text(", ".join([*blocks, *counts])),
         str(launch.registers),
         str(launch.spill_bytes),
         f"{launch.occupancy:.0%} of a possible {launch.possible_occupancy:.0%}",

@@ -1,6 +1,8 @@
 """A clause as code, as a comment for the kernel's readers, and as a line of a table."""
 
 import re
+from collections.abc import Callable
+from functools import partial
 
 from liger_perf_workflows.machine import Machine
 from liger_perf_workflows.measurement import Launch
@@ -9,13 +11,14 @@ from liger_perf_workflows.proposers.launch_settings.edit import ARCH_FUNCTION, C
 from liger_perf_workflows.proposers.launch_settings.fit import Clause
 from liger_perf_workflows.proposers.launch_settings.knobs import Kind
 from liger_perf_workflows.proposers.launch_settings.sites import Site
+from liger_perf_workflows.reports import figures
 
-_CHANGES = {
-    Kind.GRID: "grid ×{}",
-    Kind.BLOCK: "blocks of {}",
-    Kind.WARPS: "{} warps",
-    Kind.STAGES: "{} stages",
-    Kind.DEPTH: "{} loads in flight",
+_CHANGES: dict[Kind, Callable[[int], str]] = {
+    Kind.GRID: "grid ×{}".format,
+    Kind.BLOCK: "blocks of {}".format,
+    Kind.WARPS: partial(figures.counted, noun="warp"),
+    Kind.STAGES: partial(figures.counted, noun="stage"),
+    Kind.DEPTH: "{} loads in flight".format,
 }
 
 
@@ -40,7 +43,7 @@ def shape_condition(clause: Clause) -> str:
 
 
 def setting_name(site: Site, setting: Setting) -> str:
-    return f"{' and '.join(_CHANGES[kind].format(value) for kind, value in setting)} in {site.in_pass}"
+    return f"{' and '.join(_CHANGES[kind](value) for kind, value in setting)} in {site.in_pass}"
 
 
 def change(clause: Clause) -> str:
