@@ -9,6 +9,7 @@ from liger_perf_workflows.lab import Lab
 from liger_perf_workflows.naming import gate_file
 from liger_perf_workflows.optimize.records import Gate
 from liger_perf_workflows.patch import Patch
+from liger_perf_workflows.reports import figures
 
 
 def run_gate(lab: Lab, kernel: str, patch: Patch) -> Gate:
@@ -42,7 +43,7 @@ def gate_files(gate: Gate, kernel: str) -> str:
 
 def gate_objection(gate: Gate, kernel: str) -> str:
     if gate.broken:
-        count = f"{len(gate.broken)} test{'s' if len(gate.broken) > 1 else ''}"
+        count = figures.counted(len(gate.broken), "test")
         return f"It fails {count} of {gate_files(gate, kernel)} that the original passes."
     if not gate.passed:
         return f"No test of `{gate_file(kernel)}` passed, so the file vouches for nothing."

@@ -98,8 +98,7 @@ class Edits:
             if isinstance(old, cst.BaseExpression):
                 self._homeless += [each for each in comments(old) if each not in comments(node)]
         if self._homeless and isinstance(node, cst.SimpleStatementLine):
-            kept = [cst.EmptyLine(comment=cst.Comment(each)) for each in self._homeless]
-            node, self._homeless = node.with_changes(leading_lines=[*node.leading_lines, *kept]), []
+            node, self._homeless = commented(node, self._homeless), []
         if suggestions and isinstance(node, cst.Call) and original in self._suggested_arguments:
             node = passing(node, self._suggested_arguments[original])
         before = [each for each in self._before.get(original, ()) if suggestions or each not in self._suggested]
@@ -109,6 +108,12 @@ class Edits:
 
 def comments(node: cst.CSTNode) -> list[str]:
     return [cst.ensure_type(each, cst.Comment).value for each in matchers.findall(node, matchers.Comment())]
+
+
+def commented(statement: cst.BaseStatement, notes: Sequence[str]) -> cst.BaseStatement:
+    """With these comments below its own."""
+    added = [cst.EmptyLine(comment=cst.Comment(each)) for each in notes]
+    return statement.with_changes(leading_lines=[*leading_lines(statement), *added])
 
 
 def parse(code: Code) -> list[cst.BaseStatement]:

@@ -2,7 +2,7 @@
 
 import libcst as cst
 
-from liger_perf_workflows.proposers.rewrites.edits import Edits
+from liger_perf_workflows.proposers.rewrites.edits import Edits, commented
 from liger_perf_workflows.proposers.rewrites.project import KernelCall
 from liger_perf_workflows.proposers.rewrites.syntax import assignment, code
 
@@ -22,9 +22,4 @@ def round_up_plainly(launch: KernelCall, edits: Edits) -> None:
             edits.replace(call, plain if stands_alone else f"({plain})")
             noted.add(statement)
     for statement in noted:
-        edits.change(statement, _with_the_note)
-
-
-def _with_the_note(statement: cst.BaseStatement) -> cst.BaseStatement:
-    lines = cst.ensure_type(statement, cst.SimpleStatementLine).leading_lines
-    return statement.with_changes(leading_lines=[*lines, cst.EmptyLine(comment=cst.Comment(_NOTE))])
+        edits.change(statement, lambda old: commented(old, [_NOTE]))

@@ -52,13 +52,18 @@ def sum_buffer(launch: KernelCall, pointer: str | None) -> SumBuffer | None:
     # Only a dtype taken from another tensor can be a 16-bit one, and it has to mean the same after the launch.
     if not dtype or host[dtype.value].op != ".dtype" or not simple(launch.statement):
         return None
-    if mentioned(dtype.value) & (host.rebound(host.statement(made), launch.call) | assigned(last_use)):
+    if not _outlasts(launch, dtype.value, host.statement(made), last_use):
         return None
     beside = host.neighbours(last_use)
     may_read = {launch.statement, *beside[beside.index(last_use) + 1 :]}
     is_untouched = all(may_read.intersection(host.around(each)) for each in host.reads(buffer))
     is_one_name = {each.value for each in host.reads(buffer)} == {code(passed.value)}
     return SumBuffer(pointer, passed, made, dtype.value, last_use) if is_untouched and is_one_name else None
+
+
+def _outlasts(launch: KernelCall, value: cst.BaseExpression, start: cst.BaseStatement, end: cst.BaseStatement) -> bool:
+    """None of its names is bound again from `start` to behind `end`, which holds the launch."""
+    return not mentioned(value) & (launch.host.rebound(start, launch.call) | assigned(end))
 
 
 def _outside_guards(host: Flow, statement: cst.BaseStatement, made: cst.BaseStatement) -> cst.BaseStatement:
@@ -117,7 +122,7 @@ def _can_share(launch: KernelCall, buffers: list[SumBuffer]) -> bool:
         and len(lengths) == 1
         and None not in lengths
         # The length is read again behind the launch.
-        and not mentioned(_bare_length(buffers[0].made)) & (host.rebound(first, launch.call) | assigned(last_use))
+        and _outlasts(launch, _bare_length(buffers[0].made), first, last_use)
         and len(in_launch) == len(buffers)
     )
 
