@@ -40,12 +40,12 @@ class Results:
     def __init__(self, file: Path) -> None:
         self._file, self._lock = file, threading.Lock()
         self.rows: dict[str, dict] = json.loads(file.read_text()) if file.is_file() else {}
-        self.added: list[dict] = []
+        self.added: dict[str, dict] = {}
 
     def add(self, name: str, row: dict) -> None:
         with self._lock:
             self.rows[name] = row
-            self.added.append(row)
+            self.added[name] = row
             self._file.parent.mkdir(parents=True, exist_ok=True)
             self._file.write_text(json.dumps(self.rows, indent=1, ensure_ascii=False, sort_keys=True) + "\n")
             shown = {key: value for key, value in row.items() if key != "machine" and not isinstance(value, list)}
@@ -53,7 +53,7 @@ class Results:
 
     @property
     def exit_status(self) -> int:
-        return int(not all(row["holds"] for row in self.added))
+        return int(not all(row["holds"] for row in self.added.values()))
 
 
 @dataclass

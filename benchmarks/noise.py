@@ -92,7 +92,8 @@ def main() -> int:
                 "machine": machine.model_dump(),
             }
             results.add(kernel, row | {"holds": abs(slowdown - SLOWDOWN) <= SLOWDOWN_WITHIN})
-    unchanged, slowed = (sum((row[key] for row in results.added), Counter()) for key in ("unchanged", "slowed"))
+    rows = results.added.values()
+    unchanged, slowed = (sum((row[key] for row in rows), Counter()) for key in ("unchanged", "slowed"))
     false_alarms, caught = (
         (unchanged["faster"] + unchanged["slower"]) / unchanged.total(),
         slowed["slower"] / slowed.total(),

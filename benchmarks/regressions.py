@@ -108,13 +108,19 @@ class Suite:
             "followed": [each["cell"] for each in found],
         }
 
-    def comments(self) -> dict:
+    def comments(self) -> Iterator[dict]:
+        """The row after each run, so that a command that is stopped keeps the runs that it made."""
+        verdicts, seconds, quiet = [], [], True
         with self._bot() as stand_in:
             pull = stand_in.pull_request(_edited(stand_in, f"    # Nothing but a comment.\n{RETURN}"))
-            results = [self._judge(pull, "comments", "force") for _ in range(self._runs)]
-        verdicts, slowest = [each["verdict"] for each in results], max(each["seconds"] for each in results)
-        holds = set(verdicts) == {"fine"} and all(map(_cells, results)) and slowest < ONE_KERNEL_SECONDS
-        return self._row(results[-1], holds, verdicts=verdicts, runs=len(results), slowest_seconds=slowest)
+            for run in range(1, self._runs + 1):
+                result = self._judge(pull, "comments", "force")
+                verdicts.append(result["verdict"])
+                seconds.append(result["seconds"])
+                quiet = quiet and result["verdict"] == "fine" and bool(_cells(result))
+                holds = quiet and run == self._runs and (self._dry or max(seconds) < ONE_KERNEL_SECONDS)
+                row = self._row(result, holds, verdicts=[*verdicts], runs=run, slowest_seconds=max(seconds))
+                yield row | {"holds": holds}
 
     def wrong(self) -> dict:
         return self._wrong("wrong", RETURN, WRONG)
@@ -247,12 +253,15 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as folder:
         suite = Suite(Path(folder), arguments.releases, arguments.device, out / name, arguments.runs)
         for row in arguments.names or NAMES:
+            so_far: dict = {}
             try:
-                results.add(row, getattr(suite, row)())
+                made = getattr(suite, row)()
+                for so_far in [made] if isinstance(made, dict) else made:
+                    results.add(row, so_far)
             except Exception as error:
                 # The later rows should still get their turn on the GPU.
                 traceback.print_exception(error)
-                results.add(row, {"holds": False, "error": str(error)})
+                results.add(row, so_far | {"holds": False, "error": str(error)})
     return results.exit_status
 
 

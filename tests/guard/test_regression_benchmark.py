@@ -1,5 +1,6 @@
 import subprocess
 
+from benchmarks.common import Results
 from benchmarks.regressions import Suite
 from liger_perf_workflows.request import Device
 
@@ -17,3 +18,15 @@ def test_one_rows_head_can_be_the_next_rows_base(tmp_path):
     for versions in ("ab", "bc", "ac"):
         base, head = suite._tags(*versions)
         assert (version_at(base), version_at(f"{head}^"), version_at(head)) == (versions[0], *versions)
+
+
+def test_a_row_that_is_saved_as_it_grows_counts_by_its_last_state(tmp_path):
+    Results(file := tmp_path / "rows.json").add("earlier", {"holds": False})
+    results = Results(file)
+
+    results.add("growing", {"holds": False, "runs": 1})
+    assert (results.exit_status, Results(file).rows["growing"]["runs"]) == (1, 1)
+
+    results.add("growing", {"holds": True, "runs": 2})
+    assert results.exit_status == 0
+    assert Results(file).rows == {"earlier": {"holds": False}, "growing": {"holds": True, "runs": 2}}
