@@ -110,16 +110,15 @@ class Suite:
 
     def comments(self) -> Iterator[dict]:
         """The row after each run, so that a command that is stopped keeps the runs that it made."""
-        verdicts, seconds, quiet = [], [], True
+        results = []
         with self._bot() as stand_in:
             pull = stand_in.pull_request(_edited(stand_in, f"    # Nothing but a comment.\n{RETURN}"))
-            for run in range(1, self._runs + 1):
-                result = self._judge(pull, "comments", "force")
-                verdicts.append(result["verdict"])
-                seconds.append(result["seconds"])
-                quiet = quiet and result["verdict"] == "fine" and bool(_cells(result))
-                holds = quiet and run == self._runs and (self._dry or max(seconds) < ONE_KERNEL_SECONDS)
-                row = self._row(result, holds, verdicts=[*verdicts], runs=run, slowest_seconds=max(seconds))
+            for _ in range(self._runs):
+                results.append(self._judge(pull, "comments", "force"))
+                verdicts, slowest = [each["verdict"] for each in results], max(each["seconds"] for each in results)
+                quiet = verdicts == ["fine"] * self._runs and all(map(_cells, results))
+                holds = quiet and (self._dry or slowest < ONE_KERNEL_SECONDS)
+                row = self._row(results[-1], holds, verdicts=verdicts, runs=len(results), slowest_seconds=slowest)
                 yield row | {"holds": holds}
 
     def wrong(self) -> dict:
