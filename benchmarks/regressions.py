@@ -53,7 +53,7 @@ class Suite:
         return self._row(result, found == ("worse", "better") and result["verdict"] == "slower", backward=backward)
 
     def layer_norm_mended(self) -> dict:
-        result = self._bench("layer_norm", *self._tags("0.6.3", "0.6.4"))
+        result = self._bench("layer_norm", *self._tags("0.6.3", "0.6.4"), row="layer_norm_mended")
         backward = {cell["shape"]: cell["finding"] for cell in _cells(result) if _is(cell, "backward", compiled=False)}
         return self._row(result, backward.get("4096×4096 float32") == "better", backward=backward)
 
@@ -173,10 +173,13 @@ class Suite:
         record = folder / f"records/{workflow}.json"
         return json.loads(record.read_text()) if record.is_file() else {}
 
-    def _bench(self, kernel: str, base: str, head: str, *words: str) -> dict:
-        return self._run(f"bench-{kernel}", "bench", kernel, *words, "--base", base, "--head", head, "--no-tests")
+    def _bench(self, kernel: str, base: str, head: str, *words: str, row: str = "") -> dict:
+        flags = ("--base", base, "--head", head, "--no-tests")
+        return self._run(f"bench-{row or kernel}", "bench", kernel, *words, *flags)
 
     def _run(self, name: str, *words: str) -> dict:
+        # The command would set an earlier run aside, among the results.
+        shutil.rmtree(self._out / name, ignore_errors=True)
         flags = ["--repo", str(self._repo), "--device", self._device, "--json", "--workspace", str(self._out / name)]
         start = time.monotonic()
         ended = subprocess.run([sys.executable, "-m", "liger_perf_runners", *words, *flags], capture_output=True)

@@ -20,6 +20,18 @@ def test_one_rows_head_can_be_the_next_rows_base(tmp_path):
         assert (version_at(base), version_at(f"{head}^"), version_at(head)) == (versions[0], *versions)
 
 
+def test_two_rows_on_one_kernel_keep_their_reports_apart(tmp_path, monkeypatch):
+    folders = []
+    monkeypatch.setattr(Suite, "_tags", lambda _, *versions: versions)
+    monkeypatch.setattr(Suite, "_run", lambda _, folder, *words: folders.append(folder) or {})
+    suite = Suite(tmp_path, None, Device.CPU, tmp_path / "out", runs=1)
+
+    suite.layer_norm()
+    suite.layer_norm_mended()
+
+    assert folders == ["bench-layer_norm", "bench-layer_norm_mended"]
+
+
 def test_a_row_that_is_saved_as_it_grows_counts_by_its_last_state(tmp_path):
     Results(file := tmp_path / "rows.json").add("earlier", {"holds": False})
     results = Results(file)
