@@ -1,4 +1,4 @@
-"""Checks `bench`, `check` and `compare` on a git repository made from Liger's releases.
+"""Checks `bench`, `bisect`, `check` and `compare` on a git repository made from Liger's releases.
 
     python -m benchmarks.regressions [NAME...] [--device cpu]
 
@@ -38,6 +38,8 @@ LARGER = "    return a.clone(), b, c.view(*ori_shape)\n"
 WRONG = f"    c[-1] = 0\n{RETURN}"
 # Wrong, and with an eighth less to do.
 ALL_ROWS, MOST_ROWS = "forward_kernel[(n_rows,)]", "forward_kernel[(max(n_rows * 7 // 8, 1),)]"
+# Where swiglu 0.8.1 is slower. The script's batch is 4, which makes 8192 rows.
+SWIGLU_SHAPE = ("rows=2048", "intermediate_size=3072")
 
 
 class Suite:
@@ -58,11 +60,20 @@ class Suite:
         return self._row(result, backward.get("4096×4096 float32") == "better", backward=backward)
 
     def swiglu(self) -> dict:
-        # The script's batch is 4, which makes 8192 rows.
-        result = self._bench("swiglu", *self._tags("0.7.0", "0.8.1"), "rows=2048", "intermediate_size=3072")
+        result = self._bench("swiglu", *self._tags("0.7.0", "0.8.1"), *SWIGLU_SHAPE)
         worse = [cell for cell in _cells(result) if cell["finding"] == "worse"]
         holds = any(_is(cell, "forward", compiled=True) for cell in worse) and all(cell["compiled"] for cell in worse)
         return self._row(result, holds and result["verdict"] == "slower")
+
+    def bisect(self) -> dict:
+        good, *_, slower = self._tags("0.6.3", "0.6.4", "0.7.0", "0.8.1")
+        # One more commit, so that naming the bad end is a wrong answer.
+        self._git("checkout", "-q", "--detach", slower)
+        bad = self._commit("A later commit")
+        result = self._run("bisect", "bisect", "swiglu", f"good={good}", f"bad={bad}", *SWIGLU_SHAPE)
+        named = self._git("log", "-1", "--format=%s", culprit) if (culprit := result.get("culprit")) else None
+        row = self._row(result, culprit == self._git("rev-parse", slower), culprit=named)
+        return row | ({"holds": bool(result.get("cells"))} if self._dry else {})
 
     def planted(self) -> dict:
         """Four nights: the baseline, the 16 commits, no change, and the revert."""
@@ -188,7 +199,8 @@ class Suite:
 
     def _tags(self, *versions: str) -> Iterator[str]:
         """Each release becomes a commit on top of the one before, the first time that it is asked for."""
-        for before, version in zip((None, *versions), versions, strict=False):
+        before = None
+        for version in versions:
             tag = f"{version}-after-{before}" if before else version
             if tag not in self._tagged:
                 if before:
@@ -197,6 +209,7 @@ class Suite:
                 self._git("tag", tag)
                 self._tagged.add(tag)
             yield tag
+            before = tag
 
     def _start_at(self, version: str) -> None:
         self._git("checkout", "-q", "--detach", *self._tags(version))
@@ -237,7 +250,17 @@ def _is(cell: dict, metric: str, compiled: bool) -> bool:
     return (cell["metric"], cell["compiled"]) == (metric, compiled)
 
 
-NAMES = ("layer_norm", "layer_norm_mended", "swiglu", "wrong", "wrong_and_fast", "compare", "planted", "comments")
+NAMES = (
+    "layer_norm",
+    "layer_norm_mended",
+    "swiglu",
+    "bisect",
+    "wrong",
+    "wrong_and_fast",
+    "compare",
+    "planted",
+    "comments",
+)
 
 
 def main() -> int:

@@ -19,6 +19,9 @@ def test_one_rows_head_can_be_the_next_rows_base(tmp_path):
         base, head = suite._tags(*versions)
         assert (version_at(base), version_at(f"{head}^"), version_at(head)) == (versions[0], *versions)
 
+    *_, last = suite._tags(*"cab")
+    assert [version_at(f"{last}~{back}") for back in (2, 1, 0)] == list("cab")
+
 
 def test_two_rows_on_one_kernel_keep_their_reports_apart(tmp_path, monkeypatch):
     folders = []
