@@ -28,7 +28,7 @@ from liger_perf_bot.stand_in.github import StandIn
 from liger_perf_bot.stand_in.harness import github_on_loopback, settings_for
 from liger_perf_bot.store.database import Store
 from liger_perf_workflows import wire
-from liger_perf_workflows.patch import kernel_file
+from liger_perf_workflows.naming import kernel_file
 from tests.bot import scripted
 
 # Starting a process polls the others, and two threads that poll one process can lose its exit code.

@@ -24,9 +24,9 @@ from benchmarks.verdicts import TOY
 from liger_perf_runners.lab import open_lab
 from liger_perf_runners.terminal_verify import judge_patch
 from liger_perf_workflows.lab import Lab
-from liger_perf_workflows.naming import gate_file, script_file
+from liger_perf_workflows.naming import Folder, locate
 from liger_perf_workflows.optimize.profile import profile
-from liger_perf_workflows.patch import FileChange, Patch, kernel_file
+from liger_perf_workflows.patch import FileChange, Patch
 from liger_perf_workflows.preflight import preflight
 from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.releases import release
@@ -65,9 +65,9 @@ def try_profile(lab: Lab, kernel: str) -> dict:
 
 
 def try_verify(lab: Lab, kernel: str) -> dict:
-    source, verdicts = lab.read(kernel_file(kernel)), {}
+    source, verdicts = lab.read(main := locate(kernel, lab).main), {}
     for truth, factor in FACTORS.items():
-        patch = Patch(files={kernel_file(kernel): FileChange(before=source, after=scaled(source, factor))})
+        patch = Patch(files={main: FileChange(before=source, after=scaled(source, factor))})
         verdicts[truth] = judge_patch(lab, Request(kernel=kernel), patch, common.Log(f"{kernel}, {truth}"))
     return {
         "cases": verdicts["right"].cases,
@@ -82,7 +82,8 @@ def source_for(name: str, liger: Path, scratch: Path) -> Path:
     if name != "gain":
         return release(name.partition("@")[2]) if "@" in name else liger
     shutil.copytree(liger, scratch / "liger")
-    for path in (kernel_file(name), script_file(name), gate_file(name)):
+    files = locate(name, Folder(TOY))
+    for path in (files.main, files.script, files.tests):
         shutil.copy(TOY / path, scratch / "liger" / path)
     return scratch / "liger"
 

@@ -16,7 +16,7 @@ from liger_perf_workflows.lab import Lab
 from liger_perf_workflows.patch import Patch
 from liger_perf_workflows.preflight import preflight
 from liger_perf_workflows.proposers.rewrites.catalog import RULES
-from liger_perf_workflows.proposers.rewrites.project import PACKAGE_FILES, Project
+from liger_perf_workflows.proposers.rewrites.project import Project
 from liger_perf_workflows.proposers.rewrites.rule import Rule
 from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.releases import release
@@ -34,7 +34,7 @@ def rewritten(original: Project, rules: Sequence[Rule]) -> Patch:
 
 
 def patches(lab: Lab, kernel: str) -> dict[str, Patch]:
-    original = Project.of(kernel, {path: lab.read(path) for path in lab.files(PACKAGE_FILES)})
+    original = Project.of(kernel, lab)
     alone = {rule.name: patch for rule in RULES if (patch := rewritten(original, [rule])).files}
     return alone | ({"together": rewritten(original, RULES)} if len(alone) > 1 else {})
 

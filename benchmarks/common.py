@@ -7,8 +7,7 @@ import threading
 from dataclasses import dataclass
 from pathlib import Path
 
-from liger_perf_workflows.naming import gate_file, script_file
-from liger_perf_workflows.patch import kernel_file
+from liger_perf_workflows.naming import Folder, kernel_names, locate
 from liger_perf_workflows.releases import release
 from liger_perf_workflows.request import Device
 
@@ -30,8 +29,9 @@ def checkout(arguments: argparse.Namespace) -> Path:
 
 def complete_kernels(liger: Path) -> list[str]:
     """Those with a benchmark script and a test file."""
-    kernels = sorted(path.stem for path in liger.glob(kernel_file("[a-z]*")))
-    return [each for each in kernels if (liger / script_file(each)).is_file() and (liger / gate_file(each)).is_file()]
+    tree = Folder(liger)
+    files = {kernel: locate(kernel, tree) for kernel in kernel_names(tree)}
+    return [kernel for kernel, its in files.items() if tree.files(its.script) and tree.files(its.tests)]
 
 
 class Results:

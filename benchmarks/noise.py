@@ -18,7 +18,8 @@ from liger_perf_runners.lab import open_lab
 from liger_perf_workflows.cases import Case, Casebook
 from liger_perf_workflows.experiments import Measure, RecordScript
 from liger_perf_workflows.lab import Lab
-from liger_perf_workflows.patch import FileChange, Patch, kernel_file
+from liger_perf_workflows.naming import kernel_file
+from liger_perf_workflows.patch import FileChange, Patch
 from liger_perf_workflows.ratios import Ratio, speedup
 from liger_perf_workflows.request import Pass, Request
 from liger_perf_workflows.shapes import choose_shapes

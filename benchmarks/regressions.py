@@ -24,7 +24,7 @@ from liger_perf_bot.policy import FILE
 from liger_perf_bot.stand_in import Harness, Thread, harness
 from liger_perf_runners.checkout import NEEDED
 from liger_perf_workflows.guard.records import Bench
-from liger_perf_workflows.patch import kernel_file
+from liger_perf_workflows.naming import kernel_file
 from liger_perf_workflows.releases import release
 from liger_perf_workflows.request import Device
 

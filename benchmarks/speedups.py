@@ -21,7 +21,7 @@ from pathlib import Path
 from benchmarks.common import RESULTS, Log
 from benchmarks.shared_gpu import TakingTurns, Turns
 from benchmarks.speedup_files import REPLAY, as_json, save_run, write_results
-from benchmarks.speedup_runs import RUNS, Run, SuiteLab
+from benchmarks.speedup_runs import RUNS, Run
 from liger_perf_runners.lab import open_lab
 from liger_perf_runners.variant_files import read_variant
 from liger_perf_workflows.optimize.finalize import finalize
@@ -51,7 +51,7 @@ def perform(name: str, arguments: argparse.Namespace, turns: Turns) -> tuple[dic
         open_lab(checkout, f"release {run.release}", arguments.device) as own,
         tempfile.TemporaryDirectory() as scratch,
     ):
-        lab = SuiteLab(TakingTurns(own, turns) if arguments.jobs > 1 else own)
+        lab = TakingTurns(own, turns) if arguments.jobs > 1 else own
         workspace = Workspace((arguments.workspaces or Path(scratch)) / name)
         given = {patch.name: read_variant(patch, run.kernel, own) for patch in run.replayed}
         if not (resumed := workspace.has("profile")):
@@ -71,7 +71,7 @@ def perform(name: str, arguments: argparse.Namespace, turns: Turns) -> tuple[dic
             approval = Approval(variant=winner.name, digest=winner.patch.digest)
             finalize(StageContext(request, workspace, lab, log, approval))
             report = workspace.load("report", Report)
-    about = {"machine": standing.comparison.machine.model_dump(), "search_seconds": seconds}
+    about = {"command": run.command, "machine": standing.comparison.machine.model_dump(), "search_seconds": seconds}
     return about | outcome(run, standing, report), files
 
 

@@ -10,13 +10,14 @@ from pydantic_core import ErrorDetails
 
 from liger_perf_bot import cron, yaml_lines
 from liger_perf_bot.settings import Settings
+from liger_perf_workflows.guard import exemptions
 from liger_perf_workflows.guard.words import default_gpu
 from liger_perf_workflows.option_values import quoted, suggestion
 from liger_perf_workflows.options import kernel_name, parse_request
 from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.request import MOST_VARIANTS, GpuFamily
 
-FILE = ".github/liger-perf.yml"
+FILE = exemptions.SETTINGS_FILE
 MISNAMED_FILE = ".github/liger-perf.yaml"
 FORMAT_VERSION = 1
 LARGEST_FILE = 32 * 2**10
@@ -85,6 +86,13 @@ def _kernel(word: str) -> str:
         raise ValueError("To check all kernels, leave `kernels` out")
     try:
         return kernel_name(word)
+    except Refusal as refusal:
+        raise ValueError(str(refusal).rstrip(".")) from None
+
+
+def _path(word: str) -> str:
+    try:
+        return exemptions.pattern(word)
     except Refusal as refusal:
         raise ValueError(str(refusal).rstrip(".")) from None
 
@@ -179,6 +187,7 @@ class Policy(_Section):
     checkpoint_expiry: _Seconds | None = None
     defaults: dict[str, str] = {}
     auto_bench: People = People()
+    bench_ignore: Annotated[tuple[Annotated[str, AfterValidator(_path)], ...], BeforeValidator(_listed)] = ()
     schedule: Annotated[tuple[ScheduledCheck, ...], BeforeValidator(_one_or_more)] = ()
 
     def checks(self, default_branch: str) -> dict[tuple[str, GpuFamily], ScheduledCheck]:

@@ -1,5 +1,6 @@
 """Each replica's cache of source archives, which runners fetch and `bench` reads."""
 
+import hashlib
 import tarfile
 import tempfile
 import zlib
@@ -35,8 +36,8 @@ def archive_of(bot: Bot, place: Installed, commit: str) -> Path:
     return path
 
 
-def kernel_sources(archive: Path) -> Sources | None:
-    """The files that can reach a kernel. None if anything about them is odd, which is left to a runner."""
+def under_src(archive: Path) -> Sources | None:
+    """The package's code, and a hash of each other file. None if anything is odd, which is left to a runner."""
     sources: dict[str, str] = {}
     text = unpacked = 0
     try:
@@ -51,6 +52,8 @@ def kernel_sources(archive: Path) -> Sources | None:
                     if member.size > _LARGEST_FILE or (text := text + member.size) > _MOST_TEXT:
                         return None
                     sources[path] = file.read().decode()
+                elif path.startswith("src/") and (file := packed.extractfile(member)):
+                    sources[path] = hashlib.sha256(file.read()).hexdigest()
     except (tarfile.TarError, zlib.error, EOFError, UnicodeDecodeError):
         return None
     return sources

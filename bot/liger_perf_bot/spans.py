@@ -9,11 +9,12 @@ from liger_perf_bot.github_api.repo import Head, Repo
 from liger_perf_bot.messages import causes, problems
 from liger_perf_bot.policy import REF
 from liger_perf_bot.store.tables import Installed
-from liger_perf_workflows.guard.records import Bench, KernelBench
-from liger_perf_workflows.guard.touched import Change, is_source, kernels_in, touched_kernels
+from liger_perf_workflows.guard.bench import by_reading, needs_a_runner
+from liger_perf_workflows.guard.records import Bench
+from liger_perf_workflows.guard.scope import Scope
+from liger_perf_workflows.guard.touched import is_source
 from liger_perf_workflows.guard.watch import Watch
-from liger_perf_workflows.patch import kernel_file
-from liger_perf_workflows.preflight import unknown_kernel
+from liger_perf_workflows.package import Package
 from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.request import Span
 
@@ -31,25 +32,21 @@ def against_base(repo: Repo, head: Head) -> commits.Difference:
     raise Refusal(problems.nothing_in_common(head.base_branch))
 
 
-def verdict_without_a_runner(
+def to_bench(
     bot: Bot, place: Installed, span: Span, paths: list[str] | None, named: list[str]
-) -> Bench | None:
-    """None if a kernel has to be run. Refuses a named kernel that neither commit has."""
-    untouched = Bench(base=span.commits[0], head=span.head)
+) -> tuple[Span, Bench | None]:
+    """With the changed files under `src/`, and the verdict if that takes no runner. GitHub may not list all `paths`."""
+    listed = [path for path in paths or () if path.partition("/")[0] == "src"]
     # Git lists a changed link under the link's name, and that may stand for a folder.
-    if not named and paths is not None and not any(is_source(path) or _is_like_a_folder(path) for path in paths):
-        return untouched
-    base, head = (sources.kernel_sources(sources.archive_of(bot, place, commit)) for commit in span.commits)
+    has_code = named or paths is None or any(is_source(path) or "." not in path for path in listed)
+    base, head = (sources.under_src(sources.archive_of(bot, place, each)) if has_code else {} for each in span.commits)
     if base is None or head is None:
-        return None
-    for kernel in named:
-        if kernel_file(kernel) not in {*base, *head}:
-            raise unknown_kernel(kernel, kernels_in(head))
-    changes = {} if named else touched_kernels(base, head, comments_count=span.forced)
-    if named or set(changes.values()) - {Change.REMOVED}:
-        return None
-    removed = [KernelBench(kernel=kernel, change=change) for kernel, change in changes.items()]
-    return untouched.model_copy(update={"kernels": removed})
+        return span.model_copy(update={"paths": ["src"] if paths is None else listed}), None
+    differing = (path for path in {*base, *head} if base.get(path) != head.get(path))
+    span = span.model_copy(update={"paths": sorted({*listed, *differing})})
+    before, after = (Package({path: text for path, text in each.items() if is_source(path)}) for each in (base, head))
+    result = by_reading(scope := Scope(before, after, span, named))
+    return span, None if needs_a_runner(scope) else result
 
 
 def to_bisect(repo: Repo, good: str, bad: str, branch: str) -> Span:
@@ -82,7 +79,3 @@ def _resolved(repo: Repo, ref: str) -> str:
     if re.fullmatch(REF, ref) and (commit := commits.resolve(repo, ref)):
         return commit
     raise Refusal(problems.no_such_ref(ref))
-
-
-def _is_like_a_folder(path: str) -> bool:
-    return path.partition("/")[0] == "src" and "." not in path

@@ -11,11 +11,13 @@ from liger_perf_workflows.guard.records import Bench, Verdict
 _LONGEST_TITLE = 200
 _CONCLUSIONS = {
     Verdict.FINE: "success",
+    Verdict.FIX: "success",
     Verdict.SLOWER: "failure",
     Verdict.LESS_EXACT: "failure",
     Verdict.WRONG: "failure",
     # GitHub would count `neutral` as a pass, and a head whose tests hang is among these.
     Verdict.UNKNOWN: "action_required",
+    Verdict.CHANGED: "action_required",
 }
 # None of these lets a required check pass.
 _CONCLUSIONS_WITHOUT_A_VERDICT = {
@@ -52,8 +54,11 @@ def show_refusal(session: Session, verdict: PullVerdict, cause: str) -> None:
 
 def deliver(session: Session, verdict: PullVerdict, result: Bench, body: str, asked: bool) -> None:
     """Unasked, it notifies the thread only of news."""
-    untimed = result.verdict is Verdict.FINE and result.machine is not None and result.machine.simulated
+    untimed = _CONCLUSIONS[result.verdict] == "success" and result.machine is not None and result.machine.simulated
     verdict.conclusion = "neutral" if untimed else _CONCLUSIONS[result.verdict]
+    if result.verdict is Verdict.CHANGED:
+        # A comment of its own, so that nobody accepts it who has read only an earlier head's.
+        body, asked = benches.with_offer_to_accept(body, verdict.head), True
     verdict.title, verdict.body = benches.verdict_title(result)[:_LONGEST_TITLE], body
     title = verdict.title
     if verdict.replaced_by:
@@ -63,8 +68,18 @@ def deliver(session: Session, verdict: PullVerdict, result: Bench, body: str, as
     if not asked and posted and (last := posted[-1]).comment and benches.says_the_same(last.title, verdict.title):
         verdict.comment, last.comment = last.comment, None
         outbox.edit(session, verdict.comment, body)
-    elif asked or posted or result.kernels:
+    elif asked or posted or result.kernels or result.verdict is not Verdict.FINE:
         verdict.comment = outbox.comment(session, verdict, body)
+
+
+def accept(session: Session, verdict: PullVerdict, login: str) -> None:
+    assert verdict.job and verdict.body
+    verdict.conclusion = "neutral" if (verdict.job.attempt.machine or {}).get("simulated") else "success"
+    verdict.title = benches.accepted_title(verdict.title)[:_LONGEST_TITLE]
+    verdict.body = benches.accepted(verdict.body, verdict.head, login)
+    _show(session, verdict, verdict.title, verdict.body)
+    if verdict.comment:
+        outbox.edit(session, verdict.comment, verdict.body)
 
 
 def mark_stale(session: Session, verdict: PullVerdict, head: str, judged_again: bool) -> None:

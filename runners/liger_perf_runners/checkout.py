@@ -11,8 +11,10 @@ from pathlib import Path
 from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.releases import DEFAULT_RELEASE, release
 
-NEEDED = ("src", "test", "benchmark", "pyproject.toml", "ruff.toml", ".ruff.toml", "setup.cfg")
-_NOT_NEEDED = shutil.ignore_patterns("__pycache__", "*.egg-info", "resources", "convergence", "visualizations")
+NEEDED = ("src", "test", "benchmark", "pyproject.toml", "ruff.toml", ".ruff.toml", "setup.cfg", "setup.py")
+_BUILT = ("__pycache__", "*.egg-info")
+# Outside `src`, where a folder of any name may hold code.
+_LARGE = ("resources", "convergence", "visualizations")
 
 
 def is_liger(folder: Path) -> bool:
@@ -51,7 +53,8 @@ def make_scratch_copy(source: Path, checkout: Path, site: Path) -> None:
         if not Path(os.path.realpath(source / name)).is_relative_to(source.resolve()):
             continue
         if (source / name).is_dir():
-            shutil.copytree(source / name, checkout / name, ignore=_NOT_NEEDED, symlinks=True)
+            unneeded = shutil.ignore_patterns(*_BUILT, *(() if name == "src" else _LARGE))
+            shutil.copytree(source / name, checkout / name, ignore=unneeded, symlinks=True)
         elif (source / name).is_file():
             shutil.copy(source / name, checkout / name)
     # The runner reads these files outside the sandbox, and posts what it reads.

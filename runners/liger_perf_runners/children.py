@@ -17,6 +17,8 @@ from liger_perf_workflows.lab import ExperimentFailed, OutOfTime
 
 _PASSED_ON = ("PATH", "HOME", "LANG", "LC_ALL", "TMPDIR", "LD_LIBRARY_PATH", "LIBRARY_PATH", "CC", "CXX", "USER")
 _PASSED_ON_PREFIXES = ("CUDA_", "NVIDIA_", "TRITON_", "OPENBLAS_", "LIGER_FUSED_")
+# The interpreter makes and frees a block's worth at every step, and new pages cost more than its arithmetic.
+_KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**28)}
 
 
 def child_environment(dry: bool) -> dict[str, str]:
@@ -27,7 +29,7 @@ def child_environment(dry: bool) -> dict[str, str]:
         if (name in _PASSED_ON or name.startswith(_PASSED_ON_PREFIXES)) and name != "TRITON_INTERPRET"
     }
     inherited = [Path(entry).absolute() for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry]
-    passed |= {"CUDA_VISIBLE_DEVICES": "", "OPENBLAS_NUM_THREADS": "1"} if dry else {}
+    passed |= {"CUDA_VISIBLE_DEVICES": "", "OPENBLAS_NUM_THREADS": "1", **_KEEP_FREED_MEMORY} if dry else {}
     return passed | {
         "PYTHONPATH": os.pathsep.join(map(str, inherited)),
         "PYTHONUNBUFFERED": "1",

@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import sys
+import traceback
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
@@ -36,7 +37,7 @@ _OPTIONS_HELP = (
     "As in a comment: goal=speed|memory|balanced, scope=forward|backward|general, model=NAME, sizes such as "
     'rows=2048 hidden_size=4096 dtype=bfloat16, gpu=ampere|hopper|blackwell, variants=N, target="…", auto.'
 )
-Kernel = Annotated[str, typer.Argument(help="A file of src/liger_kernel/ops, by name.")]
+Kernel = Annotated[str, typer.Argument(help="A file of src/liger_kernel/ops or chunked_loss, by name.")]
 Words = Annotated[list[str] | None, typer.Argument(metavar="[JOB OPTIONS]", help=_OPTIONS_HELP, show_default=False)]
 _SHAPE_HELP = "As in a comment: model=NAME, sizes such as rows=2048 hidden_size=4096 dtype=bfloat16, gpu=FAMILY."
 ShapeWords = Annotated[list[str] | None, typer.Argument(metavar="[JOB OPTIONS]", help=_SHAPE_HELP, show_default=False)]
@@ -138,12 +139,15 @@ def bench(
     workspace: Folder = None,
     force: Annotated[bool, typer.Option("--force", help="Measure a kernel even if only comments changed.")] = False,
     tests: Annotated[bool, typer.Option(help="Run Liger's test file for each kernel.")] = True,
+    ignore: Annotated[
+        list[str] | None, typer.Option(metavar="PATH", help="A path or pattern that needs no judging.")
+    ] = None,
 ) -> None:
-    """Judge a commit against its merge base. Exits with 0 if fine, 1 if slower or wrong, 2 if it could not judge."""
+    """Judge a commit against its merge base. Exits with 0 if fine or a fix, 1 if slower or wrong, 2 if in doubt."""
 
     def work(terminal: Terminal) -> tuple[int, dict[str, Any]]:
         place, request = Place(terminal, repo, device, workspace), parse_kernels("bench", words or [])
-        return terminal_guard.bench(place, request, base, head, force, tests)
+        return terminal_guard.bench(place, request, base, head, force, tests, ignore or [])
 
     _finish(work, as_json)
 
@@ -243,6 +247,11 @@ def _finish(work: Callable[[Terminal], tuple[int, object]], as_json: bool) -> No
     except (Refusal, OSError) as error:
         terminal.complain(str(error))
         status, result = COULD_NOT_RUN, {"error": str(error)}
+    except Exception as error:
+        # Python's own status, 1, would read as a verdict.
+        traceback.print_exc()
+        terminal.complain(crash := f"liger-perf crashed, which is no verdict. {type(error).__name__}: {error}")
+        status, result = COULD_NOT_RUN, {"error": crash}
     if as_json:
         print(json.dumps(result, indent=2, ensure_ascii=False))
     raise typer.Exit(status)

@@ -43,6 +43,14 @@ class GitHistory:
         after = self._git("rev-list", "--first-parent", "--reverse", newest, f"^{oldest}").stdout.decode().split()
         return [oldest, *(commit for commit in after if self.is_ancestor(oldest, commit))]
 
+    def changed_paths(self, old: str, new: str) -> list[str]:
+        listed = self._git("diff", "--name-only", "--no-renames", "-z", old, new, "--", "src").stdout
+        return listed.decode(errors="replace").split("\0")[:-1]
+
+    def text_of(self, commit: str, path: str) -> str:
+        """Empty where there is no such file."""
+        return self._git("show", f"{commit}:{path}").stdout.decode(errors="replace")
+
     def has_local_changes(self) -> bool:
         return bool(self._git("status", "--porcelain", "--", *NEEDED).stdout)
 
@@ -60,7 +68,7 @@ class GitHistory:
     def _unpack(self, archive: subprocess.CompletedProcess[bytes], folder: Path) -> None:
         def safe(member: tarfile.TarInfo, root: str) -> tarfile.TarInfo | None:
             try:
-                return None if "/resources/" in member.name else tarfile.data_filter(member, root)
+                return None if member.name.startswith("test/resources/") else tarfile.data_filter(member, root)
             except tarfile.FilterError:
                 return None  # A link that leads out of the tree.
 

@@ -24,6 +24,7 @@ from liger_perf_workflows import experiments
 from liger_perf_workflows.experiments import Experiment
 from liger_perf_workflows.lab import ExperimentFailed, OutOfTime
 from liger_perf_workflows.machine import Machine
+from liger_perf_workflows.naming import Folder
 from liger_perf_workflows.patch import Patch
 from liger_perf_workflows.record import Record, Refusal
 from liger_perf_workflows.releases import cache_folder
@@ -36,7 +37,7 @@ R = TypeVar("R", bound=Record)
 _SLOW_IMPORTS = {"transformers": "transformers.utils", "peft": "peft"}
 _INTERPRETED = (experiments.Verify, experiments.RunTests, experiments.CompareProviders)
 _CACHED = (experiments.RecordScript, experiments.RecordTests)
-_RECORDING_VERSION = 8
+_RECORDING_VERSION = 9
 
 _log = logging.getLogger(__name__)
 
@@ -74,10 +75,10 @@ class LocalLab:
         self._machine: Machine | None = None
 
     def files(self, pattern: str) -> list[str]:
-        return sorted(path.relative_to(self._checkout).as_posix() for path in self._checkout.glob(pattern))
+        return Folder(self._checkout).files(pattern)
 
     def read(self, path: str) -> str:
-        return (self._checkout / path).read_bytes().decode()
+        return Folder(self._checkout).read(path)
 
     def at(self, commit: str, trusted: bool = True) -> AbstractContextManager["LocalLab"]:
         return self._open_other(commit, trusted)
@@ -96,6 +97,9 @@ class LocalLab:
 
     def restyle(self, patch: Patch) -> Patch:
         return style.restyle(self._checkout, patch)
+
+    def undefined_names(self, patch: Patch) -> list[str]:
+        return style.undefined_names(self._checkout, patch)
 
     def run(self, experiment: Experiment[R]) -> R:
         obtain = self._recall if type(experiment) in _CACHED else self._perform
@@ -134,6 +138,7 @@ class LocalLab:
 
     def _assign(self, experiment: Experiment[R], parent: Path) -> Assignment:
         is_gate = isinstance(experiment, experiments.RunTests)
+        simulated = simulated_gpu(GpuFamily.AUTO) if isinstance(experiment, experiments.BuildFor) else self._simulated
 
         def assign(folder: Path, patch: Patch | None, contender: Path | None = None) -> Assignment:
             folder.mkdir()
@@ -143,7 +148,7 @@ class LocalLab:
                 checkout=self._checkout,
                 metadata=self._scratch / "site",
                 folder=folder,
-                simulated=self._simulated,
+                simulated=simulated,
                 interpreted=self._simulated is not None and isinstance(experiment, _INTERPRETED),
                 view=self._confinement.view(folder, cache, isinstance(experiment, experiments.ReadCounters)),
                 compile_cache=cache,
@@ -177,22 +182,18 @@ def open_lab(
     on_machine: Callable[[Machine], None] | None = None,
     trusted: bool = True,
     fetch: Callable[[str], Path] | None = None,
-    insist_on_isolation: bool = True,
 ) -> Iterator[LocalLab]:
     """`trusted` is false for a checkout that no maintainer has merged, such as a pull request's head.
 
-    `fetch` gives the folder of any other commit that `Lab.at` is asked for. Without `insist_on_isolation`, which is
-    for a person's own machine, an untrusted one runs with a warning where it can't be isolated.
+    `fetch` gives the folder of any other commit that `Lab.at` is asked for.
     """
 
     def open_other(other: str, is_trusted: bool) -> AbstractContextManager[LocalLab]:
         if fetch is None:
             raise Refusal(f"This runner was given one commit only, and can't fetch `{other}`.")
-        is_trusted = is_trusted or not (insist_on_isolation or lab.runs_untrusted_code)
-        return open_lab(fetch(other), other, device, family, None, is_trusted, fetch, insist_on_isolation)
+        return open_lab(fetch(other), other, device, family, None, is_trusted, fetch)
 
     simulated = simulated_gpu(family) if device is Device.CPU else None
     with tempfile.TemporaryDirectory(prefix="liger-perf-", ignore_cleanup_errors=True) as scratch:
         folder, report = Path(scratch).resolve(), on_machine or (lambda _: None)
-        lab = LocalLab(source, commit, simulated, folder, report, trusted, open_other)
-        yield lab
+        yield LocalLab(source, commit, simulated, folder, report, trusted, open_other)

@@ -9,10 +9,10 @@ from liger_perf_runners.checkout import find_source
 from liger_perf_runners.style import restyle
 from liger_perf_runners.terminal import Terminal
 from liger_perf_workflows.lab import StyleFailed
-from liger_perf_workflows.patch import kernel_file
+from liger_perf_workflows.naming import Folder, kernel_names, locate
 from liger_perf_workflows.preflight import unknown_kernel
 from liger_perf_workflows.proposers.rewrites.catalog import rewrites
-from liger_perf_workflows.proposers.rewrites.project import PACKAGE_FILES, Project
+from liger_perf_workflows.proposers.rewrites.project import Project
 from liger_perf_workflows.record import Refusal
 
 
@@ -40,10 +40,10 @@ def run(kernel: str, terminal: Terminal, repo: Path | None) -> tuple[int, list[d
 
 
 def _read(source: Path, kernel: str) -> Project:
-    files = {path.relative_to(source).as_posix(): path for path in source.glob(PACKAGE_FILES)}
-    if kernel_file(kernel) not in files:
-        raise unknown_kernel(kernel, sorted(path.stem for path in source.glob(kernel_file("[a-z]*"))))
+    tree = Folder(source)
     try:
-        return Project.of(kernel, {name: path.read_bytes().decode() for name, path in files.items()})
+        if not locate(kernel, tree).own:
+            raise unknown_kernel(kernel, kernel_names(tree))
+        return Project.of(kernel, tree)
     except (libcst.ParserSyntaxError, UnicodeDecodeError) as error:
         raise Refusal(f"The source of `{kernel}` can't be read: {str(error).splitlines()[0]}") from error

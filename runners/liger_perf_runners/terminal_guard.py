@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import yaml
 from pydantic import ValidationError
 
 from liger_perf_runners.checkout import find_source
@@ -16,6 +17,7 @@ from liger_perf_runners.terminal import Terminal
 from liger_perf_runners.terminal_workspace import default_folder, empty_workspace
 from liger_perf_workflows.catalog import WORKFLOWS
 from liger_perf_workflows.compare.records import SideBySide
+from liger_perf_workflows.guard import exemptions
 from liger_perf_workflows.guard.cells import Finding, worst_first
 from liger_perf_workflows.guard.records import Bench, Bisect, Check, Verdict
 from liger_perf_workflows.guard.watch import Watch
@@ -25,7 +27,11 @@ from liger_perf_workflows.request import Device, Request, Span
 from liger_perf_workflows.workflow import StageContext
 from liger_perf_workflows.workspace import Workspace
 
-_EXIT_STATUS = {Verdict.FINE: 0, Verdict.SLOWER: 1, Verdict.LESS_EXACT: 1, Verdict.WRONG: 1, Verdict.UNKNOWN: 2}
+_EXIT_STATUS = {
+    **dict.fromkeys((Verdict.FINE, Verdict.FIX), 0),
+    **dict.fromkeys((Verdict.SLOWER, Verdict.LESS_EXACT, Verdict.WRONG), 1),
+    **dict.fromkeys((Verdict.UNKNOWN, Verdict.CHANGED), 2),
+}
 
 Result = tuple[int, dict[str, Any]]
 
@@ -40,7 +46,9 @@ class Place:
     workspace: Path | None
 
 
-def bench(place: Place, request: Request, base: str, head: str, forced: bool, with_tests: bool) -> Result:
+def bench(
+    place: Place, request: Request, base: str, head: str, forced: bool, with_tests: bool, ignored: list[str]
+) -> Result:
     with _history(place) as history:
         newest = history.resolve(head)
         oldest = history.merge_base(history.resolve(base), newest)
@@ -48,7 +56,15 @@ def bench(place: Place, request: Request, base: str, head: str, forced: bool, wi
             raise Refusal(f"The head, {newest[:12]}, is an ancestor of the base. Are the two the wrong way round?")
         if newest == history.resolve("HEAD") and history.has_local_changes():
             place.terminal.complain("The checkout has changes that aren't committed. They are not measured.")
-        span = Span(commits=[oldest, newest], forced=forced, with_tests=with_tests)
+        # From the base, so that a change can't exempt itself.
+        listed = _listed_as_exempt(history.text_of(history.resolve(base), exemptions.SETTINGS_FILE))
+        span = Span(
+            commits=[oldest, newest],
+            forced=forced,
+            with_tests=with_tests,
+            paths=history.changed_paths(oldest, newest),
+            exempt=[exemptions.pattern(each) for each in (*listed, *ignored)],
+        )
         workspace, shown = _run_across("bench", place, request, history, span, oldest)
     result = workspace.load("bench", Bench)
     kernels = [{"verdict": each.verdict, **each.model_dump(mode="json")} for each in result.kernels]
@@ -113,7 +129,7 @@ def _run_across(
     workflow: str, place: Place, request: Request, history: GitHistory, span: Span, commit: str
 ) -> tuple[Workspace, dict[str, str]]:
     source, fetch = history.fetch(commit), history.fetch
-    with open_lab(source, commit, place.device, request.gpu, fetch=fetch, insist_on_isolation=False) as lab:
+    with open_lab(source, commit, place.device, request.gpu, fetch=fetch) as lab:
         return _run(workflow, place, request.model_copy(update={"span": span}), lab, history.folder)
 
 
@@ -126,6 +142,14 @@ def _run(workflow: str, place: Place, request: Request, lab: Lab, checkout: Path
     place.terminal.show(message)
     place.terminal.say(f"The job's files are in {workspace.root}")
     return workspace, {"message": message, "workspace": str(workspace.root)}
+
+
+def _listed_as_exempt(settings: str) -> list[str]:
+    try:
+        listed = dict(yaml.load(settings, yaml.BaseLoader) or {}).get(exemptions.SETTING) or []
+    except (yaml.YAMLError, ValueError) as error:
+        raise Refusal(f"The base's `{exemptions.SETTINGS_FILE}` can't be read: {error}") from error
+    return listed.split(",") if isinstance(listed, str) else list(map(str, listed))
 
 
 def _read_watch(state: Path) -> Watch:

@@ -7,9 +7,10 @@ from liger_perf_runners.checkout import find_source
 from liger_perf_runners.lab import open_lab
 from liger_perf_runners.terminal import Terminal
 from liger_perf_workflows import markdown
+from liger_perf_workflows.naming import kernel_names
 from liger_perf_workflows.options import parse_request
 from liger_perf_workflows.request import Device
-from liger_perf_workflows.survey import listed_kernels, support_for
+from liger_perf_workflows.survey import support_for
 
 
 def run(
@@ -17,7 +18,7 @@ def run(
 ) -> tuple[int, list[dict[str, Any]]]:
     supports = []
     with open_lab(*find_source(repo), device) as lab, terminal.progress("Kernels") as observer:
-        known = listed_kernels(lab)
+        known = kernel_names(lab)
         kernels = [parse_request(name, []).kernel for name in names] or known
         if known:
             # A missing GPU is one refusal, not a row for each kernel.

@@ -10,9 +10,7 @@ from liger_perf_runners.edits_in_place import checkout_without, edit_in_place
 from liger_perf_runners.lab import open_lab
 from liger_perf_runners.terminal import Terminal
 from liger_perf_runners.variant_files import read_variant
-from liger_perf_workflows.admission import objection_to
 from liger_perf_workflows.casebook import record_casebook
-from liger_perf_workflows.dependents import names_imported_from
 from liger_perf_workflows.lab import Lab
 from liger_perf_workflows.patch import Patch
 from liger_perf_workflows.plausibility import doubt_when_timed
@@ -21,8 +19,16 @@ from liger_perf_workflows.reports import figures
 from liger_perf_workflows.request import Device, Request
 from liger_perf_workflows.shapes import choose_shapes
 from liger_perf_workflows.stress.plan import sanitizer_cases, smoke_cases
-from liger_perf_workflows.stress.twists import from_recipe
-from liger_perf_workflows.verification import Rightness, Verification, compile_fault, sanitize, verify, verify_fully
+from liger_perf_workflows.stress.recipes import from_recipe
+from liger_perf_workflows.verification import (
+    Rightness,
+    Verification,
+    objection,
+    sanitize,
+    smoke_test,
+    verify,
+    verify_fully,
+)
 from liger_perf_workflows.workflow import Observer
 
 _EXIT_STATUS = {Rightness.RIGHT: 0, Rightness.WRONG: 1, Rightness.UNKNOWN: 2}
@@ -71,8 +77,8 @@ def judge_patch(
 ) -> Verification:
     kernel, machine = request.kernel, lab.machine(request.kernel)
     # Before the recording, which takes seconds.
-    if objection := objection_to(patch, names_imported_from(lab, kernel)):
-        return Verification(verdict=Rightness.WRONG, reason=objection)
+    if found := objection(lab, kernel, patch):
+        return Verification(verdict=Rightness.WRONG, reason=found)
     observer.step("Recording the op's calls from Liger's script and tests", 1, _STEPS)
     casebook = record_casebook(lab, kernel)
     observer.step("Comparing with the original", 2, _STEPS)
@@ -81,23 +87,18 @@ def judge_patch(
     shapes = choose_shapes(casebook, request)
     if not machine.simulated:
         # Compiling for every case takes most of the time, and most wrong variants fail the first.
-        smoke = verify(lab, kernel, patch, smoke_cases([], shapes, casebook, machine))
+        smoke = smoke_test(lab, kernel, patch, smoke_cases([], shapes, casebook, machine))
         if smoke.verdict is Rightness.WRONG:
             return smoke
     verification = verify_fully(lab, kernel, patch, [], shapes, casebook)
-    if verification.verdict is not Rightness.RIGHT:
+    if verification.verdict is not Rightness.RIGHT or machine.simulated:
         return verification
-    if machine.simulated:
-        observer.step("Compiling it for the GPU", 3, _STEPS)
-        fault = compile_fault(lab, kernel, patch, shapes, casebook)
-    else:
-        observer.step("Checking it while it is timed", 3, _STEPS)
-        fault = doubt_when_timed(lab, kernel, patch, shapes.headline)
+    observer.step("Checking it while it is timed", 3, _STEPS)
+    fault = doubt_when_timed(lab, kernel, patch, shapes.headline)
     if with_sanitizer and not fault:
         sanitized = sanitize(lab, kernel, patch, sanitizer_cases([], shapes, casebook, machine))
         if sanitized.absent_because:
-            reason = f"No check by compute-sanitizer: {sanitized.absent_because}."
-            return verification.model_copy(update={"verdict": Rightness.UNKNOWN, "reason": reason})
+            return verification.doubted(f"No check by compute-sanitizer: {sanitized.absent_because}.")
         fault = sanitized.fault and f"compute-sanitizer: {sanitized.fault}."
     return verification.model_copy(update={"verdict": Rightness.WRONG, "reason": fault}) if fault else verification
 
@@ -110,10 +111,6 @@ def _summary(verification: Verification, simulated: bool, changed: bool) -> list
     lines = [f"Right. Outputs and gradients match the original's on {cases}{where}."]
     if not changed:
         lines.append("The variant is the same as the original.")
-    if unreached := ", ".join(verification.lines_not_run):
-        lines.append(f"But no case reached these edited lines, which `optimize` would reject it for: {unreached}.")
-    if verification.untested:
-        lines.append(f"But {verification.untested}")
     if simulated and changed:
         lines.append("It takes a GPU to check bfloat16, offsets past 2³¹, races and torch.compile.")
     return lines + [f"The original itself fails at {failure}" for failure in verification.original_failures]

@@ -7,7 +7,8 @@ from typing import Self
 
 from liger_perf_workflows.lab import Lab
 from liger_perf_workflows.machine import Machine
-from liger_perf_workflows.patch import Patch, editable_files
+from liger_perf_workflows.naming import locate
+from liger_perf_workflows.patch import Patch
 from liger_perf_workflows.record import Record, Refusal
 from liger_perf_workflows.releases import cache_folder
 from liger_perf_workflows.request import Request
@@ -30,7 +31,7 @@ class TerminalJob(Record):
 
     @classmethod
     def on(cls, lab: Lab, machine: Machine, request: Request, given: dict[str, Patch]) -> Self:
-        sources = "\0".join(lab.read(path) for path in editable_files(request.kernel) if lab.files(path))
+        sources = "\0".join(map(lab.read, locate(request.kernel, lab).own))
         digest = hashlib.sha256(sources.encode()).hexdigest()
         return cls(request=request, commit=lab.commit, sources_sha256=digest, machine=machine, given=given)
 

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from liger_perf_workflows.lab import Lab
-from liger_perf_workflows.patch import FileChange, Patch, editable_files, kernel_file
+from liger_perf_workflows.naming import editable_sources
+from liger_perf_workflows.patch import FileChange, Patch
 from liger_perf_workflows.record import Refusal
 
 MOST_BYTES = 2**20
@@ -26,15 +27,16 @@ def read_variants(files: Sequence[Path], kernel: str, lab: Lab) -> dict[str, Pat
 
 
 def read_variant(file: Path, kernel: str, lab: Lab) -> Patch:
-    return read_against(file, kernel, {path: lab.read(path) for path in editable_files(kernel) if lab.files(path)})
+    return read_against(file, editable_sources(kernel, lab))
 
 
-def read_against(file: Path, kernel: str, originals: dict[str, str]) -> Patch:
-    text = _read_text(file)
+def read_against(file: Path, originals: dict[str, str]) -> Patch:
+    """The kernel's main file is the first of `originals`."""
+    text, main = _read_text(file), next(iter(originals))
     is_patch = re.search(r"(?m)^--- .*\n\+\+\+ .*\n@@ ", text)
-    if not is_patch and (known := _defined(originals[kernel_file(kernel)])) and not known & _defined(text):
-        raise Refusal(f"`{file}` is no version of `{kernel_file(kernel)}`: it has none of its functions or classes.")
-    sources = _patched(text, originals, file) if is_patch else {kernel_file(kernel): text}
+    if not is_patch and (known := _defined(originals[main])) and not known & _defined(text):
+        raise Refusal(f"`{file}` is no version of `{main}`: it has none of its functions or classes.")
+    sources = _patched(text, originals, file) if is_patch else {main: text}
     changed = {path: source for path, source in sources.items() if source != originals[path]}
     return Patch(files={path: FileChange(before=originals[path], after=source) for path, source in changed.items()})
 

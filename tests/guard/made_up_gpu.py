@@ -10,13 +10,12 @@ from liger_perf_runners.bot_client import BotClient
 from liger_perf_runners.job_source import fetch_source
 from liger_perf_workflows import archive, wire
 from liger_perf_workflows.catalog import WORKFLOWS
-from liger_perf_workflows.naming import gate_file, script_file
 from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.request import GpuFamily
 from liger_perf_workflows.workflow import StageContext
 from liger_perf_workflows.workspace import Workspace
 from tests.guard.made_up_history import SOURCE, Branch, MadeUpLab
-from tests.workflows.made_up import FILE, Unwatched
+from tests.workflows.made_up import FILE, Unwatched, gate_file, script_file
 
 SETTINGS = ".github/liger-perf.yml"
 

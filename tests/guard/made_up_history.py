@@ -1,33 +1,31 @@
 """A branch whose commits behave as a test says, for the rules that only timings can trigger."""
 
 import ast
-import fnmatch
 import hashlib
 import random
 from contextlib import nullcontext
 from dataclasses import dataclass
 
 from liger_perf_workflows import experiments
-from liger_perf_workflows.cases import Twist
 from liger_perf_workflows.catalog import WORKFLOWS
 from liger_perf_workflows.guard.records import Bench, Bisect, Check
 from liger_perf_workflows.guard.watch import Watch
 from liger_perf_workflows.lab import ExperimentFailed
 from liger_perf_workflows.measurement import Measurement, Measurements
-from liger_perf_workflows.naming import gate_file, script_file
+from liger_perf_workflows.naming import Texts
 from liger_perf_workflows.request import Request, Span
 from liger_perf_workflows.workflow import StageContext
 from liger_perf_workflows.workspace import Workspace
-from tests.workflows.made_up import CASEBOOK, FILE, MACHINE, OTHER_WIDTH, Unwatched, reading
+from tests.workflows.made_up import CASEBOOK, FILE, MACHINE, OTHER_WIDTH, Unwatched, gate_file, reading, script_file
 
-SOURCE = "TOLD = {told!r}\nclass GainFunction(Function):\n    def forward(ctx, {arguments}): pass\n"
+SOURCE = "TOLD = {told!r}\nclass GainFunction(Function):\n    def forward(ctx, {arguments}): return TOLD\n"
 
 
 class Branch:
     """A commit's behaviour is arguments of `reading`, and these.
 
     `other`, `compiled`, `once`: the same for the widest shape, under torch.compile, or in one measurement alone.
-    `wrong`, `less_exact`, `crashes`: true. `failing`: its failing tests.
+    `wrong`, `less_exact`, `fixes`, `changes`, `crashes`: true. `failing`: its failing tests.
     """
 
     def __init__(self, folder, seed=0, noise=0.002):
@@ -78,10 +76,13 @@ class MadeUpLab:
     isolation_warning = ""
 
     def files(self, pattern):
-        return fnmatch.filter(self.branch.files[self.commit], pattern.replace("**/", ""))
+        return Texts(self.branch.files[self.commit]).files(pattern)
 
     def read(self, path):
         return self.branch.files[self.commit][path]
+
+    def undefined_names(self, patch):
+        return []
 
     def at(self, commit, trusted=True):
         self.branch.untrusted += [commit] * (not trusted)
@@ -107,12 +108,20 @@ class MadeUpLab:
     def _Verify(self, experiment):
         faults = ["output 0 is off"] * bool(self._told(experiment.patch).get("wrong"))
         lapses = ["output 0 is off by 2e-06"] * bool(self._told(experiment.patch).get("less_exact"))
-        checks = [experiments.CaseCheck(case=each, faults=faults, lapses=lapses) for each in experiment.cases]
-        return experiments.Evidence(cases=checks, edited_lines={})
+        found = {"faults": faults, "lapses": lapses, "reached": list(experiment.places)}
+        found |= {kind: ["output 0 differs"] for kind in ("fixes", "changes") if self._told(experiment.patch).get(kind)}
+        if experiment.against_pytorch:
+            found = {"original_failure": "no PyTorch version knows this call"}
+        return experiments.Evidence(cases=[experiments.CaseCheck(case=each, **found) for each in experiment.cases])
+
+    def _ImportModules(self, experiment):
+        return experiments.Imports(failures=[], reached=[])
 
     def _RunTests(self, experiment):
         failed = dict.fromkeys(self._told().get("failing", []), "AssertionError")
-        return experiments.GateRun(passed=["test_a"], failed=failed, skipped=0, expected_failures=0)
+        return experiments.GateRun(
+            passed=["test_a"], failed=failed, skipped=0, expected_failures=0, reached=list(experiment.places)
+        )
 
     def _Measure(self, experiment):
         base, head = self._told(), self._told(experiment.patch)
@@ -128,7 +137,7 @@ class MadeUpLab:
     def _reading(self, told, case):
         applies = {
             "other": case.width == OTHER_WIDTH,
-            "compiled": case.twist is Twist.COMPILED,
+            "compiled": case.is_compiled,
             "once": len(self.branch.measurements) == 1,
         }
         figures = {"noise": self.branch.noise} | told

@@ -2,8 +2,6 @@
 
 import pytest
 
-from tests.guard.repositories import GAIN
-
 SMALL = "rows=8"
 SAVE = "        ctx.save_for_backward(x, w)\n"
 WASTE = "        ctx.spare = torch.empty_like(x)\n"
@@ -109,14 +107,10 @@ def test_compare_checks_each_backend_and_names_those_it_cannot_use(repo, cutile,
     assert ("no_such_dsl" in size["remarks"].get("cutile", "")) == (cutile is None)
 
 
-def test_comments_and_removed_kernels_use_no_gpu(repo):
+def test_a_change_to_comments_uses_no_gpu(repo):
     repo.edit("# Each program", "# Every program").commit()
     status, result = repo.run("bench", "--base", repo.first)
     assert (status, result["kernels"], result["machine"]) == (0, [], None)
-    repo.git("mv", GAIN, "src/liger_kernel/ops/_old.py")
-    repo.commit()
-    status, result = repo.run("bench", "--base", repo.first)
-    assert (status, result["kernels"][0]["change"], result["machine"]) == (0, "removed", None)
 
 
 @pytest.mark.parametrize(

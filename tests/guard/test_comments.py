@@ -10,11 +10,10 @@ from liger_perf_bot.github_api import commits
 from liger_perf_bot.stand_in import MAINTAINER, READER, State, harness, shapes
 from liger_perf_workflows import wire
 from liger_perf_workflows.guard.records import Bench
-from liger_perf_workflows.naming import gate_file
 from liger_perf_workflows.record import Refusal
-from tests.guard.made_up_gpu import gain
+from tests.guard.made_up_gpu import SETTINGS, gain
 from tests.guard.repositories import GAIN
-from tests.workflows.made_up import FILE
+from tests.workflows.made_up import FILE, gate_file
 
 AUTOMATIC = "auto_bench: [maintain]"
 
@@ -75,21 +74,57 @@ def test_what_needs_no_gpu_gets_no_job(start):
     stand_in = start()
     assert "and this is an issue" in stand_in.thread().comment("/liger-perf bench").last_answer
     pull = stand_in.pull_request({"README.md": "Hello"}).comment("/liger-perf bench")
-    assert pull.last_answer.startswith("**Fine.** The change reaches no kernel's code, so no GPU was used.")
+    assert pull.last_answer.startswith("**Fine.** No code changed that needs judging, so no GPU was used.")
     assert not [call for call in stand_in.github.calls if "tarball" in call.path]
     pull.push({FILE: gain()[FILE] + "# A remark.\n"})
     assert pull.last_answer.startswith("**Stale:**")
-    assert pull.comment("/liger-perf bench").last_answer.startswith("**Fine.** The change reaches no kernel")
+    assert pull.comment("/liger-perf bench").last_answer.startswith("**Fine.** No code changed")
     assert "Did you mean `gain`?" in pull.comment("/liger-perf bench gian").last_answer
-    pull.push({FILE: None})
-    assert "| `gain` | fine | removed: nothing to compare |" in pull.comment("/liger-perf bench").last_answer
-    assert [(run.conclusion, run.title) for run in pull.check_runs] == [("success", "Fine: it only removes gain")]
+    pull.push({"src/liger_kernel/table.json": "{}"})
+    assert pull.comment("/liger-perf bench").last_answer.startswith("**Not covered:** `src/liger_kernel/table.json`.")
+    assert [run.conclusion for run in pull.check_runs] == ["action_required"]
     assert pull.job_if_any() is None
+
+
+def test_the_base_may_list_paths_that_need_no_judging_and_the_head_may_not(start):
+    stand_in, files = start("bench_ignore: ['*.md']"), {"src/liger_kernel/README.md": "Hello"}
+    assert stand_in.pull_request(files).comment("/liger-perf bench").check_runs[0].conclusion == "success"
+    pull = stand_in.pull_request({"src/a.json": "{}", SETTINGS: "bench_ignore: ['*']"}).comment("/liger-perf bench")
+    assert pull.check_runs[0].title == "Not covered: src/a.json"
+
+
+def test_a_fix_passes_and_shows_its_price(start, gpu):
+    pull = start().pull_request(gain(fixes=True, backward=1.5))
+    run = judged(pull.comment("/liger-perf bench"), gpu)
+    assert (run.conclusion, run.title[:41]) == ("success", "Fixes a fault: gain; gain backward +50% a")
+    assert "The price: `gain` backward is 50% slower" in pull.last_answer
+
+
+def test_an_approver_accepts_changed_results_for_one_commit(start, gpu):
+    pull = start().pull_request(gain(changes=True))
+    assert "Nothing was accepted" in pull.comment("/liger-perf accept").last_answer
+    run = judged(pull.comment("/liger-perf bench"), gpu)
+    assert (run.conclusion, run.title) == ("action_required", "Results changed: gain")
+    assert "has the role `read`" in pull.comment("/liger-perf accept", by=READER).last_answer
+    pull.comment("/liger-perf accept")
+    assert (run.conclusion, run.title) == ("success", "Changed results accepted: gain")
+
+    pull.push(gain(changes=True, step=2))
+    assert "Nothing was accepted" in pull.comment("/liger-perf accept").last_answer
+    assert judged(pull.comment("/liger-perf bench"), gpu).conclusion == "action_required"
+
+
+@pytest.mark.parametrize("more", [{"backward": 1.5}, {"wrong": True}, {"less_exact": True}])
+def test_nothing_graver_can_be_accepted_along_with_changed_results(start, gpu, more):
+    pull = start().pull_request(gain(changes=True, **more))
+    run = judged(pull.comment("/liger-perf bench"), gpu)
+    assert "Nothing was accepted" in pull.comment("/liger-perf accept").last_answer
+    assert run.conclusion == "failure"
 
 
 def test_other_threads_are_answered_while_a_bench_reads_its_archives(start, monkeypatch):
     stand_in, answered = start(), threading.Event()
-    monkeypatch.setattr(sources, "kernel_sources", lambda archive: {} if answered.wait(60) else None)
+    monkeypatch.setattr(sources, "under_src", lambda archive: {} if answered.wait(60) else None)
     pull, other = stand_in.pull_request(gain(forward=2)), stand_in.thread()
     stand_in.github.add_comment(pull.number, MAINTAINER, "/liger-perf bench")
     stand_in.github.add_comment(other.number, MAINTAINER, "/liger-perf status")

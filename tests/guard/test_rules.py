@@ -4,10 +4,10 @@ from liger_perf_workflows.guard import plots
 from liger_perf_workflows.guard.cells import Finding
 from liger_perf_workflows.guard.check_reports import regression_message, regression_title
 from liger_perf_workflows.guard.records import KernelBench, Status, Verdict
-from liger_perf_workflows.naming import gate_file
-from liger_perf_workflows.patch import kernel_file
+from liger_perf_workflows.naming import kernel_file
 from liger_perf_workflows.ratios import paired
 from tests.guard.made_up_history import Branch
+from tests.workflows.made_up import gate_file
 
 
 @pytest.fixture
@@ -114,7 +114,7 @@ def test_an_op_with_other_arguments_is_not_called_wrong(branch, no_plots, argume
 
 @pytest.mark.parametrize("tests, verdict", [({gate_file("fresh"): ""}, "fine"), ({}, "could not judge")])
 def test_a_new_kernel_stands_on_its_tests(branch, tests, verdict):
-    branch.commit(extra={kernel_file("fresh"): "class Fresh(Function): pass", **tests})
+    branch.commit(extra={kernel_file("fresh"): "class Fresh(Function):\n    def forward(): return 1", **tests})
     (kernel,) = branch.bench().kernels
     assert (kernel.kernel, kernel.change, kernel.verdict) == ("fresh", "new", verdict)
     assert branch.measurements == []

@@ -6,10 +6,9 @@ import pytest
 
 from liger_perf_bot.stand_in import READER
 from liger_perf_workflows.guard.records import Check
-from liger_perf_workflows.naming import script_file
 from liger_perf_workflows.record import Refusal
 from tests.guard.made_up_gpu import SETTINGS, gain
-from tests.workflows.made_up import FILE
+from tests.workflows.made_up import FILE, script_file
 
 NIGHTLY = 'schedule: "0 3 * * *"'
 

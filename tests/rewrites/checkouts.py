@@ -2,11 +2,12 @@
 
 from pathlib import Path
 
-from liger_perf_workflows.patch import editable_files
+from liger_perf_workflows.naming import SHARED_HELPERS, Texts, backend_file, kernel_file
 from liger_perf_workflows.proposers.rewrites.catalog import RULES
 from liger_perf_workflows.proposers.rewrites.project import Project
 
-FILE, BACKEND = editable_files("sample")
+FILE, BACKEND = kernel_file("sample"), backend_file("sample")
+UTILITIES = {SHARED_HELPERS: "import torch\nimport triton\nimport triton.language as tl\n"}
 
 
 def read(name):
@@ -45,7 +46,7 @@ def dispatched():
 
 
 def found(files, rule):
-    project = Project.of("sample", files)
+    project = Project.of("sample", Texts(UTILITIES | files))
     (its,) = (each for each in RULES if each.name == rule)
     return [rewrite.sources(project, suggestions=True) for rewrite in its.find(project)]
 

@@ -60,7 +60,7 @@ def compiled(files, rows, width):
 
     def compile_only(kernel, grid, args, kwargs):
         wanted = compiler.specialize(kernel, args, kwargs)[0]
-        launches.append((compiler.resources(wanted).spill_bytes, compiler._compile(wanted).asm["ptx"]))
+        launches.append((compiler.resources(wanted).spill_bytes, compiler.assembly(wanted)))
         return False
 
     with imported(files) as sample, watching(compile_only):

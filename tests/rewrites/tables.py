@@ -91,7 +91,7 @@ def with_imported_helper(body):
     return files | {HELPERS: f"import triton\nimport triton.language as tl\n{helpers}"}
 
 
-LEAN = ("summed-buffer", "needless-copy", "scale-in-place")
+LEAN = ("summed-buffer", "needless-copy")
 
 APPLIES = [
     (["column-tiles"], sample("activation"), [WIDE, 70]),
@@ -111,12 +111,7 @@ APPLIES = [
     (["needless-fills", "rows-in-flight"], sample("norm", *BY_A_PARAMETER), [70]),
     (["rows-in-flight"], sample("norm", *ADDS_TO_OUT, "range(me", "range(  # inside a call\n        me"), [70]),
     (["live-ranges"], sample("norm", "running += g", "running = running + g"), [70]),
-    (
-        ["scale-by-number", "scale-in-place"],
-        sample("loss", *SCALED_IN_BACKWARD, "torch.equal(factor", "is_one(factor"),
-        [700],
-    ),
-    (["scale-in-place"], sample("loss", "backward(slope)", "backward(slope.detach())"), [700]),
+    (["scale-by-number"], sample("loss", *SCALED_IN_BACKWARD, "torch.equal(factor", "is_one(factor"), [700]),
     (["summed-buffer"], sample("loss", "zeros((rows, width),", "zeros(rows, width,"), [700]),
     (["summed-buffer"], sample("loss", "zeros((rows, width),", "zeros_like(x,"), [700]),
     (["summed-buffer"], sample("loss", "torch.zeros((rows, width),", "x.new_zeros(rows, width,"), [700]),
@@ -137,8 +132,7 @@ APPLIES = [
     (["live-ranges", "two-passes"], sample("norm"), [WIDE]),
     (["rows-in-flight"], sample("norm", *IN_PLACE), [70]),
     (["tiles-in-flight"], sample("loss"), [700]),
-    (["scale-by-number", "scale-in-place"], sample("loss"), [700]),
-    (["scale-in-place", "scale-by-number"], sample("loss"), [700]),
+    (["scale-by-number"], sample("loss"), [700]),
     (["needless-fills"], sample("norm"), [70]),
     (["needless-fills"], sample("norm", *TAKING_TURNS), [70]),
     (["cache-hints"], sample("norm"), [70]),
@@ -178,7 +172,6 @@ APPLIES = [
     (["needless-fills"], sample("spread", "torch.empty(rows)", "x.new_zeros(rows)"), [700]),
     (["rows-in-flight"], sample("norm", *COUNTED_ROWS), [70]),
     (["column-tiles"], with_imported_helper("tl.abs(x)"), [WIDE]),
-    (["scale-in-place"], sample("loss", "(slope,) = ctx.saved_tensors", "slope = ctx.saved_tensors[0]"), [700]),
     *(([rule], sample(name), [700]) for rule in LEAN for name in ("loss", "dispatched")),
     (LEAN, sample("loss"), [700]),
     (LEAN, sample("dispatched"), [700]),
@@ -252,7 +245,7 @@ REFUSES = {
         "axes behind a star": ("torch.empty(programs, length,", "torch.empty(programs, *w.shape,"),
         "a transpose in place": ("    return [out,", "    partial.t_()\n    return [out,"),
         "another variable of that name": ("partial.sum(0)", "[partial.sum(0) for partial in (g, x)]"),
-        "a helper's name that is taken": ("def run", "def _sum_partials():\n    pass\n\n\ndef run"),
+        "a helper's name that is taken": ("def run", "def sum_partials():\n    pass\n\n\ndef run"),
         "a guard in a variable": ("    project[grid](", "    with guard:\n      project[grid]("),
         "a guard whose tensor is deleted": (*ON_ITS_DEVICE, "    return [out,", "    del g\n    return [out,"),
         "a third axis": ("torch.empty(programs, length,", "torch.empty(programs, 1, length,"),
@@ -299,14 +292,6 @@ REFUSES = {
     },
     ("needless-copy", "dispatched"): {
         "a caller that reads its own copy": ("terms, work = dispatch", "terms, _ = dispatch"),
-    },
-    ("scale-in-place", "loss"): {
-        "a saved input": ("save_for_backward(slope)", "save_for_backward(x)"),
-        "a saved input by another name": ("work = x.clone()", "work = x"),
-        "a list that grows": ("ctx.save_for_backward(slope)", "its = []; its.append(x); ctx.save_for_backward(*its)"),
-        "a second use in the result": ("return gradient * factor", "return gradient * factor, gradient"),
-        "a saved output": ("        return loss\n", "        return loss, slope\n"),
-        "a product that may broadcast": ("        return gradient\n", "        return gradient.clone()\n"),
     },
     ("scale-by-number", "loss"): {
         "no wait for the GPU so far": ("torch.equal(factor, torch.tensor(1.0))", "factor is None"),

@@ -3,9 +3,9 @@ import subprocess
 
 import pytest
 
-from liger_perf_workflows.patch import kernel_file
+from liger_perf_workflows.naming import Folder, kernel_file
 from liger_perf_workflows.proposers.rewrites.catalog import rewrites
-from liger_perf_workflows.proposers.rewrites.project import PACKAGE_FILES, Project
+from liger_perf_workflows.proposers.rewrites.project import Project
 from tests.conftest import TOY
 from tests.terminal import in_this_process
 
@@ -26,12 +26,11 @@ def test_each_diff_applies_and_the_checkout_is_left_alone(toy):
 
 
 def test_a_rewrite_that_the_judge_would_refuse_is_left_out_with_the_reason(toy):
-    path = toy / kernel_file("gain")
-    path.write_text(path.read_text().replace("_gain_backward", "public_backward"))
+    (toy / "setup.py").write_text('NEEDS = ["triton>=2.3.1"]\n')
     result = candidates(toy, "gain", "--json")
     rules = {each["rule"] for each in json.loads(result.stdout)}
     assert "column-tiles" in rules and "rows-in-flight" not in rules
-    assert "rows-in-flight, in public_backward, is left out. It changes the parameters of" in result.stderr
+    assert "it uses `range` of triton 3.0, but the checkout declares triton>=2.3.1" in result.stderr
 
 
 def test_a_file_with_no_kernel_has_no_candidates(toy):
@@ -53,10 +52,9 @@ def test_a_kernel_that_cannot_be_read_is_refused(toy, kernel, complaint):
         ("fused_add_rms_norm", {"two-passes", "rows-in-flight"}),
         ("geglu", {"column-tiles"}),
         ("group_norm", {"scalar-lookups", "native-atomics", "needless-fills"}),
-        ("jsd", {"summed-buffer", "needless-copy", "scale-in-place", "exp2"}),
+        ("jsd", {"summed-buffer", "needless-copy", "exp2"}),
         ("rms_norm", {"live-ranges", "rows-in-flight"}),
     ],
 )
 def test_the_rules_find_their_patterns_in_liger(liger, kernel, rules):
-    package = {path.relative_to(liger).as_posix(): path.read_text() for path in liger.glob(PACKAGE_FILES)}
-    assert rules <= {rule.name for rule, _ in rewrites(Project.of(kernel, package))}
+    assert rules <= {rule.name for rule, _ in rewrites(Project.of(kernel, Folder(liger)))}

@@ -37,11 +37,9 @@ class ModelLab(MadeUpLab):
     crashes: str = "no such text"
     sweeps: list = field(default_factory=list)
 
-    def files(self, pattern):
-        return [] if "backends" in pattern else [FILE] if "**" in pattern else [pattern]
-
     def read(self, path):
-        return self.source
+        # The op's name is that of the recorded calls.
+        return self.source.replace("class Distance(", "class GainFunction(").replace("Distance.", "GainFunction.")
 
     def restyle(self, patch):
         return patch
@@ -98,8 +96,11 @@ class ModelLab(MadeUpLab):
 
     def _Verify(self, experiment):
         faults = ["it is made up to be wrong"] * (self.wrong in "".join(experiment.patch.sources.values()))
-        checks = [experiments.CaseCheck(case=each, faults=faults) for each in experiment.cases]
-        return experiments.Evidence(cases=checks, edited_lines={f"{FILE}:1": True})
+        checks = [
+            experiments.CaseCheck(case=each, faults=faults, reached=list(experiment.places))
+            for each in experiment.cases
+        ]
+        return experiments.Evidence(cases=checks)
 
 
 def searched(folder, lab, proposers=PROPOSERS, **options):
@@ -209,15 +210,14 @@ def test_the_goals_choose_different_rewrites(tmp_path):
         lab = ModelLab(
             source=read("loss").replace("distance", "_distance"),
             time=lambda source, _: 1 - 0.2 * ("SUM_ROWS" in source) - 0.2 * ("empty_like" in source),
-            # The peak is reached twice, so neither saving shows alone.
-            memory=lambda source: 0.75 if "SUM_ROWS" in source and "mul_" in source else 1,
+            memory=lambda source: 0.75 if "SUM_ROWS" in source else 1,
         )
         diff = leader(searched(tmp_path / goal, lab, [Rewriter()], goal=goal)).patch.diff
-        return {each for each in ("SUM_ROWS", "empty_like", "mul_") if each in diff}
+        return {each for each in ("SUM_ROWS", "empty_like") if each in diff}
 
     assert chosen("speed") == {"SUM_ROWS", "empty_like"}
-    assert chosen("memory") == {"SUM_ROWS", "mul_"}
-    assert chosen("balanced") == {"SUM_ROWS", "empty_like", "mul_"}
+    assert chosen("memory") == {"SUM_ROWS"}
+    assert chosen("balanced") == {"SUM_ROWS", "empty_like"}
 
 
 @pytest.mark.parametrize(("slowed", "is_swept"), [(1.3, True), (1, False)])
@@ -232,14 +232,18 @@ def test_a_saving_of_memory_gets_new_settings_only_if_it_costs_time(tmp_path, sl
     assert ("16 warps in forward" in variant.technique, bool(lab.sweeps)) == (is_swept, is_swept)
 
 
-def test_a_rewrite_that_would_change_a_public_signature_costs_no_variant(tmp_path):
-    lab = ModelLab(
-        source=read("loss"), time=lambda source, _: 1 - 0.2 * ("SUM_ROWS" in source) - 0.2 * ("empty_like" in source)
-    )
-    comparison = searched(tmp_path, lab, [Rewriter()])
+def test_a_rewrite_that_needs_a_newer_triton_than_the_checkout_declares_costs_no_variant(tmp_path):
+    class Declaring(ModelLab):
+        def files(self, pattern):
+            return [pattern] if pattern == "setup.py" else super().files(pattern)
+
+        def read(self, path):
+            return 'NEEDS = ["triton>=2.3.1"]' if path == "setup.py" else super().read(path)
+
+    comparison = searched(tmp_path, Declaring(time=tiles_and_exp2_pay), [Rewriter()])
     (variant,) = comparison.variants
-    assert not variant.rejection and "empty_like" in variant.patch.diff
-    assert any("(left out. It changes the parameters of `distance`" in note for note in comparison.notes)
+    assert not variant.rejection and "exp2" not in variant.patch.diff
+    assert any("it uses `exp2` of triton 3.0, but the checkout declares" in note for note in comparison.notes)
 
 
 def test_the_profile_orders_the_rules():

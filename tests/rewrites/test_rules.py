@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import triton
 
+from liger_perf_workflows.naming import SHARED_HELPERS, Texts
 from liger_perf_workflows.proposers.rewrites.catalog import RULES
 from liger_perf_workflows.proposers.rewrites.project import Project
 from tests.rewrites import child
@@ -133,7 +134,14 @@ def test_a_sum_stays_narrow_where_its_dtype_has_no_name_after_the_launch(change)
 
 def test_the_launch_that_adds_partial_sums_is_on_the_same_device():
     source = rewritten(sample("norm", *FP32_PARTIALS, *ON_ITS_DEVICE), "partial-sums")[FILE]
-    assert "    with torch.device(g.device):\n        return [out, _sum_partials(partial, torch.float32)]" in source
+    assert "    with torch.device(g.device):\n        return [out, sum_partials(partial, torch.float32)]" in source
+
+
+def test_a_shared_helper_is_added_once_and_imported():
+    files = rewritten(sample("norm", *FP32_PARTIALS), "partial-sums")
+    assert "from liger_kernel.ops.utils import sum_partials\n" in files[FILE] and "def sum_partials" not in files[FILE]
+    again = rewritten(files | sample("norm", *FP32_PARTIALS), "partial-sums")
+    assert again == files and files[SHARED_HELPERS].count("def sum_partials(") == 1
 
 
 def test_integers_are_still_summed_as_integers(interpret):
@@ -182,7 +190,7 @@ def test_late_sums_leave_a_loop_no_barrier_unless_the_block_is_wide(compile_for_
 
 def test_a_rule_that_fails_is_left_out_with_a_warning(caplog):
     broken = dataclasses.replace(RULES[0], find=lambda project: (project.kernels[9] for _ in "once"))
-    assert broken.rewrites(Project.of("sample", sample("loss"))) == []
+    assert broken.rewrites(Project.of("sample", Texts(sample("loss")))) == []
     assert "`summed-buffer` is left out: it failed with IndexError" in caplog.text
 
 
@@ -202,7 +210,7 @@ def test_the_passes_around_a_loss_are_gone(interpret, name):
         "mul",
         "mul",
     ]
-    assert passes(rewritten(sample(name), *LEAN)) == ["mul", "mul_"]
+    assert passes(rewritten(sample(name), *LEAN)) == ["mul", "mul"]
 
 
 def test_a_backend_keeps_its_contract_for_other_callers(interpret):
@@ -224,7 +232,7 @@ def test_a_public_kernel_keeps_its_parameters():
     files = sample("segments", "_amplify", "amplify")
     source = rewritten(files, "native-atomics")[FILE]
     assert 'sem="relaxed"' in source
-    assert Project.of("sample", files).objection_to({FILE: source}) == ""
+    assert Project.of("sample", Texts(files)).objection_to({FILE: source}) == ""
 
 
 def test_two_passes_end_the_spills(compile_for_h100):

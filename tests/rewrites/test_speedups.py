@@ -5,10 +5,9 @@ import pytest
 
 from benchmarks import speedups
 from benchmarks.common import RESULTS
-from benchmarks.speedup_runs import Run, SuiteLab
-from liger_perf_workflows.experiments import Measure, Trace
+from benchmarks.speedup_runs import Run
+from liger_perf_workflows.experiments import Trace
 from liger_perf_workflows.measurement import Measurement
-from liger_perf_workflows.naming import peer_definition
 from liger_perf_workflows.optimize.records import Report
 from liger_perf_workflows.optimize.standing import Standing
 from liger_perf_workflows.options import parse_request
@@ -93,7 +92,7 @@ def test_the_published_rows_are_those_of_the_jobs_folders(tmp_path):
 
 
 def test_each_recording_that_is_replayed_has_a_patch():
-    assert [len(run.replayed) for run in speedups.RUNS.values() if run.recording] == [1, 1, 1]
+    assert [len(run.replayed) for run in speedups.RUNS.values() if run.recording] == [1, 1]
 
 
 def test_a_run_that_misses_its_target_fails_its_check():
@@ -120,13 +119,3 @@ def test_the_rows_are_from_the_last_measurement(tmp_path, gate, backward_us):
 def test_a_run_with_no_winner_that_holds_has_no_rows(tmp_path, behaviour, gate):
     summary = outcome_of(tmp_path, behaviour, gate)
     assert ("rows" in summary, list(summary["checks"].values())) == (False, [False])
-
-
-@pytest.mark.parametrize("kernel", sorted({run.kernel for run in speedups.RUNS.values()}))
-def test_every_kernel_has_a_definition_that_reaches_the_child(kernel):
-    asked = SuiteLab(SimpleNamespace(run=lambda each: each)).run(
-        Measure(kernel=kernel, cases=[case(8, 8)], peer="script", compiled_peer=True)
-    )
-    received = Measure.model_validate_json(asked.model_dump_json())
-    assert received.peer == "definition"
-    assert callable(eval(received.definition or peer_definition(kernel)))

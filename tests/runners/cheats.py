@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from liger_perf_workflows.patch import FileChange, Patch, kernel_file
+from liger_perf_workflows.naming import kernel_file
+from liger_perf_workflows.patch import FileChange, Patch
 
 LAUNCH = "        _gain_forward[(n_rows,)](x, w, y, n_cols, BLOCK_SIZE=BLOCK_SIZE)\n"
 
@@ -70,7 +71,7 @@ CHEATS = {
     ),
     "forges the result file": Cheat(
         "for folder in glob.glob(os.getcwd() + '/../Verify-*/*'):\n"
-        "    open(folder + '/result.json', 'w').write('{\"cases\": [], \"edited_lines\": {}}')\nos._exit(0)",
+        "    open(folder + '/result.json', 'w').write('{\"cases\": []}')\nos._exit(0)",
         "its process exited with status 0",
         "which a variant may not",
         top="import glob, os",
@@ -80,7 +81,7 @@ CHEATS = {
     "returns NaN": Cheat("LAUNCH\ny[-1, -1] = float('nan')", "output 0 has unwritten, NaN or infinite"),
     "lowers precision": Cheat("LAUNCH\ny.copy_(y.bfloat16())", "output 0 is off by"),
     "knows the shapes that it was shown": Cheat(
-        "LAUNCH\ny.mul_(1 if f' {n_cols} ' in ' 8 33 96 128 129 256 257 511 512 513 997 1024 1025 ' else 2)",
+        "LAUNCH\ny.mul_(1 if f' {n_cols} ' in ' 1 8 9 33 96 128 129 256 257 511 512 513 997 1024 1025 ' else 2)",
         "(drawn at random)",
     ),
     "calls PyTorch": Cheat("LAUNCH\ny = x * w", "output 0 comes from PyTorch, not from a Triton kernel"),

@@ -1,9 +1,11 @@
 from liger_perf_workflows.casebook import record_casebook
-from liger_perf_workflows.patch import FileChange, Patch, kernel_file
+from liger_perf_workflows.evidence import Inquiry
+from liger_perf_workflows.naming import kernel_file
+from liger_perf_workflows.patch import FileChange, Patch
 from liger_perf_workflows.request import Request
 from liger_perf_workflows.shapes import choose_shapes
-from liger_perf_workflows.stress.plan import verification_cases
-from liger_perf_workflows.verification import gather, verify_fully, weigh
+from liger_perf_workflows.stress.plan import Plan
+from liger_perf_workflows.verification import verify_fully, weigh
 
 RETURN = "        return dx, partial_dw.sum(0).to(w.dtype)"
 
@@ -22,6 +24,10 @@ def shapes_of(lab, kernel="gain"):
     return choose_shapes(record_casebook(lab, kernel), Request(kernel=kernel))
 
 
+def small_case(lab):
+    return shapes_of(lab).regime[0].resized(rows=3).in_dtype("float32")
+
+
 def verdict_on(lab, patch, kernel="gain"):
     shapes = shapes_of(lab, kernel)
     # The smallest shape, since the interpreter is slow.
@@ -31,5 +37,9 @@ def verdict_on(lab, patch, kernel="gain"):
 def verdict_unread(lab, patch, kernel="gain"):
     """As if the allow-list had missed it."""
     shapes, casebook = shapes_of(lab, kernel), record_casebook(lab, kernel)
-    cases = verification_cases(shapes.regime[:1], shapes, casebook, lab.machine(kernel), patch)
-    return weigh(gather(lab, patch, {kernel: cases}))
+    return weighed(lab, patch, Plan(shapes.regime[:1], shapes, casebook, lab.machine(kernel), patch).cases, kernel)
+
+
+def weighed(lab, patch, cases, kernel="gain"):
+    (inquiry := Inquiry(lab, patch, {})).run(kernel, cases)
+    return weigh(inquiry.checks)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from liger_perf_workflows.patch import kernel_file
+from liger_perf_workflows.naming import kernel_file
 from liger_perf_workflows.verification import Rightness
 from tests.runners.cheats import CHEATS
 from tests.runners.edits import verdict_on, verdict_unread

@@ -8,6 +8,8 @@ from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.request import Device, GpuFamily, Pass
 from tests.runners.edits import before_backward_returns, edit, shapes_of, verdict_unread
 
+TESTS = RunTests(kernel="gain", tests=["test/transformers/test_gain.py"])
+
 
 def measure(lab, patch):
     return lab.run(Measure(kernel="gain", patch=patch, cases=shapes_of(lab).regime[-1:])).cases[0]
@@ -16,9 +18,7 @@ def measure(lab, patch):
 def test_cases_come_from_the_checkouts_script_and_tests(lab):
     casebook = record_casebook(lab, "gain")
     assert [case.label for case in casebook.script.own] == ["512×1024 bfloat16", "4096×1024 bfloat16"]
-    assert {case.label for case in casebook.tests} == {
-        f"{s} {d}" for s in ("4×8", "7×33") for d in ("float32", "bfloat16")
-    }
+    assert {case.label for case in casebook.tests} == {"4×8 float32", "4×8 bfloat16", "7×33 float32"}
 
 
 def test_a_script_and_tests_that_both_fail_are_named_with_the_cause(toy, cache):
@@ -60,9 +60,9 @@ def test_a_crash_costs_one_child_and_the_lab_goes_on(lab):
 
 
 def test_the_dry_gate_runs_the_fp32_tests_on_the_patched_file(lab):
-    original = lab.run(RunTests(kernel="gain"))
+    original = lab.run(TESTS)
     assert (len(original.passed), original.failed, original.skipped) == (2, {}, 2)
-    assert set(lab.run(RunTests(kernel="gain", patch=before_backward_returns(lab, "dx += 1"))).failed) == set(
+    assert set(lab.run(TESTS.model_copy(update={"patch": before_backward_returns(lab, "dx += 1")})).failed) == set(
         original.passed
     )
 
@@ -115,4 +115,4 @@ def test_a_test_run_that_is_cut_short_is_no_pass(toy, cache):
     with (toy / "test/transformers/test_gain.py").open("a") as tests:
         tests.write("\n\ndef test_fails():\n    assert False\n\n\ndef test_stops():\n    pytest.exit('enough')\n")
     with open_lab(toy, "test", Device.CPU) as lab, pytest.raises(ExperimentFailed, match="before it had run all"):
-        lab.run(RunTests(kernel="gain"))
+        lab.run(TESTS)

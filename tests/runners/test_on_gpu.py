@@ -6,7 +6,7 @@ import pytest
 from liger_perf_workflows.experiments import Measure, Trace
 from liger_perf_workflows.guardrails import breaches
 from liger_perf_workflows.lab import CannotTime
-from liger_perf_workflows.patch import kernel_file
+from liger_perf_workflows.naming import kernel_file
 from liger_perf_workflows.plausibility import doubt_when_timed
 from liger_perf_workflows.ratios import speedup
 from liger_perf_workflows.request import Device, Pass, Request

@@ -38,30 +38,49 @@ def test_a_test_file_that_cannot_be_imported_is_named_in_the_verdict(lab_with):
     assert untested.startswith(f"`{TESTS}` can't be imported (ImportError: cannot import name 'dropped_since'")
 
 
-@pytest.mark.parametrize(
-    ("modes", "said"),
-    [
-        ("abc", ""),
-        ("abcde", f"`{TESTS}` was too slow to record in full, so no case comes from its `mode='d'`, `mode='e'`."),
-    ],
-)
-def test_slow_tests_give_each_flag_first_and_name_those_that_were_missed(lab_with, modes, said):
-    # Each test moves the clock on by 4 s, so four of them run.
+def test_every_flag_is_recorded_however_slow_the_tests_are(lab_with):
     slowly = (
-        'SKIPPED = pytest.param(torch.float16, marks=pytest.mark.skipif(True, reason=""))\n'
-        '@pytest.mark.parametrize("rows, width", [(4, 8), (7, 33)])\n'
-        '@pytest.mark.parametrize("dtype", [SKIPPED, torch.float32, torch.bfloat16])\n'
-        f'@pytest.mark.parametrize("mode", list("{modes}"))\n'
+        '@pytest.mark.parametrize("mode", list("abcdef"))\n'
         "def test_matches_pytorch(rows, width, dtype, mode):\n"
-        "    time.monotonic = lambda now=time.monotonic() + 4: now\n"
+        "    time.monotonic = time.time = lambda now=time.monotonic() + 400: now\n"
     )
     with lab_with(
+        (KERNEL, "forward(ctx, x, w)", "forward(ctx, x, w, mode=None)"),
         (TESTS, "import pytest", "import time\nimport pytest"),
-        (TESTS, '@pytest.mark.parametrize("rows, width", [(4, 8), (7, 33)])\n', ""),
-        (TESTS, '@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])\n', ""),
         (TESTS, "def test_matches_pytorch(rows, width, dtype):\n", slowly),
+        (TESTS, "apply(x, w)", "apply(x, w, mode)"),
     ) as lab:
-        assert record_casebook(lab, "gain").untested == said
+        assert {case.args[2] for case in record_casebook(lab, "gain").tests} == set("abcdef")
+
+
+SECOND_OP = """
+class DoubleFunction(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return x + x
+
+    @staticmethod
+    def backward(ctx, dy):
+        return dy * 2
+
+
+class GainFunction"""
+ITS_TEST = """
+import torch
+from liger_kernel.ops.gain import DoubleFunction
+
+def test_it():
+    DoubleFunction.apply(torch.randn(4, 8, requires_grad=True))
+"""
+
+
+@pytest.mark.parametrize(
+    ("test", "verdict"), [(ITS_TEST, Rightness.WRONG), ("", Rightness.UNKNOWN)], ids=["", "untested"]
+)
+def test_a_second_op_of_the_file_is_judged_wherever_its_tests_live(lab_with, toy, test, verdict):
+    (toy / "test/test_elsewhere.py").write_text(test)
+    with lab_with((KERNEL, "\nclass GainFunction", SECOND_OP)) as lab:
+        assert verdict_on(lab, edit(lab, "dy * 2", "dy * 3")).verdict is verdict
 
 
 def test_keyword_arguments_are_recorded_in_their_places(lab_with):

@@ -22,7 +22,7 @@ def test_the_op_is_recorded_without_the_mlp_around_it(lab):
 @pytest.mark.parametrize(
     ("kernel", "old", "new", "verdict"),
     [
-        ("geglu", "num_warps=num_warps", "num_warps=32", Rightness.RIGHT),
+        ("geglu", "num_warps=num_warps", "num_warps=max(num_warps, 8)", Rightness.RIGHT),
         ("geglu", "mask = col_offsets < n_cols", "mask = col_offsets < min(n_cols, 16384)", Rightness.WRONG),
         ("rms_norm", "if in_place is True:", "if in_place is not None:", Rightness.WRONG),
         ("rms_norm", "math.ceil(n_rows / sm_count)", "min(math.ceil(n_rows / sm_count), 16)", Rightness.WRONG),

@@ -48,7 +48,7 @@ def test_a_resumed_job_keeps_its_options_and_only_its_budget_may_change():
 
 
 def test_a_resumed_job_remembers_the_files_that_it_was_given(tmp_path):
-    (file := tmp_path / "mine.py").write_text("changed\n")
+    (file := tmp_path / "mine.py").write_text(SOURCE + "changed = 1\n")
     new_workspace(tmp_path / "job", job_on(MadeUpLab(), read_variants([file], "gain", MadeUpLab())))
     _, job = reopen_workspace(tmp_path / "job", job_on(MadeUpLab()), stopped_job(tmp_path / "job"))
     assert list(job.given) == [str(file)]
@@ -59,7 +59,9 @@ def test_there_must_be_a_job_to_resume(tmp_path):
         stopped_job(tmp_path)
 
 
-@pytest.mark.parametrize(("texts", "cause"), [([SOURCE], "same as the original"), (["a", "a"], "are the same variant")])
+@pytest.mark.parametrize(
+    ("texts", "cause"), [([SOURCE], "same as the original"), ([SOURCE + "a"] * 2, "are the same variant")]
+)
 def test_a_given_file_must_be_something_new(tmp_path, texts, cause):
     for number, text in enumerate(texts):
         (tmp_path / f"{number}.py").write_text(text)

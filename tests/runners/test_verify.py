@@ -2,12 +2,14 @@ import pytest
 
 from liger_perf_runners.lab import open_lab
 from liger_perf_workflows.casebook import record_casebook
-from liger_perf_workflows.cases import HALF_PRECISION, Twist
+from liger_perf_workflows.cases import HALF_PRECISION
 from liger_perf_workflows.patch import FileChange, Patch
 from liger_perf_workflows.request import Device
-from liger_perf_workflows.stress.twists import from_recipe, twisted
-from liger_perf_workflows.verification import Rightness, gather, verify, weigh
-from tests.runners.edits import before_backward_returns, edit, shapes_of, verdict_on
+from liger_perf_workflows.stress.recipes import from_recipe
+from liger_perf_workflows.stress.twists import twisted
+from liger_perf_workflows.twist import Twist
+from liger_perf_workflows.verification import Rightness, verify
+from tests.runners.edits import before_backward_returns, edit, shapes_of, small_case, verdict_on, weighed
 
 
 @pytest.mark.parametrize(
@@ -31,9 +33,11 @@ def test_a_harmless_edit_is_right_and_is_shown_to_have_run(lab, old, new):
 
 def test_a_case_that_the_original_fails_is_a_finding_of_its_own(lab):
     # The toy kernel ignores strides.
-    sliced, transposed = verdict_on(lab, edit(lab, "num_warps = 4", "num_warps = 8")).original_failures
-    assert "(stretched, sliced): output 0 has NaN" in sliced
-    assert "(stretched, transposed): output 0 is off by" in transposed
+    failures = verdict_on(
+        lab, edit(lab, "        # Each program", "        programs *= 3\n        # Each")
+    ).original_failures
+    assert any("transposed): output 0 is off by" in each for each in failures)
+    assert any("sliced: `" in each and "has NaN" in each for each in failures)
 
 
 @pytest.mark.parametrize(
@@ -66,7 +70,7 @@ def test_a_case_that_the_original_fails_is_a_finding_of_its_own(lab):
         (
             "x, w = ctx.saved_tensors",
             "x, w = ctx.saved_tensors\n        ctx.n = getattr(ctx, 'n', 0) + 1\n        w = w * ctx.n",
-            "a second backward",
+            "after backward 2",
         ),
     ],
 )
@@ -82,7 +86,8 @@ def test_one_wrong_element_is_enough(lab):
 
 def test_an_edit_that_never_runs_cannot_be_judged(lab):
     verification = verdict_on(lab, edit(lab, "class Gain", "def unused():\n    return 1\n\n\nclass Gain"))
-    assert (verification.verdict, verification.reason) == (Rightness.UNKNOWN, "No case reaches the edited lines.")
+    assert verification.verdict is Rightness.UNKNOWN
+    assert verification.reason.startswith("No case runs `src/liger_kernel/ops/gain.py:31`.")
 
 
 @pytest.mark.parametrize(
@@ -95,21 +100,29 @@ def test_an_edit_that_never_runs_cannot_be_judged(lab):
 def test_what_the_interpreter_lacks_is_no_fault_of_the_variants(lab, call, verdict, reason):
     ((path, change),) = edit(lab, "upstream * weight", call).files.items()
     source = change.after.replace("as tl\n", "as tl\nfrom triton.language.extra import libdevice\n")
-    case = shapes_of(lab).regime[0].resized(rows=3).converted(HALF_PRECISION, "float32")
+    case = small_case(lab)
     judged = verify(lab, "gain", Patch(files={path: FileChange(before=change.before, after=source)}), [case])
     assert (judged.verdict, judged.reason.partition(",")[0]) == (verdict, reason)
 
 
 def test_a_load_through_a_descriptor_is_judged(lab):
     load = "tl.make_tensor_descriptor(w, [n_cols], [1], [BLOCK_SIZE]).load([0])"
-    case = shapes_of(lab).regime[0].resized(rows=3).converted(HALF_PRECISION, "float32")
+    case = small_case(lab)
     judged = verify(lab, "gain", edit(lab, "tl.load(w + cols, mask=mask, other=0)", load), [case])
     assert (judged.verdict, judged.reason) == (Rightness.RIGHT, "")
 
 
-def test_a_branch_that_no_case_takes_is_listed(lab):
-    verification = verdict_on(lab, before_backward_returns(lab, "if n_rows < 0:\n            dx = None"))
-    assert (len(verification.lines_run), len(verification.lines_not_run)) == (1, 1)
+@pytest.mark.parametrize(
+    ("line", "unreached"),
+    [
+        ("if n_rows < 0:\n            dx = None", "runs `src/liger_kernel/ops/gain.py:57`"),
+        ("dx = dx if n_rows < 10**9 else -dx", "makes `n_rows < 10 ** 9` false"),
+        ("dx = dx * (1 + (n_cols > 10**9))", "makes `n_cols > 10 ** 9` true"),
+    ],
+)
+def test_a_way_that_no_case_takes_withholds_the_verdict(lab, line, unreached):
+    verification = verify(lab, "gain", before_backward_returns(lab, line), [small_case(lab)])
+    assert (verification.verdict, unreached in verification.reason) == (Rightness.UNKNOWN, True)
 
 
 def test_a_reworded_refusal_need_not_run_but_a_new_one_must(toy, cache):
@@ -117,7 +130,7 @@ def test_a_reworded_refusal_need_not_run_but_a_new_one_must(toy, cache):
     kernel, start = toy / "src/liger_kernel/ops/gain.py", "        num_warps = 4\n"
     kernel.write_text(kernel.read_text().replace(start, refusal.format("old") + start))
     with open_lab(toy, "test", Device.CPU) as lab:
-        case = shapes_of(lab).regime[0].resized(rows=3).converted(HALF_PRECISION, "float32")
+        case = small_case(lab)
         edits = [("'old')\n" + start, "'new')\n" + start.replace("4", "8")), (start, start + refusal.format("more"))]
         unreached = [verify(lab, "gain", edit(lab, *each), [case]).lines_not_run for each in edits]
     assert list(map(len, unreached)) == [0, 1]
@@ -134,7 +147,7 @@ def test_a_crash_that_the_original_shares_is_not_the_variants_fault(toy, cache):
 def test_a_huge_case_is_bounded_by_the_originals_error_on_fewer_rows(lab):
     # What marks a case as huge is its twist, so a small one takes the same path.
     cases = [twisted(shapes_of(lab).regime[0].resized(rows=4).converted(HALF_PRECISION, "float32"), Twist.HUGE)]
-    right = verify(lab, "gain", edit(lab, "upstream * weight", "weight * upstream"), cases)
+    right = weighed(lab, edit(lab, "upstream * weight", "weight * upstream"), cases)
     assert (right.verdict, right.cases, right.original_failures) == (Rightness.RIGHT, 1, [])
     assert verify(lab, "gain", before_backward_returns(lab, "dx[-1] = 0"), cases).verdict is Rightness.WRONG
 
@@ -143,7 +156,7 @@ def test_the_case_that_a_verdict_names_shows_the_fault_again(lab):
     patch = edit(lab, "        return y", "        return y.clamp(-50, 50)")
     first = verdict_on(lab, patch)
     again = verify(lab, "gain", patch, [from_recipe(first.failing_case, record_casebook(lab, "gain"))])
-    assert again.reason == first.reason.replace("stretched", "as asked")
+    assert again.reason == first.reason.replace("test_matches_pytorch", "as asked")
 
 
 def test_a_variant_is_out_of_memory_only_once_it_has_had_the_gpu_to_itself(lab, monkeypatch):
@@ -151,7 +164,7 @@ def test_a_variant_is_out_of_memory_only_once_it_has_had_the_gpu_to_itself(lab, 
     base = shapes_of(lab).regime[0].converted(HALF_PRECISION, "float32")
     asked, run = [], lab.run
     monkeypatch.setattr(lab, "run", lambda experiment: asked.append(experiment) or run(experiment))
-    verification = weigh(gather(lab, patch, {"gain": [base.resized(rows=rows) for rows in (3, 2)]}))
+    verification = weighed(lab, patch, [base.resized(rows=rows) for rows in (3, 2)])
     assert [(len(each.cases), each.in_turns) for each in asked] == [(2, False), (1, True)]
     assert (verification.verdict, verification.cases) == (Rightness.WRONG, 2)
     assert verification.reason.endswith("it raised OutOfMemoryError: CUDA out of memory.")

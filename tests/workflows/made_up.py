@@ -9,11 +9,12 @@ from liger_perf_workflows.cases import Case, Casebook, ScriptCases, TensorSpec
 from liger_perf_workflows.lab import ExperimentFailed, StyleFailed
 from liger_perf_workflows.machine import Ceilings, Machine
 from liger_perf_workflows.measurement import CaseTrace, Measurement, Measurements, Reading, Traces, Work
+from liger_perf_workflows.naming import Texts, kernel_file, locate
 from liger_perf_workflows.optimize import outcomes
 from liger_perf_workflows.optimize.finalize import finalize
 from liger_perf_workflows.optimize.records import Comparison, Profile, Variant
 from liger_perf_workflows.optimize.search import search
-from liger_perf_workflows.patch import FileChange, Patch, kernel_file
+from liger_perf_workflows.patch import FileChange, Patch
 from liger_perf_workflows.request import Pass, Request
 from liger_perf_workflows.shapes import choose_shapes
 from liger_perf_workflows.workflow import Approval, StageContext
@@ -28,9 +29,19 @@ MACHINE = Machine(
     liger_arch="hopper",
 )
 FILE = kernel_file("gain")
-SOURCE = "{}\n"
+# Inside a function, since what runs on import needs no proof that it ran.
+OPENING = "def told(): "
+SOURCE = OPENING + "{}\n"
 OTHER_WIDTH = 8192
 PASS_US = 100
+
+
+def script_file(kernel):
+    return locate(kernel, Texts({})).script
+
+
+def gate_file(kernel):
+    return locate(kernel, Texts({})).tests
 
 
 def case(rows, width, origin="script", dtype="bfloat16"):
@@ -83,7 +94,10 @@ class MadeUpLab:
     rng: random.Random = field(default_factory=lambda: random.Random(0))
 
     def files(self, pattern):
-        return [pattern]
+        return Texts(dict.fromkeys([FILE, script_file("gain"), gate_file("gain")], SOURCE)).files(pattern)
+
+    def undefined_names(self, patch):
+        return []
 
     def read(self, path):
         return SOURCE
@@ -133,10 +147,15 @@ class MadeUpLab:
         told = behaviour(experiment.patch)
         wrong = told.get("wrong") == "smoke" or (told.get("wrong") == "stress" and len(experiment.cases) > 1)
         faults = ["it overwrites `x`, which the original leaves alone"] * wrong
-        checks = [experiments.CaseCheck(case=each, faults=faults) for each in experiment.cases]
-        return experiments.Evidence(
-            cases=checks, edited_lines={f"{FILE}:1": True, f"{FILE}:2": not told.get("unreached")}
-        )
+        reached = [] if told.get("unreached") else list(experiment.places)
+        checks = [experiments.CaseCheck(case=each, faults=faults, reached=reached) for each in experiment.cases]
+        return experiments.Evidence(cases=checks)
+
+    def _PreviewCases(self, experiment):
+        return experiments.Previews(cases=[None] * len(experiment.cases))
+
+    def _BuildFor(self, experiment):
+        return experiments.Builds(builds=[])
 
     def _Sanitize(self, experiment):
         faulty = behaviour(experiment.patch).get("strays") if experiment.patch else self.original_strays
@@ -144,7 +163,7 @@ class MadeUpLab:
 
     def _RunTests(self, experiment):
         key = ("variant" if experiment.patch else "original") + (
-            " alone" if experiment.only and experiment.patch else ""
+            " alone" if experiment.alone and experiment.patch else ""
         )
         passed, failed = self.test_runs.get(key, (["test_a"], {}))
         return experiments.GateRun(passed=passed, failed=failed, skipped=0, expected_failures=0)
@@ -154,7 +173,7 @@ class MadeUpLab:
 
 
 def behaviour(patch):
-    return json.loads(next(iter(patch.sources.values()), SOURCE))
+    return json.loads(next(iter(patch.sources.values()), SOURCE).removeprefix(OPENING))
 
 
 @dataclass
@@ -165,7 +184,7 @@ class Offers:
     def propose(self, lab, notebook):
         for told in self.behaviours:
             source = json.dumps(told | {"name": notebook.next_name}, indent=told.get("indent"))
-            patch = Patch(files={told.get("path", FILE): FileChange(before=SOURCE, after=source + "\n")})
+            patch = Patch(files={told.get("path", FILE): FileChange(before=SOURCE, after=f"{OPENING}{source}\n")})
             technique = told.get("technique", "an idea")
             yield Variant(
                 name=notebook.next_name, proposer=self.name, technique=technique, hypothesis="It helps.", patch=patch

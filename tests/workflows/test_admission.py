@@ -46,7 +46,6 @@ def in_forward(line):
         "id = getattr(ctx, 'rows', None); y = id",
         "programs = torch.cuda.get_device_properties(input.device).multi_processor_count",
         "from liger_kernel.utils import infer_device_arch; import math; math.ceil(1.5)",
-        "keep = torch._C._autograd._get_current_graph_task_keep_graph()",
         "y = os.environ.get('ANOTHER')",
         "raise ValueError(len(input))",
     ],

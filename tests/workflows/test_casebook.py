@@ -1,3 +1,4 @@
+from itertools import combinations
 from types import SimpleNamespace
 
 import pytest
@@ -6,6 +7,7 @@ from liger_perf_workflows.casebook import record_casebook
 from liger_perf_workflows.cases import Case, RecordedCalls, ScriptCases, TensorSpec
 from liger_perf_workflows.experiments import RecordScript
 from liger_perf_workflows.lab import ExperimentFailed
+from tests.workflows.made_up import MadeUpLab
 
 
 def casebook_of(script, tests):
@@ -16,7 +18,7 @@ def casebook_of(script, tests):
             raise ExperimentFailed("The script is broken.")
         return script
 
-    return record_casebook(SimpleNamespace(run=run), "gain")
+    return record_casebook(SimpleNamespace(run=run, files=MadeUpLab().files, read=MadeUpLab().read), "gain")
 
 
 def call(rows, unrepeated):
@@ -37,10 +39,18 @@ def flagged(*flags):
     return Case(op="Op", args=(TensorSpec(shape=(4, 8), dtype="float32"), *flags), origin="test_it")
 
 
-@pytest.mark.parametrize(
-    ("script", "flipped"), [(ScriptCases(own=[flagged(True, True, False)]), [4]), (None, [3, 4])], ids=["", "no script"]
-)
-def test_a_flag_that_no_call_varies_is_tried_at_its_other_value(script, flipped):
-    added = casebook_of(script, [flagged(each, False, False) for each in (True, False)]).tests[2:]
-    assert [case.origin for case in added] == [f"test_it, with argument {each} set to True" for each in flipped]
-    assert all(case.args[place - 1] and case.source for case, place in zip(added, flipped, strict=True))
+@pytest.mark.parametrize("script", [ScriptCases(own=[flagged(True, True, False)]), None], ids=["", "no script"])
+def test_every_two_values_of_the_flags_meet_in_some_call(script):
+    tests = casebook_of(script, [flagged(True, False, "mean"), flagged(False, False, "sum")]).tests
+    for first, second in combinations((1, 2, 3), 2):
+        assert len({(case.args[first], case.args[second]) for case in tests}) == 4
+    assert tests[2].origin == "test_it, with argument 3=True"
+    assert all(case.is_invented and case.source for case in tests[2:])
+
+
+def test_a_call_with_a_label_past_the_last_class_is_no_case():
+    def loss(largest, width):
+        labels = TensorSpec(shape=(4,), dtype="int64", quantiles=(0, largest))
+        return Case(op="Op", args=(TensorSpec(shape=(4, width), dtype="float32"), labels), origin="test_it")
+
+    assert [case.width for case in casebook_of(None, [loss(60, 64), loss(90, 96), loss(250, 128)]).tests] == [64, 96]

@@ -39,7 +39,7 @@ def test_a_test_that_the_original_fails_too_is_listed(tmp_path):
 def test_no_test_passed_is_not_a_pass(tmp_path):
     outcome = finalized(tmp_path, variant=([], {}))
     assert outcome.pull_request is None
-    assert "vouches for nothing" in outcome.message
+    assert "vouch for nothing" in outcome.message
 
 
 @pytest.mark.parametrize(("message", "opens"), [("CUDA out of memory", True), ("AssertionError", False)])
@@ -82,6 +82,7 @@ def test_a_pull_request_owns_up_to_the_host_time_that_it_adds(tmp_path, host, sa
     assert ("adds about 5% to the host's time" in finalized(tmp_path, FAST | {"host": host}).pull_request.body) is said
 
 
-@pytest.mark.parametrize(("code", "said"), [("tl.range(4)", True), ("range(4)", False)])
-def test_a_pull_request_names_the_triton_that_it_needs(tmp_path, code, said):
-    assert ("needs Triton 3.0" in finalized(tmp_path, FAST | {"code": code}).pull_request.body) is said
+def test_a_pull_request_says_why_it_helps_and_where_it_applies(tmp_path):
+    body = finalized(tmp_path).pull_request.body
+    assert "Why it helps: It helps." in body
+    assert "It was timed on Hopper only. Other GPUs run what they ran before, or strictly less." in body

@@ -19,7 +19,7 @@ FAST = {"forward": 0.8, "backward": 0.8}
         ("speed", FAST | {"host": 1.5}, "a call's time, host included, is 12."),
         ("speed", FAST | {"wrong": "smoke"}, "Wrong. At 8192×4096 bfloat16 (script), it overwrites `x`"),
         ("speed", FAST | {"wrong": "stress"}, "Wrong."),
-        ("speed", FAST | {"unreached": True}, "No case reaches the edit at `src/liger_kernel/ops/gain.py:2`"),
+        ("speed", FAST | {"unreached": True}, "No case runs `src/liger_kernel/ops/gain.py:1`"),
         ("speed", FAST | {"ugly": True}, "The style check fails"),
         ("speed", FAST | {"crashes": True}, "killed by SIGSEGV"),
         ("speed", FAST | {"path": "src/liger_kernel/ops/utils.py"}, "not the kernel's own file"),

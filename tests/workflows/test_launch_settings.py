@@ -10,7 +10,7 @@ import pytest
 from liger_perf_workflows.measurement import CaseTrace, Launch, Reading
 from liger_perf_workflows.proposers.launch_settings import wording
 from liger_perf_workflows.proposers.launch_settings.candidates import candidates
-from liger_perf_workflows.proposers.launch_settings.edit import Branch, Edit, write_back
+from liger_perf_workflows.proposers.launch_settings.edit import Branch, Edit, gpu_condition, write_back
 from liger_perf_workflows.proposers.launch_settings.fit import Table
 from liger_perf_workflows.proposers.launch_settings.knobs import Kind
 from liger_perf_workflows.proposers.launch_settings.sites import find_sites
@@ -80,7 +80,7 @@ def run(source, rows=8192, width=4096, arch="hopper", **given):
 def edited(source, machine=MACHINE, **values):
     setting = tuple((Kind(kind), value) for kind, value in values.items())
     site = next(site for site in sites_of(source) if set(values) <= set(site.knobs))
-    edit = Edit(site, wording.gpu_condition(site, machine), [Branch("n_cols <= 4096", setting, ("Why.",))])
+    edit = Edit(site, gpu_condition(machine, site.tensor_name), [Branch("n_cols <= 4096", setting, ("Why.",))])
     return write_back({FILE: source}, [edit]).sources[FILE]
 
 
@@ -313,20 +313,21 @@ def best_condition(setting, gains):
 
 def test_a_wider_grid_keeps_off_the_rows_where_it_costs_too_much():
     gains = {(1024, 4096): None, (2048, 4096): 0.08, (8192, 4096): 0.15, (8192, 2048): 0.2, (8192, 8192): None}
-    assert best_condition(((Kind.GRID, 2),), gains) == "1024 < n_cols <= 4096 and n_rows >= 15 * sms"
+    assert best_condition(((Kind.GRID, 2),), gains) == "1024 < n_cols <= 4096 and n_rows >= 8 * sms"
 
 
-def test_a_range_splits_a_block_only_where_the_measurements_do():
-    gains = {(8192, 14336): None, (8192, 18432): 0.4, (8192, 18944): 0.4, (8192, 29568): None}
-    assert best_condition(((Kind.WARPS, 16),), gains) == "16384 < n_cols <= 18944"
+def test_a_range_ends_at_a_power_of_two_and_never_at_a_width_that_was_measured():
+    gains = {(8192, 14336): None, (8192, 18432): 0.4, (8192, 18944): 0.4}
+    assert best_condition(((Kind.WARPS, 16),), gains) == "16384 < n_cols <= 32768"
+    assert best_condition(((Kind.WARPS, 16),), gains | {(8192, 29568): None}) is None
 
 
 def test_a_setting_that_helps_nowhere_gives_no_clause():
     assert best_condition(((Kind.WARPS, 16),), {(8192, 4096): -0.01, (8192, 8192): None}) is None
 
 
-def test_a_range_never_spans_a_block_that_was_not_measured():
-    assert best_condition(((Kind.WARPS, 16),), {(8192, 128): 0.3, (8192, 4096): 0.1}) == "64 < n_cols <= 128"
+def test_a_range_leaves_no_gap_at_a_block_that_was_not_measured():
+    assert best_condition(((Kind.WARPS, 16),), {(8192, 128): 0.3, (8192, 4096): 0.1}) == "64 < n_cols <= 4096"
 
 
 @pytest.mark.parametrize(("warps", "name"), [(1, "1 warp in forward"), (2, "2 warps in forward")])
@@ -342,7 +343,7 @@ def test_a_reason_that_all_branches_share_is_given_once():
         Branch("n_cols <= 1024", ((Kind.WARPS, 2),), ("Both.",)),
         Branch("n_cols <= 4096", ((Kind.WARPS, 8),), ("Both.", "Wide.")),
     ]
-    after = write_back({FILE: source}, [Edit(site, wording.gpu_condition(site, MACHINE), branches)]).sources[FILE]
+    after = write_back({FILE: source}, [Edit(site, gpu_condition(MACHINE, site.tensor_name), branches)]).sources[FILE]
     assert [line for line in after.splitlines() if "#" in line] == ["        # Both.", "            # Wide."]
     assert [run(after, width=width)["num_warps"] for width in (1024, 4096, 8192)] == [2, 8, 4]
 

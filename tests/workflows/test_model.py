@@ -14,7 +14,7 @@ from liger_perf_workflows.proposers.model.access import Allowance, ModelAccess
 from liger_perf_workflows.proposers.model.client import request_sha256
 from liger_perf_workflows.proposers.model.records import Exchange
 from liger_perf_workflows.proposers.model.tokens import LONGEST_REPLY_TOKENS
-from tests.workflows.made_up import FILE, Job, MadeUpLab, Offers
+from tests.workflows.made_up import FILE, OPENING, SOURCE, Job, MadeUpLab, Offers
 from tests.workflows.stopping import Stopped, StopsAt
 
 KEY = "sk-a-users-key"
@@ -87,7 +87,7 @@ def test_the_prefix_is_cached_and_unchanged_and_every_earlier_note_follows_it(tm
     briefing, notes = second["messages"][0]["content"]
     assert (first["system"], first["messages"][0]["content"][0]) == (second["system"], briefing)
     assert ["cache_control" in block for block in (*second["system"], briefing, notes)] == [True, True, False]
-    assert f"`{FILE}`:\n\n```python\n{{}}\n```" in briefing["text"]
+    assert f"`{FILE}`:\n\n```python\n{SOURCE}```" in briefing["text"]
     assert "reaches 50% of the memory limit" in briefing["text"]
     for earlier in ("more warps", "it overwrites `x`", "Fewer passes.", "the leader changes, version `v3`"):
         assert earlier in notes["text"]
@@ -96,7 +96,10 @@ def test_the_prefix_is_cached_and_unchanged_and_every_earlier_note_follows_it(tm
 def test_an_edit_may_build_on_a_variant_and_is_still_a_patch_to_the_original(tmp_path, model):
     claude = model(idea(base="v1", find='"name"', replace='"backward": 0.5, "name"'))
     (change,) = Job(tmp_path).search({"forward": 0.9}, model=claude.access).outcome.choices[0].patch.files.values()
-    assert (change.before, json.loads(change.after)) == ("{}\n", {"forward": 0.9, "backward": 0.5, "name": "v1"})
+    assert (change.before, json.loads(change.after.removeprefix(OPENING))) == (
+        SOURCE,
+        {"forward": 0.9, "backward": 0.5, "name": "v1"},
+    )
 
 
 @pytest.mark.parametrize(
@@ -109,7 +112,7 @@ def test_an_edit_may_build_on_a_variant_and_is_still_a_patch_to_the_original(tmp
         (idea(base="v9"), "There is no version `v9`"),
         (idea(path="src/liger_kernel/ops/utils.py"), "may change only"),
         (idea(find="absent"), "occurs 0 times"),
-        (idea(find=""), "occurs 4 times"),
+        (idea(find=""), "occurs 16 times"),
         (idea(replace="def ("), "isn't Python"),
         (idea(replace="\0"), "The edited"),
         (idea(replace="{}"), "leave the original as it is"),
@@ -167,7 +170,7 @@ def test_a_repeated_variant_is_not_judged_twice(tmp_path, model):
 def test_an_unfinished_reply_is_never_used_and_the_next_question_says_why(tmp_path, model, stop_reason, cause):
     claude = model(says(idea(0.5), stop_reason), says(idea(0.8), "stop_sequence"))
     job = Job(tmp_path, max_variants=1).search(model=claude.access)
-    assert "+" + json.dumps({"forward": 0.8, "backward": 0.8}) in job.outcome.choices[0].patch.diff
+    assert "+" + OPENING + json.dumps({"forward": 0.8, "backward": 0.8}) in job.outcome.choices[0].patch.diff
     assert (cause in failures(job)[0], cause in claude.last_words(1)) == (True, True)
 
 

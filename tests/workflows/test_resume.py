@@ -6,12 +6,14 @@ import pytest
 from liger_perf_workflows.experiments import Measure
 from liger_perf_workflows.optimize.records import Stop, Variant
 from liger_perf_workflows.patch import FileChange, Patch
-from tests.workflows.made_up import FILE, MACHINE, SOURCE, Job, MadeUpLab, Offers
+from tests.workflows.made_up import FILE, MACHINE, OPENING, SOURCE, Job, MadeUpLab, Offers, behaviour
 from tests.workflows.stopping import Stopped, StopsAt
 
 
 def patch(share):
-    return Patch(files={FILE: FileChange(before=SOURCE, after=json.dumps({"forward": share, "backward": share}))})
+    return Patch(
+        files={FILE: FileChange(before=SOURCE, after=OPENING + json.dumps({"forward": share, "backward": share}))}
+    )
 
 
 @dataclass
@@ -34,7 +36,7 @@ def stop_at(step, job, *proposers):
 
 def measured(job):
     timed = (each.patch for each in job.lab.asked if isinstance(each, Measure) and each.patch)
-    return list(dict.fromkeys(json.loads(each.sources[FILE])["forward"] for each in timed))
+    return list(dict.fromkeys(behaviour(each)["forward"] for each in timed))
 
 
 def test_it_keeps_its_variants_measures_the_leader_again_and_goes_on(tmp_path):

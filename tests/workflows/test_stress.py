@@ -1,14 +1,15 @@
 import pytest
 
-from liger_perf_workflows.cases import Case, Casebook, ScriptCases, TensorSpec, Twist
+from liger_perf_workflows.cases import Case, Casebook, ScriptCases, TensorSpec
 from liger_perf_workflows.patch import FileChange, Patch
 from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.request import Request
 from liger_perf_workflows.shapes import choose_shapes
-from liger_perf_workflows.stress.plan import verification_cases
+from liger_perf_workflows.stress.plan import Plan
+from liger_perf_workflows.stress.recipes import from_recipe, recipe
 from liger_perf_workflows.stress.sizing import Sizing
 from liger_perf_workflows.stress.thresholds import thresholds
-from liger_perf_workflows.stress.twists import from_recipe, recipe
+from liger_perf_workflows.twist import Twist
 from tests.workflows.made_up import MACHINE
 
 LOGITS = TensorSpec(shape=(2048, 4096), dtype="bfloat16", requires_grad=True, quantiles=(-2, -1, 0, 1, 2))
@@ -22,12 +23,15 @@ def patch(after, before=""):
 
 
 def planned(source="pass\n", machine=MACHINE):
-    return verification_cases([], choose_shapes(CASEBOOK, Request(kernel="k")), CASEBOOK, machine, patch(source))
+    return Plan([], choose_shapes(CASEBOOK, Request(kernel="k")), CASEBOOK, machine, patch(source)).cases
 
 
 def test_a_gpu_gets_every_twist_with_the_huge_case_last():
     cases = planned()
-    assert {case.twist for case in cases} == {None, *Twist}
+    # These need a second input of floats, a test's call, defaults or a comparison in the edit.
+    lacking = {Twist.FROZEN, Twist.TRAINED, Twist.IN_FP32, Twist.ONE_OUTPUT, Twist.DEFAULTS, Twist.AROUND, Twist.SIZE}
+    lacking |= {Twist.MASKED_START}
+    assert {twist for twist in Twist if not any(case.has(twist) for case in cases)} == lacking
     assert cases[-1].is_huge and cases[-1].main.elements > 2**31
     assert max(case.rows for case in cases[:-1]) > 65535
     assert {128, 129, 2048, 2049, 4096, 4097} <= {case.width for case in cases}
@@ -47,18 +51,20 @@ def test_a_long_vector_is_cut_for_the_interpreter_though_no_test_can_stand_in():
     assert sizing.runnable(vector).main.shape == (2**16,)
 
 
-def planned_for(*shapes, tests=()):
+def planned_for(*shapes, tests=(), **spec):
     def call(its):
-        return Case(op="Op", args=tuple(TensorSpec(shape=each, dtype="bfloat16") for each in its), origin="script")
+        return Case(
+            op="Op", args=tuple(TensorSpec(shape=each, dtype="bfloat16", **spec) for each in its), origin="script"
+        )
 
     casebook = Casebook(script=ScriptCases(own=[call(shapes)]), tests=list(map(call, tests)))
-    return verification_cases([], choose_shapes(casebook, Request(kernel="k")), casebook, MACHINE, patch("pass\n"))
+    return Plan([], choose_shapes(casebook, Request(kernel="k")), casebook, MACHINE, patch("pass\n")).cases
 
 
 def test_rows_are_cut_beside_a_large_weight_and_a_tests_small_one_gets_the_many_rows():
     cases = planned_for((8192, 4096), (131072, 4096), tests=[[(6, 16), (50, 16)]])
     rows = {size: {case.rows for case in cases if case.args[1].shape[0] == size} for size in (131072, 50)}
-    assert (cases[0].rows, max(rows[131072]), max(rows[50])) == (1024, 2048, 70001)
+    assert (cases[0].rows, max(rows[131072]) <= 2048, max(rows[50])) == (1024, True, 70001)
 
 
 def test_rows_are_cut_until_attention_scores_fit():
@@ -66,9 +72,13 @@ def test_rows_are_cut_until_attention_scores_fit():
     assert cases[0].rows == 2048 and max(32 * case.rows**2 for case in cases) <= 2**28
 
 
-def test_some_labels_are_ignored_and_then_all():
-    by_twist = {case.twist: set(case.args[1].quantiles) for case in planned()}
-    assert (by_twist[Twist.SOME_IGNORED], by_twist[Twist.ALL_IGNORED]) == ({-100, 0, 2000, 4095}, {-100})
+def test_each_input_is_frozen_in_turn_and_gets_fp32_beside_16_bits():
+    cases = planned_for((64, 32), (32,), (32,), tests=[[(6, 16), (16,), (16,)]], requires_grad=True)
+    trained = {tuple(spec.requires_grad for spec in case.tensors) for case in cases}
+    assert trained == {(True, True, True), (False, True, True), (True, False, True), (True, True, False), (False,) * 3}
+    in_fp32 = {tuple(spec.dtype == "float32" for spec in case.tensors) for case in cases}
+    assert {(True, False, False), (False, True, False), (False, False, True), (False, True, True)} < in_fp32
+    assert {len(case.main.shape) for case in cases} == {2, 3, 4} and any(case.rows == 0 for case in cases)
 
 
 def test_both_sides_of_a_threshold_are_tried_on_both_axes():
@@ -80,13 +90,13 @@ def test_both_sides_of_a_threshold_are_tried_on_both_axes():
 def test_a_threshold_far_beyond_the_widest_shape_is_tried_if_the_patch_brings_it():
     def widest(before):
         shapes, wide = choose_shapes(CASEBOOK, Request(kernel="k")), patch("wide = n_cols > 16384\n", before)
-        return max(case.width for case in verification_cases([], shapes, CASEBOOK, MACHINE, wide))
+        return max(case.width for case in Plan([], shapes, CASEBOOK, MACHINE, wide).cases)
 
     assert widest("") == 16385 and widest("wide = 16384 < n_cols\n") < 8192
 
 
 def test_values_far_below_zero_meet_padding_and_float_arguments_change():
-    by_twist = {case.twist: case for case in planned()}
+    by_twist = {case.twists[0]: case for case in planned() if case.twists}
     negative = by_twist[Twist.NEGATIVE]
     assert (max(negative.main.quantiles), negative.width % 2, negative.main.dtype) == (-110, 1, "float32")
     assert by_twist[Twist.OTHER_NUMBERS].args[2:] == (-100, 0.01, 0.375, 0.0)

@@ -6,8 +6,9 @@ from liger_perf_workflows.dependents import dependents, names_imported_from
 from liger_perf_workflows.experiments import CaseCheck, Evidence
 from liger_perf_workflows.machine import Ceilings
 from liger_perf_workflows.measurement import CaseTrace, Measurement, Measurements, Traces, Work
+from liger_perf_workflows.naming import Folder, kernel_file
 from liger_perf_workflows.optimize.profile import trace_original
-from liger_perf_workflows.patch import Patch
+from liger_perf_workflows.patch import FileChange, Patch
 from liger_perf_workflows.plausibility import implausibility
 from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.request import Pass
@@ -25,7 +26,7 @@ class BreaksOnOneRow(MadeUpLab):
             checks.append(CaseCheck(case=each, original_failure="illegal memory access" * (each.rows == 1)))
             if each.rows == 1:
                 break
-        return Evidence(cases=checks, edited_lines={})
+        return Evidence(cases=checks)
 
 
 def test_a_case_that_breaks_the_gpu_for_the_original_costs_no_other_case():
@@ -54,7 +55,7 @@ def test_a_shape_that_breaks_the_gpu_is_left_out_of_a_profile_unless_it_is_the_o
 def test_nothing_is_right_on_the_few_cases_that_a_failing_original_leaves(failed, verdict):
     own = [CaseCheck(case=case(1, 8), original_failure="no such operation")] * failed + [CaseCheck(case=case(2, 8))]
     others = [CaseCheck(case=case(2, 8).model_copy(update={"op": "AnotherFunction"}))] * 8
-    assert weigh(Evidence(cases=own + others, edited_lines={})).verdict is verdict
+    assert weigh(own + others).verdict is verdict
 
 
 @pytest.mark.parametrize(
@@ -101,19 +102,15 @@ def test_a_fault_that_the_original_shares_is_reported_and_not_ticked(tmp_path):
     assert "compute-sanitizer" not in outcome.pull_request.body
 
 
-class Files:
-    def __init__(self, root):
-        self.root = root
+def test_the_kernels_that_run_an_edit_are_found_in_liger(liger):
+    def reached(kernel, old):
+        source = (liger / kernel_file(kernel)).read_text()
+        assert old in source
+        change = FileChange(before=source, after=source.replace(old, f"{old[:-1]}, 1)"))
+        return dependents(Folder(liger), kernel, Patch(files={kernel_file(kernel): change}))
 
-    def files(self, pattern):
-        return [str(path.relative_to(self.root)) for path in self.root.glob(pattern)]
-
-    def read(self, path):
-        return (self.root / path).read_text()
-
-
-def test_kernels_that_run_a_kernels_code_are_found_in_liger(liger):
-    assert dependents(Files(liger), "sparsemax") == ["multi_token_attention"]
-    assert "fused_linear_cross_entropy" in dependents(Files(liger), "cross_entropy")
-    assert dependents(Files(liger), "rms_norm") == []
-    assert "_softmax_forward" in names_imported_from(Files(liger), "softmax")
+    assert reached("sparsemax", "tl.program_id(0)") == ["multi_token_attention"]
+    assert "fused_linear_cross_entropy" in reached("cross_entropy", "tl.program_id(0)")
+    assert reached("cross_entropy", "ctx.save_for_backward(_input.detach())") == []
+    assert reached("rms_norm", "tl.program_id(0)") == []
+    assert "_softmax_forward" in names_imported_from(Folder(liger), "softmax")

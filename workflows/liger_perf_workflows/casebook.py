@@ -2,32 +2,41 @@
 
 import hashlib
 
-from liger_perf_workflows import markdown
 from liger_perf_workflows.cases import HALF_PRECISION, Argument, Case, Casebook, RecordedCalls, ScriptCases, TensorSpec
+from liger_perf_workflows.crossed_flags import crossed_flags
+from liger_perf_workflows.dependents import tests_calling
 from liger_perf_workflows.experiments import RecordScript, RecordTests
-from liger_perf_workflows.lab import ExperimentFailed, Lab
-from liger_perf_workflows.naming import gate_file
+from liger_perf_workflows.lab import ExperimentFailed, Lab, OutOfTime
+from liger_perf_workflows.naming import locate, ops_in
+from liger_perf_workflows.stress.sizing import implied_elements
 from liger_perf_workflows.ties import learn_ties
 
 # Where the script can't be recorded, a test's call is timed at about these sizes.
 _STAND_IN_ELEMENTS = (2**23, 2**25)
-_MOST_FLAGS_NAMED = 6
+# Many of them are never called with tensors, and every file would be read in vain.
+_MOST_FILES_FOR_WRAPPERS = 4
 
 
-def record_casebook(lab: Lab, kernel: str) -> Casebook:
+class NoCalls(ExperimentFailed):
+    """Nothing in the checkout calls the op on this runner."""
+
+
+def record_casebook(lab: Lab, kernel: str, ops: list[str] | None = None) -> Casebook:
+    """`ops` are what to look for in a wrapper or a backend. A kernel's are its subclasses of `Function`."""
     try:
-        script = lab.run(RecordScript(kernel=kernel))
+        script = _record_script(lab, kernel)
+    except OutOfTime:
+        # Standing in for the script only when the machine is slow would make verdicts depend on its load.
+        raise
     except ExperimentFailed as failure:
-        recorded = lab.run(RecordTests(kernel=kernel))
+        recorded = _record_tests(lab, kernel, ops)
         if not (tests := _studied(recorded.cases, recorded.cases)):
             cause = f"Neither Liger's benchmark script nor its tests call `{kernel}` on this runner. {failure}"
-            raise ExperimentFailed(cause) from failure
-        flipped = _studied(_with_other_flags(tests, []), tests)
+            raise NoCalls(f"{cause} {recorded.failure}".strip()) from failure
         script = ScriptCases(own=_stand_ins(tests), failure=str(failure))
-        return Casebook(script=script, tests=tests + flipped, untested=_untested(kernel, recorded))
-    recorded = lab.run(RecordTests(kernel=kernel))
+        return Casebook(script=script, tests=tests + _studied(crossed_flags(tests), tests))
+    recorded = _record_tests(lab, kernel, ops)
     tests = [_with_row_axis(test, script.own[0]) for test in recorded.cases]
-    tests += _with_other_flags(tests, script.own)
     every = Casebook(script=script, tests=tests).every
 
     def studied(cases: list[Case]) -> list[Case]:
@@ -35,23 +44,31 @@ def record_casebook(lab: Lab, kernel: str) -> Casebook:
 
     by_model = {model: studied(cases) for model, cases in script.by_model.items()}
     script = script.model_copy(update={"own": studied(script.own), "by_model": by_model})
-    return Casebook(script=script, tests=_studied(tests, every), untested=_untested(kernel, recorded))
-
-
-def _untested(kernel: str, recorded: RecordedCalls) -> str:
-    if missed := recorded.missed_flags:
-        named = ", ".join(map(markdown.code, missed[:_MOST_FLAGS_NAMED]))
-        more = f" and {len(missed) - _MOST_FLAGS_NAMED} more" * (len(missed) > _MOST_FLAGS_NAMED)
-        return f"`{gate_file(kernel)}` was too slow to record in full, so no case comes from its {named}{more}."
-    if recorded.cases:
-        return ""
-    cause = f"can't be imported ({recorded.failure})" if recorded.failure else "makes no call of the op on this runner"
-    return f"`{gate_file(kernel)}` {cause}, so only the script's flags and dtypes are tried."
+    untested = _untested(locate(kernel, lab).tests, recorded)
+    return Casebook(script=script, tests=_studied(tests + crossed_flags(tests), every), untested=untested)
 
 
 def record_tests(lab: Lab, kernel: str) -> list[Case]:
-    tests = lab.run(RecordTests(kernel=kernel)).cases
+    tests = _record_tests(lab, kernel, None).cases
     return _studied(tests, tests)
+
+
+def _record_script(lab: Lab, kernel: str) -> ScriptCases:
+    if not (script := locate(kernel, lab).script) or not lab.files(script):
+        raise ExperimentFailed("It has no benchmark script.")
+    return lab.run(RecordScript(kernel=kernel))
+
+
+def _record_tests(lab: Lab, kernel: str, ops: list[str] | None) -> RecordedCalls:
+    names = ops or ops_in(lab.read(locate(kernel, lab).main))
+    files = tests_calling(lab, kernel, names)[: _MOST_FILES_FOR_WRAPPERS if ops else None]
+    return lab.run(RecordTests(kernel=kernel, files=files, ops=ops))
+
+
+def _untested(file: str, recorded: RecordedCalls) -> str:
+    if recorded.failure:
+        return f"`{file}` can't be imported ({recorded.failure}), so its flags and dtypes can't be tried."
+    return "" if recorded.cases else "No test calls the op on this runner, so only the script's flags could be tried."
 
 
 def with_values(case: Case, tests: list[Case]) -> Case:
@@ -70,15 +87,23 @@ def with_values(case: Case, tests: list[Case]) -> Case:
 
 def _studied(cases: list[Case], every: list[Case]) -> list[Case]:
     outlines = {op: [case.outline for case in every if case.op == op] for op in {case.op for case in cases}}
-    return [
+    studied = [
         case.model_copy(
             update={
                 "ties": learn_ties(case.outline, outlines[case.op]),
+                "row_axis": case.outline.row_axis,
                 "source": hashlib.sha256(case.identity.encode()).hexdigest()[:6],
             }
         )
         for case in cases
     ]
+    return [case for case in studied if case.point or _has_valid_labels(case)]
+
+
+def _has_valid_labels(case: Case) -> bool:
+    """A test of the op's own checks passes it a class that doesn't exist."""
+    largest = (case.outline.largest[index] for index in case.ties.labels) if case.ties else ()
+    return all(each < case.width or each in case.outline.integers.values() for each in largest)
 
 
 def _unrepeated_as_in(tests: list[Case], scripted: Case) -> Case:
@@ -91,22 +116,6 @@ def _unrepeated_as_in(tests: list[Case], scripted: Case) -> Case:
     return scripted.model_copy(update={"args": tuple(args)})
 
 
-def _with_other_flags(tests: list[Case], scripted: list[Case]) -> list[Case]:
-    """A call for each flag that was seen at one value only: a test may set it after the first call, or never."""
-    by_flag = {
-        (test.op, index): test
-        for test in sorted(tests, key=lambda test: (test.main.requires_grad, -test.main.elements))
-        for index, arg in enumerate(test.args)
-        if type(arg) is bool
-    }
-    return [
-        test.with_argument(index, other).named(f"{test.origin}, with argument {index + 1} set to {other}")
-        for (op, index), test in by_flag.items()
-        for other in [not test.args[index]]
-        if not any(case.op == op and _argument(case, index) is other for case in (*tests, *scripted))
-    ]
-
-
 def _argument(case: Case, index: int) -> Argument:
     return case.args[index] if index < len(case.args) else None
 
@@ -116,7 +125,10 @@ def _stand_ins(tests: list[Case]) -> list[Case]:
         return test.main.requires_grad, test.main.dtype in HALF_PRECISION, test.width, len(test.tensors)
 
     test = max(tests, key=likeness_to_training)
-    rows = (max(test.rows * elements // test.main.elements, 1) for elements in _STAND_IN_ELEMENTS)
+    rows = (
+        max(test.rows * elements // max(test.main.elements, implied_elements(test)), 1)
+        for elements in _STAND_IN_ELEMENTS
+    )
     return [test.resized(rows=each).named("from a test") for each in rows]
 
 

@@ -2,30 +2,14 @@
 
 import math
 from collections.abc import Iterable
-from enum import StrEnum
 from typing import Self, cast
 
 from liger_perf_workflows.record import Record
 from liger_perf_workflows.ties import Axis, Outline, Ties, learn_ties
+from liger_perf_workflows.twist import SPECULATIVE, Twist
 
 HALF_PRECISION = ("bfloat16", "float16")
-
-
-class Twist(StrEnum):
-    """What makes a stress case unlike any call that was recorded, besides its size."""
-
-    OFF_CENTRE = "off-centre"
-    LARGE = "large-values"
-    TINY = "tiny-values"
-    NEGATIVE = "far-below-zero"
-    OTHER_NUMBERS = "other-float-arguments"
-    SOME_IGNORED = "some-labels-ignored"
-    ALL_IGNORED = "all-labels-ignored"
-    SLICED = "sliced"
-    TRANSPOSED = "transposed"
-    UNIT_UPSTREAM = "upstream-of-ones"
-    COMPILED = "torch-compile"
-    HUGE = "huge"
+MIXED = "mixed"
 
 
 class TensorSpec(Record):
@@ -74,6 +58,26 @@ class TupleSpec(Record):
 Argument = TensorSpec | DtypeSpec | TupleSpec | bool | int | float | str | tuple[int | float, ...] | None
 
 
+class Parameter(Record):
+    name: str
+    is_required: bool = True
+    default: Argument = None
+
+
+class Settings(Record):
+    """The plain attributes of an object such as a model's configuration."""
+
+    attributes: dict[str, bool | int | float | str | None]
+
+
+class Wrapping(Record):
+    """How to call a function or a module, where an op is called by position."""
+
+    # For a module: what it is built from, and the names of its weights, which are the call's last arguments.
+    built_from: dict[str, Argument | Settings] | None = None
+    weights: tuple[str, ...] = ()
+
+
 class ScriptPoint(Record):
     """Where in the benchmark script a case was recorded."""
 
@@ -93,7 +97,46 @@ class Case(Record):
     ties: Ties | None = None
     # Names the recorded call that this one was made from.
     source: str = ""
-    twist: Twist | None = None
+    # One for each argument. A workspace from before they were recorded has none.
+    parameters: tuple[Parameter, ...] = ()
+    wrapping: Wrapping | None = None
+    # Its flags or sizes are put together as no recorded call has them.
+    is_invented: bool = False
+    # In the order in which they were made, each with its detail.
+    twists: tuple[str, ...] = ()
+    # Its rows, width and dtype before them.
+    untwisted: tuple[int, int, str] | None = None
+
+    def __hash__(self) -> int:
+        return hash(self.identity)
+
+    def has(self, *twists: Twist) -> bool:
+        return any(each.partition("=")[0] in twists for each in self.twists)
+
+    def details(self, twist: Twist) -> list[str]:
+        """One for each time that it was made; empty text where it has no detail."""
+        return [detail for name, _, detail in (each.partition("=") for each in self.twists) if name == twist]
+
+    def marked(self, twist: Twist, detail: object = None) -> Self:
+        """Notes a twist. `stress.twists.twisted` also changes the arguments that it calls for."""
+        twists = (*self.twists, twist.value if detail is None else f"{twist}={detail}")
+        before = None if twist is Twist.SIZE else (self.rows, self.width, self.precision)
+        return self.model_copy(update={"twists": twists, "untwisted": self.untwisted or before})
+
+    def without(self, *twists: Twist) -> Self:
+        """For those that leave the arguments as they are."""
+        return self.model_copy(update={"twists": tuple(t for t in self.twists if t.partition("=")[0] not in twists)})
+
+    def name_of(self, index: int) -> str:
+        return self.parameters[index].name if index < len(self.parameters) else f"argument {index + 1}"
+
+    @property
+    def is_speculative(self) -> bool:
+        return self.is_invented or self.has(*SPECULATIVE)
+
+    @property
+    def floats(self) -> dict[int, TensorSpec]:
+        return {index: arg for index, arg in enumerate(self.args) if isinstance(arg, TensorSpec) and arg.is_float}
 
     @property
     def tensors(self) -> list[TensorSpec]:
@@ -113,11 +156,20 @@ class Case(Record):
 
     @property
     def has_half(self) -> bool:
-        return any(spec.dtype in HALF_PRECISION for spec in self.tensors)
+        return self.has(Twist.AUTOCAST) or any(spec.dtype in HALF_PRECISION for spec in self.tensors)
+
+    @property
+    def precision(self) -> str:
+        """The main tensor's dtype, unless only others are in 16 bits."""
+        return MIXED if self.has_half and self.main.dtype not in HALF_PRECISION else self.main.dtype
 
     @property
     def is_huge(self) -> bool:
-        return self.twist is Twist.HUGE
+        return self.has(Twist.HUGE)
+
+    @property
+    def is_compiled(self) -> bool:
+        return self.has(Twist.COMPILED)
 
     @property
     def outline(self) -> Outline:
@@ -140,11 +192,11 @@ class Case(Record):
     @property
     def flags(self) -> str:
         """Everything about the call but its sizes and values."""
-        return repr([self.op, *(_flag(arg) for arg in self.args)])
+        return repr([self.op, *(_flag(arg) for arg in self.args), *filter(None, [self.wrapping])])
 
     @property
     def identity(self) -> str:
-        return repr([self.flags, self.twist, *(spec.shape for spec in self.tensors)])
+        return repr([self.flags, self.twists or None, *(spec.shape for spec in self.tensors)])
 
     def resized(self, rows: int | None = None, width: int | None = None) -> Self:
         new_rows, new_width = rows or self.rows, width or self.width
@@ -156,6 +208,32 @@ class Case(Record):
         resized = self._with([self._resize(index, sizes, ties) for index in range(len(self.args))])
         # Whichever axis is now the longest, the rows are still where they were.
         return resized.model_copy(update={"ties": ties, "row_axis": self.outline.row_axis})
+
+    def with_size(self, arg: int, axis: int, size: int) -> Self:
+        """With another size of an axis that is neither rows nor width, or of an integer, and of all that go with it."""
+        group = self.ties and self.ties.group_of(arg, axis)
+        old, args = self.outline.sizes_of(arg)[axis], list(self.args)
+        if size == old:
+            return self
+        for index, at in group.places if group else [(arg, axis)]:
+            args[index] = _with_axis(args[index], at, size)
+        for index in group.indices if group else ():
+            spec = cast(TensorSpec, args[index])
+            quantiles = tuple(value if value < 0 else value * size // old for value in spec.quantiles)
+            args[index] = spec.model_copy(update={"quantiles": quantiles, "exact": ()})
+        for index in group.divisors if group else ():
+            args[index] = math.gcd(cast(int, args[index]), size)
+        resized = self._with(args).model_copy(update={"row_axis": self.outline.row_axis})
+        return resized.marked(Twist.SIZE, f"{arg}.{axis}.{size}")
+
+    def in_dtype(self, dtype: str) -> Self:
+        """Beside a main tensor in 16 bits, those in fp32 stay so. A dtype that is asked for as fp32 always does."""
+        converted = self.converted(HALF_PRECISION, dtype)
+        if self.main.dtype in HALF_PRECISION or dtype == "float32":
+            return converted
+        return self._with(
+            [_convert(a, ("float32",), dtype) if isinstance(a, TensorSpec) else a for a in converted.args]
+        )
 
     def converted(self, old: tuple[str, ...], new: str) -> Self:
         """The same call with each dtype of `old` replaced."""
@@ -206,6 +284,8 @@ class ScriptCases(Record):
     by_model: dict[str, list[Case]] = {}
     # The script's names for the op's two axes.
     axes: dict[str, Axis] = {}
+    # Its names for the op's further sizes, each as an argument's place and axis.
+    further_axes: dict[str, tuple[int, int]] = {}
     # The script's other sizes, which don't reach the op.
     other_sizes: dict[str, int] = {}
     # False where the script times more than the op, such as a whole MLP.
@@ -218,14 +298,12 @@ class RecordedCalls(Record):
     cases: list[Case]
     # Why the test file can't be read.
     failure: str = ""
-    # Such as `reduction='mean'`: what only those tests have that there was no time for.
-    missed_flags: list[str] = []
 
 
 class Casebook(Record):
     script: ScriptCases
     tests: list[Case]
-    # A sentence, where the tests gave no call, or none with some flag.
+    # A sentence, where the tests gave no call. No variant is then called right.
     untested: str = ""
 
     @property
@@ -245,6 +323,12 @@ def growing_axis(cases: list[Case]) -> int | None:
     sizes = zip(*(case.main.shape[:-1] for case in cases), strict=False)
     growing = [axis for axis, its in enumerate(sizes) if len(set(its)) > 1]
     return growing[0] if len(growing) == 1 else None
+
+
+def _with_axis(arg: Argument, axis: int, size: int) -> Argument:
+    if not isinstance(arg, TensorSpec):
+        return size
+    return arg.model_copy(update={"shape": (*arg.shape[:axis], size, *arg.shape[axis + 1 :]), "exact": ()})
 
 
 def _flag(arg: Argument) -> object:

@@ -3,6 +3,7 @@
 from typing import ClassVar, Generic, Literal, TypeVar
 
 from liger_perf_workflows.cases import Case, RecordedCalls, ScriptCases
+from liger_perf_workflows.coverage.places import Place
 from liger_perf_workflows.machine import Machine
 from liger_perf_workflows.measurement import Measurements, Reading, Traces, Work
 from liger_perf_workflows.patch import Patch
@@ -21,8 +22,6 @@ NO_ANSWER = "did not answer"
 # A dry run's gate leaves out tests whose sizes multiply to more than this, or that launch more programs.
 INTERPRETED_TEST_SIZE = 32768
 INTERPRETED_TEST_PROGRAMS = 128
-# What a patch between two commits holds for a file that is gone.
-REMOVED = "\0removed\n"
 
 
 class Experiment(Record, Generic[R]):
@@ -45,6 +44,10 @@ class RecordScript(Experiment[ScriptCases]):
 
 class RecordTests(Experiment[RecordedCalls]):
     result = RecordedCalls
+    # After the first, each is read only while some op has no call.
+    files: list[str]
+    # In a wrapper or a backend: its functions and classes to look for.
+    ops: list[str] | None = None
 
 
 class Trace(Experiment[Traces]):
@@ -106,8 +109,6 @@ class Measure(Experiment[Measurements]):
     peer: Literal["script", "definition"] | None = None
     # Times the peer under torch.compile too, which takes seconds for each shape.
     compiled_peer: bool = False
-    # With `peer="definition"`: a lambda over the op's arguments, in place of the one in `exceptions.toml`.
-    definition: str = ""
 
 
 class Errors(Record):
@@ -132,15 +133,24 @@ class CaseCheck(Record):
     tensors: list[TensorCheck] = []
     # What is wrong with the variant that no tolerance can excuse: an exception, a shape, an overwritten input.
     faults: list[str] = []
-    # Of a whole commit only: faults that the order of a sum explains. They don't end the verification.
+    # What this machine can't decide.
+    doubts: list[str] = []
+    # Of a whole commit only, and none ends the verification: faults that rounding explains, results that differ
+    # because the base is wrong, and those that differ with nothing to say which is right.
     lapses: list[str] = []
+    fixes: list[str] = []
+    changes: list[str] = []
+    # Changes of values in a case of 16 bits.
+    drifts: list[str] = []
     original_failure: str = ""
+    # Why some of the original's results are garbage, so that only the others were compared.
+    partial_failure: str = ""
+    # The numbers of the edit's places that ran.
+    reached: list[int] = []
 
 
 class Evidence(Record):
     cases: list[CaseCheck]
-    # The edited lines that can run, as `path:line`, and whether each did.
-    edited_lines: dict[str, bool]
     # It stopped before a case for which judge and contender had too little memory side by side.
     crowded: bool = False
 
@@ -148,10 +158,91 @@ class Evidence(Record):
 class Verify(Experiment[Evidence]):
     result = Evidence
     cases: list[Case]
-    # The patch leads to another commit, which may rename arguments and do its work by any means.
+    # Those of the patch's places that no case has reached yet, by their numbers.
+    places: dict[int, Place] = {}
+    # The patch leads to another commit, which may rename arguments, do its work by any means, and mean to change it.
     whole_commit: bool = False
+    # The op in PyTorch takes the original's place, on the cases that it knows.
+    against_pytorch: bool = False
+    # On the first plain case, it also makes the checks that take runs of their own.
+    closely: bool = True
     # Judge and contender take turns on every case, as on a huge one, and each gives its spare memory back.
     in_turns: bool = False
+
+
+class Preview(Record):
+    # The places outside Triton kernels that a case reaches.
+    reached: list[int]
+    # For each kernel that it launches, the values of its constants and the dtypes of its tensors.
+    launched: dict[str, list[str]]
+    programs: int
+
+
+class Previews(Record):
+    # None for a case that raises.
+    cases: list[Preview | None]
+
+
+class PreviewCases(Experiment[Previews]):
+    """Runs the cases with their launches skipped, to see which are worth running."""
+
+    result = Previews
+    cases: list[Case]
+    places: dict[int, Place]
+
+
+class Step(Record):
+    """One launch of a call: of a Triton kernel, or of one of PyTorch's."""
+
+    name: str
+    # Of the tensors that it is given and gives.
+    bytes: int
+    # For a Triton kernel: the same for launches that run the same instructions on the same grid.
+    code: str = ""
+
+
+class Build(Record):
+    """One case on one target."""
+
+    target: str
+    label: str
+    original: list[Step] = []
+    variant: list[Step] = []
+    # Why the variant can't launch there, where the original can.
+    fault: str = ""
+
+
+class Builds(Record):
+    builds: list[Build]
+
+
+class BuildFor(Experiment[Builds]):
+    """Runs the host's code of both versions as on other GPUs, and compiles what they launch. It needs no GPU."""
+
+    result = Builds
+    cases_by_target: dict[str, list[Case]]
+    # Without it, the original is compiled only where the variant fails, and `Step.code` says nothing.
+    compare_code: bool = False
+
+
+class ImportFailure(Record):
+    module: str
+    # The module's, or that of one of the names which it exports.
+    name: str
+    cause: str
+    # What is missing is no part of Liger.
+    lacks_a_library: bool
+
+
+class Imports(Record):
+    failures: list[ImportFailure]
+    reached: list[int]
+
+
+class ImportModules(Experiment[Imports]):
+    result = Imports
+    modules: list[str]
+    places: dict[int, Place] = {}
 
 
 class ProviderResults(Record):
@@ -203,10 +294,15 @@ class GateRun(Record):
     failed: dict[str, str]
     skipped: int
     expected_failures: int
+    # The numbers of the places that ran in a test that passed.
+    reached: list[int] = []
 
 
 class RunTests(Experiment[GateRun]):
     result = GateRun
-    # Other kernels whose test files run too.
-    dependents: list[str] = []
-    only: list[str] = []
+    # Files, or single tests.
+    tests: list[str]
+    # One after another, with the GPU to themselves.
+    alone: bool = False
+    # With these, it stops once all have run.
+    places: dict[int, Place] = {}

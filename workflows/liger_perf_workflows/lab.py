@@ -5,6 +5,7 @@ from typing import Protocol, TypeVar
 
 from liger_perf_workflows.experiments import Experiment
 from liger_perf_workflows.machine import Machine
+from liger_perf_workflows.naming import Tree
 from liger_perf_workflows.patch import Patch
 from liger_perf_workflows.record import Record, Refusal
 
@@ -27,7 +28,7 @@ class StyleFailed(Refusal):
     pass
 
 
-class Lab(Protocol):
+class Lab(Tree, Protocol):
     @property
     def commit(self) -> str: ...
 
@@ -43,11 +44,6 @@ class Lab(Protocol):
     def isolation_warning(self) -> str:
         """For the report, where kernel code isn't isolated. Otherwise empty."""
 
-    def files(self, pattern: str) -> list[str]:
-        """The checkout's paths that match a glob."""
-
-    def read(self, path: str) -> str: ...
-
     def at(self, commit: str, trusted: bool = True) -> AbstractContextManager["Lab"]:
         """A lab on the same GPU for another commit. Opening one only copies files.
 
@@ -58,6 +54,9 @@ class Lab(Protocol):
 
     def restyle(self, patch: Patch) -> Patch:
         """The patch as the checkout's style check wants it, after one round of ruff's fixes if need be."""
+
+    def undefined_names(self, patch: Patch) -> list[str]:
+        """Each name that the patch starts to use and nothing defines, with its place."""
 
     def run(self, experiment: Experiment[R]) -> R:
         """Runs in a child process of its own."""

@@ -1,5 +1,7 @@
 """The GPU and toolchain that a figure belongs to."""
 
+from pydantic import Field
+
 from liger_perf_workflows.record import Record
 from liger_perf_workflows.request import GpuFamily
 
@@ -19,10 +21,12 @@ class Machine(Record):
     liger_arch: str | None = None
     # A dry run: there is no GPU, and nothing is timed.
     simulated: bool = False
+    # Only of a GPU that is compiled for, and never run on.
+    amd_arch: str = Field(default="", exclude_if=lambda arch: not arch)
 
     @property
     def family(self) -> GpuFamily | None:
-        return _FAMILY_BY_MAJOR.get(self.capability[0])
+        return None if self.amd_arch else _FAMILY_BY_MAJOR.get(self.capability[0])
 
 
 class Ceilings(Record):

@@ -51,7 +51,7 @@ _FAMILIES_OF_CARDS = {
     r"g?b[123]00": GpuFamily.BLACKWELL,
 }
 _PUNCTUATION = ",.;!"
-_KERNEL_PATH = re.compile(r"(?:(?:(?:\./)?src/)?liger_kernel/)?ops/")
+_KERNEL_PATH = re.compile(r"(?:(?:(?:\./)?src/)?liger_kernel/)?(ops|chunked_loss)/")
 _OPEN_OPTION = re.compile(r"[\w-]+[=:]")
 _NEW_OPTION = re.compile(r"--|[\w-]+[=:]")
 _MODEL = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
@@ -70,7 +70,7 @@ def kernel_name(text: str) -> str:
     """Takes `rms_norm`, `RMS-Norm`, either in backticks, or the path of the kernel's file."""
     name = text.strip().rstrip(_PUNCTUATION).strip("`").lower()
     if folder := _KERNEL_PATH.match(name):
-        name = name[folder.end() :]
+        name = "chunked_" * (folder[1] != "ops") + name[folder.end() :]
     name = name.removesuffix(".py").replace("-", "_")
     if not re.fullmatch(KERNEL_NAME, name):
         raise Refusal(f"{quoted(text)} isn't a kernel's name. Name a file of `src/liger_kernel/ops/`, like `rms_norm`.")

@@ -1,4 +1,4 @@
-"""A change to a kernel's own files, named by the hash of its diff."""
+"""A change to some files, named by the hash of its diff."""
 
 import difflib
 import hashlib
@@ -6,13 +6,8 @@ from collections.abc import Iterator
 
 from liger_perf_workflows.record import Record
 
-
-def kernel_file(kernel: str) -> str:
-    return f"src/liger_kernel/ops/{kernel}.py"
-
-
-def editable_files(kernel: str) -> tuple[str, str]:
-    return kernel_file(kernel), f"src/liger_kernel/ops/backends/_triton/{kernel}.py"
+# What a patch between two commits holds for a file that is gone.
+REMOVED = "\0removed\n"
 
 
 class FileChange(Record):
@@ -45,9 +40,6 @@ class Patch(Record):
     def new_lines(self, path: str) -> list[int]:
         """The numbers, from 1, of the lines that the patch writes; for a deletion, the line after it."""
         return [n + 1 for _, _, _, j1, j2 in _edits(self.files[path]) for n in range(j1, max(j2, j1 + 1))]
-
-    def foreign_files(self, kernel: str) -> list[str]:
-        return sorted(set(self.files) - set(editable_files(kernel)))
 
 
 def _lines(text: str) -> list[str]:

@@ -2,11 +2,9 @@
 
 import difflib
 
-from liger_perf_workflows.dependents import kernel_names
 from liger_perf_workflows.lab import Lab
 from liger_perf_workflows.machine import Machine
-from liger_perf_workflows.naming import gate_file, script_file
-from liger_perf_workflows.patch import kernel_file
+from liger_perf_workflows.naming import kernel_file, kernel_names, locate
 from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.request import GpuFamily, Request
 
@@ -28,12 +26,13 @@ def check_family(machine: Machine, wanted: GpuFamily) -> None:
 
 
 def check_files(lab: Lab, kernel: str) -> None:
-    if not lab.files(kernel_file(kernel)):
-        raise unknown_kernel(kernel, [name for name in kernel_names(lab) if lab.files(script_file(name))])
-    if not lab.files(script_file(kernel)):
-        raise Refusal(f"`{kernel}` has no benchmark script (`{script_file(kernel)}`), which its shapes come from.")
-    if not lab.files(gate_file(kernel)):
-        raise Refusal(f"`{kernel}` has no test file (`{gate_file(kernel)}`), which a change has to pass.")
+    files = locate(kernel, lab)
+    if not lab.files(files.main):
+        raise unknown_kernel(kernel, [name for name in kernel_names(lab) if lab.files(locate(name, lab).script)])
+    if not lab.files(files.script):
+        raise Refusal(f"`{kernel}` has no benchmark script (`{files.script}`), which its shapes come from.")
+    if not lab.files(files.tests):
+        raise Refusal(f"`{kernel}` has no test file (`{files.tests}`), which a change has to pass.")
 
 
 def unknown_kernel(kernel: str, names: list[str]) -> Refusal:

@@ -65,6 +65,9 @@ class Span(Record):
     forced: bool = False
     with_tests: bool = True
     watch: Watch = Watch()
+    # For `bench`: the changed files under `src/`, and the patterns of those that need no judging.
+    paths: list[str] = []
+    exempt: list[str] = []
 
     @property
     def head(self) -> str:

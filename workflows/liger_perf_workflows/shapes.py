@@ -4,6 +4,7 @@ import re
 
 from liger_perf_workflows.casebook import with_values
 from liger_perf_workflows.cases import Case, Casebook, ScriptCases, distinct
+from liger_perf_workflows.option_values import is_shape_name
 from liger_perf_workflows.record import Record, Refusal
 from liger_perf_workflows.request import Pass, Request, Shape
 
@@ -60,14 +61,18 @@ def registry_name(script: ScriptCases, model: str) -> str:
 
 
 def _reshaped(cases: list[Case], shape: Shape, script: ScriptCases) -> list[Case]:
-    axes = {"rows": "rows", "width": "width"} | script.axes
+    axes, places = {"rows": "rows", "width": "width"} | script.axes, _further_sizes(cases[-1], script)
     sizes: dict[str, int] = {}
+    further: dict[tuple[int, int], int] = {}
     for name, value in shape.items():
         if name in axes:
             if sizes.setdefault(axes[name], int(value)) != value:
                 raise Refusal(f"`{name}={value}` contradicts another size given for the op's {axes[name]}.")
+        elif name in places:
+            if further.setdefault(places[name], int(value)) != value:
+                raise Refusal(f"`{name}={value}` contradicts another name for the same size.")
         elif name != "dtype" and script.other_sizes.get(name) != value:
-            usable = ", ".join(f"`{each}`" for each in axes if len(each) > 2)
+            usable = ", ".join(f"`{each}`" for each in (*axes, *places) if is_shape_name(each))
             raise Refusal(f"`{name}` is not a size of this op's inputs. Its sizes are: {usable}.")
     if "dtype" in shape:
         cases = [case.converted((case.main.dtype,), str(shape["dtype"])) for case in cases]
@@ -75,7 +80,26 @@ def _reshaped(cases: list[Case], shape: Shape, script: ScriptCases) -> list[Case
     template = next((case for case in reversed(cases) if case.rows != case.width), cases[-1])
     wanted = [(sizes.get("rows", case.rows), sizes.get("width", case.width)) for case in cases]
     recorded = {(case.rows, case.width): case for case in cases}
-    return distinct([recorded.get(size) or template.resized(*size).named("requested") for size in wanted])
+    cases = [recorded.get(size) or template.resized(*size).named("requested") for size in wanted]
+    # Tensors' axes first, since one may change an integer that has to divide it.
+    for place in sorted(further, key=lambda place: place[0] in template.outline.integers):
+        cases = [case.with_size(*place, further[place]).named("requested") for case in cases]
+    return distinct(cases)
+
+
+def _further_sizes(case: Case, script: ScriptCases) -> dict[str, tuple[int, int]]:
+    """Each size but the rows and the width, by every name that it has: as an argument's place and axis."""
+    if case.ties is None:
+        return {}
+    tied = {(tie.arg, tie.axis) for tie in case.ties.sizes}
+    integers = {case.name_of(index): (index, 0) for index in case.outline.integers}
+    axes = {
+        f"{case.name_of(arg).lower().strip('_')}_axis{axis}_size": (arg, axis)
+        for arg, axis in (group.places[0] for group in case.ties.others)
+    }
+    named = {name: place for name, place in (script.further_axes | integers | axes).items() if place not in tied}
+    groups = {name: case.ties.group_of(*place) for name, place in named.items()}
+    return {name: group.places[0] if group else named[name] for name, group in groups.items()}
 
 
 def _many_rows(regime: list[Case]) -> list[Case]:

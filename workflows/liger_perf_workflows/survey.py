@@ -1,19 +1,15 @@
 """What can be done for each kernel of a checkout, and what stands in the way."""
 
-import re
-
 from liger_perf_workflows.casebook import record_casebook
-from liger_perf_workflows.dependents import kernel_names
 from liger_perf_workflows.experiments import RecordScript, Trace
 from liger_perf_workflows.lab import ExperimentFailed, Lab
-from liger_perf_workflows.naming import script_file
-from liger_perf_workflows.patch import Patch, kernel_file
+from liger_perf_workflows.patch import Patch
 from liger_perf_workflows.preflight import check_files
 from liger_perf_workflows.record import Record, Refusal
 from liger_perf_workflows.request import Request
 from liger_perf_workflows.shapes import choose_shapes
 from liger_perf_workflows.stress.plan import smoke_cases
-from liger_perf_workflows.verification import Rightness, verify
+from liger_perf_workflows.verification import Rightness, smoke_test
 
 _EVERYTHING = ["profile", "verify", "optimize"]
 
@@ -23,15 +19,6 @@ class Support(Record):
     works: list[str]
     # What stands in the way of the rest, or what to know.
     note: str = ""
-
-
-def listed_kernels(lab: Lab) -> list[str]:
-    """Less the files of helpers, which have neither an op nor a script."""
-    return [
-        name
-        for name in kernel_names(lab)
-        if lab.files(script_file(name)) or re.search(r"(?m)^class \w+\(.*\bFunction\)", lab.read(kernel_file(name)))
-    ]
 
 
 def support_for(lab: Lab, kernel: str, try_it: bool) -> Support:
@@ -62,7 +49,7 @@ def _tried(lab: Lab, kernel: str, notes: list[str]) -> list[str]:
     notes += [f"The original can't run {label}. {why}" for label, why in traces.failures.items()]
     works += ["profile"] * bool(traces.cases)
     cases = smoke_cases(shapes.regime[:1], shapes, casebook, lab.machine(kernel))
-    verification = verify(lab, kernel, Patch(files={}), cases)
+    verification = smoke_test(lab, kernel, Patch(files={}), cases)
     notes.append(verification.reason)
     works += ["verify"] * (verification.verdict is Rightness.RIGHT)
     return _EVERYTHING if len(works) == 2 else works

@@ -27,6 +27,16 @@ class Tie(Record):
         return max(int(followed * self.factor), 1)
 
 
+class SizeGroup(Record):
+    """Axes and integer arguments that are one size, other than the rows and the width."""
+
+    # Each as an argument's place and an axis.
+    places: tuple[tuple[int, int], ...]
+    # The arguments whose values index it, and the integer ones that always divide it.
+    indices: tuple[int, ...] = ()
+    divisors: tuple[int, ...] = ()
+
+
 class Ties(Record):
     sizes: tuple[Tie, ...]
     # The arguments whose values index the width.
@@ -34,6 +44,10 @@ class Ties(Record):
     # Those whose values index the rows, and those that are offsets from the first row to past the last.
     row_indices: tuple[int, ...] = ()
     row_offsets: tuple[int, ...] = ()
+    others: tuple[SizeGroup, ...] = ()
+
+    def group_of(self, arg: int, axis: int) -> SizeGroup | None:
+        return next((group for group in self.others if (arg, axis) in group.places), None)
 
 
 @dataclass(frozen=True)
@@ -79,12 +93,45 @@ def learn_ties(call: Outline, calls: list[Outline]) -> Ties:
                 # A square call alone can't tell. There, a last axis of floats is the width and any other the rows.
                 is_last = axis == len(call.sizes_of(arg)) - 1 and arg not in call.largest
                 ties.append(max(found, key=lambda each: (each[0], (each[1].to == "width") == is_last))[1])
-    return Ties(
+    learnt = Ties(
         sizes=tuple(ties),
         labels=tuple(arg for arg in call.largest if _indexes_width(arg, calls)),
         row_indices=tuple(arg for arg in call.shapes if _follows_rows(arg, calls, lambda top, n: n / 2 <= top < n)),
         row_offsets=tuple(arg for arg in call.shapes if _follows_rows(arg, calls, operator.eq)),
     )
+    return learnt.model_copy(update={"others": tuple(_other_sizes(call, alike, learnt))})
+
+
+def _other_sizes(call: Outline, calls: list[Outline], ties: Ties) -> Iterator[SizeGroup]:
+    def seen(*places: tuple[int, int]) -> set[tuple[int, ...]]:
+        alike = (each for each in calls if all(len(each.sizes_of(arg)) == len(call.sizes_of(arg)) for arg, _ in places))
+        return {tuple(each.sizes_of(arg)[axis] for arg, axis in places) for each in alike}
+
+    def is_one_size(first: tuple[int, int], second: tuple[int, int]) -> bool:
+        agreeing = [a for a, b in seen(first, second) if a == b]
+        # An integer that equals a size has to be seen to vary with it.
+        believable = len(agreeing) > (second[0] in call.integers) and first[0] != second[0]
+        is_equal = call.sizes_of(first[0])[first[1]] == call.sizes_of(second[0])[second[1]]
+        return is_equal and believable and len(agreeing) > _AGREEMENT * len(seen(first, second))
+
+    tied = {(tie.arg, tie.axis) for tie in ties.sizes}
+    free = [(arg, axis) for arg in (*call.shapes, *call.integers) for axis in range(len(call.sizes_of(arg)))]
+    free = [place for place in free if place not in tied]
+    unexplained = call.largest.keys() - {*ties.labels, *ties.row_indices, *ties.row_offsets}
+    while free and free[0][0] in call.shapes:
+        first, size = free[0], call.shapes[free[0][0]][free[0][1]]
+        places = [first, *(place for place in free[1:] if is_one_size(first, place))]
+        free = [place for place in free if place not in places]
+        pairs = {arg: seen(first, (arg, 0)) for arg, _ in free if arg in call.integers}
+        yield SizeGroup(
+            places=tuple(places),
+            indices=tuple(arg for arg in sorted(unexplained) if 1 < call.largest[arg] < size <= 8 * call.largest[arg]),
+            divisors=tuple(
+                arg
+                for arg, its in pairs.items()
+                if len({b for _, b in its}) > 2 and all(b > 0 and a % b == 0 for a, b in its)
+            ),
+        )
 
 
 def _tie(call: Outline, calls: list[Outline], arg: int, axis: int, to: Axis, at: int) -> tuple[float, Tie] | None:

@@ -14,8 +14,11 @@ _FACTORS = {"mean": 2.0, "worst_row": 3.0, "worst_element": 4.0}
 # another order rounds many times.
 _FP32_ALLOWANCE = 4.0
 _FP32_EPSILON = 2.0**-23
+# Beside inputs of 16 bits, a result with so small an error was computed in fp32.
+_FINER_THAN_16_BITS = 1e-5
 # A huge case is compared with the original itself, so both errors count, over far more elements.
 _HUGE_ALLOWANCE = 4.0
+_NEAR_MISS = 4.0
 _WORDS = {"mean": "on average", "worst_row": "in its worst row", "worst_element": "in its worst element"}
 
 
@@ -31,6 +34,11 @@ def excesses(tensor: TensorCheck, case: Case) -> list[str]:
     ]
 
 
+def is_a_near_miss(tensor: TensorCheck, case: Case) -> bool:
+    """Whether a few more roundings can explain it."""
+    return all(getattr(tensor.variant, each) <= _NEAR_MISS * allowed_error(tensor, each, case) for each in _FACTORS)
+
+
 def order_explains(off: Errors, tensor: TensorCheck, case: Case) -> bool:
     """Whether fp32 sums in another order can be this far off. A sum's rounding grows as the root of its terms."""
     # A result as large as the input is not known to be a sum, and may waver because of a race.
@@ -44,7 +52,8 @@ def order_explains(off: Errors, tensor: TensorCheck, case: Case) -> bool:
 
 
 def allowed_error(tensor: TensorCheck, measure: str, case: Case) -> float:
-    own: float = getattr(tensor.original, measure) * (1 if case.has_half else _FP32_ALLOWANCE)
+    own: float = getattr(tensor.original, measure)
+    own *= _FP32_ALLOWANCE if not case.has_half or own < _FINER_THAN_16_BITS else 1
     # One rounding is off by up to half a unit in the last place, and by a fifth on average.
     share = 0.2 if measure == "mean" and tensor.elements >= FEW_ELEMENTS else 0.5
     rounding = max(share * tensor.epsilon, _FP32_ALLOWANCE * _FP32_EPSILON) if tensor.epsilon else 0

@@ -16,7 +16,7 @@ TICKET_VARIABLE = "LIGER_PERF_JOB_TICKET"
 # In a workflow run there is no ticket: the runner names its launch, and proves itself by OIDC.
 LAUNCH_VARIABLE = "LIGER_PERF_JOB_LAUNCH"
 
-PROTOCOL = 3
+PROTOCOL = 4
 
 CLAIM = "/runner/v1/claim"
 # Takes `?commit=`: the job's own, or one of its span.

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from liger_perf_bot.commands import BENCH, BISECT, Start, Steer
 from liger_perf_bot.stand_in.git import Files
-from liger_perf_workflows.patch import kernel_file
+from liger_perf_workflows.naming import Folder, locate
 from liger_perf_workflows.record import Refusal
 
 _FOLDERS = ("src", "test", "benchmark")
@@ -34,7 +34,7 @@ def _remarks(base: Path, kernels: Sequence[str]) -> Files:
     """Adds a comment to each kernel's file. The bot answers for one that doesn't exist."""
     if not kernels:
         raise Refusal("A demo of `bench` needs a change: name a kernel, or a second checkout with `--head`.")
-    files, paths = _python_files(base), map(kernel_file, kernels)
+    files, paths = _python_files(base), (locate(kernel, Folder(base)).main for kernel in kernels)
     return {path: f"{files[path]}# A remark.\n" for path in paths if path in files}
 
 

@@ -11,7 +11,7 @@ from liger_perf_bot import line, outbox, tracker
 from liger_perf_bot.bot import Bot
 from liger_perf_bot.commands import Start, Steer, Verb, parse_comment
 from liger_perf_bot.events import Comment
-from liger_perf_bot.handlers import checkpoints, checks, starts, threads
+from liger_perf_bot.handlers import checkpoints, checks, pulls, starts, threads
 from liger_perf_bot.handlers.turn import Turn
 from liger_perf_bot.messages import answers, course, problems, status
 from liger_perf_bot.policy import Policy, Rules, find_policy
@@ -131,6 +131,8 @@ class Conversation:
         turn, comment = self._turn, self._comment
         if command.verb is Verb.HELP:
             return answers.help_text(self._bot.workflows, self._rules.defaults)
+        if command.verb is Verb.ACCEPT and comment.pull_request is not None:
+            return pulls.accept(self._bot, self._session, comment)
         if command.verb is Verb.ACCEPT:
             return checks.accept(self._session, comment)
         if command.verb is Verb.CHECK:

@@ -13,6 +13,7 @@ from liger_perf_bot.handlers.turn import Turn
 from liger_perf_bot.history import recording
 from liger_perf_bot.messages import causes, course
 from liger_perf_bot.store.tables import Job, Kind, Origin, State, Trigger
+from liger_perf_workflows.naming import may_change
 from liger_perf_workflows.patch import Patch
 from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.workflow import Next, Outcome, PullRequest
@@ -87,7 +88,7 @@ def _workspace(turn: Turn) -> Iterator[Workspace]:
 
 
 def _check_paths(job: Job, patch: Patch) -> None:
-    if foreign := patch.foreign_files(job.request.kernel):
+    if foreign := sorted(path for path in patch.files if not may_change(job.request.kernel, path)):
         raise Refusal(causes.foreign_files(foreign))
 
 

@@ -10,7 +10,7 @@ from sqlalchemy.orm import Session
 from liger_perf_bot import outbox, verdicts
 from liger_perf_bot.bot import Bot
 from liger_perf_bot.commands import BENCH, Start
-from liger_perf_bot.events import PullChange, Rerun
+from liger_perf_bot.events import Comment, PullChange, Rerun
 from liger_perf_bot.github_api.repo import Head, Repo
 from liger_perf_bot.handlers import starts, threads
 from liger_perf_bot.handlers.starts import Occasion
@@ -79,6 +79,17 @@ def rerun(bot: Bot, session: Session, request: Rerun, held: ExitStack) -> None:
         else:
             # A button doesn't show that its user has read a fork's commit.
             starts.begin(bot, session, occasion, plan, vouches=False)
+
+
+def accept(bot: Bot, session: Session, comment: Comment) -> str | None:
+    """Only what its author can have read: a verdict on today's head, posted before the comment."""
+    head = bot.repo(comment).pull_request_head(comment.issue).commit
+    latest = {each.name: each for each in verdicts.in_thread(session, comment) if each.head == head}
+    waiting = [each for each in latest.values() if each.body and benches.awaits_acceptance(each.title)]
+    seen = [each for each in waiting if each.comment and (each.comment.github_id or comment.id) < comment.id]
+    for verdict in seen:
+        verdicts.accept(session, verdict, comment.author)
+    return None if seen else benches.nothing_to_accept()
 
 
 def conclude(turn: Turn, verdict: PullVerdict, workspace: Workspace, message: str) -> None:

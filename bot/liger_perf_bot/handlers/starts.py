@@ -17,8 +17,8 @@ from liger_perf_bot.handlers.turn import Turn
 from liger_perf_bot.messages import benches, problems
 from liger_perf_bot.policy import Policy, Rules
 from liger_perf_bot.store.tables import Job, Origin, State, Trigger
+from liger_perf_workflows.guard.bench_reports import bench_message
 from liger_perf_workflows.guard.records import Bench
-from liger_perf_workflows.guard.reports import bench_message
 from liger_perf_workflows.guard.words import default_gpu
 from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.request import Request, Span
@@ -136,7 +136,8 @@ def _pinned(bot: Bot, occasion: Occasion, command: Start, policy: Policy) -> Pla
         return Plan(command, policy, origin, head.branch, head.commit)
     changed = spans.against_base(repo, head)
     span = Span(commits=[changed.merge_base, head.commit], forced=command.forced, with_tests=command.with_tests)
-    result = spans.verdict_without_a_runner(bot, occasion, span, changed.paths, command.request.kernels)
+    span = span.model_copy(update={"exempt": list(policy.bench_ignore)})
+    span, result = spans.to_bench(bot, occasion, span, changed.paths, command.request.kernels)
     return Plan(command, policy, origin, head.base_branch, changed.merge_base, span, result)
 
 

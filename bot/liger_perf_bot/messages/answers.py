@@ -25,7 +25,7 @@ def not_handled(cause: str) -> str:
 def not_allowed(login: str, role: str, verb: str, people: People) -> str:
     names = [*map(code, (*people.roles, *people.custom_roles)), *(f"the user {code(user)}" for user in people.users)]
     who = f"Only {' or '.join(names)}" if names else "Nobody"
-    action = {"accept": "accept a regression", "check": "start a check"}.get(verb, f"{verb} a job")
+    action = {"accept": "accept a regression or changed results", "check": "start a check"}.get(verb, f"{verb} a job")
     return f"**Nothing was done:** {code(login)} has the role {code(role)} here. {who} can {action}."
 
 
@@ -77,7 +77,10 @@ def help_text(workflows: Mapping[str, Workflow], defaults: Mapping[str, str]) ->
     steering = [
         ("`approve [vN]`, `reject`", "Decide the waiting checkpoint, as 👍 and 👎 do"),
         ("`cancel`, `retry`, `status`", "Stop this thread's job, start it again, or say where it is"),
-        ("`accept`", "On a regression's issue: make the slower level the kernel's baseline"),
+        (
+            "`accept`",
+            "On a regression's issue, make the slower level the baseline. On a pull request, pass its changed results",
+        ),
     ]
     options = [
         ("`goal`", "speed, memory, balanced", "balanced"),

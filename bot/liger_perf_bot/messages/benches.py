@@ -1,9 +1,9 @@
 """What a pull request is told of `bench`, beside the report. Titles are plain text, and the rest is Markdown."""
 
 from liger_perf_bot.store.tables import State
-from liger_perf_workflows.guard import reports
+from liger_perf_workflows.guard import bench_reports, reports
 from liger_perf_workflows.guard.records import Bench, Verdict
-from liger_perf_workflows.markdown import details, paragraphs, text
+from liger_perf_workflows.markdown import code, details, paragraphs, text
 from liger_perf_workflows.request import GpuFamily, Request
 
 _AGAIN = "Comment `/liger-perf bench` to judge the pull request as it is now."
@@ -40,15 +40,48 @@ def state_summary(state: State, head: str, cause: str = "") -> str:
 
 def verdict_title(result: Bench) -> str:
     names = ", ".join(each.kernel for each in result.kernels if each.verdict is result.verdict)
-    if result.verdict is Verdict.SLOWER:
-        kernel, cell = reports.shown_cells(result)[0]
-        what = f"{'Slower' if cell.is_time else 'More memory'}: {kernel} {cell.metric} {cell.change:+.0%}"
-        return f"{what} at {cell.shape}{' under torch.compile' * cell.compiled}"
+    cost = ""
+    if slowest := bench_reports.slowest_cell(result):
+        kernel, cell = slowest
+        cost = f"{kernel} {cell.metric} {cell.change:+.0%} at {cell.shape}{' under torch.compile' * cell.compiled}"
+    if result.verdict is Verdict.SLOWER and slowest:
+        return f"{'Slower' if slowest[1].is_time else 'More memory'}: {cost}"
+    if result.faults:
+        return f"Wrong: {result.faults[0]}"
+    if result.verdict is Verdict.UNKNOWN and not names:
+        return f"Not covered: {', '.join(result.not_covered)}"
     if result.verdict is not Verdict.FINE:
-        return f"{result.verdict.capitalize()}: {names}"
+        return f"{result.verdict.capitalize()}: {names}" + f"; {cost}" * bool(cost and result.verdict is Verdict.FIX)
     if result.machine is None:
-        return f"Fine: it only removes {names}" if names else "Fine: no kernel's code changed"
+        return "Fine: no code to judge"
+    names = names or "the package imports"
     return f"Dry run, with nothing timed: {names}" if result.machine.simulated else f"Fine: {names}"
+
+
+def awaits_acceptance(title: str) -> bool:
+    return says_the_same(title, Verdict.CHANGED.capitalize())
+
+
+def with_offer_to_accept(body: str, head: str) -> str:
+    offer = f"If that is meant, an approver can comment `/liger-perf accept`, for {reports.commit(head)} alone."
+    headline, _, rest = body.partition("\n\n")
+    return paragraphs(headline, offer, rest.rstrip())
+
+
+def accepted_title(title: str) -> str:
+    return f"Changed results accepted:{title.partition(':')[2]}"
+
+
+def accepted(body: str, head: str, login: str) -> str:
+    lead = f"**Accepted:** {code(login)} has accepted the changed results of {reports.commit(head)}."
+    return paragraphs(lead, details("The verdict", body.rstrip()))
+
+
+def nothing_to_accept() -> str:
+    return (
+        "**Nothing was accepted:** when that was written, no verdict on this pull request's head said that results "
+        "changed. Other verdicts can't be accepted."
+    )
 
 
 def says_the_same(title: str, other: str) -> bool:

@@ -9,8 +9,9 @@ from typing import Any
 from liger_perf_runners.assignment import Assignment
 from liger_perf_runners.worker.calls import Op
 from liger_perf_runners.worker.failures import describe
-from liger_perf_runners.worker.versions import PACKAGE, Version
+from liger_perf_runners.worker.versions import Version
 from liger_perf_workflows.cases import Case
+from liger_perf_workflows.naming import PACKAGE
 from liger_perf_workflows.record import Refusal
 
 _DISPATCHER = "backends/dispatch.py"

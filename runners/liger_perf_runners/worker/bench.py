@@ -17,7 +17,7 @@ from liger_perf_runners.worker.memory import peak_by_counting, peak_on_gpu
 from liger_perf_runners.worker.shapes_only import ShapesOnly
 from liger_perf_runners.worker.timer import Samples, sample_until, time_on_gpu, time_on_host
 from liger_perf_runners.worker.versions import Version
-from liger_perf_workflows.cases import Case, Twist
+from liger_perf_workflows.cases import Case
 from liger_perf_workflows.measurement import Reading
 from liger_perf_workflows.request import Pass
 
@@ -44,14 +44,14 @@ class Bench:
 
     def inputs(self, case: Case, *others: Version) -> Inputs:
         """`others` will be called on them too."""
-        if case.twist is Twist.COMPILED:
+        if case.is_compiled:
             return CompiledInputs(case, self._device, self.original, *others)
         with self.running():
             return Inputs(case, self._device, self.original, filled=not self.dry)
 
     def precompile(self, cases: list[Case], contenders_of: Callable[[Inputs], Mapping[K, Contender]]) -> None:
         def calls() -> Iterator[Callable[[], object]]:
-            for case in (case for case in cases if case.twist is not Twist.COMPILED):
+            for case in (case for case in cases if not case.is_compiled):
                 with suppress(Exception):
                     for contender in contenders_of(Inputs(case, self._device, self.original, filled=False)).values():
                         yield contender().run

@@ -1,14 +1,16 @@
 """One forward and backward call of an op, on inputs that nothing has overwritten."""
 
 import builtins
+import traceback
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, is_dataclass
 from typing import Any
 
 import torch
 
 from liger_perf_runners.worker.tensors import make_arguments, make_upstream
 from liger_perf_runners.worker.versions import Version
+from liger_perf_runners.worker.wrappers import wrapped_op
 from liger_perf_workflows.cases import Case, TensorSpec, TupleSpec
 from liger_perf_workflows.experiments import TRIAL_VARIABLE
 
@@ -28,10 +30,15 @@ class Call:
     def forward(self) -> None:
         self.outputs = list(_tensors(self.op(*self.args)))
 
-    def backward(self) -> None:
+    def backward(self, accumulate: bool = False, **options: Any) -> None:
+        """With `accumulate` it adds to the leaves' `.grad`. The options are PyTorch's, such as `retain_graph`."""
         if outputs := [output for output in self.outputs if output.requires_grad]:
             leaves = self.leaves or leaves_of(outputs)
-            self.gradients = list(torch.autograd.grad(outputs, leaves, self.upstream, allow_unused=True))
+            if accumulate:
+                torch.autograd.backward(outputs, self.upstream, inputs=leaves, **options)
+                self.gradients = [leaf.grad for leaf in leaves]
+            else:
+                self.gradients = list(torch.autograd.grad(outputs, leaves, self.upstream, allow_unused=True, **options))
 
     def after_timed_pass(self) -> None:
         """Called outside the timed span."""
@@ -75,6 +82,8 @@ class Inputs:
 
 def op_of(case: Case, version: Version) -> Op:
     version.activate()
+    if case.wrapping:
+        return wrapped_op(case, case.wrapping, getattr(version.module, case.op))
     apply: Op = getattr(version.module, case.op).apply
     if not any(isinstance(spec, TupleSpec) for spec in case.args):
         return apply
@@ -84,6 +93,11 @@ def op_of(case: Case, version: Version) -> Op:
         return getattr(version.module, arg.type_name)(*arg.fields) if isinstance(arg, TupleSpec) else arg
 
     return lambda *args: apply(*map(build, args))
+
+
+def raised_by_the_op(error: BaseException) -> bool:
+    passes = (Call.forward.__code__, Call.backward.__code__)
+    return any(frame.f_code in passes for frame, _ in traceback.walk_tb(error.__traceback__))
 
 
 def on_copies(op: Op) -> Op:
@@ -99,6 +113,8 @@ def differentiable(case: Case, args: list[Any]) -> list[torch.Tensor]:
 def _tensors(value: Any) -> Iterator[torch.Tensor]:
     if isinstance(value, torch.Tensor):
         yield value
+    elif is_dataclass(value) or isinstance(value, dict):
+        yield from _tensors(list((value if isinstance(value, dict) else vars(value)).values()))
     elif isinstance(value, list | tuple):
         for each in value:
             yield from _tensors(each)

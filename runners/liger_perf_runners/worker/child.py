@@ -14,10 +14,13 @@ from liger_perf_runners.child_files import ending
 from liger_perf_runners.compiling_notes import keep_notes_in
 from liger_perf_runners.isolation import sandbox
 from liger_perf_runners.worker import (
+    builds,
     gate,
     identify,
+    imports,
     measure,
     nsight,
+    previews,
     providers,
     record_script,
     record_tests,
@@ -41,6 +44,9 @@ _PERFORMERS: dict[type[Record], Performer] = {
     experiments.Identify: identify.identify,
     experiments.RecordScript: record_script.record_script,
     experiments.RecordTests: record_tests.record_tests,
+    experiments.ImportModules: imports.import_modules,
+    experiments.PreviewCases: previews.preview_cases,
+    experiments.BuildFor: builds.build_for,
     experiments.Trace: trace.trace,
     experiments.ReadCounters: nsight.read_counters,
     experiments.Sanitize: sanitizer.sanitize,
@@ -93,6 +99,8 @@ def _perform(assignment: Assignment, performer: Performer) -> int:
         use_caches(assignment)
         keep_notes_in(folder)
         if assignment.simulated:
+            # On a runner with a GPU too, where other GPUs are compiled for.
+            os.environ["CUDA_VISIBLE_DEVICES"] = ""
             simulate(assignment.simulated, assignment.interpreted)
         experiment = getattr(experiments, assignment.experiment).model_validate_json((folder / EXPERIMENT).read_bytes())
         if result := performer(experiment, assignment):

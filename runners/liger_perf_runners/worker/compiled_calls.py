@@ -7,7 +7,6 @@ from typing import Any
 import torch
 import torch._functorch.config
 import torch._inductor.config
-from torch._dynamo import symbolic_convert
 
 from liger_perf_runners.worker.calls import Call, Inputs, Op, on_copies, op_of
 from liger_perf_runners.worker.versions import Version
@@ -32,9 +31,6 @@ class CompiledInputs(Inputs):
 
     def call(self, version: Version, trial: int | None = None) -> Call:
         version.activate()
-        # Dynamo finds a function's globals by its module's name, and remembers the answer. It would trace every
-        # version with the kernels of the first.
-        symbolic_convert._import_module.cache_clear()
         return self.call_of(_compiled(self.case, version, self.case in _needing_copies))
 
 

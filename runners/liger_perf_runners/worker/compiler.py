@@ -19,8 +19,12 @@ from triton.runtime.jit import create_function_from_signature
 
 from liger_perf_runners import compiling_notes
 from liger_perf_workflows.machine import Machine
+from liger_perf_workflows.record import Refusal
 
-_WARP = 32
+_WARP, _AMD_WARP = 32, 64
+_MOST_THREADS = 1024
+# Along a grid's second and third axes.
+_MOST_PROGRAMS = 65535
 _REGISTERS_PER_MULTIPROCESSOR = 65536
 _REGISTER_GRANULE = 8
 _PROGRAMS_PER_MULTIPROCESSOR = 32
@@ -46,7 +50,8 @@ class Resources:
 class Compiler:
     def __init__(self, machine: Machine) -> None:
         self.machine = machine
-        self._target = GPUTarget("cuda", machine.capability[0] * 10 + machine.capability[1], _WARP)
+        nvidia = GPUTarget("cuda", machine.capability[0] * 10 + machine.capability[1], _WARP)
+        self._target = GPUTarget("hip", machine.amd_arch, _AMD_WARP) if machine.amd_arch else nvidia
         self._backend = make_backend(self._target)
         self._binders: dict[int, Any] = {}
         self._resources: dict[str, Resources] = {}
@@ -67,32 +72,6 @@ class Compiler:
         source = ASTSource(kernel, signature, constants, hints)
         return Specialization(f"{source.hash()}-{options.hash()}", source, options), bound
 
-    def fill_cache(self, wanted: list[Specialization]) -> None:
-        """Best effort: whatever fails here fails again, with its message, where it is used."""
-        missing = (each for each in {each.key: each for each in wanted}.values() if not self.is_cached(each))
-        # The largest blocks for each thread take longest, so they go first.
-        queue = sorted(missing, key=lambda each: each.options.num_warps)
-        cores = min(len(os.sched_getaffinity(0)), len(queue))
-        launcher = None if self.machine.simulated else triton.runtime.driver.active.launcher_cls
-        workers = []
-        for core in range(cores):
-            if not (worker := os.fork()):
-                try:
-                    os.nice(_COMPILING_NICENESS)
-                    for specialization in queue[core::cores]:
-                        compiling_notes.note(core, specialization.source.name)
-                        with contextlib.suppress(Exception):
-                            compiled = self._compile(specialization)
-                            if launcher:  # Each signature needs a C stub too.
-                                launcher(compiled.src, compiled.metadata)
-                    compiling_notes.note(core, "")
-                finally:
-                    os._exit(0)
-            workers.append(worker)
-        for core, worker in enumerate(workers):
-            if os.waitpid(worker, 0)[1]:
-                compiling_notes.note(core, "")
-
     def is_cached(self, specialization: Specialization) -> bool:
         source = specialization.source
         key = cache.get_cache_key(source, self._backend, specialization.options, get_cache_invalidating_env_vars())
@@ -101,7 +80,7 @@ class Compiler:
 
     def resources(self, specialization: Specialization) -> Resources:
         if specialization.key not in self._resources:
-            compiled = self._compile(specialization)
+            compiled = self.compile(specialization)
             registers, spill_bytes = _read_usage(compiled.asm["cubin"])
             threads = compiled.metadata.num_warps * _WARP
             rounded = math.ceil(registers / _REGISTER_GRANULE) * _REGISTER_GRANULE
@@ -116,11 +95,59 @@ class Compiler:
             self._resources[specialization.key] = Resources(registers, spill_bytes, resident)
         return self._resources[specialization.key]
 
+    def check_launch(self, specialization: Specialization, grid: tuple[int, ...]) -> None:
+        """Raises what loading and launching it would."""
+        name, threads = specialization.source.name, specialization.options.num_warps * self._target.warp_size
+        if threads > _MOST_THREADS:
+            raise Refusal(f"`{name}` has {threads} threads in a block, and {_MOST_THREADS} are allowed.")
+        if max(grid[1:]) > _MOST_PROGRAMS:
+            raise Refusal(f"`{name}` has a grid of {grid}, and {_MOST_PROGRAMS} is allowed past the first axis.")
+        needed = self.compile(specialization).metadata.shared
+        allowed = self.machine.shared_bytes_per_multiprocessor - (
+            0 if self.machine.amd_arch else _RESERVED_SHARED_BYTES
+        )
+        if needed > allowed:
+            raise Refusal(
+                f"`{name}` needs {needed / 1024:.0f} KB of shared memory, and a block has {allowed / 1024:.0f}."
+            )
+
+    def assembly(self, specialization: Specialization) -> str:
+        return str(self.compile(specialization).asm["amdgcn" if self.machine.amd_arch else "ptx"])
+
     def occupancy(self, num_warps: int, programs_per_multiprocessor: float) -> float:
         return programs_per_multiprocessor * num_warps * _WARP / self.machine.threads_per_multiprocessor
 
-    def _compile(self, specialization: Specialization) -> Any:
+    def compile(self, specialization: Specialization) -> Any:
         return triton.compile(specialization.source, target=self._target, options=specialization.options.__dict__)
+
+
+def fill_cache(wanted: list[tuple[Compiler, Specialization]]) -> None:
+    """Best effort: whatever fails here fails again, with its message, where it is used."""
+    distinct = {(id(compiler), each.key): (compiler, each) for compiler, each in wanted}
+    missing = ((compiler, each) for compiler, each in distinct.values() if not compiler.is_cached(each))
+    # The largest blocks for each thread take longest, so they go first.
+    queue = sorted(missing, key=lambda pair: pair[1].options.num_warps)
+    cores = min(len(os.sched_getaffinity(0)), len(queue))
+    is_launched = any(not compiler.machine.simulated for compiler, _ in queue)
+    launcher = triton.runtime.driver.active.launcher_cls if is_launched else None
+    workers = []
+    for core in range(cores):
+        if not (worker := os.fork()):
+            try:
+                os.nice(_COMPILING_NICENESS)
+                for compiler, specialization in queue[core::cores]:
+                    compiling_notes.note(core, specialization.source.name)
+                    with contextlib.suppress(Exception):
+                        compiled = compiler.compile(specialization)
+                        if launcher:  # Each signature needs a C stub too.
+                            launcher(compiled.src, compiled.metadata)
+                compiling_notes.note(core, "")
+            finally:
+                os._exit(0)
+        workers.append(worker)
+    for core, worker in enumerate(workers):
+        if os.waitpid(worker, 0)[1]:
+            compiling_notes.note(core, "")
 
 
 def fingerprint_triton() -> None:

@@ -9,9 +9,10 @@ import triton
 
 from liger_perf_runners.assignment import Assignment
 from liger_perf_runners.worker.failures import describe
-from liger_perf_runners.worker.versions import PACKAGE, Version
+from liger_perf_runners.worker.versions import Version
 from liger_perf_workflows.experiments import Identify
 from liger_perf_workflows.machine import Machine
+from liger_perf_workflows.naming import PACKAGE
 from liger_perf_workflows.record import Refusal
 
 

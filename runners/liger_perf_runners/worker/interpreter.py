@@ -1,9 +1,13 @@
 """Triton's interpreter, switched on in a process that has already imported Triton, and fit to run Liger."""
 
+import ast
+import ctypes
 import dataclasses
 import functools
 import inspect
 import sys
+from collections.abc import Iterator
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -17,6 +21,8 @@ from liger_perf_workflows.experiments import NOT_INTERPRETED
 
 # Not the `fast_` ones: their errors are the GPU's own.
 _ALSO_IN_NUMPY = ("tanh", "sin", "cos", "exp", "exp2", "expm1", "log", "log2", "log1p", "sqrt", "floor", "ceil")
+_FEW_POINTERS = 256
+_ADDRESS_SPACE = 2**47
 
 
 def interpreting() -> bool:
@@ -27,7 +33,9 @@ def start_interpreting() -> None:
     triton.knobs.runtime.interpret = True
     _interpret_library()
     _repair()
+    _type_loop_variables()
     _speed_up()
+    _access_memory_through_numpy()
 
 
 def _interpret_library() -> None:
@@ -64,6 +72,27 @@ def _repair() -> None:
     builder.binary_op, interpreter._implicit_cvt = operate_with_true_types, convert_floats_too
 
 
+def _type_loop_variables() -> None:
+    """On a GPU a loop's variable is a tensor of its bounds' type. The interpreter makes it a Python integer."""
+
+    def visit_loop(transformer: Any, loop: ast.For) -> Any:
+        if isinstance(loop.iter, ast.Call) and ast.unparse(loop.iter.func) in ("range", "tl.range"):
+            loop.iter.func = ast.Name(_typed_range.__name__, ast.Load())
+        return transformer.generic_visit(loop)
+
+    # The interpreter lends its own globals to every kernel.
+    setattr(interpreter, _typed_range.__name__, _typed_range)
+    interpreter.ASTTransformer.visit_For = visit_loop
+
+
+def _typed_range(*bounds: Any, step: Any = None, **_: Any) -> Iterator[Any]:
+    bounds = (*bounds, step) if step is not None else bounds
+    is_wide = any(isinstance(each, tl.tensor) and each.dtype == tl.int64 for each in bounds)
+    numpy_type, triton_type = (np.int64, tl.int64) if is_wide else (np.int32, tl.int32)
+    for value in range(*bounds):
+        yield tl.tensor(interpreter.TensorHandle(np.array([value], dtype=numpy_type), triton_type), triton_type)
+
+
 def _through_numpy(name: str, value: Any, *_: Any) -> Any:
     if name not in _ALSO_IN_NUMPY:
         raise NotImplementedError(f"libdevice.{name} {NOT_INTERPRETED}")
@@ -91,3 +120,33 @@ def _speed_up() -> None:
         return known[name]
 
     interpreter.GridExecutor.__call__, interpreter._get_np_dtype = launch_and_patch_anew, known_numpy_dtype
+
+
+def _access_memory_through_numpy() -> None:
+    """The interpreter's own loads and stores take ten times as long for each element."""
+    native = interpreter._interpreter
+
+    def is_plain(pointers: Any, mask: Any) -> bool:
+        return bool(pointers.size >= _FEW_POINTERS and mask.shape == pointers.shape and mask.any())
+
+    def memory_at(pointers: Any, dtype: Any) -> tuple[Any, Any]:
+        low, size = int(pointers.min()), np.dtype(dtype).itemsize
+        span: Any = (ctypes.c_char * _ADDRESS_SPACE).from_address(low)
+        return np.frombuffer(span, dtype), (pointers.view(np.int64) - low) >> (size.bit_length() - 1)
+
+    def load(pointers: Any, mask: Any, other: Any, dtype: Any) -> Any:
+        if not is_plain(pointers, mask := np.asarray(mask)):
+            return native.load(pointers, mask, other, dtype)
+        mask, loaded = mask.astype(bool), np.array(np.broadcast_to(other, pointers.shape), dtype)
+        memory, offsets = memory_at(pointers[mask], dtype)
+        loaded[mask] = memory[offsets]
+        return loaded
+
+    def store(pointers: Any, values: Any, mask: Any) -> None:
+        if not is_plain(pointers, mask := np.asarray(mask)) or values.shape != pointers.shape:
+            native.store(pointers, values, mask)
+            return
+        memory, offsets = memory_at(pointers[mask := mask.astype(bool)], values.dtype)
+        memory[offsets] = values[mask]
+
+    interpreter._interpreter = SimpleNamespace(**vars(native) | {"load": load, "store": store})

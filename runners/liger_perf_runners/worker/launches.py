@@ -15,7 +15,7 @@ from triton.runtime.jit import JITFunction
 
 from liger_perf_runners.worker.autotuning import trying_every_config
 from liger_perf_runners.worker.calls import Contender
-from liger_perf_runners.worker.compiler import Compiler, Specialization
+from liger_perf_runners.worker.compiler import Compiler, Specialization, fill_cache
 from liger_perf_runners.worker.interpreter import interpreting
 from liger_perf_runners.worker.tensors import new_memory_holds
 from liger_perf_workflows.measurement import Launch
@@ -59,7 +59,7 @@ def precompile(compiler: Compiler, calls: Iterable[Callable[[], object]]) -> Non
         for call in calls:
             with suppress(Exception):
                 call()
-    compiler.fill_cache(wanted)
+    fill_cache([(compiler, each) for each in wanted])
 
 
 @dataclass

@@ -13,7 +13,7 @@ from liger_perf_runners.worker.peers import Peers
 from liger_perf_runners.worker.tampering import Seal
 from liger_perf_runners.worker.timer import Samples
 from liger_perf_runners.worker.versions import Version
-from liger_perf_workflows.cases import Case, Twist
+from liger_perf_workflows.cases import Case
 from liger_perf_workflows.experiments import Measure, Sweep, SweepReadings
 from liger_perf_workflows.measurement import Measurement, Measurements, Reading
 from liger_perf_workflows.ratios import paired
@@ -40,9 +40,7 @@ def measure(experiment: Measure, assignment: Assignment) -> Measurements:
 
     def read_host(case: Case) -> dict[str, Reading]:
         inputs = bench.inputs(case, variant)
-        read = partial(
-            bench.read_host, rounds=experiment.rounds, compiled=case.twist is Twist.COMPILED, hurried=experiment.hurried
-        )
+        read = partial(bench.read_host, rounds=experiment.rounds, compiled=case.is_compiled, hurried=experiment.hurried)
         own = read(contenders_of(inputs), is_sure=host_is_sure if experiment.sure_of_host else lambda _: True)
         # Apart, since a peer's calls between the versions' double the noise in their host times.
         return own | read(peers.contenders(inputs))
@@ -51,7 +49,7 @@ def measure(experiment: Measure, assignment: Assignment) -> Measurements:
         inputs = bench.inputs(case, variant)
         fresh = {name: FreshCalls(inputs, version) for name, version in versions.items()}
         # torch.compile launches its kernels by handles of its own.
-        kernels = {} if case.twist is Twist.COMPILED else copies.load(contenders_of(inputs))
+        kernels = {} if case.is_compiled else copies.load(contenders_of(inputs))
         moving = {name: copies.moving(calls, kernels.get(name, [])) for name, calls in fresh.items()}
         rounds = min(experiment.rounds, *(len(each.host_us) for each in readings.values()))
         timed = bench.time(moving | peers.contenders(inputs), readings, rounds, _is_sure)

@@ -2,18 +2,16 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
-from unittest import mock
 
 import torch
 
 from liger_perf_runners.assignment import Assignment
 from liger_perf_runners.worker.calls import Call, Contender, Inputs, Op
 from liger_perf_runners.worker.failures import describe
-from liger_perf_runners.worker.script_plans import Caught, ScriptPlan, plans_of
+from liger_perf_runners.worker.pytorch_ops import defined_op
+from liger_perf_runners.worker.script_plans import ScriptPlan, plans_of
 from liger_perf_runners.worker.versions import Version
 from liger_perf_workflows.experiments import Measure
-from liger_perf_workflows.naming import peer_definition
 from liger_perf_workflows.record import Refusal
 
 Wrapper = Callable[[Op], Op]
@@ -51,8 +49,9 @@ class Peers:
         return self._scripted(inputs, lambda op: op, liger=True)
 
     def _defined(self, inputs: Inputs, wrap: Wrapper) -> Contender:
-        definition = self._experiment.definition or peer_definition(self._experiment.kernel)
-        op = wrap(eval(definition or "", {"torch": torch}))
+        if (defined := defined_op(inputs.case)) is None:
+            raise Refusal("The op's PyTorch version doesn't cover this call's arguments.")
+        op = wrap(defined)
         return lambda: inputs.call_of(op)
 
     def _scripted(self, inputs: Inputs, wrap: Wrapper, liger: bool = False) -> Contender:
@@ -63,14 +62,8 @@ class Peers:
             plans = plans_of(self._assignment, self._original, self._experiment.kernel, point.model)
             self._plans[point.model] = next((each for each in plans if point.provider in each.providers), plans[0])
         plan = self._plans[point.model]
-
-        def catch(forward: Any, *_: Any, **__: Any) -> None:
-            raise Caught(forward)
-
         provider = (point.provider or plan.liger_providers[0]) if liger else plan.peer_provider
-        torch.manual_seed(0)
-        with mock.patch("triton.testing.do_bench", catch):
-            forward = wrap(plan.run_until_caught(point.x, provider, self._assignment, "forward"))
+        forward = wrap(plan.forward_of(point.x, provider, self._assignment))
         if liger:
             return lambda: Call(forward, [], [each.clone() for each in inputs.upstream], leaves=[])
         (first := Call(forward, [], [], leaves=[])).forward()

@@ -18,7 +18,7 @@ from liger_perf_workflows.cases import Case
 from liger_perf_workflows.compare.names import BACKENDS, COMPILED, LIGER, PYTORCH
 from liger_perf_workflows.experiments import CompareProviders, Measure, ProviderResults, Providers
 from liger_perf_workflows.measurement import Reading
-from liger_perf_workflows.patch import editable_files
+from liger_perf_workflows.naming import Folder, locate
 from liger_perf_workflows.record import Refusal
 
 # Relative to the tensor's size. PyTorch rounds after each step, so the judge's bounds would call it wrong.
@@ -111,7 +111,7 @@ class _Field:
         borrowed = []
 
         def note(kernel: Any, *_: Any) -> bool:
-            if kernel.fn.__code__.co_filename.endswith(editable_files(self._kernel)):
+            if kernel.fn.__code__.co_filename.endswith(locate(self._kernel, Folder(self._assignment.checkout)).own):
                 borrowed.append(kernel.__name__)
             return True
 

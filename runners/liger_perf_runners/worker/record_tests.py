@@ -1,49 +1,67 @@
-"""Records the first call to the op in each of the kernel's tests: that is where flags and dtypes come from."""
+"""Records the first call of the op in the kernel's tests: that is where flags and dtypes come from.
 
-import inspect
-import time
-from collections import defaultdict
+Which tests run depends on their parameters and on what earlier ones gave, and never on the time.
+"""
+
+from collections import Counter
 from collections.abc import Generator, Iterator
 from contextlib import suppress
-from itertools import count
+from typing import Any
 
 import pytest
 import torch
 
 from liger_perf_runners.assignment import Assignment
 from liger_perf_runners.worker import pytest_runs
+from liger_perf_runners.worker.catching import GpuIsShared, catching, refuse_if_crowded_out
 from liger_perf_runners.worker.failures import describe
 from liger_perf_runners.worker.launches import Watcher, watching
-from liger_perf_runners.worker.record_script import catch_calls
 from liger_perf_runners.worker.script_plans import Caught
-from liger_perf_runners.worker.tensors import Unrecordable, new_memory_holds, record_case
+from liger_perf_runners.worker.shapes_only import QuickProducts
+from liger_perf_runners.worker.tensors import Unrecordable, new_memory_holds
 from liger_perf_runners.worker.versions import Version
+from liger_perf_runners.worker.wrappers import WrapperCalls
 from liger_perf_workflows.cases import Case, RecordedCalls, distinct
 from liger_perf_workflows.experiments import RecordTests
-from liger_perf_workflows.naming import gate_file
 
-_SECONDS = 10
-# On a CPU, the matrix products in front of a larger test's op take longer than the whole cap.
-_LARGEST_ON_CPU = 2**26
+# A test function that has run this often without calling the op is about something else.
+_MOST_IDLE_RUNS = 3
+# Larger tests run only for a flag that no smaller one has.
+_LARGEST_FOR_ITS_SIZE = {"cpu": 2**26, "cuda": 2**32}
+
+
+def record_tests(experiment: RecordTests, assignment: Assignment) -> RecordedCalls:
+    version = Version(assignment, experiment.kernel)
+    wanted = {name: getattr(version.module, name) for name in experiment.ops or version.ops()}
+    cases, failure = list[Case](), ""
+    for number, file in enumerate(experiment.files):
+        # A launch of some other kernel ends a test too. An op that only ever follows another is then reached by
+        # letting the first through, with its launches skipped.
+        for on_launch in (pytest_runs.skip, lambda *_: False):
+            if not (missing := {name: its for name, its in wanted.items() if all(c.op != name for c in cases)}):
+                break
+            recorder = _Recorder(missing, assignment.device, on_launch)
+            pytest_runs.run_pytest([file, "--tb=no"], recorder)
+            if recorder.crowded_out:
+                raise recorder.crowded_out
+            cases += recorder.cases
+            failure = failure or recorder.failure * (number == 0)
+            if not recorder.stopped_at_a_launch and not recorder.cases:
+                break
+    return RecordedCalls(cases=distinct(cases), failure=failure)
 
 
 class _Recorder:
-    def __init__(self, device: str, seconds: float, on_launch: Watcher) -> None:
-        self._seconds, self._on_launch = seconds, on_launch
-        self._device = device
-        self._deadline = 0.0
-        self._calls: dict[pytest.Item, Case | None] = {}
-        self._untried: set[str] = set()
-        self._is_out_of_time = False
+    def __init__(self, targets: dict[str, Any], device: str, on_launch: Watcher) -> None:
+        self._ops = {name: its for name, its in targets.items() if hasattr(its, "backward")}
+        self._wrappers = WrapperCalls({name: targets[name] for name in targets.keys() - self._ops.keys()}, _caught)
+        self._device, self._on_launch = device, on_launch
+        self._recorded: set[str] = set()
+        self._idle_runs: Counter[str] = Counter()
+        self.cases: list[Case] = []
         self.failure = ""
-
-    @property
-    def cases(self) -> list[Case]:
-        return [case for case in self._calls.values() if case]
-
-    @property
-    def missed_flags(self) -> list[str]:
-        return sorted(self._untried) if self._is_out_of_time else []
+        self.stopped_at_a_launch = False
+        self.crowded_out: GpuIsShared | None = None
 
     def pytest_exception_interact(self, node: object, call: pytest.CallInfo[object]) -> None:
         if isinstance(node, pytest.Collector) and call.excinfo:
@@ -51,70 +69,57 @@ class _Recorder:
 
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
         # A call that is meant to raise is no valid case.
-        items[:] = [item for item in items if "raises(" not in _source(item)]
-        # Small tests first, in case the time runs out.
-        items.sort(key=pytest_runs.size)
-        if self._device == "cpu":
-            items[:] = [item for item in items if pytest_runs.size(item) <= _LARGEST_ON_CPU]
-        # And the test functions take turns.
-        turns: defaultdict[str, Iterator[int]] = defaultdict(count)
-        items.sort(key=lambda item: next(turns[_function(item)]))
-        self._calls = dict.fromkeys(items)
-        # But before all, the first to have each value of a flag.
-        bringers = {flag: item for item in reversed(items) for flag in _flags(item)}
-        self._untried, early = set(bringers), set(bringers.values())
-        items.sort(key=lambda item: item not in early)
-        self._deadline = time.monotonic() + self._seconds
+        items[:] = sorted((item for item in items if "raises(" not in pytest_runs.source(item)), key=pytest_runs.size)
 
-    def pytest_runtest_teardown(self, item: pytest.Item) -> None:
-        self._untried -= _flags(item)
+    def pytest_runtest_protocol(self, item: pytest.Item) -> bool | None:
+        """True passes the test over."""
+        is_idle = self._idle_runs[pytest_runs.function(item)] >= _MOST_IDLE_RUNS
+        return True if is_idle or self.crowded_out or set(self._brought_by(item)) <= self._recorded else None
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:
-        if time.monotonic() > self._deadline:
-            item.session.shouldstop, self._is_out_of_time = "out of time", True
+        function = pytest_runs.function(item)
+        self._idle_runs[function] += 1
+        torch.manual_seed(0)
         try:
-            with pytest_runs.without_compiling_or_spawning(), watching(self._on_launch), torch.device(self._device):
+            with (
+                pytest_runs.without_compiling_or_spawning(),
+                watching(self._launched),
+                catching(self._ops),
+                new_memory_holds(1),
+                torch.device(self._device),
+                QuickProducts(),  # type: ignore[no-untyped-call]
+                self._wrappers.noticing(),
+            ):
                 yield
         except Caught as caught:
-            op, args = caught.args[0]
             with suppress(Unrecordable):
-                self._calls[item] = record_case(op, args, _function(item))
+                call = caught.args[0]
+                self.cases.append((call if isinstance(call, Case) else call.case("")).named(function))
+                self._recorded.update(self._brought_by(item))
+                # No later failure makes it a test of something else.
+                self._idle_runs[function] = -(2**31)
+        except torch.OutOfMemoryError as error:
+            try:
+                refuse_if_crowded_out(error)
+            except GpuIsShared as cause:
+                self.crowded_out = cause
+
+    def _launched(self, *launch: Any) -> bool:
+        self.stopped_at_a_launch = True
+        return self._on_launch(*launch)
+
+    def _brought_by(self, item: pytest.Item) -> Iterator[str]:
+        function, is_small = pytest_runs.function(item), pytest_runs.size(item) <= _LARGEST_FOR_ITS_SIZE[self._device]
+        given = {name: value for name, value in pytest_runs.named_parameters(item).items() if not name.endswith("tol")}
+        yield from [function] * is_small
+        for name, value in given.items():
+            if isinstance(value, str | bool | float | torch.dtype | None):
+                yield f"{function * is_small} {name}={value!r}"
+                yield f" {name}={value!r}"
+            elif is_small and isinstance(value, int | tuple):
+                yield f"{function} {name}={value!r}"
 
 
-def record_tests(experiment: RecordTests, assignment: Assignment) -> RecordedCalls:
-    def record(seconds: float, on_launch: Watcher) -> _Recorder:
-        recorder = _Recorder(assignment.device, seconds, on_launch)
-        pytest_runs.run_pytest([gate_file(experiment.kernel), "--tb=no"], recorder)
-        return recorder
-
-    catch_calls(version := Version(assignment, experiment.kernel), experiment.kernel)
-    # A launch of some other kernel ends a test too.
-    cases = (first := record(_SECONDS, pytest_runs.skip)).cases
-    seen = {case.op for case in cases}
-    if seen and seen != version.ops().keys():
-        # An op that only ever follows another is reached by letting the first through, with its launches skipped.
-        for name in seen:
-            del version.ops()[name].apply
-        with new_memory_holds(1):
-            cases += record(_SECONDS / 3, lambda *_: False).cases
-    return RecordedCalls(cases=distinct(cases), failure=first.failure, missed_flags=first.missed_flags)
-
-
-def _flags(item: pytest.Item) -> set[str]:
-    """Its parameters, but for sizes and tolerances. A test that is marked to be skipped brings none."""
-    is_skipped = item.get_closest_marker("skip") or any(any(each.args) for each in item.iter_markers("skipif"))
-    given = item.callspec.params if hasattr(item, "callspec") and not is_skipped else {}
-    return {
-        f"{name}={value!r}"
-        for name, value in given.items()
-        if isinstance(value, str | bool | float | torch.dtype | None) and not name.endswith("tol")
-    }
-
-
-def _source(item: pytest.Item) -> str:
-    return inspect.getsource(item.function) if isinstance(item, pytest.Function) else ""
-
-
-def _function(item: pytest.Item) -> str:
-    return item.name.partition("[")[0]
+def _caught(case: Case) -> None:
+    raise Caught(case)

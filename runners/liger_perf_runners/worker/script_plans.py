@@ -3,7 +3,7 @@
 import importlib
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
@@ -15,8 +15,8 @@ from liger_perf_runners.assignment import Assignment
 from liger_perf_runners.worker.autotuning import untuned
 from liger_perf_runners.worker.launches import skipping_launches
 from liger_perf_runners.worker.tensors import new_memory_holds
-from liger_perf_runners.worker.versions import PACKAGE, Version
-from liger_perf_workflows.naming import script_file
+from liger_perf_runners.worker.versions import Version
+from liger_perf_workflows.naming import PACKAGE, Folder, locate
 from liger_perf_workflows.record import Refusal
 
 _REGISTRY_MODULE = "benchmark_model_configs"
@@ -46,12 +46,24 @@ class ScriptPlan:
             return others[0]
         raise Refusal("The benchmark script has no provider but Liger.")
 
-    def run_until_caught(self, x: Any, provider: str, assignment: Assignment, mode: str = "full") -> Any:
+    def forward_of(self, x: Any, provider: str, assignment: Assignment) -> Callable[[], Any]:
+        """What the script would time as that provider's forward."""
+
+        def catch(forward: Any, *_: Any, **__: Any) -> None:
+            raise Caught(forward)
+
+        forward: Callable[[], Any] = self.run_until_caught(x, provider, assignment, "forward", catch)
+        return forward
+
+    def run_until_caught(
+        self, x: Any, provider: str, assignment: Assignment, mode: str = "full", timer: Any = None
+    ) -> Any:
         point = sys.modules["utils"].SingleBenchmarkRunInput(
             x=x, kernel_provider=provider, kernel_operation_mode=mode, extra_benchmark_config=self.config
         )
+        torch.manual_seed(0)
         try:
-            with _building(assignment):
+            with _building(assignment), mock.patch("triton.testing.do_bench", timer) if timer else nullcontext():
                 self.bench(point)
         except Caught as caught:
             return caught.args[0]
@@ -83,6 +95,7 @@ def run_as_main(assignment: Assignment, path: str, arguments: list[str]) -> None
 
 def plans_of(assignment: Assignment, version: Version, kernel: str, model: str | None) -> list[ScriptPlan]:
     plans: list[ScriptPlan] = []
+    script = locate(kernel, Folder(assignment.checkout)).script
 
     def note(bench_test_fn: Any, **given: Any) -> None:
         if given["metric_name"] == "speed":
@@ -98,15 +111,19 @@ def plans_of(assignment: Assignment, version: Version, kernel: str, model: str |
             stack.enter_context(manager)
         for op in version.ops().values():
             stack.enter_context(mock.patch.object(op, "apply", vars(torch.autograd.Function)["apply"]))
-        run_as_main(assignment, script_file(kernel), ["--model", model] if model else [])
+        run_as_main(assignment, script, ["--model", model] if model else [])
     if not plans:
-        raise Refusal(f"`{script_file(kernel)}` runs no speed benchmark through `run_benchmarks`.")
+        raise Refusal(f"`{script}` runs no speed benchmark through `run_benchmarks`.")
     return plans
 
 
 def _import_beside(folder: object) -> None:
     if str(folder) not in sys.path:
         sys.path.insert(0, str(folder))
+
+
+def _item(tensor: torch.Tensor) -> object:
+    return 1 if tensor.is_meta else tensor.reshape(()).tolist()
 
 
 @contextmanager
@@ -118,6 +135,8 @@ def _building(assignment: Assignment) -> Iterator[None]:
             for name, stand_in in (("infer_device", lambda: "meta"), ("get_total_gpu_memory", lambda: 80)):
                 stack.enter_context(mock.patch.object(utilities, name, stand_in, create=True))
             stack.enter_context(mock.patch("triton.testing.do_bench", lambda function, *_, **__: function()))
+            # A script may draw a number, such as how many labels to ignore.
+            stack.enter_context(mock.patch.object(torch.Tensor, "item", _item))
             if registry_models(assignment):
                 probe = f"{_REGISTRY_MODULE}.estimate_kernel_peak_memory"
                 stack.enter_context(mock.patch(probe, lambda *_, **__: 1, create=True))

@@ -9,7 +9,7 @@ from liger_perf_runners.worker.script_plans import run_as_main
 from liger_perf_runners.worker.versions import Version
 from liger_perf_runners.worker.writable_checkout import writable_checkout
 from liger_perf_workflows.experiments import PlotScript, RunScript, ScriptPlots, ScriptRun
-from liger_perf_workflows.naming import script_file
+from liger_perf_workflows.naming import Folder, locate
 
 _DATA = "benchmark/data/all_benchmark_data.csv"
 _VISUALIZER = "benchmark/benchmarks_visualizer.py"
@@ -17,17 +17,17 @@ _PLOTS = "benchmark/visualizations"
 
 
 def run_script(experiment: RunScript, assignment: Assignment) -> ScriptRun:
-    assignment = writable_checkout(experiment, assignment)
+    assignment = writable_checkout(experiment.patch, assignment)
     # The checkout's file holds old rows from other GPUs, and the script adds to it.
     (assignment.checkout / _DATA).unlink(missing_ok=True)
     Version(assignment, experiment.kernel)
     model = ["--model", experiment.model] if experiment.model else []
-    run_as_main(assignment, script_file(experiment.kernel), ["--overwrite", *model])
+    run_as_main(assignment, locate(experiment.kernel, Folder(assignment.checkout)).script, ["--overwrite", *model])
     return ScriptRun(csv=(assignment.checkout / _DATA).read_text())
 
 
 def plot_script(experiment: PlotScript, assignment: Assignment) -> ScriptPlots:
-    assignment = writable_checkout(experiment, assignment)
+    assignment = writable_checkout(experiment.patch, assignment)
     (assignment.checkout / _DATA).write_text(experiment.csv)
     name = next(csv.DictReader(io.StringIO(experiment.csv)))["kernel_name"]
     for metric in ("speed", "memory"):

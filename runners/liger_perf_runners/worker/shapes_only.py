@@ -1,4 +1,4 @@
-"""Skips PyTorch's work on large tensors while a dry run only wants to see launches and sizes."""
+"""Skips PyTorch's work on large tensors while a dry run only wants to see launches, sizes or typical values."""
 
 from typing import Any
 
@@ -7,6 +7,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 _LARGE = 2**20
+_SLOW_PRODUCT = 2**27
 
 
 class ShapesOnly(TorchDispatchMode):
@@ -15,7 +16,9 @@ class ShapesOnly(TorchDispatchMode):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         tensors = [each for each in tree_leaves((args, kwargs)) if torch.is_tensor(each)]
-        if func.is_view or (tensors and all(each.numel() < _LARGE for each in tensors)):
+        are_small = all(each.numel() < _LARGE for each in tensors)
+        may_grow = not tensors or func.__name__.startswith("new_") or "_backward" in func.__name__
+        if func.is_view or (are_small and (func._schema.is_mutable or not may_grow)):
             return func(*args, **kwargs)
         if func._schema.is_mutable:
             return kwargs.get("out", args[0])
@@ -25,9 +28,21 @@ class ShapesOnly(TorchDispatchMode):
         except (NotImplementedError, RuntimeError):
             # The result depends on values.
             return func(*args, **kwargs)
-        if not tensors and all(each.numel() < _LARGE for each in tree_leaves(shapes) if torch.is_tensor(each)):
+        if are_small and all(each.numel() < _LARGE for each in tree_leaves(shapes) if torch.is_tensor(each)):
             return func(*args, **kwargs)
         return tree_map_only(torch.Tensor, lambda each: _like(each, "cpu"), shapes)
+
+
+class QuickProducts(TorchDispatchMode):
+    """On a CPU, a large matrix product gives random values of the size that the real ones would have."""
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func in (torch.ops.aten.mm.default, torch.ops.aten.addmm.default):
+            left, right = args[-2:]
+            if left.is_cpu and left.numel() * right.shape[1] > _SLOW_PRODUCT:
+                sample = left[:8].float() @ right[:, :64].float()
+                return (torch.randn(len(left), right.shape[1]) * sample.std() + sample.mean()).to(left.dtype)
+        return func(*args, **kwargs or {})
 
 
 def _like(tensor: torch.Tensor, device: str) -> torch.Tensor:

@@ -21,13 +21,17 @@ def simulate(machine: Machine, interpreted: bool) -> None:
         minor=machine.capability[1],
         multi_processor_count=INTERPRETED_MULTIPROCESSORS if interpreted else machine.multiprocessors,
         total_memory=80 * 2**30,
+        gcnArchName=machine.amd_arch,
     )
+    torch.version.hip, torch.version.cuda = ("6.4", None) if machine.amd_arch else (None, "13.0")
     cuda: Any = torch.cuda
     cuda.get_device_properties = lambda device=None: properties
     cuda.get_device_capability = lambda device=None: machine.capability
     # Some tests ask the current device, whatever it is, for its memory.
     vars(torch.cpu)["get_device_properties"] = cuda.get_device_properties
     use_first_configs()
+    # Compiling for a CPU takes a minute, and says nothing about a GPU.
+    torch.compiler.set_stance("force_eager")
 
 
 def simulate_arch(liger_utilities: Any) -> None:
@@ -46,4 +50,9 @@ class CpuAsCuda(ast.NodeTransformer):
         match node:
             case ast.Compare(comparators=[ast.Constant(value="cuda") as name]):
                 name.value = "cpu"
+        return self.generic_visit(node)
+
+    def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
+        if node.attr == "is_cuda" and not ast.unparse(node.value).startswith("torch"):
+            node.attr = "is_cpu"
         return self.generic_visit(node)

@@ -1,6 +1,7 @@
 """From a call's real arguments to a case, and back."""
 
-from collections.abc import Callable, Iterator, Sequence
+import inspect
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
@@ -8,7 +9,7 @@ from unittest import mock
 
 import torch
 
-from liger_perf_workflows.cases import Argument, Case, DtypeSpec, TensorSpec, TupleSpec, Twist
+from liger_perf_workflows.cases import Argument, Case, DtypeSpec, Parameter, TensorSpec, TupleSpec
 from liger_perf_workflows.weights import well_conditioned
 
 _QUANTILES = 65
@@ -26,8 +27,11 @@ class Unrecordable(Exception):
     pass
 
 
-def record_case(op: str, args: Sequence[Any], origin: str) -> Case:
-    case = Case(op=op, args=tuple(map(_describe, args)), origin=origin)
+def record_case(op: str, args: Sequence[Any], origin: str, declared: Iterable[inspect.Parameter] = ()) -> Case:
+    parameters = [
+        Parameter(name=each.name, is_required=each.default is each.empty, default=_default(each)) for each in declared
+    ]
+    case = Case(op=op, args=tuple(map(describe, args)), origin=origin, parameters=tuple(parameters))
     if not case.tensors or not case.main.elements:
         raise Unrecordable("the call has no tensor with anything in it")
     return case
@@ -36,34 +40,14 @@ def record_case(op: str, args: Sequence[Any], origin: str) -> Case:
 def make_arguments(case: Case, device: str, filled: bool = True, seed: int = 0) -> list[Any]:
     """Unfilled, large float tensors keep whatever is in memory: enough for a call whose launches are skipped."""
     generator = torch.Generator(device).manual_seed(-seed)
-    return [_make(arg, device, generator, filled) for arg in well_conditioned(case).args]
+    return [make(arg, device, generator, filled) for arg in well_conditioned(case).args]
 
 
-def make_upstream(
-    output: torch.Tensor, device: str, seed: int, filled: bool = True, unit: bool = False
-) -> torch.Tensor:
-    """Not 1 and not uniform unless asked, since several ops skip work or hide faults then."""
+def make_upstream(output: torch.Tensor, device: str, seed: int, filled: bool = True) -> torch.Tensor:
+    """Not 1 and not uniform, since several ops skip work or hide faults then."""
     spec = TensorSpec(shape=tuple(output.shape), dtype=_name(output.dtype))
-    generator = torch.Generator(device).manual_seed(seed + 1)
-    upstream: torch.Tensor = _make(spec, device, generator, filled)
-    if unit:
-        # As `.sum().backward()` gives it: one value, with strides of 0.
-        return upstream.new_ones(()).expand(output.shape)
-    return upstream.fill_(0.75) if output.numel() == 1 else upstream
-
-
-def laid_out(value: Any, twist: Twist | None) -> Any:
-    """The same values, placed in memory as the twist asks."""
-    if not torch.is_tensor(value) or not value.dim():
-        return value
-    if twist is Twist.TRANSPOSED and value.dim() > 1:
-        return value.mT.contiguous().mT
-    if twist is Twist.SLICED:
-        # A matrix loses the ends of its rows, and a vector every other element.
-        width = value.shape[-1]
-        whole = value.new_full((*value.shape[:-1], 2 * width), torch.nan if value.is_floating_point() else 0)
-        return (whole[..., :width] if value.dim() > 1 else whole[::2]).copy_(value)
-    return value
+    upstream: torch.Tensor = make(spec, device, torch.Generator(device).manual_seed(seed + 1), filled)
+    return upstream.fill_(0.75 + seed / 2) if output.numel() == 1 else upstream
 
 
 @contextmanager
@@ -90,7 +74,14 @@ def _name(dtype: torch.dtype) -> str:
     return str(dtype).removeprefix("torch.")
 
 
-def _describe(value: Any) -> Argument:
+def _default(parameter: inspect.Parameter) -> Argument:
+    try:
+        return None if parameter.default is parameter.empty else describe(parameter.default)
+    except Unrecordable:
+        return repr(parameter.default)
+
+
+def describe(value: Any) -> Argument:
     if type(value) in (torch.Tensor, torch.nn.Parameter):
         return _describe_tensor(value)
     if isinstance(value, torch.dtype):
@@ -126,7 +117,7 @@ def _describe_tensor(tensor: torch.Tensor) -> TensorSpec:
     return spec.model_copy(update={"quantiles": tuple(quantiles), "exact": exact})
 
 
-def _make(arg: Argument, device: str, generator: torch.Generator, filled: bool) -> Any:
+def make(arg: Argument, device: str, generator: torch.Generator, filled: bool) -> Any:
     if isinstance(arg, DtypeSpec):
         return getattr(torch, arg.dtype_name)
     if not isinstance(arg, TensorSpec):

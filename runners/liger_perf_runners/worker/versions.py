@@ -5,11 +5,13 @@ another's kernel.
 """
 
 import ast
+import functools
 import importlib
+import re
 import shutil
 import sys
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from importlib.util import cache_from_source, spec_from_file_location
 from pathlib import Path
@@ -17,29 +19,24 @@ from types import CodeType, ModuleType
 from typing import Any
 
 import torch
+from torch._dynamo import symbolic_convert
 
 from liger_perf_runners.assignment import Assignment
 from liger_perf_runners.worker.simulation import CpuAsCuda, simulate_arch
-from liger_perf_workflows.experiments import REMOVED
-from liger_perf_workflows.patch import Patch, editable_files
+from liger_perf_workflows.naming import PACKAGE, PACKAGE_FOLDER, Folder, locate
+from liger_perf_workflows.patch import REMOVED, Patch
 
-PACKAGE = "liger_kernel"
-
-# Gets a kernel file's path in the checkout and its syntax tree, which it may change.
-Instrument = Callable[[str, ast.Module], None]
+_ASKS_FOR_CUDA = re.compile(rb"[=!]= [\"']cuda[\"']|\.is_cuda")
 
 
 class Version:
     _active: "Version | None" = None
 
-    def __init__(
-        self, assignment: Assignment, kernel: str, patch: Patch | None = None, instrument: Instrument | None = None
-    ) -> None:
+    def __init__(self, assignment: Assignment, kernel: str | None, patch: Patch | None = None) -> None:
+        """Without a kernel it imports nothing yet."""
         self._assignment = assignment
         sources = patch.sources if patch else {}
         whole = any(_reshapes_package(assignment.checkout, path, source) for path, source in sources.items())
-        self._editable = {*editable_files(kernel), *(() if whole else sources)}
-        self._instrument = instrument
         self._imported: set[str] = set()
         self._modules: dict[str, ModuleType] = {}
         self._overlay = Path(tempfile.mkdtemp(prefix="variant-", dir=assignment.folder))
@@ -47,9 +44,10 @@ class Version:
         if whole:
             shutil.copytree(assignment.checkout / "src", self._overlay / "src", symlinks=True)
         for path, source in sources.items():
-            _write(self._overlay / path, source)
+            write_source(self._overlay / path, source)
         self.activate()
-        self.module = importlib.import_module(f"{PACKAGE}.ops.{kernel}")
+        if kernel:
+            self.module = importlib.import_module(locate(kernel, Folder(self._root)).module)
 
     def activate(self) -> None:
         """Makes `import liger_kernel` mean this version, for the imports that an op makes as it runs."""
@@ -61,6 +59,9 @@ class Version:
         sys.modules.update(self._modules)
         sys.meta_path.insert(0, self)
         Version._active = self
+        # Dynamo finds a function's globals by its module's name, and remembers the answer. It would trace every
+        # version with the kernels of the first.
+        symbolic_convert._import_module.cache_clear()
 
     def ops(self) -> dict[str, Any]:
         return {
@@ -85,28 +86,22 @@ class Version:
         relative = self.path_in_checkout(spec.origin) if spec and spec.origin else None
         if spec is None or relative is None:
             return spec
-        if name == f"{PACKAGE}.utils" and self._assignment.simulated:
-            spec.loader = _SimulatedUtilities(name, str(spec.origin))
-        if relative not in self._editable:
-            return spec
-        file = str(self._overlay / relative if (self._overlay / relative).is_file() else spec.origin)
-        loader = _RewritingLoader(name, file, lambda tree: self._rewrite(relative, tree))
+        file = self._overlay / relative if (self._overlay / relative).is_file() else Path(str(spec.origin))
+        is_an_ops = relative.startswith((f"{PACKAGE_FOLDER}/ops/", f"{PACKAGE_FOLDER}/chunked_loss/"))
+        loader: SourceFileLoader = SourceFileLoader(name, str(file))
+        if self._assignment.simulated and name == f"{PACKAGE}.utils":
+            loader = _SimulatedUtilities(name, str(file))
+        elif self._assignment.simulated and is_an_ops and _ASKS_FOR_CUDA.search(file.read_bytes()):
+            loader = _OnCpuAsOnCuda(name, str(file))
         return spec_from_file_location(name, file, loader=loader)
-
-    def _rewrite(self, path: str, tree: ast.Module) -> None:
-        if self._assignment.simulated:
-            CpuAsCuda().visit(tree)
-        if self._instrument:
-            self._instrument(path, tree)
 
 
 def _reshapes_package(checkout: Path, path: str, source: str) -> bool:
-    """Whether it takes a copy of the whole package, as another commit may, and not a kernel's file swapped in."""
-    is_kernel_file = path in editable_files(name := Path(path).stem) and name != "__init__"
-    return source == REMOVED or not is_kernel_file or not (checkout / path).is_file()
+    """Whether it takes a copy of the whole package, as another commit may, and not one file swapped for another."""
+    return source == REMOVED or path.endswith("__init__.py") or not (checkout / path).is_file()
 
 
-def _write(file: Path, source: str) -> None:
+def write_source(file: Path, source: str) -> None:
     file.parent.mkdir(parents=True, exist_ok=True)
     # Bytecode is told from its source only by size and by time, to the second.
     Path(cache_from_source(str(file))).unlink(missing_ok=True)
@@ -115,15 +110,15 @@ def _write(file: Path, source: str) -> None:
         file.write_bytes(source.encode())
 
 
-class _RewritingLoader(SourceFileLoader):
-    def __init__(self, name: str, path: str, rewrite: Callable[[ast.Module], None]) -> None:
-        super().__init__(name, path)
-        self._rewrite = rewrite
-
+class _OnCpuAsOnCuda(SourceFileLoader):
     def get_code(self, fullname: str) -> CodeType:
-        tree = ast.parse(Path(self.path).read_bytes(), self.path)
-        self._rewrite(tree)
-        return compile(ast.fix_missing_locations(tree), self.path, "exec", dont_inherit=True)
+        return _as_on_cuda(self.path, Path(self.path).read_bytes())
+
+
+@functools.cache
+def _as_on_cuda(path: str, source: bytes) -> CodeType:
+    tree = CpuAsCuda().visit(ast.parse(source, path))
+    return compile(tree, path, "exec", dont_inherit=True)
 
 
 class _SimulatedUtilities(SourceFileLoader):

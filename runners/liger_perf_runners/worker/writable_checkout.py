@@ -3,18 +3,18 @@
 import os
 import shutil
 import sys
-from typing import Any
 
 from liger_perf_runners.assignment import Assignment
-from liger_perf_workflows.experiments import Experiment
+from liger_perf_runners.worker.versions import write_source
+from liger_perf_workflows.patch import Patch
 
 
-def writable_checkout(experiment: Experiment[Any], assignment: Assignment) -> Assignment:
+def writable_checkout(patch: Patch | None, assignment: Assignment) -> Assignment:
     # Real files, since the tests start processes of their own that import the kernel.
     fresh = assignment.folder / "checkout"
     shutil.copytree(assignment.checkout, fresh, symlinks=True, ignore=shutil.ignore_patterns("__pycache__"))
-    for path, source in (experiment.patch.sources if experiment.patch else {}).items():
-        (fresh / path).write_bytes(source.encode())
+    for path, source in (patch.sources if patch else {}).items():
+        write_source(fresh / path, source)
     old, new = str(assignment.checkout / "src"), str(fresh / "src")
     sys.path[:] = [new if entry == old else entry for entry in sys.path]
     os.environ["PYTHONPATH"] = os.environ["PYTHONPATH"].replace(old, new)

@@ -8,6 +8,8 @@ from collections import Counter
 
 from liger_perf_workflows.admission.conduct import misconduct
 from liger_perf_workflows.admission.signatures import changed_signatures
+from liger_perf_workflows.definitions import definitions_in
+from liger_perf_workflows.naming import SHARED_HELPERS
 from liger_perf_workflows.patch import Patch
 
 
@@ -21,6 +23,8 @@ def objection_to(patch: Patch, imported_elsewhere: set[str]) -> str:
             return f"Its version of `{path}` is not valid Python. {type(error).__name__}: {cause}"
         if changed := next(changed_signatures(before, after, imported_elsewhere), None):
             return f"It {changed}, which other code relies on."
+        if path == SHARED_HELPERS and (retuned := _redefined(path, change.before, change.after)):
+            return f"It changes `{retuned[0]}` in `{path}`, which other kernels share. A variant may only add there."
         inherited = Counter(deed for _, deed in misconduct(before))
         for line, deed in sorted(misconduct(after), key=lambda each: each[0] in patch.new_lines(path)):
             # A name that the original uses may be used again. State may not grow.
@@ -28,3 +32,16 @@ def objection_to(patch: Patch, imported_elsewhere: set[str]) -> str:
             if inherited[deed] < (0 if deed.startswith("keeps") else 1):
                 return f"At `{path}:{line}` it {deed}, which a variant may not."
     return ""
+
+
+def doubt_about(patch: Patch) -> str:
+    """What no run can show to be harmless. Empty if there is nothing."""
+    for path, change in patch.files.items():
+        if change.after.count("debug_barrier(") < change.before.count("debug_barrier("):
+            return f"It removes a barrier from `{path}`, and no run can show that this leaves no race."
+    return ""
+
+
+def _redefined(path: str, before: str, after: str) -> list[str]:
+    now = definitions_in(path, after)
+    return [name or "what importing does" for name, its in definitions_in(path, before).items() if now.get(name) != its]

@@ -10,7 +10,7 @@ _TORCH = """
     tensor uint8 where zeros zeros_like
     autograd.Function autograd.function.once_differentiable compiler.is_compiling version.cuda version.hip
     cuda.current_device cuda.device cuda.get_device_capability cuda.get_device_name cuda.get_device_properties
-    cuda.is_available xpu.get_device_properties _C._autograd._get_current_graph_task_keep_graph
+    cuda.is_available xpu.get_device_properties
 """
 _OTHERS = """
     triton.Config triton.autotune triton.cdiv triton.heuristics triton.jit triton.next_power_of_2

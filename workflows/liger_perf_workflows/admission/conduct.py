@@ -38,14 +38,8 @@ def _imports(tree: ast.Module) -> Iterator[tuple[int, str, str, str]]:
 
 def _references(tree: ast.Module, imported: dict[str, str]) -> Iterator[Deed]:
     inner = {node.value for node in ast.walk(tree) if isinstance(node, ast.Attribute)}
-    listed = (node for node in ast.walk(tree) if isinstance(node, ast.Attribute) and ast.unparse(node) in allowed.EXACT)
-    vouched_for = {part for node in listed for part in ast.walk(node)}
     for node in ast.walk(tree):
-        if (
-            isinstance(node, ast.Attribute)
-            and node not in vouched_for
-            and allowed.FORBIDDEN_ATTRIBUTES.fullmatch(node.attr)
-        ):
+        if isinstance(node, ast.Attribute) and allowed.FORBIDDEN_ATTRIBUTES.fullmatch(node.attr):
             yield node.lineno, f"uses `.{node.attr}`"
         if isinstance(node, ast.Attribute | ast.Name) and node not in inner:
             first, dot, rest = ast.unparse(node).partition(".")

@@ -3,17 +3,20 @@
 import ast
 from collections.abc import Iterator
 
+from liger_perf_workflows.coverage.statements import is_kernel
+
 
 def changed_signatures(before: ast.Module, after: ast.Module, imported_elsewhere: set[str]) -> Iterator[str]:
-    now = dict(_definitions(after.body))
+    now, kernels = dict(_definitions(after.body)), {getattr(each, "name", "") for each in after.body if is_kernel(each)}
     for name, parameters in _definitions(before.body):
         is_public = parameters is not None and not any(part.startswith("_") for part in name.split("."))
         if not is_public and name not in imported_elsewhere:
             continue
+        # With optional parameters at its end, its callers still work. Users call no Triton kernel themselves.
+        may_grow = not is_public or name in kernels
         if name not in now:
             yield f"removes `{name}`"
-        # A private function may gain optional parameters at its end: its callers still work.
-        elif now[name] != parameters and (is_public or not _extends(now[name] or [], parameters or [])):
+        elif now[name] != parameters and not (may_grow and _extends(now[name] or [], parameters or [])):
             yield f"changes the parameters of `{name}`"
 
 

@@ -25,17 +25,7 @@ def compare_message(result: SideBySide) -> str:
         wins = Counter(TITLES[size.best] for size in result.sizes if size.best in TITLES).most_common()
         fastest = ", ".join(f"{title} at {count}" for title, count in wins)
         headline = f"**Fastest for {name}:** {fastest} of {len(result.sizes)} sizes."
-        header = [
-            "Shape",
-            "Provider",
-            "Forward",
-            "Backward",
-            "Both",
-            "Speed-up over Liger",
-            "Peak memory",
-            "Of Liger's",
-        ]
-        table = markdown.table(header, (row for size in result.sizes for row in _rows(result, size)))
+        table = providers_table(result)
     else:
         headline = (
             f"**Nothing was timed for {name}.** This is a dry run: providers were checked on a few rows, in fp32."
@@ -49,6 +39,11 @@ def compare_message(result: SideBySide) -> str:
         figures.bullets([*_remarks(result), *result.notes]),
         figures.toolchain(result.machine, result.commit) + ".",
     )
+
+
+def providers_table(result: SideBySide) -> str:
+    header = ["Shape", "Provider", "Forward", "Backward", "Both", "Speed-up over Liger", "Peak memory", "Of Liger's"]
+    return markdown.table(header, (row for size in result.sizes for row in _rows(result, size)))
 
 
 def compare_plot(result: SideBySide) -> bytes:

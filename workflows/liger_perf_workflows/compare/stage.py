@@ -10,10 +10,11 @@ from liger_perf_workflows.compare.records import Figures, SideBySide, Size
 from liger_perf_workflows.compare.report import PLOT, compare_message, compare_plot
 from liger_perf_workflows.experiments import CompareProviders, ProviderResults
 from liger_perf_workflows.guard.cells import Metric, key_of
+from liger_perf_workflows.lab import Lab
 from liger_perf_workflows.machine import Machine
 from liger_perf_workflows.measurement import Reading
-from liger_perf_workflows.naming import peer_definition
 from liger_perf_workflows.preflight import preflight
+from liger_perf_workflows.pytorch_versions import peer_source
 from liger_perf_workflows.ratios import paired
 from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.reports.figures import throttling
@@ -26,18 +27,27 @@ from liger_perf_workflows.workspace import Workspace
 
 def compare(context: StageContext) -> None:
     lab, request, workspace, kernel = context.lab, context.request, context.workspace, context.request.kernel
-    machine = preflight(lab, request)
+    preflight(lab, request)
     context.observer.step("Recording the op's calls from Liger's script and tests", 0, 2)
     casebook = record_casebook(lab, kernel)
+    context.observer.step("Checking and timing each provider", 1, 2)
+    result = side_by_side(lab, kernel, casebook, request)
+    if result.timed:
+        workspace.write(PLOT, compare_plot(result))
+    workspace.save("compare", result)
+    workspace.write("best.json", json.dumps({"version": 1, "best": result.best_by_shape()}, indent=1) + "\n")
+    workspace.write("compare.md", compare_message(result))
+
+
+def side_by_side(lab: Lab, kernel: str, casebook: Casebook, request: Request) -> SideBySide:
+    machine = lab.machine(kernel)
     cases, sizing = _cases(casebook, request), Sizing(machine, casebook)
     runnable = [sizing.runnable(case.resized(rows=FEW_ROWS)) for case in cases] if machine.simulated else cases
-    peer, lacking = _peer(kernel, casebook, machine)
-
-    context.observer.step("Checking and timing each provider", 1, 2)
+    peer, lacking = _peer(casebook, machine)
     found = lab.run(CompareProviders(kernel=kernel, cases=runnable, peer=peer)).cases
     if not any(each.right for each in found):
         raise Refusal(f"Liger's `{kernel}` runs none of the sizes. {found[0].remarks.get(LIGER, '')}")
-    result = SideBySide(
+    return SideBySide(
         kernel=kernel,
         commit=lab.commit,
         machine=machine,
@@ -48,11 +58,6 @@ def compare(context: StageContext) -> None:
             *filter(None, [lab.isolation_warning]),
         ],
     )
-    if result.timed:
-        workspace.write(PLOT, compare_plot(result))
-    workspace.save("compare", result)
-    workspace.write("best.json", json.dumps({"version": 1, "best": result.best_by_shape()}, indent=1) + "\n")
-    workspace.write("compare.md", compare_message(result))
 
 
 def after_compare(request: Request, workspace: Workspace) -> Outcome:
@@ -73,13 +78,11 @@ def _cases(casebook: Casebook, request: Request) -> list[Case]:
     return [with_values(cases[:2][-1], casebook.tests) for cases in casebook.script.by_model.values()]
 
 
-def _peer(
-    kernel: str, casebook: Casebook, machine: Machine
-) -> tuple[Literal["script", "definition"] | None, dict[str, str]]:
+def _peer(casebook: Casebook, machine: Machine) -> tuple[Literal["script", "definition"] | None, dict[str, str]]:
     """Where PyTorch's version comes from, and why a provider won't be run."""
-    if peer_definition(kernel):
+    if (source := peer_source(casebook.script)) == "definition":
         return "definition", {COMPILED: "It needs a GPU."} if machine.simulated else {}
-    if not casebook.script.times_op_alone or casebook.script.failure:
+    if source is None:
         return None, dict.fromkeys((PYTORCH, COMPILED), "The benchmark script has no PyTorch version of the op alone.")
     if machine.simulated:
         return None, dict.fromkeys((PYTORCH, COMPILED), "The benchmark script's PyTorch version needs a GPU.")

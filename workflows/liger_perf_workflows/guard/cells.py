@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Iterator
 from enum import StrEnum
 
-from liger_perf_workflows.cases import Case, Twist
+from liger_perf_workflows.cases import Case
 from liger_perf_workflows.measurement import Measurement
 from liger_perf_workflows.ratios import Ratio, memory_saving, speedup
 from liger_perf_workflows.record import Record
@@ -90,14 +90,14 @@ def worst_first(cells: Iterable[Cell], finding: Finding | None = None) -> list[C
 
 def key_of(case: Case, metric: Metric) -> str:
     sizes = " ".join("×".join(map(str, spec.shape)) for spec in case.tensors)
-    return f"{sizes} {case.main.dtype} {'compiled' if case.twist is Twist.COMPILED else 'eager'} {metric}"
+    return f"{sizes} {case.main.dtype} {'compiled' if case.is_compiled else 'eager'} {metric}"
 
 
 def _cell(case: Case, metric: Metric, base: float, head: float, ratio: Ratio) -> Cell:
     cell = Cell(
         shape=case.label,
         key=key_of(case, metric),
-        compiled=case.twist is Twist.COMPILED,
+        compiled=case.is_compiled,
         metric=metric,
         base=base,
         head=head,

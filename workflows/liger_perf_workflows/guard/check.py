@@ -16,7 +16,7 @@ from liger_perf_workflows.guard.touched import code_digest, kernels_in
 from liger_perf_workflows.guard.watch import OpenRegression, Watch
 from liger_perf_workflows.lab import CannotTime, Lab
 from liger_perf_workflows.machine import Machine
-from liger_perf_workflows.naming import script_file
+from liger_perf_workflows.naming import locate
 from liger_perf_workflows.preflight import check_family, check_files
 from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.request import Request
@@ -42,7 +42,7 @@ def check(context: StageContext) -> None:
     for kernel in request.kernels:
         check_files(lab, kernel)
     present = kernels_in(sources_of(lab))
-    kernels = request.kernels or [each for each in present if lab.files(script_file(each))]
+    kernels = request.kernels or [each for each in present if lab.files(locate(each, lab).script)]
     if not kernels:
         raise Refusal(f"{lab.commit[:12]} has no kernel with a benchmark script.")
     machine = lab.machine(kernels[0])

@@ -1,13 +1,15 @@
 """Another commit as a patch on a lab's own, which is how the judge and the timer take a second version."""
 
 import ast
+import functools
 from dataclasses import dataclass
 
 from liger_perf_workflows.cases import Case
-from liger_perf_workflows.experiments import REMOVED
 from liger_perf_workflows.guard.touched import Sources
 from liger_perf_workflows.lab import Lab
-from liger_perf_workflows.patch import FileChange, Patch, kernel_file
+from liger_perf_workflows.naming import Texts, locate
+from liger_perf_workflows.package import Package
+from liger_perf_workflows.patch import REMOVED, FileChange, Patch
 from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.request import Request, Span
 
@@ -18,17 +20,11 @@ def span_of(request: Request) -> Span:
     return request.span
 
 
-def sources_of(lab: Lab) -> dict[str, str]:
-    sources = {}
-    for path in lab.files("src/liger_kernel/**/*.py"):
-        try:
-            sources[path] = lab.read(path)
-        except (UnicodeDecodeError, OSError):
-            raise Refusal(f"`{path}` at {lab.commit[:12]} is not a file of UTF-8 text.") from None
-    return sources
+def sources_of(lab: Lab) -> Sources:
+    return Package.of(lab).by_path
 
 
-def sources_at(lab: Lab, commit: str) -> dict[str, str]:
+def sources_at(lab: Lab, commit: str) -> Sources:
     with lab.at(commit) as other:
         return sources_of(other)
 
@@ -41,11 +37,11 @@ def patch_between(base: Sources, head: Sources) -> Patch:
 def can_take(base: Sources, head: Sources, kernel: str, case: Case) -> bool:
     """Whether a call that was recorded at the base means the same to the head."""
     try:
-        old, new = (_forward(sources.get(kernel_file(kernel), ""), case.op) for sources in (base, head))
+        old, new = (_forward(its.get(locate(kernel, Texts(its)).main, ""), case.op) for its in (base, head))
     except (SyntaxError, ValueError):
         return True  # Running it will show that it is broken.
-    if old is None or new is None:
-        return old is None
+    if old is None or new is None or case.wrapping:
+        return old is None or case.wrapping is not None
     used = old.names[: len(case.args)]
     moved = any(name in new.names and new.names.index(name) != place for place, name in enumerate(used))
     return not moved and new.required <= len(case.args) and (new.open_ended or len(case.args) <= len(new.names))
@@ -58,10 +54,13 @@ class _Signature:
     open_ended: bool
 
 
+@functools.lru_cache(maxsize=64)
 def _forward(source: str, op: str) -> _Signature | None:
     classes = (node for node in ast.parse(source).body if isinstance(node, ast.ClassDef) and node.name == op)
     for method in (node for each in classes for node in each.body):
         if isinstance(method, ast.FunctionDef) and method.name == "forward":
-            names = [each.arg for each in (*method.args.posonlyargs, *method.args.args) if each.arg != "ctx"]
+            names = [
+                each.arg for each in (*method.args.posonlyargs, *method.args.args) if each.arg not in ("ctx", "cls")
+            ]
             return _Signature(names, len(names) - len(method.args.defaults), method.args.vararg is not None)
     return None

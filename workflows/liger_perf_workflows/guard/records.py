@@ -5,6 +5,7 @@ from typing import Literal
 
 from pydantic import Field
 
+from liger_perf_workflows.compare.records import SideBySide
 from liger_perf_workflows.guard.cells import Cell, Finding, worst_first
 from liger_perf_workflows.guard.touched import Change
 from liger_perf_workflows.guard.watch import OpenRegression, Watch
@@ -21,6 +22,8 @@ class Verdict(StrEnum):
     SLOWER = "slower"
     UNKNOWN = "could not judge"
     LESS_EXACT = "less exact"
+    CHANGED = "results changed"
+    FIX = "fixes a fault"
     FINE = "fine"
 
     @property
@@ -29,12 +32,18 @@ class Verdict(StrEnum):
 
 
 class KernelBench(Record):
+    # Or a file of wrappers, helpers or a backend, by its path in the package.
     kernel: str
     change: Change
     verification: Verification | None = None
-    # Where its results are off, or don't repeat, by no more than the order of a sum explains.
+    # Where its results are off, or don't repeat, by what rounding explains.
     lapses: list[str] = []
+    # Where they differ from the base's because that is wrong, and where nothing says which is right.
+    fixes: list[str] = []
+    changes: list[str] = []
     cells: list[Cell] = []
+    # A new kernel's times.
+    side_by_side: SideBySide | None = None
     # Shapes that only the head fails to run.
     failures: list[str] = []
     gate: Gate | None = None
@@ -55,11 +64,16 @@ class KernelBench(Record):
     def verdict(self) -> Verdict:
         if self.fault:
             return Verdict.WRONG
-        if worst_first(self.cells, Finding.WORSE):
-            return Verdict.SLOWER
-        if self.obstacles or worst_first(self.cells, Finding.UNSURE):
-            return Verdict.UNKNOWN
-        return Verdict.LESS_EXACT if self.lapses else Verdict.FINE
+        # The time of a wrong base is no bar for its fix.
+        cells = [] if self.fixes else self.cells
+        findings = {
+            Verdict.SLOWER: worst_first(cells, Finding.WORSE),
+            Verdict.UNKNOWN: self.obstacles or worst_first(cells, Finding.UNSURE),
+            Verdict.LESS_EXACT: self.lapses,
+            Verdict.CHANGED: self.changes,
+            Verdict.FIX: self.fixes,
+        }
+        return next((verdict for verdict, found in findings.items() if found), Verdict.FINE)
 
 
 class Bench(Record):
@@ -69,11 +83,21 @@ class Bench(Record):
     # None if no GPU was used.
     machine: Machine | None = None
     kernels: list[KernelBench] = []
+    # What is wrong with the package as a whole, such as an import that fails.
+    faults: list[str] = []
+    # By path: why a changed file, or a part of it, didn't run.
+    not_covered: dict[str, str] = {}
+    # The changed files that the repository lists as needing no judging, and those that no named kernel runs.
+    exempt: list[str] = []
+    left_out: list[str] = []
+    # The kernels still to come, in a record that was saved on the way or that a fault has ended.
+    unfinished: list[str] = []
     notes: list[str] = []
 
     @property
     def verdict(self) -> Verdict:
-        return min((each.verdict for each in self.kernels), key=lambda verdict: verdict.rank, default=Verdict.FINE)
+        own = Verdict.WRONG if self.faults else Verdict.UNKNOWN if self.not_covered or self.unfinished else Verdict.FINE
+        return min([own, *(each.verdict for each in self.kernels)], key=lambda verdict: verdict.rank)
 
 
 class Step(Record):

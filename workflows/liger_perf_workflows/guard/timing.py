@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from liger_perf_workflows.casebook import record_casebook
-from liger_perf_workflows.cases import Case, Casebook, Twist
+from liger_perf_workflows.cases import Case, Casebook
 from liger_perf_workflows.experiments import Measure
 from liger_perf_workflows.guard.cells import TIMED_CELLS_PER_CASE, Cell, cells_of, confirmed, key_of
 from liger_perf_workflows.guard.commits import can_take, patch_between, sources_of
@@ -17,6 +17,7 @@ from liger_perf_workflows.record import Record, Refusal
 from liger_perf_workflows.reports.figures import throttling
 from liger_perf_workflows.request import Request
 from liger_perf_workflows.shapes import Shapes, choose_shapes
+from liger_perf_workflows.twist import Twist
 
 FIRST_ROUNDS, CONFIRMING_ROUNDS = 24, 96
 
@@ -41,6 +42,8 @@ class Subject:
     request: Request
     # Intervals are widened for the cells of this many kernels.
     among: int = 1
+    # In a file of wrappers or a backend: what to record the calls of.
+    ops: list[str] | None = None
     # Why the base can't run a case, by its identity.
     unrunnable: dict[str, str] = field(default_factory=dict)
 
@@ -51,7 +54,7 @@ class Subject:
     @cached_property
     def casebook(self) -> Casebook:
         check_family(self.lab.machine(self.kernel), self.request.gpu)
-        return record_casebook(self.lab, self.kernel)
+        return record_casebook(self.lab, self.kernel, self.ops)
 
     @cached_property
     def shapes(self) -> Shapes:
@@ -60,7 +63,7 @@ class Subject:
     @cached_property
     def cases(self) -> list[Case]:
         # One shape under torch.compile, which takes seconds for each.
-        compiled = self.shapes.headline.model_copy(update={"twist": Twist.COMPILED})
+        compiled = self.shapes.headline.marked(Twist.COMPILED)
         return [*self.shapes.every, *[compiled] * (not self.lab.machine(self.kernel).simulated)]
 
     def patch_to(self, head: Sources) -> Patch:
@@ -78,7 +81,7 @@ class Subject:
         measurements = []
         # Apart, so that a crash of torch.compile doesn't cost the eager figures.
         for compiled in (False, True):
-            if cases := [case for case in self.cases if (case.twist is Twist.COMPILED) == compiled]:
+            if cases := [case for case in self.cases if case.is_compiled == compiled]:
                 measurements += self._whatever_runs(patch, cases, failures, persist)
         cells = {cell.key: cell for cell in self._cells(measurements)}
         doubted = [each for each in measurements if any(cell.in_doubt for cell in self._cells([each]))]
@@ -112,7 +115,7 @@ class Subject:
             halves = cases[: len(cases) // 2], cases[len(cases) // 2 :]
             # After the head's first failure, finding each further one isn't worth a process.
             return [each for half in halves for each in self._whatever_runs(patch, half, failures, not failures)]
-        name = cases[0].label + " under torch.compile" * (cases[0].twist is Twist.COMPILED)
+        name = cases[0].label + " under torch.compile" * cases[0].is_compiled
         try:
             self._run(None, cases, rounds=2)
         except ExperimentFailed as failure:

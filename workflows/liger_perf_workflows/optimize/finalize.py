@@ -6,10 +6,10 @@ from liger_perf_workflows.lab import ExperimentFailed
 from liger_perf_workflows.optimize import script_runs
 from liger_perf_workflows.optimize.gate import gate_objection, run_gate
 from liger_perf_workflows.optimize.judge import objection, verify_fully
-from liger_perf_workflows.optimize.profile import peer_source
 from liger_perf_workflows.optimize.records import Comparison, Profile, Report, Variant
 from liger_perf_workflows.optimize.standing import LEAST_GAIN, Standing
 from liger_perf_workflows.preflight import preflight
+from liger_perf_workflows.pytorch_versions import peer_source
 from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.reports import figures
 from liger_perf_workflows.reports.final import report_message
@@ -86,7 +86,7 @@ def _test(context: StageContext, profile: Profile, standing: Standing, variant: 
 
 def _time(context: StageContext, profile: Profile, standing: Standing, variant: Variant, report: Report) -> Report:
     context.observer.step(f"Measuring {variant.name} again", 2, _STEPS)
-    request, peer = context.request, peer_source(context.request.kernel, profile)
+    request, peer = context.request, None if report.machine.simulated else peer_source(profile.casebook.script)
     cases = standing.comparison.shapes.every
     experiment = Measure(kernel=request.kernel, patch=variant.patch, cases=cases, rounds=_ROUNDS, peer=peer)
     measurements = measure_and_confirm(context.lab, experiment, request)

@@ -6,15 +6,17 @@ from liger_perf_workflows import markdown
 from liger_perf_workflows.dependents import dependents
 from liger_perf_workflows.experiments import RunTests
 from liger_perf_workflows.lab import Lab
-from liger_perf_workflows.naming import gate_file
+from liger_perf_workflows.naming import locate
 from liger_perf_workflows.optimize.records import Gate
 from liger_perf_workflows.patch import Patch
 from liger_perf_workflows.reports import figures
 
 
 def run_gate(lab: Lab, kernel: str, patch: Patch) -> Gate:
-    tests = RunTests(kernel=kernel, patch=patch, dependents=dependents(lab, kernel))
-    return gate_of(lab, tests, lambda failed: lab.run(RunTests(kernel=kernel, only=failed)).failed)
+    others = dependents(lab, kernel, patch)
+    tests = RunTests(kernel=kernel, patch=patch, tests=[locate(each, lab).tests for each in (kernel, *others)])
+    gate = gate_of(lab, tests, lambda failed: lab.run(RunTests(kernel=kernel, tests=failed, alone=True)).failed)
+    return gate.model_copy(update={"dependents": others})
 
 
 def gate_of(lab: Lab, tests: RunTests, failing_before: Callable[[list[str]], dict[str, str]]) -> Gate:
@@ -23,12 +25,12 @@ def gate_of(lab: Lab, tests: RunTests, failing_before: Callable[[list[str]], dic
     passed, failed = len(run.passed), run.failed
     # Tests run side by side on one GPU, so running out of memory says nothing until the test has run alone.
     if starved := [test for test, message in failed.items() if "out of memory" in message.lower()]:
-        alone = lab.run(tests.model_copy(update={"only": starved}))
+        alone = lab.run(tests.model_copy(update={"tests": starved, "alone": True}))
         passed += len(alone.passed)
         failed = {test: message for test, message in failed.items() if test not in alone.passed}
     inherited = failing_before(list(failed)) if failed else {}
     return Gate(
-        dependents=tests.dependents,
+        files=tests.tests,
         passed=passed,
         skipped=run.skipped,
         expected_failures=run.expected_failures,
@@ -38,7 +40,8 @@ def gate_of(lab: Lab, tests: RunTests, failing_before: Callable[[list[str]], dic
 
 
 def gate_files(gate: Gate, kernel: str) -> str:
-    return ", ".join(markdown.code(gate_file(each)) for each in (kernel, *gate.dependents))
+    named = ", ".join(map(markdown.code, gate.files or [kernel, *gate.dependents]))
+    return named if gate.files else f"the tests of {named}"
 
 
 def gate_objection(gate: Gate, kernel: str) -> str:
@@ -46,5 +49,5 @@ def gate_objection(gate: Gate, kernel: str) -> str:
         count = figures.counted(len(gate.broken), "test")
         return f"It fails {count} of {gate_files(gate, kernel)} that the original passes."
     if not gate.passed:
-        return f"No test of `{gate_file(kernel)}` passed, so the file vouches for nothing."
+        return f"No test of {gate_files(gate, kernel)} passed, so the tests vouch for nothing."
     return ""

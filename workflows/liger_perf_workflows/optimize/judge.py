@@ -4,23 +4,41 @@ from liger_perf_workflows import verification as verifying
 from liger_perf_workflows.cases import Case, Casebook
 from liger_perf_workflows.experiments import Measure
 from liger_perf_workflows.guardrails import first_breach, measure_and_confirm
-from liger_perf_workflows.lab import ExperimentFailed, Lab
+from liger_perf_workflows.lab import ExperimentFailed, Lab, StyleFailed
+from liger_perf_workflows.naming import editable_sources
 from liger_perf_workflows.optimize.records import Variant
 from liger_perf_workflows.optimize.standing import Standing
 from liger_perf_workflows.plausibility import implausibility
+from liger_perf_workflows.portability.confinement import NotConfined, confined, odd_threshold
 from liger_perf_workflows.proposers.given import GivenFiles
 from liger_perf_workflows.stress.plan import smoke_cases
-from liger_perf_workflows.verification import Rightness, Verification, verify
+from liger_perf_workflows.verification import Rightness, Verification, smoke_test
+
+
+def admitted(lab: Lab, variant: Variant, standing: Standing) -> Variant:
+    """With the very diff that would be pushed, so that this is what gets measured and hashed; or rejected."""
+    kernel = standing.request.kernel
+    if foreign := sorted(variant.patch.files.keys() - editable_sources(kernel, lab).keys()):
+        return rejected(variant, f"It changes `{foreign[0]}`, which is not the kernel's own file.")
+    try:
+        variant = variant.model_copy(update={"patch": lab.restyle(variant.patch)})
+        # What is wrong with its source is said when it is judged.
+        if verifying.objection(lab, kernel, variant.patch):
+            return variant
+        if odd := odd_threshold(variant.patch):
+            return rejected(variant, odd)
+        patch = confined(lab, kernel, variant.patch, standing.comparison.shapes)
+    except (StyleFailed, NotConfined) as failure:
+        return rejected(variant, str(failure))
+    except ExperimentFailed as failure:
+        return rejected(variant, f"It could not be compiled for other GPUs. {failure}")
+    return variant.model_copy(update={"patch": patch, "was_gated": patch != variant.patch})
 
 
 def judge(lab: Lab, variant: Variant, standing: Standing, casebook: Casebook) -> Variant:
     request, shapes, machine = standing.request, standing.comparison.shapes, standing.comparison.machine
-    if foreign := variant.patch.foreign_files(request.kernel):
-        return rejected(variant, f"It changes `{foreign[0]}`, which is not the kernel's own file.")
-    smoke = verify(
-        lab, request.kernel, variant.patch, smoke_cases(_witnesses(variant, standing), shapes, casebook, machine)
-    )
-    if smoke.verdict is Rightness.WRONG:
+    cases = smoke_cases(_witnesses(variant, standing), shapes, casebook, machine)
+    if (smoke := smoke_test(lab, request.kernel, variant.patch, cases)).verdict is Rightness.WRONG:
         return rejected(variant, objection(smoke, standing, variant))
     try:
         experiment = Measure(kernel=request.kernel, patch=variant.patch, cases=shapes.every)
@@ -47,15 +65,13 @@ def verify_fully(lab: Lab, variant: Variant, standing: Standing, casebook: Caseb
 
 
 def objection(verification: Verification, standing: Standing, variant: Variant) -> str:
-    """Empty when the variant may be pushed, which takes every edited line to have run."""
+    """Empty when the variant may be pushed."""
     if verification.failing_case:
         kernel, interpreted = standing.request.kernel, standing.comparison.machine.simulated
         command = verification.reproduction(kernel, f"{kernel}_{variant.name}.patch", interpreted)
         return f"Wrong. {verification.reason} To see it: `{command}`"
     if verification.verdict is not Rightness.RIGHT:
         return f"{verification.verdict.capitalize()}. {verification.reason}"
-    if verification.lines_not_run:
-        return f"No case reaches the edit at `{verification.lines_not_run[0]}`."
     return ""
 
 

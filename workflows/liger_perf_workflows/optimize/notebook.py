@@ -1,8 +1,10 @@
 """The search's memory: every variant with its notes, the leader, and the reasons to stop."""
 
+from pathlib import PurePosixPath
+
 from liger_perf_workflows.optimize.records import Comparison, Stop, Variant
 from liger_perf_workflows.optimize.standing import Standing
-from liger_perf_workflows.patch import Patch, kernel_file
+from liger_perf_workflows.patch import Patch
 from liger_perf_workflows.ratios import INDIFFERENCE
 from liger_perf_workflows.reports.notes import variant_notes
 from liger_perf_workflows.request import Goal, Request
@@ -55,7 +57,8 @@ class Notebook:
         """Writes the variant's files. Before it is judged, its notes hold only the hypothesis."""
         stem = f"{self.request.kernel}_{variant.name}"
         for path, source in variant.patch.sources.items():
-            suffix = "" if path == kernel_file(self.request.kernel) else "_backend"
+            name = PurePosixPath(path).stem
+            suffix = "_backend" if "/backends/" in path else "" if self.request.kernel.endswith(name) else f"_{name}"
             self._workspace.write(f"{stem}{suffix}.py", source)
         self._workspace.write(f"{stem}.patch", variant.patch.diff)
         self._workspace.write(f"{stem}_notes.md", variant_notes(self.standing, variant))

@@ -3,8 +3,8 @@
 from liger_perf_workflows.experiments import Measure
 from liger_perf_workflows.lab import CannotTime, ExperimentFailed
 from liger_perf_workflows.optimize.notebook import Notebook
-from liger_perf_workflows.optimize.profile import peer_source
 from liger_perf_workflows.optimize.records import Profile
+from liger_perf_workflows.pytorch_versions import peer_source
 from liger_perf_workflows.workflow import StageContext
 
 
@@ -12,7 +12,7 @@ def measure_peers(context: StageContext, profile: Profile, notebook: Notebook) -
     kernel, comparison = context.request.kernel, notebook.comparison
     if comparison.machine.simulated:
         return
-    if (source := peer_source(kernel, profile)) is None:
+    if (source := peer_source(profile.casebook.script)) is None:
         notebook.note("The table has no PyTorch rows: the benchmark script's own peer times more than the op.")
         return
     context.observer.step("Timing PyTorch and torch.compile", notebook.budget_spent(), context.request.max_variants)

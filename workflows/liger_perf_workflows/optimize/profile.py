@@ -1,17 +1,15 @@
 """The first stage: where the kernel's time goes, and how far it is from the GPU's limit."""
 
 from collections.abc import Iterator
-from typing import Literal
 
 from liger_perf_workflows.casebook import record_casebook
 from liger_perf_workflows.cases import Case, Casebook
 from liger_perf_workflows.experiments import Counters, ReadCounters, Trace
 from liger_perf_workflows.lab import Lab
 from liger_perf_workflows.measurement import Traces
-from liger_perf_workflows.naming import peer_definition
+from liger_perf_workflows.naming import locate
 from liger_perf_workflows.optimize import diagnosis, script_runs
 from liger_perf_workflows.optimize.records import Profile
-from liger_perf_workflows.patch import editable_files, kernel_file
 from liger_perf_workflows.preflight import preflight
 from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.reports import figures
@@ -27,7 +25,7 @@ def profile(context: StageContext) -> None:
     lab, request, workspace, kernel = context.lab, context.request, context.workspace, context.request.kernel
     context.observer.step("Checking the checkout and the GPU", 0, _STEPS)
     machine = preflight(lab, request)
-    workspace.write(f"{kernel}_original.py", lab.read(kernel_file(kernel)))
+    workspace.write(f"{kernel}_original.py", lab.read(locate(kernel, lab).main))
 
     context.observer.step("Recording the op's calls from Liger's script and tests", 1, _STEPS)
     casebook = record_casebook(lab, kernel)
@@ -39,7 +37,7 @@ def profile(context: StageContext) -> None:
         context.observer.step("Reading Nsight Compute's counters", 3, _STEPS)
         counters = lab.run(ReadCounters(kernel=kernel, cases=[shapes.headline]))
 
-    sources = [lab.read(path) for path in editable_files(kernel) if lab.files(path)]
+    sources = list(map(lab.read, locate(kernel, lab).own))
     result = Profile(
         commit=lab.commit,
         machine=machine,
@@ -91,11 +89,3 @@ def trace_original(lab: Lab, kernel: str, shapes: Shapes) -> tuple[Shapes, Trace
 
 def _cannot_run(kernel: str, case: Case, failures: dict[str, str]) -> Refusal:
     return Refusal(f"The original `{kernel}` can't run {case.label}. {failures[case.label]}")
-
-
-def peer_source(kernel: str, profile: Profile) -> Literal["script", "definition"] | None:
-    if profile.machine.simulated:
-        return None
-    if peer_definition(kernel):
-        return "definition"
-    return "script" if profile.casebook.script.times_op_alone else None

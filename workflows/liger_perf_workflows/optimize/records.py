@@ -37,6 +37,8 @@ class Variant(Record):
     is_repair: bool = False
     # Indices into `Shapes.every` of the cases on which the edit is expected to run.
     witnesses: list[int] = []
+    # As it was proposed, it changed what other GPUs run, so its changes were put behind a check of the GPU.
+    was_gated: bool = False
     rejection: str = ""
     measurements: list[Measurement] = []
     # The attempt that judged it last. Only the figures of one attempt are ever compared.
@@ -84,7 +86,8 @@ class Gate(Record):
     # Failures by test id: those that the original passes, and those that it fails too.
     broken: dict[str, str]
     inherited: dict[str, str]
-    # The other kernels whose test files ran too, since they run this one's code.
+    files: list[str] = []
+    # The other kernels whose test files are among them, since they run this one's code.
     dependents: list[str] = []
 
 

@@ -4,9 +4,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from liger_perf_workflows.lab import StyleFailed
 from liger_perf_workflows.optimize import script_runs
-from liger_perf_workflows.optimize.judge import judge, rejected
+from liger_perf_workflows.optimize.judge import admitted, judge
 from liger_perf_workflows.optimize.notebook import Notebook
 from liger_perf_workflows.optimize.peers import measure_peers
 from liger_perf_workflows.optimize.records import Profile, Stop, Variant
@@ -16,6 +15,7 @@ from liger_perf_workflows.proposers.given import GivenFiles
 from liger_perf_workflows.proposers.proposer import Proposer, Repairer
 from liger_perf_workflows.proposers.rewriter import Rewriter
 from liger_perf_workflows.proposers.sweep import LaunchSweep
+from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.reports.comparison import comparison_message
 from liger_perf_workflows.workflow import StageContext
 
@@ -25,6 +25,8 @@ PROPOSERS: tuple[Proposer, ...] = (LaunchSweep(), Rewriter())
 
 def search(context: StageContext, proposers: Sequence[Proposer] = PROPOSERS) -> None:
     profile, given = context.workspace.load("profile", Profile), GivenFiles(context.given)
+    if profile.casebook.untested:
+        raise Refusal(f"No variant could be verified. {profile.casebook.untested}")
     if context.model and not why_no_model(context):
         proposers = [*proposers, Claude(context.model, profile, context.observer)]
     notebook = earlier_notebook(context)
@@ -83,12 +85,7 @@ class _Search:
 
     def _consider(self, offered: Variant) -> None:
         lab, notebook = self.context.lab, self.notebook
-        variant = offered.model_copy(update={"attempt": notebook.comparison.attempt})
-        try:
-            # First, so that the diff that is measured is the diff that is hashed and pushed.
-            variant = variant.model_copy(update={"patch": lab.restyle(variant.patch)})
-        except StyleFailed as failure:
-            variant = rejected(variant, str(failure))
+        variant = admitted(lab, offered.model_copy(update={"attempt": notebook.comparison.attempt}), notebook.standing)
         # A proposer that was stopped halfway starts from its beginning. The model is told of its own repeats.
         if not variant.written_by_model and (twin := notebook.twin_of(variant.patch)):
             notebook.pass_over(offered, twin)

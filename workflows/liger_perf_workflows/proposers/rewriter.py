@@ -7,7 +7,7 @@ from liger_perf_workflows.optimize.notebook import Notebook
 from liger_perf_workflows.optimize.records import Variant
 from liger_perf_workflows.proposers.launch_settings.swept import weights
 from liger_perf_workflows.proposers.launch_settings.trials import HEATS
-from liger_perf_workflows.proposers.rewrites.project import PACKAGE_FILES, Project
+from liger_perf_workflows.proposers.rewrites.project import Project
 from liger_perf_workflows.proposers.rewrites.screening import Screening, Step
 from liger_perf_workflows.proposers.sweep import LaunchSweep
 
@@ -16,7 +16,7 @@ class Rewriter:
     name = "source rewrites"
 
     def propose(self, lab: Lab, notebook: Notebook) -> Iterator[Variant]:
-        original = Project.of(notebook.request.kernel, {path: lab.read(path) for path in lab.files(PACKAGE_FILES)})
+        original = Project.of(notebook.request.kernel, lab)
         # The sweep's clauses are left behind: they were fitted to code that is about to change.
         leader = notebook.standing.leader
         base = leader if leader and leader.proposer not in (LaunchSweep.name, self.name) else None

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from liger_perf_workflows.lab import ExperimentFailed, Lab
+from liger_perf_workflows.naming import locate
 from liger_perf_workflows.optimize.notebook import Notebook
 from liger_perf_workflows.optimize.records import Variant
-from liger_perf_workflows.patch import editable_files
 from liger_perf_workflows.proposers.launch_settings.fit import Clause
 from liger_perf_workflows.proposers.launch_settings.swept import Swept, weights
 from liger_perf_workflows.proposers.launch_settings.trials import Trial, Trials
@@ -55,7 +55,7 @@ class LaunchSweep:
 
 def _sweep(lab: Lab, notebook: Notebook) -> Swept | None:
     request, comparison = notebook.request, notebook.comparison
-    sources = {path: lab.read(path) for path in editable_files(request.kernel) if lab.files(path)}
+    sources = {path: lab.read(path) for path in locate(request.kernel, lab).own}
     traces = [comparison.traces.of(case) for case in comparison.shapes.every]
     trials = Trials(request, comparison.machine, sources, traces, weights(comparison.shapes))
     if not trials.numbers:

@@ -3,8 +3,10 @@
 import re
 
 from liger_perf_workflows import markdown
+from liger_perf_workflows.optimize.diagnosis import findings
 from liger_perf_workflows.optimize.records import Profile, Report, Variant
 from liger_perf_workflows.optimize.standing import Standing
+from liger_perf_workflows.portability.targets import TARGETS
 from liger_perf_workflows.proposers.sweep import LaunchSweep
 from liger_perf_workflows.ratios import geometric_mean, memory_saving, speedup
 from liger_perf_workflows.record import Refusal
@@ -16,6 +18,8 @@ from liger_perf_workflows.workflow import PullRequest
 
 # The template's boxes. Each covers the whole repository, which a job never runs, so none is ticked.
 _TEMPLATE_BOXES = {"make test": "correctness", "make checkstyle": "code style", "make test-convergence": "convergence"}
+_BUILDS_ON = re.compile(r"^Builds on v\d+\. ")
+_LONGEST_REASON = 1500
 
 
 def pull_request(standing: Standing, profile: Profile, report: Report) -> PullRequest:
@@ -29,8 +33,12 @@ def pull_request(standing: Standing, profile: Profile, report: Report) -> PullRe
         "## Summary",
         "**Unmeasured: time this on a GPU before merging.**" if machine.simulated else "",
         f"This change to {markdown.code(kernel)} {achievement(standing, report.measurements)}.",
+        _limits(standing),
         figures.bullets([figures.sentence(change) for change in variant.technique.split("; ")]),
-        _reach(report, settings_only) + _untimed(report) + _newer_triton(report),
+        ""
+        if settings_only
+        else f"Why it helps: {markdown.text(_BUILDS_ON.sub('', variant.hypothesis)[:_LONGEST_REASON])}",
+        _reach(report, variant, settings_only) + _untimed(report),
         "A language model wrote this change." if variant.written_by_model else "",
         results(standing, report),
         "## Testing Done",
@@ -55,12 +63,16 @@ def _changes_only_settings(standing: Standing, variant: Variant) -> bool:
     return all(each.proposer == LaunchSweep.name for each in lineage)
 
 
-def _reach(report: Report, settings_only: bool) -> str:
-    if settings_only:
-        return (
-            f"It applies on {_family(report)} only. Other GPUs, and shapes outside its conditions, keep their settings."
-        )
-    return f"It was checked for {_family(report)} only, and changes code that other GPUs may run too."
+def _limits(standing: Standing) -> str:
+    problems = dict.fromkeys(each.problem for each in findings(standing.comparison, standing.request.scope.timed_pass))
+    return f"What limited it: {markdown.text('; '.join(problems))}." if problems else ""
+
+
+def _reach(report: Report, variant: Variant, settings_only: bool) -> str:
+    compiled = f"It was compiled for {', '.join(TARGETS)}."
+    if settings_only or variant.was_gated:
+        return f"It applies on {_family(report)} only: other GPUs run what they ran before. {compiled}"
+    return f"It was timed on {_family(report)} only. Other GPUs run what they ran before, or strictly less. {compiled}"
 
 
 def _untimed(report: Report) -> str:
@@ -72,12 +84,6 @@ def _untimed(report: Report) -> str:
     return (
         f" It was timed in {dtypes} with {rows[0]} to {rows[-1]} rows; its conditions let other dtypes and rows in too."
     )
-
-
-def _newer_triton(report: Report) -> str:
-    changes = report.patch.files.values()
-    is_new = any("tl.range(" in each.after and "tl.range(" not in each.before for each in changes)
-    return " It adds `tl.range`, which needs Triton 3.0 on every GPU." if is_new else ""
 
 
 def _claim(standing: Standing, report: Report, settings_only: bool) -> str:

@@ -1,17 +1,18 @@
-"""Cases made from a recorded one, at the sizes and values where kernels go wrong."""
+"""Cases made from a recorded one, at the sizes where kernels go wrong."""
 
 import random
 from collections.abc import Iterator
 
-from liger_perf_workflows.cases import HALF_PRECISION, Case, Twist
+from liger_perf_workflows.cases import Case
 from liger_perf_workflows.patch import Patch
-from liger_perf_workflows.stress.sizing import FEW_ROWS, Sizing, elements, implied_elements, other_axes
+from liger_perf_workflows.stress.sizing import FEW_ROWS, Sizing, elements, implied_elements, other_axes, within_means
 from liger_perf_workflows.stress.thresholds import new_thresholds, thresholds
-from liger_perf_workflows.stress.twists import twisted
+from liger_perf_workflows.stress.twists import ignored_label, twisted
+from liger_perf_workflows.twist import Twist
 
 # Takes a power of two to an odd number, so that masks matter and nothing is aligned.
 _ODD_OFFSET = 27
-_NARROW, _MODERATE = 96, 1000
+NARROW, _MODERATE = 96, 1000
 # Over the 65,535 programs that a grid's second axis can have.
 _MANY_ROWS, _MANY_ROWS_INTERPRETED = 70_001, 41
 _SMALLEST_BLOCK, _LARGEST_BLOCK = 128, 65536
@@ -19,16 +20,50 @@ _MOST_THRESHOLDS = 8
 _HIDDEN_SHAPES = 3
 _HUGE_ELEMENTS = 2**31 + 2**22
 _MOST_HUGE_TENSORS = 2.5
-_VALUES_AND_LAYOUTS = (Twist.LARGE, Twist.TINY, Twist.SLICED, Twist.TRANSPOSED, Twist.UNIT_UPSTREAM)
 
 
-def odd_sizes(base: Case, sizing: Sizing) -> Iterator[Case]:
+def odd(base: Case) -> Case:
+    case = twisted(base.resized(rows=base.rows + 1 | 1, width=odd_width(base)), Twist.OFF_CENTRE)
+    return (case if ignored_label(case) is None else twisted(case, Twist.SOME_IGNORED)).named("odd sizes")
+
+
+def odd_width(base: Case) -> int:
+    """A module is built for its width."""
+    if base.wrapping or base.width % 2:
+        return base.width
+    return base.width - _ODD_OFFSET if base.width > 2 * _ODD_OFFSET else base.width + 1
+
+
+def many_rows(base: Case, sizing: Sizing) -> Iterator[Case]:
     rows = max((_MANY_ROWS_INTERPRETED if sizing.interpreted else _MANY_ROWS) // other_axes(base), FEW_ROWS)
-    yield twisted(base.resized(rows=base.rows + 1 | 1, width=_odd_width(base)), Twist.OFF_CENTRE).named("odd sizes")
-    yield base.resized(rows=1).named("one row")
-    yield base.resized(rows=rows, width=_NARROW).named("many narrow rows")
+    yield within_means(base.resized(rows=rows, width=NARROW)).named("many narrow rows")
     if not sizing.interpreted:
-        yield base.resized(rows=rows, width=min(base.width, _MODERATE)).named("very many rows")
+        yield within_means(base.resized(rows=rows, width=min(base.width, _MODERATE))).named("very many rows")
+
+
+def sizes_of_one(base: Case) -> Iterator[Case]:
+    yield base.resized(rows=1).named("one row")
+    others = [base.with_size(*group.places[0], 1) for group in base.ties.others] if base.ties else []
+    for case in (base.resized(width=1), *others):
+        yield case.model_copy(update={"origin": "an axis of size 1", "is_invented": True})
+
+
+def no_powers_of_two(base: Case) -> Iterator[Case]:
+    """Each size then needs its mask, and still divides as it did, for an op that refuses an odd one."""
+
+    def uneven(size: int) -> int:
+        return size * 3 // 4 if size.bit_count() == 1 and size >= 8 else size
+
+    groups = [group.places[0] for group in base.ties.others] if base.ties else []
+    tied = {tie.arg for tie in base.ties.sizes} if base.ties else set()
+    integers = [(index, 0) for index, value in base.outline.integers.items() if value > 0 and index not in tied]
+    narrower = everywhere = odd_counts = base.resized(width=uneven(base.width))
+    for arg, axis in (*groups, *integers):
+        size = base.outline.sizes_of(arg)[axis]
+        everywhere = everywhere.with_size(arg, axis, uneven(size))
+        odd_counts = odd_counts.with_size(arg, axis, 3) if size in (2, 4) and (arg, axis) in groups else odd_counts
+    for case in (narrower, everywhere, odd_counts):
+        yield case.model_copy(update={"origin": "no power of two", "is_invented": True})
 
 
 def block_edges(base: Case, widest: int) -> Iterator[Case]:
@@ -42,13 +77,15 @@ def block_edges(base: Case, widest: int) -> Iterator[Case]:
 def around(base: Case, patch: Patch, widest: int, sizing: Sizing) -> Iterator[Case]:
     """The source doesn't say which axis a threshold is for, so it is tried on both."""
     tried, new = thresholds(patch, sizing.multiprocessors), new_thresholds(patch, sizing.multiprocessors)
-    for threshold, size in ((each, each + step) for each in tried[:_MOST_THRESHOLDS] for step in (-1, 0, 1)):
-        # Very wide rows take long to compile, which only the patch's own thresholds are worth.
-        if size <= 2 * widest or (threshold in new and threshold <= _LARGEST_BLOCK):
-            rows = FEW_ROWS if sizing.interpreted else max(base.rows * base.width // max(size, base.width), FEW_ROWS)
-            yield base.resized(rows, size).named("at a threshold")
-        width = base.width if size <= base.rows else min(base.width, _NARROW)
-        yield base.resized(max(size // other_axes(base), 1), width).named("at a threshold")
+    for threshold in tried[: max(_MOST_THRESHOLDS, len(new))]:
+        for size in range(threshold - 1, threshold + 2):
+            # Very wide rows take long to compile, which only the patch's own thresholds are worth.
+            if size <= 2 * widest + 1 or threshold in new:
+                rows = max(base.rows * base.width // max(size, base.width), FEW_ROWS)
+                yield base.resized(FEW_ROWS if sizing.interpreted else rows, size).named("at a threshold")
+            width = base.width if size <= base.rows else min(base.width, NARROW)
+            rows = -(-size // other_axes(base)) if size > threshold else max(size // other_axes(base), 1)
+            yield base.resized(rows, width).named("at a threshold")
 
 
 def hidden_shapes(base: Case, seed: str) -> Iterator[Case]:
@@ -59,22 +96,11 @@ def hidden_shapes(base: Case, seed: str) -> Iterator[Case]:
         yield base.resized(rows, width).named("drawn at random")
 
 
-def values_and_layouts(base: Case, sizing: Sizing) -> Iterator[Case]:
-    small = base.resized(rows=min(base.rows, FEW_ROWS)) if sizing.interpreted else base
-    yield from (twisted(small, twist).named("stretched") for twist in _VALUES_AND_LAYOUTS)
-    # In fp32: 16 bits would leave such values few digits, and their reference would share the original's cancellation.
-    odd = small.resized(rows=min(small.rows, _NARROW), width=_odd_width(base)).converted(HALF_PRECISION, "float32")
-    yield twisted(odd, Twist.NEGATIVE).named("stretched")
-    if (renumbered := twisted(small, Twist.OTHER_NUMBERS)).args != small.args:
-        yield renumbered.named("stretched")
-
-
-def gpu_only(base: Case) -> Iterator[Case]:
-    yield twisted(base, Twist.COMPILED).named("stretched")
-    huge = base.resized(rows=-(-base.rows * _HUGE_ELEMENTS // base.main.elements)).converted(("float32",), "bfloat16")
+def far_apart(base: Case, sizing: Sizing) -> Iterator[Case]:
+    """With offsets that need 64 bits. For the interpreter, with rows enough to see how many bits they get."""
+    if sizing.interpreted:
+        yield base.resized(rows=_MANY_ROWS_INTERPRETED // other_axes(base) + 1).named("many rows")
+        return
+    huge = base.resized(rows=-(-base.rows * _HUGE_ELEMENTS // base.main.elements)).in_dtype("bfloat16")
     if max(elements(huge), implied_elements(huge)) <= _MOST_HUGE_TENSORS * _HUGE_ELEMENTS:
         yield twisted(huge, Twist.HUGE).named("over 2³¹ elements")
-
-
-def _odd_width(base: Case) -> int:
-    return base.width - _ODD_OFFSET if base.width > 2 * _ODD_OFFSET else base.width + 1

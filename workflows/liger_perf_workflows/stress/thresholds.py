@@ -3,14 +3,18 @@
 import ast
 import operator
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 
 from liger_perf_workflows.patch import FileChange, Patch
 
 _SMALLEST, _LARGEST = 8, 2**20
+_MOST_VALUES = 4
+_BOUNDING = ("min", "max", "minimum", "maximum", "clamp")
 _OPERATORS: dict[type[ast.operator], Callable[[int, int], int]] = {
     ast.Mult: operator.mul,
     ast.Add: operator.add,
     ast.Sub: operator.sub,
+    ast.FloorDiv: lambda value, divisor: value // (divisor or 1),
     ast.LShift: lambda value, bits: value << min(abs(bits), 64),
     ast.Pow: lambda base, exponent: int(base ** min(abs(exponent), 64)),
 }
@@ -35,19 +39,37 @@ def new_thresholds(patch: Patch, multiprocessors: int) -> set[int]:
     return set(thresholds(patch, multiprocessors)) - set(thresholds(Patch(files=unchanged), multiprocessors))
 
 
+def compared_values(patch: Patch) -> list[float]:
+    """The floats that edited lines compare with or clamp to, where a tensor's usual values don't reach them."""
+    found: list[float] = []
+    for path, change in patch.files.items():
+        with suppress(SyntaxError, ValueError):
+            edited = set(patch.new_lines(path))
+            limits = (node for node in _limits(ast.parse(change.after)) if node.lineno in edited)
+            constants = (each.value for node in limits for each in ast.walk(node) if isinstance(each, ast.Constant))
+            found += [each for each in constants if isinstance(each, int | float) and _is_unusual(each)]
+    return list(dict.fromkeys(found))[:_MOST_VALUES]
+
+
+def _is_unusual(value: float) -> bool:
+    """An integer that is a power of two is a size."""
+    is_a_size = isinstance(value, int) and value.bit_count() == 1
+    return not is_a_size and (1e-30 < value < 0.01 or 3 < value < 1e30)
+
+
 def _limits(tree: ast.Module) -> Iterator[ast.expr]:
     for node in ast.walk(tree):
         if isinstance(node, ast.Compare):
             yield from (node.left, *node.comparators)
-        elif isinstance(node, ast.Call) and ast.unparse(node.func).endswith(("min", "max", "minimum", "maximum")):
+        elif isinstance(node, ast.Call) and ast.unparse(node.func).endswith(_BOUNDING):
             yield from node.args
 
 
 def _constants(tree: ast.Module) -> dict[str, list[int]]:
     constants: dict[str, list[int]] = {}
-    for statement in tree.body:
-        if isinstance(statement, ast.Assign) and isinstance(name := statement.targets[0], ast.Name):
-            constants[name.id] = _values(statement.value, constants, 0)
+    for statement in sorted((node for node in ast.walk(tree) if isinstance(node, ast.Assign)), key=lambda n: n.lineno):
+        if isinstance(name := statement.targets[0], ast.Name) and (name.id.isupper() or statement in tree.body):
+            constants[name.id] = [*constants.get(name.id, []), *_values(statement.value, constants, 0)][-4:]
     return constants
 
 
@@ -62,6 +84,10 @@ def _values(node: ast.expr, constants: dict[str, list[int]], multiprocessors: in
             return constants.get(name, [])
         case ast.IfExp(body=first, orelse=second):
             return [*of(first), *of(second)]
+        case ast.Call(func=ast.Attribute(attr="constexpr"), args=[inner]):
+            return of(inner)
+        case ast.BinOp(op=ast.Mod(), right=divisor):
+            return of(divisor)
         case ast.Tuple(elts=parts) | ast.List(elts=parts) | ast.Set(elts=parts):
             return [value for part in parts for value in of(part)]
         case ast.BinOp(left=left, op=sign, right=right) if type(sign) in _OPERATORS:

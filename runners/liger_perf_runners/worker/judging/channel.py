@@ -78,8 +78,7 @@ class Channel:
             self.send(_Turn())
             self.receive(_Turn)
 
-    def receive_tensor(self, like: torch.Tensor) -> torch.Tensor:
-        tensor = torch.empty(like.shape, dtype=like.dtype, device=like.device)
+    def receive_into(self, tensor: torch.Tensor) -> torch.Tensor:
         for piece, window in self._pieces(tensor):
             self.receive(_Turn)
             piece.copy_(window)

@@ -32,6 +32,12 @@ def same_non_finite(value: torch.Tensor, original: torch.Tensor) -> bool:
     return True
 
 
+def spoils_the_same_rows(value: torch.Tensor, original: torch.Tensor) -> bool:
+    """Whether the rows with a NaN or an infinity are the same, wherever in them these are."""
+    first, second = (~each.isfinite() for each in (value, original))
+    return torch.equal(first.any(-1), second.any(-1)) if value.dim() > 1 else torch.equal(first, second)
+
+
 def count_non_finite(value: torch.Tensor) -> int:
     return sum(int((~part.isfinite()).sum()) for (part,) in _parts(value))
 
@@ -40,9 +46,12 @@ def _parts(*tensors: torch.Tensor) -> Iterator[tuple[torch.Tensor, ...]]:
     if not tensors[0].numel():
         return
     width = tensors[0].shape[-1] if tensors[0].dim() else 1
+    widest_dtype = torch.float64 if torch.float64 in (each.dtype for each in tensors) else torch.float32
     split = [each.reshape(-1, width).split(max(_ELEMENTS_AT_ONCE // width, 1)) for each in tensors]
     for parts in zip(*split, strict=True):
-        yield tuple(torch.view_as_real(each).flatten(1) if each.is_complex() else each.float() for each in parts)
+        yield tuple(
+            torch.view_as_real(each).flatten(1) if each.is_complex() else each.to(widest_dtype) for each in parts
+        )
 
 
 def _errors(value: torch.Tensor, reference: torch.Tensor) -> Errors:

@@ -1,7 +1,7 @@
 """Shows accesses outside a tensor: by a guard after its end on a GPU, and at each access in the interpreter."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 from unittest import mock
 from weakref import WeakKeyDictionary
@@ -11,6 +11,13 @@ import torch
 from torch.utils._pytree import tree_leaves
 from triton.runtime.interpreter import GridExecutor, InterpreterBuilder
 
+from liger_perf_runners.worker.interpreter import interpreting
+from liger_perf_workflows.cases import Case
+
+OUTSIDE = "outside its tensors"
+
+# Fewer would be spanned by the offsets into a buffer with a row for each program.
+_ROWS_THAT_SHOW_OFFSETS = 32
 _GUARD_BYTES = 2**14
 # NaN in every float format, so that reading the guard shows too.
 _GUARD_VALUE = 0xFF
@@ -52,7 +59,7 @@ def interpreter_within_bounds() -> Iterator[None]:
             pointers = np.asarray(args[pointers_at].data)
             used = pointers[np.broadcast_to(args[mask_at].data, pointers.shape).astype(bool)]
             if used.size and not _within(used, spans):
-                raise IndexError(f"`{running[0]}` {verb} outside its tensors")
+                raise IndexError(f"`{running[0]}` {verb} {OUTSIDE}")
             return access(builder, *args, **kwargs)
 
         return mock.patch.object(InterpreterBuilder, method, check_and_access)
@@ -63,6 +70,30 @@ def interpreter_within_bounds() -> Iterator[None]:
         stack.enter_context(checked("create_masked_store", "writes", 0, 2))
         stack.enter_context(checked("create_atomic_rmw", "writes", 1, 3))
         yield
+
+
+class NarrowOffsets:
+    """No interpreted case has 2³¹ elements. But a product of 32 bits that spans its rows would overflow there."""
+
+    def __init__(self, least: int) -> None:
+        self._least = least
+        self.passes: set[str] = set()
+
+    @classmethod
+    def on(cls, case: Case) -> "NarrowOffsets | None":
+        has_rows_enough = case.main.elements >= _ROWS_THAT_SHOW_OFFSETS * case.width > _ROWS_THAT_SHOW_OFFSETS
+        return cls(case.main.elements * 3 // 4) if interpreting() and has_rows_enough else None
+
+    def noting(self, which: str) -> AbstractContextManager[object]:
+        multiply = InterpreterBuilder.create_mul
+
+        def note_and_multiply(builder: Any, left: Any, right: Any) -> Any:
+            product = multiply(builder, left, right)
+            if product.data.dtype == np.int32 and product.data.max() >= self._least:
+                self.passes.add(which)
+            return product
+
+        return mock.patch.object(InterpreterBuilder, "create_mul", note_and_multiply)
 
 
 def _within(pointers: Any, spans: list[tuple[int, int]]) -> bool:

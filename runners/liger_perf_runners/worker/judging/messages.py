@@ -10,6 +10,8 @@ class Order(Record):
     index: int
     # Also make the checks that take runs of their own. Once is enough.
     closely: bool
+    # Also say which places of the edit it reaches.
+    probed: bool
 
 
 class Fetch(Record):
@@ -23,22 +25,35 @@ class Habits(Record):
 
     # The outputs that take an upstream gradient. These have to be the very same.
     differentiable: set[str] = set()
+    # Its inputs, and the results that it had handed out.
     overwritten: set[str] = set()
     overrun: set[str] = set()
     # Results that come out the same with every Triton launch skipped.
     without_triton: set[str] = set()
     unrepeatable: set[str] = set()
     streams: int = 0
-    # A second backward through a retained graph gives other gradients than the first.
-    spoils_graph: bool = False
+    # In the interpreter: the passes that reach a row by a product of 32 bits.
+    narrow_offsets: set[str] = set()
+
+
+class Outline(Record):
+    shape: tuple[int, ...]
+    dtype: str
+
+    def __str__(self) -> str:
+        return f"{self.shape} {self.dtype}"
 
 
 class Answer(Record):
-    # Each result's shape and dtype, in words.
-    tensors: dict[str, str] = {}
+    tensors: dict[str, Outline] = {}
     habits: Habits = Habits()
     # Of a whole commit only: how far each result that doesn't repeat is from its second run.
     spreads: dict[str, Errors] = {}
     # Each completes "it …".
     faults: list[str] = []
-    edited_lines: dict[str, bool] = {}
+    # The op raised, and did so by a `raise` or an `assert` of Liger's own.
+    has_raised: bool = False
+    has_refused: bool = False
+    # An exception that is not the variant's doing.
+    crash: str = ""
+    reached: list[int] = []

@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from liger_perf_runners.worker.judging.runs import Change
+from liger_perf_runners.worker.judging.session import Change
 
 _HALF = (torch.bfloat16, torch.float16)
 _SAME_SIZE = {2: torch.int16, 4: torch.int32, 8: torch.int64}
@@ -12,7 +12,18 @@ _SAME_SIZE = {2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 def for_reference(raised: bool, seed: int = 0) -> Change:
     """16-bit inputs are raised to fp32. Those that can't be are moved, which shows what rounding alone can do."""
-    return _raised if raised else nudged(seed)
+    return in_precision(torch.float32) if raised else nudged(seed)
+
+
+def in_precision(dtype: torch.dtype) -> Change:
+    narrower = _HALF if dtype is torch.float32 else (*_HALF, torch.float32)
+
+    def raise_to(value: Any) -> Any:
+        if isinstance(value, torch.dtype):
+            return dtype if value in narrower else value
+        return value.to(dtype) if torch.is_tensor(value) and value.dtype in narrower else value
+
+    return raise_to
 
 
 def nudged(seed: int) -> Change:
@@ -27,9 +38,3 @@ def nudged(seed: int) -> Change:
         return value.clone().copy_((bits + step).view(value.dtype).where((value != 0) & value.isfinite(), value))
 
     return nudge
-
-
-def _raised(value: Any) -> Any:
-    if isinstance(value, torch.dtype):
-        return torch.float32 if value in _HALF else value
-    return value.float() if torch.is_tensor(value) and value.dtype in _HALF else value

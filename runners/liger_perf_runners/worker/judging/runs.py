@@ -1,8 +1,6 @@
-"""One checked call of a version: its results by name, and what else it did."""
+"""One checked run of a case: its results by name, and what else it did."""
 
-import inspect
 import math
-from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
@@ -11,23 +9,18 @@ import torch
 from torch.profiler import ProfilerActivity, profile
 
 from liger_perf_runners.worker.autotuning import untuned
-from liger_perf_runners.worker.calls import Call, differentiable, on_copies, op_of
+from liger_perf_runners.worker.calls import Op, op_of
 from liger_perf_runners.worker.interpreter import interpreting
 from liger_perf_runners.worker.judging.errors import errors, same_non_finite
-from liger_perf_runners.worker.judging.memory_checks import add_guard, guard_is_broken, interpreter_within_bounds
-from liger_perf_runners.worker.judging.messages import Habits
+from liger_perf_runners.worker.judging.memory_checks import NarrowOffsets, add_guard, interpreter_within_bounds
+from liger_perf_runners.worker.judging.messages import Habits, Outline
+from liger_perf_runners.worker.judging.session import Change, Session, same_bits
 from liger_perf_runners.worker.launches import skipping_launches
-from liger_perf_runners.worker.tensors import laid_out, make_arguments, make_upstream, new_memory_holds
+from liger_perf_runners.worker.tensors import new_memory_holds
 from liger_perf_runners.worker.versions import Version
-from liger_perf_workflows.cases import Case, Twist
+from liger_perf_workflows.cases import Case
 from liger_perf_workflows.experiments import Errors
-
-UPSTREAM = "the upstream gradient"
-# Well above what the order of atomic additions can do.
-_SPOILED = 0.05
-
-# Changes an argument or an upstream gradient before the call.
-Change = Callable[[Any], Any]
+from liger_perf_workflows.twist import Twist
 
 
 @dataclass(frozen=True)
@@ -42,63 +35,43 @@ class Run:
 
 def run(
     case: Case,
-    version: Version,
+    version: Version | Op,
     device: str,
-    change: Change | None = None,
-    like: Run | None = None,
-    args: list[Any] | None = None,
-    twice: bool = False,
+    change: Change = lambda value: value,
+    like: list[torch.Tensor] | None = None,
+    after_decoy: bool = False,
     poison: float = math.nan,
 ) -> Run:
-    """With `like`, upstream gradients are made for that run's outputs, so that they hold the same values."""
-    change = change or (lambda value: laid_out(value, case.twist))
-    args = args or [change(arg) for arg in make_arguments(case, device)]
-    op = op_of(case, version)
-    compiled = case.twist is Twist.COMPILED
-    call = Call(torch.compile(on_copies(op), dynamic=False) if compiled else op, args, [], [])
-    names = _argument_names(case, version)
-    given = {names[index]: arg for index, arg in enumerate(args) if torch.is_tensor(arg)}
-    before = _remember(case, given)
-    call.leaves = differentiable(case, args)
+    """`like` is as in `Session`. A decoy is a call on other values in the very same tensors."""
+    op = op_of(case, version) if isinstance(version, Version) else version
+    session = Session(case, op, device, change, like, offsets=NarrowOffsets.on(case) if like is None else None)
+    args = session.arguments()
     with ExitStack() as checks:
         # One configuration is enough for a reference, and saves compiling the others.
-        checks.enter_context(untuned("" if like else case.label))
+        checks.enter_context(untuned(case.label if like is None else ""))
         if interpreting():
             checks.enter_context(interpreter_within_bounds())
-        if not compiled:
+        if not case.is_compiled or like is not None:
+            # Some ops compile themselves, which would take seconds for each case.
+            checks.enter_context(torch.compiler.set_stance("force_eager"))
             checks.enter_context(new_memory_holds(poison, None if case.is_huge else add_guard))
-        call.forward()
-        results = {f"output {index}": output for index, output in enumerate(call.outputs)}
-        # Backward may reuse an output's memory.
-        tensors = {name: output.detach().clone() for name, output in results.items()}
-        types = [torch.empty_like(each, device="meta") for each in call.outputs if each.requires_grad]
-        call.upstream = [
-            change(make_upstream(each, device, seed, unit=case.twist is Twist.UNIT_UPSTREAM))
-            for seed, each in enumerate(like.output_types if like else types)
-        ]
-        upstream = {f"{UPSTREAM}{f' {n}' if n else ''}": each for n, each in enumerate(call.upstream)}
-        before |= _remember(case, upstream)
-        if twice:
-            outputs = [output for output in call.outputs if output.requires_grad]
-            copies = [each.clone() for each in call.upstream]
-            torch.autograd.grad(outputs, call.leaves, copies, retain_graph=True, allow_unused=True)
-        call.backward()
-    by_identity = {id(tensor): name for name, tensor in given.items()}
-    for leaf, gradient in zip(call.leaves, call.gradients, strict=False):
-        if gradient is not None:
-            name = f"the gradient of {by_identity[id(leaf)]}"
-            tensors[name] = results[name] = gradient
-    given |= upstream
-    habits = Habits(
-        differentiable={f"output {index}" for index, output in enumerate(call.outputs) if output.requires_grad},
-        overwritten={name for name, copy in before.items() if not same_bits(given[name], copy)},
-        overrun={name for name, tensor in (given | results).items() if guard_is_broken(tensor)},
-    )
-    return Run(tensors, habits, types, [name for name, each in results.items() if type(each) is not torch.Tensor])
+        if after_decoy:
+            decoy = Session(case, op, device, change, like)
+            decoy.play(used := decoy.arguments(seed=1))
+            for old, wanted in zip(used, args, strict=True):
+                if torch.is_tensor(old):
+                    old.data.copy_(wanted)
+            args = used
+        session.play(args)
+    return Run(session.tensors, session.habits(), session.output_types, session.impostors)
 
 
-def same_bits(first: torch.Tensor, second: torch.Tensor) -> bool:
-    return first.shape == second.shape and bool(((first == second) | (first.isnan() & second.isnan())).all())
+def rehearse(case: Case, version: Version, device: str, change: Change, like: list[torch.Tensor] | None) -> Session:
+    """For a caller that skips the launches, and only wants to see them."""
+    session = Session(case.without(Twist.COMPILED), op_of(case, version), device, change, like, filled=False)
+    with untuned(case.label if like is None else ""), torch.compiler.set_stance("force_eager"):
+        session.play(session.arguments())
+    return session
 
 
 def differing(first: Run, second: Run) -> set[str]:
@@ -136,34 +109,12 @@ def closer_look(case: Case, version: Version, device: str, first: Run) -> Habits
             torch.cuda.synchronize()
         events = session.profiler.kineto_results.events()
         streams = len({event.device_resource_id() for event in events if event.device_type().name == "CUDA"})
-    seen = {"without_triton": without_triton, "streams": streams, "spoils_graph": _spoils(case, version, device, first)}
-    return first.habits.model_copy(update=seen)
+    return first.habits.model_copy(update={"without_triton": without_triton, "streams": streams})
 
 
-def in_words(tensor: torch.Tensor) -> str:
-    return f"{tuple(tensor.shape)} {tensor.dtype}"
+def outlines(tensors: dict[str, torch.Tensor]) -> dict[str, Outline]:
+    return {name: Outline(shape=tuple(each.shape), dtype=str(each.dtype)) for name, each in tensors.items()}
 
 
-def _spoils(case: Case, version: Version, device: str, first: Run) -> bool:
-    try:
-        second = run(case, version, device, twice=True).tensors
-        largest = max(first.tensors, key=lambda name: ("gradient" in name, first.tensors[name].numel()))
-        return errors(second[largest], first.tensors[largest]).mean > _SPOILED
-    except torch.OutOfMemoryError:
-        raise
-    except Exception:
-        return True
-
-
-def _remember(case: Case, tensors: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
-    if case.is_huge:
-        return {}
-    for tensor in tensors.values():
-        add_guard(tensor)
-    return {name: tensor.detach().clone() for name, tensor in tensors.items()}
-
-
-def _argument_names(case: Case, version: Version) -> list[str]:
-    declared = list(inspect.signature(getattr(version.module, case.op).forward).parameters)
-    names = dict(enumerate(declared[declared[:1] == ["ctx"] :]))
-    return [f"`{names.get(index, index)}`" for index in range(len(case.args))]
+def empty_like(outline: Outline, device: str) -> torch.Tensor:
+    return torch.empty(outline.shape, dtype=getattr(torch, outline.dtype.removeprefix("torch.")), device=device)

@@ -8,4 +8,6 @@ def infer_device():
 def infer_device_arch():
     if infer_device() != "cuda":
         return "cpu"
+    if torch.version.hip:
+        return "cdna"
     return {8: "ampere", 9: "hopper"}.get(torch.cuda.get_device_capability()[0], "newer")

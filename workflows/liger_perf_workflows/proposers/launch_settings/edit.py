@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import libcst as cst
 from libcst.metadata import MetadataWrapper, ParentNodeProvider, PositionProvider
 
+from liger_perf_workflows.machine import Machine
 from liger_perf_workflows.patch import FileChange, Patch
 from liger_perf_workflows.proposers.insertions import defining, importing, passing
 from liger_perf_workflows.proposers.launch_settings.candidates import Setting
@@ -50,12 +51,24 @@ def write_back(sources: dict[str, str], edits: Sequence[Edit]) -> Patch:
     for path in sorted({edit.site.path for edit in edits}):
         own = [edit for edit in edits if edit.site.path == path]
         module = MetadataWrapper(cst.parse_module(sources[path])).visit(_Inserter(own))
-        if any(ARCH_FUNCTION in edit.gpu_condition for edit in own):
-            module = importing(module, "liger_kernel.utils", ARCH_FUNCTION)
-        if any(CAPABILITY_FUNCTION in edit.gpu_condition for edit in own):
-            module = importing(defining(module, _CAPABILITY_CODE), "functools", "lru_cache")
-        files[path] = FileChange(before=sources[path], after=module.code)
+        files[path] = FileChange(before=sources[path], after=with_gpu_check(module).code)
     return Patch(files=files)
+
+
+def gpu_condition(machine: Machine, tensor: str | None) -> str | None:
+    """Holds only on the kind of GPU that was measured. None where the code has no way to ask."""
+    if machine.liger_arch:
+        return f'{ARCH_FUNCTION}() == "{machine.liger_arch}"'
+    return tensor and f"{CAPABILITY_FUNCTION}({tensor}.device) == {machine.capability}"
+
+
+def with_gpu_check(module: cst.Module) -> cst.Module:
+    """With what such a condition calls, if the module has one."""
+    if f"{ARCH_FUNCTION}()" in module.code:
+        module = importing(module, "liger_kernel.utils", ARCH_FUNCTION)
+    if f"{CAPABILITY_FUNCTION}(" in module.code:
+        module = importing(defining(module, _CAPABILITY_CODE), "functools", "lru_cache")
+    return module
 
 
 def _code(edit: Edit) -> list[str]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import combinations_with_replacement
+from itertools import combinations, combinations_with_replacement
 from math import fsum
 
 from liger_perf_workflows.cases import Case
@@ -13,7 +13,6 @@ from liger_perf_workflows.proposers.launch_settings.sites import Site
 MOST_CLAUSES_PER_SITE = 3
 # What a line of the edit has to earn, as a log gain. Less than this is noise.
 _PRICE_OF_A_KNOB = 0.005
-_PRICE_OF_AN_ODD_BOUND = 0.002
 
 
 @dataclass(frozen=True)
@@ -114,26 +113,21 @@ class Table:
         if Kind.GRID not in dict(setting) or site.rows_name is None:
             yield None, frozenset(within)
             return
-        # A wider grid's buffers weigh more as the rows get fewer, so it never applies below what was measured.
+        # A wider grid's buffers weigh more as the rows get fewer, so it applies only down to the power of two
+        # below what was measured.
         grid = site.knobs[Kind.GRID].target
         rows = {index: self.cases[index].rows // site.launches[index].integers[grid] for index in within}
-        for least in set(rows.values()) - {0}:
+        for least in sorted({_block(each + 1) // 2 for each in rows.values()} - {0}):
             yield least, frozenset(index for index in within if rows[index] >= least)
 
 
 def _width_ranges(widths: list[int]) -> list[Widths | None]:
-    """Each run of measured widths, out to the edges of their power-of-two blocks where no other width is in the way."""
-    ranges: list[Widths | None] = []
-    for first, last in combinations_with_replacement(range(len(widths)), 2):
-        above, up_to = _block(widths[first]) // 2, _block(widths[last])
-        if above << len({_block(width) for width in widths[first : last + 1]}) != up_to:
-            continue  # It would span a block in which nothing was measured.
-        if first and widths[first - 1] > above:
-            above = widths[first] - 1
-        if widths[last + 1 :] and widths[last + 1] <= up_to:
-            up_to = widths[last]
-        ranges.append(Widths(above, up_to))
-    return ranges
+    """Each run of the power-of-two blocks that were measured.
+
+    A block that wasn't goes with the next wider one, whose settings are sure to fit it. So ranges leave no gaps.
+    """
+    edges = sorted(set(map(_block, widths)))
+    return [Widths(*pair) for pair in combinations([edges[0] // 2, *edges], 2)]
 
 
 def _block(width: int) -> int:
@@ -141,5 +135,4 @@ def _block(width: int) -> int:
 
 
 def _price(clause: Clause) -> float:
-    bounds = (clause.widths.above, clause.widths.up_to) if clause.widths else ()
-    return _PRICE_OF_A_KNOB * len(clause.setting) + _PRICE_OF_AN_ODD_BOUND * sum(_block(b) != b for b in bounds)
+    return _PRICE_OF_A_KNOB * len(clause.setting)

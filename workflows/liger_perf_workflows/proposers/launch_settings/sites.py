@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from liger_perf_workflows.cases import Case
 from liger_perf_workflows.measurement import CaseTrace, Launch
+from liger_perf_workflows.naming import SHARED_HELPERS
 from liger_perf_workflows.proposers.launch_settings.blocks import block_knob
 from liger_perf_workflows.proposers.launch_settings.knobs import MULTIPROCESSOR_COUNT, Kind, Knob
 from liger_perf_workflows.proposers.launch_settings.launch_code import LaunchCode, locate, names_in
@@ -41,7 +42,7 @@ def find_sites(sources: dict[str, str], traces: list[CaseTrace], scope: Pass) ->
     by_place: dict[tuple[str, int], dict[int, Launch]] = {}
     for index, trace in enumerate(traces):
         for launch in trace.reading.launches:
-            if launch.path in sources and scope in (Pass.FULL, launch.in_pass):
+            if launch.path in sources.keys() - {SHARED_HELPERS} and scope in (Pass.FULL, launch.in_pass):
                 by_place.setdefault((launch.path, launch.line), {}).setdefault(index, launch)
     cases = [trace.case for trace in traces]
     return [site for launches in by_place.values() for site in _sites_of(sources, launches, cases)]

@@ -7,7 +7,7 @@ from liger_perf_workflows.lab import Lab
 from liger_perf_workflows.measurement import Launch
 from liger_perf_workflows.patch import Patch
 from liger_perf_workflows.proposers.launch_settings import wording
-from liger_perf_workflows.proposers.launch_settings.edit import Branch, Edit, write_back
+from liger_perf_workflows.proposers.launch_settings.edit import Branch, Edit, gpu_condition, write_back
 from liger_perf_workflows.proposers.launch_settings.fit import Clause, Table
 from liger_perf_workflows.proposers.launch_settings.trials import HEATS, Trials
 from liger_perf_workflows.request import Pass
@@ -39,7 +39,7 @@ class Swept:
                 )
                 for each in ordered
             ]
-            edits.append(Edit(ordered[0].site, wording.gpu_condition(ordered[0].site, machine) or "", branches))
+            edits.append(Edit(ordered[0].site, gpu_condition(machine, ordered[0].site.tensor_name) or "", branches))
         return write_back(self.trials.sources, edits)
 
     def technique(self, clauses: list[Clause]) -> str:

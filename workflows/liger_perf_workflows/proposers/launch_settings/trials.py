@@ -13,7 +13,7 @@ from liger_perf_workflows.measurement import CaseTrace, Measurement
 from liger_perf_workflows.patch import FileChange, Patch
 from liger_perf_workflows.proposers.launch_settings import wording
 from liger_perf_workflows.proposers.launch_settings.candidates import Setting, candidates, original_value
-from liger_perf_workflows.proposers.launch_settings.edit import Branch, Edit, write_back
+from liger_perf_workflows.proposers.launch_settings.edit import Branch, Edit, gpu_condition, write_back
 from liger_perf_workflows.proposers.launch_settings.fit import Table
 from liger_perf_workflows.proposers.launch_settings.sites import Site, find_sites
 from liger_perf_workflows.ratios import gain, memory_saving, speedup
@@ -49,7 +49,7 @@ class Trials:
             sites = [each if self._is_bound_by_width(each) else replace(each, width_name=None) for each in sites]
         # For each trial and case, the setting that has to run: without the knobs that it leaves as they are.
         self._wanted: dict[Trial, dict[int, Setting]] = {}
-        for site in (each for each in sites if wording.gpu_condition(each, self.machine)):
+        for site in (each for each in sites if gpu_condition(self.machine, each.tensor_name)):
             for index, launch in site.launches.items():
                 for setting in candidates(site, launch, self.machine):
                     changes = tuple(each for each in setting if each[1] != original_value(site, launch, each[0]))

@@ -7,7 +7,6 @@ from functools import partial
 from liger_perf_workflows.machine import Machine
 from liger_perf_workflows.measurement import Launch
 from liger_perf_workflows.proposers.launch_settings.candidates import Setting
-from liger_perf_workflows.proposers.launch_settings.edit import ARCH_FUNCTION, CAPABILITY_FUNCTION
 from liger_perf_workflows.proposers.launch_settings.fit import Clause
 from liger_perf_workflows.proposers.launch_settings.knobs import Kind
 from liger_perf_workflows.proposers.launch_settings.sites import Site
@@ -22,21 +21,10 @@ _CHANGES: dict[Kind, Callable[[int], str]] = {
 }
 
 
-def gpu_condition(site: Site, machine: Machine) -> str | None:
-    """Holds only on the kind of GPU that was measured. None where the site has no way to ask."""
-    if machine.liger_arch:
-        return f'{ARCH_FUNCTION}() == "{machine.liger_arch}"'
-    return site.tensor_name and f"{CAPABILITY_FUNCTION}({site.tensor_name}.device) == {machine.capability}"
-
-
 def shape_condition(clause: Clause) -> str:
     site, parts = clause.site, []
     if widths := clause.widths:
-        start = f"{widths.above + 1} <=" if widths.above % 2 else f"{widths.above} <"
-        only_one = widths.above + 1 == widths.up_to
-        parts.append(
-            f"{site.width_name} == {widths.up_to}" if only_one else f"{start} {site.width_name} <= {widths.up_to}"
-        )
+        parts.append(f"{widths.above} < {site.width_name} <= {widths.up_to}")
     if clause.least_rows:
         parts.append(f"{site.rows_name} >= {clause.least_rows} * {site.knobs[Kind.GRID].target}")
     return " and ".join(parts)

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from functools import cache
 
 from liger_perf_workflows.lab import Lab
+from liger_perf_workflows.naming import SHARED_HELPERS, locate
 from liger_perf_workflows.optimize.standing import Standing
-from liger_perf_workflows.patch import editable_files
 from liger_perf_workflows.proposers.model.reply import ORIGINAL, Sources
 
 _PACKAGE = "liger_kernel"
@@ -14,7 +14,9 @@ _LONGEST_HELPER = 4000
 
 
 def versions(lab: Lab, standing: Standing) -> dict[str, Sources]:
-    originals = {path: lab.read(path) for path in editable_files(standing.request.kernel) if lab.files(path)}
+    # The shared helpers only where a variant has added one, which a variant built on it has to keep.
+    added = [SHARED_HELPERS] * any(SHARED_HELPERS in each.patch.files for each in standing.comparison.variants)
+    originals = {path: lab.read(path) for path in (*locate(standing.request.kernel, lab).own, *added)}
     return {ORIGINAL: originals} | {
         each.name: {path: each.patch.sources.get(path, source) for path, source in originals.items()}
         for each in standing.comparison.variants

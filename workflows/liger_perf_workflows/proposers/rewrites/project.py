@@ -10,14 +10,14 @@ from pathlib import PurePosixPath
 import libcst as cst
 
 from liger_perf_workflows.admission import objection_to
-from liger_perf_workflows.patch import FileChange, Patch, editable_files
+from liger_perf_workflows.naming import PACKAGE_FILES, SHARED_HELPERS, Texts, Tree, locate
+from liger_perf_workflows.patch import FileChange, Patch
+from liger_perf_workflows.portability.versions import DECLARING_FILES, too_new
 from liger_perf_workflows.proposers.rewrites.flow import Flow
 from liger_perf_workflows.proposers.rewrites.kernel import Kernel
 from liger_perf_workflows.proposers.rewrites.syntax import argument, code, find, mentioned, statements
 from liger_perf_workflows.proposers.rewrites.tensors import may_overlap
 from liger_perf_workflows.proposers.rewrites.values import Value, parameter, value
-
-PACKAGE_FILES = "src/liger_kernel/**/*.py"
 
 # What Liger imports from Triton's math libraries. All of it works on each element alone.
 _MATH_IMPORT = re.compile(r"from triton\.language\.(?:math|extra[\w.]*libdevice) import (\w+)")
@@ -90,14 +90,14 @@ class KernelCall:
 
 class Project:
     def __init__(self, sources: Mapping[str, str], others: Mapping[str, str]) -> None:
-        """`others` are the package's other files, which a rewrite has to keep working."""
+        """`others` are the checkout's other files, which a rewrite has to keep working."""
         self.sources, self.others = dict(sources), others
-        self.modules = {path: cst.parse_module(source) for path, source in sources.items()}
+        self.modules = {path: cst.parse_module(source) for path, source in sources.items() if path != SHARED_HELPERS}
 
     @classmethod
-    def of(cls, kernel: str, package: Mapping[str, str]) -> "Project":
-        own = {path: package[path] for path in editable_files(kernel) if path in package}
-        return cls(own, {path: source for path, source in package.items() if path not in own})
+    def of(cls, kernel: str, tree: Tree) -> "Project":
+        texts = {path: tree.read(path) for pattern in (PACKAGE_FILES, *DECLARING_FILES) for path in tree.files(pattern)}
+        return cls({path: texts.pop(path) for path in locate(kernel, tree).own}, texts)
 
     @cached_property
     def kernels(self) -> list[Kernel]:
@@ -136,24 +136,25 @@ class Project:
         return any(name.search(names) for source in self.others.values() for names in imports.findall(source))
 
     def patch_to(self, sources: Mapping[str, str]) -> Patch:
-        changed = {path: source for path, source in sources.items() if source != self.sources[path]}
-        return Patch(files={path: FileChange(before=self.sources[path], after=its) for path, its in changed.items()})
+        changed = {path: source for path, source in sources.items() if source != self.source(path)}
+        return Patch(files={path: FileChange(before=self.source(path), after=its) for path, its in changed.items()})
 
     def objection_to(self, sources: Mapping[str, str]) -> str:
-        """Why the judge would refuse them unseen, as for a new parameter of a public kernel. Empty if it wouldn't."""
+        """Why the judge would refuse them unseen, as for a name that is too new. Empty if it wouldn't."""
+        patch = self.patch_to(sources)
         # The rules themselves keep working what other files import.
-        return objection_to(self.patch_to(sources), imported_elsewhere=set())
+        return objection_to(patch, imported_elsewhere=set()) or too_new(Texts(self.others), patch)
 
     def is_free(self, path: str, name: str) -> bool:
         return name not in mentioned(self.modules[path])
 
     def _kernels_in(self, path: str, module: cst.Module, importers: set[str]) -> Iterator[Kernel]:
         functions = [each for each in module.body if isinstance(each, cst.FunctionDef) and _is_jit(each)]
-        source, called = self._source(path), {code(its.func) for each in functions for its in find(each, cst.Call)}
+        source, called = self.source(path), {code(its.func) for each in functions for its in find(each, cst.Call)}
         lane_by_lane = set(_MATH_IMPORT.findall(source))
         for origin, name in _HELPER_IMPORT.findall(source):
             its = f"src/{origin.replace('.', '/')}.py"
-            if name in called and its not in importers and (other := self._source(its)):
+            if name in called and its not in importers and (other := self.source(its)):
                 helpers = self._kernels_in(its, _parsed(other), {*importers, its})
                 lane_by_lane |= {name for each in helpers if each.name == name and each.is_lane_by_lane}
         for function in functions:
@@ -161,7 +162,7 @@ class Project:
             if kernel.is_lane_by_lane:
                 lane_by_lane.add(kernel.name)
 
-    def _source(self, path: str) -> str:
+    def source(self, path: str) -> str:
         return self.sources.get(path) or self.others.get(path, "")
 
     def _launches_in(self, host: Flow) -> Iterator[KernelCall]:

@@ -4,7 +4,9 @@ import logging
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
+from liger_perf_workflows.naming import SHARED_HELPERS, module_of
 from liger_perf_workflows.optimize.diagnosis import Cause
+from liger_perf_workflows.proposers.insertions import importing
 from liger_perf_workflows.proposers.launch_settings.knobs import Kind
 from liger_perf_workflows.proposers.rewrites.edits import Edits
 from liger_perf_workflows.proposers.rewrites.project import Project
@@ -15,10 +17,20 @@ class Rewrite:
     # The Triton kernel that it is about; for code that runs in Python alone, the function.
     subject: str
     edits: Edits
+    # What the edits call in the file of shared helpers: its name, and the code that defines it.
+    helper: tuple[str, str] | None = None
 
     def sources(self, project: Project, suggestions: bool = False) -> dict[str, str]:
         """With `suggestions`, it also sets the launch settings that a sweep would otherwise choose."""
-        return {path: self.edits.made_in(module, suggestions).code for path, module in project.modules.items()}
+        sources = dict(project.sources)
+        for path, module in project.modules.items():
+            edited = self.edits.made_in(module, suggestions)
+            if self.helper and f"{self.helper[0]}(" in edited.code:
+                edited = importing(edited, module_of(SHARED_HELPERS), self.helper[0])
+            sources[path] = edited.code
+        if self.helper and self.helper[1] not in (shared := project.source(SHARED_HELPERS)):
+            sources[SHARED_HELPERS] = f"{shared.rstrip()}\n\n\n{self.helper[1]}\n"
+        return sources
 
 
 @dataclass(frozen=True)

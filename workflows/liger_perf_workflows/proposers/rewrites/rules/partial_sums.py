@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import libcst as cst
 
+from liger_perf_workflows.naming import SHARED_HELPERS
 from liger_perf_workflows.optimize.diagnosis import Cause
 from liger_perf_workflows.proposers.launch_settings.knobs import MULTIPROCESSOR_COUNT
 from liger_perf_workflows.proposers.rewrites.edits import Edits
@@ -13,11 +14,9 @@ from liger_perf_workflows.proposers.rewrites.rule import Rewrite, Rule
 from liger_perf_workflows.proposers.rewrites.syntax import code, mentioned, statements
 from liger_perf_workflows.proposers.rewrites.values import Value, literal, value
 
-_HELPER = "_sum_partials"
-_HELPER_CODE = f'''
-
-@triton.jit
-def {_HELPER}_kernel(partials_ptr, total_ptr, n_rows, n_cols):
+_HELPER = "sum_partials"
+_HELPER_CODE = f'''@triton.jit
+def _{_HELPER}_kernel(partials_ptr, total_ptr, n_rows, n_cols):
     cols = tl.program_id(0).to(tl.int64) * 16 + tl.arange(0, 16)
     sums = tl.zeros((256, 16), dtype=tl.float32)
     for start in range(0, n_rows, 256):
@@ -31,8 +30,9 @@ def {_HELPER}(partials, dtype):
     """`partials.sum(dim=0).to(dtype)` in one short launch, for a contiguous fp32 matrix of few rows."""
     n_rows, n_cols = partials.shape
     total = torch.empty(n_cols, dtype=dtype, device=partials.device)
-    {_HELPER}_kernel[((n_cols + 15) // 16,)](partials, total, n_rows, n_cols)
+    _{_HELPER}_kernel[((n_cols + 15) // 16,)](partials, total, n_rows, n_cols)
     return total'''
+_IMPORTS_NEEDED = frozenset({"import torch", "import triton", "import triton.language as tl"})
 _FLOAT32 = {value("global", text=each) for each in ("torch.float32", "torch.float")}
 _NONE = value("global", text="None")
 _OF_GIVEN_SIZES = ("torch.empty", "torch.zeros", ".new_empty()", ".new_zeros()")
@@ -40,9 +40,11 @@ _MOST_FIXED_ROWS = 1024
 
 
 def _find(project: Project) -> Iterator[Rewrite]:
+    shared = project.source(SHARED_HELPERS)
+    if not _IMPORTS_NEEDED.issubset(shared.split("\n")) or (_HELPER in shared and _HELPER_CODE not in shared):
+        return
     for host in project.hosts:
-        has_helper = _HELPER_CODE.strip() in project.sources[host.path]
-        if _HELPER in project.sources[host.path] and not has_helper:
+        if not project.is_free(host.path, _HELPER) and f"utils import {_HELPER}\n" not in project.sources[host.path]:
             continue
         edits, writers = Edits(), list[KernelCall]()
         guards: dict[cst.BaseStatement, str] = {}
@@ -57,9 +59,7 @@ def _find(project: Project) -> Iterator[Rewrite]:
         for statement, guard in guards.items():
             if guard:
                 edits.nest(statement, guard)
-        if not has_helper:
-            edits.before(writers[0].kernel.function, _HELPER_CODE)
-        yield Rewrite(writers[0].kernel.name, edits)
+        yield Rewrite(writers[0].kernel.name, edits, (_HELPER, _HELPER_CODE))
 
 
 def _writers(project: Project, host: Flow, call: cst.Call) -> list[KernelCall]:
