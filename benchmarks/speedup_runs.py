@@ -20,7 +20,7 @@ class Run:
     @property
     def command(self) -> str:
         return " ".join(
-            ["liger-perf optimize", self.kernel, self.options, *(f"--variant {each.name}" for each in self.replayed)]
+            ["liger-perf optimize", self.kernel, self.options, *(f"--variant {e.name}" for e in self.replayed)]
         )
 
     @property

@@ -12,6 +12,7 @@ from liger_perf_workflows.lab import ExperimentFailed, StyleFailed
 from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.request import Device
 from tests.conftest import TOY
+from tests.guard.repositories import Repository
 from tests.runners.edits import edit, shapes_of, verdict_unread
 
 
@@ -149,3 +150,13 @@ def test_a_machine_that_cannot_isolate_says_so_and_refuses_untrusted_code(cache,
         assert not lab.runs_untrusted_code
     with pytest.raises(Refusal, match="can't isolate kernel code"), open_lab(TOY, "test", Device.CPU, trusted=False):
         pass
+
+
+def test_the_terminals_bench_runs_no_head_unisolated_unless_told_to(toy, cache, monkeypatch):
+    monkeypatch.setattr(confinement, "obstacle", lambda: "unshare failed")
+    repo = Repository(toy)
+    repo.edit("# Each program", "# Every program").commit()
+    status, result = repo.run("bench", "--base", repo.first)
+    assert (status, "can't isolate kernel code" in result["error"]) == (2, True)
+    monkeypatch.setenv("LIGER_PERF_ISOLATION", "off")
+    assert repo.run("bench", "--base", repo.first)[0] == 0

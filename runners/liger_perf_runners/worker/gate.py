@@ -25,6 +25,8 @@ _CORES_PER_WORKER = 2
 _MOST_WORKERS = 8
 # A test function's smallest size is run up to this one, in this many of its combinations.
 _LARGEST_INTERPRETED, _MOST_LARGE_ONES = 2**22, 48
+# Slower tests are worth running for as long as a place of the change is left.
+_MOST_PROGRAMS_FOR_A_PLACE = 1024
 
 
 class _Tally:
@@ -56,6 +58,9 @@ class _Tally:
 class _InterpretedPart:
     """Leaves the tests that the interpreter can run rightly and soon: small ones with no 16-bit dtype."""
 
+    def __init__(self, most_programs: int) -> None:
+        self._most_programs = most_programs
+
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
         by_function: dict[tuple[object, str], list[pytest.Item]] = {}
         for item in items:
@@ -69,7 +74,7 @@ class _InterpretedPart:
     def pytest_runtest_call(self) -> Generator[None, None, None]:
         def small(_: Any, grid: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
             has_bfloat16 = any(getattr(each, "dtype", None) is torch.bfloat16 for each in (*args, *kwargs.values()))
-            is_small = callable(grid) or math.prod(grid) <= INTERPRETED_TEST_PROGRAMS
+            is_small = callable(grid) or math.prod(grid) <= self._most_programs
             return (is_small and not has_bfloat16) or pytest_runs.skip()
 
         with pytest_runs.without_compiling_or_spawning(), watching(small):
@@ -110,7 +115,8 @@ def run_tests(experiment: RunTests, assignment: Assignment) -> GateRun:
     tally, arguments, patch = _Tally(), list(experiment.tests), experiment.patch
     marks = Marks(experiment.places, assignment.device)
     reach = _Reach(marks, set(experiment.places), assignment.interpreted)
-    plugins: list[object] = [tally, *[_InterpretedPart()] * assignment.interpreted]
+    part = _InterpretedPart(_MOST_PROGRAMS_FOR_A_PLACE if experiment.places else INTERPRETED_TEST_PROGRAMS)
+    plugins: list[object] = [tally, *[part] * assignment.interpreted]
     if patch and experiment.places:
         patch, plugins = probed(patch, experiment.places, False, marks.in_kernel), [*plugins, reach]
     assignment = writable_checkout(patch, assignment)

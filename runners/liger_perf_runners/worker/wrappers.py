@@ -25,6 +25,8 @@ def wrapped_op(case: Case, wrapping: Wrapping, target: Any) -> Callable[..., Any
         device = next(arg.device.type for arg in args if torch.is_tensor(arg))
         torch.manual_seed(0)
         module = target(**{name: _made(each, device) for name, each in wrapping.built_from.items()}).to(device)
+        # Printing a model runs each module's `extra_repr`.
+        repr(module)
         # How it starts its weights is part of what a module does.
         initial = [each.detach().flatten()[:256] for each in module.state_dict().values()]
         return torch.func.functional_call(module, weights, (), given), initial

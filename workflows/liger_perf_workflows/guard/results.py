@@ -73,11 +73,13 @@ class Results:
         """On those of the head's calls, or on all. A call that no PyTorch version knows is left to the tests."""
         if (casebook := self.at_the_head) is None:
             return
-        cases = self._plan(self.head_lab, casebook.model_copy(update={"tests": calls or casebook.tests})).cases
+        plan = self._plan(self.head_lab, casebook.model_copy(update={"tests": calls or casebook.tests}))
         sources = {call.source for call in calls or casebook.every}
         places = {number: place for number, place in self._own_places().items() if not place.is_removed}
         inquiry = self._inquiry(self.head_lab, places, against_pytorch=True)
-        inquiry.run(self.unit.name, [case for case in cases if case.source in sources and not case.is_huge])
+        inquiry.run(self.unit.name, [case for case in plan.cases if case.source in sources and not case.is_huge])
+        if any(not check.original_failure for check in inquiry.checks):
+            inquiry.run_spares(self.unit.name, plan.spares if inquiry.unreached else [])
         inquiry.checks = [check for check in inquiry.checks if not check.original_failure]
         self._take(inquiry)
 
@@ -106,7 +108,16 @@ class Results:
         if are_the_same or self.at_the_head is None:
             return CallChanges()
         old, now = subject.casebook.tests, self.at_the_head.tests
-        return call_changes(name, self.scope.base.by_path, self.scope.head.by_path, old, now)
+        changes = call_changes(name, self.scope.base.by_path, self.scope.head.by_path, old, now)
+        sizing = Sizing(lab.machine(name), subject.casebook)
+        (base_alone := Inquiry(lab, Patch(files={}), {})).run(
+            name, [sizing.typed(sizing.light(c)) for c in changes.added]
+        )
+        # What the base refuses, and its tests never asked of it, is a new feature.
+        refused = {check.case.source for check in base_alone.checks if check.original_failure}
+        changes.new += [call for call in now if call.source in refused]
+        changes.added = [call for call in changes.added if call.source not in refused]
+        return changes
 
     def _withdrawn_and_wrong(self, subject: Subject, changes: CallChanges) -> list[Case]:
         """A head may give up a flag on which the base was wrong anyway."""
