@@ -195,7 +195,7 @@ def test_what_a_runner_sends_is_bounded_and_checked(by_hand, tmp_path, database_
     old = hand.call(hand.ticket(1), "POST", wire.CLAIM, '{"runner": "a"}')
     assert (old.status_code, old.text) == (
         422,
-        "This bot speaks protocol 3 to runners. Install the same liger-perf on both.",
+        "This bot speaks protocol 4 to runners. Install the same liger-perf on both.",
     )
     token = hand.claim(1)
     assert hand.call(token, "PUT", wire.WORKSPACE, packed(tmp_path, "kept")).status_code == 204

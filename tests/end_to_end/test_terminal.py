@@ -72,7 +72,7 @@ def test_an_interrupted_job_says_how_to_go_on(liger_perf, monkeypatch):
         ("weight * upstream + 0 * weight.sum()", 0, "Right."),
         ("upstream", 1, "Wrong. At"),
         # The interpreter has no objection to a Python built-in on a kernel's argument.
-        ("upstream * weight + 0 * int(n_cols)", 1, "Wrong. At 4096×1024 float32 it can't launch on sm_80 (A100)"),
+        ("upstream * weight + 0 * int(n_cols)", 1, "Wrong. At 4096×1024 bfloat16 it can't launch on sm_80 (A100)"),
     ],
 )
 def test_verify_exits_with_its_verdict(liger_perf, toy, tmp_path, new, status, start):

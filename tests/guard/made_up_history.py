@@ -107,7 +107,7 @@ class MadeUpLab:
 
     def _Verify(self, experiment):
         faults = ["output 0 is off"] * bool(self._told(experiment.patch).get("wrong"))
-        lapses = ["output 0 is off by 2e-06"] * bool(self._told(experiment.patch).get("less_exact"))
+        lapses = ["output 0 differs from run to run by 2e-06"] * bool(self._told(experiment.patch).get("less_exact"))
         found = {"faults": faults, "lapses": lapses, "reached": list(experiment.places)}
         found |= {kind: ["output 0 differs"] for kind in ("fixes", "changes") if self._told(experiment.patch).get(kind)}
         if experiment.against_pytorch:

@@ -79,7 +79,7 @@ def test_a_less_exact_kernel_keeps_its_gains_and_a_slowdown_comes_first(branch, 
     branch.commit(less_exact=True, backward=1.9)
     assert branch.bench().verdict is Verdict.SLOWER
     assert "| slower | less exact, after" in branch.message
-    assert "is off by 2e-06" in branch.message
+    assert "from run to run by 2e-06" in branch.message
 
 
 def test_a_lapse_does_not_hide_that_the_judgement_is_incomplete():

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 import pytest
 
 from benchmarks.messages_server import Error, Stream, error_event, reply_events, serving
+from liger_perf_workflows.naming import Folder, kernel_names
 from liger_perf_workflows.optimize.records import Stop
 from liger_perf_workflows.proposers.model import prompt
 from liger_perf_workflows.proposers.model.access import Allowance, ModelAccess
@@ -299,7 +300,7 @@ def test_a_search_that_ended_with_no_key_goes_on_with_one(tmp_path, model):
 
 def test_the_instructions_name_no_kernel(liger):
     (instructions,) = prompt.request("a-model", Exchange(briefing="", notes=""))["system"]
-    kernels = {path.stem for path in liger.glob("src/liger_kernel/ops/[a-z]*.py")}
+    kernels = kernel_names(Folder(liger))
     spellings = [name.replace("_", "[-_ ]?") for name in kernels]
     assert len(kernels) > 20
     assert not re.findall(rf"\b(?:{'|'.join(spellings)})\b", instructions["text"], re.IGNORECASE)
