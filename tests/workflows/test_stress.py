@@ -30,7 +30,7 @@ def test_a_gpu_gets_every_twist_with_the_huge_case_last():
     cases = planned()
     # These need a second input of floats, a test's call, defaults or a comparison in the edit.
     lacking = {Twist.FROZEN, Twist.TRAINED, Twist.IN_FP32, Twist.ONE_OUTPUT, Twist.DEFAULTS, Twist.AROUND, Twist.SIZE}
-    lacking |= {Twist.MASKED_START}
+    lacking |= {Twist.MASKED_START, Twist.WORD}
     assert {twist for twist in Twist if not any(case.has(twist) for case in cases)} == lacking
     assert cases[-1].is_huge and cases[-1].main.elements > 2**31
     assert max(case.rows for case in cases[:-1]) > 65535
@@ -79,6 +79,16 @@ def test_each_input_is_frozen_in_turn_and_gets_fp32_beside_16_bits():
     in_fp32 = {tuple(spec.dtype == "float32" for spec in case.tensors) for case in cases}
     assert {(True, False, False), (False, True, False), (False, False, True), (False, True, True)} < in_fp32
     assert {len(case.main.shape) for case in cases} == {2, 3, 4} and any(case.rows == 0 for case in cases)
+
+
+def test_a_mode_that_no_test_asks_for_is_tried_by_the_word_that_the_source_compares_with():
+    call = CALL.model_copy(update={"args": (*CALL.args, None), "origin": "test", "source": "def456"})
+    casebook = Casebook(script=ScriptCases(own=[CALL]), tests=[call])
+    source = 'lean = mode not in (None, "default") or mode == "Not a mode!"\n'
+    plan = Plan([], choose_shapes(casebook, Request(kernel="k")), casebook, MACHINE, patch(source))
+    (worded,) = (case for case in plan.spares if case.has(Twist.WORD))
+    assert worded.args[-1] == "default"
+    assert from_recipe(recipe(worded), casebook).args == worded.args
 
 
 def test_both_sides_of_a_threshold_are_tried_on_both_axes():

@@ -33,6 +33,8 @@ class Twist(StrEnum):
     OTHERS_IN_FP32 = "other-inputs-in-fp32"
     AUTOCAST = "autocast"
     DEFAULTS = "default-arguments"
+    # An argument's place, and a word that the changed files compare with, as in `3.default`.
+    WORD = "word"
     # Its detail is their number.
     AXES = "axes"
     NO_ROWS = "no-rows"
@@ -74,6 +76,7 @@ SPECULATIVE = (
     Twist.OTHERS_IN_FP32,
     Twist.AUTOCAST,
     Twist.DEFAULTS,
+    Twist.WORD,
     Twist.AXES,
     Twist.CREATE_GRAPH,
 )

@@ -13,7 +13,7 @@ from liger_perf_workflows.stress import stretches, training
 from liger_perf_workflows.stress.flag_groups import covering, flag_sets
 from liger_perf_workflows.stress.recipes import from_recipe, recipe
 from liger_perf_workflows.stress.sizing import FEW_ROWS, Sizing, implied_elements, modest, other_axes, within_means
-from liger_perf_workflows.stress.thresholds import compared_values, new_thresholds, thresholds
+from liger_perf_workflows.stress.thresholds import compared_values, compared_words, new_thresholds, thresholds
 from liger_perf_workflows.stress.twists import twisted
 from liger_perf_workflows.twist import Twist
 
@@ -64,6 +64,8 @@ class Plan:
             for case in (each.named("at a threshold") for each in [*wide, *tall] if not test.wrapping):
                 found += [case, sizing.half(case), *training.frozen_in_turn(case)]
             found += [*training.with_every_flag(test, sizing), *training.with_some_flags(test, sizing)]
+        for test in (sizing.typed(each) for tests in self._covering.values() for each in tests):
+            found += training.with_words(test, compared_words(self.patch))
         return distinct([*self.cases, *self._reproducible(filter(sizing.holds, found))])[len(self.cases) :]
 
     @cached_property

@@ -18,6 +18,9 @@ def in_words(case: Case) -> str:
     for name, _, detail in (each.partition("=") for each in case.twists):
         if detail.isdigit() and name not in _NOT_ABOUT_AN_ARGUMENT:
             detail = f"`{case.name_of(int(detail))}`"
+        elif name == Twist.WORD:
+            index, _, word = detail.partition(".")
+            name, detail = f"`{case.name_of(int(index))}`", word
         words += [f"{name.replace('-', ' ')}: {detail}".removesuffix(": ")] * (name not in (Twist.SIZE, Twist.HUGE))
     return f"{case.label} ({', '.join(words)})"
 

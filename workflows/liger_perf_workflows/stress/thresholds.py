@@ -2,13 +2,16 @@
 
 import ast
 import operator
+import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 from liger_perf_workflows.patch import FileChange, Patch
 
 _SMALLEST, _LARGEST = 8, 2**20
-_MOST_VALUES = 4
+_MOST_VALUES, _MOST_WORDS = 4, 8
+# What a case's recipe can hold.
+_WORD = re.compile(r"[a-z0-9_-]+")
 _BOUNDING = ("min", "max", "minimum", "maximum", "clamp")
 _OPERATORS: dict[type[ast.operator], Callable[[int, int], int]] = {
     ast.Mult: operator.mul,
@@ -49,6 +52,18 @@ def compared_values(patch: Patch) -> list[float]:
             constants = (each.value for node in limits for each in ast.walk(node) if isinstance(each, ast.Constant))
             found += [each for each in constants if isinstance(each, int | float) and _is_unusual(each)]
     return list(dict.fromkeys(found))[:_MOST_VALUES]
+
+
+def compared_words(patch: Patch) -> list[str]:
+    """The texts that the changed files compare with, such as the names of modes. Those on edited lines come first."""
+    found: list[tuple[bool, str]] = []
+    for path, change in patch.files.items():
+        with suppress(SyntaxError, ValueError):
+            edited = set(patch.new_lines(path))
+            nodes = (each for node in _limits(ast.parse(change.after)) for each in ast.walk(node))
+            constants = (each for each in nodes if isinstance(each, ast.Constant) and isinstance(each.value, str))
+            found += [(each.lineno not in edited, str(each.value)) for each in constants]
+    return list(dict.fromkeys(word for _, word in sorted(found) if _WORD.fullmatch(word)))[:_MOST_WORDS]
 
 
 def _is_unusual(value: float) -> bool:

@@ -59,6 +59,13 @@ def with_one_output(base: Case) -> Iterator[Case]:
         yield from (twisted(base, Twist.ONE_OUTPUT, number) for number in (0, 1))
 
 
+def with_words(base: Case, words: list[str]) -> Iterator[Case]:
+    """A mode that no test asks for is known only by its name in the source."""
+    for index, arg in enumerate(base.args):
+        if isinstance(arg, str | None):
+            yield from (twisted(base, Twist.WORD, f"{index}.{word}") for word in words if word != arg)
+
+
 def across_blocks(base: Case, sizing: Sizing) -> Iterator[Case]:
     """For a row so wide that a kernel may go through it in several blocks, each of which sees only its own values."""
     usual = sizing.typed(base)

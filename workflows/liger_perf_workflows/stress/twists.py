@@ -83,6 +83,11 @@ def _with_defaults(case: Case, _: str) -> Case:
     return case.model_copy(update={"args": case.args[:count], "ties": None})
 
 
+def _with_word(case: Case, detail: str) -> Case:
+    index, _, word = detail.partition(".")
+    return case.with_argument(int(index), word)
+
+
 def _revalued(change: Callable[[float, tuple[float, ...], str], float]) -> Callable[[Case, str], Case]:
     """`change` gets one of the main tensor's quantiles, all of them, and the detail."""
 
@@ -138,6 +143,7 @@ _CHANGES: dict[Twist, Callable[[Case, str], Case]] = {
     Twist.IN_FP32: lambda case, index: _changed(case, int(index), dtype="float32"),
     Twist.OTHERS_IN_FP32: _others_in_fp32,
     Twist.DEFAULTS: _with_defaults,
+    Twist.WORD: _with_word,
     Twist.AXES: _with_axes,
     Twist.NO_ROWS: _without_rows,
 }
