@@ -25,9 +25,10 @@ KNOWN = {
     "e44a5fe8": ("wrong", "less exact"),
     "9ac26bb8": ("fixes a fault",),
     "05b43a14": ("fixes a fault",),
-    # Its tests pass. What only several processes run is not covered.
-    "80f19ad7": ("fine", *NOT_COVERED),
-    "91ae44ae": ("fine",),
+    # Its tests pass, but the layer that it moves to the new kernel can no longer go backward twice.
+    "80f19ad7": ("wrong",),
+    # It also edits launches that only Blackwell runs, and its helper has a branch for each kind of device.
+    "91ae44ae": NOT_COVERED,
     "b8f093ad": JUDGED,
     "70c83b26": NOT_COVERED,
     "8020e691": NOT_COVERED,
@@ -35,6 +36,8 @@ KNOWN = {
     "87d7057a": ("fine",),
     "39a1f454": ("fine",),
 }
+# Where what counts is which kernels are judged: exactly these, among any files.
+KERNELS = {"91ae44ae": {"geglu", "rms_norm", "swiglu"}, "80f19ad7": {"vocab_parallel_cross_entropy"}}
 # Edits to 0.8.7: the file, what is replaced and by what, and the right verdicts.
 BROKEN = {
     "package-raises": ("ops/__init__.py", "\nfrom liger_kernel", "\nraise RuntimeError\nfrom liger_kernel", ("wrong",)),
@@ -103,6 +106,8 @@ def main() -> int:
         row = {"verdict": result.get("verdict"), "says": message.partition("\n")[0][:300]}
         row["judged"] = {each["kernel"]: each["verdict"] for each in result.get("kernels", [])}
         row["holds"] = row["verdict"] in expected if expected else "error" not in result
+        kernels = {each for each in row["judged"] if not each.endswith(".py")}
+        row["holds"] &= kernels == KERNELS.get(name, kernels)
         results.add(name, row | {"seconds": round(time.monotonic() - started)})
     return results.exit_status
 

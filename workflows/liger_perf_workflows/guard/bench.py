@@ -2,7 +2,7 @@
 
 from collections import Counter
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import groupby
 
 from liger_perf_workflows.casebook import NoCalls
@@ -20,7 +20,7 @@ from liger_perf_workflows.guard.timing import Subject
 from liger_perf_workflows.guard.touched import Change
 from liger_perf_workflows.lab import ExperimentFailed, Lab
 from liger_perf_workflows.naming import is_module, kernel_names, locate
-from liger_perf_workflows.package import Package
+from liger_perf_workflows.package import Name, Package
 from liger_perf_workflows.preflight import check_family, unknown_kernel
 from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.request import Request
@@ -98,6 +98,7 @@ class _Judge:
     scope: Scope
     gates: Gates
     unreached: dict[int, Place]
+    given_up: set[tuple[str, Name]] = field(default_factory=set)
 
     def judged(self, unit: Unit) -> KernelBench:
         judged = KernelBench(kernel=unit.name, change=unit.change)
@@ -106,7 +107,7 @@ class _Judge:
         has_places = any(map(unit.holds, self.scope.places))
         # Sizes that were asked for are a kernel's.
         request = Request(kernel=self.context.request.kernel) if is_module(unit.name) else self.context.request
-        results = Results(self.scope, unit, self.head_lab, request, self.unreached)
+        results = Results(self.scope, unit, self.head_lab, request, self.unreached, self.given_up)
         try:
             judged = self._new(judged, results) if unit.change is Change.NEW else self._changed(judged, results)
         except Refusal as obstacle:

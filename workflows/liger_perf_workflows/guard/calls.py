@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from liger_perf_workflows.cases import Case, TensorSpec
+from liger_perf_workflows.cases import Case, Settings, TensorSpec
 from liger_perf_workflows.guard.commits import can_take
 from liger_perf_workflows.guard.touched import Sources
 
@@ -40,9 +40,10 @@ def _without_defaults_after(case: Case, length: int) -> Case:
 
 
 def _flags(case: Case) -> set[tuple[str, str, str]]:
-    named = ((case.name_of(index), arg) for index, arg in enumerate(case.args))
+    named: list[tuple[str, object]] = [(case.name_of(index), arg) for index, arg in enumerate(case.args)]
+    named += (case.wrapping.built_from or {}).items() if case.wrapping else ()
     return {
         (case.op, name, repr(arg))
         for name, arg in named
-        if not isinstance(arg, TensorSpec | float) and type(arg) is not int
+        if not isinstance(arg, TensorSpec | Settings | float) and type(arg) is not int
     }

@@ -10,19 +10,19 @@ from liger_perf_workflows.cases import Case, Casebook
 from liger_perf_workflows.coverage.places import Place
 from liger_perf_workflows.dependents import tests_calling
 from liger_perf_workflows.evidence import Inquiry
-from liger_perf_workflows.experiments import CaseCheck
+from liger_perf_workflows.experiments import CaseCheck, PreviewCases
 from liger_perf_workflows.guard.calls import CallChanges, call_changes
 from liger_perf_workflows.guard.commits import can_take
 from liger_perf_workflows.guard.scope import Scope, Unit
 from liger_perf_workflows.guard.timing import Subject
 from liger_perf_workflows.lab import Lab
-from liger_perf_workflows.naming import is_module
+from liger_perf_workflows.naming import is_module, locate
+from liger_perf_workflows.package import Name
 from liger_perf_workflows.patch import Patch
 from liger_perf_workflows.request import Request
 from liger_perf_workflows.shapes import choose_shapes
 from liger_perf_workflows.stress.plan import Plan
 from liger_perf_workflows.stress.sizing import Sizing
-from liger_perf_workflows.tolerance import faults_of
 from liger_perf_workflows.twist import Twist
 from liger_perf_workflows.verification import at
 
@@ -37,6 +37,8 @@ class Results:
     request: Request
     # The change's places that haven't run yet, by number. Those that run here are taken out.
     unreached: dict[int, Place]
+    # Each flag that the head gives up, with an op that is wrong with it at the base. Kernels add to it.
+    given_up: set[tuple[str, Name]]
     checks: list[CaseCheck] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
@@ -120,20 +122,26 @@ class Results:
         return changes
 
     def _withdrawn_and_wrong(self, subject: Subject, changes: CallChanges) -> list[Case]:
-        """A head may give up a flag on which the base was wrong anyway."""
+        """A head may give up a flag on which the base was wrong anyway, in the op and in what wraps it."""
         lab, name, dropped = subject.lab, self.unit.name, list[Case]()
         sizing = Sizing(lab.machine(name), subject.casebook)
         for flag, calls in changes.withdrawn.items():
-            tried = [sizing.typed(sizing.light(call)) for call in calls if not call.is_invented]
-            (base_alone := Inquiry(lab, Patch(files={}), {}, whole_commit=True, against_pytorch=True)).run(name, tried)
-            if wrong := next((check for check in base_alone.checks if faults_of(check)), None):
+            light = [sizing.typed(sizing.light(call)) for call in calls]
+            if not is_module(name):
+                base_alone = Inquiry(lab, Patch(files={}), {}, whole_commit=True, against_pytorch=True)
+                base_alone.run(name, [call for call in light if not call.is_invented])
+                self.given_up |= {(flag, (locate(name, lab).main, call.op)) for call in calls if base_alone.has_a_fault}
+            if any(flag == its and op in self.unit.runs for its, op in self.given_up):
                 self.notes.append(f"The head's tests give up `{flag}`, so it is left out. The base is wrong with it.")
                 dropped += calls
-                removed = {number: place for number, place in self._own_places().items() if place.is_removed}
-                (inquiry := self._inquiry(lab, removed)).run(name, [wrong.case])
-                inquiry.checks.clear()
-                self._take(inquiry)
+                self._excuse_what_is_removed(lab, light)
         return dropped
+
+    def _excuse_what_is_removed(self, lab: Lab, cases: list[Case]) -> None:
+        if removed := {number: place for number, place in self._own_places().items() if place.is_removed}:
+            asked = PreviewCases(kernel=self.unit.name, patch=self.scope.patch, cases=cases, places=removed)
+            for number in {number for each in lab.run(asked).cases if each for number in each.reached}:
+                del self.unreached[number]
 
     def _plan(self, lab: Lab, casebook: Casebook) -> Plan:
         paths = {path for path, _ in self.unit.runs}

@@ -21,6 +21,7 @@ from liger_perf_workflows.cases import Case
 from liger_perf_workflows.experiments import CaseCheck, Evidence, Verify
 from liger_perf_workflows.patch import Patch
 from liger_perf_workflows.tolerance import FEW_ELEMENTS, faults_of
+from liger_perf_workflows.twist import Twist
 
 _OUT_OF_MEMORY = "out of memory"
 
@@ -128,12 +129,14 @@ class _Trial:
     def _compare(self, expectation: Expectation, reply: Reply) -> CaseCheck:
         case, check, answer = expectation.case, CaseCheck(case=expectation.case), reply.answer
         faults = [f"it {fault}" for fault in answer.faults]
-        if answer.has_raised and (expectation.refuses_again or (self._commit and answer.has_refused)):
+        # A base that is asked for its gradients' graph and makes none is no better than a commit that raises.
+        is_no_loss = expectation.refuses_again or (
+            self._commit and case.has(Twist.CREATE_GRAPH) and not expectation.habits.has_a_graph
+        )
+        if answer.has_raised and (is_no_loss or (self._commit and answer.has_refused)):
             reply.drop()
             # A commit may mean to turn a call away.
-            return (
-                check if expectation.refuses_again or case.is_invented else check.model_copy(update={"changes": faults})
-            )
+            return check if is_no_loss or case.is_invented else check.model_copy(update={"changes": faults})
         comparison = Comparison(mismatches=other_outlines(answer, expectation))
         faults = faults or list(new_habits(answer.habits, expectation))
         if faults or (comparison.mismatches and not self._commit):

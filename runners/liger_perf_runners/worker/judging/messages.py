@@ -34,6 +34,8 @@ class Habits(Record):
     streams: int = 0
     # In the interpreter: the passes that reach a row by a product of 32 bits.
     narrow_offsets: set[str] = set()
+    # Whether a gradient can be differentiated in turn. A variant is free in this.
+    has_a_graph: bool = False
 
 
 class Outline(Record):

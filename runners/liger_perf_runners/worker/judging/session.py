@@ -46,6 +46,7 @@ class Session:
     # Results that are not plain tensors.
     impostors: list[str] = field(default_factory=list)
     _differentiable: set[str] = field(default_factory=set)
+    _has_a_graph: bool = False
     # Each with a copy of it, or None where there is no room for one.
     _watched: dict[str, tuple[torch.Tensor, torch.Tensor | None]] = field(default_factory=dict)
 
@@ -78,6 +79,7 @@ class Session:
             overwritten={name for name, (now, copy) in watched if copy is not None and not same_bits(now, copy)},
             overrun={name for name, (now, _) in watched if guard_is_broken(now) or _gaps_are_written(now)},
             narrow_offsets=self.offsets.passes if self.offsets else set(),
+            has_a_graph=self._has_a_graph,
         )
 
     def _forward(self, args: list[Any], tag: str | None = "") -> Call:
@@ -121,6 +123,7 @@ class Session:
         names = {id(arg): case.name_of(index) for index, arg in enumerate(args)}
         for leaf, gradient in zip(call.leaves, call.gradients, strict=False):
             if gradient is not None:
+                self._has_a_graph |= gradient.requires_grad
                 name = f"the gradient of `{names[id(leaf)]}`{tag}"
                 self._hand_out(name, gradient, copy=retain or case.has(Twist.TWO_FORWARDS), is_ours=accumulate)
 
