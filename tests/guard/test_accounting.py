@@ -104,6 +104,8 @@ def test_a_new_kernel_is_held_against_pytorch_whatever_its_tests_say(repo, facto
             (repo.folder / path).read_text().replace("ops.gain", "ops.scale").replace("GainFunction", "ScaleFunction")
         )
         text = text.replace("upstream * weight", f"upstream * weight * {factor}")
+        # Unlike PyTorch, the toy kernel takes no strided inputs.
+        text = text.replace("        y = torch.e", "        x, w = x.contiguous(), w.contiguous()\n        y = torch.e")
         repo.write(path.replace("gain", "scale"), text.replace("    torch.testing.assert_close(*gradients)\n", ""))
     _, found, result = bench(repo)
     (kernel,) = result["kernels"]
@@ -114,7 +116,7 @@ def test_a_new_kernel_is_held_against_pytorch_whatever_its_tests_say(repo, facto
 @pytest.mark.parametrize(("returned", "verdict"), [("dx,", "fine"), ("dy * w,", "wrong")])
 def test_a_head_may_refuse_to_make_a_graph_of_its_gradients_if_the_base_made_none(repo, returned, verdict):
     repo.edit("return dx,", f"return {returned}").commit()
-    repo.edit("        dy = dy.contiguous()", "        dy = torch.mul(dy, 1, out=torch.empty_like(x))")
+    repo.edit("        dy = dy.contiguous()", "        dy, _ = dy.contiguous(), torch.mul(w, 1, out=torch.empty_like(w))")
     _, found, result = bench(repo, "--no-tests")
     assert (found, "create graph" in result["message"]) == (verdict, verdict == "wrong")
 

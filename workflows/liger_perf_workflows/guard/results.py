@@ -82,6 +82,7 @@ class Results:
         inquiry.run(self.unit.name, [case for case in plan.cases if case.source in sources and not case.is_huge])
         if any(not check.original_failure for check in inquiry.checks):
             inquiry.run_spares(self.unit.name, plan.spares if inquiry.unreached else [])
+            inquiry.force_the_other_ways()
         inquiry.checks = [check for check in inquiry.checks if not check.original_failure]
         self._take(inquiry)
 
