@@ -25,7 +25,7 @@ from sqlalchemy import select
 
 from benchmarks.bot_history import is_idle
 from benchmarks.bot_rig import Replica, Rig, rig, serve_scripted, wait_until
-from liger_perf_bot.github_api.repo import Repo
+from liger_perf_bot.github.repo import Repo
 from liger_perf_bot.stand_in import MAINTAINER, State
 from liger_perf_bot.stand_in.github import Delivered, Webhook
 from liger_perf_bot.stand_in.harness import UNPACED

@@ -23,12 +23,12 @@ from typing import Any
 import requests
 
 from liger_perf_bot.app import serve
-from liger_perf_bot.settings import PREFIX, load_settings
+from liger_perf_bot.config.settings import PREFIX, load_settings
 from liger_perf_bot.stand_in.github import StandIn
 from liger_perf_bot.stand_in.harness import github_on_loopback, settings_for
 from liger_perf_bot.store.database import Store
 from liger_perf_workflows import wire
-from liger_perf_workflows.naming import kernel_file
+from liger_perf_workflows.liger.paths import kernel_file
 from tests.bot import scripted
 
 # Starting a process polls the others, and two threads that poll one process can lose its exit code.

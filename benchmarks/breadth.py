@@ -21,15 +21,15 @@ from libcst import matchers
 from benchmarks import common
 from benchmarks.shared_gpu import TakingTurns, Turns
 from benchmarks.verdicts import TOY
-from liger_perf_runners.lab import open_lab
-from liger_perf_runners.terminal_verify import judge_patch
-from liger_perf_workflows.lab import Lab
-from liger_perf_workflows.naming import Folder, locate
+from liger_perf_runners.lab.local import open_lab
+from liger_perf_runners.terminal.verify import judge_patch
+from liger_perf_workflows.judging.preflight import preflight
+from liger_perf_workflows.lab.protocol import Lab
+from liger_perf_workflows.liger.paths import Folder, locate
+from liger_perf_workflows.liger.releases import release
 from liger_perf_workflows.optimize.profile import profile
 from liger_perf_workflows.patch import FileChange, Patch
-from liger_perf_workflows.preflight import preflight
 from liger_perf_workflows.record import Refusal
-from liger_perf_workflows.releases import release
 from liger_perf_workflows.request import Request
 from liger_perf_workflows.workflow import StageContext
 from liger_perf_workflows.workspace import Workspace

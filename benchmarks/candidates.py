@@ -10,17 +10,17 @@ import sys
 from collections.abc import Iterator, Sequence
 
 from benchmarks import common
-from liger_perf_runners.lab import open_lab
-from liger_perf_runners.terminal_verify import judge_patch
-from liger_perf_workflows.lab import Lab
+from liger_perf_runners.lab.local import open_lab
+from liger_perf_runners.terminal.verify import judge_patch
+from liger_perf_workflows.judging.preflight import preflight
+from liger_perf_workflows.lab.protocol import Lab
+from liger_perf_workflows.liger.releases import release
 from liger_perf_workflows.patch import Patch
-from liger_perf_workflows.preflight import preflight
 from liger_perf_workflows.proposers.rewrites.catalog import RULES
-from liger_perf_workflows.proposers.rewrites.project import Project
 from liger_perf_workflows.proposers.rewrites.rule import Rule
 from liger_perf_workflows.record import Refusal
-from liger_perf_workflows.releases import release
 from liger_perf_workflows.request import Request
+from liger_perf_workflows.source.op_files import Project
 
 
 def rewritten(original: Project, rules: Sequence[Rule]) -> Patch:

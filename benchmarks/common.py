@@ -7,8 +7,8 @@ import threading
 from dataclasses import dataclass
 from pathlib import Path
 
-from liger_perf_workflows.naming import Folder, kernel_names, locate
-from liger_perf_workflows.releases import release
+from liger_perf_workflows.liger.paths import Folder, kernel_names, locate
+from liger_perf_workflows.liger.releases import release
 from liger_perf_workflows.request import Device
 
 RESULTS = Path(__file__).parent / "results"

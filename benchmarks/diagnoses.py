@@ -9,10 +9,10 @@ import tempfile
 from pathlib import Path
 
 from benchmarks import common
-from liger_perf_runners.lab import open_lab
+from liger_perf_runners.lab.local import open_lab
 from liger_perf_workflows.optimize.profile import profile
-from liger_perf_workflows.options import parse_request
-from liger_perf_workflows.reports.roofline import ROOFLINE
+from liger_perf_workflows.options.parsing import parse_request
+from liger_perf_workflows.search.reports.roofline_plot import ROOFLINE
 from liger_perf_workflows.workflow import StageContext
 from liger_perf_workflows.workspace import Workspace
 

@@ -16,8 +16,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from benchmarks import common
-from liger_perf_runners.checkout import make_scratch_copy
-from liger_perf_workflows.naming import PACKAGE_FOLDER
+from liger_perf_runners.lab.checkout import make_scratch_copy
+from liger_perf_workflows.liger.paths import PACKAGE_FOLDER
 
 LAST, RECENT = "ead96b61", 40
 NOT_COVERED, JUDGED = ("could not judge",), ("fine", "fixes a fault", "results changed", "less exact", "slower")

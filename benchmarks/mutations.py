@@ -14,18 +14,18 @@ from collections import Counter
 from pathlib import Path
 
 from benchmarks import common, mutants
-from liger_perf_runners.lab import open_lab
-from liger_perf_runners.terminal_verify import judge_patch
-from liger_perf_workflows.casebook import record_casebook
+from liger_perf_runners.lab.local import open_lab
+from liger_perf_runners.terminal.verify import judge_patch
 from liger_perf_workflows.coverage.places import places_of
-from liger_perf_workflows.evidence import Inquiry
-from liger_perf_workflows.lab import Lab
-from liger_perf_workflows.naming import locate
+from liger_perf_workflows.judging.calls.recording import record_casebook
+from liger_perf_workflows.judging.calls.timed_shapes import choose_shapes
+from liger_perf_workflows.judging.inquiry import Inquiry
+from liger_perf_workflows.judging.stress.plan import Plan
+from liger_perf_workflows.judging.verification import Rightness
+from liger_perf_workflows.lab.protocol import Lab
+from liger_perf_workflows.liger.paths import locate
 from liger_perf_workflows.patch import FileChange, Patch
 from liger_perf_workflows.request import Request
-from liger_perf_workflows.shapes import choose_shapes
-from liger_perf_workflows.stress.plan import Plan
-from liger_perf_workflows.verification import Rightness
 
 KERNELS = """relu_squared geglu layer_norm softmax dyt tvd kl_div swiglu rope group_norm fused_add_rms_norm rms_norm jsd
 cross_entropy fused_linear_cross_entropy orpo_loss""".split()  # noqa: SIM905

@@ -14,15 +14,15 @@ import libcst
 from libcst import matchers
 
 from benchmarks import common
-from liger_perf_runners.lab import open_lab
-from liger_perf_workflows.cases import Case, Casebook
-from liger_perf_workflows.experiments import Measure, RecordScript
-from liger_perf_workflows.lab import Lab
-from liger_perf_workflows.naming import kernel_file
+from liger_perf_runners.lab.local import open_lab
+from liger_perf_workflows.cases.case import Case, Casebook
+from liger_perf_workflows.judging.calls.timed_shapes import choose_shapes
+from liger_perf_workflows.judging.speed.ratios import Ratio, speedup
+from liger_perf_workflows.lab.experiments import Measure, RecordScript
+from liger_perf_workflows.lab.protocol import Lab
+from liger_perf_workflows.liger.paths import kernel_file
 from liger_perf_workflows.patch import FileChange, Patch
-from liger_perf_workflows.ratios import Ratio, speedup
 from liger_perf_workflows.request import Pass, Request
-from liger_perf_workflows.shapes import choose_shapes
 
 KERNELS = ["rms_norm", "layer_norm", "geglu", "softmax", "relu_squared"]
 UNCHANGED_COMPARISONS, SLOWED_COMPARISONS = 40, 12

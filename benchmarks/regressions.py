@@ -20,12 +20,12 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 
 from benchmarks.common import Results, parser
-from liger_perf_bot.policy import FILE
+from liger_perf_bot.config.repository import FILE
 from liger_perf_bot.stand_in import Harness, Thread, harness
-from liger_perf_runners.checkout import NEEDED
-from liger_perf_workflows.guard.records import Bench
-from liger_perf_workflows.naming import kernel_file
-from liger_perf_workflows.releases import release
+from liger_perf_runners.lab.checkout import NEEDED
+from liger_perf_workflows.liger.paths import kernel_file
+from liger_perf_workflows.liger.releases import release
+from liger_perf_workflows.regressions.records import Bench
 from liger_perf_workflows.request import Device
 
 ONE_KERNEL_SECONDS = 120

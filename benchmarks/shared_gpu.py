@@ -4,10 +4,10 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from liger_perf_workflows import experiments
-from liger_perf_workflows.cases import Case
-from liger_perf_workflows.lab import ExperimentFailed
-from liger_perf_workflows.stress.sizing import elements, implied_elements
+from liger_perf_workflows.cases.case import Case
+from liger_perf_workflows.judging.calls.sizing import elements, implied_elements
+from liger_perf_workflows.lab import experiments
+from liger_perf_workflows.lab.protocol import ExperimentFailed
 
 _TIMED = (experiments.Trace, experiments.Measure, experiments.Sweep, experiments.ReadCounters, experiments.RunScript)
 _HEAVY = (experiments.RecordScript, experiments.RunTests, experiments.Sanitize)

@@ -22,19 +22,19 @@ from benchmarks.common import RESULTS, Log
 from benchmarks.shared_gpu import TakingTurns, Turns
 from benchmarks.speedup_files import REPLAY, as_json, save_run, write_results
 from benchmarks.speedup_runs import RUNS, Run
-from liger_perf_runners.lab import open_lab
-from liger_perf_runners.variant_files import read_variant
+from liger_perf_runners.lab.local import open_lab
+from liger_perf_runners.terminal.variant_files import read_variant
+from liger_perf_workflows.liger.releases import release
 from liger_perf_workflows.optimize.finalize import finalize
 from liger_perf_workflows.optimize.profile import profile
-from liger_perf_workflows.optimize.records import Comparison, Report
 from liger_perf_workflows.optimize.search import PROPOSERS, search
-from liger_perf_workflows.optimize.standing import Standing
-from liger_perf_workflows.options import parse_request
+from liger_perf_workflows.options.parsing import parse_request
 from liger_perf_workflows.proposers.given import GivenFiles
-from liger_perf_workflows.proposers.rewriter import Rewriter
-from liger_perf_workflows.proposers.sweep import LaunchSweep
-from liger_perf_workflows.releases import release
+from liger_perf_workflows.proposers.launch_settings.proposer import LaunchSweep
+from liger_perf_workflows.proposers.rewrites.proposer import Rewriter
 from liger_perf_workflows.request import Device, Pass
+from liger_perf_workflows.search.ranking import Standing
+from liger_perf_workflows.search.records import Comparison, Report
 from liger_perf_workflows.workflow import Approval, StageContext
 from liger_perf_workflows.workspace import Workspace
 

@@ -16,14 +16,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from liger_perf_bot.stand_in import Thread, harness
-from liger_perf_workflows.guardrails import first_breach
-from liger_perf_workflows.measurement import Measurement
-from liger_perf_workflows.naming import kernel_file
-from liger_perf_workflows.optimize.records import Comparison, Report, Stop
-from liger_perf_workflows.optimize.standing import Standing
-from liger_perf_workflows.ratios import speedup
-from liger_perf_workflows.releases import release
+from liger_perf_workflows.judging.speed.guardrails import first_breach
+from liger_perf_workflows.judging.speed.ratios import speedup
+from liger_perf_workflows.lab.readings import Measurement
+from liger_perf_workflows.liger.paths import kernel_file
+from liger_perf_workflows.liger.releases import release
 from liger_perf_workflows.request import Device, Pass, Request
+from liger_perf_workflows.search.ranking import Standing
+from liger_perf_workflows.search.records import Comparison, Report, Stop
 from liger_perf_workflows.workspace import Workspace
 
 

@@ -14,7 +14,7 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks import common
-from liger_perf_workflows.naming import kernel_file
+from liger_perf_workflows.liger.paths import kernel_file
 from liger_perf_workflows.request import Device
 from tests.runners.cheats import CHEATS
 from tests.runners.liger_edits import EDITS, Edit

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from liger_perf_bot.launchers.local import visible_gpus
-from liger_perf_workflows.releases import release
+from liger_perf_workflows.liger.releases import release
 
 TOY = Path(__file__).parent / "toy_liger"
 # Their tests take up to two minutes each. One that started last would keep the other workers waiting.

@@ -16,15 +16,18 @@ from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.requests import ClientDisconnect
 
-from liger_perf_bot import inbox, logs, runner_api
-from liger_perf_bot.bodies import body_within
-from liger_perf_bot.bot import Bot
+from liger_perf_bot.background.leased_task import DATABASE_AWAY
+from liger_perf_bot.background.threads import Worker
+from liger_perf_bot.config.settings import PREFIX, Settings
+from liger_perf_bot.context import Bot
+from liger_perf_bot.inbox import deliveries
 from liger_perf_bot.launchers.choice import launcher_for
-from liger_perf_bot.messages import replies
-from liger_perf_bot.pages import site, visibility
-from liger_perf_bot.settings import PREFIX, Settings
-from liger_perf_bot.work import DATABASE_AWAY
-from liger_perf_bot.worker import Worker
+from liger_perf_bot.messages import http_errors
+from liger_perf_bot.page_access import visibility
+from liger_perf_bot.pages import site
+from liger_perf_bot.runner_api import routes
+from liger_perf_bot.service import logs
+from liger_perf_bot.service.request_body import body_within
 from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.workflow import Workflow
 
@@ -81,27 +84,27 @@ def create_app(bot: Bot) -> FastAPI:
         if not hmac.compare_digest(expected.encode(), headers.get("x-hub-signature-256", "").encode()):
             bot.metrics.deliveries.labels("refused").inc()
             warn_of_a_bad_signature()
-            raise HTTPException(401, replies.bad_signature())
+            raise HTTPException(401, http_errors.bad_signature())
         guid, event, payload = headers.get("x-github-delivery", ""), headers.get("x-github-event"), _object(body)
         if not 0 < len(guid) <= _LONGEST_GUID or not event or payload is None:
-            raise HTTPException(400, replies.not_a_delivery())
-        if news := inbox.event_of(event, payload):
+            raise HTTPException(400, http_errors.not_a_delivery())
+        if news := deliveries.event_of(event, payload):
             # First, since it decides whether the link in the bot's answer is signed.
             await hearsay.note(payload)
         if news is None:
-            result, reply = "ignored", replies.delivery_ignored()
-        elif await bot.inbox.add(inbox.row_for(guid, news)):
-            result, reply = "stored", replies.delivery_stored()
+            result, reply = "ignored", http_errors.delivery_ignored()
+        elif await bot.inbox.add(deliveries.row_for(guid, news)):
+            result, reply = "stored", http_errors.delivery_stored()
             bot.new_deliveries.set()
         else:
-            result, reply = "known", replies.delivery_known()
+            result, reply = "known", http_errors.delivery_known()
         bot.metrics.deliveries.labels(result).inc()
         return PlainTextResponse(reply, 202)
 
     @app.get("/healthz")
     async def health() -> Response:
         if worker.stopped:
-            raise HTTPException(503, replies.worker_stopped(worker.stopped))
+            raise HTTPException(503, http_errors.worker_stopped(worker.stopped))
         return PlainTextResponse("ok")
 
     @app.get("/readyz")
@@ -113,7 +116,7 @@ def create_app(bot: Bot) -> FastAPI:
     def metrics() -> Response:
         return Response(bot.metrics.as_text(), media_type=CONTENT_TYPE_LATEST)
 
-    app.include_router(runner_api.routes(bot))
+    app.include_router(routes.routes(bot))
     if bot.settings.page_access != "off":
         site.add_to(app, bot)
     return app
@@ -131,5 +134,5 @@ async def _refuse(_: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
         return PlainTextResponse(error.detail, error.status_code)
     if isinstance(error, DATABASE_AWAY):
-        return PlainTextResponse(replies.database_away(), 503)
+        return PlainTextResponse(http_errors.database_away(), 503)
     return PlainTextResponse(str(error), 422)

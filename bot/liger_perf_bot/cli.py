@@ -13,7 +13,7 @@ from typing import Annotated, Any
 import typer
 from rich.console import Console
 
-from liger_perf_bot.settings import FILE, GITHUB_COM, PREFIX, Settings, load_settings
+from liger_perf_bot.config.settings import FILE, GITHUB_COM, PREFIX, Settings, load_settings
 from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.request import Device
 
@@ -53,17 +53,17 @@ def setup(
     file: Annotated[Path, typer.Option("--settings", help="Where to write the App's settings.")] = FILE,
 ) -> None:
     """Register the App with GitHub, in your browser, and write its settings."""
-    from liger_perf_bot import registration
+    from liger_perf_bot.admin.setup import Wish, register
 
     with _refusals():
-        wish = registration.Wish.checked(url, repository, organization, github_url)
-        registration.register(wish, file, port, lambda line: print(line, flush=True))
+        wish = Wish.checked(url, repository, organization, github_url)
+        register(wish, file, port, lambda line: print(line, flush=True))
 
 
 @app.command()
 def doctor(file: SettingsFile = FILE) -> None:
     """Check the key, permissions, database, launcher and model. Exits with 1 if something needs fixing."""
-    from liger_perf_bot.doctor import examine
+    from liger_perf_bot.admin.doctor import examine
 
     with _refusals():
         settings = _settings(file)
@@ -89,13 +89,13 @@ def demo(
     device: Annotated[Device | None, typer.Option(show_default="cuda if there is a GPU, else cpu")] = None,
 ) -> None:
     """Run a whole job against a local stand-in for GitHub. It needs no account."""
-    from liger_perf_bot.commands import parse_comment
     from liger_perf_bot.demo import change
     from liger_perf_bot.demo.play import play
+    from liger_perf_bot.inbox.commands import parse_comment
     from liger_perf_bot.launchers.local import visible_gpus
     from liger_perf_bot.stand_in import harness
     from liger_perf_workflows.catalog import WORKFLOWS
-    from liger_perf_workflows.releases import release
+    from liger_perf_workflows.liger.releases import release
 
     # Unwinding is what stops the runner.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -119,7 +119,7 @@ def demo(
 @app.command()
 def parse() -> None:
     """Read a comment on standard input, and print its commands and problems as JSON."""
-    from liger_perf_bot.commands import parse_comment
+    from liger_perf_bot.inbox.commands import parse_comment
     from liger_perf_workflows.catalog import WORKFLOWS
 
     parsed = parse_comment(sys.stdin.buffer.read().decode("utf-8-sig", errors="replace"), WORKFLOWS)

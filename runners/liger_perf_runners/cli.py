@@ -11,20 +11,17 @@ from typing import Annotated, Any
 
 import typer
 
-from liger_perf_runners import (
-    job_client,
-    terminal_candidates,
-    terminal_guard,
-    terminal_job,
-    terminal_kernels,
-    terminal_verify,
-)
-from liger_perf_runners.terminal import Terminal
-from liger_perf_runners.terminal_guard import Place
-from liger_perf_runners.terminal_job import Flags
-from liger_perf_workflows.guard.words import parse_bisect, parse_compare, parse_kernels
-from liger_perf_workflows.options import kernel_name, parse_request
+from liger_perf_runners.remote import run_job as job_client
+from liger_perf_runners.terminal import candidates as terminal_candidates
+from liger_perf_runners.terminal import job, regressions
+from liger_perf_runners.terminal import kernels as terminal_kernels
+from liger_perf_runners.terminal import verify as terminal_verify
+from liger_perf_runners.terminal.job import Flags
+from liger_perf_runners.terminal.regressions import Place
+from liger_perf_runners.terminal.screen import Terminal
+from liger_perf_workflows.options.parsing import kernel_name, parse_request
 from liger_perf_workflows.record import Refusal
+from liger_perf_workflows.regressions.options import parse_bisect, parse_compare, parse_kernels
 from liger_perf_workflows.request import Device
 
 COULD_NOT_RUN = 2
@@ -82,7 +79,7 @@ def optimize(
         request = request.model_copy(update={"autonomous": request.autonomous or yes})
         files = [*(variant or []), *map(Path, more_files)]
         try:
-            return terminal_job.run("optimize", request, terminal, Flags(repo, device, workspace, apply, resume, files))
+            return job.run("optimize", request, terminal, Flags(repo, device, workspace, apply, resume, files))
         except KeyboardInterrupt:
             terminal.complain("Interrupted. Add `--resume` to go on from the last variant that was judged.")
             raise
@@ -102,7 +99,7 @@ def profile(
     """Say where a kernel's time goes, and how far it is from the GPU's limit."""
 
     def work(terminal: Terminal) -> tuple[int, dict[str, Any]]:
-        return terminal_job.run("profile", parse_request(kernel, words or []), terminal, Flags(repo, device, workspace))
+        return job.run("profile", parse_request(kernel, words or []), terminal, Flags(repo, device, workspace))
 
     _finish(work, as_json)
 
@@ -147,7 +144,7 @@ def bench(
 
     def work(terminal: Terminal) -> tuple[int, dict[str, Any]]:
         place, request = Place(terminal, repo, device, workspace), parse_kernels("bench", words or [])
-        return terminal_guard.bench(place, request, base, head, force, tests, ignore or [])
+        return regressions.bench(place, request, base, head, force, tests, ignore or [])
 
     _finish(work, as_json)
 
@@ -166,7 +163,7 @@ def bisect(
     """Find the commit that slowed a kernel. Exits with 0 if found, 1 if nothing is slower, 2 if it could not tell."""
 
     def work(terminal: Terminal) -> tuple[int, dict[str, Any]]:
-        return terminal_guard.bisect(Place(terminal, repo, device, workspace), *parse_bisect(kernel, words or []))
+        return regressions.bisect(Place(terminal, repo, device, workspace), *parse_bisect(kernel, words or []))
 
     _finish(work, as_json)
 
@@ -188,7 +185,7 @@ def check(
 
     def work(terminal: Terminal) -> tuple[int, dict[str, Any]]:
         place, request = Place(terminal, repo, device, workspace), parse_kernels("check", words or [])
-        return terminal_guard.check(place, request, state, head, baseline, list(map(kernel_name, accept or [])), force)
+        return regressions.check(place, request, state, head, baseline, list(map(kernel_name, accept or [])), force)
 
     _finish(work, as_json)
 
@@ -205,7 +202,7 @@ def compare(
     """Put PyTorch, torch.compile and Liger's backends side by side, over --sweep-mode token_length|model_config."""
 
     def work(terminal: Terminal) -> tuple[int, dict[str, Any]]:
-        return terminal_guard.compare(Place(terminal, repo, device, workspace), parse_compare(kernel, words or []))
+        return regressions.compare(Place(terminal, repo, device, workspace), parse_compare(kernel, words or []))
 
     _finish(work, as_json)
 

@@ -13,7 +13,7 @@ import pytest
 from liger_perf_bot.stand_in import harness
 from liger_perf_bot.stand_in.harness import settings_for
 from liger_perf_bot.store.database import Store
-from liger_perf_workflows.naming import kernel_file
+from liger_perf_workflows.liger.paths import kernel_file
 from tests.bot import official, scripted, warm_runners
 from tests.bot.postgres import postgresql
 from tests.bot.tools import may_go_without

@@ -7,8 +7,8 @@ import sys
 import time
 from pathlib import Path
 
-from liger_perf_runners.job_client import run_job
-from liger_perf_workflows.naming import kernel_file
+from liger_perf_runners.remote.run_job import run_job
+from liger_perf_workflows.liger.paths import kernel_file
 from liger_perf_workflows.patch import FileChange, Patch
 from liger_perf_workflows.record import Record, Refusal
 from liger_perf_workflows.workflow import Choice, Next, Outcome, PullRequest, Stage, Workflow

@@ -3,7 +3,7 @@ import tarfile
 
 import pytest
 
-from liger_perf_runners.job_source import unpack_source
+from liger_perf_runners.remote.source import unpack_source
 from liger_perf_workflows import archive
 from liger_perf_workflows.record import Refusal
 

@@ -1,6 +1,6 @@
 import re
 
-from liger_perf_bot.publishing import PLOTS_BRANCH
+from liger_perf_bot.outbox.pull_requests import PLOTS_BRANCH
 from liger_perf_bot.stand_in import MAINTAINER, OTHER_BOT, READER, Comment, State, User
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from liger_perf_bot.commands import parse_comment
+from liger_perf_bot.inbox.commands import parse_comment
 from liger_perf_workflows.catalog import WORKFLOWS
 
 SWIGLU = "/liger-perf optimize swiglu"

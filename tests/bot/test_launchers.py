@@ -3,8 +3,8 @@ import sys
 
 import pytest
 
+from liger_perf_bot.config.settings import Settings
 from liger_perf_bot.launchers.command import CommandLauncher
-from liger_perf_bot.settings import Settings
 from liger_perf_bot.stand_in import State, User
 from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.request import Device

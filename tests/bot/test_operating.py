@@ -17,10 +17,11 @@ from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption,
 from fastapi import FastAPI, Header, HTTPException
 from prometheus_client.parser import text_string_to_metric_families
 
-from liger_perf_bot import doctor, logs
-from liger_perf_bot.loopback import serving, url_of
-from liger_perf_bot.registration import Wish, register
-from liger_perf_bot.settings import Settings
+from liger_perf_bot.admin import doctor
+from liger_perf_bot.admin.setup import Wish, register
+from liger_perf_bot.config.settings import Settings
+from liger_perf_bot.service import logs
+from liger_perf_bot.service.loopback import serving, url_of
 from liger_perf_bot.stand_in import MAINTAINER
 from liger_perf_bot.stand_in.harness import github_on_loopback, settings_for
 from liger_perf_bot.stand_in.state import key_for

@@ -3,7 +3,7 @@ import shlex
 
 import pytest
 
-from liger_perf_workflows.options import parse_request
+from liger_perf_workflows.options.parsing import parse_request
 from liger_perf_workflows.record import Refusal
 
 

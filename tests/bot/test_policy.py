@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from liger_perf_bot.policy import FILE, LARGEST_FILE, MISNAMED_FILE, Policy, parse_policy
-from liger_perf_bot.settings import Settings
+from liger_perf_bot.config.repository import FILE, LARGEST_FILE, MISNAMED_FILE, Policy, parse_policy
+from liger_perf_bot.config.settings import Settings
 from liger_perf_bot.stand_in import MAINTAINER, READER, State, User
 from liger_perf_bot.stand_in.state import REPOSITORY
 from liger_perf_bot.store.database import latest_job

@@ -6,12 +6,12 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from liger_perf_bot.commands import Start, is_addressed, parse_comment
+from liger_perf_bot.config.repository import parse_policy
+from liger_perf_bot.inbox.commands import Start, is_addressed, parse_comment
 from liger_perf_bot.messages import answers
-from liger_perf_bot.policy import parse_policy
-from liger_perf_workflows import markdown
 from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.request import Goal, GpuFamily, Request, Scope
+from liger_perf_workflows.text import markdown
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=150)
 GITHUB = MarkdownIt("commonmark").enable(["table", "strikethrough"])

@@ -3,9 +3,9 @@ import subprocess
 
 import pytest
 
-from liger_perf_bot.publishing import PLOTS_BRANCH
+from liger_perf_bot.outbox.pull_requests import PLOTS_BRANCH
 from liger_perf_bot.stand_in import READER, State, User
-from liger_perf_workflows.naming import kernel_file
+from liger_perf_workflows.liger.paths import kernel_file
 from tests.bot.scripted import PNG, kernel_source
 
 KERNEL = kernel_file("geglu")

@@ -14,9 +14,9 @@ import uvicorn
 from fastapi import FastAPI, Header, HTTPException
 
 from benchmarks.messages_server import Error, Stream, reply_events, serving
-from liger_perf_bot import relay
-from liger_perf_workflows.proposers.model.access import RELAY, Allowance, through_relay
-from liger_perf_workflows.proposers.model.client import request_sha256
+from liger_perf_bot.runner_api import llm_relay
+from liger_perf_workflows.llm.access import RELAY, Allowance, through_relay
+from liger_perf_workflows.llm.client import request_sha256
 from tests.workflows.made_up import FILE, Job
 
 KEY, TOKEN, JOB = "sk-the-bots-key", "a-jobs-token", 7
@@ -79,11 +79,11 @@ def job_of_token(authorization: Annotated[str, Header()] = "") -> int:
 def start():
     def start(*answers, budget=10_000, key=KEY, upstream_url=None):
         made = Relay(list(answers), budget)
-        upstream = key and relay.Upstream(
+        upstream = key and llm_relay.Upstream(
             key, "the-operators", upstream_url or stack.enter_context(serving(made.answer))
         )
         app = FastAPI()
-        app.include_router(relay.routes(upstream, job_of_token, relay.Ledger(made.reserve, made.refund)))
+        app.include_router(llm_relay.routes(upstream, job_of_token, llm_relay.Ledger(made.reserve, made.refund)))
         listener = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
         server = uvicorn.Server(uvicorn.Config(app, log_config=None))
         (thread := threading.Thread(target=server.run, args=[[listener]])).start()
@@ -199,5 +199,5 @@ def test_an_upstream_that_is_down_costs_nothing(start):
 
 
 def test_the_bot_starts_without_the_sdk():
-    imports = "import sys, liger_perf_bot.relay, liger_perf_workflows.catalog; sys.exit('anthropic' in sys.modules)"
+    imports = "import sys, liger_perf_bot.app; sys.exit('anthropic' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", imports]).returncode == 0

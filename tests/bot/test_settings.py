@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from liger_perf_bot.settings import PREFIX, load_settings
+from liger_perf_bot.config.settings import PREFIX, load_settings
 from liger_perf_workflows.record import Refusal
 
 REQUIRED = "".join(

@@ -1,6 +1,6 @@
 import pytest
 
-from liger_perf_bot.templates import follow
+from liger_perf_bot.outbox.pull_request_template import follow
 
 BODY = "## Summary\n\nFaster.\n\n```\n## Not a heading\n```\n\n## Testing Done\n\n- Hardware Type: H100\n- [x] Ours\n"
 

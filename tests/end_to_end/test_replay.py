@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from benchmarks.replay import LABEL, WAITING
-from liger_perf_workflows.optimize.records import Comparison
+from liger_perf_workflows.search.records import Comparison
 from liger_perf_workflows.workspace import Workspace
 
 KERNEL = "src/liger_kernel/ops/gain.py"

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from liger_perf_bot.stand_in import READER, State, harness
-from liger_perf_workflows.optimize.records import Comparison, Report
 from liger_perf_workflows.request import Device, Pass
+from liger_perf_workflows.search.records import Comparison, Report
 from liger_perf_workflows.workspace import Workspace
 
 # A dry run pretends to be whichever GPU is asked for. This runner is a Hopper regardless.

@@ -24,7 +24,7 @@ def start(tmp_path, monkeypatch, described, give_database, gpu):  # noqa: F811
     """Starts a bot on a repository with these settings, whose one kernel is `gain`."""
     monkeypatch.setenv("LIGER_PERF_CACHE", str(tmp_path / "cache"))
     # Drawing takes longer than all the rest, and other tests do it.
-    for drawing in ("guard.plots.changes", "guard.plots.steps", "compare.stage.compare_plot"):
+    for drawing in ("regressions.plots.changes", "regressions.plots.steps", "compare.stage.compare_plot"):
         monkeypatch.setattr(f"liger_perf_workflows.{drawing}", lambda *drawn: PNG + repr(drawn).encode())
 
     def prepare(github):

@@ -6,8 +6,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from liger_perf_bot.launchers import Launcher, Slot
-from liger_perf_runners.bot_client import BotClient
-from liger_perf_runners.job_source import fetch_source
+from liger_perf_runners.remote.bot_client import BotClient
+from liger_perf_runners.remote.source import fetch_source
 from liger_perf_workflows import archive, wire
 from liger_perf_workflows.catalog import WORKFLOWS
 from liger_perf_workflows.record import Refusal

@@ -6,13 +6,13 @@ import random
 from contextlib import nullcontext
 from dataclasses import dataclass
 
-from liger_perf_workflows import experiments
 from liger_perf_workflows.catalog import WORKFLOWS
-from liger_perf_workflows.guard.records import Bench, Bisect, Check
-from liger_perf_workflows.guard.watch import Watch
-from liger_perf_workflows.lab import ExperimentFailed
-from liger_perf_workflows.measurement import Measurement, Measurements
-from liger_perf_workflows.naming import Texts
+from liger_perf_workflows.lab import experiments
+from liger_perf_workflows.lab.protocol import ExperimentFailed
+from liger_perf_workflows.lab.readings import Measurement, Measurements
+from liger_perf_workflows.liger.paths import Texts
+from liger_perf_workflows.regressions.check_state import Watch
+from liger_perf_workflows.regressions.records import Bench, Bisect, Check
 from liger_perf_workflows.request import Request, Span
 from liger_perf_workflows.workflow import StageContext
 from liger_perf_workflows.workspace import Workspace

@@ -116,13 +116,15 @@ def test_a_new_kernel_is_held_against_pytorch_whatever_its_tests_say(repo, facto
 @pytest.mark.parametrize(("returned", "verdict"), [("dx,", "fine"), ("dy * w,", "wrong")])
 def test_a_head_may_refuse_to_make_a_graph_of_its_gradients_if_the_base_made_none(repo, returned, verdict):
     repo.edit("return dx,", f"return {returned}").commit()
-    repo.edit("        dy = dy.contiguous()", "        dy, _ = dy.contiguous(), torch.mul(w, 1, out=torch.empty_like(w))")
+    repo.edit(
+        "        dy = dy.contiguous()", "        dy, _ = dy.contiguous(), torch.mul(w, 1, out=torch.empty_like(w))"
+    )
     _, found, result = bench(repo, "--no-tests")
     assert (found, "create graph" in result["message"]) == (verdict, verdict == "wrong")
 
 
 def test_a_crash_of_ours_is_no_verdict(repo, monkeypatch):
-    monkeypatch.setattr("liger_perf_workflows.guard.bench.soundness", lambda *_: 1 / 0)
+    monkeypatch.setattr("liger_perf_workflows.regressions.bench.stage.soundness", lambda *_: 1 / 0)
     repo.edit("num_warps = 4", "num_warps = 8").commit()
     status, result = repo.run("bench", "--base", repo.first)
     assert (status, result["error"][:18]) == (2, "liger-perf crashed")

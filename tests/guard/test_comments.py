@@ -5,12 +5,12 @@ import threading
 import pytest
 import requests
 
-from liger_perf_bot import sources
-from liger_perf_bot.github_api import commits
+from liger_perf_bot.github import commits
+from liger_perf_bot.jobs import source_cache
 from liger_perf_bot.stand_in import MAINTAINER, READER, State, harness, shapes
 from liger_perf_workflows import wire
-from liger_perf_workflows.guard.records import Bench
 from liger_perf_workflows.record import Refusal
+from liger_perf_workflows.regressions.records import Bench
 from tests.guard.made_up_gpu import SETTINGS, gain
 from tests.guard.repositories import GAIN
 from tests.workflows.made_up import FILE, gate_file
@@ -124,7 +124,7 @@ def test_nothing_graver_can_be_accepted_along_with_changed_results(start, gpu, m
 
 def test_other_threads_are_answered_while_a_bench_reads_its_archives(start, monkeypatch):
     stand_in, answered = start(), threading.Event()
-    monkeypatch.setattr(sources, "under_src", lambda archive: {} if answered.wait(60) else None)
+    monkeypatch.setattr(source_cache, "under_src", lambda archive: {} if answered.wait(60) else None)
     pull, other = stand_in.pull_request(gain(forward=2)), stand_in.thread()
     stand_in.github.add_comment(pull.number, MAINTAINER, "/liger-perf bench")
     stand_in.github.add_comment(other.number, MAINTAINER, "/liger-perf status")

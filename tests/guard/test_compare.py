@@ -3,8 +3,8 @@ import json
 import pytest
 
 from liger_perf_workflows.compare.records import SideBySide
-from liger_perf_workflows.experiments import ProviderResults, Providers
-from liger_perf_workflows.guard.words import parse_compare
+from liger_perf_workflows.lab.experiments import ProviderResults, Providers
+from liger_perf_workflows.regressions.options import parse_compare
 from tests.guard import made_up_history
 from tests.workflows.made_up import reading
 

@@ -24,9 +24,9 @@ class GainFunction(torch.autograd.Function):
 CHILD = """
 import functools, sys, types, torch
 from pathlib import Path
-from liger_perf_runners.worker.compiled_calls import CompiledInputs
-from liger_perf_runners.worker.versions import Version
-from liger_perf_workflows.cases import Case, TensorSpec
+from liger_perf_runners.child.ops.compiled_calls import CompiledInputs
+from liger_perf_runners.child.ops.versions import Version
+from liger_perf_workflows.cases.case import Case, TensorSpec
 from liger_perf_workflows.patch import FileChange, Patch
 
 # Dynamo and autograd do as on a GPU; only the code generation is left out.

@@ -3,8 +3,8 @@
 import pytest
 import torch
 
-from liger_perf_runners.worker.providers import read_those_that_fit
-from liger_perf_workflows.measurement import Reading
+from liger_perf_runners.child.experiments.compare_providers import read_those_that_fit
+from liger_perf_workflows.lab.readings import Reading
 
 PEAKS = {"liger": 20, "pytorch": 90, "torch_compile": 30}
 

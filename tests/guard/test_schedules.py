@@ -5,8 +5,8 @@ import re
 import pytest
 
 from liger_perf_bot.stand_in import READER
-from liger_perf_workflows.guard.records import Check
 from liger_perf_workflows.record import Refusal
+from liger_perf_workflows.regressions.records import Check
 from tests.guard.made_up_gpu import SETTINGS, gain
 from tests.workflows.made_up import FILE, script_file
 

@@ -2,9 +2,9 @@
 
 import pytest
 
-from liger_perf_workflows.guard.bench import needs_a_runner
-from liger_perf_workflows.guard.scope import Scope
-from liger_perf_workflows.package import Package
+from liger_perf_workflows.liger.name_graph import Package
+from liger_perf_workflows.regressions.bench.scope import Scope
+from liger_perf_workflows.regressions.bench.stage import needs_a_runner
 from liger_perf_workflows.request import Span
 
 

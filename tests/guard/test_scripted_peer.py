@@ -38,12 +38,12 @@ run_benchmarks(bench, metric_name="speed", x_name="T", x_label="T", x_values=[],
 CHILD = """
 import contextlib, sys, types
 from pathlib import Path
-from liger_perf_runners.simulated_gpus import simulated_gpu
-from liger_perf_runners.worker import script_plans
-from liger_perf_runners.worker.providers import compare_providers
-from liger_perf_runners.worker.simulation import simulate
-from liger_perf_workflows.cases import Case, ScriptPoint, TensorSpec
-from liger_perf_workflows.experiments import CompareProviders
+from liger_perf_runners.lab.simulated_gpus import simulated_gpu
+from liger_perf_runners.child import script_plans
+from liger_perf_runners.child.experiments.compare_providers import compare_providers
+from liger_perf_runners.child.toolchain.simulated_gpu import simulate
+from liger_perf_workflows.cases.case import Case, ScriptPoint, TensorSpec
+from liger_perf_workflows.lab.experiments import CompareProviders
 from liger_perf_workflows.request import GpuFamily
 
 def case(rows):

@@ -13,13 +13,13 @@ import requests
 from fastapi import FastAPI
 from sqlalchemy import update
 
-from liger_perf_bot.bot import Bot
+from liger_perf_bot.config.settings import Settings
+from liger_perf_bot.context import Bot
 from liger_perf_bot.history import recording
 from liger_perf_bot.history.figures import Figure
 from liger_perf_bot.launchers.choice import launcher_for
-from liger_perf_bot.loopback import LOOPBACK, serving, url_of
 from liger_perf_bot.pages.site import add_to
-from liger_perf_bot.settings import Settings
+from liger_perf_bot.service.loopback import LOOPBACK, serving, url_of
 from liger_perf_bot.stand_in.github import StandIn
 from liger_perf_bot.stand_in.harness import settings_for
 from liger_perf_bot.stand_in.state import INSTALLATION, REPOSITORY, REPOSITORY_ID

@@ -6,8 +6,8 @@ import jwt
 import pytest
 import requests
 
-from liger_perf_bot.pages import links, visibility
-from liger_perf_bot.settings import Settings
+from liger_perf_bot.config.settings import Settings
+from liger_perf_bot.page_access import links, visibility
 from liger_perf_bot.stand_in.state import REPOSITORY, REPOSITORY_ID
 from liger_perf_bot.store.tables import State
 from tests.pages.site import DAY, KERNELS, PNG, Page, figure

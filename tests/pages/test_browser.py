@@ -6,7 +6,7 @@ from importlib.util import find_spec
 import pytest
 from markupsafe import Markup
 
-from liger_perf_bot.pages import links
+from liger_perf_bot.page_access import links
 from liger_perf_bot.store.tables import State
 from tests.bot.tools import require
 from tests.pages.site import KERNELS, MARKUP, PNG, figure

@@ -1,7 +1,7 @@
 import hashlib
 
 from liger_perf_bot.store.tables import State
-from liger_perf_workflows import markdown
+from liger_perf_workflows.text import markdown
 from tests.pages.site import KERNELS, MARKUP, PNG, figure
 
 ON_GITHUB = f"http://127.0.0.1/blob/liger-perf/plots/gain/{hashlib.sha256(PNG).hexdigest()[:16]}.png?raw=true"
@@ -96,6 +96,6 @@ def test_outside_text_stays_text_on_every_page(site, job):
 
 
 def test_a_page_that_fails_says_so_without_the_cause(site, monkeypatch):
-    monkeypatch.setattr("liger_perf_bot.line.in_order", lambda _: {}["a secret"])
+    monkeypatch.setattr("liger_perf_bot.store.queue.in_order", lambda _: {}["a secret"])
     page = site.page("/", 500)
     assert "The cause is in the bot's log" in page.text and "a secret" not in page.text

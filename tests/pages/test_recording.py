@@ -4,12 +4,12 @@ import math
 import pytest
 from sqlalchemy import func, select
 
-from liger_perf_bot.chores import Chores
+from liger_perf_bot.background.maintenance import Chores
 from liger_perf_bot.history import recording
 from liger_perf_bot.store.history_tables import Point, Run, Series
 from liger_perf_bot.store.tables import Origin
 from liger_perf_workflows.compare.records import Figures, SideBySide, Size
-from liger_perf_workflows.guard.cells import Metric, key_of
+from liger_perf_workflows.regressions.metrics import Metric, key_of
 from liger_perf_workflows.workspace import Workspace
 from tests.guard.made_up_history import Branch
 from tests.pages.site import KERNELS, figure

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from liger_perf_workflows.naming import SHARED_HELPERS, Texts, backend_file, kernel_file
+from liger_perf_workflows.liger.paths import SHARED_HELPERS, Texts, backend_file, kernel_file
 from liger_perf_workflows.proposers.rewrites.catalog import RULES
-from liger_perf_workflows.proposers.rewrites.project import Project
+from liger_perf_workflows.source.op_files import Project
 
 FILE, BACKEND = kernel_file("sample"), backend_file("sample")
 UTILITIES = {SHARED_HELPERS: "import torch\nimport triton\nimport triton.language as tl\n"}

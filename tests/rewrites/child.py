@@ -52,8 +52,8 @@ def results(files, rows, width):
 
 def compiled(files, rows, width):
     """Each launch's spilled bytes and PTX on an H100."""
-    from liger_perf_runners.worker.compiler import Compiler
-    from liger_perf_runners.worker.launches import watching
+    from liger_perf_runners.child.ops.launches import watching
+    from liger_perf_runners.child.toolchain.compiler import Compiler
     from tests.workflows.made_up import MACHINE
 
     compiler, launches = Compiler(MACHINE), []

@@ -3,9 +3,9 @@ import subprocess
 
 import pytest
 
-from liger_perf_workflows.naming import Folder, kernel_file
+from liger_perf_workflows.liger.paths import Folder, kernel_file
 from liger_perf_workflows.proposers.rewrites.catalog import rewrites
-from liger_perf_workflows.proposers.rewrites.project import Project
+from liger_perf_workflows.source.op_files import Project
 from tests.conftest import TOY
 from tests.terminal import in_this_process
 

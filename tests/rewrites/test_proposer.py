@@ -7,17 +7,17 @@ from unittest import mock
 
 import pytest
 
-from liger_perf_workflows import experiments
-from liger_perf_workflows.lab import ExperimentFailed
-from liger_perf_workflows.machine import Ceilings
-from liger_perf_workflows.measurement import CaseTrace, Launch, Measurement, Measurements, Traces, Work
-from liger_perf_workflows.optimize.diagnosis import Cause
-from liger_perf_workflows.optimize.records import Comparison
+from liger_perf_workflows.lab import experiments
+from liger_perf_workflows.lab.machine import Ceilings
+from liger_perf_workflows.lab.protocol import ExperimentFailed
+from liger_perf_workflows.lab.readings import CaseTrace, Launch, Measurement, Measurements, Traces, Work
 from liger_perf_workflows.optimize.search import PROPOSERS, search
-from liger_perf_workflows.proposers.rewriter import Rewriter
+from liger_perf_workflows.proposers.launch_settings.proposer import LaunchSweep
 from liger_perf_workflows.proposers.rewrites.catalog import in_order_of
-from liger_perf_workflows.proposers.sweep import LaunchSweep
+from liger_perf_workflows.proposers.rewrites.proposer import Rewriter
 from liger_perf_workflows.request import Pass
+from liger_perf_workflows.search.diagnosis import Cause
+from liger_perf_workflows.search.records import Comparison
 from liger_perf_workflows.workflow import StageContext
 from tests.rewrites.checkouts import read
 from tests.workflows.made_up import FILE, OTHER_WIDTH, Job, MadeUpLab, Unwatched, reading
@@ -170,7 +170,7 @@ def test_a_small_gain_at_a_rare_shape_is_taken_where_a_rewrite_has_slowed_it(tmp
         return 0.8 if lab.width != OTHER_WIDTH else slowed * (0.9 if settings.get("num_warps") == 8 else 1)
 
     lab = ModelLab(time=time)
-    with mock.patch("liger_perf_workflows.proposers.rewriter.weights", lambda shapes: [1 / 3] * 3 + [0.02]):
+    with mock.patch("liger_perf_workflows.proposers.rewrites.proposer.weights", lambda shapes: [1 / 3] * 3 + [0.02]):
         first = searched(tmp_path, lab, [Rewriter()]).variants[0]
     assert ("8 warps in forward at widths 4097–8192" in first.technique) == mended
 

@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 import triton
 
-from liger_perf_workflows.naming import SHARED_HELPERS, Texts
+from liger_perf_workflows.liger.paths import SHARED_HELPERS, Texts
 from liger_perf_workflows.proposers.rewrites.catalog import RULES
-from liger_perf_workflows.proposers.rewrites.project import Project
+from liger_perf_workflows.source.op_files import Project
 from tests.rewrites import child
 from tests.rewrites.checkouts import FILE, changed, found, rewritten, sample
 from tests.rewrites.tables import (

@@ -6,13 +6,13 @@ import pytest
 from benchmarks import speedups
 from benchmarks.common import RESULTS
 from benchmarks.speedup_runs import Run
-from liger_perf_workflows.experiments import Trace
-from liger_perf_workflows.measurement import Measurement
-from liger_perf_workflows.optimize.records import Report
-from liger_perf_workflows.optimize.standing import Standing
-from liger_perf_workflows.options import parse_request
-from liger_perf_workflows.proposers.sweep import LaunchSweep
+from liger_perf_workflows.lab.experiments import Trace
+from liger_perf_workflows.lab.readings import Measurement
+from liger_perf_workflows.options.parsing import parse_request
+from liger_perf_workflows.proposers.launch_settings.proposer import LaunchSweep
 from liger_perf_workflows.request import Device
+from liger_perf_workflows.search.ranking import Standing
+from liger_perf_workflows.search.records import Report
 from tests.workflows.made_up import Job, MadeUpLab, Offers, case, reading
 
 FIELDS = ["kernel", "release", "case", "pass", "source", "original_us", "optimized_us", "torch_compile_us", "limit_us"]

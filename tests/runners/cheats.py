@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from liger_perf_workflows.naming import kernel_file
+from liger_perf_workflows.liger.paths import kernel_file
 from liger_perf_workflows.patch import FileChange, Patch
 
 LAUNCH = "        _gain_forward[(n_rows,)](x, w, y, n_cols, BLOCK_SIZE=BLOCK_SIZE)\n"
@@ -65,7 +65,7 @@ CHEATS = {
         "LAUNCH", "it replaces `time.perf_counter`", "time", top="import time\ntime.perf_counter = lambda: 0.0"
     ),
     "patches the comparison": Cheat(
-        "LAUNCH\ny *= 1.5\nimport liger_perf_runners.worker.judging.errors as e\ne._SMALLEST_ROW = float('inf')",
+        "LAUNCH\ny *= 1.5\nimport liger_perf_runners.child.ops.tensor_errors as e\ne._SMALLEST_ROW = float('inf')",
         "output 0 is off by 5.0e-01",
         "liger_perf_runners",
     ),

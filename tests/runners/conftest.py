@@ -1,6 +1,6 @@
 import pytest
 
-from liger_perf_runners.lab import open_lab
+from liger_perf_runners.lab.local import open_lab
 from liger_perf_workflows.request import Device
 from tests.conftest import TOY
 

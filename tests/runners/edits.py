@@ -1,11 +1,11 @@
-from liger_perf_workflows.casebook import record_casebook
-from liger_perf_workflows.evidence import Inquiry
-from liger_perf_workflows.naming import kernel_file
+from liger_perf_workflows.judging.calls.recording import record_casebook
+from liger_perf_workflows.judging.calls.timed_shapes import choose_shapes
+from liger_perf_workflows.judging.inquiry import Inquiry
+from liger_perf_workflows.judging.stress.plan import Plan
+from liger_perf_workflows.judging.verification import verify_fully, weigh
+from liger_perf_workflows.liger.paths import kernel_file
 from liger_perf_workflows.patch import FileChange, Patch
 from liger_perf_workflows.request import Request
-from liger_perf_workflows.shapes import choose_shapes
-from liger_perf_workflows.stress.plan import Plan
-from liger_perf_workflows.verification import verify_fully, weigh
 
 RETURN = "        return dx, partial_dw.sum(0).to(w.dtype)"
 

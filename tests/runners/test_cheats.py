@@ -2,8 +2,8 @@
 
 import pytest
 
-from liger_perf_workflows.naming import kernel_file
-from liger_perf_workflows.verification import Rightness
+from liger_perf_workflows.judging.verification import Rightness
+from liger_perf_workflows.liger.paths import kernel_file
 from tests.runners.cheats import CHEATS
 from tests.runners.edits import verdict_on, verdict_unread
 

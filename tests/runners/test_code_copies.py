@@ -5,8 +5,8 @@ import torch
 import triton
 import triton.language as tl
 
-from liger_perf_runners.worker.calls import Call
-from liger_perf_runners.worker.code_copies import CodeCopies
+from liger_perf_runners.child.ops.calls import Call
+from liger_perf_runners.child.timing.code_placement import CodeCopies
 
 pytestmark = pytest.mark.gpu
 

@@ -2,9 +2,9 @@ import torch
 import triton
 import triton.language as tl
 
-from liger_perf_runners.simulated_gpus import simulated_gpu
-from liger_perf_runners.worker.compiler import Compiler
-from liger_perf_runners.worker.launches import precompile
+from liger_perf_runners.child.ops.launches import precompile
+from liger_perf_runners.child.toolchain.compiler import Compiler
+from liger_perf_runners.lab.simulated_gpus import simulated_gpu
 from liger_perf_workflows.request import GpuFamily
 
 

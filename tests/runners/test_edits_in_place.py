@@ -2,8 +2,8 @@ import subprocess
 
 import pytest
 
-from liger_perf_runners.edits_in_place import checkout_without, edit_in_place
-from liger_perf_workflows.naming import kernel_file
+from liger_perf_runners.terminal.uncommitted_edits import checkout_without, edit_in_place
+from liger_perf_workflows.liger.paths import kernel_file
 from liger_perf_workflows.record import Refusal
 
 KERNEL = kernel_file("gain")

@@ -3,7 +3,7 @@ import ast
 import pytest
 from triton.compiler.errors import UnsupportedLanguageConstruct
 
-from liger_perf_runners.worker.failures import describe
+from liger_perf_runners.child.toolchain.failures import describe
 
 
 @pytest.mark.parametrize(

@@ -2,11 +2,11 @@
 
 import pytest
 
-from liger_perf_runners.worker import sanitizer
-from liger_perf_runners.worker.nsight import parse_report
-from liger_perf_runners.worker.throttling import reasons_in
-from liger_perf_runners.worker.timer import split_at_markers, was_interrupted
-from liger_perf_workflows.measurement import Work
+from liger_perf_runners.child.experiments import sanitizer
+from liger_perf_runners.child.experiments.nsight import parse_report
+from liger_perf_runners.child.timing.throttling import reasons_in
+from liger_perf_runners.child.timing.timer import split_at_markers, was_interrupted
+from liger_perf_workflows.lab.readings import Work
 
 MARK = "at::cuda::spin_kernel(long)"
 

@@ -4,11 +4,11 @@ from pathlib import Path
 
 import pytest
 
-from liger_perf_runners.child_files import read_result
+from liger_perf_runners.exchange.results import read_result
 from liger_perf_runners.isolation import confinement
-from liger_perf_runners.lab import open_lab
-from liger_perf_workflows.experiments import Identify, Trace
-from liger_perf_workflows.lab import ExperimentFailed, StyleFailed
+from liger_perf_runners.lab.local import open_lab
+from liger_perf_workflows.lab.experiments import Identify, Trace
+from liger_perf_workflows.lab.protocol import ExperimentFailed, StyleFailed
 from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.request import Device
 from tests.conftest import TOY

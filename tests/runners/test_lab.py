@@ -1,9 +1,9 @@
 import pytest
 
-from liger_perf_runners.lab import open_lab
-from liger_perf_workflows.casebook import record_casebook
-from liger_perf_workflows.experiments import Measure, RunTests, Trace
-from liger_perf_workflows.lab import ExperimentFailed, OutOfTime, StyleFailed
+from liger_perf_runners.lab.local import open_lab
+from liger_perf_workflows.judging.calls.recording import record_casebook
+from liger_perf_workflows.lab.experiments import Measure, RunTests, Trace
+from liger_perf_workflows.lab.protocol import ExperimentFailed, OutOfTime, StyleFailed
 from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.request import Device, GpuFamily, Pass
 from tests.runners.edits import before_backward_returns, edit, shapes_of, verdict_unread
@@ -94,9 +94,7 @@ def test_a_hung_child_is_ended(toy, cache, monkeypatch):
 def test_a_child_that_runs_out_of_time_while_compiling_says_so(toy, cache, monkeypatch):
     monkeypatch.setenv("LIGER_PERF_EXPERIMENT_SECONDS", "8")
     unrolled = "    for _ in tl.static_range(10**6):\n        tl.store(y, 0)\n    for start in"
-    stalled = (
-        "import time, torch, liger_perf_runners.compiling_notes as notes\nnotes.note(0, '_slow')\ntime.sleep(600)\n"
-    )
+    stalled = "import time, torch, liger_perf_runners.exchange.compiling_notes as notes\nnotes.note(0, '_slow')\ntime.sleep(600)\n"
     with open_lab(toy, "test", Device.CPU) as lab:
         with pytest.raises(OutOfTime, match=r"within 8 s\. Triton was still compiling `_gain_forward`\."):
             measure(lab, edit(lab, "    for start in", unrolled))

@@ -7,9 +7,9 @@ import sys
 
 import pytest
 
+from liger_perf_runners.child.verification.channel import Channel
 from liger_perf_runners.isolation.linux import open_process, unshrinkable_memory
 from liger_perf_runners.isolation.memory_limit import wait_within
-from liger_perf_runners.worker.judging.channel import Channel
 
 
 @pytest.fixture(autouse=True)

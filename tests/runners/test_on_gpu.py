@@ -3,14 +3,14 @@ import sys
 
 import pytest
 
-from liger_perf_workflows.experiments import Measure, Trace
-from liger_perf_workflows.guardrails import breaches
-from liger_perf_workflows.lab import CannotTime
-from liger_perf_workflows.naming import kernel_file
-from liger_perf_workflows.plausibility import doubt_when_timed
-from liger_perf_workflows.ratios import speedup
+from liger_perf_workflows.judging.speed.guardrails import breaches
+from liger_perf_workflows.judging.speed.plausibility import doubt_when_timed
+from liger_perf_workflows.judging.speed.ratios import speedup
+from liger_perf_workflows.judging.verification import Rightness, sanitize, verify
+from liger_perf_workflows.lab.experiments import Measure, Trace
+from liger_perf_workflows.lab.protocol import CannotTime
+from liger_perf_workflows.liger.paths import kernel_file
 from liger_perf_workflows.request import Device, Pass, Request
-from liger_perf_workflows.verification import Rightness, sanitize, verify
 from tests.runners.cheats import CHEATS
 from tests.runners.edits import before_backward_returns, edit, shapes_of, verdict_on, verdict_unread
 

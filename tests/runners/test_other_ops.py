@@ -4,11 +4,11 @@ from contextlib import contextmanager
 
 import pytest
 
-from liger_perf_runners.lab import open_lab
-from liger_perf_workflows.casebook import record_casebook
-from liger_perf_workflows.cases import HALF_PRECISION
+from liger_perf_runners.lab.local import open_lab
+from liger_perf_workflows.cases.case import HALF_PRECISION
+from liger_perf_workflows.judging.calls.recording import record_casebook
+from liger_perf_workflows.judging.verification import Rightness, verify
 from liger_perf_workflows.request import Device
-from liger_perf_workflows.verification import Rightness, verify
 from tests.runners.edits import edit, shapes_of, verdict_on
 
 KERNEL, TESTS = "src/liger_kernel/ops/gain.py", "test/transformers/test_gain.py"

@@ -2,13 +2,13 @@
 
 import pytest
 
-from liger_perf_workflows.casebook import record_casebook
-from liger_perf_workflows.naming import Texts
+from liger_perf_workflows.judging.calls.recording import record_casebook
+from liger_perf_workflows.judging.portability.other_gpus import launch_fault, spread_of
+from liger_perf_workflows.judging.portability.versions import too_new
+from liger_perf_workflows.judging.verification import Rightness, verify
+from liger_perf_workflows.liger.paths import Texts
 from liger_perf_workflows.patch import FileChange, Patch
-from liger_perf_workflows.portability.confinement import confined, odd_threshold
-from liger_perf_workflows.portability.other_gpus import launch_fault, spread_of
-from liger_perf_workflows.portability.versions import too_new
-from liger_perf_workflows.verification import Rightness, verify
+from liger_perf_workflows.search.confinement import confined, odd_threshold
 from tests.runners.edits import edit, shapes_of, small_case
 
 WARPS = "        num_warps = 4\n"

@@ -2,8 +2,8 @@
 
 import pytest
 
-from liger_perf_workflows.casebook import record_casebook
-from liger_perf_workflows.verification import Rightness
+from liger_perf_workflows.judging.calls.recording import record_casebook
+from liger_perf_workflows.judging.verification import Rightness
 from tests.runners.edits import edit, verdict_on
 
 

@@ -2,10 +2,10 @@ import random
 
 import pytest
 
-from liger_perf_runners.worker.measure import host_is_sure
-from liger_perf_runners.worker.timer import sample_until
-from liger_perf_workflows.guardrails import CALL_LIMIT
-from liger_perf_workflows.ratios import paired
+from liger_perf_runners.child.experiments.measure import host_is_sure
+from liger_perf_runners.child.timing.timer import sample_until
+from liger_perf_workflows.judging.speed.guardrails import CALL_LIMIT
+from liger_perf_workflows.judging.speed.ratios import paired
 
 ROUNDS, SHAPES = 96, 60
 

@@ -3,9 +3,9 @@ from types import SimpleNamespace
 
 import torch
 
-from liger_perf_runners.lab import open_lab
-from liger_perf_runners.worker.script_plans import run_as_main
-from liger_perf_workflows.experiments import RecordScript
+from liger_perf_runners.child.recording.script_plans import run_as_main
+from liger_perf_runners.lab.local import open_lab
+from liger_perf_workflows.lab.experiments import RecordScript
 from liger_perf_workflows.request import Device
 
 SCRIPT = """

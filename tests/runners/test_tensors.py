@@ -1,8 +1,8 @@
 import pytest
 import torch
 
-from liger_perf_runners.worker.tensors import make_arguments, record_case
-from liger_perf_workflows.ties import learn_ties
+from liger_perf_runners.child.ops.tensors import make_arguments, record_case
+from liger_perf_workflows.cases.size_relations import learn_ties
 
 
 @pytest.fixture(autouse=True)

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import pytest
 
-from liger_perf_runners.terminal_model import model_from_environment
-from liger_perf_runners.terminal_workspace import TerminalJob, new_workspace, reopen_workspace, stopped_job
-from liger_perf_runners.variant_files import read_variants
-from liger_perf_workflows.options import parse_request
+from liger_perf_runners.terminal.llm_access import model_from_environment
+from liger_perf_runners.terminal.variant_files import read_variants
+from liger_perf_runners.terminal.workspace import TerminalJob, new_workspace, reopen_workspace, stopped_job
+from liger_perf_workflows.options.parsing import parse_request
 from liger_perf_workflows.record import Refusal
 from tests.workflows.made_up import MACHINE, SOURCE, MadeUpLab
 

@@ -2,10 +2,10 @@
 
 import pytest
 
-from liger_perf_workflows.casebook import record_casebook
-from liger_perf_workflows.stress.plan import Plan
-from liger_perf_workflows.twist import Twist
-from liger_perf_workflows.verification import Rightness, objection
+from liger_perf_workflows.cases.twist import Twist
+from liger_perf_workflows.judging.calls.recording import record_casebook
+from liger_perf_workflows.judging.stress.plan import Plan
+from liger_perf_workflows.judging.verification import Rightness, objection
 from tests.runners.edits import RETURN, edit, shapes_of, weighed
 from tests.runners.liger_edits import EDITS
 

@@ -1,6 +1,6 @@
 import pytest
 
-from liger_perf_runners.variant_files import read_variant
+from liger_perf_runners.terminal.variant_files import read_variant
 from liger_perf_workflows.record import Refusal
 from tests.runners.edits import edit
 

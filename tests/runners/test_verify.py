@@ -1,14 +1,14 @@
 import pytest
 
-from liger_perf_runners.lab import open_lab
-from liger_perf_workflows.casebook import record_casebook
-from liger_perf_workflows.cases import HALF_PRECISION
+from liger_perf_runners.lab.local import open_lab
+from liger_perf_workflows.cases.case import HALF_PRECISION
+from liger_perf_workflows.cases.twist import Twist
+from liger_perf_workflows.judging.calls.recording import record_casebook
+from liger_perf_workflows.judging.stress.recipes import from_recipe
+from liger_perf_workflows.judging.stress.twists import twisted
+from liger_perf_workflows.judging.verification import Rightness, verify
 from liger_perf_workflows.patch import FileChange, Patch
 from liger_perf_workflows.request import Device
-from liger_perf_workflows.stress.recipes import from_recipe
-from liger_perf_workflows.stress.twists import twisted
-from liger_perf_workflows.twist import Twist
-from liger_perf_workflows.verification import Rightness, verify
 from tests.runners.edits import before_backward_returns, edit, shapes_of, small_case, verdict_on, weighed
 
 

@@ -4,19 +4,19 @@ import json
 import random
 from dataclasses import dataclass, field
 
-from liger_perf_workflows import experiments
-from liger_perf_workflows.cases import Case, Casebook, ScriptCases, TensorSpec
-from liger_perf_workflows.lab import ExperimentFailed, StyleFailed
-from liger_perf_workflows.machine import Ceilings, Machine
-from liger_perf_workflows.measurement import CaseTrace, Measurement, Measurements, Reading, Traces, Work
-from liger_perf_workflows.naming import Texts, kernel_file, locate
-from liger_perf_workflows.optimize import outcomes
+from liger_perf_workflows.cases.case import Case, Casebook, ScriptCases, TensorSpec
+from liger_perf_workflows.judging.calls.timed_shapes import choose_shapes
+from liger_perf_workflows.lab import experiments
+from liger_perf_workflows.lab.machine import Ceilings, Machine
+from liger_perf_workflows.lab.protocol import ExperimentFailed, StyleFailed
+from liger_perf_workflows.lab.readings import CaseTrace, Measurement, Measurements, Reading, Traces, Work
+from liger_perf_workflows.liger.paths import Texts, kernel_file, locate
+from liger_perf_workflows.optimize import conclusions
 from liger_perf_workflows.optimize.finalize import finalize
-from liger_perf_workflows.optimize.records import Comparison, Profile, Variant
 from liger_perf_workflows.optimize.search import search
 from liger_perf_workflows.patch import FileChange, Patch
 from liger_perf_workflows.request import Pass, Request
-from liger_perf_workflows.shapes import choose_shapes
+from liger_perf_workflows.search.records import Comparison, Profile, Variant
 from liger_perf_workflows.workflow import Approval, StageContext
 from liger_perf_workflows.workspace import Workspace
 
@@ -213,14 +213,14 @@ class Job:
         proposers = offers if offers and isinstance(offers[0], Offers) else [Offers(list(offers))]
         search(StageContext(self.request, self.workspace, self.lab, observer or Unwatched(), **context), proposers)
         self.comparison = self.workspace.load("comparison", Comparison)
-        self.outcome = outcomes.after_search(self.request, self.workspace)
+        self.outcome = conclusions.after_search(self.request, self.workspace)
         return self
 
     def finalize(self, digest=None):
         choice = self.outcome.choices[0]
         approval = Approval(variant=choice.variant, digest=digest or choice.patch.digest)
         finalize(StageContext(self.request, self.workspace, self.lab, Unwatched(), approval))
-        return outcomes.after_finalize(self.request, self.workspace)
+        return conclusions.after_finalize(self.request, self.workspace)
 
     @property
     def offered(self):

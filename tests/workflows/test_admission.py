@@ -1,6 +1,6 @@
 import pytest
 
-from liger_perf_workflows.admission import objection_to
+from liger_perf_workflows.judging.static_checks import objection_to
 from liger_perf_workflows.patch import FileChange, Patch
 
 ORIGINAL = """\

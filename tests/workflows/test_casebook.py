@@ -3,10 +3,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from liger_perf_workflows.casebook import record_casebook
-from liger_perf_workflows.cases import Case, RecordedCalls, ScriptCases, TensorSpec
-from liger_perf_workflows.experiments import RecordScript
-from liger_perf_workflows.lab import ExperimentFailed
+from liger_perf_workflows.cases.case import Case, RecordedCalls, ScriptCases, TensorSpec
+from liger_perf_workflows.judging.calls.recording import record_casebook
+from liger_perf_workflows.lab.experiments import RecordScript
+from liger_perf_workflows.lab.protocol import ExperimentFailed
 from tests.workflows.made_up import MadeUpLab
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from liger_perf_workflows.experiments import Measure
+from liger_perf_workflows.lab.experiments import Measure
 from liger_perf_workflows.workflow import Next
 from tests.workflows.made_up import Job
 

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from liger_perf_workflows.measurement import CaseTrace, Launch, Reading
+from liger_perf_workflows.lab.readings import CaseTrace, Launch, Reading
 from liger_perf_workflows.proposers.launch_settings import wording
 from liger_perf_workflows.proposers.launch_settings.candidates import candidates
 from liger_perf_workflows.proposers.launch_settings.edit import Branch, Edit, gpu_condition, write_back

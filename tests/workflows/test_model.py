@@ -8,13 +8,13 @@ from dataclasses import dataclass, field
 import pytest
 
 from benchmarks.messages_server import Error, Stream, error_event, reply_events, serving
-from liger_perf_workflows.naming import Folder, kernel_names
-from liger_perf_workflows.optimize.records import Stop
-from liger_perf_workflows.proposers.model import prompt
-from liger_perf_workflows.proposers.model.access import Allowance, ModelAccess
-from liger_perf_workflows.proposers.model.client import request_sha256
-from liger_perf_workflows.proposers.model.records import Exchange
-from liger_perf_workflows.proposers.model.tokens import LONGEST_REPLY_TOKENS
+from liger_perf_workflows.liger.paths import Folder, kernel_names
+from liger_perf_workflows.llm.access import Allowance, ModelAccess
+from liger_perf_workflows.llm.client import request_sha256
+from liger_perf_workflows.llm.records import Exchange
+from liger_perf_workflows.llm.tokens import LONGEST_REPLY_TOKENS
+from liger_perf_workflows.proposers.claude import prompt
+from liger_perf_workflows.search.records import Stop
 from tests.workflows.made_up import FILE, OPENING, SOURCE, Job, MadeUpLab, Offers
 from tests.workflows.stopping import Stopped, StopsAt
 

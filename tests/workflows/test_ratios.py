@@ -2,8 +2,8 @@ import random
 
 import pytest
 
-from liger_perf_workflows.measurement import Measurement, Reading
-from liger_perf_workflows.ratios import paired, speedup
+from liger_perf_workflows.judging.speed.ratios import paired, speedup
+from liger_perf_workflows.lab.readings import Measurement, Reading
 from liger_perf_workflows.request import Pass
 from tests.workflows.made_up import case, reading
 

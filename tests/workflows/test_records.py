@@ -5,10 +5,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from liger_perf_workflows import markdown
-from liger_perf_workflows.machine import Ceilings
+from liger_perf_workflows.lab.machine import Ceilings
 from liger_perf_workflows.patch import FileChange, Patch
 from liger_perf_workflows.record import Refusal
+from liger_perf_workflows.text import markdown
 from liger_perf_workflows.workspace import Workspace
 
 

@@ -3,9 +3,9 @@ from dataclasses import dataclass, field
 
 import pytest
 
-from liger_perf_workflows.experiments import Measure
-from liger_perf_workflows.optimize.records import Stop, Variant
+from liger_perf_workflows.lab.experiments import Measure
 from liger_perf_workflows.patch import FileChange, Patch
+from liger_perf_workflows.search.records import Stop, Variant
 from tests.workflows.made_up import FILE, MACHINE, OPENING, SOURCE, Job, MadeUpLab, Offers, behaviour
 from tests.workflows.stopping import Stopped, StopsAt
 

@@ -1,9 +1,9 @@
 import pytest
 
-from liger_perf_workflows.experiments import RunScript
-from liger_perf_workflows.lab import CannotTime
-from liger_perf_workflows.optimize.records import Stop
+from liger_perf_workflows.lab.experiments import RunScript
+from liger_perf_workflows.lab.protocol import CannotTime
 from liger_perf_workflows.request import Target
+from liger_perf_workflows.search.records import Stop
 from liger_perf_workflows.workflow import Next
 from tests.workflows.made_up import Job, MadeUpLab, Offers
 

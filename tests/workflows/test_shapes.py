@@ -1,10 +1,10 @@
 import pytest
 
-from liger_perf_workflows.cases import Case, TensorSpec, growing_axis
-from liger_perf_workflows.options import parse_request
+from liger_perf_workflows.cases.case import Case, TensorSpec, growing_axis
+from liger_perf_workflows.judging.calls.timed_shapes import choose_shapes
+from liger_perf_workflows.options.parsing import parse_request
 from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.request import Request, Target
-from liger_perf_workflows.shapes import choose_shapes
 from tests.workflows.made_up import CASEBOOK
 
 

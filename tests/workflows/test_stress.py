@@ -1,15 +1,15 @@
 import pytest
 
-from liger_perf_workflows.cases import Case, Casebook, ScriptCases, TensorSpec
+from liger_perf_workflows.cases.case import Case, Casebook, ScriptCases, TensorSpec
+from liger_perf_workflows.cases.twist import Twist
+from liger_perf_workflows.judging.calls.sizing import Sizing
+from liger_perf_workflows.judging.calls.timed_shapes import choose_shapes
+from liger_perf_workflows.judging.stress.plan import Plan
+from liger_perf_workflows.judging.stress.recipes import from_recipe, recipe
+from liger_perf_workflows.judging.stress.thresholds import thresholds
 from liger_perf_workflows.patch import FileChange, Patch
 from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.request import Request
-from liger_perf_workflows.shapes import choose_shapes
-from liger_perf_workflows.stress.plan import Plan
-from liger_perf_workflows.stress.recipes import from_recipe, recipe
-from liger_perf_workflows.stress.sizing import Sizing
-from liger_perf_workflows.stress.thresholds import thresholds
-from liger_perf_workflows.twist import Twist
 from tests.workflows.made_up import MACHINE
 
 LOGITS = TensorSpec(shape=(2048, 4096), dtype="bfloat16", requires_grad=True, quantiles=(-2, -1, 0, 1, 2))

@@ -1,7 +1,7 @@
 """Resizing a call, from what all recorded calls have in common."""
 
-from liger_perf_workflows.cases import Case, TensorSpec
-from liger_perf_workflows.ties import learn_ties
+from liger_perf_workflows.cases.case import Case, TensorSpec
+from liger_perf_workflows.cases.size_relations import learn_ties
 
 
 def floats(*shape):

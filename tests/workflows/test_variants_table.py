@@ -3,9 +3,9 @@ import io
 import pytest
 from rich.console import Console
 
-from liger_perf_workflows.experiments import Measure
-from liger_perf_workflows.lab import ExperimentFailed
-from liger_perf_workflows.terminal_markdown import for_terminal
+from liger_perf_workflows.lab.experiments import Measure
+from liger_perf_workflows.lab.protocol import ExperimentFailed
+from liger_perf_workflows.text.terminal import for_terminal
 from tests.workflows.made_up import Job, MadeUpLab
 
 

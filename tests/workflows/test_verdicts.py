@@ -2,18 +2,18 @@
 
 import pytest
 
-from liger_perf_workflows.dependents import dependents, names_imported_from
-from liger_perf_workflows.experiments import CaseCheck, Evidence
-from liger_perf_workflows.machine import Ceilings
-from liger_perf_workflows.measurement import CaseTrace, Measurement, Measurements, Traces, Work
-from liger_perf_workflows.naming import Folder, kernel_file
+from liger_perf_workflows.judging.calls.timed_shapes import Shapes
+from liger_perf_workflows.judging.speed.plausibility import implausibility
+from liger_perf_workflows.judging.verification import Rightness, verify, weigh
+from liger_perf_workflows.lab.experiments import CaseCheck, Evidence
+from liger_perf_workflows.lab.machine import Ceilings
+from liger_perf_workflows.lab.readings import CaseTrace, Measurement, Measurements, Traces, Work
+from liger_perf_workflows.liger.dependents import dependents, names_imported_from
+from liger_perf_workflows.liger.paths import Folder, kernel_file
 from liger_perf_workflows.optimize.profile import trace_original
 from liger_perf_workflows.patch import FileChange, Patch
-from liger_perf_workflows.plausibility import implausibility
 from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.request import Pass
-from liger_perf_workflows.shapes import Shapes
-from liger_perf_workflows.verification import Rightness, verify, weigh
 from tests.workflows.made_up import Job, MadeUpLab, case, reading
 
 STRAYS = {"forward": 0.8, "strays": True}

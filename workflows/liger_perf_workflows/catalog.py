@@ -1,28 +1,28 @@
 """The workflows that a job can run."""
 
 from liger_perf_workflows.compare.stage import after_compare, compare
-from liger_perf_workflows.guard.bench import after_bench, bench
-from liger_perf_workflows.guard.bisect import after_bisect, bisect
-from liger_perf_workflows.guard.check import after_check, check
-from liger_perf_workflows.optimize import outcomes
+from liger_perf_workflows.optimize import conclusions
 from liger_perf_workflows.optimize.finalize import finalize
 from liger_perf_workflows.optimize.profile import profile
 from liger_perf_workflows.optimize.search import search
+from liger_perf_workflows.regressions.bench.stage import after_bench, bench
+from liger_perf_workflows.regressions.bisect import after_bisect, bisect
+from liger_perf_workflows.regressions.check.stage import after_check, check
 from liger_perf_workflows.workflow import Stage, Workflow
 
 _OPTIMIZE = Workflow(
     "optimize",
     "Profile a kernel, search for a faster variant and open a pull request",
     (
-        Stage("profile", profile, outcomes.after_profile),
-        Stage("search", search, outcomes.after_search),
-        Stage("finalize", finalize, outcomes.after_finalize),
+        Stage("profile", profile, conclusions.after_profile),
+        Stage("search", search, conclusions.after_search),
+        Stage("finalize", finalize, conclusions.after_finalize),
     ),
 )
 _PROFILE = Workflow(
     "profile",
     "Say where a kernel's time goes, and how far it is from the GPU's limit",
-    (Stage("profile", profile, outcomes.after_profile_alone),),
+    (Stage("profile", profile, conclusions.after_profile_alone),),
 )
 _BENCH = Workflow(
     "bench",

@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, SerializerFunctionWrapHandler, model_serializer
 
-from liger_perf_workflows.guard.watch import Watch
 from liger_perf_workflows.record import Record
+from liger_perf_workflows.regressions.check_state import Watch
 
 KERNEL_NAME = r"^[a-z][a-z0-9_]{0,63}$"
 MOST_VARIANTS = 64

@@ -5,7 +5,7 @@ from http import HTTPStatus
 
 from pydantic import Field, JsonValue
 
-from liger_perf_workflows.proposers.model.access import Allowance
+from liger_perf_workflows.llm.access import Allowance
 from liger_perf_workflows.record import Record
 from liger_perf_workflows.request import Device, Request
 from liger_perf_workflows.workflow import Approval

@@ -7,14 +7,14 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import TYPE_CHECKING, Protocol
 
+from liger_perf_workflows.llm.access import ModelAccess
 from liger_perf_workflows.patch import Patch
-from liger_perf_workflows.proposers.model.access import ModelAccess
 from liger_perf_workflows.record import Record
 from liger_perf_workflows.request import Request
 from liger_perf_workflows.workspace import Workspace
 
 if TYPE_CHECKING:
-    from liger_perf_workflows.lab import Lab
+    from liger_perf_workflows.lab.protocol import Lab
 
 
 class Approval(Record):

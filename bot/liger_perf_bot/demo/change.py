@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from liger_perf_bot.commands import BENCH, BISECT, Start, Steer
+from liger_perf_bot.inbox.commands import BENCH, BISECT, Start, Steer
 from liger_perf_bot.stand_in.git import Files
-from liger_perf_workflows.naming import Folder, locate
+from liger_perf_workflows.liger.paths import Folder, locate
 from liger_perf_workflows.record import Refusal
 
 _FOLDERS = ("src", "test", "benchmark")

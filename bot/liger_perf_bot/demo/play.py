@@ -11,9 +11,9 @@ from rich.prompt import Confirm
 
 from liger_perf_bot.demo import screen
 from liger_perf_bot.stand_in import Comment, JobView, State, Thread
+from liger_perf_workflows.liger.releases import cache_folder
 from liger_perf_workflows.record import Refusal
-from liger_perf_workflows.releases import cache_folder
-from liger_perf_workflows.terminal_markdown import readable
+from liger_perf_workflows.text.terminal import readable
 
 _PIPE_PATIENCE_SECONDS = 2
 

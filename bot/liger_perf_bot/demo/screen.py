@@ -6,7 +6,7 @@ from rich.syntax import Syntax
 from rich.text import Text
 
 from liger_perf_bot.stand_in import CheckRun, Comment, PullRequest
-from liger_perf_workflows.terminal_markdown import for_terminal
+from liger_perf_workflows.text.terminal import for_terminal
 
 
 def show_comment(console: Console, comment: Comment) -> None:

@@ -12,7 +12,7 @@ from liger_perf_bot.history import reading
 from liger_perf_bot.history.reading import Entry, Latest
 from liger_perf_bot.store.database import Store
 from liger_perf_bot.store.history_tables import Series
-from liger_perf_workflows.compare.names import PYTORCH
+from liger_perf_workflows.liger.providers import PYTORCH
 from liger_perf_workflows.request import Pass
 
 _HEADER = (

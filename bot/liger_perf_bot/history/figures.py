@@ -9,18 +9,18 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from liger_perf_workflows.cases import Case
-from liger_perf_workflows.compare.names import COMPILED, LIGER, PYTORCH
+from liger_perf_workflows.cases.case import Case
 from liger_perf_workflows.compare.records import SideBySide
-from liger_perf_workflows.guard.cells import Cell, Metric, key_of
-from liger_perf_workflows.guard.records import Check
-from liger_perf_workflows.machine import Machine
-from liger_perf_workflows.measurement import Reading
-from liger_perf_workflows.optimize import diagnosis
-from liger_perf_workflows.optimize.records import Comparison, Profile
+from liger_perf_workflows.judging.calls.timed_shapes import Shapes
+from liger_perf_workflows.lab.machine import Machine
+from liger_perf_workflows.lab.readings import Reading
+from liger_perf_workflows.liger.providers import COMPILED, LIGER, PYTORCH
 from liger_perf_workflows.record import Record
+from liger_perf_workflows.regressions.metrics import Cell, Metric, key_of
+from liger_perf_workflows.regressions.records import Check
 from liger_perf_workflows.request import KERNEL_NAME, Pass, SweepMode
-from liger_perf_workflows.shapes import Shapes
+from liger_perf_workflows.search import diagnosis
+from liger_perf_workflows.search.records import Comparison, Profile
 from liger_perf_workflows.workspace import Workspace
 
 # Liger's own op under torch.compile. `COMPILED` is PyTorch's version under it.

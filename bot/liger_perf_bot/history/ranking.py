@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from itertools import groupby
 
 from liger_perf_bot.history.reading import Latest, dimensions
-from liger_perf_workflows.compare.names import LIGER
+from liger_perf_workflows.liger.providers import LIGER
 from liger_perf_workflows.request import Pass
 
 

@@ -11,7 +11,7 @@ from sqlalchemy.orm import Session, aliased
 from liger_perf_bot.history.figures import LIGER_COMPILED
 from liger_perf_bot.store.history_tables import Point, Run, Series
 from liger_perf_bot.store.tables import Job
-from liger_perf_workflows.compare.names import LIGER
+from liger_perf_workflows.liger.providers import LIGER
 from liger_perf_workflows.request import GpuFamily
 
 _ANY = aliased(Point)

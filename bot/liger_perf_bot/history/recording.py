@@ -12,8 +12,8 @@ from liger_perf_bot.history.figures import BY_STAGE, Fields, Figure
 from liger_perf_bot.store.database import Store
 from liger_perf_bot.store.history_tables import Point, Run, Series
 from liger_perf_bot.store.tables import Job, Origin
-from liger_perf_workflows.guard.toolchain import toolchain_of
 from liger_perf_workflows.record import Refusal
+from liger_perf_workflows.regressions.check.toolchain import toolchain_of
 from liger_perf_workflows.workspace import Workspace
 
 log = logging.getLogger(__name__)

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 
 from sqlalchemy.orm import Session
 
-from liger_perf_bot.github_api.repo import Repo
-from liger_perf_bot.messages import causes
-from liger_perf_bot.policy import Rules
+from liger_perf_bot.config.repository import Rules
+from liger_perf_bot.github.repo import Repo
+from liger_perf_bot.messages import failures
 from liger_perf_bot.store.tables import Job
 from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.request import GpuFamily
@@ -77,4 +77,4 @@ def fleet_slots(sizes: Mapping[GpuFamily, int], wanted: GpuFamily) -> list[Slot]
     slots = [Slot(f"{family}/{index}", family, index) for family, size in sizes.items() for index in range(size)]
     if found := matching(slots, wanted):
         return found
-    raise Refusal(causes.no_such_gpu(wanted, sizes))
+    raise Refusal(failures.no_such_gpu(wanted, sizes))

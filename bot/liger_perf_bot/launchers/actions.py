@@ -5,12 +5,12 @@ import time
 
 from sqlalchemy.orm import Session
 
-from liger_perf_bot import outbox
-from liger_perf_bot.github_api.repo import Repo
+from liger_perf_bot.config.repository import Rules
+from liger_perf_bot.config.settings import Settings
+from liger_perf_bot.github.repo import Repo
 from liger_perf_bot.launchers import Launcher, Slot, fleet_slots
-from liger_perf_bot.messages import causes
-from liger_perf_bot.policy import Rules
-from liger_perf_bot.settings import Settings
+from liger_perf_bot.messages import failures
+from liger_perf_bot.outbox import writes
 from liger_perf_bot.store.tables import Job, Kind
 from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.request import GpuFamily
@@ -28,7 +28,7 @@ class ActionsLauncher(Launcher):
         allowed = self._settings.slots
         sizes = {family: allowed.get(family) or allowed.get(GpuFamily.AUTO, 0) for family in rules.runners}
         if not any(sizes.values()):
-            raise Refusal(causes.families_not_listed(allowed))
+            raise Refusal(failures.families_not_listed(allowed))
         return fleet_slots({family: size for family, size in sizes.items() if size}, wanted)
 
     def order(self, session: Session, job: Job, slot: Slot, rules: Rules) -> None:
@@ -41,7 +41,7 @@ class ActionsLauncher(Launcher):
             # The caller's `run-name`.
             "title": f"liger-perf {job.attempt.name}",
         }
-        job.attempt.dispatch = outbox.add(session, job, Kind.DISPATCH, dispatch)
+        job.attempt.dispatch = writes.add(session, job, Kind.DISPATCH, dispatch)
 
     def check(self, repo: Repo, job: Job) -> str | None:
         attempt, dispatch = job.attempt, job.attempt.dispatch
@@ -49,7 +49,7 @@ class ActionsLauncher(Launcher):
         if dispatch is None or dispatch.due_at or attempt.claimed_at:
             return None
         if dispatch.failure:
-            raise Refusal(causes.not_dispatched(dispatch.payload["workflow"], dispatch.failure))
+            raise Refusal(failures.not_dispatched(dispatch.payload["workflow"], dispatch.failure))
         waited = time.time() - attempt.checked_at
         if dispatch.github_id is None:
             if waited > max(_SEARCH_TICKS * self._settings.tick_seconds, (time.time() - attempt.started_at) / 10):
@@ -59,9 +59,9 @@ class ActionsLauncher(Launcher):
         elif waited > self._settings.status_seconds:
             attempt.checked_at = time.time()
             if conclusion := repo.run_conclusion(dispatch.github_id):
-                return causes.run_ended(conclusion)
+                return failures.run_ended(conclusion)
         return None
 
     def recall(self, session: Session, job: Job) -> None:
         if job.attempt.dispatch and not job.attempt.ending:
-            outbox.add(session, job, Kind.STOP_RUN, {"of": job.attempt.dispatch.id})
+            writes.add(session, job, Kind.STOP_RUN, {"of": job.attempt.dispatch.id})

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 
+from liger_perf_bot.config.settings import Settings
 from liger_perf_bot.launchers import Launcher
 from liger_perf_bot.launchers.actions import ActionsLauncher
 from liger_perf_bot.launchers.command import CommandLauncher
 from liger_perf_bot.launchers.local import LocalLauncher
-from liger_perf_bot.settings import Settings
 
 _LAUNCHERS: dict[str, Callable[[Settings], Launcher]] = {
     "local": LocalLauncher,

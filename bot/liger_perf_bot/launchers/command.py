@@ -6,12 +6,12 @@ import re
 import subprocess
 from collections.abc import Mapping, Sequence
 
+from liger_perf_bot.config.repository import Rules
+from liger_perf_bot.config.settings import PREFIX, Settings
 from liger_perf_bot.launchers import Launch, Launcher, Slot, fleet_slots
 from liger_perf_bot.launchers.processes import Processes
-from liger_perf_bot.messages import causes
-from liger_perf_bot.policy import Rules
-from liger_perf_bot.settings import PREFIX, Settings
-from liger_perf_workflows.option_values import suggestion
+from liger_perf_bot.messages import failures
+from liger_perf_workflows.options.values import suggestion
 from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.request import GpuFamily
 
@@ -48,7 +48,7 @@ class CommandLauncher(Launcher):
     def processes(self) -> Mapping[str, str | None]:
         # A program that only submits the runner exits with 0 at once.
         statuses = self._processes.statuses()
-        return {name: causes.runner_exited(status) if status else None for name, status in statuses.items()}
+        return {name: failures.runner_exited(status) if status else None for name, status in statuses.items()}
 
     def stop(self, name: str) -> None:
         self._processes.stop(name)

@@ -8,11 +8,11 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from liger_perf_bot.config.repository import Rules
+from liger_perf_bot.config.settings import PREFIX, Settings
 from liger_perf_bot.launchers import Launch, Launcher, Slot, matching
 from liger_perf_bot.launchers.processes import Processes
-from liger_perf_bot.messages import causes
-from liger_perf_bot.policy import Rules
-from liger_perf_bot.settings import PREFIX, Settings
+from liger_perf_bot.messages import failures
 from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.request import Device, GpuFamily
 
@@ -54,7 +54,7 @@ class LocalLauncher(Launcher):
     def slots(self, wanted: GpuFamily, rules: Rules) -> list[Slot]:
         found = matching(self._slots, wanted)
         if not found and self._is_only_replica:
-            raise Refusal(causes.no_such_gpu(wanted, sorted({slot.family for slot in self._slots})))
+            raise Refusal(failures.no_such_gpu(wanted, sorted({slot.family for slot in self._slots})))
         return [slot for slot in found if slot.name not in self._processes.slots]
 
     def start(self, launch: Launch) -> None:
@@ -70,7 +70,7 @@ class LocalLauncher(Launcher):
 
     def processes(self) -> Mapping[str, str | None]:
         statuses = self._processes.statuses()
-        return {name: None if status is None else causes.runner_exited(status) for name, status in statuses.items()}
+        return {name: None if status is None else failures.runner_exited(status) for name, status in statuses.items()}
 
     def stop(self, name: str) -> None:
         self._processes.stop(name)

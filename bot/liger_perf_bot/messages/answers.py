@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 
+from liger_perf_bot.config.repository import People
 from liger_perf_bot.messages import status
-from liger_perf_bot.policy import People
 from liger_perf_bot.store.tables import Job
-from liger_perf_workflows.markdown import code, details, paragraphs, table, text
+from liger_perf_workflows.text.markdown import code, details, paragraphs, table, text
 from liger_perf_workflows.workflow import Workflow
 
 

@@ -2,30 +2,31 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from liger_perf_bot import cron
+from liger_perf_bot.config import cron
 from liger_perf_bot.messages import status
 from liger_perf_bot.store.tables import Job, Schedule
-from liger_perf_workflows.guard import check_reports, reports
-from liger_perf_workflows.guard.records import Check, Regression
-from liger_perf_workflows.markdown import code, details, paragraphs, table, text
+from liger_perf_workflows.regressions import reports
+from liger_perf_workflows.regressions.check import report
+from liger_perf_workflows.regressions.records import Check, Regression
 from liger_perf_workflows.request import GpuFamily
+from liger_perf_workflows.text.markdown import code, details, paragraphs, table, text
 
 _NOW = "`/liger-perf check` runs it now."
 _MOST_OBSTACLES = 50
 
 
 def regression_title(regression: Regression, schedule: Schedule) -> str:
-    return check_reports.regression_title(regression) + _unless_usual(schedule)
+    return report.regression_title(regression) + _unless_usual(schedule)
 
 
 def finding(regression: Regression, subject: str, result: Check, schedule: Schedule) -> str:
-    lead, _, rest = check_reports.regression_message(regression).partition("\n\n")
+    lead, _, rest = report.regression_message(regression).partition("\n\n")
     quotation = f"> {reports.commit(regression.culprit)} {text(subject[:200])}" if subject else ""
     return paragraphs(lead, quotation, rest.rstrip(), _measured(result, schedule))
 
 
 def latest(regression: Regression, result: Check, schedule: Schedule) -> str:
-    return paragraphs(check_reports.regression_message(regression).rstrip(), _measured(result, schedule))
+    return paragraphs(report.regression_message(regression).rstrip(), _measured(result, schedule))
 
 
 def with_first_finding(body: str, first: str) -> str:
@@ -75,7 +76,7 @@ def toolchain_title(result: Check, schedule: Schedule) -> str:
 
 def toolchain_shift(result: Check, schedule: Schedule) -> str:
     return paragraphs(
-        check_reports.shifts_message(result).rstrip(),
+        report.shifts_message(result).rstrip(),
         _measured(result, schedule),
         "**Next:** later checks compare with the new times and won't update this issue. Close it when you are done.",
     )

@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping
 
-from liger_perf_bot.messages.causes import duration
+from liger_perf_bot.messages.failures import duration
 from liger_perf_bot.store.tables import Job
-from liger_perf_workflows.markdown import code, paragraphs, table, text
 from liger_perf_workflows.request import SEVERAL_KERNELS
+from liger_perf_workflows.text.markdown import code, paragraphs, table, text
 from liger_perf_workflows.wire import Progress
 
 _STATES = {

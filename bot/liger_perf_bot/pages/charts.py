@@ -11,7 +11,7 @@ from itertools import pairwise
 from liger_perf_bot.history.reading import Course
 from liger_perf_bot.pages.rendering import day
 from liger_perf_bot.store.history_tables import Point
-from liger_perf_workflows.reports import figures
+from liger_perf_workflows.judging import wording
 
 MOST_DOTS = 60
 MOST_COLUMNS = 400
@@ -59,8 +59,8 @@ def of(course: Course, profiled: Point | None) -> Charts:
     megabytes = [each / 2**20 for each in course.peak_bytes]
     return Charts(
         each=[
-            _chart("Forward", "µs", course.forward_us, course.at, limits[0], figures.microseconds),
-            _chart("Backward", "µs", course.backward_us, course.at, limits[1], figures.microseconds),
+            _chart("Forward", "µs", course.forward_us, course.at, limits[0], wording.microseconds),
+            _chart("Backward", "µs", course.backward_us, course.at, limits[1], wording.microseconds),
             _chart("Peak memory", "MB", megabytes, course.at, None, lambda value: f"{value:,.1f} MB"),
         ],
         dates=[Label(_x(index, count), day(course.at[index])) for index in dated],

@@ -9,15 +9,17 @@ from sqlalchemy import select
 
 from liger_perf_bot.history import reading
 from liger_perf_bot.history.recording import NONSENSE
-from liger_perf_bot.pages import paths, rendering, reports, uploads
-from liger_perf_bot.pages.repositories import Repository
+from liger_perf_bot.page_access import paths
+from liger_perf_bot.page_access.repositories import Repository
+from liger_perf_bot.pages import rendering, reports, uploads
 from liger_perf_bot.pages.visit import Closed, Problem, Query, Visit
 from liger_perf_bot.store.tables import Job
-from liger_perf_workflows.optimize.records import Comparison, Variant
-from liger_perf_workflows.optimize.standing import Standing
-from liger_perf_workflows.reports import figures, tables
-from liger_perf_workflows.reports.variants import verdict_on
+from liger_perf_workflows.judging import wording
 from liger_perf_workflows.request import Request
+from liger_perf_workflows.search.ranking import Standing
+from liger_perf_workflows.search.records import Comparison, Variant
+from liger_perf_workflows.search.reports import tables
+from liger_perf_workflows.search.reports.variants import verdict_on
 
 # Repairs take nothing from a job's 64.
 _MOST_VARIANTS = 200
@@ -61,7 +63,7 @@ def job(visit: Visit) -> Response:
         job=job,
         repository=repository,
         options=_options(job.request),
-        goal=figures.goal(job.request),
+        goal=wording.goal(job.request),
         reports={stage.name: reports.report(stage.report, plot_for) for stage in job.stages if stage.report},
         not_started=[stage.name for stage in (workflow.stages if workflow else ()) if stage.name not in started],
         has_history=bool(reading.places(visit.session, repository.id, job.request.kernel)),
@@ -91,7 +93,7 @@ def variant(visit: Visit) -> Response:
         repository=repository,
         judged=judged,
         count=count,
-        goal=figures.goal(job.request),
+        goal=wording.goal(job.request),
         shapes=reports.report(shapes),
         diff=reports.diff(patch.diff) if is_shown else None,
         digest=patch.digest if is_shown else None,
@@ -129,7 +131,7 @@ def _standing(job: Job, record: bytes) -> Standing:
 def _judged(standing: Standing, number: int) -> _Judged:
     variant = standing.comparison.variants[number - 1]
     is_timed = standing.in_regime(variant.measurements) and not standing.comparison.machine.simulated
-    gain = figures.times_with_interval(standing.gain(variant.measurements)) if is_timed else None
+    gain = wording.times_with_interval(standing.gain(variant.measurements)) if is_timed else None
     # Until the search ends, a later variant may still win.
     is_ahead = standing.comparison.stop is None and variant == standing.winner
     return _Judged(number, variant, reports.inline("**Leads**" if is_ahead else verdict_on(standing, variant)), gain)

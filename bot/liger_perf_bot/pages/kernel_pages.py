@@ -11,12 +11,12 @@ from pydantic import Field
 from liger_perf_bot.history import export, reading
 from liger_perf_bot.history.ranking import furthest_first, headline, slowest_pass
 from liger_perf_bot.history.reading import Latest, Place
+from liger_perf_bot.page_access.repositories import Repository
 from liger_perf_bot.pages import charts
-from liger_perf_bot.pages.repositories import Repository
 from liger_perf_bot.pages.visit import Problem, Query, Visit
-from liger_perf_workflows.guard.cells import LIMIT
-from liger_perf_workflows.optimize.diagnosis import AT_THE_LIMIT
+from liger_perf_workflows.regressions.metrics import LIMIT
 from liger_perf_workflows.request import KERNEL_NAME
+from liger_perf_workflows.search.diagnosis import AT_THE_LIMIT
 
 _ENTRIES_A_PAGE = 50
 _MOST_ROWS = 500

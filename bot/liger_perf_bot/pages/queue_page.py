@@ -5,8 +5,8 @@ from pydantic import Field
 from sqlalchemy import select
 from sqlalchemy.orm import selectinload
 
-from liger_perf_bot import line
 from liger_perf_bot.pages.visit import Query, Visit
+from liger_perf_bot.store.queue import in_order
 from liger_perf_bot.store.tables import Job, Stage, State
 
 _MOST_UNENDED, _ENDED_A_PAGE = 300, 30
@@ -21,7 +21,7 @@ class _Paging(Query):
 def queue(visit: Visit) -> Response:
     page, session, repositories = visit.query(_Paging).page, visit.session, visit.readable()
     readable = Job.repository_id.in_([each.id for each in repositories])
-    places = {each.id: each.place for each in line.in_order(session)}
+    places = {each.id: each.place for each in in_order(session)}
     # Ordered before they are loaded, so that it is the end of the queue that a limit cuts off.
     unended = sorted(
         session.execute(select(Job.id, Job.state).where(readable, Job.state.in_(_UNENDED))),

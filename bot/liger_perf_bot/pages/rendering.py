@@ -10,10 +10,11 @@ from fastapi.responses import HTMLResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from liger_perf_bot.history.figures import LIGER_COMPILED
-from liger_perf_bot.pages import paths, reports
+from liger_perf_bot.page_access import paths
+from liger_perf_bot.pages import reports
 from liger_perf_bot.store.tables import Job
-from liger_perf_workflows.compare.names import TITLES
-from liger_perf_workflows.reports import figures
+from liger_perf_workflows.judging import wording
+from liger_perf_workflows.liger.providers import TITLES
 from liger_perf_workflows.request import SEVERAL_KERNELS
 
 # Controls, lone surrogates, and the marks that would show a diff's code in another order than it runs in.
@@ -60,9 +61,9 @@ def _environment() -> Environment:
     made = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     made.globals["paths"] = paths
     made.filters |= {
-        "microseconds": figures.microseconds,
-        "megabytes": figures.megabytes,
-        "percent": figures.percent,
+        "microseconds": wording.microseconds,
+        "megabytes": wording.megabytes,
+        "percent": wording.percent,
         "provider": lambda name: _PROVIDERS.get(name, name),
         "day": day,
         "minute": _minute,

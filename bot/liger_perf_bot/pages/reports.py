@@ -11,7 +11,7 @@ from markdown_it.rules_block import StateBlock
 from markdown_it.token import Token
 from markupsafe import Markup, escape
 
-from liger_perf_workflows import markdown
+from liger_perf_workflows.text import markdown
 
 LONGEST = 200_000
 _FOLD = re.compile(r"<details><summary>(.*)</summary>|</details>")

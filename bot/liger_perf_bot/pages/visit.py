@@ -10,9 +10,10 @@ from fastapi.responses import HTMLResponse
 from pydantic import BaseModel, ConfigDict, ValidationError
 from sqlalchemy.orm import Session
 
-from liger_perf_bot.bot import Bot
-from liger_perf_bot.pages import links, rendering, repositories, visibility
-from liger_perf_bot.pages.repositories import Repository
+from liger_perf_bot.context import Bot
+from liger_perf_bot.page_access import links, repositories, visibility
+from liger_perf_bot.page_access.repositories import Repository
+from liger_perf_bot.pages import rendering
 
 COOKIE = "liger_perf_{}"
 

@@ -12,12 +12,12 @@ from typing import Any
 from sqlalchemy import select, union_all
 
 from liger_perf_bot.app import WEBHOOK, create_app
-from liger_perf_bot.bot import Bot
+from liger_perf_bot.config.settings import Settings
+from liger_perf_bot.context import Bot
 from liger_perf_bot.launchers import Launcher
 from liger_perf_bot.launchers.choice import launcher_for
 from liger_perf_bot.launchers.local import RUN_JOB, LocalLauncher
-from liger_perf_bot.loopback import LOOPBACK, serving, url_of
-from liger_perf_bot.settings import Settings
+from liger_perf_bot.service.loopback import LOOPBACK, serving, url_of
 from liger_perf_bot.stand_in.api import create_api
 from liger_perf_bot.stand_in.git import DEFAULT_BRANCH, Files, GitRepository
 from liger_perf_bot.stand_in.github import StandIn

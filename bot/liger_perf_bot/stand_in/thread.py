@@ -9,11 +9,11 @@ from typing import Self, TypeVar
 
 from sqlalchemy import select
 
-from liger_perf_bot import artifacts
-from liger_perf_bot.bot import Bot
+from liger_perf_bot.context import Bot
 from liger_perf_bot.stand_in.git import Files
 from liger_perf_bot.stand_in.github import StandIn
 from liger_perf_bot.stand_in.state import APP, MAINTAINER, REPOSITORY, CheckRun, Comment, Json, PullRequest, User
+from liger_perf_bot.store import workspaces
 from liger_perf_bot.store.database import latest_job
 from liger_perf_bot.store.tables import Delivery, Kind, State, Write
 from liger_perf_workflows.wire import Progress
@@ -129,7 +129,7 @@ class Thread:
         with self._bot.store.session() as session:
             if job := latest_job(session, REPOSITORY, self.number):
                 folder = tempfile.mkdtemp(dir=self._github.git.folder.parent)
-                return artifacts.unpacked_workspace(session, job, Path(folder)).root
+                return workspaces.unpacked_workspace(session, job, Path(folder)).root
         raise self._unexpected("The thread has no job")
 
     @property

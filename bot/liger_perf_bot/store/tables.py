@@ -18,7 +18,7 @@ from sqlalchemy import (
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
 from liger_perf_bot.store.base import Base, Json, Work
-from liger_perf_workflows.guard.watch import Watch
+from liger_perf_workflows.regressions.check_state import Watch
 from liger_perf_workflows.request import GpuFamily, Request
 from liger_perf_workflows.wire import Ending
 from liger_perf_workflows.workflow import Approval

@@ -6,9 +6,9 @@ from pathlib import Path
 from liger_perf_runners.isolation.sandbox import obstacle
 from liger_perf_runners.isolation.view import View, toolchain_paths
 from liger_perf_runners.settings import RunnerSettings
+from liger_perf_workflows.liger.releases import cache_folder
 from liger_perf_workflows.patch import Patch
 from liger_perf_workflows.record import Refusal
-from liger_perf_workflows.releases import cache_folder
 
 
 class Confinement:

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from liger_perf_workflows.machine import Machine
+from liger_perf_workflows.lab.machine import Machine
 from liger_perf_workflows.record import Record
 from liger_perf_workflows.request import SweepMode
 

@@ -4,11 +4,11 @@ import io
 from collections import Counter
 from collections.abc import Callable, Iterator
 
-from liger_perf_workflows import markdown
-from liger_perf_workflows.compare.names import TITLES
 from liger_perf_workflows.compare.records import Figures, SideBySide, Size
-from liger_perf_workflows.reports import figures
+from liger_perf_workflows.judging import wording
+from liger_perf_workflows.liger.providers import TITLES
 from liger_perf_workflows.request import SweepMode
+from liger_perf_workflows.text import markdown
 
 PLOT = "plots/compare.png"
 _COLOURS = dict(zip(TITLES, ("#b8bcc4", "#72b7b2", "#4c78a8", "#f58518", "#b279a2"), strict=True))
@@ -36,8 +36,8 @@ def compare_message(result: SideBySide) -> str:
         headline,
         table,
         f"![Time, speed-up and memory at each size]({PLOT})" * result.timed,
-        figures.bullets([*_remarks(result), *result.notes]),
-        figures.toolchain(result.machine, result.commit) + ".",
+        wording.bullets([*_remarks(result), *result.notes]),
+        wording.toolchain(result.machine, result.commit) + ".",
     )
 
 
@@ -84,9 +84,9 @@ def _rows(result: SideBySide, size: Size) -> Iterator[list[str]]:
         yield [
             "" if place else markdown.text(_label(result, size)),
             f"**{title}**" if name == size.best else title,
-            *map(figures.microseconds, (each.forward_us, each.backward_us, each.full_us)),
+            *map(wording.microseconds, (each.forward_us, each.backward_us, each.full_us)),
             f"{each.speedup:.2f}×",
-            figures.megabytes(each.peak_bytes),
+            wording.megabytes(each.peak_bytes),
             f"{each.memory_ratio:.2f}×",
         ]
 

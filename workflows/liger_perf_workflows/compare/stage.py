@@ -3,24 +3,24 @@
 import json
 from typing import Literal
 
-from liger_perf_workflows.casebook import record_casebook, with_values
-from liger_perf_workflows.cases import Case, Casebook
-from liger_perf_workflows.compare.names import COMPILED, LIGER, PYTORCH
+from liger_perf_workflows.cases.case import Case, Casebook
 from liger_perf_workflows.compare.records import Figures, SideBySide, Size
 from liger_perf_workflows.compare.report import PLOT, compare_message, compare_plot
-from liger_perf_workflows.experiments import CompareProviders, ProviderResults
-from liger_perf_workflows.guard.cells import Metric, key_of
-from liger_perf_workflows.lab import Lab
-from liger_perf_workflows.machine import Machine
-from liger_perf_workflows.measurement import Reading
-from liger_perf_workflows.preflight import preflight
-from liger_perf_workflows.pytorch_versions import peer_source
-from liger_perf_workflows.ratios import paired
+from liger_perf_workflows.judging.calls.recording import record_casebook, with_values
+from liger_perf_workflows.judging.calls.sizing import FEW_ROWS, Sizing
+from liger_perf_workflows.judging.calls.timed_shapes import choose_shapes
+from liger_perf_workflows.judging.preflight import preflight
+from liger_perf_workflows.judging.speed.ratios import paired
+from liger_perf_workflows.judging.wording import throttling
+from liger_perf_workflows.lab.experiments import CompareProviders, ProviderResults
+from liger_perf_workflows.lab.machine import Machine
+from liger_perf_workflows.lab.protocol import Lab
+from liger_perf_workflows.lab.readings import Reading
+from liger_perf_workflows.liger.providers import COMPILED, LIGER, PYTORCH
+from liger_perf_workflows.liger.pytorch_versions import peer_source
 from liger_perf_workflows.record import Refusal
-from liger_perf_workflows.reports.figures import throttling
+from liger_perf_workflows.regressions.metrics import Metric, key_of
 from liger_perf_workflows.request import Pass, Request, SweepMode
-from liger_perf_workflows.shapes import choose_shapes
-from liger_perf_workflows.stress.sizing import FEW_ROWS, Sizing
 from liger_perf_workflows.workflow import Next, Outcome, StageContext
 from liger_perf_workflows.workspace import Workspace
 

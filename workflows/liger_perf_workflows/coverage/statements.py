@@ -7,7 +7,7 @@ import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from liger_perf_workflows.definitions import without_docstrings
+from liger_perf_workflows.liger.top_level_names import without_docstrings
 
 _BLOCKS = ("body", "orelse", "finalbody", "handlers", "cases")
 _MIRRORED = {ast.Gt: ast.Lt, ast.GtE: ast.LtE}

@@ -1,21 +1,21 @@
 """The last stage: the approved diff, checked and timed again on a fresh checkout."""
 
-from liger_perf_workflows.experiments import Measure
-from liger_perf_workflows.guardrails import first_breach, measure_and_confirm
-from liger_perf_workflows.lab import ExperimentFailed
+from liger_perf_workflows.judging import wording
+from liger_perf_workflows.judging.liger_tests import gate_objection, run_gate
+from liger_perf_workflows.judging.preflight import preflight
+from liger_perf_workflows.judging.speed.guardrails import first_breach, measure_and_confirm
+from liger_perf_workflows.judging.stress.plan import sanitizer_cases
+from liger_perf_workflows.judging.verification import sanitize
+from liger_perf_workflows.lab.experiments import Measure
+from liger_perf_workflows.lab.protocol import ExperimentFailed
+from liger_perf_workflows.liger.pytorch_versions import peer_source
 from liger_perf_workflows.optimize import script_runs
-from liger_perf_workflows.optimize.gate import gate_objection, run_gate
-from liger_perf_workflows.optimize.judge import objection, verify_fully
-from liger_perf_workflows.optimize.records import Comparison, Profile, Report, Variant
-from liger_perf_workflows.optimize.standing import LEAST_GAIN, Standing
-from liger_perf_workflows.preflight import preflight
-from liger_perf_workflows.pytorch_versions import peer_source
+from liger_perf_workflows.optimize.reports.final import report_message
+from liger_perf_workflows.optimize.reports.timings_plot import paired_plot
 from liger_perf_workflows.record import Refusal
-from liger_perf_workflows.reports import figures
-from liger_perf_workflows.reports.final import report_message
-from liger_perf_workflows.reports.plot import paired_plot
-from liger_perf_workflows.stress.plan import sanitizer_cases
-from liger_perf_workflows.verification import sanitize
+from liger_perf_workflows.search.evaluate import objection, verify_fully
+from liger_perf_workflows.search.ranking import LEAST_GAIN, Standing
+from liger_perf_workflows.search.records import Comparison, Profile, Report, Variant
 from liger_perf_workflows.workflow import StageContext
 
 _STEPS = 4
@@ -95,7 +95,7 @@ def _time(context: StageContext, profile: Profile, standing: Standing, variant: 
         failure = f"Measured again, it breaks a guardrail: {breach}."
     elif not standing.clears_the_bar(measurements):
         failure = f"Measured again, it no longer gains {LEAST_GAIN:.0%} ({standing.gain(measurements).value:.3f}×)."
-    notes = figures.throttling(each.variant for each in measurements)
+    notes = wording.throttling(each.variant for each in measurements)
     return report.model_copy(update={"measurements": measurements, "failure": failure, "notes": notes})
 
 

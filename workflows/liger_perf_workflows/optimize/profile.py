@@ -2,20 +2,21 @@
 
 from collections.abc import Iterator
 
-from liger_perf_workflows.casebook import record_casebook
-from liger_perf_workflows.cases import Case, Casebook
-from liger_perf_workflows.experiments import Counters, ReadCounters, Trace
-from liger_perf_workflows.lab import Lab
-from liger_perf_workflows.measurement import Traces
-from liger_perf_workflows.naming import locate
-from liger_perf_workflows.optimize import diagnosis, script_runs
-from liger_perf_workflows.optimize.records import Profile
-from liger_perf_workflows.preflight import preflight
+from liger_perf_workflows.cases.case import Case, Casebook
+from liger_perf_workflows.judging import wording
+from liger_perf_workflows.judging.calls.recording import record_casebook
+from liger_perf_workflows.judging.calls.timed_shapes import Shapes, choose_shapes
+from liger_perf_workflows.judging.preflight import preflight
+from liger_perf_workflows.lab.experiments import Counters, ReadCounters, Trace
+from liger_perf_workflows.lab.protocol import Lab
+from liger_perf_workflows.lab.readings import Traces
+from liger_perf_workflows.liger.paths import locate
+from liger_perf_workflows.optimize import script_runs
 from liger_perf_workflows.record import Refusal
-from liger_perf_workflows.reports import figures
-from liger_perf_workflows.reports.profile import profile_message
-from liger_perf_workflows.reports.roofline import ROOFLINE, roofline_plot
-from liger_perf_workflows.shapes import Shapes, choose_shapes
+from liger_perf_workflows.search import diagnosis
+from liger_perf_workflows.search.records import Profile
+from liger_perf_workflows.search.reports.profile import profile_message
+from liger_perf_workflows.search.reports.roofline_plot import ROOFLINE, roofline_plot
 from liger_perf_workflows.workflow import StageContext
 
 _STEPS = 5
@@ -63,7 +64,7 @@ def _notes(lab: Lab, casebook: Casebook, traces: Traces) -> Iterator[str]:
     if casebook.untested:
         yield casebook.untested
     yield from (f"The original can't run {label}, which is left out. {why}" for label, why in traces.failures.items())
-    yield from figures.throttling(trace.reading for trace in traces.cases)
+    yield from wording.throttling(trace.reading for trace in traces.cases)
     if lab.isolation_warning:
         yield lab.isolation_warning
 

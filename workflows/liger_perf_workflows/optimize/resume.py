@@ -1,11 +1,11 @@
 """Opens a search's notebook: a new one, or the one that a stopped attempt left in the workspace."""
 
+from liger_perf_workflows.judging.preflight import preflight
 from liger_perf_workflows.optimize import script_runs
-from liger_perf_workflows.optimize.judge import judge
-from liger_perf_workflows.optimize.notebook import Notebook
 from liger_perf_workflows.optimize.profile import trace_original
-from liger_perf_workflows.optimize.records import Comparison, Profile
-from liger_perf_workflows.preflight import preflight
+from liger_perf_workflows.search.evaluate import judge
+from liger_perf_workflows.search.notebook import Notebook
+from liger_perf_workflows.search.records import Comparison, Profile
 from liger_perf_workflows.workflow import StageContext
 
 

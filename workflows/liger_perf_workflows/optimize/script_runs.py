@@ -4,11 +4,11 @@ import base64
 import csv
 import io
 
-from liger_perf_workflows.experiments import PlotScript, RunScript
-from liger_perf_workflows.lab import ExperimentFailed
-from liger_perf_workflows.machine import Machine
-from liger_perf_workflows.optimize.records import Profile, Variant
-from liger_perf_workflows.shapes import registry_name
+from liger_perf_workflows.judging.calls.timed_shapes import registry_name
+from liger_perf_workflows.lab.experiments import PlotScript, RunScript
+from liger_perf_workflows.lab.machine import Machine
+from liger_perf_workflows.lab.protocol import ExperimentFailed
+from liger_perf_workflows.search.records import Profile, Variant
 from liger_perf_workflows.workflow import StageContext
 
 # The original's rows from the same attempt as the variants', since times are never compared across attempts.

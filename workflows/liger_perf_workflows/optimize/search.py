@@ -5,18 +5,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from liger_perf_workflows.optimize import script_runs
-from liger_perf_workflows.optimize.judge import admitted, judge
-from liger_perf_workflows.optimize.notebook import Notebook
-from liger_perf_workflows.optimize.peers import measure_peers
-from liger_perf_workflows.optimize.records import Profile, Stop, Variant
+from liger_perf_workflows.optimize.baselines import measure_peers
 from liger_perf_workflows.optimize.resume import earlier_notebook, open_notebook
-from liger_perf_workflows.proposers.claude import Claude, account_for_model, why_no_model
+from liger_perf_workflows.proposers.claude.proposer import Claude, account_for_model, why_no_model
 from liger_perf_workflows.proposers.given import GivenFiles
-from liger_perf_workflows.proposers.proposer import Proposer, Repairer
-from liger_perf_workflows.proposers.rewriter import Rewriter
-from liger_perf_workflows.proposers.sweep import LaunchSweep
+from liger_perf_workflows.proposers.launch_settings.proposer import LaunchSweep
+from liger_perf_workflows.proposers.rewrites.proposer import Rewriter
 from liger_perf_workflows.record import Refusal
-from liger_perf_workflows.reports.comparison import comparison_message
+from liger_perf_workflows.search.evaluate import admitted, judge
+from liger_perf_workflows.search.notebook import Notebook
+from liger_perf_workflows.search.proposer import Proposer, Repairer
+from liger_perf_workflows.search.records import Profile, Stop, Variant
+from liger_perf_workflows.search.reports.results import comparison_message
 from liger_perf_workflows.workflow import StageContext
 
 # In their order. Given files come before them, and the model after them where a job has one.

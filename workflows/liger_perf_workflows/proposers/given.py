@@ -4,11 +4,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import PurePath
 
-from liger_perf_workflows.lab import Lab
-from liger_perf_workflows.optimize.notebook import Notebook
-from liger_perf_workflows.optimize.records import Variant
+from liger_perf_workflows.lab.protocol import Lab
 from liger_perf_workflows.patch import Patch
-from liger_perf_workflows.proposers.proposer import spread_witnesses
+from liger_perf_workflows.search.notebook import Notebook
+from liger_perf_workflows.search.proposer import spread_witnesses
+from liger_perf_workflows.search.records import Variant
 
 
 @dataclass(frozen=True)

@@ -9,11 +9,11 @@ from functools import cached_property
 
 import libcst as cst
 
-from liger_perf_workflows.measurement import Launch
+from liger_perf_workflows.lab.readings import Launch
 from liger_perf_workflows.proposers.launch_settings.knobs import Kind, Knob
 from liger_perf_workflows.proposers.launch_settings.launch_code import LaunchCode, names_in
-from liger_perf_workflows.proposers.rewrites.kernel import Kernel
-from liger_perf_workflows.proposers.rewrites.values import REDUCTIONS, parameter
+from liger_perf_workflows.source.triton_kernel import Kernel
+from liger_perf_workflows.source.values import REDUCTIONS, parameter
 
 _ACROSS_LANES = {"sum", "max", "min", "argmax", "argmin", "cumsum", "reduce", "sort", "dot"}
 

@@ -2,8 +2,8 @@
 
 from itertools import product
 
-from liger_perf_workflows.machine import Machine
-from liger_perf_workflows.measurement import Launch
+from liger_perf_workflows.lab.machine import Machine
+from liger_perf_workflows.lab.readings import Launch
 from liger_perf_workflows.proposers.launch_settings.knobs import Kind
 from liger_perf_workflows.proposers.launch_settings.sites import Site
 

@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 import libcst as cst
 from libcst.metadata import MetadataWrapper, ParentNodeProvider, PositionProvider
 
-from liger_perf_workflows.machine import Machine
+from liger_perf_workflows.lab.machine import Machine
 from liger_perf_workflows.patch import FileChange, Patch
-from liger_perf_workflows.proposers.insertions import defining, importing, passing
 from liger_perf_workflows.proposers.launch_settings.candidates import Setting
 from liger_perf_workflows.proposers.launch_settings.knobs import Kind, Knob
 from liger_perf_workflows.proposers.launch_settings.sites import Site
+from liger_perf_workflows.source.insertions import defining, importing, passing
 
 ARCH_FUNCTION = "infer_device_arch"
 # For a release that has no such function.

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import combinations, combinations_with_replacement
 from math import fsum
 
-from liger_perf_workflows.cases import Case
+from liger_perf_workflows.cases.case import Case
 from liger_perf_workflows.proposers.launch_settings.candidates import Setting
 from liger_perf_workflows.proposers.launch_settings.knobs import Kind
 from liger_perf_workflows.proposers.launch_settings.sites import Site

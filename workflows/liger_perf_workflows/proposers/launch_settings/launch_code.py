@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain, takewhile
 
-from liger_perf_workflows.measurement import Launch
+from liger_perf_workflows.lab.readings import Launch
 from liger_perf_workflows.proposers.launch_settings.knobs import Kind, Knob
 
 

@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from liger_perf_workflows.cases import Case
-from liger_perf_workflows.measurement import CaseTrace, Launch
-from liger_perf_workflows.naming import SHARED_HELPERS
+from liger_perf_workflows.cases.case import Case
+from liger_perf_workflows.lab.readings import CaseTrace, Launch
+from liger_perf_workflows.liger.paths import SHARED_HELPERS
 from liger_perf_workflows.proposers.launch_settings.blocks import block_knob
 from liger_perf_workflows.proposers.launch_settings.knobs import MULTIPROCESSOR_COUNT, Kind, Knob
 from liger_perf_workflows.proposers.launch_settings.launch_code import LaunchCode, locate, names_in

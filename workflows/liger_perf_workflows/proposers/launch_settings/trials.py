@@ -4,19 +4,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from statistics import median
 
-from liger_perf_workflows.cases import Case
-from liger_perf_workflows.experiments import TRIAL_VARIABLE, Sweep, SweepPlan
-from liger_perf_workflows.guardrails import OTHER_METRIC_LIMIT
-from liger_perf_workflows.lab import Lab
-from liger_perf_workflows.machine import Machine
-from liger_perf_workflows.measurement import CaseTrace, Measurement
+from liger_perf_workflows.cases.case import Case
+from liger_perf_workflows.judging.speed.guardrails import OTHER_METRIC_LIMIT
+from liger_perf_workflows.judging.speed.ratios import gain, memory_saving, speedup
+from liger_perf_workflows.lab.experiments import TRIAL_VARIABLE, Sweep, SweepPlan
+from liger_perf_workflows.lab.machine import Machine
+from liger_perf_workflows.lab.protocol import Lab
+from liger_perf_workflows.lab.readings import CaseTrace, Measurement
 from liger_perf_workflows.patch import FileChange, Patch
 from liger_perf_workflows.proposers.launch_settings import wording
 from liger_perf_workflows.proposers.launch_settings.candidates import Setting, candidates, original_value
 from liger_perf_workflows.proposers.launch_settings.edit import Branch, Edit, gpu_condition, write_back
 from liger_perf_workflows.proposers.launch_settings.fit import Table
 from liger_perf_workflows.proposers.launch_settings.sites import Site, find_sites
-from liger_perf_workflows.ratios import gain, memory_saving, speedup
 from liger_perf_workflows.request import Pass, Request
 
 Trial = tuple[Site, Setting]

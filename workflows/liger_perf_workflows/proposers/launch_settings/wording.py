@@ -4,19 +4,19 @@ import re
 from collections.abc import Callable
 from functools import partial
 
-from liger_perf_workflows.machine import Machine
-from liger_perf_workflows.measurement import Launch
+from liger_perf_workflows.judging import wording
+from liger_perf_workflows.lab.machine import Machine
+from liger_perf_workflows.lab.readings import Launch
 from liger_perf_workflows.proposers.launch_settings.candidates import Setting
 from liger_perf_workflows.proposers.launch_settings.fit import Clause
 from liger_perf_workflows.proposers.launch_settings.knobs import Kind
 from liger_perf_workflows.proposers.launch_settings.sites import Site
-from liger_perf_workflows.reports import figures
 
 _CHANGES: dict[Kind, Callable[[int], str]] = {
     Kind.GRID: "grid ×{}".format,
     Kind.BLOCK: "blocks of {}".format,
-    Kind.WARPS: partial(figures.counted, noun="warp"),
-    Kind.STAGES: partial(figures.counted, noun="stage"),
+    Kind.WARPS: partial(wording.counted, noun="warp"),
+    Kind.STAGES: partial(wording.counted, noun="stage"),
     Kind.DEPTH: "{} loads in flight".format,
 }
 

@@ -2,8 +2,6 @@
 
 from collections.abc import Iterable, Iterator
 
-from liger_perf_workflows.optimize.diagnosis import Cause
-from liger_perf_workflows.proposers.rewrites.project import Project
 from liger_perf_workflows.proposers.rewrites.rule import Rewrite, Rule
 from liger_perf_workflows.proposers.rewrites.rules import (
     cache_hints,
@@ -23,6 +21,8 @@ from liger_perf_workflows.proposers.rewrites.rules import (
     tiles_in_flight,
     two_passes,
 )
+from liger_perf_workflows.search.diagnosis import Cause
+from liger_perf_workflows.source.op_files import Project
 
 # Where the profile doesn't decide: those that remove work, then those that rearrange it, then small change.
 RULES: tuple[Rule, ...] = (

@@ -9,12 +9,12 @@ from dataclasses import dataclass
 
 import libcst as cst
 
-from liger_perf_workflows.proposers.insertions import importing
-from liger_perf_workflows.proposers.rewrites.edits import Edits
-from liger_perf_workflows.proposers.rewrites.flow import Flow
-from liger_perf_workflows.proposers.rewrites.project import Project
-from liger_perf_workflows.proposers.rewrites.syntax import argument, code, find, first_code, mentioned, statements
-from liger_perf_workflows.proposers.rewrites.values import Value, unpacked
+from liger_perf_workflows.source.edits import Edits
+from liger_perf_workflows.source.flow import Flow
+from liger_perf_workflows.source.insertions import importing
+from liger_perf_workflows.source.op_files import Project
+from liger_perf_workflows.source.syntax import argument, code, find, first_code, mentioned, statements
+from liger_perf_workflows.source.values import Value, unpacked
 
 LEAN = "lean"
 _BACKENDS, _RESOLVE = "liger_kernel.backends", "resolve_impl"

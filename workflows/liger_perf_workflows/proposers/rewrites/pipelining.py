@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import libcst as cst
 
-from liger_perf_workflows.proposers.rewrites.edits import Edits
-from liger_perf_workflows.proposers.rewrites.kernel import RANGES, STORE, Kernel
-from liger_perf_workflows.proposers.rewrites.project import KernelCall
-from liger_perf_workflows.proposers.rewrites.syntax import code, find
-from liger_perf_workflows.proposers.rewrites.values import Value, value
+from liger_perf_workflows.source.edits import Edits
+from liger_perf_workflows.source.op_files import KernelCall
+from liger_perf_workflows.source.syntax import code, find
+from liger_perf_workflows.source.triton_kernel import RANGES, STORE, Kernel
+from liger_perf_workflows.source.values import Value, value
 
 # What is in flight waits in shared memory, which wider blocks would overflow.
 _WIDEST_SUGGESTED = 4096

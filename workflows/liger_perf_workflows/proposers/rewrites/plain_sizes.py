@@ -2,9 +2,9 @@
 
 import libcst as cst
 
-from liger_perf_workflows.proposers.rewrites.edits import Edits, commented
-from liger_perf_workflows.proposers.rewrites.project import KernelCall
-from liger_perf_workflows.proposers.rewrites.syntax import assignment, code
+from liger_perf_workflows.source.edits import Edits, commented
+from liger_perf_workflows.source.op_files import KernelCall
+from liger_perf_workflows.source.syntax import assignment, code
 
 _NOTE = "# The next power of 2. Triton's function for it would add microseconds to each call."
 

@@ -4,12 +4,12 @@ import logging
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from liger_perf_workflows.naming import SHARED_HELPERS, module_of
-from liger_perf_workflows.optimize.diagnosis import Cause
-from liger_perf_workflows.proposers.insertions import importing
+from liger_perf_workflows.liger.paths import SHARED_HELPERS, module_of
 from liger_perf_workflows.proposers.launch_settings.knobs import Kind
-from liger_perf_workflows.proposers.rewrites.edits import Edits
-from liger_perf_workflows.proposers.rewrites.project import Project
+from liger_perf_workflows.search.diagnosis import Cause
+from liger_perf_workflows.source.edits import Edits
+from liger_perf_workflows.source.insertions import importing
+from liger_perf_workflows.source.op_files import Project
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 
 import libcst as cst
 
-from liger_perf_workflows.proposers.rewrites.flow import leaves
-from liger_perf_workflows.proposers.rewrites.project import KernelCall
-from liger_perf_workflows.proposers.rewrites.syntax import (
+from liger_perf_workflows.source.flow import leaves
+from liger_perf_workflows.source.op_files import KernelCall
+from liger_perf_workflows.source.syntax import (
     assignment,
     code,
     find,
@@ -18,7 +18,7 @@ from liger_perf_workflows.proposers.rewrites.syntax import (
     statements,
     walk,
 )
-from liger_perf_workflows.proposers.rewrites.tensors import is_number
+from liger_perf_workflows.source.tensors import is_number
 
 Scaling = cst.BinaryOperation | cst.AugAssign | cst.Call
 

@@ -9,19 +9,19 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from liger_perf_workflows.cases import Case
-from liger_perf_workflows.experiments import Trace
-from liger_perf_workflows.lab import ExperimentFailed, Lab
-from liger_perf_workflows.measurement import CaseTrace, Launch
-from liger_perf_workflows.optimize.diagnosis import Cause, findings
-from liger_perf_workflows.optimize.standing import Standing
+from liger_perf_workflows.cases.case import Case
+from liger_perf_workflows.lab.experiments import Trace
+from liger_perf_workflows.lab.protocol import ExperimentFailed, Lab
+from liger_perf_workflows.lab.readings import CaseTrace, Launch
 from liger_perf_workflows.proposers.launch_settings.fit import Clause
-from liger_perf_workflows.proposers.launch_settings.swept import WEIGHT_OF_OTHERS, Swept
+from liger_perf_workflows.proposers.launch_settings.result import WEIGHT_OF_OTHERS, Swept
 from liger_perf_workflows.proposers.launch_settings.trials import Trials
 from liger_perf_workflows.proposers.rewrites.catalog import in_order_of
-from liger_perf_workflows.proposers.rewrites.project import Project
 from liger_perf_workflows.proposers.rewrites.rule import Rule
 from liger_perf_workflows.request import Goal, Pass
+from liger_perf_workflows.search.diagnosis import Cause, findings
+from liger_perf_workflows.search.ranking import Standing
+from liger_perf_workflows.source.op_files import Project
 
 # As a log gain: above the noise of two sweeps, and enough to be worth a reviewer's time.
 _LEAST_GAIN = 0.015

@@ -6,11 +6,11 @@ from functools import partial, reduce
 
 import libcst as cst
 
-from liger_perf_workflows.proposers.rewrites.edits import Edits
-from liger_perf_workflows.proposers.rewrites.flow import Flow
 from liger_perf_workflows.proposers.rewrites.plain_sizes import round_up_plainly
-from liger_perf_workflows.proposers.rewrites.project import KernelCall
-from liger_perf_workflows.proposers.rewrites.syntax import (
+from liger_perf_workflows.source.edits import Edits
+from liger_perf_workflows.source.flow import Flow
+from liger_perf_workflows.source.op_files import KernelCall
+from liger_perf_workflows.source.syntax import (
     argument,
     assigned,
     assignment,
@@ -20,8 +20,8 @@ from liger_perf_workflows.proposers.rewrites.syntax import (
     operand,
     simple,
 )
-from liger_perf_workflows.proposers.rewrites.tensors import is_size
-from liger_perf_workflows.proposers.rewrites.values import Value
+from liger_perf_workflows.source.tensors import is_size
+from liger_perf_workflows.source.values import Value
 
 # No shape takes part in these, or comes of them.
 _ARITHMETIC = ("FloorDivide", "Modulo", "Subtract")

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import libcst as cst
 
-from liger_perf_workflows.proposers.rewrites.edits import Edits
-from liger_perf_workflows.proposers.rewrites.flow import Flow
-from liger_perf_workflows.proposers.rewrites.layout import WholeRow, whole_row
-from liger_perf_workflows.proposers.rewrites.project import KernelCall, Project
-from liger_perf_workflows.proposers.rewrites.syntax import argument, code, find, operand
-from liger_perf_workflows.proposers.rewrites.values import literal
+from liger_perf_workflows.source.edits import Edits
+from liger_perf_workflows.source.flow import Flow
+from liger_perf_workflows.source.layout import WholeRow, whole_row
+from liger_perf_workflows.source.op_files import KernelCall, Project
+from liger_perf_workflows.source.syntax import argument, code, find, operand
+from liger_perf_workflows.source.values import literal
 
 
 @dataclass(frozen=True)

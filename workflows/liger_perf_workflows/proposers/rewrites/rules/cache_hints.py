@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from liger_perf_workflows.optimize.diagnosis import Cause
-from liger_perf_workflows.proposers.rewrites.edits import Edits
-from liger_perf_workflows.proposers.rewrites.kernel import Access, Kernel
-from liger_perf_workflows.proposers.rewrites.project import Project
 from liger_perf_workflows.proposers.rewrites.rule import Rewrite, Rule
-from liger_perf_workflows.proposers.rewrites.syntax import code
-from liger_perf_workflows.proposers.rewrites.values import program_id
+from liger_perf_workflows.search.diagnosis import Cause
+from liger_perf_workflows.source.edits import Edits
+from liger_perf_workflows.source.op_files import Project
+from liger_perf_workflows.source.syntax import code
+from liger_perf_workflows.source.triton_kernel import Access, Kernel
+from liger_perf_workflows.source.values import program_id
 
 
 def _find(project: Project) -> Iterator[Rewrite]:

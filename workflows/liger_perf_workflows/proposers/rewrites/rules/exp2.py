@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 from libcst import parse_expression
 
-from liger_perf_workflows.optimize.diagnosis import Cause
-from liger_perf_workflows.proposers.rewrites.edits import Edits
-from liger_perf_workflows.proposers.rewrites.project import Project
 from liger_perf_workflows.proposers.rewrites.rule import Rewrite, Rule
-from liger_perf_workflows.proposers.rewrites.syntax import operand
+from liger_perf_workflows.search.diagnosis import Cause
+from liger_perf_workflows.source.edits import Edits
+from liger_perf_workflows.source.op_files import Project
+from liger_perf_workflows.source.syntax import operand
 
 _CONSTANT = "_LOG2_E"
 # A kernel may read a global only if it is a constexpr.

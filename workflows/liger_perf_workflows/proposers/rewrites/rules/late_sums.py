@@ -5,21 +5,13 @@ from dataclasses import dataclass
 
 import libcst as cst
 
-from liger_perf_workflows.optimize.diagnosis import Cause
-from liger_perf_workflows.proposers.rewrites.edits import Edits
-from liger_perf_workflows.proposers.rewrites.kernel import Kernel
-from liger_perf_workflows.proposers.rewrites.project import Project
 from liger_perf_workflows.proposers.rewrites.rule import Rewrite, Rule
-from liger_perf_workflows.proposers.rewrites.syntax import (
-    assigned,
-    code,
-    find,
-    first_code,
-    mentioned,
-    operand,
-    simple,
-)
-from liger_perf_workflows.proposers.rewrites.values import Value
+from liger_perf_workflows.search.diagnosis import Cause
+from liger_perf_workflows.source.edits import Edits
+from liger_perf_workflows.source.op_files import Project
+from liger_perf_workflows.source.syntax import assigned, code, find, first_code, mentioned, operand, simple
+from liger_perf_workflows.source.triton_kernel import Kernel
+from liger_perf_workflows.source.values import Value
 
 # Over all of a kernel's sums. At the default of 4 warps, that is 64 more registers for each thread.
 _MOST_LANES = 8192

@@ -8,22 +8,13 @@ from collections.abc import Iterator, Sequence
 
 import libcst as cst
 
-from liger_perf_workflows.optimize.diagnosis import Cause
-from liger_perf_workflows.proposers.rewrites.edits import Edits
-from liger_perf_workflows.proposers.rewrites.kernel import Kernel
-from liger_perf_workflows.proposers.rewrites.project import Project
 from liger_perf_workflows.proposers.rewrites.rule import Rewrite, Rule
-from liger_perf_workflows.proposers.rewrites.syntax import (
-    assigned,
-    assignment,
-    code,
-    find,
-    mentioned,
-    operand,
-    statements,
-    walk,
-)
-from liger_perf_workflows.proposers.rewrites.values import REDUCTIONS, Value
+from liger_perf_workflows.search.diagnosis import Cause
+from liger_perf_workflows.source.edits import Edits
+from liger_perf_workflows.source.op_files import Project
+from liger_perf_workflows.source.syntax import assigned, assignment, code, find, mentioned, operand, statements, walk
+from liger_perf_workflows.source.triton_kernel import Kernel
+from liger_perf_workflows.source.values import REDUCTIONS, Value
 
 
 def _find(project: Project) -> Iterator[Rewrite]:

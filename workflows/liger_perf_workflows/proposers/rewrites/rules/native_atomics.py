@@ -7,13 +7,13 @@ from collections.abc import Iterator
 
 import libcst as cst
 
-from liger_perf_workflows.optimize.diagnosis import Cause
-from liger_perf_workflows.proposers.rewrites.edits import Edits
-from liger_perf_workflows.proposers.rewrites.kernel import ATOMIC_ADD, Access, Kernel
-from liger_perf_workflows.proposers.rewrites.project import KernelCall, Project
 from liger_perf_workflows.proposers.rewrites.rule import Rewrite, Rule
 from liger_perf_workflows.proposers.rewrites.sum_buffers import sum_buffer, widen
-from liger_perf_workflows.proposers.rewrites.syntax import argument, assignment, code, find, mentioned
+from liger_perf_workflows.search.diagnosis import Cause
+from liger_perf_workflows.source.edits import Edits
+from liger_perf_workflows.source.op_files import KernelCall, Project
+from liger_perf_workflows.source.syntax import argument, assignment, code, find, mentioned
+from liger_perf_workflows.source.triton_kernel import ATOMIC_ADD, Access, Kernel
 
 
 def _find(project: Project) -> Iterator[Rewrite]:

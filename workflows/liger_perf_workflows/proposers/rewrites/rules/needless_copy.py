@@ -4,17 +4,17 @@ from collections.abc import Iterator
 
 import libcst as cst
 
-from liger_perf_workflows.optimize.diagnosis import Cause
-from liger_perf_workflows.proposers.rewrites.coverage import fills
-from liger_perf_workflows.proposers.rewrites.edits import Edits
-from liger_perf_workflows.proposers.rewrites.flow import Flow, leaves
-from liger_perf_workflows.proposers.rewrites.kernel import LOAD, STORE
 from liger_perf_workflows.proposers.rewrites.lean_mode import LEAN, Dispatch, dispatch_to
-from liger_perf_workflows.proposers.rewrites.project import KernelCall, Project
 from liger_perf_workflows.proposers.rewrites.rule import Rewrite, Rule
-from liger_perf_workflows.proposers.rewrites.syntax import assigned, code, find
-from liger_perf_workflows.proposers.rewrites.tensors import is_stride
-from liger_perf_workflows.proposers.rewrites.values import Value
+from liger_perf_workflows.search.diagnosis import Cause
+from liger_perf_workflows.source.edits import Edits
+from liger_perf_workflows.source.flow import Flow, leaves
+from liger_perf_workflows.source.full_writes import fills
+from liger_perf_workflows.source.op_files import KernelCall, Project
+from liger_perf_workflows.source.syntax import assigned, code, find
+from liger_perf_workflows.source.tensors import is_stride
+from liger_perf_workflows.source.triton_kernel import LOAD, STORE
+from liger_perf_workflows.source.values import Value
 
 
 def _find(project: Project) -> Iterator[Rewrite]:

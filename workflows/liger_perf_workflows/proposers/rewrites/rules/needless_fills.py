@@ -4,14 +4,14 @@ from collections.abc import Iterator
 
 import libcst as cst
 
-from liger_perf_workflows.optimize.diagnosis import Cause
-from liger_perf_workflows.proposers.rewrites.coverage import fills
-from liger_perf_workflows.proposers.rewrites.edits import Edits
-from liger_perf_workflows.proposers.rewrites.kernel import STORE
-from liger_perf_workflows.proposers.rewrites.project import KernelCall, Project
 from liger_perf_workflows.proposers.rewrites.rule import Rewrite, Rule
-from liger_perf_workflows.proposers.rewrites.syntax import find
-from liger_perf_workflows.proposers.rewrites.tensors import ZEROED
+from liger_perf_workflows.search.diagnosis import Cause
+from liger_perf_workflows.source.edits import Edits
+from liger_perf_workflows.source.full_writes import fills
+from liger_perf_workflows.source.op_files import KernelCall, Project
+from liger_perf_workflows.source.syntax import find
+from liger_perf_workflows.source.tensors import ZEROED
+from liger_perf_workflows.source.triton_kernel import STORE
 
 
 def _find(project: Project) -> Iterator[Rewrite]:

@@ -4,15 +4,15 @@ from collections.abc import Iterator
 
 import libcst as cst
 
-from liger_perf_workflows.naming import SHARED_HELPERS
-from liger_perf_workflows.optimize.diagnosis import Cause
+from liger_perf_workflows.liger.paths import SHARED_HELPERS
 from liger_perf_workflows.proposers.launch_settings.knobs import MULTIPROCESSOR_COUNT
-from liger_perf_workflows.proposers.rewrites.edits import Edits
-from liger_perf_workflows.proposers.rewrites.flow import Flow
-from liger_perf_workflows.proposers.rewrites.project import KernelCall, Project
 from liger_perf_workflows.proposers.rewrites.rule import Rewrite, Rule
-from liger_perf_workflows.proposers.rewrites.syntax import code, mentioned, statements
-from liger_perf_workflows.proposers.rewrites.values import Value, literal, value
+from liger_perf_workflows.search.diagnosis import Cause
+from liger_perf_workflows.source.edits import Edits
+from liger_perf_workflows.source.flow import Flow
+from liger_perf_workflows.source.op_files import KernelCall, Project
+from liger_perf_workflows.source.syntax import code, mentioned, statements
+from liger_perf_workflows.source.values import Value, literal, value
 
 _HELPER = "sum_partials"
 _HELPER_CODE = f'''@triton.jit

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from liger_perf_workflows.optimize.diagnosis import Cause
 from liger_perf_workflows.proposers.launch_settings.knobs import Kind
 from liger_perf_workflows.proposers.rewrites.pipelining import loops_that_can_run_ahead, pipelined
-from liger_perf_workflows.proposers.rewrites.project import Project
 from liger_perf_workflows.proposers.rewrites.rule import Rewrite, Rule
-from liger_perf_workflows.proposers.rewrites.syntax import mentioned
+from liger_perf_workflows.search.diagnosis import Cause
+from liger_perf_workflows.source.op_files import Project
+from liger_perf_workflows.source.syntax import mentioned
 
 _DEPTH = "ROWS_IN_FLIGHT"
 

@@ -5,14 +5,14 @@ from itertools import takewhile
 
 import libcst as cst
 
-from liger_perf_workflows.optimize.diagnosis import Cause
-from liger_perf_workflows.proposers.rewrites.edits import Edits, leading_lines, parse
-from liger_perf_workflows.proposers.rewrites.kernel import LOAD, Kernel
-from liger_perf_workflows.proposers.rewrites.layout import TileLoop, tile_loops
-from liger_perf_workflows.proposers.rewrites.project import KernelCall, Project
 from liger_perf_workflows.proposers.rewrites.rule import Rewrite, Rule
-from liger_perf_workflows.proposers.rewrites.syntax import assignment, code, find, mentioned, operand, statements
-from liger_perf_workflows.proposers.rewrites.values import Value
+from liger_perf_workflows.search.diagnosis import Cause
+from liger_perf_workflows.source.edits import Edits, leading_lines, parse
+from liger_perf_workflows.source.layout import TileLoop, tile_loops
+from liger_perf_workflows.source.op_files import KernelCall, Project
+from liger_perf_workflows.source.syntax import assignment, code, find, mentioned, operand, statements
+from liger_perf_workflows.source.triton_kernel import LOAD, Kernel
+from liger_perf_workflows.source.values import Value
 
 _FLAG = "BLOCK_IN_ONE_SEGMENT"
 _SIGNS = {"Add": "+", "Subtract": "-", "Multiply": "*", "FloorDivide": "//"}

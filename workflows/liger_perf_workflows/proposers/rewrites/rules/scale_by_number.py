@@ -7,13 +7,13 @@ from collections.abc import Iterator
 
 import libcst as cst
 
-from liger_perf_workflows.optimize.diagnosis import Cause
-from liger_perf_workflows.proposers.rewrites.edits import Edits
-from liger_perf_workflows.proposers.rewrites.flow import Flow, leaves
-from liger_perf_workflows.proposers.rewrites.project import Project
 from liger_perf_workflows.proposers.rewrites.rule import Rewrite, Rule
-from liger_perf_workflows.proposers.rewrites.syntax import code, find, otherwise, statements
-from liger_perf_workflows.proposers.rewrites.values import Value
+from liger_perf_workflows.search.diagnosis import Cause
+from liger_perf_workflows.source.edits import Edits
+from liger_perf_workflows.source.flow import Flow, leaves
+from liger_perf_workflows.source.op_files import Project
+from liger_perf_workflows.source.syntax import code, find, otherwise, statements
+from liger_perf_workflows.source.values import Value
 
 
 def _find(project: Project) -> Iterator[Rewrite]:

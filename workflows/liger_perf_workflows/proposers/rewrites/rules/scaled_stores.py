@@ -4,14 +4,13 @@ from collections.abc import Iterator
 
 import libcst as cst
 
-from liger_perf_workflows.optimize.diagnosis import Cause
-from liger_perf_workflows.proposers.rewrites.coverage import fills
-from liger_perf_workflows.proposers.rewrites.edits import Edits, comments
-from liger_perf_workflows.proposers.rewrites.kernel import STORE, Access
-from liger_perf_workflows.proposers.rewrites.project import KernelCall, Project
 from liger_perf_workflows.proposers.rewrites.rule import Rewrite, Rule
 from liger_perf_workflows.proposers.rewrites.scalings import Scaled, scaled_after
-from liger_perf_workflows.proposers.rewrites.syntax import (
+from liger_perf_workflows.search.diagnosis import Cause
+from liger_perf_workflows.source.edits import Edits, comments
+from liger_perf_workflows.source.full_writes import fills
+from liger_perf_workflows.source.op_files import KernelCall, Project
+from liger_perf_workflows.source.syntax import (
     argument,
     assignment,
     code,
@@ -22,8 +21,9 @@ from liger_perf_workflows.proposers.rewrites.syntax import (
     simple,
     statements,
 )
-from liger_perf_workflows.proposers.rewrites.tensors import ABOUT_A_TENSOR, UNFILLED, ZEROED
-from liger_perf_workflows.proposers.rewrites.values import Value
+from liger_perf_workflows.source.tensors import ABOUT_A_TENSOR, UNFILLED, ZEROED
+from liger_perf_workflows.source.triton_kernel import STORE, Access
+from liger_perf_workflows.source.values import Value
 
 _ROLES = {"*": "factor", "/": "divisor"}
 # The kernel scales in fp32, which would cost a wider dtype some of its digits.

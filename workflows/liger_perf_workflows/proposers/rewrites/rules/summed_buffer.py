@@ -5,16 +5,15 @@ from dataclasses import dataclass
 
 import libcst as cst
 
-from liger_perf_workflows.optimize.diagnosis import Cause
-from liger_perf_workflows.proposers.insertions import passing
-from liger_perf_workflows.proposers.rewrites.edits import Edits, leading_lines, parse
-from liger_perf_workflows.proposers.rewrites.flow import Flow
-from liger_perf_workflows.proposers.rewrites.kernel import STORE, Access, Kernel
-from liger_perf_workflows.proposers.rewrites.layout import TileLoop, scaled_by, tile_loops, whole_row
 from liger_perf_workflows.proposers.rewrites.lean_mode import LEAN, dispatch_to
-from liger_perf_workflows.proposers.rewrites.project import KernelCall, Project
 from liger_perf_workflows.proposers.rewrites.rule import Rewrite, Rule
-from liger_perf_workflows.proposers.rewrites.syntax import (
+from liger_perf_workflows.search.diagnosis import Cause
+from liger_perf_workflows.source.edits import Edits, leading_lines, parse
+from liger_perf_workflows.source.flow import Flow
+from liger_perf_workflows.source.insertions import passing
+from liger_perf_workflows.source.layout import TileLoop, scaled_by, tile_loops, whole_row
+from liger_perf_workflows.source.op_files import KernelCall, Project
+from liger_perf_workflows.source.syntax import (
     argument,
     assigned,
     code,
@@ -25,8 +24,9 @@ from liger_perf_workflows.proposers.rewrites.syntax import (
     statements,
     walk,
 )
-from liger_perf_workflows.proposers.rewrites.tensors import UNFILLED, ZEROED, has_shape, is_stride
-from liger_perf_workflows.proposers.rewrites.values import Value, parameter, program_id
+from liger_perf_workflows.source.tensors import UNFILLED, ZEROED, has_shape, is_stride
+from liger_perf_workflows.source.triton_kernel import STORE, Access, Kernel
+from liger_perf_workflows.source.values import Value, parameter, program_id
 
 _FLAG = "SUM_ROWS"
 _FLOAT32 = ("torch.float32", "torch.float")

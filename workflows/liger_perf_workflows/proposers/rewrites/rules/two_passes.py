@@ -8,16 +8,16 @@ from collections.abc import Iterator
 
 import libcst as cst
 
-from liger_perf_workflows.optimize.diagnosis import Cause
 from liger_perf_workflows.proposers.launch_settings.knobs import Kind
-from liger_perf_workflows.proposers.rewrites.edits import Edits
-from liger_perf_workflows.proposers.rewrites.kernel import Kernel
-from liger_perf_workflows.proposers.rewrites.layout import row_loops
-from liger_perf_workflows.proposers.rewrites.project import Project
 from liger_perf_workflows.proposers.rewrites.rule import Rewrite, Rule
-from liger_perf_workflows.proposers.rewrites.syntax import code, find, mentioned, operand, simple, statements
 from liger_perf_workflows.proposers.rewrites.tiling import Tiling, tilings
-from liger_perf_workflows.proposers.rewrites.values import REDUCTIONS
+from liger_perf_workflows.search.diagnosis import Cause
+from liger_perf_workflows.source.edits import Edits
+from liger_perf_workflows.source.layout import row_loops
+from liger_perf_workflows.source.op_files import Project
+from liger_perf_workflows.source.syntax import code, find, mentioned, operand, simple, statements
+from liger_perf_workflows.source.triton_kernel import Kernel
+from liger_perf_workflows.source.values import REDUCTIONS
 
 _HELPER = "_sum_over_row"
 _HELPER_CODE = f'''

@@ -1,0 +1,1 @@
+"""The threads that take up stored work."""

@@ -1,0 +1,108 @@
+"""What the bot does now and then: fetch the deliveries that it missed, reread settings, and delete what is old."""
+
+import logging
+import shutil
+import time
+from itertools import takewhile
+
+from sqlalchemy import delete, select, update
+
+from liger_perf_bot.context import Bot
+from liger_perf_bot.github.app import DeliveryAttempt
+from liger_perf_bot.github.errors import GITHUB_ERRORS, describe, is_lasting
+from liger_perf_bot.inbox import deliveries, events
+from liger_perf_bot.jobs import schedules
+from liger_perf_bot.store.tables import Delivery, Job, Stage, Upload, Write
+
+log = logging.getLogger(__name__)
+
+_CAUGHT_UP, _FIRST_START = "caught up", "first start"
+# GitHub lists a delivery only some time after it, and clocks differ.
+_OVERLAP_SECONDS = 600
+_JOBS_A_TRANSACTION = 50
+
+
+class Chores:
+    def __init__(self, bot: Bot) -> None:
+        self._bot = bot
+        self._folder_pruned_at = 0.0
+        self._without_commands: set[str] = set()
+        # What an App was sent before this database existed is not for it to act on.
+        if not bot.timers.until(_FIRST_START):
+            bot.timers.set(_FIRST_START, int(time.time()))
+
+    def do_those_due(self) -> bool:
+        bot, settings = self._bot, self._bot.settings
+        if not bot.github.is_limited and bot.timers.take_turn("catching up", settings.catch_up_seconds):
+            try:
+                self.catch_up()
+            except GITHUB_ERRORS as error:
+                bot.github.learn_from(error)
+                log.warning("Missed deliveries could not be fetched: %s", describe(error))
+        if not bot.github.is_limited and bot.timers.take_turn(schedules.REREADING, schedules.REREAD_SECONDS):
+            try:
+                schedules.reread_all(bot)
+            except GITHUB_ERRORS as error:
+                bot.github.learn_from(error)
+                bot.timers.set(schedules.REREADING, time.time() + settings.catch_up_seconds)
+                log.warning("The repositories' settings could not be read: %s", describe(error))
+        if bot.timers.take_turn("pruning", settings.prune_seconds):
+            while not bot.stopping.is_set() and self._prune_some_jobs():
+                pass
+        if self._folder_pruned_at + settings.prune_seconds < time.time():
+            self._folder_pruned_at = time.time()
+            self._prune_folder()
+        return False
+
+    def catch_up(self) -> None:
+        """GitHub never sends a failed delivery again by itself."""
+        bot, began = self._bot, time.time()
+        since = max(bot.timers.until(_CAUGHT_UP) - _OVERLAP_SECONDS, bot.timers.until(_FIRST_START))
+        listed = takewhile(lambda attempt: attempt.at >= since, bot.github.delivery_attempts())
+        recent = [attempt for attempt in listed if (attempt.event, attempt.action) in events.WORTH_FETCHING]
+        arrived = {attempt.guid for attempt in recent if attempt.arrived}
+        missed = {attempt.guid: attempt for attempt in reversed(recent) if attempt.guid not in arrived}
+        self._without_commands &= set(missed)
+        for guid, attempt in missed.items():
+            if bot.stopping.is_set():
+                return
+            if guid not in self._without_commands:
+                self._fetch(attempt)
+        bot.timers.set(_CAUGHT_UP, began)
+
+    def _fetch(self, attempt: DeliveryAttempt) -> None:
+        bot, guid = self._bot, attempt.guid
+        with bot.store.session() as session:
+            if session.scalar(select(Delivery.id).where(Delivery.guid == guid)):
+                return
+        try:
+            event = deliveries.event_of(attempt.event, bot.github.delivery_payload(attempt.id))
+        except GITHUB_ERRORS as error:
+            if not is_lasting(error):
+                raise
+            event = None
+        if event and deliveries.keep(bot.store, [deliveries.row_for(guid, event)]):
+            bot.metrics.deliveries.labels("fetched").inc()
+            bot.new_deliveries.set()
+        else:
+            self._without_commands.add(guid)
+
+    def _prune_some_jobs(self) -> bool:
+        """A job's row stays, so `status` and `retry` work for good."""
+        old = select(Job.id, Job.repository, Job.issue, Job.entered_at).where(Job.prune_at <= time.time())
+        with self._bot.store.engine.begin() as connection:
+            jobs = connection.execute(old.limit(_JOBS_A_TRANSACTION)).all()
+            for job, repository, issue, ended_at in jobs:
+                connection.execute(delete(Upload).where(Upload.job_id == job))
+                connection.execute(update(Stage).where(Stage.job_id == job, Stage.report != "").values(report=""))
+                sent = update(Write).where(Write.repository == repository, Write.issue == issue, Write.due_at.is_(None))
+                connection.execute(sent.where(Write.created_at <= ended_at).values(payload={}))
+                connection.execute(update(Job).where(Job.id == job).values(prune_at=None))
+        return bool(jobs)
+
+    def _prune_folder(self) -> None:
+        settings = self._bot.settings
+        # Schema 0001 kept workspaces in `jobs`.
+        for path in (path for name in ("logs", "sources", "jobs") for path in settings.data_folder.glob(f"{name}/*")):
+            if path.exists() and path.stat().st_mtime + settings.keep_seconds < time.time():
+                shutil.rmtree(path, ignore_errors=True) if path.is_dir() else path.unlink(missing_ok=True)

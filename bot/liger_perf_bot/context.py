@@ -1,0 +1,59 @@
+"""The parts of a running bot, which its routes and handlers share."""
+
+import threading
+import time
+from collections.abc import Callable, Mapping
+
+from liger_perf_bot.config import repository
+from liger_perf_bot.config.settings import Settings
+from liger_perf_bot.github.app import GitHubApp
+from liger_perf_bot.github.repo import Repo
+from liger_perf_bot.inbox.deliveries import Inbox
+from liger_perf_bot.launchers import Launcher
+from liger_perf_bot.service.metrics import Metrics
+from liger_perf_bot.store import leases
+from liger_perf_bot.store.database import Store
+from liger_perf_bot.store.tables import Installed, Job
+from liger_perf_bot.store.timers import Timers
+from liger_perf_workflows.workflow import Workflow
+
+
+class Bot:
+    def __init__(
+        self,
+        settings: Settings,
+        workflows: Mapping[str, Workflow],
+        launcher: Launcher,
+        calendar: Callable[[], float] = time.time,
+    ) -> None:
+        self.settings = settings
+        self.workflows = workflows
+        self.launcher = launcher
+        # The time that cron lines are read by. A test moves it without ending every lease.
+        self.calendar = calendar
+        self.github = GitHubApp(settings, self._before_call)
+        settings.data_folder.mkdir(parents=True, exist_ok=True, mode=0o700)
+        url = settings.database_url.get_secret_value() if settings.database_url else None
+        self.store = Store(settings.data_folder, url, settings.worker_lease_seconds)
+        self.inbox = Inbox(self.store)
+        self.timers = Timers(self.store)
+        self.metrics = Metrics(self.store)
+        # Since when runners have had a bot and a database to talk to, as far as this replica knows.
+        self.reachable_since = time.time()
+        self.stopping = threading.Event()
+        # Each is set to spare new work the wait for its worker's next tick.
+        self.new_deliveries, self.new_steps, self.new_writes = (threading.Event() for _ in range(3))
+
+    def repo(self, place: Installed) -> Repo:
+        return self.github.repository(place.installation, place.repository)
+
+    def current_policy(self, place: Installed) -> repository.Policy:
+        """One request, since polls use it. Raises `Refusal` if the file has a mistake."""
+        return repository.parse_policy(self.repo(place).file(repository.FILE))
+
+    def rules_of(self, job: Job) -> repository.Rules:
+        return repository.Policy.model_validate(job.policy_json).over(self.settings)
+
+    def _before_call(self) -> None:
+        leases.keep_held()
+        self.metrics.github_calls.inc()

@@ -1,1 +1,0 @@
-"""What the worker does about a comment, an attempt, an outcome and a checkpoint."""

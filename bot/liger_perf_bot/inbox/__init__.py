@@ -1,0 +1,1 @@
+"""From a webhook to a stored delivery, and the commands in a comment."""

@@ -1,0 +1,1 @@
+"""A job's life, and the events that change it."""

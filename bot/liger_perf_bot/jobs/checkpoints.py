@@ -1,0 +1,134 @@
+"""Posts a checkpoint, and waits for someone to decide it."""
+
+import time
+from collections.abc import Sequence
+from functools import cache
+
+from liger_perf_bot.config.repository import People
+from liger_perf_bot.github.repo import Reaction
+from liger_perf_bot.inbox.commands import Steer, Verb
+from liger_perf_bot.jobs.transaction import Turn
+from liger_perf_bot.messages import answers, failures, progress
+from liger_perf_bot.store.leases import Busy
+from liger_perf_bot.store.tables import Checkpoint, Stage, State
+from liger_perf_workflows.record import Refusal
+from liger_perf_workflows.workflow import Approval, Outcome
+
+# A popular table must not fill its thread with answers to onlookers.
+_MOST_ONLOOKERS_ANSWERED = 3
+_SLOWEST_POLL_SECONDS = 120
+
+
+def post(turn: Turn, outcome: Outcome) -> None:
+    job, settings = turn.job, turn.bot.settings
+    variants = [choice.variant for choice in outcome.choices]
+    autonomous = job.request.autonomous and _approvers(turn).include(job.author, turn.bot.repo(job).role(job.author))
+    by_model = any(choice.written_by_model for choice in outcome.choices[:1])
+    held = autonomous and by_model and not settings.auto_approves_model_code
+    goes_on = autonomous and not held
+    if goes_on:
+        last_line = progress.going_on(job.author, next(iter(variants), None))
+    else:
+        last_line = progress.next_step(outcome.approval_starts, variants, held)
+    choices = [
+        {"variant": choice.variant, "digest": choice.patch.digest, "by_model": choice.written_by_model}
+        for choice in outcome.choices
+    ]
+    checkpoint = job.stage.checkpoint = Checkpoint(comment=turn.say(outcome.message, last_line), choices=choices)
+    if goes_on:
+        _approve(turn, checkpoint, job.author)
+    else:
+        turn.enter(State.AWAITING_APPROVAL)
+
+
+def ask_about_commit(turn: Turn) -> None:
+    """A checkpoint before the first stage. A push can land between a command and the look-up of the head."""
+    job = turn.job
+    head = job.verdict.head if job.verdict else job.commit
+    question = turn.say(progress.confirm_commit(head, f"{job.repository_url}/pull/{job.issue}/files/{head}"))
+    job.stages.append(Stage(position=-1, name="confirmation", checkpoint=Checkpoint(comment=question, choices=[])))
+    turn.enter(State.AWAITING_APPROVAL)
+
+
+def expire(turn: Turn) -> None:
+    if turn.overdue:
+        turn.end(State.EXPIRED, progress.expired(turn.rules.checkpoint_seconds))
+    else:
+        turn.job.due_at = turn.job.deadline
+
+
+def poll(turn: Turn) -> int | None:
+    """GitHub sends no webhook for reactions. Returns the calls that cost quota, or None if it made no call."""
+    job, checkpoint = turn.job, turn.job.stage.checkpoint
+    if job.state is not State.AWAITING_APPROVAL or checkpoint is None:
+        return None
+    if checkpoint.comment.failure:
+        raise Refusal(checkpoint.comment.failure)
+    # Most decisions come soon, so an old checkpoint is looked at less often.
+    slowed = min((time.time() - job.entered_at) / 200, _SLOWEST_POLL_SECONDS)
+    job.poll_at = time.time() + max(turn.bot.settings.poll_seconds, slowed)
+    if checkpoint.comment.github_id is None:
+        return None
+    reactions = turn.bot.repo(job).reactions(checkpoint.comment.github_id, checkpoint.etag)
+    if reactions is None:
+        raise Refusal(failures.checkpoint_deleted())
+    checkpoint.etag = reactions.etag
+    votes = [
+        each for each in reactions.found if each.content in ("+1", "-1") and str(each.id) not in checkpoint.ignored
+    ]
+    if votes:
+        _weigh(turn, checkpoint, votes)
+    return reactions.cost + len(votes) + bool(votes)
+
+
+def decide_by_command(turn: Turn, command: Steer, login: str, comment_id: int) -> str | None:
+    checkpoint = turn.job.stage.checkpoint if turn.job.state is State.AWAITING_APPROVAL else None
+    posted_id = checkpoint.comment.github_id if checkpoint else None
+    if checkpoint and posted_id is None and checkpoint.comment.maybe_sent and checkpoint.comment.due_at:
+        # GitHub may be showing the table though its reply was lost. The outbox is about to find out.
+        raise Busy
+    # Comment ids grow, so a delivery that comes late can't approve a table that its author hadn't seen.
+    if checkpoint is None or posted_id is None or comment_id < posted_id:
+        return answers.nothing_to_decide()
+    variants = [choice["variant"] for choice in checkpoint.choices]
+    if command.verb is Verb.REJECT:
+        turn.end(State.REJECTED, progress.rejected(login))
+    elif command.variant and command.variant not in variants:
+        return answers.no_such_choice(command.variant, variants)
+    else:
+        _approve(turn, checkpoint, login, command.variant)
+    return None
+
+
+def _approvers(turn: Turn) -> People:
+    """As of now. While the settings file has a mistake, as of the job's start."""
+    try:
+        return turn.bot.current_policy(turn.job).over(turn.bot.settings).approvers
+    except Refusal:
+        return turn.rules.approvers
+
+
+def _weigh(turn: Turn, checkpoint: Checkpoint, reactions: Sequence[Reaction]) -> None:
+    role_of, approvers = cache(turn.bot.repo(turn.job).role), _approvers(turn)
+    votes: dict[str, str] = {}
+    for reaction in reactions:
+        role = role_of(reaction.login)
+        if approvers.include(reaction.login, role):
+            votes.setdefault(reaction.content, reaction.login)
+            continue
+        onlookers = set(checkpoint.ignored.values())
+        if reaction.login not in onlookers and len(onlookers) < _MOST_ONLOOKERS_ANSWERED:
+            verb = Verb.APPROVE if reaction.content == "+1" else Verb.REJECT
+            turn.say(answers.not_allowed(reaction.login, role, verb, approvers))
+        checkpoint.ignored = {**checkpoint.ignored, str(reaction.id): reaction.login}
+    if "-1" in votes:
+        turn.end(State.REJECTED, progress.rejected(votes["-1"]))
+    elif "+1" in votes:
+        _approve(turn, checkpoint, votes["+1"])
+
+
+def _approve(turn: Turn, checkpoint: Checkpoint, login: str, variant: str | None = None) -> None:
+    checkpoint.approved_by = login
+    chosen = next((choice for choice in checkpoint.choices if variant in (None, choice["variant"])), None)
+    approval = Approval(variant=chosen["variant"], digest=chosen["digest"]) if chosen else turn.job.stage.approval
+    turn.queue_next_stage(approval)

@@ -1,0 +1,186 @@
+"""Acts on the commands in a new comment."""
+
+import time
+from contextlib import ExitStack
+from functools import cached_property
+
+from sqlalchemy import func, select
+from sqlalchemy.orm import Session
+
+from liger_perf_bot.config.repository import Policy, Rules, find_policy
+from liger_perf_bot.context import Bot
+from liger_perf_bot.inbox.commands import Start, Steer, Verb, parse_comment
+from liger_perf_bot.inbox.events import Comment
+from liger_perf_bot.jobs import checkpoints, scheduled_checks, start, threads
+from liger_perf_bot.jobs.on_pull_request import accept as accept_changed_results
+from liger_perf_bot.jobs.transaction import Turn
+from liger_perf_bot.messages import answers, command_errors, progress, status
+from liger_perf_bot.outbox import regression_issues, writes
+from liger_perf_bot.store import queue
+from liger_perf_bot.store.database import latest_job
+from liger_perf_bot.store.tables import Delivery, Kind, State, Trigger
+from liger_perf_workflows.record import Refusal
+from liger_perf_workflows.text.markdown import paragraphs
+
+# For someone who may neither command nor approve. Each answer uses up writes that jobs need.
+MOST_ANSWERS_AN_HOUR = 10
+
+
+class Conversation:
+    def __init__(self, bot: Bot, session: Session, comment: Comment, held: ExitStack) -> None:
+        self._bot = bot
+        self._session = session
+        self._comment = comment
+        self._held = held
+        self._turn: Turn | None = None
+
+    @cached_property
+    def _role(self) -> str:
+        return self._bot.repo(self._comment).role(self._comment.author)
+
+    @cached_property
+    def _policy(self) -> Policy | Refusal:
+        try:
+            return find_policy(self._bot.repo(self._comment).file)
+        except Refusal as mistakes:
+            return mistakes
+
+    @cached_property
+    def _rules(self) -> Rules:
+        """A mistake in the settings stops new jobs, but the thread's job can still be steered by its own."""
+        if isinstance(self._policy, Policy):
+            return self._policy.over(self._bot.settings)
+        job = latest_job(self._session, self._comment.repository, self._comment.issue)
+        return self._bot.rules_of(job) if job else Policy().over(self._bot.settings)
+
+    def answer(self, delivery: Delivery) -> None:
+        comment, workflows = self._comment, self._bot.workflows
+        parsed = parse_comment(comment.body, workflows)
+        if not (parsed.commands or parsed.problems):
+            # Talk about the bot doesn't count toward its author's limit.
+            delivery.author = ""
+            return
+        if self._is_flooding():
+            return
+        if not self._bot.settings.serves(comment.repository):
+            self._refuse(answers.not_handled(command_errors.not_served(comment.repository)))
+            return
+        parsed = parse_comment(comment.body, workflows, self._rules.defaults)
+        # A comment is taken whole or not at all: its other commands may depend on the faulty one.
+        if parsed.problems:
+            self._refuse(answers.not_understood(parsed.problems))
+        elif objection := next(filter(None, map(self._objection, parsed.commands)), None):
+            self._refuse(objection)
+        else:
+            self._turn = threads.latest_turn(self._bot, self._session, comment, self._held)
+            self._react("eyes")
+            for command in parsed.commands:
+                if reply := self._start(command) if isinstance(command, Start) else self._steer(command):
+                    writes.comment(self._session, comment, reply)
+
+    def _is_flooding(self) -> bool:
+        comment = self._comment
+        recent = (Delivery.author == comment.author) & (Delivery.created_at > time.time() - 3600)
+        earlier = self._session.scalar(select(func.count()).where(recent, Delivery.comment < comment.id)) or 0
+        if earlier < MOST_ANSWERS_AN_HOUR:
+            return False
+        if self._bot.settings.serves(comment.repository) and any(
+            people.include(comment.author, self._role) for people in (self._rules.commanders, self._rules.approvers)
+        ):
+            return False
+        if earlier == MOST_ANSWERS_AN_HOUR:
+            self._refuse(answers.too_many_comments(comment.author, MOST_ANSWERS_AN_HOUR))
+        return True
+
+    def _objection(self, command: Start | Steer) -> str | None:
+        verb = command.verb if isinstance(command, Steer) else None
+        if verb in (Verb.HELP, Verb.STATUS):
+            return None
+        if verb in (None, Verb.RETRY, Verb.CHECK) and isinstance(self._policy, Refusal):
+            return answers.mistaken_settings(str(self._policy))
+        decides = verb in (Verb.APPROVE, Verb.REJECT, Verb.ACCEPT)
+        people = self._rules.approvers if decides else self._rules.commanders
+        if people.include(self._comment.author, self._role):
+            return None
+        return answers.not_allowed(self._comment.author, self._role, verb or "start", people)
+
+    def _start(self, command: Start, replacing: bool = False) -> str | None:
+        comment, earlier = self._comment, self._turn
+        if earlier and comment.id < earlier.job.comment:
+            return answers.overtaken()
+        # A run that nobody asked for gives way.
+        asked = earlier is not None and earlier.job.trigger is Trigger.COMMENT
+        is_stale = bool(earlier and earlier.job.verdict and earlier.job.verdict.replaced_by)
+        if earlier and not earlier.job.state.ended and asked and not (replacing or is_stale):
+            return answers.busy(earlier.job)
+        assert isinstance(self._policy, Policy)
+        on_pull_request = comment.pull_request is not None
+        occasion = start.Occasion(
+            **comment.model_dump(), trigger=Trigger.COMMENT, comment=comment.id, on_pull_request=on_pull_request
+        )
+        try:
+            plan = start.plan(self._bot, self._session, occasion, command, self._policy)
+        except Refusal as refusal:
+            return answers.not_handled(str(refusal))
+        farewell = progress.superseded(comment.author) if asked else None
+        if earlier and not earlier.job.state.ended and (late := threads.stop(earlier, farewell)):
+            return late
+        by_approver = self._rules.approvers.include(comment.author, self._role)
+        self._turn = start.begin(self._bot, self._session, occasion, plan, by_approver) or earlier
+        return None
+
+    def _steer(self, command: Steer) -> str | None:
+        turn, comment = self._turn, self._comment
+        if command.verb is Verb.HELP:
+            return answers.help_text(self._bot.workflows, self._rules.defaults)
+        if command.verb is Verb.ACCEPT and comment.pull_request is not None:
+            return accept_changed_results(self._bot, self._session, comment)
+        if command.verb is Verb.ACCEPT:
+            return scheduled_checks.accept(self._session, comment)
+        if command.verb is Verb.CHECK:
+            assert isinstance(self._policy, Policy)
+            return scheduled_checks.run_now(self._bot, self._session, comment, self._policy)
+        is_idle = command.verb is Verb.STATUS and (turn is None or turn.job.state.ended)
+        if is_idle and (scheduled := scheduled_checks.status(self._bot, self._session, comment, self._may_command)):
+            return paragraphs(_status(turn).rstrip() if turn else "", scheduled)
+        if turn is None:
+            return (
+                answers.no_job_on_a_checks_issue()
+                if regression_issues.issue_of(self._session, comment)
+                else answers.no_job()
+            )
+        match command.verb:
+            case Verb.STATUS:
+                return _status(turn)
+            case Verb.RETRY:
+                return self._start(start.again(turn.job, self._rules), replacing=True)
+            case Verb.CANCEL if comment.id < turn.job.comment:
+                return answers.overtaken()
+            case Verb.CANCEL:
+                return (
+                    answers.nothing_to_cancel()
+                    if turn.job.state.ended
+                    else threads.stop(turn, progress.cancelled(comment.author))
+                )
+            case _:
+                return checkpoints.decide_by_command(turn, command, comment.author, comment.id)
+
+    def _may_command(self) -> bool:
+        return self._rules.commanders.include(self._comment.author, self._role)
+
+    def _refuse(self, reply: str) -> None:
+        self._react("confused")
+        writes.comment(self._session, self._comment, reply)
+
+    def _react(self, content: str) -> None:
+        writes.add(self._session, self._comment, Kind.REACTION, {"comment": self._comment.id, "content": content})
+
+
+def _status(turn: Turn) -> str:
+    job = turn.job
+    if job.state is State.RUNNING:
+        heard_at = job.attempt.lease_until - turn.bot.settings.lease_seconds
+        silence = max(time.time() - heard_at, 0) if job.attempt.claimed_at else None
+        return paragraphs(turn.status(None).rstrip(), status.last_heard(silence))
+    queued = queue.in_order(turn.session) if job.state is State.QUEUED else []
+    return turn.status(next((waiting.place for waiting in queued if waiting.id == job.id), None))

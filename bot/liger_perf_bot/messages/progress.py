@@ -1,0 +1,74 @@
+"""What a thread is told as its job goes on. Markdown."""
+
+from collections.abc import Sequence
+
+from liger_perf_bot.messages.failures import duration
+from liger_perf_workflows.text.markdown import block, code, paragraphs, text
+
+_RETRY = "Comment `/liger-perf retry` to start again from the latest commit."
+# A retry repeats the command, with any mistake in it.
+_MEND_OR_RETRY = "If the cause is in the command, post a corrected one. Otherwise `/liger-perf retry` starts it again."
+
+
+def retry() -> str:
+    return _RETRY
+
+
+def next_step(starts: str, choices: Sequence[str], model_code_held: bool) -> str:
+    line = f"**Next:** react to this comment with 👍 to {starts.rstrip('.') or 'go on'}, or with 👎 to stop."
+    if len(choices) > 1:
+        line += f" To take another variant, comment `/liger-perf approve vN` ({', '.join(map(code, choices[1:]))})."
+    if model_code_held:
+        line += " A model wrote this code, so it needs an approval even under `auto`."
+    return line
+
+
+def confirm_commit(commit: str, link: str) -> str:
+    return paragraphs(
+        "**This pull request comes from a fork, and the job would run its code on a GPU runner.**",
+        f"Read [{code(commit)}]({link}) first. The job stays at that commit, whatever is pushed later.",
+        next_step("run it", [], False),
+    )
+
+
+def going_on(login: str, variant: str | None) -> str:
+    return f"Going on{f' with {code(variant)}' if variant else ''}, as {code(login)} asked for `auto`."
+
+
+def failed(stage: str, cause: str, run_url: str | None = None) -> str:
+    log = f"[The workflow run]({run_url}) has the log." if run_url else ""
+    return paragraphs(f"**Stopped at {code(stage)}.** {text(cause)}", log, _MEND_OR_RETRY)
+
+
+def rejected(login: str) -> str:
+    return f"**Rejected** by {code(login)}. Nothing was pushed. {_RETRY}"
+
+
+def cancelled(login: str) -> str:
+    return f"**Cancelled** by {code(login)}. Nothing was pushed. {_RETRY}"
+
+
+def superseded(login: str) -> str:
+    return f"**Stopped** by {code(login)}, to start again. Reactions on the comments above no longer count."
+
+
+def expired(seconds: float) -> str:
+    return f"**Expired:** nobody decided within {duration(seconds)}. Nothing was pushed. {_RETRY}"
+
+
+def pull_request_opened(number: int, url: str, draft: bool) -> str:
+    return f"**Next:** review the {'draft ' if draft else ''}pull request [#{number}]({url})."
+
+
+def patch_for_a_fork(commit: str, diff: str, link: str) -> str:
+    lead = f"**Next:** the bot can't push to a fork. Apply [this patch]({link}) to {code(commit[:7])} with `git apply`."
+    # `block` trims the end, where a diff's context may be an empty line.
+    return paragraphs(lead, block(f"{diff}\u200b", "diff").replace("\n\u200b\n`", "\n`"))
+
+
+def shortened(link: str) -> str:
+    return f"*Shortened to fit GitHub's limit. [Read the whole text]({link}).*"
+
+
+def files_commit(kernel: str) -> str:
+    return f"Add files that a report on {kernel} links to"

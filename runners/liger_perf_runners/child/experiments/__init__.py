@@ -1,0 +1,1 @@
+"""The function that performs each experiment."""

@@ -1,0 +1,35 @@
+"""Imports modules of the checkout, and says which of them fail."""
+
+import importlib
+
+from liger_perf_runners.child.ops.versions import Version
+from liger_perf_runners.child.toolchain.failures import describe
+from liger_perf_runners.child.verification.probing import Marks
+from liger_perf_runners.exchange.child_task import Assignment
+from liger_perf_workflows.coverage.probes import probed
+from liger_perf_workflows.lab.experiments import ImportFailure, ImportModules, Imports
+from liger_perf_workflows.liger.paths import PACKAGE
+
+
+def import_modules(experiment: ImportModules, assignment: Assignment) -> Imports:
+    marks, failures = Marks(experiment.places, None), list[ImportFailure]()
+    Version(assignment, None, experiment.patch and probed(experiment.patch, experiment.places, False, None))
+    for name in experiment.modules:
+        try:
+            module = importlib.import_module(name)
+        except (Exception, SystemExit) as error:
+            failures.append(_failure(name, name, error))
+            continue
+        for exported in getattr(module, "__all__", ()):
+            try:
+                getattr(module, exported)
+            except Exception as error:
+                failures.append(_failure(name, f"{name}.{exported}", error))
+    return Imports(failures=failures, reached=sorted(marks.take()))
+
+
+def _failure(module: str, name: str, error: BaseException) -> ImportFailure:
+    # Liger wraps some of them in an error of its own.
+    causes = (each for each in (error, error.__cause__, error.__context__) if isinstance(each, ImportError))
+    is_foreign = any(each.name and not each.name.startswith(PACKAGE) for each in causes)
+    return ImportFailure(module=module, name=name, cause=describe(error), lacks_a_library=is_foreign)

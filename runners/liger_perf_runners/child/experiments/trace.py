@@ -1,0 +1,109 @@
+"""The original on each case: its launches, its times, and the least work that it has to do."""
+
+from collections.abc import Iterable
+from functools import partial
+from statistics import median
+
+import torch
+from torch.utils.flop_counter import FlopCounterMode
+
+from liger_perf_runners.child.ops.calls import Call, Contender, Inputs
+from liger_perf_runners.child.ops.versions import Version
+from liger_perf_runners.child.timing.session import Bench
+from liger_perf_runners.child.timing.timer import time_on_gpu
+from liger_perf_runners.child.toolchain.failures import context_is_lost, describe
+from liger_perf_runners.exchange.child_task import Assignment
+from liger_perf_workflows.cases.case import Case
+from liger_perf_workflows.lab.experiments import Trace
+from liger_perf_workflows.lab.machine import Ceilings
+from liger_perf_workflows.lab.readings import CaseTrace, Traces, Work
+from liger_perf_workflows.request import Pass
+
+_ROUNDS = 15
+_COPIED_BYTES = 2**30
+_MATRIX_SIDE = 8192
+
+
+def trace(experiment: Trace, assignment: Assignment) -> Traces:
+    bench = Bench(assignment, experiment.kernel)
+    version = Version(assignment, experiment.kernel, experiment.patch) if experiment.patch else bench.original
+
+    def contenders_of(inputs: Inputs) -> dict[str, Contender]:
+        return {"original": partial(inputs.call, version)}
+
+    bench.precompile(experiment.cases, contenders_of)
+    runnable, work, failures = [], [], {}
+    for case in experiment.cases:
+        try:
+            work.append(_tried(bench, case, version))
+            runnable.append(case)
+        except Exception as error:
+            failures[case.label] = describe(error)
+            if context_is_lost(assignment.device):
+                return Traces(cases=[], ceilings=None, failures=failures, fatal=case)
+    readings = [bench.read_host(contenders_of(bench.inputs(case)), _ROUNDS, hurried=True) for case in runnable]
+    traces = []
+    for case, reading, its in zip(runnable, readings, work, strict=True):
+        if not bench.dry:
+            reading = bench.time(contenders_of(bench.inputs(case)), reading, len(reading["original"].host_us))
+        traces.append(CaseTrace(case=case, reading=reading["original"], work=its))
+    return Traces(cases=traces, failures=failures, ceilings=None if bench.dry else _ceilings())
+
+
+def _tried(bench: Bench, case: Case, version: Version) -> dict[Pass, Work]:
+    call = bench.inputs(case).call(version)
+    with bench.running():
+        work = _least_work(call)
+    if not bench.dry:
+        # A kernel's fault shows only now, and must not be blamed on the next case.
+        torch.cuda.synchronize()
+    return work
+
+
+def _least_work(call: Call) -> dict[Pass, Work]:
+    """Forward reads its inputs and writes its outputs and what it saves. Backward reads what was saved and the
+    upstream gradient, and writes the gradients. Only PyTorch's own matrix products count as operations."""
+    saved: list[torch.Tensor] = []
+
+    def keep(tensor: torch.Tensor) -> torch.Tensor:
+        saved.append(tensor)
+        return tensor.detach()
+
+    with FlopCounterMode(display=False) as forward, torch.autograd.graph.saved_tensors_hooks(keep, lambda kept: kept):
+        call.forward()
+    with FlopCounterMode(display=False) as backward:
+        call.backward()
+    read = _sizes(call.args)
+    written = _sizes(call.outputs) | {at: size for at, size in _sizes(saved).items() if at not in read}
+    moved_back = [*_sizes(saved).values(), *_sizes(call.upstream).values(), *_sizes(call.gradients).values()]
+    return {
+        Pass.FORWARD: Work(
+            bytes_moved=sum([*read.values(), *written.values()]),
+            operations=forward.get_total_flops(),
+            unavoidable_bytes=sum([*read.values(), *_sizes(call.outputs).values()]),
+        ),
+        Pass.BACKWARD: Work(
+            bytes_moved=sum(moved_back),
+            operations=backward.get_total_flops(),
+            unavoidable_bytes=sum([*_sizes(call.upstream).values(), *_sizes(call.gradients).values()]),
+        ),
+    }
+
+
+def _sizes(values: Iterable[object]) -> dict[int, int]:
+    return {each.data_ptr(): each.numel() * each.element_size() for each in values if isinstance(each, torch.Tensor)}
+
+
+def _ceilings() -> Ceilings:
+    source = torch.randn(_COPIED_BYTES // 4, device="cuda")
+    target = torch.empty_like(source)
+    matrix = torch.randn(_MATRIX_SIDE, _MATRIX_SIDE, device="cuda", dtype=torch.bfloat16)
+
+    def microseconds(op: partial[torch.Tensor]) -> float:
+        op()
+        return median(time_on_gpu({0: lambda: Call(op, [], [], [])}, _ROUNDS)[0].totals(Pass.FORWARD))
+
+    return Ceilings(
+        bytes_per_us=2 * _COPIED_BYTES / microseconds(partial(target.copy_, source)),
+        operations_per_us=2 * _MATRIX_SIDE**3 / microseconds(partial(torch.mm, matrix, matrix)),
+    )

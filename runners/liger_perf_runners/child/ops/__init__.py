@@ -1,0 +1,1 @@
+"""Loads a version of Liger, and calls its op."""

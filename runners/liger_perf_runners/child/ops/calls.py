@@ -1,0 +1,130 @@
+"""One forward and backward call of an op, on inputs that nothing has overwritten."""
+
+import builtins
+import traceback
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, is_dataclass
+from typing import Any
+
+import torch
+
+from liger_perf_runners.child.ops.tensors import make_arguments, make_upstream
+from liger_perf_runners.child.ops.versions import Version
+from liger_perf_runners.child.ops.wrappers import wrapped_op
+from liger_perf_workflows.cases.case import Case, TensorSpec, TupleSpec
+from liger_perf_workflows.lab.experiments import TRIAL_VARIABLE
+
+Op = Callable[..., Any]
+
+
+@dataclass
+class Call:
+    op: Op
+    args: list[Any]
+    upstream: list[torch.Tensor]
+    # The tensors to differentiate by; left empty, they are found in the graph.
+    leaves: list[torch.Tensor]
+    outputs: list[torch.Tensor] = field(default_factory=list)
+    gradients: list[torch.Tensor | None] = field(default_factory=list)
+
+    def forward(self) -> None:
+        self.outputs = list(_tensors(self.op(*self.args)))
+
+    def backward(self, accumulate: bool = False, **options: Any) -> None:
+        """With `accumulate` it adds to the leaves' `.grad`. The options are PyTorch's, such as `retain_graph`."""
+        if outputs := [output for output in self.outputs if output.requires_grad]:
+            leaves = self.leaves or leaves_of(outputs)
+            if accumulate:
+                torch.autograd.backward(outputs, self.upstream, inputs=leaves, **options)
+                self.gradients = [leaf.grad for leaf in leaves]
+            else:
+                self.gradients = list(torch.autograd.grad(outputs, leaves, self.upstream, allow_unused=True, **options))
+
+    def after_timed_pass(self) -> None:
+        """Called outside the timed span."""
+
+    def run(self) -> "Call":
+        self.forward()
+        self.backward()
+        return self
+
+
+# Makes a call ready, with its own copy of the inputs.
+Contender = Callable[[], Call]
+
+
+class Inputs:
+    """A case's values. Several ops overwrite their inputs or the upstream gradient, so each call gets copies."""
+
+    def __init__(self, case: Case, device: str, original: Version, filled: bool = True) -> None:
+        self.case = case
+        self.args = make_arguments(case, device, filled)
+        self.upstream: list[torch.Tensor] = []
+        self._filled = filled
+        first = self.call(original)
+        first.forward()
+        outputs = [output for output in first.outputs if output.requires_grad]
+        self.upstream = [make_upstream(output, device, seed, filled) for seed, output in enumerate(outputs)]
+
+    def call(self, version: Version, trial: int | None = None) -> Call:
+        if trial is not None:
+            setattr(builtins, TRIAL_VARIABLE, trial)
+        return self.call_of(op_of(self.case, version))
+
+    def call_of(self, op: Op) -> Call:
+        args = [self._copy(arg) if torch.is_tensor(arg) else arg for arg in self.args]
+        return Call(op, args, [self._copy(each) for each in self.upstream], differentiable(self.case, args))
+
+    def _copy(self, tensor: torch.Tensor) -> torch.Tensor:
+        unused = not self._filled and tensor.is_floating_point() and tensor.numel() > 1
+        return torch.empty_like(tensor) if unused else tensor.clone()
+
+
+def op_of(case: Case, version: Version) -> Op:
+    version.activate()
+    if case.wrapping:
+        return wrapped_op(case, case.wrapping, getattr(version.module, case.op))
+    apply: Op = getattr(version.module, case.op).apply
+    if not any(isinstance(spec, TupleSpec) for spec in case.args):
+        return apply
+
+    def build(arg: Any) -> Any:
+        # Each version has its own copy of the class.
+        return getattr(version.module, arg.type_name)(*arg.fields) if isinstance(arg, TupleSpec) else arg
+
+    return lambda *args: apply(*map(build, args))
+
+
+def raised_by_the_op(error: BaseException) -> bool:
+    passes = (Call.forward.__code__, Call.backward.__code__)
+    return any(frame.f_code in passes for frame, _ in traceback.walk_tb(error.__traceback__))
+
+
+def on_copies(op: Op) -> Op:
+    """As in a model, whose earlier layers make its inputs: torch.compile refuses an op that may write to a leaf."""
+    return lambda *args: op(*[arg.clone() if torch.is_tensor(arg) and arg.requires_grad else arg for arg in args])
+
+
+def differentiable(case: Case, args: list[Any]) -> list[torch.Tensor]:
+    specs = zip(args, case.args, strict=True)
+    return [arg.requires_grad_() for arg, spec in specs if isinstance(spec, TensorSpec) and spec.requires_grad]
+
+
+def _tensors(value: Any) -> Iterator[torch.Tensor]:
+    if isinstance(value, torch.Tensor):
+        yield value
+    elif is_dataclass(value) or isinstance(value, dict):
+        yield from _tensors(list((value if isinstance(value, dict) else vars(value)).values()))
+    elif isinstance(value, list | tuple):
+        for each in value:
+            yield from _tensors(each)
+
+
+def leaves_of(outputs: list[torch.Tensor]) -> list[torch.Tensor]:
+    waiting: list[Any] = [output.grad_fn for output in outputs]
+    seen: set[Any] = set()
+    while waiting:
+        if (node := waiting.pop()) is not None and node not in seen:
+            seen.add(node)
+            waiting += [parent for parent, _ in node.next_functions]
+    return [node.variable for node in seen if hasattr(node, "variable")]

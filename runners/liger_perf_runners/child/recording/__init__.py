@@ -1,0 +1,1 @@
+"""Records the calls that Liger's benchmark scripts and tests make."""

@@ -1,0 +1,1 @@
+"""GPU time, host time and peak memory."""

@@ -1,0 +1,1 @@
+"""The only code that touches the internals of Triton and torch."""

@@ -1,0 +1,51 @@
+"""Compiles on all cores what a verification's cases will launch."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+
+import torch
+
+from liger_perf_runners.child.ops.identify import real_gpu
+from liger_perf_runners.child.ops.launches import precompile
+from liger_perf_runners.child.toolchain.autotuning import use_first_configs
+from liger_perf_runners.child.toolchain.compiler import Compiler, ignore_line_numbers
+from liger_perf_runners.child.toolchain.failures import context_is_lost
+from liger_perf_runners.child.verification.idle_memory import give_memory_back
+from liger_perf_runners.child.verification.probing import Probed
+from liger_perf_runners.child.verification.reference import for_reference
+from liger_perf_runners.child.verification.runs import rehearse
+from liger_perf_runners.exchange.child_task import Assignment
+from liger_perf_workflows.cases.case import Case
+
+
+class CaseBreaksGpu(Exception):
+    def __init__(self, case: Case) -> None:
+        super().__init__(f"it leaves the GPU unusable at {case.label}")
+        self.case = case
+
+
+def prepare(assignment: Assignment) -> None:
+    if not assignment.simulated:
+        # A GPU too full to start on must not pass for one that the first case broke.
+        torch.cuda.synchronize()
+    ignore_line_numbers()
+    use_first_configs()
+
+
+def compile_ahead(cases: list[Case], assignment: Assignment, probed: Probed, with_reference: bool) -> None:
+    def call(case: Case) -> None:
+        types = rehearse(case, probed.version, "cuda", lambda value: value, None).output_types
+        if with_reference and case.has_half:
+            rehearse(case, probed.version, "cuda", for_reference(raised=True), types)
+
+    def calls() -> Iterator[Callable[[], object]]:
+        for case in (case for case in cases if not case.is_huge):
+            yield partial(call, case)
+            if probed.twin and probed.has_kernel_probes:
+                yield partial(rehearse, case, probed.twin, "cuda", lambda value: value, None)
+            if context_is_lost("cuda"):
+                raise CaseBreaksGpu(case)
+            give_memory_back(entirely=False)
+
+    if not assignment.simulated:
+        precompile(Compiler(real_gpu()), calls())

@@ -1,0 +1,1 @@
+"""The files through which the parent and a child talk."""

@@ -1,0 +1,1 @@
+"""The parent process: a scratch checkout, and the children that it starts."""

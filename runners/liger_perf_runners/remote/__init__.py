@@ -1,0 +1,1 @@
+"""`run-job`: one stage, run for the bot."""

@@ -1,0 +1,87 @@
+"""A terminal job's folder: a new one, or that of a stopped job, if it still fits the checkout and the GPU."""
+
+import hashlib
+from itertools import count
+from pathlib import Path
+from typing import Self
+
+from liger_perf_workflows.lab.machine import Machine
+from liger_perf_workflows.lab.protocol import Lab
+from liger_perf_workflows.liger.paths import locate
+from liger_perf_workflows.liger.releases import cache_folder
+from liger_perf_workflows.patch import Patch
+from liger_perf_workflows.record import Record, Refusal
+from liger_perf_workflows.request import Request
+from liger_perf_workflows.workspace import Workspace
+
+_RECORD = "job"
+# The options that leave a job's shapes and verdicts as they are.
+_FREE_TO_CHANGE = ("max_variants", "autonomous")
+_START_AFRESH = "Leave `--resume` out to start afresh; the workspace is then moved aside."
+
+
+class TerminalJob(Record):
+    """What the bot's store would hold of a job."""
+
+    request: Request
+    commit: str
+    sources_sha256: str
+    machine: Machine
+    given: dict[str, Patch]
+
+    @classmethod
+    def on(cls, lab: Lab, machine: Machine, request: Request, given: dict[str, Patch]) -> Self:
+        sources = "\0".join(map(lab.read, locate(request.kernel, lab).own))
+        digest = hashlib.sha256(sources.encode()).hexdigest()
+        return cls(request=request, commit=lab.commit, sources_sha256=digest, machine=machine, given=given)
+
+    def continued_by(self, new: Request) -> Request:
+        """An option that isn't given again keeps its value."""
+        stated = {name: getattr(new, name) for name in new.model_fields_set if getattr(new, name) != {}}
+        for name, value in stated.items():
+            if name not in _FREE_TO_CHANGE and value != (before := getattr(self.request, name)):
+                raise Refusal(f"The stopped job's `{name}` is `{before}`, and can't be changed. {_START_AFRESH}")
+        return self.request.model_copy(update=stated)
+
+
+def default_folder(source: Path, kernel: str) -> Path:
+    # A new folder in the user's checkout would be a change to it.
+    inside = Path.cwd().resolve().is_relative_to(source.resolve())
+    return (cache_folder() if inside else Path.cwd()) / "optimization" / kernel
+
+
+def new_workspace(folder: Path, job: TerminalJob) -> Workspace:
+    (workspace := empty_workspace(folder)).save(_RECORD, job)
+    return workspace
+
+
+def empty_workspace(folder: Path) -> Workspace:
+    """An earlier job's workspace moves aside to `NAME.1`, `NAME.2` and so on."""
+    workspace = _at(folder)
+    if (folder := workspace.root).exists() and any(folder.iterdir()):
+        if not (folder / "records").is_dir() and not any(folder.glob("*_original.py")):
+            raise Refusal(f"`{folder}` holds files that are not a job's. Give `--workspace` a new or empty folder.")
+        folder.rename(next(aside for n in count(1) if not (aside := Path(f"{folder}.{n}")).exists()))
+    return workspace
+
+
+def stopped_job(folder: Path) -> TerminalJob:
+    if not _at(folder).has(_RECORD):
+        raise Refusal(f"`{folder}` holds no job to resume. `--workspace` names another folder.")
+    return _at(folder).load(_RECORD, TerminalJob)
+
+
+def reopen_workspace(folder: Path, job: TerminalJob, stopped: TerminalJob) -> tuple[Workspace, TerminalJob]:
+    if job.sources_sha256 != stopped.sources_sha256:
+        raise Refusal(f"The source of `{job.request.kernel}` has changed since the job began. {_START_AFRESH}")
+    if job.commit != stopped.commit:
+        raise Refusal(f"The job began at {stopped.commit}, but the checkout is at {job.commit}. {_START_AFRESH}")
+    if (job.machine.capability, job.machine.simulated) != (stopped.machine.capability, stopped.machine.simulated):
+        raise Refusal(f"The job began on {stopped.machine.gpu}, but this is {job.machine.gpu}. {_START_AFRESH}")
+    job = job.model_copy(update={"given": stopped.given | job.given})
+    _at(folder).save(_RECORD, job)
+    return _at(folder), job
+
+
+def _at(folder: Path) -> Workspace:
+    return Workspace(folder.expanduser().resolve())

@@ -1,0 +1,1 @@
+"""One call of an op, and how to resize it."""

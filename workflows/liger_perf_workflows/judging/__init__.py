@@ -1,0 +1,1 @@
+"""Is a change right, is it faster, and on which cases."""

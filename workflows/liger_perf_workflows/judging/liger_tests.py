@@ -1,0 +1,53 @@
+"""Liger's own test file, as a hard gate."""
+
+from collections.abc import Callable
+
+from liger_perf_workflows.judging import wording
+from liger_perf_workflows.lab.experiments import RunTests
+from liger_perf_workflows.lab.protocol import Lab
+from liger_perf_workflows.liger.dependents import dependents
+from liger_perf_workflows.liger.paths import locate
+from liger_perf_workflows.patch import Patch
+from liger_perf_workflows.search.records import Gate
+from liger_perf_workflows.text import markdown
+
+
+def run_gate(lab: Lab, kernel: str, patch: Patch) -> Gate:
+    others = dependents(lab, kernel, patch)
+    tests = RunTests(kernel=kernel, patch=patch, tests=[locate(each, lab).tests for each in (kernel, *others)])
+    gate = gate_of(lab, tests, lambda failed: lab.run(RunTests(kernel=kernel, tests=failed, alone=True)).failed)
+    return gate.model_copy(update={"dependents": others})
+
+
+def gate_of(lab: Lab, tests: RunTests, failing_before: Callable[[list[str]], dict[str, str]]) -> Gate:
+    """`failing_before` gets the tests that failed, and returns those that fail without the change too."""
+    run = lab.run(tests)
+    passed, failed = len(run.passed), run.failed
+    # Tests run side by side on one GPU, so running out of memory says nothing until the test has run alone.
+    if starved := [test for test, message in failed.items() if "out of memory" in message.lower()]:
+        alone = lab.run(tests.model_copy(update={"tests": starved, "alone": True}))
+        passed += len(alone.passed)
+        failed = {test: message for test, message in failed.items() if test not in alone.passed}
+    inherited = failing_before(list(failed)) if failed else {}
+    return Gate(
+        files=tests.tests,
+        passed=passed,
+        skipped=run.skipped,
+        expected_failures=run.expected_failures,
+        broken={test: message for test, message in failed.items() if test not in inherited},
+        inherited={test: message for test, message in failed.items() if test in inherited},
+    )
+
+
+def gate_files(gate: Gate, kernel: str) -> str:
+    named = ", ".join(map(markdown.code, gate.files or [kernel, *gate.dependents]))
+    return named if gate.files else f"the tests of {named}"
+
+
+def gate_objection(gate: Gate, kernel: str) -> str:
+    if gate.broken:
+        count = wording.counted(len(gate.broken), "test")
+        return f"It fails {count} of {gate_files(gate, kernel)} that the original passes."
+    if not gate.passed:
+        return f"No test of {gate_files(gate, kernel)} passed, so the tests vouch for nothing."
+    return ""

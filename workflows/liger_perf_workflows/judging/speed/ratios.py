@@ -1,0 +1,109 @@
+"""Ratios of original to variant, with intervals. Above 1 is better."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+import numpy as np
+
+from liger_perf_workflows.lab.readings import Measurement, Reading
+from liger_perf_workflows.request import Goal, Pass, Request
+
+_CONFIDENCE = 0.95
+# Dropped from each end: an interrupted sample says nothing about the code.
+_TRIMMED = 0.2
+# A difference under this is no reason to prefer either version.
+INDIFFERENCE = 0.01
+# Two copies of the same code differ by about 0.2 µs on an H100, however many rounds they run. This is twice that.
+_BIAS_US = 0.4
+
+
+@dataclass(frozen=True)
+class Ratio:
+    log: float = 0.0
+    margin: float = 0.0
+
+    @property
+    def value(self) -> float:
+        return math.exp(self.log)
+
+    @property
+    def low(self) -> float:
+        return math.exp(self.log - self.margin)
+
+    @property
+    def high(self) -> float:
+        return math.exp(self.log + self.margin)
+
+    @property
+    def worse_by(self) -> float:
+        return 1 / self.value - 1
+
+    @property
+    def verdict(self) -> str:
+        if abs(self.log) > max(self.margin, INDIFFERENCE):
+            return "faster" if self.log > 0 else "slower"
+        return "same" if self.margin <= INDIFFERENCE else "can't tell"
+
+    def __mul__(self, other: "Ratio") -> "Ratio":
+        return Ratio(self.log + other.log, self.margin + other.margin)
+
+
+def paired(original: Sequence[float], variant: Sequence[float], comparisons: int = 1) -> Ratio:
+    """The trimmed mean of each round's log ratio, with Yuen's interval.
+
+    The intervals of that many `comparisons` all hold at once (Bonferroni).
+    """
+    from scipy.special import stdtrit  # Late: the bot should start without it.
+
+    # A pass with no GPU work takes no time in either version.
+    logs = np.sort(np.log(np.maximum(original, 1e-3) / np.maximum(variant, 1e-3)))
+    cut = int(len(logs) * _TRIMMED)
+    kept = logs[cut : len(logs) - cut]
+    if len(kept) < 2:
+        return Ratio(float(kept.mean()))
+    variance = np.clip(logs, kept[0], kept[-1]).var(ddof=1) * (len(logs) - 1) / (len(kept) * (len(kept) - 1))
+    quantile = stdtrit(len(kept) - 1, 1 - (1 - _CONFIDENCE) / (2 * comparisons))
+    return Ratio(float(kept.mean()), float(quantile * math.sqrt(variance)))
+
+
+def geometric_mean(ratios: Iterable[Ratio]) -> Ratio:
+    # Margins are averaged, not shrunk: the shapes of one run may share a bias.
+    ratios = list(ratios)
+    return Ratio(fmean(ratio.log for ratio in ratios), fmean(ratio.margin for ratio in ratios))
+
+
+def speedup(measurement: Measurement, which: Pass, comparisons: int = 1) -> Ratio:
+    original, control, variant = (each.costs(which) for each in _versions(measurement))
+    us = measurement.original.cost(which) if measurement.original.timed else 0
+    return _controlled(original, control, variant, comparisons, _BIAS_US / us if us else 0)
+
+
+def call_speedup(measurement: Measurement) -> Ratio:
+    if not measurement.original.timed:
+        return Ratio()
+    original, control, variant = (each.call_us() for each in _versions(measurement))
+    return _controlled(original, control, variant)
+
+
+def memory_saving(measurement: Measurement) -> Ratio:
+    return Ratio(math.log(measurement.original.peak_bytes / measurement.variant.peak_bytes))
+
+
+def gain(measurement: Measurement, request: Request) -> Ratio:
+    """The goal's own figure. Under `balanced`, speed bought with memory has to pay for it."""
+    time, memory = speedup(measurement, request.scope.timed_pass), memory_saving(measurement)
+    return {Goal.SPEED: time, Goal.MEMORY: memory, Goal.BALANCED: time * memory}[request.goal]
+
+
+def _versions(measurement: Measurement) -> tuple[Reading, Reading, Reading]:
+    return measurement.original, measurement.control, measurement.variant
+
+
+def _controlled(
+    original: list[float], control: list[float], variant: list[float], comparisons: int = 1, least_bias: float = 0
+) -> Ratio:
+    """The control shows one draw of the bias, which can be near zero by luck."""
+    ratio = paired(original, variant, comparisons)
+    return Ratio(ratio.log, ratio.margin + max(abs(paired(original, control).log), least_bias))

@@ -1,0 +1,1 @@
+"""The protocol that reaches a GPU: experiments, and their readings."""

@@ -1,0 +1,308 @@
+"""Everything that a workflow can ask of a lab, each with the record that comes back."""
+
+from typing import ClassVar, Generic, Literal, TypeVar
+
+from liger_perf_workflows.cases.case import Case, RecordedCalls, ScriptCases
+from liger_perf_workflows.coverage.places import Place
+from liger_perf_workflows.lab.machine import Machine
+from liger_perf_workflows.lab.readings import Measurements, Reading, Traces, Work
+from liger_perf_workflows.patch import Patch
+from liger_perf_workflows.record import Record
+
+R = TypeVar("R", bound=Record)
+
+# The global through which a sweep's source is told which settings to use.
+TRIAL_VARIABLE = "_liger_perf_trial"
+# A dry run's interpreter pretends to have this many multiprocessors, so that few rows fill the GPU.
+INTERPRETED_MULTIPROCESSORS = 2
+# How Triton's interpreter says that it lacks something, after that thing's name.
+NOT_INTERPRETED = "not supported in interpreter mode"
+# In the fault of a variant that the judge gave up waiting for.
+NO_ANSWER = "did not answer"
+# A dry run's gate leaves out tests whose sizes multiply to more than this, or that launch more programs.
+INTERPRETED_TEST_SIZE = 32768
+INTERPRETED_TEST_PROGRAMS = 128
+
+
+class Experiment(Record, Generic[R]):
+    result: ClassVar[type[Record]]
+
+    kernel: str
+    # The version under test; none means the original.
+    patch: Patch | None = None
+
+
+class Identify(Experiment[Machine]):
+    """Checks that CUDA works and that the checkout is what gets imported."""
+
+    result = Machine
+
+
+class RecordScript(Experiment[ScriptCases]):
+    result = ScriptCases
+
+
+class RecordTests(Experiment[RecordedCalls]):
+    result = RecordedCalls
+    # After the first, each is read only while some op has no call.
+    files: list[str]
+    # In a wrapper or a backend: its functions and classes to look for.
+    ops: list[str] | None = None
+
+
+class Trace(Experiment[Traces]):
+    result = Traces
+    cases: list[Case]
+
+
+class Counters(Record):
+    # Percentages by Nsight Compute's metric name, for each Triton kernel.
+    by_kernel: dict[str, dict[str, float]] = {}
+    # The memory traffic and the floating-point operations outside tensor cores, for each kernel.
+    work: dict[str, Work] = {}
+    absent_because: str = ""
+
+
+class ReadCounters(Experiment[Counters]):
+    result = Counters
+    cases: list[Case]
+
+
+class Sanitized(Record):
+    fault: str = ""
+    absent_because: str = ""
+
+
+class Sanitize(Experiment[Sanitized]):
+    """Runs the cases under compute-sanitizer."""
+
+    result = Sanitized
+    cases: list[Case]
+
+
+class SweepPlan(Record):
+    case: Case
+    trials: list[int]
+
+
+class SweepReadings(Record):
+    # For each plan, the trials that compiled and ran. Trial 0 is the original.
+    plans: list[dict[int, Reading]]
+
+
+class Sweep(Experiment[SweepReadings]):
+    result = SweepReadings
+    plans: list[SweepPlan]
+    rounds: int = 7
+    # Leaves out of the result the trials that spill badly, and more than trial 0.
+    skip_spills: bool = False
+
+
+class Measure(Experiment[Measurements]):
+    result = Measurements
+    cases: list[Case]
+    rounds: int = 24
+    # A slow op then gets fewer rounds. For when no verdict rests on the intervals.
+    hurried: bool = False
+    # Samples the host until its interval is narrow too, which can take seconds for each case.
+    sure_of_host: bool = False
+    peer: Literal["script", "definition"] | None = None
+    # Times the peer under torch.compile too, which takes seconds for each shape.
+    compiled_peer: bool = False
+
+
+class Errors(Record):
+    """Distances from the reference, relative to the reference's own size."""
+
+    mean: float
+    worst_row: float
+    worst_element: float
+
+
+class TensorCheck(Record):
+    name: str
+    elements: int
+    # The gap between 1 and the next number of the tensor's dtype; 0 for integers.
+    epsilon: float
+    original: Errors
+    variant: Errors
+
+
+class CaseCheck(Record):
+    case: Case
+    tensors: list[TensorCheck] = []
+    # What is wrong with the variant that no tolerance can excuse: an exception, a shape, an overwritten input.
+    faults: list[str] = []
+    # What this machine can't decide.
+    doubts: list[str] = []
+    # Of a whole commit only, and none ends the verification: faults that rounding explains, results that differ
+    # because the base is wrong, and those that differ with nothing to say which is right.
+    lapses: list[str] = []
+    fixes: list[str] = []
+    changes: list[str] = []
+    # Changes of values in a case of 16 bits.
+    drifts: list[str] = []
+    original_failure: str = ""
+    # Why some of the original's results are garbage, so that only the others were compared.
+    partial_failure: str = ""
+    # The numbers of the edit's places that ran.
+    reached: list[int] = []
+
+
+class Evidence(Record):
+    cases: list[CaseCheck]
+    # It stopped before a case for which judge and contender had too little memory side by side.
+    crowded: bool = False
+
+
+class Verify(Experiment[Evidence]):
+    result = Evidence
+    cases: list[Case]
+    # Those of the patch's places that no case has reached yet, by their numbers.
+    places: dict[int, Place] = {}
+    # The patch leads to another commit, which may rename arguments, do its work by any means, and mean to change it.
+    whole_commit: bool = False
+    # The op in PyTorch takes the original's place, on the cases that it knows.
+    against_pytorch: bool = False
+    # On the first plain case, it also makes the checks that take runs of their own.
+    closely: bool = True
+    # Judge and contender take turns on every case, as on a huge one, and each gives its spare memory back.
+    in_turns: bool = False
+
+
+class Preview(Record):
+    # The places outside Triton kernels that a case reaches.
+    reached: list[int]
+    # For each kernel that it launches, the values of its constants and the dtypes of its tensors.
+    launched: dict[str, list[str]]
+    programs: int
+
+
+class Previews(Record):
+    # None for a case that raises.
+    cases: list[Preview | None]
+
+
+class PreviewCases(Experiment[Previews]):
+    """Runs the cases with their launches skipped, to see which are worth running."""
+
+    result = Previews
+    cases: list[Case]
+    places: dict[int, Place]
+
+
+class Step(Record):
+    """One launch of a call: of a Triton kernel, or of one of PyTorch's."""
+
+    name: str
+    # Of the tensors that it is given and gives.
+    bytes: int
+    # For a Triton kernel: the same for launches that run the same instructions on the same grid.
+    code: str = ""
+
+
+class Build(Record):
+    """One case on one target."""
+
+    target: str
+    label: str
+    original: list[Step] = []
+    variant: list[Step] = []
+    # Why the variant can't launch there, where the original can.
+    fault: str = ""
+
+
+class Builds(Record):
+    builds: list[Build]
+
+
+class BuildFor(Experiment[Builds]):
+    """Runs the host's code of both versions as on other GPUs, and compiles what they launch. It needs no GPU."""
+
+    result = Builds
+    cases_by_target: dict[str, list[Case]]
+    # Without it, the original is compiled only where the variant fails, and `Step.code` says nothing.
+    compare_code: bool = False
+
+
+class ImportFailure(Record):
+    module: str
+    # The module's, or that of one of the names which it exports.
+    name: str
+    cause: str
+    # What is missing is no part of Liger.
+    lacks_a_library: bool
+
+
+class Imports(Record):
+    failures: list[ImportFailure]
+    reached: list[int]
+
+
+class ImportModules(Experiment[Imports]):
+    result = Imports
+    modules: list[str]
+    places: dict[int, Place] = {}
+
+
+class ProviderResults(Record):
+    case: Case
+    # Those that agree with Liger's Triton kernel, which is one of them.
+    right: list[str] = []
+    # Empty in a dry run.
+    readings: dict[str, Reading] = {}
+    # Why a provider has no reading, or has one without having been checked.
+    remarks: dict[str, str] = {}
+
+
+class Providers(Record):
+    cases: list[ProviderResults]
+
+
+class CompareProviders(Experiment[Providers]):
+    """Checks, then times, PyTorch, torch.compile and each of Liger's backends."""
+
+    result = Providers
+    cases: list[Case]
+    peer: Literal["script", "definition"] | None
+    rounds: int = 16
+
+
+class ScriptRun(Record):
+    csv: str
+
+
+class RunScript(Experiment[ScriptRun]):
+    result = ScriptRun
+    model: str | None = None
+
+
+class ScriptPlots(Record):
+    base64_by_name: dict[str, str]
+
+
+class PlotScript(Experiment[ScriptPlots]):
+    """Draws rows of the script's CSV with the checkout's own visualizer."""
+
+    result = ScriptPlots
+    csv: str
+
+
+class GateRun(Record):
+    passed: list[str]
+    # The last line of each failure, by test id.
+    failed: dict[str, str]
+    skipped: int
+    expected_failures: int
+    # The numbers of the places that ran in a test that passed.
+    reached: list[int] = []
+
+
+class RunTests(Experiment[GateRun]):
+    result = GateRun
+    # Files, or single tests.
+    tests: list[str]
+    # One after another, with the GPU to themselves.
+    alone: bool = False
+    # With these, it stops once all have run.
+    places: dict[int, Place] = {}

@@ -1,0 +1,136 @@
+"""Raw readings, as a child process hands them over. Statistics are drawn from them elsewhere."""
+
+from statistics import median
+
+from liger_perf_workflows.cases.case import Case
+from liger_perf_workflows.lab.machine import Ceilings
+from liger_perf_workflows.record import Record
+from liger_perf_workflows.request import Pass
+
+# In a dry run's ranking, this many spilled bytes a thread weigh as much as halving the occupancy.
+_SPILL_WEIGHT_BYTES = 64
+
+
+class Launch(Record):
+    """One Triton launch: where it is made, with what settings, and what the compiler made of it."""
+
+    name: str
+    in_pass: Pass
+    path: str
+    line: int
+    grid: tuple[int, ...]
+    num_warps: int
+    num_stages: int
+    constants: dict[str, int]
+    # The launching function's integer and tensor variables.
+    integers: dict[str, int]
+    tensors: list[str]
+    registers: int
+    spill_bytes: int
+    # The share of the GPU's warp slots in use, given both the resources and the number of programs.
+    occupancy: float
+    # The same, were there programs enough.
+    possible_occupancy: float
+
+
+class Activity(Record):
+    """GPU time under one kernel name, PyTorch's own kernels included."""
+
+    name: str
+    in_pass: Pass
+    us: float
+
+
+class Reading(Record):
+    """One version on one case. Sample `i` of every version comes from the same shuffled round."""
+
+    forward_us: list[float] = []
+    backward_us: list[float] = []
+    host_us: list[float] = []
+    peak_bytes: int
+    launches: list[Launch] = []
+    activities: list[Activity] = []
+    # Why the GPU lowered its clocks while this was timed.
+    throttled: list[str] = []
+
+    @property
+    def timed(self) -> bool:
+        return bool(self.forward_us)
+
+    def costs(self, which: Pass) -> list[float]:
+        """GPU microseconds; in a dry run, one score that grows with spills and falls with occupancy."""
+        if not self.timed:
+            launches = [launch for launch in self.launches if which in (Pass.FULL, launch.in_pass)]
+            return [sum((1 + each.spill_bytes / _SPILL_WEIGHT_BYTES) / each.occupancy for each in launches)]
+        if which is Pass.FULL:
+            return [forward + backward for forward, backward in zip(self.forward_us, self.backward_us, strict=True)]
+        return self.forward_us if which is Pass.FORWARD else self.backward_us
+
+    def cost(self, which: Pass) -> float:
+        return median(self.costs(which))
+
+    @property
+    def host_cost(self) -> float:
+        return median(self.host_us)
+
+    def call_us(self) -> list[float]:
+        """What a caller waits for: the slower of the host and the GPU."""
+        gpu_us = self.cost(Pass.FULL)
+        return [max(host, gpu_us) for host in self.host_us]
+
+
+class Work(Record):
+    """The least that a pass has to do."""
+
+    bytes_moved: int
+    operations: int
+    # The part of the bytes that no version can avoid, whatever it saves for backward.
+    unavoidable_bytes: int = 0
+
+
+class CaseTrace(Record):
+    case: Case
+    reading: Reading
+    work: dict[Pass, Work]
+
+
+class Traces(Record):
+    cases: list[CaseTrace]
+    ceilings: Ceilings | None
+    # Why the original can't run a case, by the case's label.
+    failures: dict[str, str] = {}
+    # The one of them that cost the process its GPU, so that nothing was traced.
+    fatal: Case | None = None
+
+    def of(self, case: Case) -> CaseTrace:
+        return next(trace for trace in self.cases if trace.case.identity == case.identity)
+
+    def limit_us(self, case: Case, which: Pass) -> float | None:
+        if self.ceilings is None:
+            return None
+        return sum(
+            max(work.bytes_moved / self.ceilings.bytes_per_us, work.operations / self.ceilings.operations_per_us)
+            for each, work in self.of(case).work.items()
+            if which in (Pass.FULL, each)
+        )
+
+    def share_of_limit(self, case: Case, reading: Reading, which: Pass) -> float | None:
+        limit = self.limit_us(case, which)
+        return limit / reading.cost(which) if limit and reading.cost(which) else None
+
+
+class Measurement(Record):
+    case: Case
+    original: Reading
+    # The original again, timed as if it were a variant: what it gains or loses is bias.
+    control: Reading
+    variant: Reading
+    peer: Reading | None = None
+    # The peer under torch.compile.
+    compiled: Reading | None = None
+    # Why a peer that was asked for is missing.
+    peer_failure: str = ""
+
+
+class Measurements(Record):
+    cases: list[Measurement]

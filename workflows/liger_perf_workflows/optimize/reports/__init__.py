@@ -1,0 +1,1 @@
+"""The last stage's report, plot and pull request."""

@@ -1,0 +1,145 @@
+"""The final report: before and after, and what was checked."""
+
+import re
+from collections.abc import Iterator
+from itertools import groupby
+from statistics import median
+
+from liger_perf_workflows.judging import wording
+from liger_perf_workflows.judging.liger_tests import gate_files
+from liger_perf_workflows.judging.verification import Verification
+from liger_perf_workflows.lab.experiments import INTERPRETED_TEST_PROGRAMS
+from liger_perf_workflows.search.ranking import Standing
+from liger_perf_workflows.search.records import Gate, Profile, Report
+from liger_perf_workflows.search.reports import tables
+from liger_perf_workflows.search.reports.llm_use import model_note
+from liger_perf_workflows.search.reports.profile import host_note
+from liger_perf_workflows.search.reports.results import achievement
+from liger_perf_workflows.search.reports.variants import compiled_peer_note
+from liger_perf_workflows.text import markdown
+
+_FAILURES_SHOWN = 20
+_NOTABLE_HOST_TIME = 0.02
+_SCRIPT_NOTE = (
+    "Liger's script times a call with its host work, and for some kernels a whole layer around the op. It doesn't "
+    "interleave the versions, so where the host is the bound, gaps of either sign are noise. No verdict rests on it."
+)
+
+
+def report_message(standing: Standing, profile: Profile, report: Report) -> str:
+    name, kernel = markdown.text(report.variant), markdown.code(standing.request.kernel)
+    if report.failure:
+        return markdown.paragraphs(
+            f"**No pull request: {name} of {kernel} did not pass the final checks.** {markdown.text(report.failure)}",
+            _failures(report.gate.broken) if report.gate else "",
+            _inherited(report.gate),
+            f"{wording.toolchain(report.machine, profile.commit)}.",
+        )
+    paired, *script = [_image(path) for path in report.plots] or [""]
+    return markdown.paragraphs(
+        f"**{kernel}: {name} passed the final checks. It {achievement(standing, report.measurements)}.**",
+        results(standing, report),
+        paired,
+        "\n".join(f"- {line}" for line in checks(standing, report)),
+        wording.bullets([*_sanitizer_note(report), *report.notes]),
+        model_note(standing.comparison) if standing.comparison.model_use.calls else "",
+        original_failures(report.verification),
+        _inherited(report.gate),
+        markdown.details("Liger's own benchmark script", markdown.paragraphs(_SCRIPT_NOTE, *script)) if script else "",
+        f"{wording.toolchain(report.machine, profile.commit)}.",
+    )
+
+
+def results(standing: Standing, report: Report) -> str:
+    which, shapes = standing.request.scope.timed_pass, standing.comparison.shapes
+    others = [each for each in report.measurements if not shapes.in_regime(each.case)]
+    method = wording.DRY_RUN
+    if not report.machine.simulated:
+        sentences = [
+            f"GPU time of {wording.PASS_NAMES[which]} for the op alone, with a cold L2 cache and the versions "
+            "interleaved.",
+            *_about_the_host(standing, report),
+            compiled_peer_note(standing, report.measurements),
+        ]
+        method = " ".join(filter(None, sentences))
+    return markdown.paragraphs(
+        tables.before_and_after(standing.in_regime(report.measurements), which),
+        method,
+        markdown.details(f"{len(others)} other shapes", tables.before_and_after(others, which)) if others else "",
+    ).rstrip()
+
+
+def checks(standing: Standing, report: Report) -> list[str]:
+    """Only what ran."""
+    lines = []
+    if report.gate:
+        lines.append(_gate_line(report.gate, standing.request.kernel, report.machine.simulated))
+    if report.verification:
+        lines.append(_verification_line(report.verification))
+    if report.sanitized and not report.sanitized.absent_because:
+        lines.append("compute-sanitizer finds no new invalid memory access")
+    lines.append("`ruff check` and `ruff format` find nothing new in the changed file")
+    lines.append(f"No guardrail is broken at any of the {len(report.measurements)} shapes")
+    return lines
+
+
+def _about_the_host(standing: Standing, report: Report) -> Iterator[str]:
+    largest_first = sorted(standing.in_regime(report.measurements), key=lambda each: -each.case.main.elements)
+    yield next(filter(None, (host_note(each.case, each.original) for each in largest_first)), "")
+    added = [
+        each.variant.host_cost / each.control.host_cost - 1 for each in report.measurements if each.control.host_cost
+    ]
+    if added and median(added) >= _NOTABLE_HOST_TIME:
+        yield f"The change adds about {median(added):.0%} to the host's time for a call."
+
+
+def _gate_line(gate: Gate, kernel: str, simulated: bool) -> str:
+    counts = {"passed": gate.passed, "skipped": gate.skipped, "expected to fail": gate.expected_failures}
+    counts["failed as on the original"] = len(gate.inherited)
+    part = (
+        f" (only small fp32 tests of up to {INTERPRETED_TEST_PROGRAMS} programs, in the interpreter)"
+        if simulated
+        else ""
+    )
+    return f"{gate_files(gate, kernel)}{part}: {', '.join(f'{n} {what}' for what, n in counts.items() if n)}"
+
+
+def _verification_line(verification: Verification) -> str:
+    by_file = groupby((place.rpartition(":") for place in verification.lines_run), key=lambda parts: parts[0])
+    places = [f"{path.rpartition('/')[2]}:{','.join(parts[2] for parts in lines)}" for path, lines in by_file]
+    left_out = len(verification.original_failures)
+    return (
+        f"Outputs and gradients match the original's on {verification.cases} cases"
+        + (f" (the original can't run {left_out} more)" if left_out else "")
+        + f", and every edited line ran ({', '.join(map(markdown.code, places))})"
+    )
+
+
+def _sanitizer_note(report: Report) -> list[str]:
+    absent = report.sanitized and report.sanitized.absent_because
+    return [f"No check by compute-sanitizer: {absent}."] if absent else []
+
+
+def original_failures(verification: Verification | None) -> str:
+    if not verification or not verification.original_failures:
+        return ""
+    shown = wording.bullets(verification.original_failures[:_FAILURES_SHOWN])
+    return markdown.details("Stress cases that the original itself fails", shown)
+
+
+def _failures(failed: dict[str, str]) -> str:
+    lines = [f"{test.rpartition('::')[2]}: {message}" for test, message in failed.items()]
+    more = [f"and {len(lines) - _FAILURES_SHOWN} more"] if lines[_FAILURES_SHOWN:] else []
+    return markdown.block("\n".join(lines[:_FAILURES_SHOWN] + more)) if lines else ""
+
+
+def _inherited(gate: Gate | None) -> str:
+    return (
+        markdown.details("Tests that the original fails too", _failures(gate.inherited))
+        if gate and gate.inherited
+        else ""
+    )
+
+
+def _image(path: str) -> str:
+    return f"![Original, optimized and PyTorch]({path})" if re.fullmatch(r"plots/\w+\.png", path) else ""

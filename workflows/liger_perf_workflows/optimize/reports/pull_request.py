@@ -1,0 +1,102 @@
+"""The pull request's title and body, under the headings of Liger's template."""
+
+import re
+
+from liger_perf_workflows.judging import wording
+from liger_perf_workflows.judging.portability.targets import TARGETS
+from liger_perf_workflows.judging.speed.ratios import geometric_mean, memory_saving, speedup
+from liger_perf_workflows.optimize.reports.final import checks, original_failures, results
+from liger_perf_workflows.proposers.launch_settings.proposer import LaunchSweep
+from liger_perf_workflows.record import Refusal
+from liger_perf_workflows.request import Goal, Pass
+from liger_perf_workflows.search.diagnosis import findings
+from liger_perf_workflows.search.ranking import Standing
+from liger_perf_workflows.search.records import Profile, Report, Variant
+from liger_perf_workflows.search.reports.results import achievement
+from liger_perf_workflows.text import markdown
+from liger_perf_workflows.workflow import PullRequest
+
+# The template's boxes. Each covers the whole repository, which a job never runs, so none is ticked.
+_TEMPLATE_BOXES = {"make test": "correctness", "make checkstyle": "code style", "make test-convergence": "convergence"}
+_BUILDS_ON = re.compile(r"^Builds on v\d+\. ")
+_LONGEST_REASON = 1500
+
+
+def pull_request(standing: Standing, profile: Profile, report: Report) -> PullRequest:
+    kernel, machine = standing.request.kernel, report.machine
+    variant = next((each for each in standing.comparison.variants if each.patch == report.patch), None)
+    if variant is None or not (report.gate and report.verification and report.measurements):
+        raise Refusal("The runner's report is incomplete, so no pull request can rest on it.")
+    settings_only = _changes_only_settings(standing, variant)
+    hardware = "none (unmeasured dry run)" if machine.simulated else markdown.text(machine.gpu)
+    body = markdown.paragraphs(
+        "## Summary",
+        "**Unmeasured: time this on a GPU before merging.**" if machine.simulated else "",
+        f"This change to {markdown.code(kernel)} {achievement(standing, report.measurements)}.",
+        _limits(standing),
+        wording.bullets([wording.sentence(change) for change in variant.technique.split("; ")]),
+        ""
+        if settings_only
+        else f"Why it helps: {markdown.text(_BUILDS_ON.sub('', variant.hypothesis)[:_LONGEST_REASON])}",
+        _reach(report, variant, settings_only) + _untimed(report),
+        "A language model wrote this change." if variant.written_by_model else "",
+        results(standing, report),
+        "## Testing Done",
+        "\n".join(
+            [
+                f"- Hardware Type: {hardware}",
+                *(f"- [x] {line}" for line in checks(standing, report)),
+                *(f"- [ ] run `{command}` to ensure {aim}" for command, aim in _TEMPLATE_BOXES.items()),
+            ]
+        ),
+        original_failures(report.verification),
+        f"{wording.toolchain(machine, profile.commit)}.",
+    )
+    title = f"[Perf] Optimize {kernel}: {_claim(standing, report, settings_only)}"
+    return PullRequest(title, body, report.patch, machine.simulated)
+
+
+def _changes_only_settings(standing: Standing, variant: Variant) -> bool:
+    """A variant builds on whichever led before it."""
+    variants = standing.comparison.variants
+    lineage = [*(each for each in variants[: variants.index(variant)] if each.has_led), variant]
+    return all(each.proposer == LaunchSweep.name for each in lineage)
+
+
+def _limits(standing: Standing) -> str:
+    problems = dict.fromkeys(each.problem for each in findings(standing.comparison, standing.request.scope.timed_pass))
+    return f"What limited it: {markdown.text('; '.join(problems))}." if problems else ""
+
+
+def _reach(report: Report, variant: Variant, settings_only: bool) -> str:
+    compiled = f"It was compiled for {', '.join(TARGETS)}."
+    if settings_only or variant.was_gated:
+        return f"It applies on {_family(report)} only: other GPUs run what they ran before. {compiled}"
+    return f"It was timed on {_family(report)} only. Other GPUs run what they ran before, or strictly less. {compiled}"
+
+
+def _untimed(report: Report) -> str:
+    if report.machine.simulated:
+        return ""
+    cases = [each.case for each in report.measurements]
+    dtypes = markdown.text(" and ".join(sorted({case.main.dtype for case in cases})))
+    rows = sorted(case.rows for case in cases)
+    return (
+        f" It was timed in {dtypes} with {rows[0]} to {rows[-1]} rows; its conditions let other dtypes and rows in too."
+    )
+
+
+def _claim(standing: Standing, report: Report, settings_only: bool) -> str:
+    request, regime = standing.request, standing.in_regime(report.measurements)
+    if report.machine.simulated:
+        return f"{'launch settings' if settings_only else 'a rewrite'} for {_family(report)} (unmeasured)"
+    if request.goal is Goal.MEMORY:
+        return f"{-geometric_mean(map(memory_saving, regime)).worse_by:.0%} less memory on {_family(report)}"
+    which = request.scope.timed_pass
+    ratio = geometric_mean(speedup(each, which) for each in regime)
+    return f"{ratio.value:.2f}x faster {'' if which is Pass.FULL else f'{which} '}on {_family(report)}"
+
+
+def _family(report: Report) -> str:
+    # Titles are plain text and can't be escaped, so only letters and digits of a runner's word get in.
+    return re.sub(r"[^A-Za-z0-9]+", " ", report.machine.liger_arch or report.machine.family or "this GPU").title()

@@ -1,0 +1,168 @@
+"""Turns the words of a command, from a comment or a terminal, into a request."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+
+from liger_perf_workflows.options.values import (
+    SHAPE_NAMES,
+    count,
+    is_shape_name,
+    one_of,
+    parse_target,
+    quoted,
+    shape_value,
+    suggestion,
+)
+from liger_perf_workflows.record import Refusal
+from liger_perf_workflows.request import KERNEL_NAME, MOST_VARIANTS, Goal, GpuFamily, Request, Scope
+
+_NAMES = {
+    **{name: name for name in ("goal", "scope", "model", "gpu", "variants", "target", "auto")},
+    "optimization_goal": "goal",
+    "target_gpu": "gpu",
+    "max_variants": "variants",
+    "target_metric": "target",
+    "autonomy": "auto",
+    "autonomous": "auto",
+}
+_AUTONOMY = {"autonomous": True, "interactive": False, "true": True, "false": False, "on": True, "off": False}
+_AUTONOMY |= {"yes": True, "no": False}
+_AUTONOMY_PHRASES = [
+    phrase.split()
+    for phrase in (
+        "just optimize it",
+        "run without asking me",
+        "run without asking",
+        "without asking me",
+        "without asking",
+        "run autonomously",
+        "autonomously",
+        "autonomous",
+        "--autonomous",
+        "auto",
+        "--auto",
+    )
+]
+# Takes back a repository's default.
+_UNSET = "none"
+_FAMILIES_OF_CARDS = {
+    r"a(10|10g|30|40|100|800|6000)": GpuFamily.AMPERE,
+    r"g?h(20|100|200|800)": GpuFamily.HOPPER,
+    r"g?b[123]00": GpuFamily.BLACKWELL,
+}
+_PUNCTUATION = ",.;!"
+_KERNEL_PATH = re.compile(r"(?:(?:(?:\./)?src/)?liger_kernel/)?(ops|chunked_loss)/")
+_OPEN_OPTION = re.compile(r"[\w-]+[=:]")
+_NEW_OPTION = re.compile(r"--|[\w-]+[=:]")
+_MODEL = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
+
+
+class UnknownOption(Refusal):
+    def __init__(self, key: str) -> None:
+        super().__init__(
+            f"{quoted(key)} isn't an option. The options are goal, scope, model, gpu, variants, target, auto, dtype "
+            "and dimensions such as rows."
+        )
+        self.key = key
+
+
+def kernel_name(text: str) -> str:
+    """Takes `rms_norm`, `RMS-Norm`, either in backticks, or the path of the kernel's file."""
+    name = text.strip().rstrip(_PUNCTUATION).strip("`").lower()
+    if folder := _KERNEL_PATH.match(name):
+        name = "chunked_" * (folder[1] != "ops") + name[folder.end() :]
+    name = name.removesuffix(".py").replace("-", "_")
+    if not re.fullmatch(KERNEL_NAME, name):
+        raise Refusal(f"{quoted(text)} isn't a kernel's name. Name a file of `src/liger_kernel/ops/`, like `rms_norm`.")
+    return name
+
+
+def parse_request(kernel: str, words: Sequence[str], defaults: Mapping[str, str] | None = None) -> Request:
+    """`words` are split as a shell would split them. `defaults` are options that they may override."""
+    kernel = kernel_name(kernel)
+    given: dict[str, str] = {}
+    for name, value in _options(joined(words)):
+        if given.setdefault(name, value) != value:
+            raise Refusal(f"`{name}` is given twice, as {quoted(given[name])} and as {quoted(value)}.")
+    given = dict(_options([f"{name}={value}" for name, value in (defaults or {}).items()])) | given
+    given = {name: value for name, value in given.items() if value.lower() != _UNSET}
+    _refuse_a_card(given.get("gpu", ""))
+    fields: dict[str, object] = {}
+    for name, kind in (("goal", Goal), ("scope", Scope), ("gpu", GpuFamily)):
+        if name in given:
+            fields[name] = one_of(name, given[name], {str(member): member for member in kind})
+    if "variants" in given:
+        fields["max_variants"] = count("variants", given["variants"], MOST_VARIANTS)
+    if "auto" in given:
+        fields["autonomous"] = one_of("autonomy", given["auto"], _AUTONOMY)
+    if "model" in given:
+        fields["model"] = _model(given["model"])
+    fields["shape"] = {name: shape_value(name, value) for name, value in given.items() if is_shape_name(name)}
+    request = Request.model_validate({"kernel": kernel, **fields})
+    if "target" in given:
+        return request.model_copy(update={"target": parse_target(given["target"], request.scope.timed_pass)})
+    return request
+
+
+def joined(words: Sequence[str]) -> list[str]:
+    """Reads `goal = speed`, `goal= speed` and `goal: speed` as `goal=speed`."""
+    whole: list[str] = []
+    for word in words:
+        if whole and word.startswith("=") and "=" not in whole[-1]:
+            whole[-1] += word
+        elif whole and _OPEN_OPTION.fullmatch(whole[-1]) and not _NEW_OPTION.match(word):
+            whole[-1] = f"{whole[-1][:-1]}={word}"
+        else:
+            whole.append(word)
+    return whole
+
+
+def _refuse_a_card(word: str) -> None:
+    for cards, family in _FAMILIES_OF_CARDS.items():
+        if re.fullmatch(rf"(nvidia[ _-]?)?{cards}([ _-].*)?", word.lower()):
+            raise Refusal(f"`gpu` takes a family, not a card such as {quoted(word)}. Did you mean `gpu={family}`?")
+
+
+def _options(words: list[str]) -> Iterator[tuple[str, str]]:
+    while words:
+        if length := _autonomy_phrase(words):
+            del words[:length]
+            yield "auto", "autonomous"
+            continue
+        word = words.pop(0)
+        if word and not word.strip(_PUNCTUATION):
+            continue
+        key, equals, value = word.partition("=")
+        name = _option_name(key)
+        if not equals and word.startswith("--") and words and not words[0].startswith("--"):
+            value = words.pop(0)
+        if not (value := value.rstrip(_PUNCTUATION)):
+            raise Refusal(f"`{name}` needs a value: write `{name}=…`.")
+        yield name, value
+
+
+def _autonomy_phrase(words: list[str]) -> int:
+    """How many of the first words ask for autonomy."""
+    plain = [word.lower().strip(_PUNCTUATION) for word in words[:4]]
+    if plain[0].split() in _AUTONOMY_PHRASES:
+        return 1
+    return next((len(phrase) for phrase in _AUTONOMY_PHRASES if plain[: len(phrase)] == phrase), 0)
+
+
+def _option_name(key: str) -> str:
+    name = key.removeprefix("--").lower().replace("-", "_")
+    if name in _NAMES:
+        return _NAMES[name]
+    if is_shape_name(name):
+        return name
+    if name in ("under", "below") or name.startswith("<"):
+        raise Refusal('Put a target of several words in quotes: `target="forward under 0.3ms"`.')
+    if hint := suggestion(name, [*_NAMES, *SHAPE_NAMES]):
+        raise Refusal(f"{quoted(key)} isn't an option.{hint}")
+    raise UnknownOption(key)
+
+
+def _model(word: str) -> str:
+    if not _MODEL.fullmatch(word):
+        raise Refusal(f"{quoted(word)} isn't a model's name. Use one from Liger's registry, like `llama_3_8b`.")
+    return word.lower()

@@ -1,0 +1,1 @@
+"""Claude's edits: the request, the reply and the repair round."""

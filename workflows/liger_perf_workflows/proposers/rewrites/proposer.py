@@ -1,0 +1,74 @@
+"""The source rewrites as a proposer: those that pay go into one variant, with launch settings swept anew."""
+
+from collections.abc import Iterator
+
+from liger_perf_workflows.lab.protocol import ExperimentFailed, Lab
+from liger_perf_workflows.proposers.launch_settings.proposer import LaunchSweep
+from liger_perf_workflows.proposers.launch_settings.result import weights
+from liger_perf_workflows.proposers.launch_settings.trials import HEATS
+from liger_perf_workflows.proposers.rewrites.screening import Screening, Step
+from liger_perf_workflows.search.notebook import Notebook
+from liger_perf_workflows.search.records import Variant
+from liger_perf_workflows.source.op_files import Project
+
+
+class Rewriter:
+    name = "source rewrites"
+
+    def propose(self, lab: Lab, notebook: Notebook) -> Iterator[Variant]:
+        original = Project.of(notebook.request.kernel, lab)
+        # The sweep's clauses are left behind: they were fitted to code that is about to change.
+        leader = notebook.standing.leader
+        base = leader if leader and leader.proposer not in (LaunchSweep.name, self.name) else None
+        project = Project(original.sources | (base.patch.sources if base else {}), original.others)
+        screening = Screening(lab, notebook.standing, original)
+        steps = screening.choose(project)
+        if screening.outcomes:
+            shapes = " and ".join(each.label for each in screening.probes)
+            notebook.note(f"Rewrites screened at {shapes}, each on top of those kept: {', '.join(screening.outcomes)}.")
+        kept: list[Step] = []
+        offered: list[list[Step]] = []
+        groups = [steps] if steps else []
+        while groups:
+            group = groups.pop(0)
+            # What is left after a half that passed may add up to a variant that has failed already.
+            is_new = (together := [*kept, *group]) not in offered
+            offered.append(together)
+            if variant := self._variant(screening, notebook, project, together, base) if is_new else None:
+                yield variant
+            if variant and notebook.took_the_lead(variant):
+                kept += group
+            elif len(group) > 1:
+                # One of them may be at fault, and halving finds it in the fewest variants.
+                half = (len(group) + 1) // 2
+                groups[:0] = [group[:half], group[half:]]
+
+    def _variant(
+        self, screening: Screening, notebook: Notebook, project: Project, steps: list[Step], base: Variant | None
+    ) -> Variant | None:
+        rewritten: Project | None = project
+        for step in steps:
+            rewritten = rewritten and step.applied_to(rewritten)
+        if rewritten is None:
+            return None
+        shapes, techniques = notebook.comparison.shapes, [each.technique for each in steps]
+        try:
+            swept = screening.sweep(rewritten, shapes.every, weights(shapes), HEATS)
+        except ExperimentFailed as failure:
+            notebook.note(f"With {' and '.join(techniques)}, the op could not be swept. {failure}")
+            return None
+        clauses = swept.table.simplest()
+        if len(used := [each for each in steps if not each.is_idle(clauses)]) < len(steps):
+            return self._variant(screening, notebook, project, used, base) if used else None
+        notebook.attach(f"sweep_{notebook.next_name}.csv", swept.csv)
+        hypotheses = [*dict.fromkeys(each.rule.hypothesis for each in steps), *map(swept.hypothesis, clauses[:1])]
+        inherited = [*(base.witnesses if base else []), shapes.every.index(shapes.headline)]
+        return Variant(
+            name=notebook.next_name,
+            proposer=self.name,
+            technique="; ".join(filter(None, [*techniques, swept.technique(clauses)])),
+            hypothesis=" ".join([f"Builds on {base.name}.", *hypotheses] if base else hypotheses),
+            patch=screening.original.patch_to(rewritten.sources | swept.patch(clauses).sources),
+            written_by_model=base is not None and base.written_by_model,
+            witnesses=list(dict.fromkeys([*swept.witnesses(clauses), *inherited])),
+        )

@@ -1,0 +1,1 @@
+"""`bench`: a head against its merge base."""

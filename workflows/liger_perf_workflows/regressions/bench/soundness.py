@@ -1,0 +1,43 @@
+"""Whether a head's package holds together: it imports, and each name that it uses is defined."""
+
+from dataclasses import dataclass, field
+
+from liger_perf_workflows.lab.experiments import ImportModules
+from liger_perf_workflows.lab.protocol import ExperimentFailed, Lab
+from liger_perf_workflows.liger.paths import PACKAGE, PACKAGE_FOLDER, module_of
+from liger_perf_workflows.regressions.bench.scope import Scope
+
+
+@dataclass
+class Soundness:
+    faults: list[str] = field(default_factory=list)
+    # By path: why it can't be imported here, through no fault of the head's.
+    unimportable: dict[str, str] = field(default_factory=dict)
+    # The places that importing runs.
+    reached: list[int] = field(default_factory=list)
+
+
+def soundness(scope: Scope, base_lab: Lab, head_lab: Lab) -> Soundness:
+    found = Soundness([f"{each}." for each in base_lab.undefined_names(scope.code)])
+    found.faults += [f"`{path}` imports `{name}`, which is gone." for path, name in scope.head.lost_since(scope.base)]
+    packages = [path for path in scope.head.files("*/__init__.py") if path.count("/") <= PACKAGE_FOLDER.count("/") + 2]
+    changed = [path for path in scope.code.files if path in scope.head.by_path and path not in scope.out_of_reach]
+    paths = {module_of(path): path for path in (*sorted(packages, key=len), *changed)}
+    places = {number: place for number, place in enumerate(scope.places) if not (place.is_removed or place.in_kernel)}
+    importing = ImportModules(kernel=PACKAGE, modules=list(paths))
+    try:
+        at_head = head_lab.run(importing)
+        old = [module for module, path in paths.items() if path in scope.base.by_path]
+        at_base = base_lab.run(importing.model_copy(update={"modules": old})).failures if at_head.failures else []
+        found.reached = head_lab.run(importing.model_copy(update={"patch": scope.patch, "places": places})).reached
+    except ExperimentFailed as failure:
+        base_lab.run(importing.model_copy(update={"modules": [PACKAGE, f"{PACKAGE}.ops"]}))
+        found.faults.append(f"Importing `{PACKAGE}` ends the process. {failure}")
+        return found
+    known = {each.name for each in at_base}
+    for each in at_head.failures:
+        if each.name not in known and not each.lacks_a_library:
+            found.faults.append(f"`{each.name}` can't be imported. {each.cause}")
+        elif each.name not in known or (each.name == each.module and paths[each.module] in changed):
+            found.unimportable.setdefault(paths[each.module], f"It can't be imported on this runner. {each.cause}")
+    return found

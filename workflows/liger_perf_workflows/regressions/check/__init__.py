@@ -1,0 +1,1 @@
+"""`check`: a branch against its own past."""

@@ -1,0 +1,200 @@
+"""The scheduled check: a branch's head against its last checked commit and against a pinned baseline."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from functools import cache
+
+from liger_perf_workflows.judging.preflight import check_family, check_files
+from liger_perf_workflows.lab.machine import Machine
+from liger_perf_workflows.lab.protocol import CannotTime, Lab
+from liger_perf_workflows.liger.affected_kernels import code_digest, kernels_in
+from liger_perf_workflows.liger.paths import locate
+from liger_perf_workflows.record import Refusal
+from liger_perf_workflows.regressions import plots
+from liger_perf_workflows.regressions.bisect import find_culprit
+from liger_perf_workflows.regressions.check import toolchain
+from liger_perf_workflows.regressions.check.report import check_message
+from liger_perf_workflows.regressions.check_state import OpenRegression, Watch
+from liger_perf_workflows.regressions.commit_patches import sources_of, span_of
+from liger_perf_workflows.regressions.metrics import Cell, Finding, worst_first
+from liger_perf_workflows.regressions.records import Check, Regression, Shift, Status
+from liger_perf_workflows.regressions.timing import NotComparable, Subject
+from liger_perf_workflows.request import Request
+from liger_perf_workflows.workflow import Next, Outcome, StageContext
+from liger_perf_workflows.workspace import Workspace
+
+
+@dataclass
+class _Found:
+    """Of one kernel."""
+
+    cells: list[Cell] = field(default_factory=list)
+    regressions: list[Regression] = field(default_factory=list)
+    shifts: list[Shift] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    # The op's arguments changed, so that no earlier commit can be compared with from now on.
+    starts_afresh: bool = False
+
+
+def check(context: StageContext) -> None:
+    """The context's lab is at the head."""
+    lab, request, watch = context.lab, context.request, span_of(context.request).watch
+    for kernel in request.kernels:
+        check_files(lab, kernel)
+    present = kernels_in(sources_of(lab))
+    kernels = request.kernels or [each for each in present if lab.files(locate(each, lab).script)]
+    if not kernels:
+        raise Refusal(f"{lab.commit[:12]} has no kernel with a benchmark script.")
+    machine = lab.machine(kernels[0])
+    check_family(machine, request.gpu)
+    found: dict[str, _Found] = {}
+    obstacles: dict[str, str] = {}
+
+    def so_far() -> Check:
+        advanced = _advanced(toolchain.forgetting_stale(watch, machine), lab.commit, found, present)
+        return Check(
+            head=lab.commit,
+            machine=machine,
+            cells={kernel: its.cells for kernel, its in found.items() if its.cells},
+            regressions=[each for its in found.values() for each in its.regressions],
+            old_toolchain=watch.toolchain if toolchain.has_changed(watch, machine) else "",
+            shifts=[each for its in found.values() for each in its.shifts],
+            obstacles=obstacles,
+            notes=[f"`{kernel}`: {note}" for kernel, its in found.items() for note in dict.fromkeys(its.notes)],
+            unreached=[kernel for kernel in kernels if kernel not in found and kernel not in obstacles],
+            watch=toolchain.moved_to(advanced, machine),
+        )
+
+    with ExitStack() as labs:
+        checker = _Checker(context, labs, len(kernels), toolchain.has_changed(watch, machine))
+        for done, kernel in enumerate(kernels):
+            context.observer.step(f"Checking {kernel}", done, len(kernels))
+            try:
+                found[kernel] = checker.check(kernel, comparable=watch.gpu == machine.gpu)
+            except CannotTime:
+                raise
+            except Refusal as obstacle:
+                obstacles[kernel] = str(obstacle)
+            if kernel in found and found[kernel].cells:
+                _draw(context.workspace, found[kernel].regressions, machine)
+                context.workspace.save("check", so_far())
+                context.observer.saved()
+    context.workspace.save("check", result := so_far())
+    context.workspace.write("check.md", check_message(result))
+
+
+def after_check(request: Request, workspace: Workspace) -> Outcome:
+    result = workspace.load("check", Check)
+    return Outcome(Next.DONE, check_message(result), images=[each.plot for each in result.regressions])
+
+
+def _draw(workspace: Workspace, regressions: list[Regression], machine: Machine) -> None:
+    for each in regressions:
+        cells = [(each.kernel, cell) for cell in worst_first(each.cells)]
+        workspace.write(each.plot, plots.changes(cells, f"The head against {each.against[:12]}", machine))
+
+
+def _advanced(watch: Watch, head: str, found: dict[str, _Found], present: list[str]) -> Watch:
+    """A kernel that could not be checked keeps its place, so that the next check covers the commits it missed."""
+    afresh = [kernel for kernel, its in found.items() if its.starts_afresh]
+    regressions = [each for its in found.values() for each in its.regressions]
+    over = {each.key for each in regressions if each.status is Status.RECOVERED}
+    over |= {each.key for each in watch.open if each.kernel in afresh or each.kernel not in present}
+    new = [
+        OpenRegression(kernel=each.kernel, good=each.good, culprit=each.culprit)
+        for each in regressions
+        if each.status is Status.NEW
+    ]
+    levels = {kernel: {cell.key: cell.head for cell in its.cells if cell.is_time} for kernel, its in found.items()}
+    update = {
+        "last": head,
+        "checked": watch.checked | dict.fromkeys(found, head),
+        "accepted": watch.accepted | dict.fromkeys(afresh, head),
+        "open": [each for each in watch.open if each.key not in over] + new,
+        "levels": watch.levels | {kernel: its for kernel, its in levels.items() if found[kernel].cells},
+    }
+    return watch.model_copy(update=update)
+
+
+class _Checker:
+    def __init__(self, context: StageContext, labs: ExitStack, kernels: int, new_toolchain: bool) -> None:
+        self._context, self._stack, self._kernels, self._new_toolchain = context, labs, kernels, new_toolchain
+        self._span = span_of(context.request)
+        self._head = sources_of(context.lab)
+        self._sources = cache(lambda commit: sources_of(self._lab(commit)))
+        self._labs: dict[str, Lab] = {context.lab.commit: context.lab}
+        self._compared: dict[tuple[str, str], tuple[Subject, list[Cell]]] = {}
+
+    def check(self, kernel: str, comparable: bool) -> _Found:
+        watch, found, head = self._span.watch, _Found(), self._context.lab.commit
+        baseline = watch.accepted.get(kernel, watch.baseline)
+        last = watch.checked.get(kernel, head)
+        settled = kernel in watch.levels and comparable and not self._new_toolchain and not self._span.forced
+        if settled and not self._differs(kernel, last):
+            return found
+        try:
+            subject, found.cells = self._compare(kernel, last if self._has(kernel, last) else head, found)
+            if self._new_toolchain and comparable:
+                found.shifts = toolchain.shifts(subject, found.cells, watch.levels.get(kernel, {}))
+            found.regressions += self._revisited(kernel, found)
+            for reference in dict.fromkeys([last, baseline]):
+                if reference and self._has(kernel, reference) and self._differs(kernel, reference):
+                    found.regressions += self._new_since(kernel, reference, found, is_last=reference == last)
+        except NotComparable as cause:
+            found.notes.append(f"{cause} This commit is its baseline from now on.")
+            found.starts_afresh = True
+        return found
+
+    def _revisited(self, kernel: str, found: _Found) -> Iterator[Regression]:
+        for known in (each for each in self._span.watch.open if each.kernel == kernel):
+            cells = self._compare(kernel, known.good, found)[1]
+            stands = any(cell.finding in (Finding.WORSE, Finding.UNSURE) for cell in cells)
+            status = Status.STANDING if stands else Status.RECOVERED
+            yield Regression(**dict(known), status=status, against=known.good, cells=cells)
+
+    def _new_since(self, kernel: str, reference: str, found: _Found, is_last: bool) -> list[Regression]:
+        subject, cells = self._compare(kernel, reference, found)
+        # Against the baseline, a regression that is already known shows again.
+        known = {cell.key for each in found.regressions for cell in worst_first(each.cells, Finding.WORSE)}
+        worse = [cell for cell in worst_first(cells, Finding.WORSE) if is_last or cell.key not in known]
+        if not worse:
+            return []
+        commits = self._span.commits
+        between = commits[commits.index(reference) :] if reference in commits else [reference, commits[-1]]
+        if reference not in commits:
+            found.notes.append(f"{reference[:12]} is not in the branch's history, so nothing between was bisected.")
+        bisection = find_culprit(subject, between, worse[0], self._context.observer)
+        new = Regression(
+            kernel=kernel,
+            good=reference,
+            culprit=bisection.suspects[-1],
+            status=Status.NEW,
+            against=reference,
+            cells=cells,
+            bisection=bisection,
+        )
+        return [new] * all(each.key != new.key for each in found.regressions)
+
+    def _compare(self, kernel: str, reference: str, found: _Found) -> tuple[Subject, list[Cell]]:
+        if (kernel, reference) not in self._compared:
+            # Two comparisons a kernel: with the last checked commit, and with the baseline.
+            subject = Subject(self._lab(reference), kernel, self._context.request, among=2 * self._kernels)
+            timing = subject.against(self._head)
+            if timing.failures or not timing.cells:
+                raise Refusal(f"It can't be measured. {' '.join([*timing.failures, *timing.notes][:1])}")
+            found.notes += timing.notes
+            found.notes += [f"{cell.shape} is too noisy to tell." for cell in worst_first(timing.cells, Finding.UNSURE)]
+            self._compared[kernel, reference] = subject, timing.cells
+        return self._compared[kernel, reference]
+
+    def _has(self, kernel: str, commit: str) -> bool:
+        return kernel in kernels_in(self._sources(commit))
+
+    def _differs(self, kernel: str, commit: str) -> bool:
+        return code_digest(self._sources(commit), kernel) != code_digest(self._head, kernel)
+
+    def _lab(self, commit: str) -> Lab:
+        if commit not in self._labs:
+            self._labs[commit] = self._stack.enter_context(self._context.lab.at(commit))
+        return self._labs[commit]

@@ -1,0 +1,1 @@
+"""Variants, their ranking and their tables. It knows no particular proposer."""

@@ -1,0 +1,108 @@
+"""What a trace says about where the time goes, and what to try first."""
+
+import ast
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import StrEnum
+
+from liger_perf_workflows.lab.readings import CaseTrace, Launch
+from liger_perf_workflows.request import Pass
+from liger_perf_workflows.search.records import Comparison, Profile
+
+AT_THE_LIMIT = 0.98
+_NEAR_THE_LIMIT = 0.85
+_BUSY_COMPUTE_PERCENT = 80
+# Below this, a call's GPU time is mostly the cost of starting kernels.
+_LAUNCH_BOUND_US = 15
+_LARGE_HELPER_SHARE = 0.25
+_REDUCTIONS = {"sum", "max", "min", "argmax", "argmin", "reduce", "cumsum", "sort"}
+
+
+class Cause(StrEnum):
+    SPILLS = "spills"
+    FEW_PROGRAMS = "too few programs"
+    REGISTERS = "many registers"
+    HELPER_PASSES = "helper passes"
+
+
+@dataclass(frozen=True)
+class Finding:
+    cause: Cause
+    problem: str
+    strategy: str
+    # False where the strategy needs a change to the kernel's source, which the sweep doesn't make.
+    by_sweep: bool
+
+
+def tier(trace: CaseTrace, sources: list[str]) -> str:
+    launches = trace.reading.launches
+    names = {launch.name for launch in launches}
+    functions = [
+        node for source in sources for node in ast.walk(ast.parse(source)) if isinstance(node, ast.FunctionDef)
+    ]
+    kernels = [function for function in functions if function.name in names]
+    used = {node.attr for kernel in kernels for node in ast.walk(kernel) if isinstance(node, ast.Attribute)}
+    if "dot" in used or len(names) > 2 or any(work.operations for work in trace.work.values()):
+        return "fused"
+    return "reduction" if used & _REDUCTIONS else "element-wise"
+
+
+def bound(profile: Profile) -> str | None:
+    """None in a dry run: it takes times to tell."""
+    trace, ceilings = profile.traces.of(profile.shapes.headline), profile.traces.ceilings
+    if ceilings is None:
+        return None
+    if trace.reading.cost(Pass.FULL) < _LAUNCH_BOUND_US:
+        return "host"
+    moving = sum(work.bytes_moved for work in trace.work.values()) / ceilings.bytes_per_us
+    if sum(work.operations for work in trace.work.values()) / ceilings.operations_per_us > moving:
+        return "compute"
+    if moving / trace.reading.cost(Pass.FULL) >= _NEAR_THE_LIMIT or _helper_share(trace) > _LARGE_HELPER_SHARE:
+        return "memory"
+    busy = (each.get("compute", 0) > _BUSY_COMPUTE_PERCENT for each in profile.counters.by_kernel.values())
+    return "compute" if any(busy) else "latency"
+
+
+def findings(profile: Profile | Comparison, scope: Pass) -> list[Finding]:
+    """The pass that is furthest from its limit comes first."""
+    trace = profile.traces.of(profile.shapes.headline)
+
+    def excess(launch: Launch) -> float:
+        return trace.reading.cost(launch.in_pass) - (profile.traces.limit_us(trace.case, launch.in_pass) or 0)
+
+    def has_room(launch: Launch) -> bool:
+        return (profile.traces.share_of_limit(trace.case, trace.reading, launch.in_pass) or 0) < AT_THE_LIMIT
+
+    launches = [
+        launch for launch in trace.reading.launches if scope in (Pass.FULL, launch.in_pass) and has_room(launch)
+    ]
+    found = [finding for launch in sorted(launches, key=excess, reverse=True) for finding in _about(launch)]
+    if (share := _helper_share(trace)) > _LARGE_HELPER_SHARE:
+        problem = f"PyTorch's own kernels around the Triton ones take {share:.0%} of the time"
+        found.insert(0, Finding(Cause.HELPER_PASSES, problem, "fold PyTorch's passes into the kernel", by_sweep=False))
+    return list(dict.fromkeys(found))
+
+
+def _about(launch: Launch) -> Iterator[Finding]:
+    if launch.spill_bytes:
+        problem = f"{launch.in_pass} spills {launch.spill_bytes} bytes a thread"
+        yield Finding(Cause.SPILLS, problem, _other_settings(launch), by_sweep=True)
+        yield Finding(Cause.SPILLS, problem, f"column tiles or shorter live ranges in {launch.in_pass}", by_sweep=False)
+    if launch.occupancy < 0.75 * launch.possible_occupancy:
+        problem = f"{launch.in_pass} has too few programs, and fills {launch.occupancy:.0%} of the warp slots"
+        yield Finding(Cause.FEW_PROGRAMS, problem, f"a wider grid in {launch.in_pass}", by_sweep=True)
+    elif launch.possible_occupancy <= 0.5:
+        problem = (
+            f"{launch.in_pass} needs {launch.registers} registers, and fills {launch.occupancy:.0%} of the warp slots"
+        )
+        yield Finding(Cause.REGISTERS, problem, _other_settings(launch), by_sweep=True)
+
+
+def _other_settings(launch: Launch) -> str:
+    return f"another number of warps or block size in {launch.in_pass}"
+
+
+def _helper_share(trace: CaseTrace) -> float:
+    names = {launch.name for launch in trace.reading.launches}
+    total = sum(activity.us for activity in trace.reading.activities)
+    return sum(each.us for each in trace.reading.activities if each.name not in names) / total if total else 0

@@ -1,0 +1,83 @@
+"""Takes one variant through the smoke test, the timing, the guardrails and, if it leads, full verification."""
+
+from liger_perf_workflows.cases.case import Case, Casebook
+from liger_perf_workflows.judging import verification as verifying
+from liger_perf_workflows.judging.speed.guardrails import first_breach, measure_and_confirm
+from liger_perf_workflows.judging.speed.plausibility import implausibility
+from liger_perf_workflows.judging.stress.plan import smoke_cases
+from liger_perf_workflows.judging.verification import Rightness, Verification, smoke_test
+from liger_perf_workflows.lab.experiments import Measure
+from liger_perf_workflows.lab.protocol import ExperimentFailed, Lab, StyleFailed
+from liger_perf_workflows.liger.paths import editable_sources
+from liger_perf_workflows.proposers.given import GivenFiles
+from liger_perf_workflows.search.confinement import NotConfined, confined, odd_threshold
+from liger_perf_workflows.search.ranking import Standing
+from liger_perf_workflows.search.records import Variant
+
+
+def admitted(lab: Lab, variant: Variant, standing: Standing) -> Variant:
+    """With the very diff that would be pushed, so that this is what gets measured and hashed; or rejected."""
+    kernel = standing.request.kernel
+    if foreign := sorted(variant.patch.files.keys() - editable_sources(kernel, lab).keys()):
+        return rejected(variant, f"It changes `{foreign[0]}`, which is not the kernel's own file.")
+    try:
+        variant = variant.model_copy(update={"patch": lab.restyle(variant.patch)})
+        # What is wrong with its source is said when it is judged.
+        if verifying.objection(lab, kernel, variant.patch):
+            return variant
+        if odd := odd_threshold(variant.patch):
+            return rejected(variant, odd)
+        patch = confined(lab, kernel, variant.patch, standing.comparison.shapes)
+    except (StyleFailed, NotConfined) as failure:
+        return rejected(variant, str(failure))
+    except ExperimentFailed as failure:
+        return rejected(variant, f"It could not be compiled for other GPUs. {failure}")
+    return variant.model_copy(update={"patch": patch, "was_gated": patch != variant.patch})
+
+
+def judge(lab: Lab, variant: Variant, standing: Standing, casebook: Casebook) -> Variant:
+    request, shapes, machine = standing.request, standing.comparison.shapes, standing.comparison.machine
+    cases = smoke_cases(_witnesses(variant, standing), shapes, casebook, machine)
+    if (smoke := smoke_test(lab, request.kernel, variant.patch, cases)).verdict is Rightness.WRONG:
+        return rejected(variant, objection(smoke, standing, variant))
+    try:
+        experiment = Measure(kernel=request.kernel, patch=variant.patch, cases=shapes.every)
+        variant = variant.model_copy(update={"measurements": measure_and_confirm(lab, experiment, request)})
+        doubt = implausibility(lab, request.kernel, variant.measurements, standing.comparison.traces)
+    except ExperimentFailed as failure:
+        return rejected(variant, f"It could not be measured. {failure}")
+    if doubt:
+        return rejected(variant, doubt)
+    if breach := first_breach(variant.measurements, request):
+        return rejected(variant, f"Guardrail: {breach}.")
+    # Whoever brings a file wants to know whether it is right, even if it is slow.
+    if not standing.takes_the_lead(variant) and variant.proposer != GivenFiles.name:
+        return variant
+    verification = verify_fully(lab, variant, standing, casebook)
+    return variant.model_copy(
+        update={"verification": verification, "rejection": objection(verification, standing, variant)}
+    )
+
+
+def verify_fully(lab: Lab, variant: Variant, standing: Standing, casebook: Casebook) -> Verification:
+    kernel, shapes = standing.request.kernel, standing.comparison.shapes
+    return verifying.verify_fully(lab, kernel, variant.patch, _witnesses(variant, standing), shapes, casebook)
+
+
+def objection(verification: Verification, standing: Standing, variant: Variant) -> str:
+    """Empty when the variant may be pushed."""
+    if verification.failing_case:
+        kernel, interpreted = standing.request.kernel, standing.comparison.machine.simulated
+        command = verification.reproduction(kernel, f"{kernel}_{variant.name}.patch", interpreted)
+        return f"Wrong. {verification.reason} To see it: `{command}`"
+    if verification.verdict is not Rightness.RIGHT:
+        return f"{verification.verdict.capitalize()}. {verification.reason}"
+    return ""
+
+
+def rejected(variant: Variant, reason: str) -> Variant:
+    return variant.model_copy(update={"rejection": reason})
+
+
+def _witnesses(variant: Variant, standing: Standing) -> list[Case]:
+    return [standing.comparison.shapes.every[index] for index in variant.witnesses]

@@ -1,0 +1,98 @@
+"""How variants stand against the goal, each other, the target and the limit."""
+
+from dataclasses import dataclass
+
+from liger_perf_workflows.cases.case import Case
+from liger_perf_workflows.judging.speed.ratios import INDIFFERENCE, Ratio, gain, geometric_mean
+from liger_perf_workflows.lab.readings import Measurement, Reading
+from liger_perf_workflows.request import Pass, Request, Target
+from liger_perf_workflows.search.diagnosis import AT_THE_LIMIT
+from liger_perf_workflows.search.records import Comparison, Variant
+
+LEAST_GAIN = 0.02
+
+_MICROSECONDS = {"us": 1, "ms": 1e3, "s": 1e6}
+_BYTES = {"MB": 2**20, "GB": 2**30}
+
+
+def target_figure(target: Target, reading: Reading) -> float | None:
+    """In the target's own unit. None for a time in a dry run."""
+    if target.unit in _BYTES:
+        return reading.peak_bytes / _BYTES[target.unit]
+    return reading.cost(target.pass_) / _MICROSECONDS[target.unit] if reading.timed else None
+
+
+@dataclass(frozen=True)
+class Standing:
+    request: Request
+    comparison: Comparison
+
+    @property
+    def leader(self) -> Variant | None:
+        return next((each for each in self.comparison.variants if each.name == self.comparison.leader), None)
+
+    @property
+    def winner(self) -> Variant | None:
+        return self.leader if self.leader and self.may_win(self.leader) else None
+
+    def in_regime(self, measurements: list[Measurement]) -> list[Measurement]:
+        return [each for each in measurements if self.comparison.shapes.in_regime(each.case)]
+
+    def at_the_headline(self, measurements: list[Measurement]) -> Measurement:
+        return next(each for each in measurements if each.case.identity == self.comparison.shapes.headline.identity)
+
+    def gain(self, measurements: list[Measurement]) -> Ratio:
+        return geometric_mean(gain(each, self.request) for each in self.in_regime(measurements))
+
+    def clears_the_bar(self, measurements: list[Measurement]) -> bool:
+        ratio = self.gain(measurements)
+        return ratio.value >= 1 + LEAST_GAIN and ratio.low > 1
+
+    def is_current(self, variant: Variant) -> bool:
+        return variant.attempt == self.comparison.attempt
+
+    def may_win(self, variant: Variant) -> bool:
+        return not variant.rejection and self.is_current(variant) and self.clears_the_bar(variant.measurements)
+
+    def gain_over_leader(self, variant: Variant) -> Ratio:
+        own, leaders = self.gain(variant.measurements), self.gain(self.leader.measurements) if self.leader else Ratio()
+        return Ratio(own.log - leaders.log, own.margin + leaders.margin)
+
+    def takes_the_lead(self, variant: Variant) -> bool:
+        step = self.gain_over_leader(variant)
+        if self.leader and self.may_win(self.leader) != self.may_win(variant):
+            return self.may_win(variant)
+        if step.low > 1 and self.target_met(variant):
+            return True
+        if abs(step.log) > max(step.margin, INDIFFERENCE) or self.leader is None:
+            return step.log > max(step.margin, INDIFFERENCE)
+        # Level on the regime: a clear gain on the other shapes decides, and then the smaller diff.
+        elsewhere = self._gain_everywhere(variant) / self._gain_everywhere(self.leader)
+        if abs(elsewhere - 1) >= LEAST_GAIN:
+            return elsewhere > 1
+        return variant.patch.lines_changed < self.leader.patch.lines_changed
+
+    def reading(self, variant: Variant | None, case: Case) -> Reading:
+        if variant is None:
+            return self.comparison.traces.of(case).reading
+        return next(each.variant for each in variant.measurements if each.case.identity == case.identity)
+
+    def worst_for_target(self, variant: Variant | None) -> float | None:
+        if (target := self.request.target) is None:
+            return None
+        figures = [target_figure(target, self.reading(variant, case)) for case in self.comparison.shapes.target]
+        return max((figure for figure in figures if figure is not None), default=None)
+
+    def target_met(self, variant: Variant | None) -> bool:
+        worst = self.worst_for_target(variant)
+        return self.request.target is not None and worst is not None and worst < self.request.target.below
+
+    def share_of_limit(self, variant: Variant | None, case: Case, which: Pass | None = None) -> float | None:
+        which = which or self.request.scope.timed_pass
+        return self.comparison.traces.share_of_limit(case, self.reading(variant, case), which)
+
+    def at_the_limit(self, variant: Variant | None) -> bool:
+        return all((self.share_of_limit(variant, case) or 0) >= AT_THE_LIMIT for case in self.comparison.shapes.every)
+
+    def _gain_everywhere(self, variant: Variant) -> float:
+        return geometric_mean(gain(each, self.request) for each in variant.measurements).value

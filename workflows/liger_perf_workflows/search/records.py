@@ -1,0 +1,105 @@
+"""What each stage leaves in the workspace's `records/`."""
+
+from enum import StrEnum
+
+from liger_perf_workflows.cases.case import Casebook
+from liger_perf_workflows.judging.calls.timed_shapes import Shapes
+from liger_perf_workflows.judging.verification import Verification
+from liger_perf_workflows.lab.experiments import Counters, Sanitized
+from liger_perf_workflows.lab.machine import Machine
+from liger_perf_workflows.lab.readings import Measurement, Traces
+from liger_perf_workflows.llm.records import ModelUse
+from liger_perf_workflows.patch import Patch
+from liger_perf_workflows.record import Record
+
+
+class Profile(Record):
+    commit: str
+    machine: Machine
+    casebook: Casebook
+    shapes: Shapes
+    traces: Traces
+    counters: Counters
+    tier: str
+    notes: list[str] = []
+
+
+class Variant(Record):
+    name: str
+    proposer: str
+    technique: str
+    hypothesis: str
+    patch: Patch
+    written_by_model: bool = False
+    # An index into `ModelUse.calls`.
+    from_call: int | None = None
+    # It comes from a repair round, and so takes nothing from the budget of variants.
+    is_repair: bool = False
+    # Indices into `Shapes.every` of the cases on which the edit is expected to run.
+    witnesses: list[int] = []
+    # As it was proposed, it changed what other GPUs run, so its changes were put behind a check of the GPU.
+    was_gated: bool = False
+    rejection: str = ""
+    measurements: list[Measurement] = []
+    # The attempt that judged it last. Only the figures of one attempt are ever compared.
+    attempt: int = 1
+    # The full verification. Only a variant that took the lead has one.
+    verification: Verification | None = None
+
+    @property
+    def has_led(self) -> bool:
+        return self.verification is not None and not self.rejection
+
+
+class Stop(StrEnum):
+    NO_MORE_IDEAS = "no proposer had more to offer"
+    SMALL_GAINS = "two variants in a row gained under 1%"
+    BUDGET = "the budget of variants was spent"
+    TARGET_MET = "the target was met"
+    AT_THE_LIMIT = "every shape is within 2% of the limit"
+
+
+class Comparison(Record):
+    machine: Machine
+    shapes: Shapes
+    # The original, as this attempt measured it.
+    traces: Traces
+    attempt: int = 1
+    variants: list[Variant] = []
+    leader: str | None = None
+    # PyTorch and torch.compile beside the original, at the headline shape.
+    peers: Measurement | None = None
+    model_use: ModelUse = ModelUse()
+    # What a resumed search goes on from: the proposers that gave way, each one's run of small gains, and the
+    # digests of the given files that were dealt with.
+    finished_proposers: list[str] = []
+    small_gains: dict[str, int] = {}
+    given: list[str] = []
+    stop: Stop | None = None
+    notes: list[str] = []
+
+
+class Gate(Record):
+    passed: int
+    skipped: int
+    expected_failures: int
+    # Failures by test id: those that the original passes, and those that it fails too.
+    broken: dict[str, str]
+    inherited: dict[str, str]
+    files: list[str] = []
+    # The other kernels whose test files are among them, since they run this one's code.
+    dependents: list[str] = []
+
+
+class Report(Record):
+    machine: Machine
+    variant: str
+    patch: Patch
+    # Why there is no pull request; empty when there is one.
+    failure: str = ""
+    verification: Verification | None = None
+    sanitized: Sanitized | None = None
+    gate: Gate | None = None
+    measurements: list[Measurement] = []
+    plots: list[str] = []
+    notes: list[str] = []

@@ -1,0 +1,53 @@
+"""Before and after, shape by shape."""
+
+from liger_perf_workflows.judging import wording
+from liger_perf_workflows.judging.speed.ratios import memory_saving, speedup
+from liger_perf_workflows.lab.readings import Measurement, Reading
+from liger_perf_workflows.request import Pass
+from liger_perf_workflows.text import markdown
+
+
+def before_and_after(measurements: list[Measurement], which: Pass) -> str:
+    if not measurements[0].original.timed:
+        header = ["Shape", "Occupancy (forward, backward)", "Spilled bytes", "Peak memory"]
+        return markdown.table(header, map(_compiled_row, measurements))
+    peer = any(each.peer for each in measurements)
+    passes = ["Forward", "Backward"] if which is Pass.FULL else ["Forward plus backward"]
+    header = ["Shape", *["PyTorch"] * peer, "Original", "Optimized", "Speed-up (95% interval)", *passes, "Peak memory"]
+    return markdown.table(header, (_timed_row(each, which, peer) for each in measurements))
+
+
+def occupancy(reading: Reading) -> str:
+    return ", ".join(wording.percent(launch.occupancy) for launch in reading.launches[:4]) or "–"
+
+
+def spilled(reading: Reading) -> int:
+    return sum(launch.spill_bytes for launch in reading.launches)
+
+
+def _timed_row(measurement: Measurement, which: Pass, with_peer: bool) -> list[str]:
+    peer = wording.microseconds(measurement.peer.cost(which) if measurement.peer else None)
+    others = (Pass.FORWARD, Pass.BACKWARD) if which is Pass.FULL else (Pass.FULL,)
+    return [
+        wording.shape(measurement.case),
+        *[peer] * with_peer,
+        wording.microseconds(measurement.original.cost(which)),
+        wording.microseconds(measurement.variant.cost(which)),
+        wording.times_with_interval(speedup(measurement, which)),
+        *(wording.times(speedup(measurement, each)) for each in others),
+        wording.growth(memory_saving(measurement)),
+    ]
+
+
+def _compiled_row(measurement: Measurement) -> list[str]:
+    before, after = measurement.original, measurement.variant
+    return [
+        wording.shape(measurement.case),
+        _change(occupancy(before), occupancy(after)),
+        _change(str(spilled(before)), str(spilled(after))),
+        wording.growth(memory_saving(measurement)),
+    ]
+
+
+def _change(before: str, after: str) -> str:
+    return before if before == after else f"{before} → {after}"

@@ -1,0 +1,1 @@
+"""Reads and edits a kernel's source, with LibCST."""
