@@ -25,13 +25,13 @@ from sqlalchemy import select
 
 from benchmarks.bot_history import is_idle
 from benchmarks.bot_rig import Replica, Rig, rig, serve_scripted, wait_until
+from fixtures.postgres import postgresql
 from liger_perf_bot.github.repo import Repo
 from liger_perf_bot.stand_in import MAINTAINER, State
 from liger_perf_bot.stand_in.github import Delivered, Webhook
 from liger_perf_bot.stand_in.harness import UNPACED
 from liger_perf_bot.stand_in.state import APP, Fault
 from liger_perf_bot.store.tables import Job
-from tests.bot.postgres import postgresql
 
 # By command, how the bot's comments must begin: each once, in this order.
 THREADS = {

@@ -28,11 +28,11 @@ from sqlalchemy import delete, func, select
 
 from benchmarks import bot_history
 from benchmarks.bot_rig import Rig, rig, wait_until
+from fixtures.postgres import postgresql
 from liger_perf_bot.stand_in import MAINTAINER, Comment, State
 from liger_perf_bot.stand_in.harness import UNPACED
 from liger_perf_bot.stand_in.state import APP, Call
 from liger_perf_bot.store.tables import Delivery, Job
-from tests.bot.postgres import postgresql
 
 DELIVERIES, CONNECTIONS, BURSTS = 2000, 50, 3
 WAITING, OLD_JOBS = 500, 100_000

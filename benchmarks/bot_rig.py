@@ -22,6 +22,7 @@ from typing import Any
 
 import requests
 
+from fixtures import scripted
 from liger_perf_bot.app import serve
 from liger_perf_bot.config.settings import PREFIX, load_settings
 from liger_perf_bot.stand_in.github import StandIn
@@ -29,7 +30,6 @@ from liger_perf_bot.stand_in.harness import github_on_loopback, settings_for
 from liger_perf_bot.store.database import Store
 from liger_perf_workflows import wire
 from liger_perf_workflows.liger.paths import kernel_file
-from tests.bot import scripted
 
 # Starting a process polls the others, and two threads that poll one process can lose its exit code.
 _PROCESS_LOCK = threading.Lock()

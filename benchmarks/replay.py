@@ -17,7 +17,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from benchmarks.messages_server import Call, Error, Stream, reply_events, serving
+from fixtures.messages_server import Call, Error, Stream, reply_events, serving
 from liger_perf_workflows.llm.client import request_sha256
 from liger_perf_workflows.search.records import Comparison
 from liger_perf_workflows.workspace import Workspace

@@ -14,12 +14,12 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks import common
+from fixtures import TOY
+from fixtures.cheats import CHEATS
+from fixtures.liger_edits import EDITS, Edit
 from liger_perf_workflows.liger.paths import kernel_file
 from liger_perf_workflows.request import Device
-from tests.runners.cheats import CHEATS
-from tests.runners.liger_edits import EDITS, Edit
 
-TOY = Path(__file__).parents[1] / "tests/toy_liger"
 # A right variant goes through every case, so this one times a full verification, with an empty cache.
 FULL = "full-rms-norm"
 EVERY_EDIT = EDITS | {FULL: Edit("rms_norm", "num_warps=num_warps", "num_warps=max(num_warps, 8)", "right")}

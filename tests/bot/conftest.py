@@ -10,13 +10,13 @@ from functools import cache
 import jwt.algorithms
 import pytest
 
+from fixtures import scripted
+from fixtures.programs import may_go_without
 from liger_perf_bot.stand_in import harness
 from liger_perf_bot.stand_in.harness import settings_for
 from liger_perf_bot.store.database import Store
 from liger_perf_workflows.liger.paths import kernel_file
-from tests.bot import official, scripted, warm_runners
-from tests.bot.postgres import postgresql
-from tests.bot.tools import may_go_without
+from tests.bot import official, warm_runners
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -99,17 +99,6 @@ def hold(tmp_path):
     path = tmp_path / "hold"
     path.touch()
     return path
-
-
-@pytest.fixture(scope="session")
-def postgres():
-    with postgresql() as server:
-        yield server
-
-
-@pytest.fixture(params=["sqlite", "postgresql"])
-def database_url(request):
-    return request.getfixturevalue("postgres").new_database() if request.param == "postgresql" else None
 
 
 @pytest.fixture

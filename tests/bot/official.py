@@ -15,9 +15,9 @@ from urllib.parse import parse_qsl
 from openapi_core import Config, OpenAPI
 from openapi_core.testing import MockRequest, MockResponse
 
+from fixtures.programs import require
 from liger_perf_bot.stand_in.state import API, REPOSITORY
 from liger_perf_workflows.liger.releases import cache_folder
-from tests.bot.tools import require
 
 _DESCRIPTION = (
     "@octokit/openapi@24.0.0",

@@ -7,6 +7,7 @@ import sys
 import pytest
 from rich.console import Console
 
+from fixtures import TOY
 from liger_perf_bot.demo.change import to_judge
 from liger_perf_bot.demo.play import play
 from liger_perf_bot.inbox.commands import parse_comment
@@ -14,7 +15,6 @@ from liger_perf_bot.stand_in import State
 from liger_perf_workflows.catalog import WORKFLOWS
 from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.text.terminal import readable
-from tests.conftest import TOY
 
 
 def bot(*words, comment="", **variables):

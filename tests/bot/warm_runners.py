@@ -19,7 +19,7 @@ def command(address):
 
 def serve():
     """Standard input is the socket to listen on."""
-    from tests.bot import scripted
+    from fixtures import scripted
 
     listener = socket.socket(fileno=0)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from tests.terminal import in_this_process
+from tests.runners.command_line import in_this_process
 
 KERNEL = "src/liger_kernel/ops/gain.py"
 

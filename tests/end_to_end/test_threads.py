@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from fixtures import ROOT
 from liger_perf_bot.stand_in import READER, State, harness
 from liger_perf_workflows.request import Device, Pass
 from liger_perf_workflows.search.records import Comparison, Report
@@ -103,7 +104,7 @@ def test_a_failing_test_file_stops_the_pull_request(start, toy):
 
 
 def test_the_real_runner_profiles_a_pull_requests_head_as_a_workflow_run(start, toy):
-    shutil.copytree(Path(__file__).parents[2] / ".github", toy / ".github")
+    shutil.copytree(ROOT / ".github", toy / ".github")
     stand_in = start(toy, launcher="actions")
     actions = stand_in.github.actions
     actions.runners.append({"self-hosted", "gpu"})

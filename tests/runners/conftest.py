@@ -1,8 +1,9 @@
 import pytest
 
+from fixtures import TOY
 from liger_perf_runners.lab.local import open_lab
 from liger_perf_workflows.request import Device
-from tests.conftest import TOY
+from tests.runners.repositories import Repository
 
 
 @pytest.fixture(scope="module")
@@ -21,3 +22,8 @@ def open_module_lab(shared_cache):
 @pytest.fixture(scope="module")
 def lab(open_module_lab):
     yield from open_module_lab()
+
+
+@pytest.fixture
+def repo(toy, cache):
+    return Repository(toy)

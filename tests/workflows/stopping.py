@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from tests.workflows.made_up import Unwatched
+from fixtures.made_up import Unwatched
 
 
 class Stopped(BaseException):

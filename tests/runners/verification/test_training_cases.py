@@ -1,0 +1,62 @@
+"""Faults that no test's call shows, and training does."""
+
+import pytest
+
+from fixtures.liger_edits import EDITS
+from liger_perf_workflows.cases.twist import Twist
+from liger_perf_workflows.judging.calls.recording import record_casebook
+from liger_perf_workflows.judging.stress.plan import Plan
+from liger_perf_workflows.judging.verification import Rightness, objection
+from tests.runners.edits import RETURN, edit, shapes_of, weighed
+
+FORWARD = "        return y"
+
+
+def planned(lab, patch, twist, kernel="gain"):
+    shapes = shapes_of(lab, kernel)
+    plan = Plan(shapes.regime[:1], shapes, record_casebook(lab, kernel), lab.machine(kernel), patch)
+    return [plan.cases[0], *(case for case in plan.cases if case.has(twist))]
+
+
+@pytest.mark.parametrize(
+    ("twist", "old", "new", "reason"),
+    [
+        (Twist.FROZEN, RETURN, RETURN + " if ctx.needs_input_grad[0] else None", "the gradient of `w` is missing"),
+        (Twist.ALL_FROZEN, FORWARD, FORWARD + " if any(ctx.needs_input_grad) else x", "output 0 is off"),
+        (Twist.OTHERS_IN_FP32, FORWARD, FORWARD + ".to(w.dtype)", "torch.float32, not"),
+        (Twist.AUTOCAST, FORWARD, FORWARD + " @ torch.eye(n_cols, dtype=y.dtype)", "torch.float16, not"),
+        (Twist.NO_ROWS, FORWARD, FORWARD + ".view(n_rows, -1)", "cannot reshape tensor of 0 elements"),
+        (Twist.NAN, FORWARD, FORWARD + ".nan_to_num(posinf=torch.inf, neginf=-torch.inf)", "NaN or infinite"),
+        (Twist.MINUS_INFINITY, FORWARD, FORWARD + " + 0 * x", "NaN or infinite"),
+        (Twist.ZEROS, FORWARD, FORWARD + " * (x / x)", "NaN or infinite"),
+        (Twist.TWO_FORWARDS, "ctx.save_for_backward(x, w)", "GainFunction.kept = x, w", "is off by"),
+        (
+            Twist.RETAINED,
+            RETURN,
+            RETURN.replace("dx,", "vars(ctx).setdefault('dx', dx).copy_(dx),"),
+            "after handing it out",
+        ),
+    ],
+)
+def test_a_fault_that_only_this_kind_of_case_shows(lab, twist, old, new, reason):
+    patch = edit(lab, old, new)
+    if twist is Twist.TWO_FORWARDS:
+        ((path, change),) = patch.files.items()
+        after = change.after.replace("ctx.saved_tensors", "GainFunction.kept")
+        patch = patch.model_copy(update={"files": {path: change.model_copy(update={"after": after})}})
+    verification = weighed(lab, patch, planned(lab, patch, twist))
+    assert (verification.verdict, reason in verification.reason) == (Rightness.WRONG, True), verification.reason
+    assert twist in verification.failing_case
+
+
+@pytest.fixture(scope="module")
+def liger_lab(liger, open_module_lab):
+    yield from open_module_lab(liger)
+
+
+def test_a_gradient_that_is_scaled_where_it_was_handed_out_is_caught_by_what_it_does(liger_lab):
+    known = EDITS["gradient-scaled-in-the-last-backward"]
+    patch = edit(liger_lab, known.old, known.new, "tvd")
+    assert "_get_current_graph_task_keep_graph" in objection(liger_lab, "tvd", patch)
+    verification = weighed(liger_lab, patch, planned(liger_lab, patch, Twist.RETAINED, "tvd"), "tvd")
+    assert "it overwrites the gradient of `p`, after handing it out" in verification.reason
