@@ -21,7 +21,7 @@ from liger_perf_runners.terminal.regressions import Place
 from liger_perf_runners.terminal.screen import Terminal
 from liger_perf_workflows.options.parsing import kernel_name, parse_request
 from liger_perf_workflows.record import Refusal
-from liger_perf_workflows.regressions.options import parse_bisect, parse_compare, parse_kernels
+from liger_perf_workflows.regressions.requests import parse_bisect, parse_compare, parse_kernels
 from liger_perf_workflows.request import Device
 
 COULD_NOT_RUN = 2

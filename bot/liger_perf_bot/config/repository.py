@@ -10,11 +10,11 @@ from pydantic_core import ErrorDetails
 
 from liger_perf_bot.config import cron, yaml_file
 from liger_perf_bot.config.settings import Settings
+from liger_perf_workflows.options import exemptions
 from liger_perf_workflows.options.parsing import kernel_name, parse_request
 from liger_perf_workflows.options.values import quoted, suggestion
 from liger_perf_workflows.record import Refusal
-from liger_perf_workflows.regressions.bench import exemptions
-from liger_perf_workflows.regressions.options import default_gpu
+from liger_perf_workflows.regressions.requests import default_gpu
 from liger_perf_workflows.request import MOST_VARIANTS, GpuFamily
 
 FILE = exemptions.SETTINGS_FILE

@@ -12,11 +12,11 @@ from pydantic import Field
 from liger_perf_workflows.cases.case import Case
 from liger_perf_workflows.compare.records import SideBySide
 from liger_perf_workflows.judging.calls.timed_shapes import Shapes
+from liger_perf_workflows.judging.speed.cells import Cell, Metric, key_of
 from liger_perf_workflows.lab.machine import Machine
 from liger_perf_workflows.lab.readings import Reading
 from liger_perf_workflows.liger.providers import COMPILED, LIGER, PYTORCH
 from liger_perf_workflows.record import Record
-from liger_perf_workflows.regressions.metrics import Cell, Metric, key_of
 from liger_perf_workflows.regressions.records import Check
 from liger_perf_workflows.request import KERNEL_NAME, Pass, SweepMode
 from liger_perf_workflows.search import diagnosis

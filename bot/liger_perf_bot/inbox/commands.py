@@ -15,7 +15,7 @@ from markdown_it.token import Token
 from liger_perf_bot.messages import command_errors
 from liger_perf_workflows.options.parsing import parse_request
 from liger_perf_workflows.record import Refusal
-from liger_perf_workflows.regressions.options import (
+from liger_perf_workflows.regressions.requests import (
     SEARCH_OPTIONS,
     default_gpu,
     parse_bench,

@@ -19,8 +19,8 @@ from liger_perf_bot.messages import answers, bench, command_errors, failures
 from liger_perf_bot.outbox import bench_verdicts, writes
 from liger_perf_bot.store.tables import Job, PullVerdict, State, Trigger, Write
 from liger_perf_workflows.record import Refusal
-from liger_perf_workflows.regressions.options import default_gpu
 from liger_perf_workflows.regressions.records import Bench
+from liger_perf_workflows.regressions.requests import default_gpu
 from liger_perf_workflows.request import SEVERAL_KERNELS, Request
 from liger_perf_workflows.workspace import Workspace
 

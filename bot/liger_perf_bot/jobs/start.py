@@ -19,8 +19,8 @@ from liger_perf_bot.outbox import bench_verdicts, report_links, writes
 from liger_perf_bot.store.tables import Job, Origin, State, Trigger
 from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.regressions.bench.report import bench_message
-from liger_perf_workflows.regressions.options import default_gpu
 from liger_perf_workflows.regressions.records import Bench
+from liger_perf_workflows.regressions.requests import default_gpu
 from liger_perf_workflows.request import Request, Span
 
 

@@ -17,11 +17,11 @@ from liger_perf_runners.terminal.screen import Terminal
 from liger_perf_runners.terminal.workspace import default_folder, empty_workspace
 from liger_perf_workflows.catalog import WORKFLOWS
 from liger_perf_workflows.compare.records import SideBySide
+from liger_perf_workflows.judging.speed.cells import Finding, worst_first
 from liger_perf_workflows.lab.protocol import Lab
+from liger_perf_workflows.options import exemptions
 from liger_perf_workflows.record import Refusal
-from liger_perf_workflows.regressions.bench import exemptions
 from liger_perf_workflows.regressions.check_state import Watch
-from liger_perf_workflows.regressions.metrics import Finding, worst_first
 from liger_perf_workflows.regressions.records import Bench, Bisect, Check, Verdict
 from liger_perf_workflows.request import Device, Request, Span
 from liger_perf_workflows.workflow import StageContext

@@ -10,7 +10,7 @@ from liger_perf_bot.history import recording
 from liger_perf_bot.store.history_tables import Point, Run, Series
 from liger_perf_bot.store.tables import Origin
 from liger_perf_workflows.compare.records import Figures, SideBySide, Size
-from liger_perf_workflows.regressions.metrics import Metric, key_of
+from liger_perf_workflows.judging.speed.cells import Metric, key_of
 from liger_perf_workflows.workspace import Workspace
 from tests.bot.pages.site import KERNELS, figure
 from tests.workflows.made_up_history import Branch

@@ -5,7 +5,7 @@ import pytest
 from fixtures.made_up import reading
 from liger_perf_workflows.compare.records import SideBySide
 from liger_perf_workflows.lab.experiments import ProviderResults, Providers
-from liger_perf_workflows.regressions.options import parse_compare
+from liger_perf_workflows.regressions.requests import parse_compare
 from tests.workflows import made_up_history
 
 

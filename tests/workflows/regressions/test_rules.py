@@ -1,11 +1,11 @@
 import pytest
 
 from fixtures.made_up import gate_file
+from liger_perf_workflows.judging.speed.cells import Finding
 from liger_perf_workflows.judging.speed.ratios import paired
 from liger_perf_workflows.liger.paths import kernel_file
 from liger_perf_workflows.regressions import plots
 from liger_perf_workflows.regressions.check.report import regression_message, regression_title
-from liger_perf_workflows.regressions.metrics import Finding
 from liger_perf_workflows.regressions.records import KernelBench, Status, Verdict
 from tests.workflows.made_up_history import Branch
 

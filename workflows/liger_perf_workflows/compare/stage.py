@@ -10,6 +10,7 @@ from liger_perf_workflows.judging.calls.recording import record_casebook, with_v
 from liger_perf_workflows.judging.calls.sizing import FEW_ROWS, Sizing
 from liger_perf_workflows.judging.calls.timed_shapes import choose_shapes
 from liger_perf_workflows.judging.preflight import preflight
+from liger_perf_workflows.judging.speed.cells import Metric, key_of
 from liger_perf_workflows.judging.speed.ratios import paired
 from liger_perf_workflows.judging.wording import throttling
 from liger_perf_workflows.lab.experiments import CompareProviders, ProviderResults
@@ -19,7 +20,6 @@ from liger_perf_workflows.lab.readings import Reading
 from liger_perf_workflows.liger.providers import COMPILED, LIGER, PYTORCH
 from liger_perf_workflows.liger.pytorch_versions import peer_source
 from liger_perf_workflows.record import Refusal
-from liger_perf_workflows.regressions.metrics import Metric, key_of
 from liger_perf_workflows.request import Pass, Request, SweepMode
 from liger_perf_workflows.workflow import Next, Outcome, StageContext
 from liger_perf_workflows.workspace import Workspace

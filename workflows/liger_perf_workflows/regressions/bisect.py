@@ -4,12 +4,12 @@ import math
 from collections.abc import Callable, Sequence
 
 from liger_perf_workflows.judging.preflight import preflight
+from liger_perf_workflows.judging.speed.cells import Cell, Finding, worst_first
 from liger_perf_workflows.lab.protocol import CannotTime
 from liger_perf_workflows.liger.affected_kernels import code_digest
 from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.regressions import plots
 from liger_perf_workflows.regressions.commit_patches import sources_at, span_of
-from liger_perf_workflows.regressions.metrics import Cell, Finding, worst_first
 from liger_perf_workflows.regressions.records import Bisect, Bisection, Step
 from liger_perf_workflows.regressions.reports import BISECT_PLOT, bisect_message
 from liger_perf_workflows.regressions.timing import CONFIRMING_ROUNDS, FIRST_ROUNDS, Subject

@@ -5,8 +5,8 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from liger_perf_workflows.judging.speed.cells import LIMIT, Cell, Finding
 from liger_perf_workflows.lab.machine import Machine
-from liger_perf_workflows.regressions.metrics import LIMIT, Cell, Finding
 from liger_perf_workflows.regressions.records import Bisection
 
 if TYPE_CHECKING:

@@ -4,8 +4,8 @@ import math
 from collections.abc import Sequence
 
 from liger_perf_workflows.judging import wording
+from liger_perf_workflows.judging.speed.cells import Cell, Finding, worst_first
 from liger_perf_workflows.lab.machine import Machine
-from liger_perf_workflows.regressions.metrics import Cell, Finding, worst_first
 from liger_perf_workflows.regressions.records import Bisect, Bisection
 from liger_perf_workflows.text import markdown
 

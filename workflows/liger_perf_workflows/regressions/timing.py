@@ -8,6 +8,7 @@ from liger_perf_workflows.cases.twist import Twist
 from liger_perf_workflows.judging.calls.recording import record_casebook
 from liger_perf_workflows.judging.calls.timed_shapes import Shapes, choose_shapes
 from liger_perf_workflows.judging.preflight import check_family
+from liger_perf_workflows.judging.speed.cells import TIMED_CELLS_PER_CASE, Cell, cells_of, confirmed, key_of
 from liger_perf_workflows.judging.wording import throttling
 from liger_perf_workflows.lab.experiments import Measure
 from liger_perf_workflows.lab.protocol import ExperimentFailed, Lab
@@ -16,7 +17,6 @@ from liger_perf_workflows.liger.affected_kernels import Sources
 from liger_perf_workflows.patch import Patch
 from liger_perf_workflows.record import Record, Refusal
 from liger_perf_workflows.regressions.commit_patches import can_take, patch_between, sources_of
-from liger_perf_workflows.regressions.metrics import TIMED_CELLS_PER_CASE, Cell, cells_of, confirmed, key_of
 from liger_perf_workflows.request import Request
 
 FIRST_ROUNDS, CONFIRMING_ROUNDS = 24, 96

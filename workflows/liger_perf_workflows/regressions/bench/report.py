@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 from liger_perf_workflows.compare.report import providers_table
 from liger_perf_workflows.judging import wording
+from liger_perf_workflows.judging.speed.cells import LIMIT, Cell, Finding, worst_first
 from liger_perf_workflows.judging.verification import Rightness
 from liger_perf_workflows.liger.affected_kernels import Change
-from liger_perf_workflows.regressions.bench.exemptions import SETTING, SETTINGS_FILE
-from liger_perf_workflows.regressions.metrics import LIMIT, Cell, Finding, worst_first
+from liger_perf_workflows.options.exemptions import SETTING, SETTINGS_FILE
 from liger_perf_workflows.regressions.records import Bench, KernelBench, Verdict
 from liger_perf_workflows.regressions.reports import KernelCells, cell_tables, commit, footer, in_words
 from liger_perf_workflows.text import markdown

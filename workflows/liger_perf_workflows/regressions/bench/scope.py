@@ -14,8 +14,8 @@ from liger_perf_workflows.liger.affected_kernels import Change
 from liger_perf_workflows.liger.name_graph import Name, Package
 from liger_perf_workflows.liger.paths import PACKAGE_FOLDER, kernel_names, locate, ops_in
 from liger_perf_workflows.liger.top_level_names import EFFECTS
+from liger_perf_workflows.options.exemptions import is_exempt
 from liger_perf_workflows.patch import Patch
-from liger_perf_workflows.regressions.bench.exemptions import is_exempt
 from liger_perf_workflows.regressions.commit_patches import patch_between
 from liger_perf_workflows.request import Span
 

@@ -1,9 +1,9 @@
 """The messages of a scheduled check: one for the whole, and one for each regression's issue."""
 
 from liger_perf_workflows.judging import wording
+from liger_perf_workflows.judging.speed.cells import Finding, worst_first
 from liger_perf_workflows.regressions import reports
 from liger_perf_workflows.regressions.check.toolchain import toolchain_of
-from liger_perf_workflows.regressions.metrics import Finding, worst_first
 from liger_perf_workflows.regressions.records import Check, Regression, Status
 from liger_perf_workflows.text import markdown
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import cache
 
 from liger_perf_workflows.judging.preflight import check_family, check_files
+from liger_perf_workflows.judging.speed.cells import Cell, Finding, worst_first
 from liger_perf_workflows.lab.machine import Machine
 from liger_perf_workflows.lab.protocol import CannotTime, Lab
 from liger_perf_workflows.liger.affected_kernels import code_digest, kernels_in
@@ -17,7 +18,6 @@ from liger_perf_workflows.regressions.check import toolchain
 from liger_perf_workflows.regressions.check.report import check_message
 from liger_perf_workflows.regressions.check_state import OpenRegression, Watch
 from liger_perf_workflows.regressions.commit_patches import sources_of, span_of
-from liger_perf_workflows.regressions.metrics import Cell, Finding, worst_first
 from liger_perf_workflows.regressions.records import Check, Regression, Shift, Status
 from liger_perf_workflows.regressions.timing import NotComparable, Subject
 from liger_perf_workflows.request import Request

@@ -6,10 +6,10 @@ in the old commit's own time, which the last check recorded.
 
 import math
 
+from liger_perf_workflows.judging.speed.cells import LEAST_MICROSECONDS, Cell, Finding
 from liger_perf_workflows.lab.machine import Machine
 from liger_perf_workflows.patch import Patch
 from liger_perf_workflows.regressions.check_state import Watch
-from liger_perf_workflows.regressions.metrics import LEAST_MICROSECONDS, Cell, Finding
 from liger_perf_workflows.regressions.records import Shift
 from liger_perf_workflows.regressions.timing import CONFIRMING_ROUNDS, Subject
 
