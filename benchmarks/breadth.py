@@ -20,7 +20,7 @@ from libcst import matchers
 
 from benchmarks import common
 from benchmarks.shared_gpu import TakingTurns, Turns
-from benchmarks.verdicts import TOY
+from fixtures import TOY
 from liger_perf_runners.lab.local import open_lab
 from liger_perf_runners.terminal.verify import judge_patch
 from liger_perf_workflows.judging.preflight import preflight
@@ -28,9 +28,9 @@ from liger_perf_workflows.lab.protocol import Lab
 from liger_perf_workflows.liger.paths import Folder, locate
 from liger_perf_workflows.liger.releases import release
 from liger_perf_workflows.optimize.profile import profile
+from liger_perf_workflows.options.kernel_requests import SearchRequest
 from liger_perf_workflows.patch import FileChange, Patch
 from liger_perf_workflows.record import Refusal
-from liger_perf_workflows.request import Request
 from liger_perf_workflows.workflow import StageContext
 from liger_perf_workflows.workspace import Workspace
 
@@ -60,7 +60,7 @@ def scaled(source: str, factor: str) -> str:
 
 def try_profile(lab: Lab, kernel: str) -> dict:
     with tempfile.TemporaryDirectory() as folder:
-        profile(StageContext(Request(kernel=kernel), Workspace(Path(folder)), lab, common.Log(kernel)))
+        profile(StageContext(SearchRequest(kernel=kernel), Workspace(Path(folder)), lab, common.Log(kernel)))
         return {"says": Path(folder, "profile.md").read_text().partition("\n")[0], "holds": True}
 
 
@@ -68,7 +68,7 @@ def try_verify(lab: Lab, kernel: str) -> dict:
     source, verdicts = lab.read(main := locate(kernel, lab).main), {}
     for truth, factor in FACTORS.items():
         patch = Patch(files={main: FileChange(before=source, after=scaled(source, factor))})
-        verdicts[truth] = judge_patch(lab, Request(kernel=kernel), patch, common.Log(f"{kernel}, {truth}"))
+        verdicts[truth] = judge_patch(lab, SearchRequest(kernel=kernel), patch, common.Log(f"{kernel}, {truth}"))
     return {
         "cases": verdicts["right"].cases,
         "harmless": f"{verdicts['right'].verdict}. {verdicts['right'].reason}".strip(),
@@ -106,7 +106,7 @@ def main() -> int:
             lab = TakingTurns(own, turns)
             for what in [arguments.only] if arguments.only else trials:
                 try:
-                    machine = preflight(lab, Request(kernel=kernel))
+                    machine = preflight(lab, SearchRequest(kernel=kernel))
                     row = trials[what](lab, kernel) | {"machine": machine.model_dump()}
                 except Refusal as refusal:
                     row = {"refusal": str(refusal), "holds": False}

@@ -15,11 +15,11 @@ from liger_perf_runners.terminal.verify import judge_patch
 from liger_perf_workflows.judging.preflight import preflight
 from liger_perf_workflows.lab.protocol import Lab
 from liger_perf_workflows.liger.releases import release
+from liger_perf_workflows.options.kernel_requests import SearchRequest
 from liger_perf_workflows.patch import Patch
 from liger_perf_workflows.proposers.rewrites.catalog import RULES
 from liger_perf_workflows.proposers.rewrites.rule import Rule
 from liger_perf_workflows.record import Refusal
-from liger_perf_workflows.request import Request
 from liger_perf_workflows.source.op_files import Project
 
 
@@ -40,7 +40,7 @@ def patches(lab: Lab, kernel: str) -> dict[str, Patch]:
 
 
 def verdicts(lab: Lab, kernel: str) -> Iterator[tuple[str, dict]]:
-    request = Request(kernel=kernel)
+    request = SearchRequest(kernel=kernel)
     for name, patch in patches(lab, kernel).items():
         try:
             machine = preflight(lab, request)

@@ -24,8 +24,8 @@ from liger_perf_workflows.judging.stress.plan import Plan
 from liger_perf_workflows.judging.verification import Rightness
 from liger_perf_workflows.lab.protocol import Lab
 from liger_perf_workflows.liger.paths import locate
+from liger_perf_workflows.options.kernel_requests import SearchRequest
 from liger_perf_workflows.patch import FileChange, Patch
-from liger_perf_workflows.request import Request
 
 KERNELS = """relu_squared geglu layer_norm softmax dyt tvd kl_div swiglu rope group_norm fused_add_rms_norm rms_norm jsd
 cross_entropy fused_linear_cross_entropy orpo_loss""".split()  # noqa: SIM905
@@ -42,7 +42,7 @@ def lines_that_run(lab: Lab, kernel: str, sources: dict[str, str]) -> list[str]:
     whole = Patch(files={path: FileChange(before="", after=source) for path, source in sources.items()})
     same = Patch(files={path: FileChange(before=source, after=source) for path, source in sources.items()})
     places, casebook = [each for each in places_of(whole) if each.way is None], record_casebook(lab, kernel)
-    plan = Plan([], choose_shapes(casebook, Request(kernel=kernel)), casebook, lab.machine(kernel), same)
+    plan = Plan([], choose_shapes(casebook, SearchRequest(kernel=kernel)), casebook, lab.machine(kernel), same)
     (inquiry := Inquiry(lab, same, dict(enumerate(places)))).run(kernel, plan.cases)
     if inquiry.has_a_fault:
         raise SystemExit(f"The judge calls the unchanged {kernel} wrong.")
@@ -59,7 +59,7 @@ def judge_edits(lab: Lab, kernel: str, arguments, results: common.Results) -> No
             if (name := f"{kernel}-{edit.key}") in results.rows:
                 continue
             patch = Patch(files={edit.path: FileChange(before=sources[edit.path], after=edit.source)})
-            started, found = time.monotonic(), judge_patch(lab, Request(kernel=kernel), patch, Quiet(name))
+            started, found = time.monotonic(), judge_patch(lab, SearchRequest(kernel=kernel), patch, Quiet(name))
             row = {"kind": edit.kind, "at": f"{Path(edit.path).name}:{edit.line}", "old": edit.old, "new": edit.new}
             row |= {
                 "verdict": found.verdict,

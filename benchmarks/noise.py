@@ -21,8 +21,9 @@ from liger_perf_workflows.judging.speed.ratios import Ratio, speedup
 from liger_perf_workflows.lab.experiments import Measure, RecordScript
 from liger_perf_workflows.lab.protocol import Lab
 from liger_perf_workflows.liger.paths import kernel_file
+from liger_perf_workflows.options.kernel_requests import SearchRequest
 from liger_perf_workflows.patch import FileChange, Patch
-from liger_perf_workflows.request import Pass, Request
+from liger_perf_workflows.request import Pass
 
 KERNELS = ["rms_norm", "layer_norm", "geglu", "softmax", "relu_squared"]
 UNCHANGED_COMPARISONS, SLOWED_COMPARISONS = 40, 12
@@ -73,7 +74,7 @@ def main() -> int:
     with open_lab(common.checkout(arguments), "0.8.7", arguments.device) as lab:
         for kernel in arguments.names or KERNELS:
             casebook = Casebook(script=lab.run(RecordScript(kernel=kernel)), tests=[])
-            machine, shapes = lab.machine(kernel), choose_shapes(casebook, Request(kernel=kernel))
+            machine, shapes = lab.machine(kernel), choose_shapes(casebook, SearchRequest(kernel=kernel))
             cases, started = list(islice(cycle(shapes.regime), UNCHANGED_COMPARISONS)), time.monotonic()
             ratios = compare(lab, kernel, Patch(files={}), cases)
             seconds = (time.monotonic() - started) / len(cases)

@@ -19,7 +19,7 @@ from typing import Any
 
 from fixtures.messages_server import Call, Error, Stream, reply_events, serving
 from liger_perf_workflows.llm.client import request_sha256
-from liger_perf_workflows.search.records import Comparison
+from liger_perf_workflows.search.records import SearchRecord
 from liger_perf_workflows.workspace import Workspace
 
 WAITING = 3
@@ -82,11 +82,11 @@ def run_job(replayer: Replayer, workspace: Workspace, words: list[str]) -> int:
     return WAITING if replayer.unanswered else job.returncode
 
 
-def keep_results(comparison: Comparison, recordings: Path, unanswered: str | None) -> dict[str, Any]:
+def keep_results(search_record: SearchRecord, recordings: Path, unanswered: str | None) -> dict[str, Any]:
     """Hashes and diffs only: the requests and the variants' whole files hold Liger's source."""
-    variants = {each.from_call: each for each in comparison.variants if each.written_by_model}
+    variants = {each.from_call: each for each in search_record.variants if each.written_by_model}
     replies = []
-    for index, call in enumerate(comparison.model_use.calls):
+    for index, call in enumerate(search_record.llm_use.calls):
         variant = variants.get(index)
         failure = variant.rejection if variant else call.failure
         replies.append({"request_sha256": call.request_sha256, "variant": variant and variant.name, "failure": failure})
@@ -94,10 +94,10 @@ def keep_results(comparison: Comparison, recordings: Path, unanswered: str | Non
             (recordings / f"{call.request_sha256}.patch").write_text(variant.patch.diff, encoding="utf-8")
     results = {
         "source": "model-replay",
-        "gpu": comparison.machine.gpu,
+        "gpu": search_record.machine.gpu,
         "replies": replies,
         "failed_replies": sum(bool(each["failure"]) for each in replies),
-        "leader": comparison.leader,
+        "leader": search_record.leader,
         "waiting_for": unanswered,
     }
     (recordings / "results.json").write_text(json.dumps(results, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
@@ -116,7 +116,7 @@ def main() -> int:
     replayer = Replayer(recordings, workspace.root / "requests")
     status = run_job(replayer, workspace, words)
     if workspace.has("comparison"):
-        results = keep_results(workspace.load("comparison", Comparison), recordings, replayer.unanswered)
+        results = keep_results(workspace.load("comparison", SearchRecord), recordings, replayer.unanswered)
         print(f"Replies replayed: {len(results['replies'])}. Failed: {results['failed_replies']}.", file=sys.stderr)
     if digest := replayer.unanswered:
         print(f"Answer {replayer.requests / digest}.txt in {recordings / digest}.reply", file=sys.stderr)

@@ -33,8 +33,8 @@ from liger_perf_workflows.proposers.given import GivenFiles
 from liger_perf_workflows.proposers.launch_settings.proposer import LaunchSweep
 from liger_perf_workflows.proposers.rewrites.proposer import Rewriter
 from liger_perf_workflows.request import Device, Pass
-from liger_perf_workflows.search.ranking import Standing
-from liger_perf_workflows.search.records import Comparison, Report
+from liger_perf_workflows.search.ranking import Ranking
+from liger_perf_workflows.search.records import Report, SearchRecord
 from liger_perf_workflows.workflow import Approval, StageContext
 from liger_perf_workflows.workspace import Workspace
 
@@ -62,38 +62,42 @@ def perform(name: str, arguments: argparse.Namespace, turns: Turns) -> tuple[dic
         if arguments.jobs == 1 and not resumed:
             workspace.write(SEARCH_SECONDS, str(round(time.monotonic() - started)))
         seconds = int(timed.read_text()) if (timed := workspace.root / SEARCH_SECONDS).is_file() else None
-        standing, report = Standing(request, workspace.load("comparison", Comparison)), None
+        ranking, report = Ranking(request, workspace.load("comparison", SearchRecord)), None
         kept = (workspace.root / "comparison.md", *workspace.root.glob("sweep*.csv"))
         files = {file.name: file.read_bytes().decode() for file in kept}
-        if winner := standing.winner:
+        if winner := ranking.winner:
             files["winner.patch"] = winner.patch.diff
         if winner and not arguments.no_gate:
             approval = Approval(variant=winner.name, digest=winner.patch.digest)
             finalize(StageContext(request, workspace, lab, log, approval))
             report = workspace.load("report", Report)
-    about = {"command": run.command, "machine": standing.comparison.machine.model_dump(), "search_seconds": seconds}
-    return about | outcome(run, standing, report), files
+    about = {"command": run.command, "machine": ranking.search_record.machine.model_dump(), "search_seconds": seconds}
+    return about | outcome(run, ranking, report), files
 
 
-def outcome(run: Run, standing: Standing, report: Report | None) -> dict:
+def outcome(run: Run, ranking: Ranking, report: Report | None) -> dict:
     """The times are those of the final checks, or of the search if there were none."""
-    request, comparison, winner = standing.request, standing.comparison, standing.winner
+    request, search_record, winner = ranking.request, ranking.search_record, ranking.winner
     summary = {"technique": winner and winner.technique, "checks": {}}
     if report:
         summary["checks"]["it passes the final checks"] = not report.failure
         summary |= {"failure": report.failure} if report.failure else {"tests_passed": report.gate.passed}
     # A dry run has no evidence for most gains.
-    if comparison.machine.simulated or "failure" in summary:
+    if search_record.machine.simulated or "failure" in summary:
         return summary
     if winner is None:
         summary["checks"] |= {"it has a winner": False} if run.least_speedup or run.most_memory else {}
-        unchanged = comparison.peers and rows_of(run, request, None, comparison.peers, comparison.traces)
+        unchanged = search_record.pytorch_timings and rows_of(
+            run, request, None, search_record.pytorch_timings, search_record.traces
+        )
         return summary | {"unchanged": unchanged}
-    measured = standing.at_the_headline((report or winner).measurements)
-    measured = measured.model_copy(update={"compiled": comparison.peers and comparison.peers.compiled})
+    measured = ranking.at_the_headline((report or winner).measurements)
+    measured = measured.model_copy(
+        update={"compiled": search_record.pytorch_timings and search_record.pytorch_timings.compiled}
+    )
     summary["peak_bytes"] = {"original": measured.original.peak_bytes, "optimized": measured.variant.peak_bytes}
     summary["checks"] |= checks(run, request.scope.timed_pass, measured)
-    return summary | {"rows": rows_of(run, request, SOURCES[winner.proposer], measured, comparison.traces)}
+    return summary | {"rows": rows_of(run, request, SOURCES[winner.proposer], measured, search_record.traces)}
 
 
 def checks(run, which, measured):

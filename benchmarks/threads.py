@@ -21,9 +21,10 @@ from liger_perf_workflows.judging.speed.ratios import speedup
 from liger_perf_workflows.lab.readings import Measurement
 from liger_perf_workflows.liger.paths import kernel_file
 from liger_perf_workflows.liger.releases import release
-from liger_perf_workflows.request import Device, Pass, Request
-from liger_perf_workflows.search.ranking import Standing
-from liger_perf_workflows.search.records import Comparison, Report, Stop
+from liger_perf_workflows.options.kernel_requests import SearchRequest
+from liger_perf_workflows.request import Device, Pass
+from liger_perf_workflows.search.ranking import Ranking
+from liger_perf_workflows.search.records import Report, SearchRecord, Stop
 from liger_perf_workflows.workspace import Workspace
 
 
@@ -86,10 +87,10 @@ def at(shape: tuple[int, int], measurements: list[Measurement]) -> Measurement:
 
 def summarize(name: str, run: Run, thread: Thread, waits: int) -> dict[str, object]:
     workspace, pulls, kernel = Workspace(thread.workspace), thread.pull_requests, run.comment.split()[2]
-    comparison = workspace.load("comparison", Comparison)
+    search_record = workspace.load("comparison", SearchRecord)
     table = next(each for each in thread.comments if "| Variant |" in each.text)
     seconds = (table.created_at - thread.comments[0].created_at).total_seconds()
-    figures: dict[str, object] = {"seconds_to_table": round(seconds), "stop": comparison.stop}
+    figures: dict[str, object] = {"seconds_to_table": round(seconds), "stop": search_record.stop}
     checks = {}
     if name == "rms_norm":
         checks["the table comes within 5 minutes"] = seconds < MOST_SECONDS_TO_TABLE
@@ -106,30 +107,31 @@ def summarize(name: str, run: Run, thread: Thread, waits: int) -> dict[str, obje
         checks |= {
             f"it waits {len(run.reactions)} times": waits == len(run.reactions),
             f"it is at least {run.least_speedup} times faster": ratio.value >= run.least_speedup,
-            "no guardrail is broken": first_breach(report.measurements, Request(kernel=kernel)) is None,
+            "no guardrail is broken": first_breach(report.measurements, SearchRequest(kernel=kernel)) is None,
             "one pull request changes the kernel's file alone": [each.changed_files for each in pulls]
             == [[kernel_file(kernel)]],
         }
     elif name == "swiglu":
         checks["it says that the kernel is at the memory limit"] = "is at the memory limit" in table.text
-        checks["it judges the sweep's best variant"] = any(each.measurements for each in comparison.variants)
-        standing = Standing(Request(kernel=kernel), comparison)
-        gains = [standing.gain(each.measurements).value for each in comparison.variants if not each.rejection]
+        checks["it judges the sweep's best variant"] = any(each.measurements for each in search_record.variants)
+        ranking = Ranking(SearchRequest(kernel=kernel), search_record)
+        gains = [ranking.gain(each.measurements).value for each in search_record.variants if not each.rejection]
         figures["best_gain"] = round(max(gains, default=1), 3)
         checks["it offers a pull request only for a gain of 2%"] = (waits == 2) == (max(gains, default=1) >= 1.02)
     else:
-        leader = next(each for each in comparison.variants if each.name == comparison.leader)
+        leader = next(each for each in search_record.variants if each.name == search_record.leader)
         measured = at(run.shape, leader.measurements)
         figures |= {
             "original_backward_us": round(measured.original.cost(Pass.BACKWARD), 1),
             "optimized_backward_us": round(measured.variant.cost(Pass.BACKWARD), 1),
         }
         checks |= {
-            "the regime is the shape asked for": [(c.rows, c.width) for c in comparison.shapes.regime] == [run.shape],
-            "only backward is tuned": not any("forward" in each.technique for each in comparison.variants),
-            "the target ends the search": comparison.stop is Stop.TARGET_MET,
+            "the regime is the shape asked for": [(c.rows, c.width) for c in search_record.shapes.regime]
+            == [run.shape],
+            "only backward is tuned": not any("forward" in each.technique for each in search_record.variants),
+            "the target ends the search": search_record.stop is Stop.TARGET_MET,
         }
-    return {"comment": run.comment, "machine": comparison.machine.model_dump(), **figures, "checks": checks}
+    return {"comment": run.comment, "machine": search_record.machine.model_dump(), **figures, "checks": checks}
 
 
 def perform(name: str, repo: Path, folder: Path) -> bool:

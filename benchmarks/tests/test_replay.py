@@ -6,7 +6,7 @@ import sys
 
 from benchmarks.replay import LABEL, WAITING
 from fixtures import ROOT
-from liger_perf_workflows.search.records import Comparison
+from liger_perf_workflows.search.records import SearchRecord
 from liger_perf_workflows.workspace import Workspace
 
 KERNEL = "src/liger_kernel/ops/gain.py"
@@ -47,9 +47,9 @@ def test_given_files_and_replayed_replies_meet_in_one_job_that_stops_and_resumes
     assert second["replies"][0]["failure"] in answer(second, reply("weight * upstream")).rpartition("= user =")[2]
 
     # The job has had its one idea, so a smaller budget ends it with the repair.
-    last, comparison = replay("variants=1"), Workspace(workspace).load("comparison", Comparison)
+    last, search_record = replay("variants=1"), Workspace(workspace).load("comparison", SearchRecord)
     assert [each["request_sha256"] for each in last["replies"]] == [first["waiting_for"], second["waiting_for"]]
-    assert (last["failed_replies"], last["waiting_for"], comparison.attempt) == (1, None, 3)
-    assert (comparison.variants[-1].is_repair, comparison.variants[-1].rejection) == (True, "")
+    assert (last["failed_replies"], last["waiting_for"], search_record.attempt) == (1, None, 3)
+    assert (search_record.variants[-1].is_repair, search_record.variants[-1].rejection) == (True, "")
     assert LABEL in (workspace / "comparison.md").read_text()
     assert not [path for path in recordings.iterdir() if "def _gain_forward" in path.read_text()]

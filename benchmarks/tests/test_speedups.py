@@ -12,7 +12,7 @@ from liger_perf_workflows.lab.readings import Measurement
 from liger_perf_workflows.options.parsing import parse_request
 from liger_perf_workflows.proposers.launch_settings.proposer import LaunchSweep
 from liger_perf_workflows.request import Device
-from liger_perf_workflows.search.ranking import Standing
+from liger_perf_workflows.search.ranking import Ranking
 from liger_perf_workflows.search.records import Report
 
 FIELDS = ["kernel", "release", "case", "pass", "source", "original_us", "optimized_us", "torch_compile_us", "limit_us"]
@@ -103,7 +103,7 @@ def test_a_run_that_misses_its_target_fails_its_check():
 def outcome_of(folder, behaviour, gate):
     job = Job(folder).search(Offers([behaviour], LaunchSweep.name))
     report = gate and job.finalize() and job.workspace.load("report", Report)
-    return speedups.outcome(Run("gain", "", least_speedup=1.2), Standing(job.request, job.comparison), report or None)
+    return speedups.outcome(Run("gain", "", least_speedup=1.2), Ranking(job.request, job.search_record), report or None)
 
 
 @pytest.mark.parametrize(("gate", "backward_us"), [(False, 50), (True, 60)])

@@ -1,4 +1,4 @@
-"""The bot's HTTP server. A webhook is verified, stored and answered; the worker does the rest."""
+"""The bot's HTTP server. A webhook is verified, stored and answered; background threads do the rest."""
 
 import asyncio
 import hashlib
@@ -7,7 +7,7 @@ import json
 import logging
 import math
 import time
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 import uvicorn
@@ -16,8 +16,7 @@ from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.requests import ClientDisconnect
 
-from liger_perf_bot.background.leased_task import DATABASE_AWAY
-from liger_perf_bot.background.threads import Worker
+from liger_perf_bot.background.threads import BackgroundThreads
 from liger_perf_bot.config.settings import PREFIX, Settings
 from liger_perf_bot.context import Bot
 from liger_perf_bot.inbox import deliveries
@@ -28,8 +27,9 @@ from liger_perf_bot.pages import site
 from liger_perf_bot.runner_api import routes
 from liger_perf_bot.service import logs
 from liger_perf_bot.service.request_body import body_within
+from liger_perf_bot.store.database import DATABASE_AWAY
 from liger_perf_workflows.record import Refusal
-from liger_perf_workflows.workflow import Workflow
+from liger_perf_workflows.workflow import Catalog
 
 WEBHOOK = "/webhook"
 # A comment of 65,536 characters and its issue's text, each escaped in JSON, fit with room to spare.
@@ -42,7 +42,7 @@ _SECONDS_BETWEEN_WARNINGS = 60
 log = logging.getLogger(__name__)
 
 
-def serve(settings: Settings, workflows: Mapping[str, Workflow]) -> None:
+def serve(settings: Settings, workflows: Catalog) -> None:
     logs.configure(settings)
     app = create_app(Bot(settings, workflows, launcher_for(settings)))
     uvicorn.run(
@@ -56,7 +56,7 @@ def serve(settings: Settings, workflows: Mapping[str, Workflow]) -> None:
 
 
 def create_app(bot: Bot) -> FastAPI:
-    worker, read_webhook = Worker(bot), body_within(LARGEST_WEBHOOK)
+    background, read_webhook = BackgroundThreads(bot), body_within(LARGEST_WEBHOOK)
     hearsay, warned_at = visibility.Hearsay(bot), -math.inf
 
     def warn_of_a_bad_signature() -> None:
@@ -67,9 +67,9 @@ def create_app(bot: Bot) -> FastAPI:
 
     @asynccontextmanager
     async def working(_: FastAPI) -> AsyncIterator[None]:
-        worker.start()
+        background.start()
         yield
-        await asyncio.to_thread(worker.stop)
+        await asyncio.to_thread(background.stop)
         bot.store.engine.dispose()
 
     app = FastAPI(lifespan=working, openapi_url=None)
@@ -103,8 +103,8 @@ def create_app(bot: Bot) -> FastAPI:
 
     @app.get("/healthz")
     async def health() -> Response:
-        if worker.stopped:
-            raise HTTPException(503, http_errors.worker_stopped(worker.stopped))
+        if background.stopped:
+            raise HTTPException(503, http_errors.worker_stopped(background.stopped))
         return PlainTextResponse("ok")
 
     @app.get("/readyz")

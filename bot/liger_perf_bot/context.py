@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
 from liger_perf_bot.config import repository
 from liger_perf_bot.config.settings import Settings
@@ -15,14 +15,15 @@ from liger_perf_bot.store import leases
 from liger_perf_bot.store.database import Store
 from liger_perf_bot.store.tables import Installed, Job
 from liger_perf_bot.store.timers import Timers
-from liger_perf_workflows.workflow import Workflow
+from liger_perf_workflows.request import Request
+from liger_perf_workflows.workflow import Catalog
 
 
 class Bot:
     def __init__(
         self,
         settings: Settings,
-        workflows: Mapping[str, Workflow],
+        workflows: Catalog,
         launcher: Launcher,
         calendar: Callable[[], float] = time.time,
     ) -> None:
@@ -41,7 +42,7 @@ class Bot:
         # Since when runners have had a bot and a database to talk to, as far as this replica knows.
         self.reachable_since = time.time()
         self.stopping = threading.Event()
-        # Each is set to spare new work the wait for its worker's next tick.
+        # Each is set to spare new work the wait for its thread's next tick.
         self.new_deliveries, self.new_steps, self.new_writes = (threading.Event() for _ in range(3))
 
     def repo(self, place: Installed) -> Repo:
@@ -50,6 +51,11 @@ class Bot:
     def current_policy(self, place: Installed) -> repository.Policy:
         """One request, since polls use it. Raises `Refusal` if the file has a mistake."""
         return repository.parse_policy(self.repo(place).file(repository.FILE))
+
+    def request_of(self, job: Job) -> Request:
+        """A job must be able to end even if a new version of the bot has dropped its workflow."""
+        kind: type[Request] = self.workflows[job.workflow].request_type if job.workflow in self.workflows else Request
+        return kind.model_validate(job.request_json)
 
     def rules_of(self, job: Job) -> repository.Rules:
         return repository.Policy.model_validate(job.policy_json).over(self.settings)

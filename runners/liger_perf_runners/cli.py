@@ -11,18 +11,19 @@ from typing import Annotated, Any
 
 import typer
 
-from liger_perf_runners.remote import run_job as job_client
-from liger_perf_runners.terminal import candidates as terminal_candidates
-from liger_perf_runners.terminal import job, regressions
-from liger_perf_runners.terminal import kernels as terminal_kernels
-from liger_perf_runners.terminal import verify as terminal_verify
+from liger_perf_runners.remote.run_job import run_job
+from liger_perf_runners.terminal import candidates, job, kernels, regressions, verify
 from liger_perf_runners.terminal.job import Flags
 from liger_perf_runners.terminal.regressions import Place
 from liger_perf_runners.terminal.screen import Terminal
+from liger_perf_workflows.catalog import WORKFLOWS
+from liger_perf_workflows.compare.request import parse_compare
+from liger_perf_workflows.options.kernel_requests import SearchRequest
 from liger_perf_workflows.options.parsing import kernel_name, parse_request
 from liger_perf_workflows.record import Refusal
-from liger_perf_workflows.regressions.requests import parse_bisect, parse_compare, parse_kernels
+from liger_perf_workflows.regressions.requests import parse_bench, parse_bisect, parse_check
 from liger_perf_workflows.request import Device
+from liger_perf_workflows.workflow import Workflow
 
 COULD_NOT_RUN = 2
 
@@ -34,6 +35,7 @@ _OPTIONS_HELP = (
     "As in a comment: goal=speed|memory|balanced, scope=forward|backward|general, model=NAME, sizes such as "
     'rows=2048 hidden_size=4096 dtype=bfloat16, gpu=ampere|hopper|blackwell, variants=N, target="…", auto.'
 )
+_VARIANT_HELP = "Your own replacements for the kernel's file, or patches, to judge first."
 Kernel = Annotated[str, typer.Argument(help="A file of src/liger_kernel/ops or chunked_loss, by name.")]
 Words = Annotated[list[str] | None, typer.Argument(metavar="[JOB OPTIONS]", help=_OPTIONS_HELP, show_default=False)]
 _SHAPE_HELP = "As in a comment: model=NAME, sizes such as rows=2048 hidden_size=4096 dtype=bfloat16, gpu=FAMILY."
@@ -52,60 +54,45 @@ Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON, an
 Folder = Annotated[Path | None, typer.Option("--workspace", help="Where to keep the job's files.")]
 
 
-@app.command(context_settings=_WITH_JOB_OPTIONS)
-def optimize(
-    kernel: Kernel,
-    words: Words = None,
-    repo: Repo = None,
-    device: On = Device.CUDA,
-    as_json: Json = False,
-    workspace: Folder = None,
-    yes: Annotated[bool, typer.Option("--yes", help="The same as auto: pass each checkpoint.")] = False,
-    apply: Annotated[bool, typer.Option("--apply", help="Write the winner into the checkout.")] = False,
-    variant: Annotated[
-        list[Path] | None,
-        typer.Option(
-            metavar="FILE...", help="Your own replacements for the kernel's file, or patches, to judge first."
-        ),
-    ] = None,
-    resume: Annotated[bool, typer.Option("--resume", help="Go on with the job that is in the workspace.")] = False,
-) -> None:
-    """Profile a kernel, search for a faster variant, and test the winner."""
+def _add_command(workflow: Workflow[Any]) -> None:
+    words_help = _OPTIONS_HELP if workflow.request_type is SearchRequest else "As in a comment."
+    applies, takes_variants = workflow.may_change is not None, workflow.takes_variants
 
-    def work(terminal: Terminal) -> tuple[int, dict[str, Any]]:
-        # An option takes one value, so `--variant a.py b.py` leaves the second file among the words.
-        more_files = [word for word in words or [] if variant and _names_a_file(word)]
-        request = parse_request(kernel, [word for word in words or [] if word not in more_files])
-        request = request.model_copy(update={"autonomous": request.autonomous or yes})
-        files = [*(variant or []), *map(Path, more_files)]
-        try:
-            return job.run("optimize", request, terminal, Flags(repo, device, workspace, apply, resume, files))
-        except KeyboardInterrupt:
-            terminal.complain("Interrupted. Add `--resume` to go on from the last variant that was judged.")
-            raise
+    @app.command(workflow.name, help=f"{workflow.summary}.", context_settings=_WITH_JOB_OPTIONS)
+    def command(
+        words: Annotated[
+            list[str] | None, typer.Argument(metavar=workflow.usage, help=words_help, show_default=False)
+        ] = None,
+        repo: Repo = None,
+        device: On = Device.CUDA,
+        as_json: Json = False,
+        workspace: Folder = None,
+        yes: Annotated[bool, typer.Option("--yes", help="The same as auto: pass each checkpoint.")] = False,
+        apply: Annotated[
+            bool, typer.Option("--apply", help="Write the change into the checkout.", hidden=not applies)
+        ] = False,
+        variant: Annotated[
+            list[Path] | None, typer.Option(metavar="FILE...", help=_VARIANT_HELP, hidden=not takes_variants)
+        ] = None,
+        resume: Annotated[bool, typer.Option("--resume", help="Go on with the job that is in the workspace.")] = False,
+    ) -> None:
+        def work(terminal: Terminal) -> tuple[int, dict[str, Any]]:
+            # An option takes one value, so `--variant a.py b.py` leaves the second file among the words.
+            more_files = [word for word in (words or [])[1:] if variant and _names_a_file(word)]
+            request = workflow.parse([word for word in words or [] if word not in more_files], {})
+            request = request.model_copy(update={"autonomous": request.autonomous or yes})
+            files = [*(variant or []), *map(Path, more_files)]
+            try:
+                return job.run(workflow, request, terminal, Flags(repo, device, workspace, apply, resume, files))
+            except KeyboardInterrupt:
+                terminal.complain("Interrupted. Add `--resume` to go on from where it stopped.")
+                raise
 
-    _finish(work, as_json)
-
-
-@app.command(context_settings=_WITH_JOB_OPTIONS)
-def profile(
-    kernel: Kernel,
-    words: Words = None,
-    repo: Repo = None,
-    device: On = Device.CUDA,
-    as_json: Json = False,
-    workspace: Folder = None,
-) -> None:
-    """Say where a kernel's time goes, and how far it is from the GPU's limit."""
-
-    def work(terminal: Terminal) -> tuple[int, dict[str, Any]]:
-        return job.run("profile", parse_request(kernel, words or []), terminal, Flags(repo, device, workspace))
-
-    _finish(work, as_json)
+        _finish(work, as_json)
 
 
-@app.command(context_settings=_WITH_JOB_OPTIONS)
-def verify(
+@app.command("verify", context_settings=_WITH_JOB_OPTIONS)
+def verify_variant(
     kernel: Kernel,
     variant: Annotated[Path, typer.Option(help="A replacement for the kernel's file, or a patch.")],
     words: Words = None,
@@ -120,7 +107,7 @@ def verify(
     def work(terminal: Terminal) -> tuple[int, dict[str, Any]]:
         if sanitize and (case or device is Device.CPU):
             raise Refusal("`--sanitize` needs a GPU and chooses its own cases: leave out `--device cpu` and `--case`.")
-        return terminal_verify.run(parse_request(kernel, words or []), variant, terminal, repo, device, case, sanitize)
+        return verify.run(parse_request(kernel, words or []), variant, terminal, repo, device, case, sanitize)
 
     _finish(work, as_json)
 
@@ -143,8 +130,8 @@ def bench(
     """Judge a commit against its merge base. Exits with 0 if fine or a fix, 1 if slower or wrong, 2 if in doubt."""
 
     def work(terminal: Terminal) -> tuple[int, dict[str, Any]]:
-        place, request = Place(terminal, repo, device, workspace), parse_kernels("bench", words or [])
-        return regressions.bench(place, request, base, head, force, tests, ignore or [])
+        request = parse_bench([*(words or []), *["force"] * force, *["no-tests"] * (not tests)], {})
+        return regressions.bench(Place(terminal, repo, device, workspace), request, base, head, ignore or [])
 
     _finish(work, as_json)
 
@@ -163,7 +150,7 @@ def bisect(
     """Find the commit that slowed a kernel. Exits with 0 if found, 1 if nothing is slower, 2 if it could not tell."""
 
     def work(terminal: Terminal) -> tuple[int, dict[str, Any]]:
-        return regressions.bisect(Place(terminal, repo, device, workspace), *parse_bisect(kernel, words or []))
+        return regressions.bisect(Place(terminal, repo, device, workspace), parse_bisect([kernel, *(words or [])], {}))
 
     _finish(work, as_json)
 
@@ -184,7 +171,7 @@ def check(
     """Look for regressions since the last check. Exits with 0 if none, 1 while one is open, 2 if it could not tell."""
 
     def work(terminal: Terminal) -> tuple[int, dict[str, Any]]:
-        place, request = Place(terminal, repo, device, workspace), parse_kernels("check", words or [])
+        place, request = Place(terminal, repo, device, workspace), parse_check(words or [], {})
         return regressions.check(place, request, state, head, baseline, list(map(kernel_name, accept or [])), force)
 
     _finish(work, as_json)
@@ -202,19 +189,21 @@ def compare(
     """Put PyTorch, torch.compile and Liger's backends side by side, over --sweep-mode token_length|model_config."""
 
     def work(terminal: Terminal) -> tuple[int, dict[str, Any]]:
-        return regressions.compare(Place(terminal, repo, device, workspace), parse_compare(kernel, words or []))
+        return regressions.compare(
+            Place(terminal, repo, device, workspace), parse_compare([kernel, *(words or [])], {})
+        )
 
     _finish(work, as_json)
 
 
-@app.command()
-def candidates(kernel: Kernel, repo: Repo = None, device: On = Device.CUDA, as_json: Json = False) -> None:
+@app.command("candidates")
+def list_candidates(kernel: Kernel, repo: Repo = None, device: On = Device.CUDA, as_json: Json = False) -> None:
     """List the source rewrites that apply to a kernel, as diffs. It needs no GPU, whatever --device says."""
-    _finish(lambda terminal: terminal_candidates.run(kernel, terminal, repo), as_json)
+    _finish(lambda terminal: candidates.run(kernel, terminal, repo), as_json)
 
 
-@app.command()
-def kernels(
+@app.command("kernels")
+def list_kernels(
     names: Annotated[list[str] | None, typer.Argument(help="Default: all.", show_default=False)] = None,
     repo: Repo = None,
     device: On = Device.CUDA,
@@ -222,13 +211,13 @@ def kernels(
     try_them: Annotated[bool, typer.Option("--try", help="Also trace and verify one call of each.")] = False,
 ) -> None:
     """List the checkout's kernels, what can be done for each, and why not where it can't."""
-    _finish(lambda terminal: terminal_kernels.run(names or [], terminal, repo, device, try_them), as_json)
+    _finish(lambda terminal: kernels.run(names or [], terminal, repo, device, try_them), as_json)
 
 
-@app.command()
-def run_job() -> None:
+@app.command("run-job")
+def run_for_the_bot() -> None:
     """Claim a stage from the bot and run it. A launcher starts this."""
-    raise typer.Exit(job_client.run_job())
+    raise typer.Exit(run_job())
 
 
 def _names_a_file(word: str) -> bool:
@@ -252,3 +241,10 @@ def _finish(work: Callable[[Terminal], tuple[int, object]], as_json: bool) -> No
     if as_json:
         print(json.dumps(result, indent=2, ensure_ascii=False))
     raise typer.Exit(status)
+
+
+# The commands above have flags of their own. Every other workflow gets the same ones.
+_WITH_OWN_FLAGS = {each.callback.__name__ for each in app.registered_commands if each.callback}
+for _workflow in WORKFLOWS.values():
+    if _workflow.name not in _WITH_OWN_FLAGS:
+        _add_command(_workflow)

@@ -60,8 +60,9 @@ class Gpu(Launcher):
         with tempfile.TemporaryDirectory() as folder:
             workspace, lab = Workspace(Path(folder)), MadeUpLab(self.branch, assignment.commit)
             try:
-                stage = WORKFLOWS[assignment.workflow].stage(assignment.stage)
-                stage.run(StageContext(assignment.request, workspace, lab, self.observer))
+                workflow = WORKFLOWS[assignment.workflow]
+                request = workflow.request_type.model_validate(assignment.request)
+                workflow.stage(assignment.stage).run(StageContext(request, workspace, lab, self.observer))
             except Refusal as refusal:
                 result = wire.Result(ending=wire.Ending.REFUSED, cause=str(refusal))
             yield workspace

@@ -9,8 +9,10 @@ from markdown_it import MarkdownIt
 from liger_perf_bot.config.repository import parse_policy
 from liger_perf_bot.inbox.commands import Start, is_addressed, parse_comment
 from liger_perf_bot.messages import answers
+from liger_perf_workflows.optimize.workflows import OPTIMIZE
+from liger_perf_workflows.options.kernel_requests import Goal, Scope, SearchRequest
 from liger_perf_workflows.record import Refusal
-from liger_perf_workflows.request import Goal, GpuFamily, Request, Scope
+from liger_perf_workflows.request import GpuFamily
 from liger_perf_workflows.text import markdown
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=150)
@@ -44,13 +46,13 @@ def commands(draw):
         words.append(draw(st.sampled_from(["auto", "--auto", "run without asking me", "autonomy=autonomous"])))
     line = draw(st.sampled_from([" ", "  ", "\t", "\u00a0", " \u200b"])).join(["/liger-perf", "optimize", *words])
     shape = {"rows": given.pop("rows")} if "rows" in given else {}
-    return Request(kernel=kernel, shape=shape, autonomous=autonomous, **given), draw(
+    return SearchRequest(kernel=kernel, shape=shape, autonomous=autonomous, **given), draw(
         st.sampled_from([line, line.upper()])
     )
 
 
 def parse(body):
-    return parse_comment(body, ["optimize"])
+    return parse_comment(body, {"optimize": OPTIMIZE})
 
 
 @seeded

@@ -61,7 +61,7 @@ def test_an_interrupted_job_says_how_to_go_on(liger_perf, monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("liger_perf_runners.terminal.job.preflight", interrupt)
+    monkeypatch.setattr("liger_perf_runners.terminal.job.open_lab", interrupt)
     done = liger_perf("optimize", "gain")
     assert (done.returncode, "`--resume`" in done.stderr) == (130, True)
 

@@ -11,14 +11,15 @@ import pytest
 from fixtures import ROOT
 from liger_perf_bot.stand_in import READER, State, harness
 from liger_perf_workflows.request import Device, Pass
-from liger_perf_workflows.search.records import Comparison, Report
+from liger_perf_workflows.search.records import Report, SearchRecord
 from liger_perf_workflows.workspace import Workspace
 
 # A dry run pretends to be whichever GPU is asked for. This runner is a Hopper regardless.
 HOPPER_RUNNER = """
-from liger_perf_runners import job_client, lab, simulated_gpus
-lab.simulated_gpu = lambda _: simulated_gpus.simulated_gpu(lab.GpuFamily.HOPPER)
-raise SystemExit(job_client.run_job())
+from liger_perf_runners.lab import local, simulated_gpus
+from liger_perf_runners.remote.run_job import run_job
+local.simulated_gpu = lambda _: simulated_gpus.simulated_gpu(local.GpuFamily.HOPPER)
+raise SystemExit(run_job())
 """
 
 
@@ -58,8 +59,8 @@ def test_a_comment_becomes_a_draft_pull_request_on_real_liger(start, liger):
     assert pull.title == "[Perf] Optimize rms_norm: launch settings for Hopper (unmeasured)"
     assert not any(claim in text for text in (table.text, pull.body) for claim in ("µs", "× faster"))
     workspace = Workspace(thread.workspace)
-    report, comparison = workspace.load("report", Report), workspace.load("comparison", Comparison)
-    assert report.variant == comparison.leader and report.patch.digest[:12] in table.text
+    report, search_record = workspace.load("report", Report), workspace.load("comparison", SearchRecord)
+    assert report.variant == search_record.leader and report.patch.digest[:12] in table.text
     assert report.patch.sources == {path: stand_in.read(path, pull.branch).decode() for path in pull.changed_files}
     assert all(each.variant.cost(Pass.FULL) < each.original.cost(Pass.FULL) for each in report.measurements[:4])
     source = report.patch.sources[pull.changed_files[0]].splitlines()

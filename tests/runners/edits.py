@@ -4,8 +4,8 @@ from liger_perf_workflows.judging.inquiry import Inquiry
 from liger_perf_workflows.judging.stress.plan import Plan
 from liger_perf_workflows.judging.verification import verify_fully, weigh
 from liger_perf_workflows.liger.paths import kernel_file
+from liger_perf_workflows.options.kernel_requests import SearchRequest
 from liger_perf_workflows.patch import FileChange, Patch
-from liger_perf_workflows.request import Request
 
 RETURN = "        return dx, partial_dw.sum(0).to(w.dtype)"
 
@@ -21,7 +21,7 @@ def before_backward_returns(lab, line):
 
 
 def shapes_of(lab, kernel="gain"):
-    return choose_shapes(record_casebook(lab, kernel), Request(kernel=kernel))
+    return choose_shapes(record_casebook(lab, kernel), SearchRequest(kernel=kernel))
 
 
 def small_case(lab):

@@ -9,12 +9,13 @@ from dataclasses import dataclass
 from fixtures.made_up import CASEBOOK, FILE, MACHINE, OTHER_WIDTH, Unwatched, gate_file, reading, script_file
 from liger_perf_workflows.catalog import WORKFLOWS
 from liger_perf_workflows.lab import experiments
+from liger_perf_workflows.lab.experiments import Baseline, Difference
 from liger_perf_workflows.lab.protocol import ExperimentFailed
 from liger_perf_workflows.lab.readings import Measurement, Measurements
 from liger_perf_workflows.liger.paths import Texts
 from liger_perf_workflows.regressions.check_state import Watch
 from liger_perf_workflows.regressions.records import Bench, Bisect, Check
-from liger_perf_workflows.request import Request, Span
+from liger_perf_workflows.regressions.requests import BenchRequest, BisectRequest, KernelsRequest, Span
 from liger_perf_workflows.workflow import StageContext
 from liger_perf_workflows.workspace import Workspace
 
@@ -43,14 +44,16 @@ class Branch:
 
     def bench(self, **options):
         span = Span(commits=[self.commits[0], self.commits[-1]], **options)
-        return self.run("bench", self.commits[0], Request(kernel="kernels", span=span), Bench)
+        return self.run("bench", self.commits[0], BenchRequest(span=span), Bench)
 
     def bisect(self):
-        return self.run("bisect", self.commits[0], Request(kernel="gain", span=Span(commits=self.commits)), Bisect)
+        return self.run(
+            "bisect", self.commits[0], BisectRequest(kernel="gain", span=Span(commits=self.commits)), Bisect
+        )
 
     def check(self):
         watch = self.watch.model_copy(update={"baseline": self.commits[0]})
-        request = Request(kernel="kernels", span=Span(commits=self.commits, watch=watch))
+        request = KernelsRequest(span=Span(commits=self.commits, watch=watch))
         result = self.run("check", self.commits[-1], request, Check)
         self.watch = result.watch
         return result
@@ -107,10 +110,16 @@ class MadeUpLab:
 
     def _Verify(self, experiment):
         faults = ["output 0 is off"] * bool(self._told(experiment.patch).get("wrong"))
-        lapses = ["output 0 differs from run to run by 2e-06"] * bool(self._told(experiment.patch).get("less_exact"))
+        lapses = [Difference(subject="output 0", text="output 0 differs from run to run by 2e-06")] * bool(
+            self._told(experiment.patch).get("less_exact")
+        )
         found = {"faults": faults, "lapses": lapses, "reached": list(experiment.places)}
-        found |= {kind: ["output 0 differs"] for kind in ("fixes", "changes") if self._told(experiment.patch).get(kind)}
-        if experiment.against_pytorch:
+        found |= {
+            kind: [Difference(subject="output 0", text="output 0 differs")]
+            for kind in ("fixes", "changes")
+            if self._told(experiment.patch).get(kind)
+        }
+        if experiment.baseline is Baseline.PYTORCH:
             found = {"original_failure": "no PyTorch version knows this call"}
         return experiments.Evidence(cases=[experiments.CaseCheck(case=each, **found) for each in experiment.cases])
 

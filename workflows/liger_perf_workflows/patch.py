@@ -2,17 +2,27 @@
 
 import difflib
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from pathlib import Path
 
 from liger_perf_workflows.record import Record
 
-# What a patch between two commits holds for a file that is gone.
-REMOVED = "\0removed\n"
+_NO_FILE = "/dev/null"
 
 
 class FileChange(Record):
-    before: str
-    after: str
+    """None stands for a file that isn't there."""
+
+    before: str | None
+    after: str | None
+
+    @property
+    def old_text(self) -> str:
+        return self.before or ""
+
+    @property
+    def new_text(self) -> str:
+        return self.after or ""
 
 
 class Patch(Record):
@@ -22,7 +32,9 @@ class Patch(Record):
 
     @property
     def diff(self) -> str:
-        return "".join(line for path in sorted(self.files) for line in _diff_lines(path, self.files[path]))
+        # Only git's headers can show an empty file, and git wants them on every file or on none.
+        with_headers = any(None in (change.before, change.after) for change in self.files.values())
+        return "".join(line for path in sorted(self.files) for line in _diff(path, self.files[path], with_headers))
 
     @property
     def digest(self) -> str:
@@ -30,7 +42,8 @@ class Patch(Record):
 
     @property
     def sources(self) -> dict[str, str]:
-        return {path: change.after for path, change in self.files.items()}
+        """The files that are there afterwards."""
+        return {path: change.after for path, change in self.files.items() if change.after is not None}
 
     @property
     def lines_changed(self) -> int:
@@ -41,6 +54,19 @@ class Patch(Record):
         """The numbers, from 1, of the lines that the patch writes; for a deletion, the line after it."""
         return [n + 1 for _, _, _, j1, j2 in _edits(self.files[path]) for n in range(j1, max(j2, j1 + 1))]
 
+    def write_to(self, checkout: Path) -> None:
+        for path, change in self.files.items():
+            if change.after is None:
+                (checkout / path).unlink(missing_ok=True)
+            else:
+                (checkout / path).parent.mkdir(parents=True, exist_ok=True)
+                (checkout / path).write_bytes(change.after.encode())
+
+    def first_stale(self, read: Callable[[str], bytes | None]) -> str | None:
+        """A file that is no longer what the patch was made from. `read` gives None for one that isn't there."""
+        expected = {path: None if each.before is None else each.before.encode() for path, each in self.files.items()}
+        return next((path for path, content in expected.items() if read(path) != content), None)
+
 
 def _lines(text: str) -> list[str]:
     # str.splitlines also splits at form feeds, which git doesn't.
@@ -49,10 +75,16 @@ def _lines(text: str) -> list[str]:
 
 
 def _edits(change: FileChange) -> list[tuple[str, int, int, int, int]]:
-    matcher = difflib.SequenceMatcher(None, _lines(change.before), _lines(change.after), autojunk=False)
+    matcher = difflib.SequenceMatcher(None, _lines(change.old_text), _lines(change.new_text), autojunk=False)
     return [opcode for opcode in matcher.get_opcodes() if opcode[0] != "equal"]
 
 
-def _diff_lines(path: str, change: FileChange) -> Iterator[str]:
-    for line in difflib.unified_diff(_lines(change.before), _lines(change.after), f"a/{path}", f"b/{path}"):
+def _diff(path: str, change: FileChange, with_header: bool) -> Iterator[str]:
+    old, new = f"a/{path}", f"b/{path}"
+    if with_header and change.before != change.after:
+        yield f"diff --git {old} {new}\n"
+        if None in (change.before, change.after):
+            yield f"{'new' if change.before is None else 'deleted'} file mode 100644\n"
+    ends = _NO_FILE if change.before is None else old, _NO_FILE if change.after is None else new
+    for line in difflib.unified_diff(_lines(change.old_text), _lines(change.new_text), *ends):
         yield line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n"

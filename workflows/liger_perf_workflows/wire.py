@@ -7,7 +7,7 @@ from pydantic import Field, JsonValue
 
 from liger_perf_workflows.llm.access import Allowance
 from liger_perf_workflows.record import Record
-from liger_perf_workflows.request import Device, Request
+from liger_perf_workflows.request import Device
 from liger_perf_workflows.workflow import Approval
 
 URL_VARIABLE = "LIGER_PERF_JOB_URL"
@@ -44,7 +44,8 @@ class Claim(Record):
 class Assignment(Record):
     workflow: str
     stage: str
-    request: Request
+    # For the workflow's `request_type`.
+    request: dict[str, JsonValue]
     commit: str = Field(pattern=COMMIT)
     device: Device
     approval: Approval | None

@@ -2,19 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, Generic, Literal, Protocol, TypeVar
 
-from liger_perf_workflows.llm.access import ModelAccess
+from liger_perf_workflows.llm.access import LlmAccess
 from liger_perf_workflows.patch import Patch
 from liger_perf_workflows.record import Record
 from liger_perf_workflows.request import Request
 from liger_perf_workflows.workspace import Workspace
 
 if TYPE_CHECKING:
+    from liger_perf_workflows.lab.machine import Machine
     from liger_perf_workflows.lab.protocol import Lab
+    from liger_perf_workflows.liger.paths import Tree
+
+
+Q = TypeVar("Q", bound=Request)
+Conclusion = Literal["success", "neutral", "failure", "action_required"]
+
+# Ends an `Outcome.approval_starts`. A terminal leaves it out, since it opens none.
+AND_A_PULL_REQUEST = " and prepare its pull request"
 
 
 class Approval(Record):
@@ -34,14 +43,14 @@ class Observer(Protocol):
 
 
 @dataclass(frozen=True)
-class StageContext:
-    request: Request
+class StageContext(Generic[Q]):
+    request: Q
     workspace: Workspace
     lab: Lab
     observer: Observer
     approval: Approval | None = None
     # None where there is no key.
-    model: ModelAccess | None = None
+    llm: LlmAccess | None = None
     # A person's own variants, by the name of their file.
     given: Mapping[str, Patch] = field(default_factory=dict)
 
@@ -70,6 +79,28 @@ class PullRequest:
 
 
 @dataclass(frozen=True)
+class Figures:
+    """What a stage measured of the branch's own code, for the history."""
+
+    machine: Machine
+    # The fields of `figure_of`. A runner wrote them, so the bot checks each row, and reading one may raise.
+    rows: Iterable[dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class CheckRun:
+    """A verdict on a pull request's head."""
+
+    base: str
+    head: str
+    conclusion: Conclusion
+    title: str
+    may_be_accepted: bool
+    # Whether it is worth a comment that nobody asked for.
+    is_news: bool
+
+
+@dataclass(frozen=True)
 class Outcome:
     """A finished stage, as people see it. `message` is Markdown in which all outside text is already escaped."""
 
@@ -82,25 +113,56 @@ class Outcome:
     # A plain approval takes the first.
     choices: list[Choice] = field(default_factory=list)
     pull_request: PullRequest | None = None
+    figures: Figures | None = None
+    check_run: CheckRun | None = None
+    # What the stage found, for `--json` and for a schedule's issues.
+    result: Record | None = None
 
 
 @dataclass(frozen=True)
-class Stage:
+class Stage(Generic[Q]):
     """`run` works on a runner and writes records. `conclude` only reads them, so the bot never posts a
     runner's own Markdown. Both raise `Refusal` when they can't go on."""
 
     name: str
-    run: Callable[[StageContext], None]
-    conclude: Callable[[Request, Workspace], Outcome]
+    run: Callable[[StageContext[Q]], None]
+    conclude: Callable[[Q, Workspace], Outcome]
+    # For `--resume`: whether it needn't run again, and whether its checkpoint has been passed too.
+    is_done: Callable[[Workspace], bool] = lambda workspace: False
+    is_passed: Callable[[Workspace], bool] = lambda workspace: False
 
 
 @dataclass(frozen=True)
-class Workflow:
+class Workflow(Generic[Q]):
     name: str
     summary: str
-    stages: tuple[Stage, ...]
     # What follows its name in a comment.
-    usage: str = "KERNEL [options]"
+    usage: str
+    request_type: type[Q]
+    # Reads those words, split as a shell would. It is also given the repository's default options.
+    parse: Callable[[Sequence[str], Mapping[str, str]], Q]
+    stages: tuple[Stage[Q], ...]
+    # Raises `Refusal` if the job can't work on this checkout. A terminal asks before it touches the workspace.
+    preflight: Callable[[Lab, Q], Machine] = lambda lab, request: lab.machine()
+    # The checkout's files that must be as they were, for a stopped job to go on.
+    sources: Callable[[Tree, Q], Sequence[str]] = lambda tree, request: ()
+    # Whether its pull request may touch a path. None if it opens none.
+    may_change: Callable[[Q, str], bool] | None = None
+    # Whether a stage reads `StageContext.given`.
+    takes_variants: bool = False
 
-    def stage(self, name: str) -> Stage:
+    def stage(self, name: str) -> Stage[Q]:
         return {stage.name: stage for stage in self.stages}[name]
+
+    def foreign_files(self, request: Q, patch: Patch) -> list[str]:
+        """No workflow may leave the checkout, or reach git's own files and the repository's automation."""
+
+        def is_allowed(path: str) -> bool:
+            parts = path.lower().split("/")
+            is_plain = {"", ".", "..", ".git"}.isdisjoint(parts) and parts[0] != ".github"
+            return is_plain and self.may_change is not None and self.may_change(request, path)
+
+        return sorted(path for path in patch.files if not is_allowed(path))
+
+
+Catalog = Mapping[str, Workflow[Any]]

@@ -6,8 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from sqlalchemy.exc import IntegrityError, InterfaceError, InternalError, OperationalError
-from sqlalchemy.exc import TimeoutError as PoolTimeout
+from sqlalchemy.exc import IntegrityError
 from sqlalchemy.orm import Session
 from sqlalchemy.orm.exc import StaleDataError
 
@@ -15,18 +14,18 @@ from liger_perf_bot.background import sender
 from liger_perf_bot.context import Bot
 from liger_perf_bot.github.errors import GITHUB_ERRORS, describe, is_lasting, rate_limit_wait
 from liger_perf_bot.jobs import dispatch, scheduled_checks
-from liger_perf_bot.jobs.transaction import Turn
+from liger_perf_bot.jobs.transaction import Transaction
 from liger_perf_bot.messages import failures
-from liger_perf_bot.store.base import Work
+from liger_perf_bot.store.base import LeasedRow
+from liger_perf_bot.store.database import DATABASE_AWAY
 from liger_perf_bot.store.leases import Busy, Lease, LeaseLost, leased, release
 from liger_perf_bot.store.tables import Delivery, Job, Schedule, State, Write
 from liger_perf_workflows.record import Refusal
 
 log = logging.getLogger(__name__)
 
-W = TypeVar("W", bound=Work)
+W = TypeVar("W", bound=LeasedRow)
 
-DATABASE_AWAY = (OperationalError, InterfaceError, InternalError, PoolTimeout)
 _LONGEST_BACKOFF_SECONDS = 300
 # With the longest back-off, an outage of three days. That is how long GitHub keeps deliveries.
 _MOST_TRIES = 870
@@ -43,7 +42,7 @@ class Rows(Generic[W]):
             with leased(bot.store, self.table, row_id, bot.settings.worker_lease_seconds, early=early) as lease:
                 return lease is not None and self._try(bot, lease, act)
         except (LeaseLost, StaleDataError):
-            log.info("Another worker took over", extra={"table": self.table.__tablename__, "row": row_id})
+            log.info("Another thread took over", extra={"table": self.table.__tablename__, "row": row_id})
             bot.metrics.failures.labels("lease_lost").inc()
             if self.table is Write:
                 with bot.store.session.begin() as session:
@@ -71,7 +70,7 @@ class Rows(Generic[W]):
             return False
 
 
-def _postpone_or_explain(bot: Bot, row: Work, error: Exception) -> str | None:
+def _postpone_or_explain(bot: Bot, row: LeasedRow, error: Exception) -> str | None:
     """Returns the cause if trying again won't help."""
     where = {"table": row.__tablename__, "row": row.id}
     if isinstance(error, Refusal):
@@ -95,7 +94,7 @@ def _postpone_or_explain(bot: Bot, row: Work, error: Exception) -> str | None:
     return None
 
 
-def _postpone(row: Work, seconds: float) -> None:
+def _postpone(row: LeasedRow, seconds: float) -> None:
     if isinstance(row, Job) and row.state is State.AWAITING_APPROVAL:
         row.poll_at = time.time() + seconds
     else:
@@ -107,12 +106,12 @@ def _drop_write(bot: Bot, session: Session, write: Write, cause: str) -> None:
 
 
 DELIVERIES = Rows(Delivery, lambda _, session, delivery, cause: dispatch.apologize(session, delivery, cause))
-JOBS = Rows(Job, lambda bot, session, job, cause: Turn(bot, session, job).fail(cause))
+JOBS = Rows(Job, lambda bot, session, job, cause: Transaction(bot, session, job).fail(cause))
 WRITES = Rows(Write, _drop_write)
 SCHEDULES = Rows(Schedule, scheduled_checks.fail_to_start)
 
 
-def take_turn(bot: Bot, job_id: int, step: Callable[[Turn], None], *, early: bool = False) -> bool:
-    done = JOBS.work_on(bot, job_id, lambda session, job: step(Turn(bot, session, job)), early=early)
+def take_turn(bot: Bot, job_id: int, step: Callable[[Transaction], None], *, early: bool = False) -> bool:
+    done = JOBS.work_on(bot, job_id, lambda session, job: step(Transaction(bot, session, job)), early=early)
     bot.new_writes.set()
     return done

@@ -22,7 +22,7 @@ _OVERLAP_SECONDS = 600
 _JOBS_A_TRANSACTION = 50
 
 
-class Chores:
+class Maintenance:
     def __init__(self, bot: Bot) -> None:
         self._bot = bot
         self._folder_pruned_at = 0.0

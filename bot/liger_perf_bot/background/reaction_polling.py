@@ -7,7 +7,7 @@ from sqlalchemy import select
 from liger_perf_bot.background import leased_task
 from liger_perf_bot.context import Bot
 from liger_perf_bot.jobs import checkpoints
-from liger_perf_bot.jobs.transaction import Turn
+from liger_perf_bot.jobs.transaction import Transaction
 from liger_perf_bot.store.tables import Job, State
 
 DUTY = "polling"
@@ -37,8 +37,8 @@ class Poller:
         self._next_at = time.monotonic() + 60 / bot.settings.polls_per_minute
         return leased_task.take_turn(bot, job, self._poll, early=True)
 
-    def _poll(self, turn: Turn) -> None:
-        cost = checkpoints.poll(turn)
+    def _poll(self, transaction: Transaction) -> None:
+        cost = checkpoints.poll(transaction)
         if cost is None:
             self._next_at = 0.0
         elif cost:

@@ -10,15 +10,12 @@ from sqlalchemy.orm import Session, aliased
 from liger_perf_bot.context import Bot
 from liger_perf_bot.github import check_runs, issues
 from liger_perf_bot.github.repo import Posted, Repo
+from liger_perf_bot.jobs import write_pace
 from liger_perf_bot.outbox import pull_requests, writes
 from liger_perf_bot.store.base import NOW, Json
 from liger_perf_bot.store.tables import Kind, Write
 
 _CLOCK_SKEW_SECONDS = 3600
-_EACH_WRITE, _HOURLY_WRITES = "write", "hourly writes"
-# A fifth of the hour's writes may go at once, and the rest are spread evenly.
-_BURST_SHARE = 0.2
-_BURST_SECONDS = 3600 * _BURST_SHARE / (1 - _BURST_SHARE)
 # A commit is a blob for each file, a tree, the commit and a branch.
 _CALLS = {Kind.FILES: 3, Kind.PULL_REQUEST: 5, Kind.TIDY: 0}
 
@@ -32,20 +29,9 @@ def due_writes() -> Select[int]:
     return select(Write.id).where(Write.due_at <= NOW, Write.lease_until <= NOW, ~held_up).order_by(Write.due_at)
 
 
-def may_write(bot: Bot) -> bool:
-    if bot.github.is_limited or (bot.settings.write_seconds and bot.timers.left(_EACH_WRITE)):
-        return False
-    return not bot.settings.writes_per_hour or bot.timers.left(_HOURLY_WRITES) < _BURST_SECONDS
-
-
-def has_writes_to_spare(bot: Bot) -> bool:
-    """An edit that only shows progress must not use up what answers need."""
-    return not bot.settings.writes_per_hour or bot.timers.left(_HOURLY_WRITES) < _BURST_SECONDS / 2
-
-
 def send(bot: Bot, session: Session, write: Write) -> None:
     if not _is_superseded(session, write):
-        _charge(bot, _CALLS.get(write.kind, 1) + len(write.payload.get("files", ())))
+        write_pace.charge(bot, _CALLS.get(write.kind, 1) + len(write.payload.get("files", ())))
         resending, write.maybe_sent = write.maybe_sent, True
         session.commit()
         if posted := _send(bot, session, write, resending):
@@ -60,12 +46,6 @@ def tidy_after(bot: Bot, session: Session, write: Write) -> None:
     if write.kind is Kind.COMMENT:
         tidy = writes.add(session, write, Kind.TIDY, {"of": write.id})
         tidy.due_at = time.time() + bot.settings.worker_lease_seconds
-
-
-def _charge(bot: Bot, calls: int) -> None:
-    bot.timers.extend(_EACH_WRITE, calls * bot.settings.write_seconds)
-    if hourly := bot.settings.writes_per_hour:
-        bot.timers.extend(_HOURLY_WRITES, calls * 3600 / (hourly * (1 - _BURST_SHARE)))
 
 
 def _is_superseded(session: Session, write: Write) -> bool:

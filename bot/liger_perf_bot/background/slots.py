@@ -6,10 +6,10 @@ from functools import partial
 
 from sqlalchemy import select, update
 
-from liger_perf_bot.background import leased_task, sender
+from liger_perf_bot.background import leased_task
 from liger_perf_bot.context import Bot
-from liger_perf_bot.jobs import attempts
-from liger_perf_bot.jobs.transaction import Turn
+from liger_perf_bot.jobs import attempts, write_pace
+from liger_perf_bot.jobs.transaction import Transaction
 from liger_perf_bot.messages import failures
 from liger_perf_bot.store import queue
 from liger_perf_bot.store.tables import Attempt, Job, Stage, State
@@ -35,7 +35,7 @@ def launch_next(bot: Bot) -> bool:
             return True
     outdated = [waiting for waiting in queued if _is_outdated(bot, waiting)]
     for waiting in outdated[:_MOST_PLACES_A_ROUND]:
-        if sender.has_writes_to_spare(bot):
+        if write_pace.has_writes_to_spare(bot):
             leased_task.take_turn(bot, waiting.id, partial(_show_place, waiting.place), early=True)
     return False
 
@@ -58,19 +58,13 @@ def hand_back_runners(bot: Bot) -> None:
     _note_death(bot, bot.launcher.close(), failures.bot_stopped(), excused=True)
 
 
-def wake(bot: Bot, job_id: int) -> None:
-    with bot.store.engine.begin() as connection:
-        connection.execute(update(Job).where(Job.id == job_id, Job.state == State.RUNNING).values(due_at=time.time()))
-    bot.new_steps.set()
-
-
 def _note_death(bot: Bot, names: Collection[str], death: str, excused: bool) -> None:
     with bot.store.engine.begin() as connection:
         dead = update(Attempt).where(Attempt.name.in_(names), ~Attempt.closed).values(death=death, excused=excused)
         connection.execute(dead)
         jobs = connection.scalars(select(Stage.job_id).join(Attempt).where(Attempt.name.in_(names))).all()
     for job in jobs:
-        wake(bot, job)
+        attempts.wake(bot, job)
 
 
 def _may_leave_the_queue(bot: Bot, job_id: int) -> bool:
@@ -87,7 +81,7 @@ def _is_outdated(bot: Bot, waiting: queue.Waiting) -> bool:
     return waiting.shown_place is None or (waiting.shown_place != waiting.place and stale)
 
 
-def _show_place(place: int, turn: Turn) -> None:
-    if turn.job.state is State.QUEUED:
-        turn.job.place = place
-        turn.show_status()
+def _show_place(place: int, transaction: Transaction) -> None:
+    if transaction.job.state is State.QUEUED:
+        transaction.job.place = place
+        transaction.show_status()

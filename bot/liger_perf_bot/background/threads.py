@@ -11,16 +11,17 @@ from functools import partial
 from sqlalchemy import Select, select
 
 from liger_perf_bot.background import leased_task, reaction_polling, sender, slots
-from liger_perf_bot.background.maintenance import Chores
+from liger_perf_bot.background.maintenance import Maintenance
 from liger_perf_bot.context import Bot
 from liger_perf_bot.inbox.deliveries import due_deliveries
-from liger_perf_bot.jobs import attempts, checkpoints, dispatch, scheduled_checks, schedules, stage_results
-from liger_perf_bot.jobs.transaction import Turn
+from liger_perf_bot.jobs import attempts, checkpoints, dispatch, scheduled_checks, schedules, stage_results, write_pace
+from liger_perf_bot.jobs.transaction import Transaction
+from liger_perf_bot.store.database import DATABASE_AWAY
 from liger_perf_bot.store.tables import Delivery, Job, State
 
 log = logging.getLogger(__name__)
 
-_STEPS: dict[State, Callable[[Turn], None]] = {
+_STEPS: dict[State, Callable[[Transaction], None]] = {
     State.QUEUED: attempts.wait_in_line,
     State.RUNNING: attempts.watch,
     State.AWAITING_APPROVAL: checkpoints.expire,
@@ -31,7 +32,7 @@ _LAUNCHES_A_ROUND = 10
 _TICKS_OF_PATIENCE = 4
 
 
-class Worker:
+class BackgroundThreads:
     def __init__(self, bot: Bot) -> None:
         self._bot = bot
         self._delivery_begun_at = math.inf
@@ -43,7 +44,7 @@ class Worker:
             "outbox": (self._send_writes, bot.new_writes),
             "polls": (reaction_polling.Poller(bot).poll_next, threading.Event()),
             "schedules": (self._start_checks, threading.Event()),
-            "chores": (Chores(bot).do_those_due, threading.Event()),
+            "chores": (Maintenance(bot).do_those_due, threading.Event()),
         }
         self._bells = [bell for _, bell in rounds.values()]
         self._threads = [
@@ -65,7 +66,7 @@ class Worker:
             bell.set()
         for thread in self._threads:
             thread.join()
-        with suppress(*leased_task.DATABASE_AWAY):
+        with suppress(*DATABASE_AWAY):
             slots.hand_back_runners(self._bot)
             self._bot.timers.let_go(reaction_polling.DUTY)
 
@@ -76,7 +77,7 @@ class Worker:
             try:
                 if not do_round() and not bot.stopping.is_set():
                     bell.wait(bot.settings.tick_seconds)
-            except leased_task.DATABASE_AWAY as error:
+            except DATABASE_AWAY as error:
                 log.warning("The database failed: %s", str(error).partition("\n")[0])
                 bot.metrics.failures.labels("database").inc()
                 bot.reachable_since = time.time()
@@ -123,7 +124,7 @@ class Worker:
         for row in self._first(select(Job.id).where(Job.due_at <= now, Job.lease_until <= now).order_by(Job.due_at)):
             if bot.stopping.is_set():
                 return False
-            leased_task.take_turn(bot, row, lambda turn: _STEPS[turn.job.state](turn))
+            leased_task.take_turn(bot, row, lambda transaction: _STEPS[transaction.job.state](transaction))
         return all(not bot.stopping.is_set() and slots.launch_next(bot) for _ in range(_LAUNCHES_A_ROUND))
 
     def _start_checks(self) -> bool:
@@ -137,7 +138,7 @@ class Worker:
     def _send_writes(self) -> bool:
         bot, sent = self._bot, False
         for row in self._first(sender.due_writes()):
-            if bot.stopping.is_set() or not sender.may_write(bot):
+            if bot.stopping.is_set() or not write_pace.may_write(bot):
                 return False
             sent |= leased_task.WRITES.work_on(bot, row, partial(sender.send, bot))
         return sent

@@ -11,11 +11,11 @@ from pydantic_core import ErrorDetails
 from liger_perf_bot.config import cron, yaml_file
 from liger_perf_bot.config.settings import Settings
 from liger_perf_workflows.options import exemptions
-from liger_perf_workflows.options.parsing import kernel_name, parse_request
+from liger_perf_workflows.options.kernel_requests import MOST_VARIANTS
+from liger_perf_workflows.options.parsing import default_gpu, kernel_name, parse_request
 from liger_perf_workflows.options.values import quoted, suggestion
 from liger_perf_workflows.record import Refusal
-from liger_perf_workflows.regressions.requests import default_gpu
-from liger_perf_workflows.request import MOST_VARIANTS, GpuFamily
+from liger_perf_workflows.request import GpuFamily
 
 FILE = exemptions.SETTINGS_FILE
 MISNAMED_FILE = ".github/liger-perf.yaml"

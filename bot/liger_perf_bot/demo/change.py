@@ -3,24 +3,25 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from liger_perf_bot.inbox.commands import BENCH, BISECT, Start, Steer
+from liger_perf_bot.inbox.commands import Start, Steer
 from liger_perf_bot.stand_in.git import Files
 from liger_perf_workflows.liger.paths import Folder, locate
 from liger_perf_workflows.record import Refusal
+from liger_perf_workflows.regressions.requests import BenchRequest, BisectRequest
 
 _FOLDERS = ("src", "test", "benchmark")
 
 
 def to_judge(commands: Sequence[Start | Steer], base: Path, head: Path | None) -> Files | None:
     """None if the comment belongs on an issue."""
-    starts = {command.workflow: command.request for command in commands if isinstance(command, Start)}
-    if BISECT in starts:
+    requests = [command.request for command in commands if isinstance(command, Start)]
+    if any(isinstance(each, BisectRequest) for each in requests):
         raise Refusal(
             "The demo's repository has one commit, and nothing to bisect. Use `liger-perf bisect` on a clone."
         )
     if head:
         return _between(base, head)
-    return _remarks(base, starts[BENCH].kernels) if BENCH in starts else None
+    return next((_remarks(base, each.kernels) for each in requests if isinstance(each, BenchRequest)), None)
 
 
 def _between(base: Path, head: Path) -> Files:

@@ -17,7 +17,7 @@ from liger_perf_bot.github.errors import Later, rate_limit_wait
 from liger_perf_bot.github.repo import PAGE, Repo
 from liger_perf_workflows.record import Refusal
 
-# GitHub gives up on a request after 10 s. With its one retry, a call fits in what is left of a worker's lease.
+# GitHub gives up on a request after 10 s. With its one retry, a call fits in what is left of a row's lease.
 _TIMEOUT_SECONDS = 15
 _TOKEN_MARGIN_SECONDS = 120
 _SIGNATURE_SECONDS = 60

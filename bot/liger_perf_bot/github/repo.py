@@ -157,12 +157,12 @@ class Repo:
             reply.raise_for_status()
             yield from reply.iter_content(2**20)
 
-    def commit(self, parent: str | None, files: Mapping[str, bytes], message: str) -> str:
-        """With no author or committer, GitHub signs the commit as the App."""
+    def commit(self, parent: str | None, files: Mapping[str, bytes | None], message: str) -> str:
+        """None deletes a file. With no author or committer, GitHub signs the commit as the App."""
         entries = []
         for path, content in files.items():
-            blob = self._api.create_git_blob(base64.b64encode(content).decode(), "base64")
-            entries.append(InputGitTreeElement(path, "100644", "blob", sha=blob.sha))
+            blob = None if content is None else self._api.create_git_blob(base64.b64encode(content).decode(), "base64")
+            entries.append(InputGitTreeElement(path, "100644", "blob", sha=blob.sha if blob else None))
         parents = [self._api.get_git_commit(parent)] if parent else []
         tree = self._api.create_git_tree(entries, parents[0].tree if parents else NotSet)
         return self._api.create_git_commit(message, tree, parents).sha

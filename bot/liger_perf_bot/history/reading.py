@@ -8,10 +8,9 @@ from typing import NamedTuple
 from sqlalchemy import ColumnElement, ScalarSelect, Select, func, select, tuple_
 from sqlalchemy.orm import Session, aliased
 
-from liger_perf_bot.history.figures import LIGER_COMPILED
 from liger_perf_bot.store.history_tables import Point, Run, Series
 from liger_perf_bot.store.tables import Job
-from liger_perf_workflows.liger.providers import LIGER
+from liger_perf_workflows.liger.providers import LIGER, LIGER_COMPILED
 from liger_perf_workflows.request import GpuFamily
 
 _ANY = aliased(Point)

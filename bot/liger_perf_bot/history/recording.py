@@ -8,13 +8,13 @@ from itertools import islice
 from pydantic import ValidationError
 from sqlalchemy import insert, select
 
-from liger_perf_bot.history.figures import BY_STAGE, Fields, Figure
+from liger_perf_bot.history.figures import Figure
 from liger_perf_bot.store.database import Store
 from liger_perf_bot.store.history_tables import Point, Run, Series
 from liger_perf_bot.store.tables import Job, Origin
+from liger_perf_workflows.judging.speed.figures import Fields
 from liger_perf_workflows.record import Refusal
-from liger_perf_workflows.regressions.check.toolchain import toolchain_of
-from liger_perf_workflows.workspace import Workspace
+from liger_perf_workflows.workflow import Figures
 
 log = logging.getLogger(__name__)
 
@@ -27,22 +27,18 @@ _OF_THE_SERIES = {*_IDENTITY, "shape"}
 NONSENSE = (Refusal, ValueError, ArithmeticError, LookupError, StopIteration, RuntimeError)
 
 
-def record(store: Store, job: Job, workspace: Workspace) -> None:
+def record(store: Store, job: Job, found: Figures | None) -> None:
     """In a transaction of its own, so the caller's must not have written yet. Bad records don't fail the job."""
-    read = BY_STAGE.get(job.stage.name)
-    if read is None or job.origin in (Origin.PULL_REQUEST, Origin.FORK):
+    if found is None or found.machine.simulated or job.origin in (Origin.PULL_REQUEST, Origin.FORK):
         return
     try:
-        found = read(job.request.kernel, workspace)
-        if found.machine.simulated:
-            return
-        figures, dropped = _within_bounds(found.figures)
+        figures, dropped = _within_bounds(found.rows)
     except NONSENSE:
         log.warning("A stage's records have no figures that the history can use", extra={"job": job.key})
         return
     if dropped:
         log.warning("Some of a stage's figures are out of bounds, and left out of the history", extra={"job": job.key})
-    gpu, toolchain = _name(found.machine.gpu, _LONGEST_GPU), _name(toolchain_of(found.machine), _LONGEST_TOOLCHAIN)
+    gpu, toolchain = _name(found.machine.gpu, _LONGEST_GPU), _name(found.machine.toolchain, _LONGEST_TOOLCHAIN)
     if figures and gpu:
         keep(store, job, gpu, toolchain, figures)
 

@@ -5,7 +5,7 @@ import re
 import shlex
 import unicodedata
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from enum import StrEnum
 from itertools import pairwise, zip_longest
 
@@ -15,21 +15,14 @@ from markdown_it.token import Token
 from liger_perf_bot.messages import command_errors
 from liger_perf_workflows.options.parsing import parse_request
 from liger_perf_workflows.record import Refusal
-from liger_perf_workflows.regressions.requests import (
-    SEARCH_OPTIONS,
-    default_gpu,
-    parse_bench,
-    parse_bisect,
-    parse_compare,
-)
 from liger_perf_workflows.request import Request
+from liger_perf_workflows.workflow import Catalog
 
 PREFIX = "/liger-perf"
 MOST_COMMANDS = 5
 LONGEST_COMMAND = 1000
 LONGEST_COMMENT = 65_536
 
-BENCH, BISECT, CHECK, COMPARE = "bench", "bisect", "check", "compare"
 
 _COMMAND = re.compile(rf"{PREFIX}[:,]?(\s|$)", re.IGNORECASE)
 _IN_MARKUP = re.compile(rf"([`*_\"']{{1,3}}) ?{PREFIX}( .*)?\1\.?", re.IGNORECASE)
@@ -64,7 +57,7 @@ class Verb(StrEnum):
     HELP = "help"
     ACCEPT = "accept"
     # Its jobs belong to the schedules, and not to the thread that asks.
-    CHECK = CHECK
+    CHECK = "check"
 
 
 @dataclass(frozen=True)
@@ -73,24 +66,9 @@ class Start:
     request: Request
     # The pull request's head that its author has in mind.
     sha: str | None = None
-    # For `bench`.
-    forced: bool = False
-    with_tests: bool = True
-    # For `bisect`: the good and the bad ref, as they were typed.
-    ends: tuple[str, str] | None = None
 
     def as_json(self) -> dict[str, object]:
-        request = self.request
-        own: dict[str, object] = {}
-        if self.workflow == BENCH:
-            kernel = request.kernel if len(request.kernels) == 1 else None
-            own = {"kernel": kernel, "kernels": request.kernels, "force": self.forced, "tests": self.with_tests}
-        elif self.workflow == COMPARE:
-            own = {"sweep_mode": request.sweep_mode.value}
-        elif self.ends:
-            own = {"good": self.ends[0], "bad": self.ends[1]}
-        fields = request.model_dump(mode="json", exclude=set(SEARCH_OPTIONS) if own else None)
-        return {"verb": self.workflow, **fields, **own, **({"sha": self.sha} if self.sha else {})}
+        return {"verb": self.workflow, **self.request.as_json(), **({"sha": self.sha} if self.sha else {})}
 
 
 @dataclass(frozen=True)
@@ -114,7 +92,7 @@ def is_addressed(body: str) -> bool:
     return bool(_NAME.search(_as_typed(body[:LONGEST_COMMENT])))
 
 
-def parse_comment(body: str, workflows: Collection[str], defaults: Mapping[str, str] | None = None) -> Parsed:
+def parse_comment(body: str, workflows: Catalog, defaults: Mapping[str, str] | None = None) -> Parsed:
     if len(body) > LONGEST_COMMENT:
         return Parsed(problems=[command_errors.comment_too_long(LONGEST_COMMENT)])
     parsed, verbs = Parsed(), [*workflows, *Verb]
@@ -204,7 +182,7 @@ def _hint(line: str, verbs: Collection[str], alone: bool) -> str | None:
     return None
 
 
-def _command(line: str, workflows: Collection[str], defaults: Mapping[str, str] | None) -> Start | Steer:
+def _command(line: str, workflows: Catalog, defaults: Mapping[str, str] | None) -> Start | Steer:
     if len(line) > LONGEST_COMMAND:
         raise Refusal(command_errors.command_too_long(LONGEST_COMMAND))
     line = _LONG_DASH.sub("--", line)
@@ -214,25 +192,7 @@ def _command(line: str, workflows: Collection[str], defaults: Mapping[str, str] 
         return _steer(Verb(verb), rest)
     if verb not in workflows:
         raise Refusal(command_errors.unknown_verb(verb, [*workflows, *Verb]))
-    return replace(_start(verb, _words(_SHA_OPTION.sub("", line))[1:], defaults), sha=_sha(line))
-
-
-def _start(verb: str, words: list[str], defaults: Mapping[str, str] | None) -> Start:
-    if verb == BENCH:
-        request, forced, with_tests = parse_bench(words)
-        return Start(verb, _on_default_gpu(request, defaults), forced=forced, with_tests=with_tests)
-    if not words or words[0].startswith("--") or "=" in words[0]:
-        raise Refusal(command_errors.no_kernel(verb))
-    if verb == BISECT:
-        request, good, bad = parse_bisect(words[0], words[1:])
-        return Start(verb, _on_default_gpu(request, defaults), ends=(good, bad))
-    if verb == COMPARE:
-        return Start(verb, _on_default_gpu(parse_compare(words[0], words[1:]), defaults))
-    return Start(verb, parse_request(words[0], words[1:], defaults))
-
-
-def _on_default_gpu(request: Request, defaults: Mapping[str, str] | None) -> Request:
-    return request if "gpu" in request.model_fields_set else request.model_copy(update={"gpu": default_gpu(defaults)})
+    return Start(verb, workflows[verb].parse(_words(_SHA_OPTION.sub("", line))[1:], defaults or {}), _sha(line))
 
 
 def _words(line: str) -> list[str]:

@@ -7,7 +7,7 @@ from functools import cache
 from liger_perf_bot.config.repository import People
 from liger_perf_bot.github.repo import Reaction
 from liger_perf_bot.inbox.commands import Steer, Verb
-from liger_perf_bot.jobs.transaction import Turn
+from liger_perf_bot.jobs.transaction import Transaction
 from liger_perf_bot.messages import answers, failures, progress
 from liger_perf_bot.store.leases import Busy
 from liger_perf_bot.store.tables import Checkpoint, Stage, State
@@ -19,10 +19,12 @@ _MOST_ONLOOKERS_ANSWERED = 3
 _SLOWEST_POLL_SECONDS = 120
 
 
-def post(turn: Turn, outcome: Outcome) -> None:
-    job, settings = turn.job, turn.bot.settings
+def post(transaction: Transaction, outcome: Outcome) -> None:
+    job, settings = transaction.job, transaction.bot.settings
     variants = [choice.variant for choice in outcome.choices]
-    autonomous = job.request.autonomous and _approvers(turn).include(job.author, turn.bot.repo(job).role(job.author))
+    autonomous = transaction.request.autonomous and _approvers(transaction).include(
+        job.author, transaction.bot.repo(job).role(job.author)
+    )
     by_model = any(choice.written_by_model for choice in outcome.choices[:1])
     held = autonomous and by_model and not settings.auto_approves_model_code
     goes_on = autonomous and not held
@@ -34,42 +36,42 @@ def post(turn: Turn, outcome: Outcome) -> None:
         {"variant": choice.variant, "digest": choice.patch.digest, "by_model": choice.written_by_model}
         for choice in outcome.choices
     ]
-    checkpoint = job.stage.checkpoint = Checkpoint(comment=turn.say(outcome.message, last_line), choices=choices)
+    checkpoint = job.stage.checkpoint = Checkpoint(comment=transaction.say(outcome.message, last_line), choices=choices)
     if goes_on:
-        _approve(turn, checkpoint, job.author)
+        _approve(transaction, checkpoint, job.author)
     else:
-        turn.enter(State.AWAITING_APPROVAL)
+        transaction.enter(State.AWAITING_APPROVAL)
 
 
-def ask_about_commit(turn: Turn) -> None:
+def ask_about_commit(transaction: Transaction) -> None:
     """A checkpoint before the first stage. A push can land between a command and the look-up of the head."""
-    job = turn.job
+    job = transaction.job
     head = job.verdict.head if job.verdict else job.commit
-    question = turn.say(progress.confirm_commit(head, f"{job.repository_url}/pull/{job.issue}/files/{head}"))
+    question = transaction.say(progress.confirm_commit(head, f"{job.repository_url}/pull/{job.issue}/files/{head}"))
     job.stages.append(Stage(position=-1, name="confirmation", checkpoint=Checkpoint(comment=question, choices=[])))
-    turn.enter(State.AWAITING_APPROVAL)
+    transaction.enter(State.AWAITING_APPROVAL)
 
 
-def expire(turn: Turn) -> None:
-    if turn.overdue:
-        turn.end(State.EXPIRED, progress.expired(turn.rules.checkpoint_seconds))
+def expire(transaction: Transaction) -> None:
+    if transaction.overdue:
+        transaction.end(State.EXPIRED, progress.expired(transaction.rules.checkpoint_seconds))
     else:
-        turn.job.due_at = turn.job.deadline
+        transaction.job.due_at = transaction.job.deadline
 
 
-def poll(turn: Turn) -> int | None:
+def poll(transaction: Transaction) -> int | None:
     """GitHub sends no webhook for reactions. Returns the calls that cost quota, or None if it made no call."""
-    job, checkpoint = turn.job, turn.job.stage.checkpoint
+    job, checkpoint = transaction.job, transaction.job.stage.checkpoint
     if job.state is not State.AWAITING_APPROVAL or checkpoint is None:
         return None
     if checkpoint.comment.failure:
         raise Refusal(checkpoint.comment.failure)
     # Most decisions come soon, so an old checkpoint is looked at less often.
     slowed = min((time.time() - job.entered_at) / 200, _SLOWEST_POLL_SECONDS)
-    job.poll_at = time.time() + max(turn.bot.settings.poll_seconds, slowed)
+    job.poll_at = time.time() + max(transaction.bot.settings.poll_seconds, slowed)
     if checkpoint.comment.github_id is None:
         return None
-    reactions = turn.bot.repo(job).reactions(checkpoint.comment.github_id, checkpoint.etag)
+    reactions = transaction.bot.repo(job).reactions(checkpoint.comment.github_id, checkpoint.etag)
     if reactions is None:
         raise Refusal(failures.checkpoint_deleted())
     checkpoint.etag = reactions.etag
@@ -77,12 +79,12 @@ def poll(turn: Turn) -> int | None:
         each for each in reactions.found if each.content in ("+1", "-1") and str(each.id) not in checkpoint.ignored
     ]
     if votes:
-        _weigh(turn, checkpoint, votes)
+        _weigh(transaction, checkpoint, votes)
     return reactions.cost + len(votes) + bool(votes)
 
 
-def decide_by_command(turn: Turn, command: Steer, login: str, comment_id: int) -> str | None:
-    checkpoint = turn.job.stage.checkpoint if turn.job.state is State.AWAITING_APPROVAL else None
+def decide_by_command(transaction: Transaction, command: Steer, login: str, comment_id: int) -> str | None:
+    checkpoint = transaction.job.stage.checkpoint if transaction.job.state is State.AWAITING_APPROVAL else None
     posted_id = checkpoint.comment.github_id if checkpoint else None
     if checkpoint and posted_id is None and checkpoint.comment.maybe_sent and checkpoint.comment.due_at:
         # GitHub may be showing the table though its reply was lost. The outbox is about to find out.
@@ -92,24 +94,24 @@ def decide_by_command(turn: Turn, command: Steer, login: str, comment_id: int) -
         return answers.nothing_to_decide()
     variants = [choice["variant"] for choice in checkpoint.choices]
     if command.verb is Verb.REJECT:
-        turn.end(State.REJECTED, progress.rejected(login))
+        transaction.end(State.REJECTED, progress.rejected(login))
     elif command.variant and command.variant not in variants:
         return answers.no_such_choice(command.variant, variants)
     else:
-        _approve(turn, checkpoint, login, command.variant)
+        _approve(transaction, checkpoint, login, command.variant)
     return None
 
 
-def _approvers(turn: Turn) -> People:
+def _approvers(transaction: Transaction) -> People:
     """As of now. While the settings file has a mistake, as of the job's start."""
     try:
-        return turn.bot.current_policy(turn.job).over(turn.bot.settings).approvers
+        return transaction.bot.current_policy(transaction.job).over(transaction.bot.settings).approvers
     except Refusal:
-        return turn.rules.approvers
+        return transaction.rules.approvers
 
 
-def _weigh(turn: Turn, checkpoint: Checkpoint, reactions: Sequence[Reaction]) -> None:
-    role_of, approvers = cache(turn.bot.repo(turn.job).role), _approvers(turn)
+def _weigh(transaction: Transaction, checkpoint: Checkpoint, reactions: Sequence[Reaction]) -> None:
+    role_of, approvers = cache(transaction.bot.repo(transaction.job).role), _approvers(transaction)
     votes: dict[str, str] = {}
     for reaction in reactions:
         role = role_of(reaction.login)
@@ -119,16 +121,18 @@ def _weigh(turn: Turn, checkpoint: Checkpoint, reactions: Sequence[Reaction]) ->
         onlookers = set(checkpoint.ignored.values())
         if reaction.login not in onlookers and len(onlookers) < _MOST_ONLOOKERS_ANSWERED:
             verb = Verb.APPROVE if reaction.content == "+1" else Verb.REJECT
-            turn.say(answers.not_allowed(reaction.login, role, verb, approvers))
+            transaction.say(answers.not_allowed(reaction.login, role, verb, approvers))
         checkpoint.ignored = {**checkpoint.ignored, str(reaction.id): reaction.login}
     if "-1" in votes:
-        turn.end(State.REJECTED, progress.rejected(votes["-1"]))
+        transaction.end(State.REJECTED, progress.rejected(votes["-1"]))
     elif "+1" in votes:
-        _approve(turn, checkpoint, votes["+1"])
+        _approve(transaction, checkpoint, votes["+1"])
 
 
-def _approve(turn: Turn, checkpoint: Checkpoint, login: str, variant: str | None = None) -> None:
+def _approve(transaction: Transaction, checkpoint: Checkpoint, login: str, variant: str | None = None) -> None:
     checkpoint.approved_by = login
     chosen = next((choice for choice in checkpoint.choices if variant in (None, choice["variant"])), None)
-    approval = Approval(variant=chosen["variant"], digest=chosen["digest"]) if chosen else turn.job.stage.approval
-    turn.queue_next_stage(approval)
+    approval = (
+        Approval(variant=chosen["variant"], digest=chosen["digest"]) if chosen else transaction.job.stage.approval
+    )
+    transaction.queue_next_stage(approval)

@@ -1,6 +1,8 @@
 """Pins the commits that `bench`, `bisect` and a check compare."""
 
 import re
+from collections.abc import Sequence
+from functools import partial
 
 from liger_perf_bot.config.repository import REF
 from liger_perf_bot.context import Bot
@@ -12,11 +14,10 @@ from liger_perf_bot.store.tables import Installed
 from liger_perf_workflows.liger.affected_kernels import is_source
 from liger_perf_workflows.liger.name_graph import Package
 from liger_perf_workflows.record import Refusal
-from liger_perf_workflows.regressions.bench.scope import Scope
-from liger_perf_workflows.regressions.bench.stage import by_reading, needs_a_runner
+from liger_perf_workflows.regressions.bench.stage import without_a_runner
 from liger_perf_workflows.regressions.check_state import Watch
-from liger_perf_workflows.regressions.records import Bench
-from liger_perf_workflows.request import Span
+from liger_perf_workflows.regressions.requests import BenchRequest, Span
+from liger_perf_workflows.workflow import Outcome
 
 
 def tip(repo: Repo, branch: str) -> str:
@@ -25,30 +26,26 @@ def tip(repo: Repo, branch: str) -> str:
     raise Refusal(failures.no_branch(branch))
 
 
-def against_base(repo: Repo, head: Head) -> commits.Difference:
-    # A pull request's own `base.sha` lags behind its branch.
-    if found := commits.difference(repo, tip(repo, head.base_branch), head.commit):
-        return found
-    raise Refusal(command_errors.nothing_in_common(head.base_branch))
-
-
 def to_bench(
-    bot: Bot, place: Installed, span: Span, paths: list[str] | None, named: list[str]
-) -> tuple[Span, Bench | None]:
-    """With the changed files under `src/`, and the verdict if that takes no runner. GitHub may not list all `paths`."""
-    listed = [path for path in paths or () if path.partition("/")[0] == "src"]
-    # Git lists a changed link under the link's name, and that may stand for a folder.
-    has_code = named or paths is None or any(is_source(path) or "." not in path for path in listed)
-    base, head = (
-        source_cache.under_src(source_cache.archive_of(bot, place, each)) if has_code else {} for each in span.commits
-    )
-    if base is None or head is None:
-        return span.model_copy(update={"paths": ["src"] if paths is None else listed}), None
-    differing = (path for path in {*base, *head} if base.get(path) != head.get(path))
-    span = span.model_copy(update={"paths": sorted({*listed, *differing})})
-    before, after = (Package({path: text for path, text in each.items() if is_source(path)}) for each in (base, head))
-    result = by_reading(scope := Scope(before, after, span, named))
-    return span, None if needs_a_runner(scope) else result
+    bot: Bot, place: Installed, request: BenchRequest, head: Head, exempt: Sequence[str]
+) -> tuple[BenchRequest, Outcome | None]:
+    """With the changed files under `src/`, and the verdict if that takes no runner."""
+    repo = bot.repo(place)
+    # A pull request's own `base.sha` lags behind its branch.
+    if (changed := commits.difference(repo, tip(repo, head.base_branch), head.commit)) is None:
+        raise Refusal(command_errors.nothing_in_common(head.base_branch))
+    ends = [changed.merge_base, head.commit]
+    span = partial(Span, commits=ends, forced=request.force, with_tests=request.tests, exempt=list(exempt))
+    listed = [path for path in changed.paths or () if path.partition("/")[0] == "src"]
+    # GitHub may not list all paths. Git lists a changed link under the link's name, and that may stand for a folder.
+    has_code = request.kernels or changed.paths is None or any(is_source(path) or "." not in path for path in listed)
+    old, new = (source_cache.under_src(source_cache.archive_of(bot, place, each)) if has_code else {} for each in ends)
+    if old is None or new is None:
+        return request.over(span(paths=["src"] if changed.paths is None else listed)), None
+    differing = (path for path in {*old, *new} if old.get(path) != new.get(path))
+    request = request.over(span(paths=sorted({*listed, *differing})))
+    before, after = (Package({path: text for path, text in each.items() if is_source(path)}) for each in (old, new))
+    return request, without_a_runner(before, after, request)
 
 
 def to_bisect(repo: Repo, good: str, bad: str, branch: str) -> Span:

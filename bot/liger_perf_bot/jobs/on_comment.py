@@ -13,7 +13,7 @@ from liger_perf_bot.inbox.commands import Start, Steer, Verb, parse_comment
 from liger_perf_bot.inbox.events import Comment
 from liger_perf_bot.jobs import checkpoints, scheduled_checks, start, threads
 from liger_perf_bot.jobs.on_pull_request import accept as accept_changed_results
-from liger_perf_bot.jobs.transaction import Turn
+from liger_perf_bot.jobs.transaction import Transaction
 from liger_perf_bot.messages import answers, command_errors, progress, status
 from liger_perf_bot.outbox import regression_issues, writes
 from liger_perf_bot.store import queue
@@ -32,7 +32,7 @@ class Conversation:
         self._session = session
         self._comment = comment
         self._held = held
-        self._turn: Turn | None = None
+        self._transaction: Transaction | None = None
 
     @cached_property
     def _role(self) -> str:
@@ -72,7 +72,7 @@ class Conversation:
         elif objection := next(filter(None, map(self._objection, parsed.commands)), None):
             self._refuse(objection)
         else:
-            self._turn = threads.latest_turn(self._bot, self._session, comment, self._held)
+            self._transaction = threads.latest_transaction(self._bot, self._session, comment, self._held)
             self._react("eyes")
             for command in parsed.commands:
                 if reply := self._start(command) if isinstance(command, Start) else self._steer(command):
@@ -105,14 +105,14 @@ class Conversation:
         return answers.not_allowed(self._comment.author, self._role, verb or "start", people)
 
     def _start(self, command: Start, replacing: bool = False) -> str | None:
-        comment, earlier = self._comment, self._turn
+        comment, earlier = self._comment, self._transaction
         if earlier and comment.id < earlier.job.comment:
             return answers.overtaken()
         # A run that nobody asked for gives way.
         asked = earlier is not None and earlier.job.trigger is Trigger.COMMENT
         is_stale = bool(earlier and earlier.job.verdict and earlier.job.verdict.replaced_by)
         if earlier and not earlier.job.state.ended and asked and not (replacing or is_stale):
-            return answers.busy(earlier.job)
+            return answers.busy(earlier.job, earlier.request)
         assert isinstance(self._policy, Policy)
         on_pull_request = comment.pull_request is not None
         occasion = start.Occasion(
@@ -126,11 +126,11 @@ class Conversation:
         if earlier and not earlier.job.state.ended and (late := threads.stop(earlier, farewell)):
             return late
         by_approver = self._rules.approvers.include(comment.author, self._role)
-        self._turn = start.begin(self._bot, self._session, occasion, plan, by_approver) or earlier
+        self._transaction = start.begin(self._bot, self._session, occasion, plan, by_approver) or earlier
         return None
 
     def _steer(self, command: Steer) -> str | None:
-        turn, comment = self._turn, self._comment
+        transaction, comment = self._transaction, self._comment
         if command.verb is Verb.HELP:
             return answers.help_text(self._bot.workflows, self._rules.defaults)
         if command.verb is Verb.ACCEPT and comment.pull_request is not None:
@@ -140,10 +140,10 @@ class Conversation:
         if command.verb is Verb.CHECK:
             assert isinstance(self._policy, Policy)
             return scheduled_checks.run_now(self._bot, self._session, comment, self._policy)
-        is_idle = command.verb is Verb.STATUS and (turn is None or turn.job.state.ended)
+        is_idle = command.verb is Verb.STATUS and (transaction is None or transaction.job.state.ended)
         if is_idle and (scheduled := scheduled_checks.status(self._bot, self._session, comment, self._may_command)):
-            return paragraphs(_status(turn).rstrip() if turn else "", scheduled)
-        if turn is None:
+            return paragraphs(_status(transaction).rstrip() if transaction else "", scheduled)
+        if transaction is None:
             return (
                 answers.no_job_on_a_checks_issue()
                 if regression_issues.issue_of(self._session, comment)
@@ -151,19 +151,19 @@ class Conversation:
             )
         match command.verb:
             case Verb.STATUS:
-                return _status(turn)
+                return _status(transaction)
             case Verb.RETRY:
-                return self._start(start.again(turn.job, self._rules), replacing=True)
-            case Verb.CANCEL if comment.id < turn.job.comment:
+                return self._start(start.again(self._bot, transaction.job, self._rules), replacing=True)
+            case Verb.CANCEL if comment.id < transaction.job.comment:
                 return answers.overtaken()
             case Verb.CANCEL:
                 return (
                     answers.nothing_to_cancel()
-                    if turn.job.state.ended
-                    else threads.stop(turn, progress.cancelled(comment.author))
+                    if transaction.job.state.ended
+                    else threads.stop(transaction, progress.cancelled(comment.author))
                 )
             case _:
-                return checkpoints.decide_by_command(turn, command, comment.author, comment.id)
+                return checkpoints.decide_by_command(transaction, command, comment.author, comment.id)
 
     def _may_command(self) -> bool:
         return self._rules.commanders.include(self._comment.author, self._role)
@@ -176,11 +176,11 @@ class Conversation:
         writes.add(self._session, self._comment, Kind.REACTION, {"comment": self._comment.id, "content": content})
 
 
-def _status(turn: Turn) -> str:
-    job = turn.job
+def _status(transaction: Transaction) -> str:
+    job = transaction.job
     if job.state is State.RUNNING:
-        heard_at = job.attempt.lease_until - turn.bot.settings.lease_seconds
+        heard_at = job.attempt.lease_until - transaction.bot.settings.lease_seconds
         silence = max(time.time() - heard_at, 0) if job.attempt.claimed_at else None
-        return paragraphs(turn.status(None).rstrip(), status.last_heard(silence))
-    queued = queue.in_order(turn.session) if job.state is State.QUEUED else []
-    return turn.status(next((waiting.place for waiting in queued if waiting.id == job.id), None))
+        return paragraphs(transaction.status(None).rstrip(), status.last_heard(silence))
+    queued = queue.in_order(transaction.session) if job.state is State.QUEUED else []
+    return transaction.status(next((waiting.place for waiting in queued if waiting.id == job.id), None))

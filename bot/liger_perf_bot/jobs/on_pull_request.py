@@ -10,39 +10,38 @@ from sqlalchemy.orm import Session
 from liger_perf_bot.config.repository import Policy, find_policy
 from liger_perf_bot.context import Bot
 from liger_perf_bot.github.repo import Head, Repo
-from liger_perf_bot.inbox.commands import BENCH, Start
+from liger_perf_bot.inbox.commands import Start
 from liger_perf_bot.inbox.events import Comment, PullChange, Rerun
 from liger_perf_bot.jobs import start, threads
 from liger_perf_bot.jobs.start import Occasion
-from liger_perf_bot.jobs.transaction import Turn
+from liger_perf_bot.jobs.transaction import Transaction
 from liger_perf_bot.messages import answers, bench, command_errors, failures
 from liger_perf_bot.outbox import bench_verdicts, writes
 from liger_perf_bot.store.tables import Job, PullVerdict, State, Trigger, Write
 from liger_perf_workflows.record import Refusal
-from liger_perf_workflows.regressions.records import Bench
-from liger_perf_workflows.regressions.requests import default_gpu
-from liger_perf_workflows.request import SEVERAL_KERNELS, Request
-from liger_perf_workflows.workspace import Workspace
+from liger_perf_workflows.regressions.requests import BenchRequest
+from liger_perf_workflows.regressions.workflows import BENCH
+from liger_perf_workflows.workflow import CheckRun
 
 
 def follow(bot: Bot, session: Session, change: PullChange, held: ExitStack) -> None:
     if not bot.settings.serves(change.repository):
         return
-    repo, turn = bot.repo(change), threads.latest_turn(bot, session, change, held)
+    repo, transaction = bot.repo(change), threads.latest_transaction(bot, session, change, held)
     standing = [each for each in bench_verdicts.in_thread(session, change) if not each.replaced_by]
     policy = _policy_that_judges(bot, repo, change)
     if not (standing or policy):
         return
     # Deliveries come late and out of order, so only GitHub knows where the head is.
     head = repo.pull_request_head(change.issue)
-    unended = turn if turn and not turn.job.state.ended else None
+    unended = transaction if transaction and not transaction.job.state.ended else None
     judges = policy is not None and _is_to_be_judged(change, head, policy, standing, unended)
     in_the_way = unended.job if unended and not unended.job.verdict else None
     for verdict in standing:
         if verdict.head != head.commit:
             bench_verdicts.mark_stale(session, verdict, head.commit, judged_again=judges and not in_the_way)
             if verdict.job and verdict.job.state.ended:
-                Turn(bot, session, verdict.job).show_status()
+                Transaction(bot, session, verdict.job).show_status()
     if unended and unended.job.verdict:
         _stop_if_superseded(unended, unended.job.verdict, head, judges)
     if policy and judges:
@@ -56,7 +55,7 @@ def rerun(bot: Bot, session: Session, request: Rerun, held: ExitStack) -> None:
     verdict = session.scalars(its.order_by(func.length(PullVerdict.name), PullVerdict.id.desc())).first()
     if verdict is None or not bot.settings.serves(request.repository):
         return
-    repo, turn = bot.repo(request), threads.latest_turn(bot, session, verdict, held)
+    repo, transaction = bot.repo(request), threads.latest_transaction(bot, session, verdict, held)
     try:
         policy = find_policy(repo.file)
     except Refusal as mistakes:
@@ -67,10 +66,10 @@ def rerun(bot: Bot, session: Session, request: Rerun, held: ExitStack) -> None:
         writes.comment(session, verdict, answers.not_allowed(request.sender, role, "start", rules.commanders))
     elif verdict.replaced_by:
         writes.comment(session, verdict, bench.rerun_of_an_old_head(verdict.head))
-    elif turn and not turn.job.state.ended:
-        writes.comment(session, verdict, answers.busy(turn.job))
+    elif transaction and not transaction.job.state.ended:
+        writes.comment(session, verdict, answers.busy(transaction.job, transaction.request))
     else:
-        command = start.again(verdict.job, rules) if verdict.job else _whole_bench(policy, verdict.head)
+        command = start.again(bot, verdict.job, rules) if verdict.job else _whole_bench(policy, verdict.head)
         occasion = _occasion(request, verdict.issue, request.sender)
         try:
             plan = start.plan(bot, session, occasion, replace(command, sha=verdict.head), policy)
@@ -92,16 +91,16 @@ def accept(bot: Bot, session: Session, comment: Comment) -> str | None:
     return None if seen else bench.nothing_to_accept()
 
 
-def conclude(turn: Turn, verdict: PullVerdict, workspace: Workspace, message: str) -> None:
-    job, result = turn.job, workspace.load("bench", Bench)
+def conclude(transaction: Transaction, verdict: PullVerdict, result: CheckRun, message: str) -> None:
+    job = transaction.job
     if (result.base, result.head) != (job.commit, verdict.head):
         raise Refusal(failures.other_commits())
     # The push's webhook may be lost, or still on its way.
-    head = turn.bot.repo(job).pull_request_head(job.issue).commit
+    head = transaction.bot.repo(job).pull_request_head(job.issue).commit
     verdict.replaced_by = None if head == verdict.head else head
-    body = writes.fitted(turn.session, job, message)
-    bench_verdicts.deliver(turn.session, verdict, result, body, asked=job.trigger is Trigger.COMMENT)
-    turn.enter(State.DONE)
+    body = writes.fitted(transaction.session, job, message)
+    bench_verdicts.deliver(transaction.session, verdict, result, body, asked=job.trigger is Trigger.COMMENT)
+    transaction.enter(State.DONE)
 
 
 def _policy_that_judges(bot: Bot, repo: Repo, change: PullChange) -> Policy | None:
@@ -117,14 +116,14 @@ def _policy_that_judges(bot: Bot, repo: Repo, change: PullChange) -> Policy | No
 
 
 def _is_to_be_judged(
-    change: PullChange, head: Head, policy: Policy, standing: list[PullVerdict], unended: Turn | None
+    change: PullChange, head: Head, policy: Policy, standing: list[PullVerdict], unended: Transaction | None
 ) -> bool:
     # The sender vouches for the commit that the event names, and for no later one.
     if not head.is_open or head.is_draft or head.commit != change.head:
         return False
     if unended and unended.job.verdict and unended.job.verdict.head == head.commit:
         return False
-    name = start.check_name(_whole_bench(policy, head.commit), policy)
+    name = start.check_name(_every_kernel(policy), policy)
     return not any(each.body for each in standing if (each.head, each.name) == (head.commit, name))
 
 
@@ -135,26 +134,30 @@ def _judge_unasked(bot: Bot, session: Session, change: PullChange, policy: Polic
             raise Refusal(command_errors.thread_has_a_job(in_the_way.workflow))
         plan = start.plan(bot, session, occasion, command, policy)
     except Refusal as refusal:
-        verdict = bench_verdicts.new(session, occasion, change.head, start.check_name(command, policy))
+        verdict = bench_verdicts.new(session, occasion, change.head, start.check_name(_every_kernel(policy), policy))
         bench_verdicts.show_refusal(session, verdict, str(refusal))
     else:
         start.begin(bot, session, occasion, plan, vouches=True)
 
 
-def _stop_if_superseded(turn: Turn, verdict: PullVerdict, head: Head, judged_again: bool) -> None:
-    asked = turn.job.trigger is Trigger.COMMENT
+def _stop_if_superseded(transaction: Transaction, verdict: PullVerdict, head: Head, judged_again: bool) -> None:
+    asked = transaction.job.trigger is Trigger.COMMENT
     if head.is_open and verdict.head == head.commit:
         return
     # Someone wanted this commit's figures, and the GPU is already at work on them.
-    if asked and turn.job.state is State.RUNNING and not judged_again:
-        turn.show_status()
+    if asked and transaction.job.state is State.RUNNING and not judged_again:
+        transaction.show_status()
         return
     why = bench.overtaken_by_a_push(head.commit, judged_again) if head.is_open else bench.overtaken_by_closing()
-    threads.stop(turn, why if asked else None)
+    threads.stop(transaction, why if asked else None)
 
 
 def _whole_bench(policy: Policy, commit: str) -> Start:
-    return Start(BENCH, Request(kernel=SEVERAL_KERNELS, gpu=default_gpu(policy.defaults)), sha=commit)
+    return Start(BENCH.name, _every_kernel(policy), sha=commit)
+
+
+def _every_kernel(policy: Policy) -> BenchRequest:
+    return BENCH.parse([], policy.defaults)
 
 
 def _occasion(event: PullChange | Rerun, issue: int, author: str) -> Occasion:

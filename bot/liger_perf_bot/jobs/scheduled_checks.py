@@ -8,11 +8,11 @@ from liger_perf_bot.config import cron
 from liger_perf_bot.config.repository import Policy, find_policy
 from liger_perf_bot.context import Bot
 from liger_perf_bot.github import commits, issues
-from liger_perf_bot.inbox.commands import CHECK, Start
+from liger_perf_bot.inbox.commands import Start
 from liger_perf_bot.inbox.events import Comment, InRepository
 from liger_perf_bot.jobs import commit_ranges, schedules
 from liger_perf_bot.jobs.start import Occasion, Plan, begin
-from liger_perf_bot.jobs.transaction import Turn
+from liger_perf_bot.jobs.transaction import Transaction
 from liger_perf_bot.messages import checks, failures
 from liger_perf_bot.outbox import regression_issues, report_links, writes
 from liger_perf_bot.outbox.regression_issues import Tracker
@@ -21,7 +21,9 @@ from liger_perf_bot.store.database import latest_job
 from liger_perf_bot.store.tables import Origin, Schedule, State, Trigger
 from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.regressions.records import Check, Regression, Status
-from liger_perf_workflows.request import SEVERAL_KERNELS, Request, Span
+from liger_perf_workflows.regressions.requests import KernelsRequest
+from liger_perf_workflows.regressions.workflows import CHECK
+from liger_perf_workflows.workflow import Outcome
 from liger_perf_workflows.workspace import Workspace
 
 # No login looks like this, so checks take their turns in the queue as one person.
@@ -54,10 +56,10 @@ def _queue(bot: Bot, session: Session, schedule: Schedule) -> None:
     schedule.crons, schedule.next_at = list(entry.cron), cron.next_time(entry.cron, bot.calendar())
     span = commit_ranges.to_check(repo, schedule.branch, entry.baseline, schedule.watch)
     schedule.watch_json = span.watch.model_dump(mode="json")
-    command = Start(CHECK, Request(kernel=SEVERAL_KERNELS, kernels=list(entry.kernels), gpu=schedule.family))
+    command = Start(CHECK.name, KernelsRequest(kernels=list(entry.kernels), gpu=schedule.family, span=span))
     place = {name: getattr(schedule, name) for name in InRepository.model_fields}
     occasion = Occasion(**place, trigger=Trigger.SCHEDULE, issue=schedule.issue, author=AUTHOR)
-    plan = Plan(command, policy, Origin.DEFAULT_BRANCH, schedule.branch, span.head, span)
+    plan = Plan(command, policy, Origin.DEFAULT_BRANCH, schedule.branch, span.head)
     begin(bot, session, occasion, plan, vouches=False)
 
 
@@ -66,27 +68,29 @@ def fail_to_start(bot: Bot, session: Session, schedule: Schedule, cause: str) ->
     Tracker(session, schedule).report_failure(cause)
 
 
-def conclude(turn: Turn, workspace: Workspace, failure: str | None = None) -> None:
+def conclude(transaction: Transaction, outcome: Outcome, workspace: Workspace, failure: str | None = None) -> None:
     """With a `failure`, the record is of the kernels that the check got through."""
-    schedule, span, result = turn.schedule, turn.job.request.span, workspace.load("check", Check)
-    assert span is not None
-    _check_against(span, result)
+    schedule, request, result = transaction.schedule, transaction.request, outcome.result
+    assert isinstance(request, KernelsRequest) and isinstance(result, Check)
+    _check_against(request, result)
     before = schedule.watch
-    watch = result.watch.with_acceptances(span.watch, before)
+    watch = result.watch.with_acceptances(request.pinned.watch, before)
     schedule.watch_json = watch.model_dump(mode="json")
-    its_issues, still_open = Tracker(turn.session, schedule), {each.key for each in watch.open}
+    its_issues, still_open = Tracker(transaction.session, schedule), {each.key for each in watch.open}
     for regression in {each.key: each for each in result.regressions}.values():
         if regression.key in still_open or regression.status is Status.RECOVERED:
-            _report(turn, its_issues, regression, result, workspace)
+            _report(transaction, its_issues, regression, result, workspace)
     for gone in (each for each in before.open if each.key not in still_open):
-        its_issues.close(gone.key, _fit(turn, checks.no_longer_comparable(gone.kernel, result.head)), "not_planned")
-    _report_troubles(turn, its_issues, result)
+        its_issues.close(
+            gone.key, _fit(transaction, checks.no_longer_comparable(gone.kernel, result.head)), "not_planned"
+        )
+    _report_troubles(transaction, its_issues, result)
     its_issues.open_those_refused()
     if failure:
-        turn.fail(failures.check_cut_short(failure, result.unreached))
+        transaction.fail(failures.check_cut_short(failure, result.unreached))
     else:
-        its_issues.close(regression_issues.FAILURE, _fit(turn, checks.trouble_over(result.head)))
-        turn.enter(State.DONE)
+        its_issues.close(regression_issues.FAILURE, _fit(transaction, checks.trouble_over(result.head)))
+        transaction.enter(State.DONE)
 
 
 def run_now(bot: Bot, session: Session, comment: Comment, policy: Policy) -> str:
@@ -128,12 +132,13 @@ def accept(session: Session, comment: Comment) -> str | None:
     return None
 
 
-def _check_against(span: Span, result: Check) -> None:
+def _check_against(request: KernelsRequest, result: Check) -> None:
     """The next check runs the watch's commits as trusted code, and a runner wrote it."""
+    span, reach = request.pinned, request.other_commits
     culprits = {each.culprit for each in (*result.regressions, *result.watch.open)}
-    known_culprits = span.reach | {each.culprit for each in span.watch.open}
+    known_culprits = reach | {each.culprit for each in span.watch.open}
     kept = result.head == span.head and result.watch.baseline == span.watch.baseline
-    if not (kept and result.watch.commits <= span.reach and culprits <= known_culprits):
+    if not (kept and result.watch.commits <= reach and culprits <= known_culprits):
         raise Refusal(failures.other_commits())
     if len(result.regressions) > _MOST_REGRESSIONS:
         raise Refusal(failures.too_many_regressions(_MOST_REGRESSIONS))
@@ -141,9 +146,19 @@ def _check_against(span: Span, result: Check) -> None:
         raise Refusal(failures.watch_too_large(_LARGEST_WATCH))
 
 
-def _report(turn: Turn, its_issues: Tracker, regression: Regression, result: Check, workspace: Workspace) -> None:
-    session, job, schedule, repo = turn.session, turn.job, its_issues.schedule, turn.bot.repo(turn.job)
-    linked, earlier = report_links.linker(session, job, workspace, [regression.plot]), its_issues.find(regression.key)
+def _report(
+    transaction: Transaction, its_issues: Tracker, regression: Regression, result: Check, workspace: Workspace
+) -> None:
+    session, job, schedule, repo = (
+        transaction.session,
+        transaction.job,
+        its_issues.schedule,
+        transaction.bot.repo(transaction.job),
+    )
+    linked, earlier = (
+        report_links.linker(session, job, transaction.request, workspace, [regression.plot]),
+        its_issues.find(regression.key),
+    )
     if regression.status is Status.RECOVERED:
         why = linked(checks.latest(regression, result, schedule))
         its_issues.close(regression.key, writes.fitted(session, job, why))
@@ -160,23 +175,23 @@ def _report(turn: Turn, its_issues: Tracker, regression: Regression, result: Che
         finding = earlier.finding if earlier else ""
         latest = linked(checks.latest(regression, result, schedule))
         body = writes.fitted(session, job, checks.with_first_finding(latest, finding))
-    history = links.kernel_page(turn.bot, job, regression.kernel)
+    history = links.kernel_page(transaction.bot, job, regression.kernel)
     body = checks.with_next_steps(body, regression.kernel, history)
     its_issues.report(regression.key, checks.regression_title(regression, schedule), body, why).finding = finding
 
 
-def _report_troubles(turn: Turn, its_issues: Tracker, result: Check) -> None:
+def _report_troubles(transaction: Transaction, its_issues: Tracker, result: Check) -> None:
     schedule = its_issues.schedule
     if result.obstacles:
         title, body = checks.obstacles_title(schedule), checks.obstacles(result.obstacles, schedule)
-        its_issues.report(regression_issues.OBSTACLES, title, _fit(turn, body), checks.trouble_again())
+        its_issues.report(regression_issues.OBSTACLES, title, _fit(transaction, body), checks.trouble_again())
     elif not result.unreached:
-        its_issues.close(regression_issues.OBSTACLES, _fit(turn, checks.trouble_over(result.head)))
+        its_issues.close(regression_issues.OBSTACLES, _fit(transaction, checks.trouble_over(result.head)))
     if result.shifts:
         title, body = checks.toolchain_title(result, schedule), checks.toolchain_shift(result, schedule)
-        its_issues.report(f"toolchain {turn.job.key}", title, _fit(turn, body), checks.trouble_again())
+        its_issues.report(f"toolchain {transaction.job.key}", title, _fit(transaction, body), checks.trouble_again())
 
 
-def _fit(turn: Turn, body: str) -> str:
-    job = turn.job
-    return writes.fitted(turn.session, job, report_links.commits(body, job.repository_url, [job.commit]))
+def _fit(transaction: Transaction, body: str) -> str:
+    job = transaction.job
+    return writes.fitted(transaction.session, job, report_links.commits(body, job.repository_url, [job.commit]))

@@ -10,18 +10,19 @@ from sqlalchemy.orm import Session
 from liger_perf_bot.config.repository import Policy, Rules
 from liger_perf_bot.context import Bot
 from liger_perf_bot.github.repo import Head, Repo
-from liger_perf_bot.inbox.commands import BENCH, Start
+from liger_perf_bot.inbox.commands import Start
 from liger_perf_bot.inbox.events import InRepository
 from liger_perf_bot.jobs import checkpoints, commit_ranges
-from liger_perf_bot.jobs.transaction import Turn
+from liger_perf_bot.jobs.transaction import Transaction
 from liger_perf_bot.messages import bench, command_errors
 from liger_perf_bot.outbox import bench_verdicts, report_links, writes
 from liger_perf_bot.store.tables import Job, Origin, State, Trigger
+from liger_perf_workflows.options.kernel_requests import SearchRequest
+from liger_perf_workflows.options.parsing import default_gpu
 from liger_perf_workflows.record import Refusal
-from liger_perf_workflows.regressions.bench.report import bench_message
-from liger_perf_workflows.regressions.records import Bench
-from liger_perf_workflows.regressions.requests import default_gpu
-from liger_perf_workflows.request import Request, Span
+from liger_perf_workflows.regressions.requests import BenchRequest, BisectRequest
+from liger_perf_workflows.request import Request
+from liger_perf_workflows.workflow import Outcome
 
 
 class Occasion(InRepository):
@@ -41,22 +42,20 @@ class Plan:
     origin: Origin
     branch: str
     commit: str
-    span: Span | None = None
-    # For a `bench` that needs no runner.
-    result: Bench | None = None
+    # For a job that needs no runner.
+    outcome: Outcome | None = None
 
     @property
     def head(self) -> str:
-        return self.span.head if self.span else self.commit
+        return self.command.request.head or self.commit
 
 
-def again(job: Job, rules: Rules) -> Start:
+def again(bot: Bot, job: Job, rules: Rules) -> Start:
     """The job's command, for the latest commit. The budget may have been lowered since."""
-    span, variants = job.request.span, min(job.request.max_variants, rules.variants)
-    command = Start(job.workflow, job.request.model_copy(update={"max_variants": variants, "span": None}))
-    if span and job.verdict:
-        return replace(command, forced=span.forced, with_tests=span.with_tests)
-    return replace(command, ends=(span.commits[0], span.head)) if span else command
+    request = bot.request_of(job).again()
+    if isinstance(request, SearchRequest):
+        request = request.model_copy(update={"max_variants": min(request.max_variants, rules.variants)})
+    return Start(job.workflow, request)
 
 
 def plan(bot: Bot, session: Session, occasion: Occasion, command: Start, policy: Policy) -> Plan:
@@ -66,25 +65,25 @@ def plan(bot: Bot, session: Session, occasion: Occasion, command: Start, policy:
     unended = Job.state.in_([state for state in State if not state.ended])
     open_jobs = session.execute(select(Job.author, Job.issue).where(unended, Job.repository == occasion.repository))
     elsewhere = sorted(issue for author, issue in open_jobs if author == occasion.author and issue != occasion.issue)
-    if planned.result is None and len(elsewhere) >= rules.jobs_per_person:
+    if planned.outcome is None and len(elsewhere) >= rules.jobs_per_person:
         raise Refusal(command_errors.too_many_jobs(occasion.author, elsewhere, rules.jobs_per_person))
     return planned
 
 
-def begin(bot: Bot, session: Session, occasion: Occasion, plan: Plan, vouches: bool) -> Turn | None:
+def begin(bot: Bot, session: Session, occasion: Occasion, plan: Plan, vouches: bool) -> Transaction | None:
     """None if it took no job. `vouches`: the author may let a fork's commit run by naming it."""
     asked, command, verdict = occasion.trigger is Trigger.COMMENT, plan.command, None
-    if command.workflow == BENCH:
-        verdict = bench_verdicts.new(session, occasion, plan.head, check_name(command, plan.policy))
-    if verdict and plan.result:
-        body = report_links.commits(bench_message(plan.result), occasion.repository_url, {plan.commit, plan.head})
-        bench_verdicts.deliver(session, verdict, plan.result, body, asked)
+    if isinstance(command.request, BenchRequest):
+        verdict = bench_verdicts.new(session, occasion, plan.head, check_name(command.request, plan.policy))
+    if verdict and plan.outcome and plan.outcome.check_run:
+        body = report_links.commits(plan.outcome.message, occasion.repository_url, {plan.commit, plan.head})
+        bench_verdicts.deliver(session, verdict, plan.outcome.check_run, body, asked)
         return None
     job = Job(
         **occasion.model_dump(exclude={"on_pull_request"}),
         key=secrets.token_hex(5),
         workflow=command.workflow,
-        request_json=command.request.model_copy(update={"span": plan.span}).model_dump(mode="json"),
+        request_json=command.request.model_dump(mode="json"),
         policy_json=plan.policy.model_dump(mode="json", exclude_defaults=True),
         origin=plan.origin,
         base_branch=plan.branch,
@@ -96,21 +95,21 @@ def begin(bot: Bot, session: Session, occasion: Occasion, plan: Plan, vouches: b
         verdict=verdict,
     )
     session.add(job)
-    turn = Turn(bot, session, job)
+    transaction = Transaction(bot, session, job)
     # Only the whole hash names a commit: another with the same first digits is cheap to make.
     if plan.origin is Origin.FORK and not (vouches and command.sha == plan.head):
-        checkpoints.ask_about_commit(turn)
+        checkpoints.ask_about_commit(transaction)
     else:
-        turn.queue_next_stage(None)
-    return turn
+        transaction.queue_next_stage(None)
+    return transaction
 
 
-def check_name(command: Start, policy: Policy) -> str:
-    return bench.check_name(command.request, command.with_tests, default_gpu(policy.defaults))
+def check_name(request: BenchRequest, policy: Policy) -> str:
+    return bench.check_name(request, default_gpu(policy.defaults))
 
 
 def _within_budget(request: Request, rules: Rules) -> Request:
-    if request.max_variants <= rules.variants:
+    if not isinstance(request, SearchRequest) or request.max_variants <= rules.variants:
         return request
     if "max_variants" in request.model_fields_set:
         raise Refusal(command_errors.over_the_variant_budget(rules.variants))
@@ -118,27 +117,26 @@ def _within_budget(request: Request, rules: Rules) -> Request:
 
 
 def _pinned(bot: Bot, occasion: Occasion, command: Start, policy: Policy) -> Plan:
-    repo, branch = bot.repo(occasion), occasion.default_branch
-    if command.ends:
+    repo, branch, request = bot.repo(occasion), occasion.default_branch, command.request
+    if isinstance(request, BisectRequest):
         if command.sha:
             raise Refusal(command_errors.sha_in_a_bisection())
-        span = commit_ranges.to_bisect(repo, *command.ends, branch)
-        return Plan(command, policy, Origin.DEFAULT_BRANCH, branch, span.commits[0], span)
+        span = commit_ranges.to_bisect(repo, request.good, request.bad, branch)
+        return Plan(
+            replace(command, request=request.over(span)), policy, Origin.DEFAULT_BRANCH, branch, span.commits[0]
+        )
     if not occasion.on_pull_request:
-        if command.workflow == BENCH:
+        if isinstance(request, BenchRequest):
             raise Refusal(command_errors.bench_outside_a_pull_request())
         if command.sha:
             raise Refusal(command_errors.sha_outside_a_pull_request())
         return Plan(command, policy, Origin.DEFAULT_BRANCH, branch, commit_ranges.tip(repo, branch))
     head = _open_head(repo, occasion.issue, command.sha)
     origin = Origin.FORK if head.in_fork else Origin.PULL_REQUEST
-    if command.workflow != BENCH:
+    if not isinstance(request, BenchRequest):
         return Plan(command, policy, origin, head.branch, head.commit)
-    changed = commit_ranges.against_base(repo, head)
-    span = Span(commits=[changed.merge_base, head.commit], forced=command.forced, with_tests=command.with_tests)
-    span = span.model_copy(update={"exempt": list(policy.bench_ignore)})
-    span, result = commit_ranges.to_bench(bot, occasion, span, changed.paths, command.request.kernels)
-    return Plan(command, policy, origin, head.base_branch, changed.merge_base, span, result)
+    request, outcome = commit_ranges.to_bench(bot, occasion, request, head, policy.bench_ignore)
+    return Plan(replace(command, request=request), policy, origin, head.base_branch, request.pinned.commits[0], outcome)
 
 
 def _open_head(repo: Repo, number: int, named: str | None) -> Head:

@@ -4,6 +4,7 @@ import logging
 import time
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 from sqlalchemy import event
 from sqlalchemy.orm import Session
@@ -15,6 +16,7 @@ from liger_perf_bot.outbox import bench_verdicts, writes
 from liger_perf_bot.outbox.regression_issues import Tracker
 from liger_perf_bot.page_access import links
 from liger_perf_bot.store.tables import Job, Schedule, Stage, State, Trigger, Write
+from liger_perf_workflows.request import Request
 from liger_perf_workflows.wire import Progress
 from liger_perf_workflows.workflow import Approval, Workflow
 
@@ -22,14 +24,18 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Turn:
+class Transaction:
     bot: Bot
     session: Session
     job: Job
 
     @property
-    def workflow(self) -> Workflow:
+    def workflow(self) -> Workflow[Any]:
         return self.bot.workflows[self.job.workflow]
+
+    @cached_property
+    def request(self) -> Request:
+        return self.bot.request_of(self.job)
 
     @cached_property
     def rules(self) -> Rules:
@@ -108,11 +114,10 @@ class Turn:
 
     def status(self, place: int | None) -> str:
         job = self.job
-        # A job must be able to end even if a new version of the bot has dropped its workflow.
         planned = self.workflow.stages if job.workflow in self.bot.workflows else ()
         cells = {stage.name: self._stage_cell(stage, place) for stage in job.stages}
         cells |= {stage.name: status.stage_not_started() for stage in planned if stage.name not in cells}
-        return status.whole(job, cells, links.job_page(self.bot, job))
+        return status.whole(job, self.request, cells, links.job_page(self.bot, job))
 
     def _let_go_of_the_runner(self) -> None:
         job = self.job

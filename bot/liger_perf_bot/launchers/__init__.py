@@ -24,7 +24,7 @@ class Slot:
 
 
 @dataclass(frozen=True)
-class Launch:
+class RunnerStart:
     name: str
     slot: Slot
     bot_url: str
@@ -41,7 +41,7 @@ class Launcher:
         """Those that could take the job, the best first. Raises `Refusal` if none ever will."""
         raise NotImplementedError
 
-    def start(self, launch: Launch) -> None:
+    def start(self, launch: RunnerStart) -> None:
         """Called once the attempt is committed."""
 
     def processes(self) -> Mapping[str, str | None]:

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 
 from liger_perf_bot.config.repository import Rules
 from liger_perf_bot.config.settings import PREFIX, Settings
-from liger_perf_bot.launchers import Launch, Launcher, Slot, fleet_slots
+from liger_perf_bot.launchers import Launcher, RunnerStart, Slot, fleet_slots
 from liger_perf_bot.launchers.processes import Processes
 from liger_perf_bot.messages import failures
 from liger_perf_workflows.options.values import suggestion
@@ -41,7 +41,7 @@ class CommandLauncher(Launcher):
     def slots(self, wanted: GpuFamily, rules: Rules) -> list[Slot]:
         return [slot for slot in fleet_slots(self._settings.slots, wanted) if slot.name not in self._processes.slots]
 
-    def start(self, launch: Launch) -> None:
+    def start(self, launch: RunnerStart) -> None:
         command = _filled(self._settings.launch_command, launch)
         self._processes.start(launch, command, self._environment, lambda: self._run_stop_command(launch))
 
@@ -58,7 +58,7 @@ class CommandLauncher(Launcher):
         self._processes.wait_for_those_stopped()
         return []
 
-    def _run_stop_command(self, launch: Launch) -> None:
+    def _run_stop_command(self, launch: RunnerStart) -> None:
         if command := _filled(self._settings.stop_command, launch):
             try:
                 subprocess.run(
@@ -68,7 +68,7 @@ class CommandLauncher(Launcher):
                 log.warning("The stop command for %s failed: %s", launch.name, type(error).__name__)
 
 
-def _filled(template: Sequence[str], launch: Launch) -> list[str]:
+def _filled(template: Sequence[str], launch: RunnerStart) -> list[str]:
     values = (launch.name, launch.slot.family, str(launch.slot.index), launch.bot_url, launch.ticket)
     by_name = dict(zip(_PLACEHOLDERS, values, strict=True))
     return [_PLACEHOLDER.sub(lambda found: by_name[found[1]], word) for word in template]

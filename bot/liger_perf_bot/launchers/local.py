@@ -10,7 +10,7 @@ from pathlib import Path
 
 from liger_perf_bot.config.repository import Rules
 from liger_perf_bot.config.settings import PREFIX, Settings
-from liger_perf_bot.launchers import Launch, Launcher, Slot, matching
+from liger_perf_bot.launchers import Launcher, RunnerStart, Slot, matching
 from liger_perf_bot.launchers.processes import Processes
 from liger_perf_bot.messages import failures
 from liger_perf_workflows.record import Refusal
@@ -57,7 +57,7 @@ class LocalLauncher(Launcher):
             raise Refusal(failures.no_such_gpu(wanted, sorted({slot.family for slot in self._slots})))
         return [slot for slot in found if slot.name not in self._processes.slots]
 
-    def start(self, launch: Launch) -> None:
+    def start(self, launch: RunnerStart) -> None:
         # Its TMPDIR, since a runner that is killed can't delete its own scratch checkouts.
         scratch = tempfile.TemporaryDirectory(
             prefix="liger-perf-", dir=self._environment.get("TMPDIR"), ignore_cleanup_errors=True

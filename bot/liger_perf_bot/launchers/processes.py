@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from liger_perf_bot.launchers import Launch
+from liger_perf_bot.launchers import RunnerStart
 from liger_perf_workflows import wire
 
 _GRACE_SECONDS = 15
@@ -29,7 +29,7 @@ class Processes:
         self._processes: dict[str, _Process] = {}
 
     def start(
-        self, launch: Launch, command: Sequence[str], environment: Mapping[str, str], clean_up: Callable[[], None]
+        self, launch: RunnerStart, command: Sequence[str], environment: Mapping[str, str], clean_up: Callable[[], None]
     ) -> None:
         job = {wire.URL_VARIABLE: launch.bot_url, wire.TICKET_VARIABLE: launch.ticket}
         self._logs.mkdir(parents=True, exist_ok=True)

@@ -5,8 +5,9 @@ from collections.abc import Mapping, Sequence
 from liger_perf_bot.config.repository import People
 from liger_perf_bot.messages import status
 from liger_perf_bot.store.tables import Job
+from liger_perf_workflows.request import Request
 from liger_perf_workflows.text.markdown import code, details, paragraphs, table, text
-from liger_perf_workflows.workflow import Workflow
+from liger_perf_workflows.workflow import Catalog
 
 
 def not_understood(problems: Sequence[str]) -> str:
@@ -33,9 +34,9 @@ def too_many_comments(login: str, most: int) -> str:
     return f"**Nothing was done:** {code(login)} has had {most} answers within an hour, and gets no more for now."
 
 
-def busy(job: Job) -> str:
+def busy(job: Job, request: Request) -> str:
     return (
-        f"**Nothing was started:** this thread's job, {status.named(job)}, hasn't ended. "
+        f"**Nothing was started:** this thread's job, {status.named(job, request)}, hasn't ended. "
         "Wait for it, comment `/liger-perf cancel`, or use another issue."
     )
 
@@ -72,7 +73,7 @@ def no_such_choice(variant: str, choices: Sequence[str]) -> str:
     return f"**Nothing was approved:** this checkpoint doesn't offer {code(variant)}. {offer}"
 
 
-def help_text(workflows: Mapping[str, Workflow], defaults: Mapping[str, str]) -> str:
+def help_text(workflows: Catalog, defaults: Mapping[str, str]) -> str:
     starts = [(code(f"{name} {workflow.usage}"), workflow.summary) for name, workflow in workflows.items()]
     steering = [
         ("`approve [vN]`, `reject`", "Decide the waiting checkpoint, as 👍 and 👎 do"),

@@ -2,9 +2,9 @@
 
 from liger_perf_bot.store.tables import State
 from liger_perf_workflows.regressions import reports
-from liger_perf_workflows.regressions.bench import report
-from liger_perf_workflows.regressions.records import Bench, Verdict
-from liger_perf_workflows.request import GpuFamily, Request
+from liger_perf_workflows.regressions.records import Verdict
+from liger_perf_workflows.regressions.requests import BenchRequest
+from liger_perf_workflows.request import GpuFamily
 from liger_perf_workflows.text.markdown import code, details, paragraphs, text
 
 _AGAIN = "Comment `/liger-perf bench` to judge the pull request as it is now."
@@ -19,11 +19,11 @@ _WITHOUT_A_VERDICT = {
 }
 
 
-def check_name(request: Request, with_tests: bool, default_gpu: GpuFamily) -> str:
+def check_name(request: BenchRequest, default_gpu: GpuFamily) -> str:
     """A narrower run has a name of its own, so that its success can't hide the whole one's failure."""
     options = {"model": request.model, **request.shape, "gpu": request.gpu is not default_gpu and request.gpu}
     words = [*request.kernels, *(f"{name}={value}" for name, value in options.items() if value)]
-    return " ".join(["liger-perf bench", *words, *["no-tests"] * (not with_tests)])[:100]
+    return " ".join(["liger-perf bench", *words, *["no-tests"] * (not request.tests)])[:100]
 
 
 def state_title(state: State) -> str:
@@ -37,26 +37,6 @@ def refused_title() -> str:
 def state_summary(state: State, head: str, cause: str = "") -> str:
     lead = f"{reports.commit(head)} against its merge base: results, GPU time and memory of each kernel that changed."
     return paragraphs(text(cause) or lead, _WITHOUT_A_VERDICT[state][1])
-
-
-def verdict_title(result: Bench) -> str:
-    names = ", ".join(each.kernel for each in result.kernels if each.verdict is result.verdict)
-    cost = ""
-    if slowest := report.slowest_cell(result):
-        kernel, cell = slowest
-        cost = f"{kernel} {cell.metric} {cell.change:+.0%} at {cell.shape}{' under torch.compile' * cell.compiled}"
-    if result.verdict is Verdict.SLOWER and slowest:
-        return f"{'Slower' if slowest[1].is_time else 'More memory'}: {cost}"
-    if result.faults:
-        return f"Wrong: {result.faults[0]}"
-    if result.verdict is Verdict.UNKNOWN and not names:
-        return f"Not covered: {', '.join(result.not_covered)}"
-    if result.verdict is not Verdict.FINE:
-        return f"{result.verdict.capitalize()}: {names}" + f"; {cost}" * bool(cost and result.verdict is Verdict.FIX)
-    if result.machine is None:
-        return "Fine: no code to judge"
-    names = names or "the package imports"
-    return f"Dry run, with nothing timed: {names}" if result.machine.simulated else f"Fine: {names}"
 
 
 def awaits_acceptance(title: str) -> bool:

@@ -40,10 +40,6 @@ def open_quote() -> str:
     return "The command has a quotation mark that isn't closed, or ends in a backslash."
 
 
-def no_kernel(verb: str) -> str:
-    return f"`{verb}` needs a kernel first, as in `/liger-perf {verb} rms_norm`."
-
-
 def unknown_verb(verb: str, known: Iterable[str]) -> str:
     example = " A kernel's name goes after one, as in `/liger-perf optimize rms_norm`; `/liger-perf help` lists them."
     return f"{quoted(verb)} isn't a command.{suggestion(verb, known) or example}"

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from liger_perf_bot.messages.failures import duration
 from liger_perf_bot.store.tables import Job
-from liger_perf_workflows.request import SEVERAL_KERNELS
+from liger_perf_workflows.request import Request
 from liger_perf_workflows.text.markdown import code, paragraphs, table, text
 from liger_perf_workflows.wire import Progress
 
@@ -16,16 +16,14 @@ _STATES = {
 }
 
 
-def named(job: Job) -> str:
-    request = job.request
-    kernels = request.kernels if request.kernel == SEVERAL_KERNELS else [request.kernel]
-    return code(" ".join([job.workflow, *kernels]))
+def named(job: Job, request: Request) -> str:
+    return code(f"{job.workflow} {request.label}".strip())
 
 
-def whole(job: Job, stages: Mapping[str, str], page: str | None) -> str:
+def whole(job: Job, request: Request, stages: Mapping[str, str], page: str | None) -> str:
     replaced_by, link = job.verdict and job.verdict.replaced_by, f" [Details]({page})" if page else ""
     return paragraphs(
-        f"**{named(job)}: {_STATES.get(job.state, job.state)}.** {_commits(job)}{link}",
+        f"**{named(job, request)}: {_STATES.get(job.state, job.state)}.** {_commits(job, request.head)}{link}",
         f"**Stale:** a push has replaced that head with {code(replaced_by[:7])}." if replaced_by else "",
         table(["Stage", "State"], stages.items()),
     )
@@ -58,10 +56,10 @@ def last_heard(seconds: float | None) -> str:
     return f"The runner was last heard from {duration(round(seconds))} ago."
 
 
-def _commits(job: Job) -> str:
-    branch, own, span = code(job.base_branch), code(job.commit[:7]), job.request.span
-    if span and job.verdict:
-        return f"{code(span.head[:7])} against {own}, its merge base with {branch}."
-    if span and span.head != job.commit:
-        return f"From {own} to {code(span.head[:7])} on {branch}."
+def _commits(job: Job, head: str | None) -> str:
+    branch, own = code(job.base_branch), code(job.commit[:7])
+    if head and job.verdict:
+        return f"{code(head[:7])} against {own}, its merge base with {branch}."
+    if head and head != job.commit:
+        return f"From {own} to {code(head[:7])} on {branch}."
     return f"From {branch} at {own}."

@@ -6,19 +6,9 @@ from sqlalchemy.orm import Session
 from liger_perf_bot.messages import bench
 from liger_perf_bot.outbox import writes
 from liger_perf_bot.store.tables import InThread, Kind, PullVerdict, State
-from liger_perf_workflows.regressions.records import Bench, Verdict
+from liger_perf_workflows.workflow import CheckRun
 
 _LONGEST_TITLE = 200
-_CONCLUSIONS = {
-    Verdict.FINE: "success",
-    Verdict.FIX: "success",
-    Verdict.SLOWER: "failure",
-    Verdict.LESS_EXACT: "failure",
-    Verdict.WRONG: "failure",
-    # GitHub would count `neutral` as a pass, and a head whose tests hang is among these.
-    Verdict.UNKNOWN: "action_required",
-    Verdict.CHANGED: "action_required",
-}
 # None of these lets a required check pass.
 _CONCLUSIONS_WITHOUT_A_VERDICT = {
     State.FAILED: "cancelled",
@@ -52,14 +42,13 @@ def show_refusal(session: Session, verdict: PullVerdict, cause: str) -> None:
     _show(session, verdict, verdict.title, bench.state_summary(State.FAILED, verdict.head, cause))
 
 
-def deliver(session: Session, verdict: PullVerdict, result: Bench, body: str, asked: bool) -> None:
+def deliver(session: Session, verdict: PullVerdict, result: CheckRun, body: str, asked: bool) -> None:
     """Unasked, it notifies the thread only of news."""
-    untimed = _CONCLUSIONS[result.verdict] == "success" and result.machine is not None and result.machine.simulated
-    verdict.conclusion = "neutral" if untimed else _CONCLUSIONS[result.verdict]
-    if result.verdict is Verdict.CHANGED:
+    verdict.conclusion = result.conclusion
+    if result.may_be_accepted:
         # A comment of its own, so that nobody accepts it who has read only an earlier head's.
         body, asked = bench.with_offer_to_accept(body, verdict.head), True
-    verdict.title, verdict.body = bench.verdict_title(result)[:_LONGEST_TITLE], body
+    verdict.title, verdict.body = result.title[:_LONGEST_TITLE], body
     title = verdict.title
     if verdict.replaced_by:
         title, body = _as_stale(verdict, judged_again=False)
@@ -68,7 +57,7 @@ def deliver(session: Session, verdict: PullVerdict, result: Bench, body: str, as
     if not asked and posted and (last := posted[-1]).comment and bench.says_the_same(last.title, verdict.title):
         verdict.comment, last.comment = last.comment, None
         writes.edit(session, verdict.comment, body)
-    elif asked or posted or result.kernels or result.verdict is not Verdict.FINE:
+    elif asked or posted or result.is_news:
         verdict.comment = writes.comment(session, verdict, body)
 
 

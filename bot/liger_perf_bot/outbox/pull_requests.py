@@ -1,6 +1,7 @@
 """Pushes plots and patches. Each step looks for its own effect first, so any may be repeated."""
 
 from collections.abc import Mapping
+from functools import partial
 
 from liger_perf_bot.github.repo import Posted, Repo
 from liger_perf_bot.messages import failures
@@ -31,7 +32,7 @@ def open_pull_request(repo: Repo, proposal: Proposal, body: str) -> Posted:
     if opened := repo.find_pull_request(proposal.branch):
         return opened
     base = _unchanged_base(repo, proposal)
-    files = {path: source.encode() for path, source in proposal.patch.sources.items()}
+    files = {path: None if each.after is None else each.after.encode() for path, each in proposal.patch.files.items()}
     pushed = repo.head(proposal.branch)
     if pushed is None:
         repo.move_branch(proposal.branch, repo.commit(base, files, proposal.title), None)
@@ -41,9 +42,8 @@ def open_pull_request(repo: Repo, proposal: Proposal, body: str) -> Posted:
 
 
 def check_snapshot(repo: Repo, patch: Patch, snapshot: str) -> None:
-    for path, change in patch.files.items():
-        if repo.file(path, snapshot) != change.before.encode():
-            raise Refusal(failures.not_from_the_snapshot(path, snapshot))
+    if path := patch.first_stale(partial(repo.file, commit=snapshot)):
+        raise Refusal(failures.not_from_the_snapshot(path, snapshot))
 
 
 def _unchanged_base(repo: Repo, proposal: Proposal) -> str:
@@ -52,7 +52,6 @@ def _unchanged_base(repo: Repo, proposal: Proposal) -> str:
     if head is None:
         raise Refusal(failures.no_branch(proposal.base_branch))
     check_snapshot(repo, proposal.patch, proposal.snapshot)
-    for path, change in proposal.patch.files.items():
-        if head != proposal.snapshot and repo.file(path, head) != change.before.encode():
-            raise Refusal(failures.changed_upstream(path, proposal.base_branch, proposal.snapshot))
+    if head != proposal.snapshot and (path := proposal.patch.first_stale(partial(repo.file, commit=head))):
+        raise Refusal(failures.changed_upstream(path, proposal.base_branch, proposal.snapshot))
     return head

@@ -9,6 +9,7 @@ from liger_perf_bot.messages import failures
 from liger_perf_bot.outbox import writes
 from liger_perf_bot.store.tables import Job
 from liger_perf_workflows.record import Refusal
+from liger_perf_workflows.request import Request
 from liger_perf_workflows.workspace import Workspace
 
 _PNG = b"\x89PNG\r\n\x1a\n"
@@ -23,17 +24,19 @@ def commits(body: str, repository_url: str, known: Collection[str]) -> str:
     return _SHORT_COMMIT.sub(lambda found: links.get(found[1], found[0]), body)
 
 
-def linker(session: Session, job: Job, workspace: Workspace, plots: Collection[str]) -> Callable[[str], str]:
+def linker(
+    session: Session, job: Job, request: Request, workspace: Workspace, plots: Collection[str]
+) -> Callable[[str], str]:
     """Pushes the plots. What it returns links them, and the job's commits, in any text."""
     if len(plots) > _MOST_PLOTS:
         raise Refusal(failures.too_many_plots(_MOST_PLOTS))
     files = {path: _read_plot(workspace, path) for path in plots}
-    links, span = writes.linked_files(session, job, files) if files else {}, job.request.span
+    links = writes.linked_files(session, job, files) if files else {}
 
     def linked(body: str) -> str:
         for path, link in links.items():
             body = body.replace(f"]({path})", f"]({link}?raw=true)")
-        return commits(body, job.repository_url, span.reach) if span else body
+        return commits(body, job.repository_url, request.other_commits)
 
     return linked
 

@@ -59,14 +59,14 @@ def edit(session: Session, posted: Write, body: str, restores: bool = True) -> N
 
 def linked_files(session: Session, job: Job, files: Mapping[str, bytes]) -> dict[str, str]:
     """Pushes the files to the bot's own branch, and gives each one's page."""
-    kernel = job.request.kernel
+    subject = job.subject
     # Named by content, so that a link always shows what it was posted with.
     paths = {
-        name: f"{kernel}/{hashlib.sha256(content).hexdigest()[:16]}.{name.rpartition('.')[2]}"
+        name: f"{subject}/{hashlib.sha256(content).hexdigest()[:16]}.{name.rpartition('.')[2]}"
         for name, content in files.items()
     }
     encoded = {paths[name]: base64.b64encode(content).decode() for name, content in files.items()}
-    add(session, job, Kind.FILES, {"message": progress.files_commit(kernel), "files": encoded})
+    add(session, job, Kind.FILES, {"message": progress.files_commit(subject), "files": encoded})
     return {name: f"{job.repository_url}/blob/{PLOTS_BRANCH}/{path}" for name, path in paths.items()}
 
 

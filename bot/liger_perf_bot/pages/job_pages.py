@@ -15,9 +15,10 @@ from liger_perf_bot.pages import rendering, reports, uploads
 from liger_perf_bot.pages.visit import Closed, Problem, Query, Visit
 from liger_perf_bot.store.tables import Job
 from liger_perf_workflows.judging import wording
+from liger_perf_workflows.options.kernel_requests import SearchRequest
 from liger_perf_workflows.request import Request
-from liger_perf_workflows.search.ranking import Standing
-from liger_perf_workflows.search.records import Comparison, Variant
+from liger_perf_workflows.search.ranking import Ranking
+from liger_perf_workflows.search.records import SearchRecord, Variant
 from liger_perf_workflows.search.reports import tables
 from liger_perf_workflows.search.reports.variants import verdict_on
 
@@ -39,7 +40,7 @@ class _Judged:
 def job(visit: Visit) -> Response:
     job, repository = _job(visit)
     upload, root = uploads.contents(visit.session, job), rendering.root_of(visit.request)
-    plots_left = dict(upload.plots)
+    plots_left, request = dict(upload.plots), visit.bot.request_of(job)
 
     def plot_for(address: str) -> str | None:
         """A report that was posted links to the bot's branch. One that wasn't still has the workspace's path."""
@@ -50,11 +51,11 @@ def job(visit: Visit) -> Response:
         return None
 
     variants: list[_Judged] | None = []
-    if upload.comparison is not None:
+    if upload.search_record is not None:
         try:
-            standing = _standing(job, upload.comparison)
-            count = min(len(standing.comparison.variants), _MOST_VARIANTS)
-            variants = [_judged(standing, number) for number in range(1, count + 1)]
+            ranking = _ranking(request, upload.search_record)
+            count = min(len(ranking.search_record.variants), _MOST_VARIANTS)
+            variants = [_judged(ranking, number) for number in range(1, count + 1)]
         except NONSENSE:
             variants = None
     workflow, started = visit.bot.workflows.get(job.workflow), {stage.name for stage in job.stages}
@@ -62,11 +63,12 @@ def job(visit: Visit) -> Response:
         "job.html",
         job=job,
         repository=repository,
-        options=_options(job.request),
-        goal=wording.goal(job.request),
+        head=request.head,
+        options=[name if value is True else f"{name}={value}" for name, value in request.typed_options().items()],
+        goal=wording.goal(request) if isinstance(request, SearchRequest) else "",
         reports={stage.name: reports.report(stage.report, plot_for) for stage in job.stages if stage.report},
         not_started=[stage.name for stage in (workflow.stages if workflow else ()) if stage.name not in started],
-        has_history=bool(reading.places(visit.session, repository.id, job.request.kernel)),
+        has_history=bool(reading.places(visit.session, repository.id, job.subject)),
         variants=variants,
         plots=plots_left,
     )
@@ -74,18 +76,18 @@ def job(visit: Visit) -> Response:
 
 def variant(visit: Visit) -> Response:
     job, repository = _job(visit)
-    record, number = uploads.contents(visit.session, job).comparison, visit.request.path_params["number"]
+    record, number = uploads.contents(visit.session, job).search_record, visit.request.path_params["number"]
     missing = Problem(404, "The job has no such variant", "Its page lists those that are still kept.")
     if record is None or not re.fullmatch("[1-9][0-9]{0,3}", number):
         raise missing
     try:
-        standing = _standing(job, record)
-        judged, count = _judged(standing, int(number)), len(standing.comparison.variants)
+        ranking = _ranking(visit.bot.request_of(job), record)
+        judged, count = _judged(ranking, int(number)), len(ranking.search_record.variants)
         measurements, patch = judged.variant.measurements, judged.variant.patch
-        shapes = tables.before_and_after(measurements, job.request.scope.timed_pass) if measurements else ""
+        shapes = tables.before_and_after(measurements, ranking.request.scope.timed_pass) if measurements else ""
     except NONSENSE:
         raise missing from None
-    lines = sum(each.before.count("\n") + each.after.count("\n") for each in patch.files.values())
+    lines = sum(each.old_text.count("\n") + each.new_text.count("\n") for each in patch.files.values())
     is_shown = lines <= _MOST_LINES_COMPARED and len(patch.diff) <= reports.LONGEST
     return visit.page(
         "variant.html",
@@ -93,7 +95,7 @@ def variant(visit: Visit) -> Response:
         repository=repository,
         judged=judged,
         count=count,
-        goal=wording.goal(job.request),
+        goal=wording.goal(ranking.request),
         shapes=reports.report(shapes),
         diff=reports.diff(patch.diff) if is_shown else None,
         digest=patch.digest if is_shown else None,
@@ -115,23 +117,16 @@ def _job(visit: Visit) -> tuple[Job, Repository]:
     return job, visit.repository(lambda each: each.id == job.repository_id)
 
 
-def _options(request: Request) -> list[str]:
-    """Those that aren't the default, much as they are typed."""
-    given = request.model_dump(mode="json", exclude_defaults=True, exclude={"kernel", "kernels", "span", "shape"})
-    if target := request.target:
-        where = "".join(f" {name}={size}" for name, size in target.shape.items())
-        given["target"] = f'"{target.pass_} under {target.below:g}{target.unit}{" at" * bool(where)}{where}"'
-    return [name if value is True else f"{name}={value}" for name, value in (given | request.shape).items()]
+def _ranking(request: Request, record: bytes) -> Ranking:
+    if not isinstance(request, SearchRequest):
+        raise ValueError("The job has no search.")
+    return Ranking(request, SearchRecord.model_validate_json(record))
 
 
-def _standing(job: Job, record: bytes) -> Standing:
-    return Standing(job.request, Comparison.model_validate_json(record))
-
-
-def _judged(standing: Standing, number: int) -> _Judged:
-    variant = standing.comparison.variants[number - 1]
-    is_timed = standing.in_regime(variant.measurements) and not standing.comparison.machine.simulated
-    gain = wording.times_with_interval(standing.gain(variant.measurements)) if is_timed else None
+def _judged(ranking: Ranking, number: int) -> _Judged:
+    variant = ranking.search_record.variants[number - 1]
+    is_timed = ranking.in_regime(variant.measurements) and not ranking.search_record.machine.simulated
+    gain = wording.times_with_interval(ranking.gain(variant.measurements)) if is_timed else None
     # Until the search ends, a later variant may still win.
-    is_ahead = standing.comparison.stop is None and variant == standing.winner
-    return _Judged(number, variant, reports.inline("**Leads**" if is_ahead else verdict_on(standing, variant)), gain)
+    is_ahead = ranking.search_record.stop is None and variant == ranking.winner
+    return _Judged(number, variant, reports.inline("**Leads**" if is_ahead else verdict_on(ranking, variant)), gain)

@@ -15,7 +15,7 @@ from liger_perf_bot.page_access.repositories import Repository
 from liger_perf_bot.pages import charts
 from liger_perf_bot.pages.visit import Problem, Query, Visit
 from liger_perf_workflows.judging.speed.cells import LIMIT
-from liger_perf_workflows.request import KERNEL_NAME
+from liger_perf_workflows.liger.paths import KERNEL_NAME
 from liger_perf_workflows.search.diagnosis import AT_THE_LIMIT
 
 _ENTRIES_A_PAGE = 50

@@ -9,13 +9,11 @@ from fastapi import Request
 from fastapi.responses import HTMLResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from liger_perf_bot.history.figures import LIGER_COMPILED
 from liger_perf_bot.page_access import paths
 from liger_perf_bot.pages import reports
 from liger_perf_bot.store.tables import Job
 from liger_perf_workflows.judging import wording
-from liger_perf_workflows.liger.providers import TITLES
-from liger_perf_workflows.request import SEVERAL_KERNELS
+from liger_perf_workflows.liger.providers import LIGER_COMPILED, TITLES
 
 # Controls, lone surrogates, and the marks that would show a diff's code in another order than it runs in.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\u202a-\u202e\u2066-\u2069]")
@@ -49,10 +47,9 @@ def _since(moment: float) -> str:
     return f"{seconds:.0f} s"
 
 
-def _command(job: Job) -> str:
-    kernel, several = job.request_json["kernel"], job.request_json.get("kernels", [])
-    kernels = several if kernel == SEVERAL_KERNELS else [kernel]
-    return " ".join([job.workflow, *kernels[:_MOST_KERNELS_NAMED], *"…" * (len(kernels) > _MOST_KERNELS_NAMED)])
+def command(job: Job, label: str) -> str:
+    words = label.split()
+    return " ".join([job.workflow, *words[:_MOST_KERNELS_NAMED], *"…" * (len(words) > _MOST_KERNELS_NAMED)])
 
 
 @cache
@@ -68,7 +65,6 @@ def _environment() -> Environment:
         "day": day,
         "minute": _minute,
         "since": _since,
-        "command": _command,
         "prose": reports.prose,
     }
     return made

@@ -10,10 +10,10 @@ from fastapi.exception_handlers import http_exception_handler
 from fastapi.responses import StreamingResponse
 from starlette.exceptions import HTTPException
 
-from liger_perf_bot.background.leased_task import DATABASE_AWAY
 from liger_perf_bot.context import Bot
 from liger_perf_bot.pages import job_pages, kernel_pages, queue_page, rendering
 from liger_perf_bot.pages.visit import COOKIE, Closed, Problem, Visit
+from liger_perf_bot.store.database import DATABASE_AWAY
 
 log = logging.getLogger(__name__)
 

@@ -23,14 +23,14 @@ _MOST_PLOTS = 40
 class Contents:
     # Each one's path, by the digest that also names it on the bot's branch of plots.
     plots: dict[str, str] = field(default_factory=dict)
-    comparison: bytes | None = None
+    search_record: bytes | None = None
 
 
 def contents(session: Session, job: Job) -> Contents:
     found = Contents()
     for name, content in _files(session, job, lambda member: _is_plot(member) or member.name == _COMPARISON):
         if name == _COMPARISON:
-            found.comparison = content
+            found.search_record = content
         elif content.startswith(_PNG) and len(found.plots) < _MOST_PLOTS:
             found.plots[_digest(content)] = name
     return found

@@ -14,6 +14,7 @@ from liger_perf_bot.context import Bot
 from liger_perf_bot.page_access import links, repositories, visibility
 from liger_perf_bot.page_access.repositories import Repository
 from liger_perf_bot.pages import rendering
+from liger_perf_bot.store.tables import Job
 
 COOKIE = "liger_perf_{}"
 
@@ -80,7 +81,10 @@ class Visit:
             raise Problem(400, f"This page can't use the parameter “{str(fault['loc'][0])[:40]}”", advice) from None
 
     def page(self, template: str, **values: object) -> HTMLResponse:
-        return rendering.page(self.request, template, **values)
+        def command(job: Job) -> str:
+            return rendering.command(job, self.bot.request_of(job).label)
+
+        return rendering.page(self.request, template, command=command, **values)
 
     def _may_read(self, repository: Repository) -> bool:
         settings, known = self.bot.settings, visibility.current(self.bot, repository)

@@ -69,7 +69,7 @@ def _assignment(bot: Bot, stage: Stage) -> wire.Assignment:
     return wire.Assignment(
         workflow=job.workflow,
         stage=stage.name,
-        request=job.request,
+        request=job.request_json,
         commit=job.commit,
         device=settings.device,
         approval=stage.approval,

@@ -11,11 +11,10 @@ from fastapi.responses import FileResponse
 from pydantic import ValidationError
 from sqlalchemy import ColumnElement, Connection, select, update
 
-from liger_perf_bot.background import slots
 from liger_perf_bot.context import Bot
 from liger_perf_bot.github import oidc
 from liger_perf_bot.github.errors import GITHUB_ERRORS, describe, is_lasting
-from liger_perf_bot.jobs import source_cache
+from liger_perf_bot.jobs import attempts, source_cache
 from liger_perf_bot.jobs.attempts import digest
 from liger_perf_bot.messages import failures, http_errors
 from liger_perf_bot.runner_api import claims, llm_relay
@@ -84,8 +83,7 @@ def routes(bot: Bot) -> APIRouter:
     def source(caller: Current, commit: str = "") -> FileResponse:
         with bot.store.session() as session:
             job = session.get_one(Job, caller.job)
-        span = job.request.span
-        if commit != job.commit and not (span and commit in span.reach):
+        if commit != job.commit and commit not in bot.request_of(job).other_commits:
             raise HTTPException(403, http_errors.not_the_jobs_commit())
         try:
             return FileResponse(source_cache.archive_of(bot, job, commit))
@@ -119,7 +117,7 @@ def routes(bot: Bot) -> APIRouter:
         result = _read(wire.Result, body)
         with engine.begin() as connection:
             renew(connection, caller, ending=result.ending, cause=result.cause)
-        slots.wake(bot, caller.job)
+        attempts.wake(bot, caller.job)
 
     router.include_router(llm_relay.routes(_upstream(bot), job_of, _ledger(bot)))
     return router

@@ -28,7 +28,7 @@ class Metrics(Collector):
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
         jobs = GaugeMetricFamily("liger_perf_jobs", "Jobs that haven't ended", labels=["state"])
-        waiting = GaugeMetricFamily("liger_perf_backlog", "Rows that wait for a worker", labels=["table"])
+        waiting = GaugeMetricFamily("liger_perf_backlog", "Rows that wait for a thread", labels=["table"])
         oldest = GaugeMetricFamily("liger_perf_backlog_age_seconds", "The age of the oldest", labels=["table"])
         with self._store.session() as session:
             for state in State:

@@ -77,11 +77,11 @@ class GitRepository:
     def blob(self, content: bytes) -> str:
         return self._git("hash-object", "-w", "--stdin", data=content).decode().strip()
 
-    def tree(self, base: str | None, entries: Sequence[tuple[str, str, str]]) -> str:
-        """An entry is a mode, a blob's SHA and a path."""
+    def tree(self, base: str | None, entries: Sequence[tuple[str, str | None, str]]) -> str:
+        """An entry is a mode, a blob's SHA and a path. With no SHA, it deletes the path."""
         with self._index() as index:
             self._git("read-tree", base or "--empty", variables=index)
-            listing = "".join(f"{mode} {sha}\t{path}\0" for mode, sha, path in entries)
+            listing = "".join(f"{mode if sha else 0} {sha or '0' * 40}\t{path}\0" for mode, sha, path in entries)
             self._git("update-index", "-z", "--index-info", data=listing.encode(), variables=index)
             return self._text("write-tree", variables=index)
 
@@ -105,7 +105,7 @@ class GitRepository:
         head = self.head(branch)
         assert head is not None
         entries = [
-            ("0", "0" * 40, path) if content is None else ("100644", self.blob(content.encode()), path)
+            ("100644", None if content is None else self.blob(content.encode()), path)
             for path, content in files.items()
         ]
         commit = self.commit(self.tree(head, entries), [head], message)

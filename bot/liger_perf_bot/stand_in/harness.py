@@ -25,7 +25,7 @@ from liger_perf_bot.stand_in.state import APP_ID, MAINTAINER, READER, REPOSITORY
 from liger_perf_bot.stand_in.thread import Thread
 from liger_perf_bot.store.tables import Delivery, Job, Kind, Schedule, Write
 from liger_perf_workflows.request import Device
-from liger_perf_workflows.workflow import Workflow
+from liger_perf_workflows.workflow import Catalog
 
 # The stand-in has no rate limits to respect.
 UNPACED = {"write_seconds": 0, "writes_per_hour": 0, "polls_per_minute": 6000}
@@ -142,7 +142,7 @@ def harness(
     device: Device = Device.CPU,
     environment: Mapping[str, str] | None = None,
     *,
-    workflows: Mapping[str, Workflow] | None = None,
+    workflows: Catalog | None = None,
     runner_command: Sequence[str] = RUN_JOB,
     own_launcher: Launcher | None = None,
     timeout: float = 900,

@@ -18,7 +18,7 @@ from sqlalchemy.orm import DeclarativeBase, Mapped, declared_attr, mapped_column
 
 Json = dict[str, Any]
 
-# Read when a statement runs, so that one which an idle worker repeats is built only once.
+# Read when a statement runs, so that one which an idle thread repeats is built only once.
 NOW = bindparam("now", callable_=time.time, type_=Double)
 
 
@@ -51,8 +51,8 @@ class Base(DeclarativeBase):
     id: Mapped[int] = mapped_column(primary_key=True, sort_order=-1)
 
 
-class Work(Base):
-    """A row that workers claim. Its version makes the commit of a worker that lost its lease fail."""
+class LeasedRow(Base):
+    """A row that threads claim. Its version makes the commit of a thread that lost its lease fail."""
 
     __abstract__ = True
 

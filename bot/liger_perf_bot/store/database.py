@@ -9,7 +9,8 @@ from alembic.config import Config
 from alembic.util import CommandError
 from sqlalchemy import Connection, Engine, create_engine, event, make_url, select
 from sqlalchemy.dialects import postgresql, sqlite
-from sqlalchemy.exc import ArgumentError, DBAPIError
+from sqlalchemy.exc import ArgumentError, DBAPIError, InterfaceError, InternalError, OperationalError
+from sqlalchemy.exc import TimeoutError as PoolTimeout
 from sqlalchemy.orm import Session, sessionmaker
 
 from liger_perf_bot.store.base import Base
@@ -17,6 +18,7 @@ from liger_perf_bot.store.sqlite import open_file
 from liger_perf_bot.store.tables import Job
 from liger_perf_workflows.record import Refusal
 
+DATABASE_AWAY = (OperationalError, InterfaceError, InternalError, PoolTimeout)
 _MIGRATION_LOCK = 0x11_6E_12
 
 

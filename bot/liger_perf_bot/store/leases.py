@@ -1,4 +1,4 @@
-"""Hands out rows under leases. A worker that has lost its lease can neither commit nor call GitHub."""
+"""Hands out rows under leases. A thread that has lost its lease can neither commit nor call GitHub."""
 
 import secrets
 import time
@@ -11,27 +11,27 @@ from typing import TypeVar
 from sqlalchemy import update
 from sqlalchemy.orm import Session
 
-from liger_perf_bot.store.base import Work
+from liger_perf_bot.store.base import LeasedRow
 from liger_perf_bot.store.database import Store
 
-W = TypeVar("W", bound=Work)
+W = TypeVar("W", bound=LeasedRow)
 
 # A call to GitHub starts with at least this share of the lease left, so that it ends within it.
 _LEAST_SHARE_LEFT = 0.75
 
 
 class LeaseLost(Exception):
-    """Another worker has the row."""
+    """Another thread has the row."""
 
 
 class Busy(Exception):
-    """The work needs another row, which a worker has for the moment."""
+    """The work needs another row, which a thread has for the moment."""
 
 
 @dataclass
 class Lease:
     store: Store
-    table: type[Work]
+    table: type[LeasedRow]
     row_id: int
     holder: str
     seconds: float
@@ -64,7 +64,7 @@ _held: ContextVar[tuple[Lease, ...]] = ContextVar("leases", default=())
 
 @contextmanager
 def leased(
-    store: Store, table: type[Work], row_id: int, seconds: float, *, early: bool = False
+    store: Store, table: type[LeasedRow], row_id: int, seconds: float, *, early: bool = False
 ) -> Iterator[Lease | None]:
     """None if the row is taken or finished, or isn't due and `early` is off. An error gives the lease back."""
     now = time.time()
@@ -87,7 +87,7 @@ def leased(
         _held.reset(before)
 
 
-def release(row: Work) -> None:
+def release(row: LeasedRow) -> None:
     """With the session's commit."""
     row.lease_until, row.holder = 0.0, None
 

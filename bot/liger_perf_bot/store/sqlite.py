@@ -15,9 +15,9 @@ class _Connection(sqlite3.Connection):
 
     _held: "threading.Lock | None" = None
 
-    def wait_for(self, turn: threading.Lock) -> None:
-        if self._held is None and turn.acquire(timeout=_PATIENCE_SECONDS):
-            self._held = turn
+    def wait_for(self, transaction: threading.Lock) -> None:
+        if self._held is None and transaction.acquire(timeout=_PATIENCE_SECONDS):
+            self._held = transaction
 
     def commit(self) -> None:
         super().commit()
@@ -34,13 +34,13 @@ class _Connection(sqlite3.Connection):
         self._pass_on()
 
     def _pass_on(self) -> None:
-        if turn := self._held:
+        if transaction := self._held:
             self._held = None
-            turn.release()
+            transaction.release()
 
 
 def open_file(file: Path, **options: Any) -> Engine:
-    arguments, turn = {"timeout": _PATIENCE_SECONDS, "factory": _Connection}, threading.Lock()
+    arguments, transaction = {"timeout": _PATIENCE_SECONDS, "factory": _Connection}, threading.Lock()
     engine = create_engine(URL.create("sqlite", database=str(file)), connect_args=arguments, **options)
 
     @event.listens_for(engine, "connect")
@@ -51,6 +51,6 @@ def open_file(file: Path, **options: Any) -> Engine:
     @event.listens_for(engine, "before_cursor_execute")
     def queue_up(_: object, cursor: Any, statement: str, *__: object) -> None:
         if statement.startswith(("INSERT", "UPDATE", "DELETE")):
-            cursor.connection.wait_for(turn)
+            cursor.connection.wait_for(transaction)
 
     return engine

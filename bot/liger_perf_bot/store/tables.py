@@ -17,7 +17,7 @@ from sqlalchemy import (
 )
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
-from liger_perf_bot.store.base import Base, Json, Work
+from liger_perf_bot.store.base import Base, Json, LeasedRow
 from liger_perf_workflows.regressions.check_state import Watch
 from liger_perf_workflows.request import GpuFamily, Request
 from liger_perf_workflows.wire import Ending
@@ -93,7 +93,7 @@ class _ThreadColumns:
     issue: Mapped[int]
 
 
-class Delivery(Work):
+class Delivery(LeasedRow):
     __tablename__ = "deliveries"
     __table_args__ = (
         Index("ix_deliveries_thread", "repository", "issue", "due_at"),
@@ -112,7 +112,7 @@ class Delivery(Work):
     author: Mapped[str] = mapped_column(default="")
 
 
-class Write(_ThreadColumns, Work):
+class Write(_ThreadColumns, LeasedRow):
     """Something to be written to GitHub: the outbox."""
 
     __tablename__ = "outbox"
@@ -129,7 +129,7 @@ class Write(_ThreadColumns, Work):
     failure: Mapped[str | None]
 
 
-class Job(_ThreadColumns, Work):
+class Job(_ThreadColumns, LeasedRow):
     __tablename__ = "jobs"
     __table_args__ = (
         Index("ix_jobs_thread", "repository", "issue"),
@@ -179,8 +179,8 @@ class Job(_ThreadColumns, Work):
     verdict: Mapped[PullVerdict | None] = relationship(back_populates="job")
 
     @property
-    def request(self) -> Request:
-        return Request.model_validate(self.request_json)
+    def subject(self) -> str:
+        return Request.model_validate(self.request_json).subject
 
     @property
     def stage(self) -> Stage:
@@ -283,7 +283,7 @@ class PullVerdict(_ThreadColumns, Base):
     comment: Mapped[Write | None] = relationship(foreign_keys=comment_id)
 
 
-class Schedule(Work):
+class Schedule(LeasedRow):
     """The checks of one branch on one GPU family. It is kept, though never due, once the settings drop it."""
 
     __tablename__ = "schedules"

@@ -17,6 +17,6 @@ def latest_upload(session: Session, job_id: int) -> bytes:
 
 
 def unpacked_workspace(session: Session, job: Job, folder: Path) -> Workspace:
-    root = folder / job.request.kernel
+    root = folder / job.subject
     archive.unpack(latest_upload(session, job.id), root)
     return Workspace(root)

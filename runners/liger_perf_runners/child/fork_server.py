@@ -10,13 +10,13 @@ import os
 import sys
 from pathlib import Path
 
+from liger_perf_runners.child.toolchain.supported import check_versions
 from liger_perf_runners.exchange.child_task import LOG
 from liger_perf_runners.isolation.linux import die_with_parent
 from liger_perf_runners.isolation.sandbox import exit_status
 
 _ALWAYS_PRELOADED = (
     "torch.distributed.tensor",
-    "torch._dynamo",
     "torch.profiler",
     "torch.utils.flop_counter",
     "scipy.special",
@@ -30,6 +30,7 @@ def serve(preloads: list[str]) -> None:
     os.dup2(2, 1)
     # Imports make next to no garbage, and looking for it takes a quarter of their time.
     gc.disable()
+    check_versions()
     from liger_perf_runners.child import main
     from liger_perf_runners.child.toolchain import compiler
 

@@ -27,17 +27,16 @@ from liger_perf_runners.child.toolchain.compile_cache import use_caches
 from liger_perf_runners.child.toolchain.failures import describe
 from liger_perf_runners.child.toolchain.simulated_gpu import simulate
 from liger_perf_runners.child.verification.channel import Channel
-from liger_perf_runners.child.verification.reference_process import judge
-from liger_perf_runners.child.verification.variant_process import contend
-from liger_perf_runners.exchange.child_task import ASSIGNMENT, CANNOT_TIME, EXPERIMENT, FAILURE, LOG, RESULT, Assignment
+from liger_perf_runners.child.verification.reference_process import compare_with_variant
+from liger_perf_runners.child.verification.variant_process import run_variant
+from liger_perf_runners.exchange.child_task import EXPERIMENT, FAILURE, FAILURES, LOG, RESULT, TASK, ChildTask
 from liger_perf_runners.exchange.compiling_notes import keep_notes_in
 from liger_perf_runners.exchange.results import ending
 from liger_perf_runners.isolation import sandbox
 from liger_perf_workflows.lab import experiments
-from liger_perf_workflows.lab.protocol import CannotTime
 from liger_perf_workflows.record import Record
 
-Performer = Callable[[Any, Assignment], Record | None]
+Performer = Callable[[Any, ChildTask], Record | None]
 
 _PERFORMERS: dict[type[Record], Performer] = {
     experiments.Identify: identify.identify,
@@ -59,61 +58,61 @@ _PERFORMERS: dict[type[Record], Performer] = {
 
 
 def start(folder: Path) -> int:
-    assignment = _read(folder)
-    if assignment.contender is None:
-        return _confined(assignment, _PERFORMERS[getattr(experiments, assignment.experiment)])
+    task = _read(folder)
+    if task.variant is None:
+        return _confined(task, _PERFORMERS[getattr(experiments, task.experiment)])
     ours, theirs = Channel.pair()
 
-    def supervise_contender(folder: Path) -> int:
+    def supervise_variant(folder: Path) -> int:
         ours.close()
         log = os.open(folder / LOG, os.O_WRONLY | os.O_CREAT)
         for stream in (1, 2):
             os.dup2(log, stream)
-        status = sandbox.wait(sandbox.fork(lambda: _confined(_read(folder), partial(contend, theirs))))
+        status = sandbox.wait(sandbox.fork(lambda: _confined(_read(folder), partial(run_variant, theirs))))
         theirs.report_end(ending(folder, status))
         return 0
 
-    sandbox.fork(partial(supervise_contender, assignment.contender))
+    sandbox.fork(partial(supervise_variant, task.variant))
     theirs.close()
-    return _confined(assignment, partial(judge, ours))
+    return _confined(task, partial(compare_with_variant, ours))
 
 
-def _read(folder: Path) -> Assignment:
-    return Assignment.model_validate_json((folder / ASSIGNMENT).read_bytes())
+def _read(folder: Path) -> ChildTask:
+    return ChildTask.model_validate_json((folder / TASK).read_bytes())
 
 
-def _confined(assignment: Assignment, performer: Performer) -> int:
-    if assignment.view is None:
-        return _perform(assignment, performer)
+def _confined(task: ChildTask, performer: Performer) -> int:
+    if task.view is None:
+        return _perform(task, performer)
     os.environ |= {"HOME": "/tmp", "TMPDIR": "/tmp"}
     tempfile.tempdir = None
-    work = partial(sandbox.run_isolated, partial(_perform, assignment, performer), assignment.view)
+    work = partial(sandbox.run_isolated, partial(_perform, task, performer), task.view)
     return sandbox.wait(sandbox.fork(work))
 
 
-def _perform(assignment: Assignment, performer: Performer) -> int:
-    folder = assignment.folder
+def _perform(task: ChildTask, performer: Performer) -> int:
+    folder = task.folder
     try:
-        _enter_checkout(assignment)
-        use_caches(assignment)
+        _enter_checkout(task)
+        use_caches(task)
         keep_notes_in(folder)
-        if assignment.simulated:
+        if task.simulated:
             # On a runner with a GPU too, where other GPUs are compiled for.
             os.environ["CUDA_VISIBLE_DEVICES"] = ""
-            simulate(assignment.simulated, assignment.interpreted)
-        experiment = getattr(experiments, assignment.experiment).model_validate_json((folder / EXPERIMENT).read_bytes())
-        if result := performer(experiment, assignment):
+            simulate(task.simulated, task.interpreted)
+        experiment = getattr(experiments, task.experiment).model_validate_json((folder / EXPERIMENT).read_bytes())
+        if result := performer(experiment, task):
             (folder / RESULT).write_text(result.model_dump_json())
     except BaseException as error:
         traceback.print_exc()
-        (folder / (CANNOT_TIME if isinstance(error, CannotTime) else FAILURE)).write_text(describe(error))
+        (folder / FAILURES.get(type(error), FAILURE)).write_text(describe(error))
         return 1
     return 0
 
 
-def _enter_checkout(assignment: Assignment) -> None:
+def _enter_checkout(task: ChildTask) -> None:
     """Only now, inside the sandbox: a checkout can hold a module of any name."""
-    paths = [str(assignment.checkout / "src"), str(assignment.metadata)]
+    paths = [str(task.checkout / "src"), str(task.metadata)]
     sys.path[:0] = paths
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [*paths, os.environ["PYTHONPATH"]]))
-    os.chdir(assignment.checkout)
+    os.chdir(task.checkout)

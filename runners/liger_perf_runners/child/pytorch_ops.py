@@ -8,48 +8,56 @@ from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves, tree_map
 
 from liger_perf_runners.child.ops.calls import Op
 from liger_perf_runners.child.ops.versions import Version
 from liger_perf_runners.child.recording.script_calls import find_op
-from liger_perf_runners.exchange.child_task import Assignment
+from liger_perf_runners.child.toolchain.torch_internals import tree_leaves, tree_map
+from liger_perf_runners.exchange.child_task import ChildTask
 from liger_perf_workflows.cases.case import Case, TensorSpec
-from liger_perf_workflows.liger.pytorch_versions import definition_for
+from liger_perf_workflows.cases.definition import PytorchVersion
+from liger_perf_workflows.record import Refusal
 
 _MOST_READINGS = 8
 
 
-def defined_op(case: Case) -> Op | None:
-    if (definition := definition_for(case)) is None:
+def defined_op(pytorch: PytorchVersion, case: Case) -> Op | None:
+    if (places := pytorch.places_in(case)) is None:
         return None
-    function = eval(definition.source, {"torch": torch, "F": torch.nn.functional})
-    places = {name: place for name, place in definition.places.items() if place < len(case.args)}
+    function = eval(f"({pytorch.functions[case.op]})", {"torch": torch, "F": torch.nn.functional})
     return lambda *args: function(**{name: args[place] for name, place in places.items()})
 
 
+def required_op(pytorch: PytorchVersion, case: Case) -> Op:
+    if op := defined_op(pytorch, case):
+        return op
+    raise Refusal("The op's PyTorch version doesn't cover this call's arguments.")
+
+
 class PytorchOps:
-    def __init__(self, assignment: Assignment, version: Version, kernel: str) -> None:
-        self._assignment, self._version, self._kernel = assignment, version, kernel
+    def __init__(self, pytorch: PytorchVersion, task: ChildTask, version: Version, kernel: str) -> None:
+        self._pytorch, self._task, self._version, self._kernel = pytorch, task, version, kernel
 
     def of(self, case: Case) -> list[Op]:
         """Several, where shapes don't tell which of the script's tensors is which argument."""
-        if op := defined_op(case):
+        if op := defined_op(self._pytorch, case):
             return [op]
         scripted, readings = self._scripted
         return readings if scripted and _flags(scripted) == _flags(case) else []
 
     def may_round_to_16_bits(self, case: Case) -> bool:
         """A script's provider may cast to the script's dtype, whatever it is given."""
-        return not defined_op(case) and bool(self._scripted[0] and self._scripted[0].has_half)
+        return not defined_op(self._pytorch, case) and bool(self._scripted[0] and self._scripted[0].has_half)
 
     @cached_property
     def _scripted(self) -> tuple[Case | None, list[Op]]:
+        if not self._pytorch.or_the_script:
+            return None, []
         # Most scripts have no PyTorch version of the op alone, and some don't run.
         with suppress(Exception, SystemExit):
             self._version.activate()
-            plan, _, call = find_op(self._assignment, self._version, self._kernel)
-            forward = plan.forward_of(plan.x_values[0], plan.peer_provider, self._assignment)
+            plan, _, call = find_op(self._task, self._version, self._kernel)
+            forward = plan.forward_of(plan.x_values[0], plan.pytorch_provider, self._task)
             with _Inputs() as inputs:
                 forward()
             given = {place: arg for place, arg in enumerate(call.args) if torch.is_tensor(arg)}

@@ -4,17 +4,23 @@ from pathlib import Path
 
 from liger_perf_runners.isolation.view import View
 from liger_perf_workflows.lab.machine import Machine
+from liger_perf_workflows.lab.protocol import CannotTime, CudaFailed, ExperimentFailed
 from liger_perf_workflows.record import Record
 
-ASSIGNMENT = "assignment.json"
+TASK = "task.json"
 EXPERIMENT = "experiment.json"
 RESULT = "result.json"
 FAILURE = "failure.txt"
-CANNOT_TIME = "cannot_time.txt"
+# The file that a child leaves says what its parent is to raise.
+FAILURES: dict[type[BaseException], str] = {
+    CannotTime: "cannot_time.txt",
+    CudaFailed: "cuda_failed.txt",
+    ExperimentFailed: FAILURE,
+}
 LOG = "log.txt"
 
 
-class Assignment(Record):
+class ChildTask(Record):
     experiment: str
     checkout: Path
     # A folder that makes the checkout look installed.
@@ -31,7 +37,7 @@ class Assignment(Record):
     shared_compile_cache: Path
     seconds: float
     # For a verification: the folder of the second child, the only one that runs the variant.
-    contender: Path | None = None
+    variant: Path | None = None
 
     @property
     def device(self) -> str:

@@ -22,7 +22,7 @@ def note(worker: int, kernel: str) -> None:
 
 
 def still_compiling(folder: Path) -> str:
-    """A sentence or nothing, about the folder's child and its contender. Notes can be forged, so they only explain."""
+    """A sentence or nothing, about the folder's child and its variant. Notes can be forged, so they only explain."""
     notes = map(tail, folder.parent.glob(f"*/{_PREFIX}*"))
     names = sorted({name[:_LONGEST_NAME] for name in notes if name.isidentifier()})
     listed = ", ".join(f"`{name}`" for name in names[:_MOST_NAMED])

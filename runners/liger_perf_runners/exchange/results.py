@@ -5,9 +5,9 @@ import signal
 import stat
 from pathlib import Path
 
-from liger_perf_runners.exchange.child_task import CANNOT_TIME, FAILURE, LOG, RESULT
+from liger_perf_runners.exchange.child_task import FAILURE, FAILURES, LOG, RESULT
 from liger_perf_runners.isolation.sandbox import SIGNALLED
-from liger_perf_workflows.lab.protocol import CannotTime, ExperimentFailed
+from liger_perf_workflows.lab.protocol import ExperimentFailed
 
 _MOST_RESULT_BYTES = 2**27
 _MOST_MESSAGE_BYTES = 4000
@@ -15,7 +15,7 @@ _WARILY = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
 
 
 def read_result(folder: Path, status: int) -> bytes:
-    for name, failure in ((CANNOT_TIME, CannotTime), (FAILURE, ExperimentFailed)):
+    for failure, name in FAILURES.items():
         if message := tail(folder / name):
             raise failure(message)
     if status or not (result := _end_of(folder / RESULT, _MOST_RESULT_BYTES)):

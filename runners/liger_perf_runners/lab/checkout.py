@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 from liger_perf_workflows.liger.releases import DEFAULT_RELEASE, release
@@ -57,14 +58,26 @@ def make_scratch_copy(source: Path, checkout: Path, site: Path) -> None:
             shutil.copytree(source / name, checkout / name, ignore=unneeded, symlinks=True)
         elif (source / name).is_file():
             shutil.copy(source / name, checkout / name)
-    # The runner reads these files outside the sandbox, and posts what it reads.
-    for path in checkout.rglob("*"):
-        if path.is_symlink() and not Path(os.path.realpath(path)).is_relative_to(checkout):
-            path.unlink()
+    _drop_links_out_of(checkout)
     # Liger's scripts ask for the installed package's version.
     metadata = site / "liger_kernel.dist-info" / "METADATA"
     metadata.parent.mkdir(parents=True)
     metadata.write_text(f"Metadata-Version: 2.1\nName: liger-kernel\nVersion: {_version(checkout)}\n")
+
+
+def add_folders(source: Path, checkout: Path, folders: Sequence[str]) -> None:
+    for folder in folders:
+        is_inside = (source / folder).resolve().is_relative_to(source.resolve())
+        if is_inside and (source / folder).is_dir() and not (checkout / folder).exists():
+            shutil.copytree(source / folder, checkout / folder, symlinks=True)
+            _drop_links_out_of(checkout)
+
+
+def _drop_links_out_of(checkout: Path) -> None:
+    """The runner reads these files outside the sandbox, and posts what it reads."""
+    for path in checkout.rglob("*"):
+        if path.is_symlink() and not Path(os.path.realpath(path)).is_relative_to(checkout):
+            path.unlink()
 
 
 def fingerprint(checkout: Path) -> str:

@@ -12,18 +12,18 @@ from typing import TypeVar, cast
 
 from pydantic import ValidationError
 
-from liger_perf_runners.exchange.child_task import ASSIGNMENT, EXPERIMENT, LOG, Assignment
+from liger_perf_runners.exchange.child_task import EXPERIMENT, LOG, TASK, ChildTask
 from liger_perf_runners.exchange.compiling_notes import still_compiling
 from liger_perf_runners.exchange.results import tail
 from liger_perf_runners.isolation.confinement import Confinement
 from liger_perf_runners.lab import children, style
-from liger_perf_runners.lab.checkout import fingerprint, make_scratch_copy
+from liger_perf_runners.lab.checkout import add_folders, fingerprint, make_scratch_copy
 from liger_perf_runners.lab.simulated_gpus import simulated_gpu
 from liger_perf_runners.settings import load_settings
 from liger_perf_workflows.lab import experiments
-from liger_perf_workflows.lab.experiments import Experiment
+from liger_perf_workflows.lab.experiments import Cause, Experiment
 from liger_perf_workflows.lab.machine import Machine
-from liger_perf_workflows.lab.protocol import ExperimentFailed, OutOfTime
+from liger_perf_workflows.lab.protocol import CudaFailed, ExperimentFailed, OutOfTime
 from liger_perf_workflows.liger.paths import Folder
 from liger_perf_workflows.liger.releases import cache_folder
 from liger_perf_workflows.patch import Patch
@@ -35,8 +35,6 @@ R = TypeVar("R", bound=Record)
 
 # Slow imports that Liger makes when they are installed. The fork server pays for them once.
 _SLOW_IMPORTS = {"transformers": "transformers.utils", "peft": "peft"}
-_INTERPRETED = (experiments.Verify, experiments.RunTests, experiments.CompareProviders)
-_CACHED = (experiments.RecordScript, experiments.RecordTests)
 _RECORDING_VERSION = 9
 
 _log = logging.getLogger(__name__)
@@ -63,7 +61,7 @@ class LocalLab:
         self._simulated = simulated
         self._scratch = scratch
         self._on_machine = on_machine
-        self._checkout = scratch / "checkout"
+        self._source, self._checkout = source, scratch / "checkout"
         make_scratch_copy(source, self._checkout, scratch / "site")
         self._environment = children.child_environment(dry=simulated is not None)
         self._confinement = Confinement(self._settings, scratch, self._environment, trusted)
@@ -83,13 +81,13 @@ class LocalLab:
     def at(self, commit: str, trusted: bool = True) -> AbstractContextManager["LocalLab"]:
         return self._open_other(commit, trusted)
 
-    def machine(self, kernel: str) -> Machine:
+    def machine(self, kernel: str | None = None) -> Machine:
         if self._machine is None:
             try:
                 self._machine = self.run(experiments.Identify(kernel=kernel))
-            except ExperimentFailed as failure:
+            except CudaFailed:
                 # One of the slow imports may have started CUDA, which a fork can't inherit.
-                if "CUDA" not in str(failure) or "NVIDIA" in str(failure) or not children.kept.stop_preloading():
+                if not children.kept.stop_preloading():
                     raise
                 return self.machine(kernel)
             self._on_machine(self._machine)
@@ -102,20 +100,20 @@ class LocalLab:
         return style.undefined_names(self._checkout, patch)
 
     def run(self, experiment: Experiment[R]) -> R:
-        obtain = self._recall if type(experiment) in _CACHED else self._perform
+        obtain = self._recall if experiment.is_cached else self._perform
         return cast(R, obtain(experiment))
 
     def _recall(self, experiment: Experiment[R]) -> Record:
-        about = [_RECORDING_VERSION, fingerprint(self._checkout), self.machine(experiment.kernel), repr(experiment)]
+        about = [_RECORDING_VERSION, fingerprint(self._checkout), self.machine(), repr(experiment)]
         cache, key = Workspace(cache_folder() / "cases"), hashlib.sha256(repr(about).encode()).hexdigest()
         if not cache.has(key):
             cache.save(key, self._perform(experiment))
         return cache.load(key, experiment.result)
 
     def _perform(self, experiment: Experiment[R]) -> Record:
-        optional = {experiments.ReadCounters: self._settings.nsight, experiments.Sanitize: self._settings.sanitizer}
-        if not optional.get(type(experiment), True):
+        if experiment.switch and not getattr(self._settings, experiment.switch):
             return experiment.result.model_validate({"absent_because": "the runner's settings turn it off"})
+        add_folders(self._source, self._checkout, experiment.large_folders)
         server = children.kept.server(self._environment, self._preloads)
         if not self._has_bytecode:
             # While the server starts. Children can't write the bytecode, and would each compile Liger again.
@@ -123,52 +121,51 @@ class LocalLab:
             self._has_bytecode = True
         started, name = time.monotonic(), type(experiment).__name__
         with tempfile.TemporaryDirectory(prefix=f"{name}-", dir=self._scratch, ignore_cleanup_errors=True) as parent:
-            assignment = self._assign(experiment, Path(parent))
+            task = self._assign(experiment, Path(parent))
             try:
-                result = experiment.result.model_validate_json(server.run(assignment.folder, assignment.seconds))
-                _excuse_slow_compiler(result, assignment.folder)
+                result = experiment.result.model_validate_json(server.run(task.folder, task.seconds))
+                _excuse_slow_compiler(result, task.folder)
                 return result
             except ValidationError as error:
                 raise ExperimentFailed("The process left a result that can't be read.") from error
             except ExperimentFailed:
-                _log.info("The end of the child's output:\n%s", tail(assignment.folder / LOG))
+                _log.info("The end of the child's output:\n%s", tail(task.folder / LOG))
                 raise
             finally:
                 _log.info("%s took %.1f s", name, time.monotonic() - started)
 
-    def _assign(self, experiment: Experiment[R], parent: Path) -> Assignment:
-        is_gate = isinstance(experiment, experiments.RunTests)
-        simulated = simulated_gpu(GpuFamily.AUTO) if isinstance(experiment, experiments.BuildFor) else self._simulated
+    def _assign(self, experiment: Experiment[R], parent: Path) -> ChildTask:
+        simulated = simulated_gpu(GpuFamily.AUTO) if experiment.is_always_simulated else self._simulated
 
-        def assign(folder: Path, patch: Patch | None, contender: Path | None = None) -> Assignment:
+        def assign(folder: Path, patch: Patch | None, variant: Path | None = None) -> ChildTask:
             folder.mkdir()
             cache = self._confinement.compile_cache(patch)
-            assignment = Assignment(
+            task = ChildTask(
                 experiment=type(experiment).__name__,
                 checkout=self._checkout,
                 metadata=self._scratch / "site",
                 folder=folder,
                 simulated=simulated,
-                interpreted=self._simulated is not None and isinstance(experiment, _INTERPRETED),
-                view=self._confinement.view(folder, cache, isinstance(experiment, experiments.ReadCounters)),
+                interpreted=self._simulated is not None and experiment.is_interpreted,
+                view=self._confinement.view(folder, cache, experiment.reads_counters),
                 compile_cache=cache,
                 shared_compile_cache=self._confinement.shared_compile_cache,
-                seconds=self._settings.gate_seconds if is_gate else self._settings.experiment_seconds,
-                contender=contender,
+                seconds=getattr(self._settings, experiment.time_limit),
+                variant=variant,
             )
-            (folder / ASSIGNMENT).write_text(assignment.model_dump_json())
+            (folder / TASK).write_text(task.model_dump_json())
             (folder / EXPERIMENT).write_text(experiment.model_dump_json())
-            return assignment
+            return task
 
-        if isinstance(experiment, experiments.Verify):
-            return assign(parent / "judge", None, assign(parent / "contender", experiment.patch).folder)
+        if experiment.keeps_the_patch_apart:
+            return assign(parent / "reference", None, assign(parent / "variant", experiment.patch).folder)
         return assign(parent / "child", experiment.patch)
 
 
 def _excuse_slow_compiler(result: Record, folder: Path) -> None:
     """To the judge, a variant that is still being compiled looks like one that hangs."""
     if isinstance(result, experiments.Evidence):
-        silent = any(experiments.NO_ANSWER in fault for check in result.cases for fault in check.faults)
+        silent = any(check.cause is Cause.SILENT for check in result.cases)
         if silent and (cause := still_compiling(folder)):
             raise OutOfTime(f"The variant was not ready in time. {cause}")
 

@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from liger_perf_workflows.lab.protocol import StyleFailed
-from liger_perf_workflows.patch import REMOVED, FileChange, Patch
+from liger_perf_workflows.liger.paths import Role, role_of
+from liger_perf_workflows.patch import FileChange, Patch
 
 _UNDEFINED = ("--isolated", "--target-version", "py312", "--select", "F821")
 
@@ -22,24 +23,32 @@ def restyle(checkout: Path, patch: Patch) -> Patch:
 def undefined_names(checkout: Path, patch: Patch) -> list[str]:
     found = []
     for path, change in patch.files.items():
-        if change.after != REMOVED:
-            before, after = (_findings(checkout, path, each, *_UNDEFINED) for each in (change.before, change.after))
+        if _is_python(path, change):
+            before, after = (
+                _findings(checkout, path, each, *_UNDEFINED) for each in (change.old_text, change.new_text)
+            )
             known = {each["message"] for each in before}
             found += [f"{e['message']} at `{path}:{e['location']['row']}`" for e in after if e["message"] not in known]
     return found
 
 
+def _is_python(path: str, change: FileChange) -> bool:
+    return change.after is not None and role_of(path) is not Role.TEXT
+
+
 def _restyle_file(checkout: Path, path: str, change: FileChange) -> FileChange:
+    if not _is_python(path, change):
+        return change
     ruff = partial(_ruff, checkout, path)
 
     def findings(source: str) -> Counter[str]:
         return Counter(f"{each['code']}: {each['message']}" for each in _findings(checkout, path, source))
 
-    inherited, source = findings(change.before), change.after
+    inherited, source = findings(change.old_text), change.new_text
     if findings(source) - inherited:
         source = ruff(source, "check", "--fix", "--quiet")
     # Formatting a file that wasn't formatted before would bury the edit in unrelated changes.
-    if ruff(change.before, "format") == change.before:
+    if ruff(change.old_text, "format") == change.old_text:
         source = ruff(source, "format", or_else=source)
     if remaining := findings(source) - inherited:
         raise StyleFailed(f"The style check fails even after ruff's fixes: {'; '.join(remaining)}")

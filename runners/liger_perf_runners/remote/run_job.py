@@ -16,6 +16,7 @@ from liger_perf_runners.remote.source import fetch_source
 from liger_perf_workflows import archive, wire
 from liger_perf_workflows.llm.access import through_relay
 from liger_perf_workflows.record import Record, Refusal
+from liger_perf_workflows.request import Request
 from liger_perf_workflows.workspace import Workspace
 
 
@@ -71,7 +72,7 @@ def run_job(run_stage: Callable[..., None] | None = None) -> int:
     try:
         assignment = bot.claim()
         with tempfile.TemporaryDirectory(prefix="liger-perf-job-") as scratch:
-            workspace = Workspace(Path(scratch) / "optimization" / assignment.request.kernel)
+            workspace = Workspace(Path(scratch) / "optimization" / Request.model_validate(assignment.request).subject)
             result = _attempt(bot, assignment, workspace, run_stage)
         # The launcher stops a runner as soon as it has reported, and nothing is left to interrupt.
         _on_signals(lambda *_: None)

@@ -1,13 +1,13 @@
 """Runs one stage of a workflow, for the bot's runner."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from liger_perf_runners.lab.local import open_lab
 from liger_perf_workflows.catalog import WORKFLOWS
 from liger_perf_workflows.lab.machine import Machine
-from liger_perf_workflows.llm.access import ModelAccess
-from liger_perf_workflows.request import Device, Request
+from liger_perf_workflows.llm.access import LlmAccess
+from liger_perf_workflows.request import Device
 from liger_perf_workflows.workflow import Approval, Observer, StageContext
 from liger_perf_workflows.workspace import Workspace
 
@@ -15,7 +15,7 @@ from liger_perf_workflows.workspace import Workspace
 def run_stage(
     workflow: str,
     stage: str,
-    request: Request,
+    request: Mapping[str, object],
     *,
     source: Path,
     commit: str,
@@ -24,9 +24,10 @@ def run_stage(
     observer: Observer,
     approval: Approval | None,
     on_machine: Callable[[Machine], None] | None = None,
-    model: ModelAccess | None = None,
+    model: LlmAccess | None = None,
     trusted: bool = True,
     fetch: Callable[[str], Path] | None = None,
 ) -> None:
-    with open_lab(source, commit, device, request.gpu, on_machine, trusted, fetch) as lab:
-        WORKFLOWS[workflow].stage(stage).run(StageContext(request, workspace, lab, observer, approval, model))
+    asked = WORKFLOWS[workflow].request_type.model_validate(request)
+    with open_lab(source, commit, device, asked.gpu, on_machine, trusted, fetch) as lab:
+        WORKFLOWS[workflow].stage(stage).run(StageContext(asked, workspace, lab, observer, approval, model))

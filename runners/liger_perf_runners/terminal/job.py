@@ -3,12 +3,13 @@
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from liger_perf_runners.lab.checkout import find_source
 from liger_perf_runners.lab.local import open_lab
-from liger_perf_runners.terminal.llm_access import model_from_environment
+from liger_perf_runners.terminal.llm_access import llm_from_environment
 from liger_perf_runners.terminal.screen import Terminal
 from liger_perf_runners.terminal.variant_files import read_variants
 from liger_perf_runners.terminal.workspace import (
@@ -18,16 +19,12 @@ from liger_perf_runners.terminal.workspace import (
     reopen_workspace,
     stopped_job,
 )
-from liger_perf_workflows.catalog import WORKFLOWS
-from liger_perf_workflows.judging.calls.recording import record_casebook
-from liger_perf_workflows.judging.calls.timed_shapes import choose_shapes
-from liger_perf_workflows.judging.preflight import preflight
+from liger_perf_workflows.liger.paths import Folder, content_of
 from liger_perf_workflows.liger.releases import cache_folder
-from liger_perf_workflows.optimize.conclusions import AND_A_PULL_REQUEST
 from liger_perf_workflows.patch import Patch
 from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.request import Device, Request
-from liger_perf_workflows.workflow import Approval, Next, Outcome, StageContext
+from liger_perf_workflows.workflow import AND_A_PULL_REQUEST, Approval, Next, Outcome, Q, StageContext, Workflow
 
 
 @dataclass(frozen=True)
@@ -42,28 +39,25 @@ class Flags:
     variant_files: Sequence[Path] = ()
 
 
-def run(workflow: str, request: Request, terminal: Terminal, flags: Flags) -> tuple[int, dict[str, Any]]:
+def run(workflow: Workflow[Q], request: Q, terminal: Terminal, flags: Flags) -> tuple[int, dict[str, Any]]:
     source, commit = find_source(flags.repo)
-    if flags.apply and source.is_relative_to(cache_folder()):
-        raise Refusal("`--apply` needs a checkout of your own: run in one, or pass `--repo`.")
-    folder, model = flags.workspace or default_folder(source, request.kernel), model_from_environment()
+    _check_flags(workflow, flags, source)
+    folder, model = flags.workspace or default_folder(source, request.subject), llm_from_environment()
     stopped = stopped_job(folder) if flags.resume else None
     request = stopped.continued_by(request) if stopped else request
     messages: dict[str, str] = {}
     status, approval = "done", None
     with open_lab(source, commit, flags.device, request.gpu) as lab:
+        # First, so that a mistyped option doesn't move an earlier job aside.
         with terminal.progress("Checking the checkout and the GPU"):
-            machine = preflight(lab, request)
-            # A mistyped size must not move an earlier job aside.
-            if not stopped and (request.shape or request.model or request.target):
-                choose_shapes(record_casebook(lab, request.kernel), request)
-        job = TerminalJob.on(lab, machine, request, read_variants(flags.variant_files, request.kernel, lab))
+            machine = workflow.preflight(lab, request)
+        given = read_variants(flags.variant_files, request.subject, lab) if flags.variant_files else {}
+        job = TerminalJob.on(lab, machine, request, workflow.sources(lab, request), given)
         workspace, job = reopen_workspace(folder, job, stopped) if stopped else (new_workspace(folder, job), job)
-        for stage in WORKFLOWS[workflow].stages:
-            # The search resumes by itself, from its records.
-            if stage.name == "profile" and workspace.has("comparison"):
+        for stage in workflow.stages:
+            if stage.is_passed(workspace):
                 continue
-            if stage.name != "profile" or not workspace.has("profile"):
+            if not stage.is_done(workspace):
                 with terminal.progress(stage.name.capitalize()) as observer:
                     stage.run(StageContext(request, workspace, lab, observer, approval, model, job.given))
             outcome = stage.conclude(request, workspace)
@@ -72,26 +66,32 @@ def run(workflow: str, request: Request, terminal: Terminal, flags: Flags) -> tu
             if outcome.next is not Next.CHECKPOINT:
                 status = outcome.next.value
                 break
-            approved, approval = _checkpoint(terminal, request, outcome)
+            approved, chosen = _checkpoint(terminal, request, outcome)
             if not approved:
                 status = "stopped"
                 break
-
-    patch = outcome.pull_request.patch if outcome.pull_request else None
-    if patch and approval:
-        file = workspace.root / f"{request.kernel}_{approval.variant}.patch"
+            approval = chosen or approval
+    if patch := outcome.pull_request.patch if outcome.pull_request else None:
+        if foreign := workflow.foreign_files(request, patch):
+            raise Refusal(f"The patch changes `{foreign[0]}`, which `{workflow.name}` may not.")
+        workspace.write(name := f"{request.subject}{f'_{approval.variant}' if approval else ''}.patch", patch.diff)
+        file = workspace.root / name
         terminal.say(_apply(patch, source, file) if flags.apply else f"To take the change: git apply {file}")
     terminal.say(f"The job's files are in {workspace.root}")
-    if "liger-perf verify" in messages.get("search", ""):
+    if any("liger-perf verify" in message for message in messages.values()):
         terminal.say(f"Run the table's commands in that folder, and add --repo {shlex.quote(str(source))}")
-    result = {
-        "kernel": request.kernel,
-        "status": status,
-        "workspace": str(workspace.root),
-        "messages": messages,
-        "diff": patch.diff if patch else None,
-    }
-    return int(status == Next.FAILED), result
+    diff = patch.diff if patch else None
+    result = {"status": status, "workspace": str(workspace.root), "messages": messages, "diff": diff}
+    return int(status == Next.FAILED), request.model_dump(include={"subject"}) | result
+
+
+def _check_flags(workflow: Workflow[Q], flags: Flags, source: Path) -> None:
+    if flags.variant_files and not workflow.takes_variants:
+        raise Refusal(f"`{workflow.name}` takes no `--variant`.")
+    if flags.apply and workflow.may_change is None:
+        raise Refusal(f"`{workflow.name}` changes no file, so there is nothing for `--apply` to do.")
+    if flags.apply and source.is_relative_to(cache_folder()):
+        raise Refusal("`--apply` needs a checkout of your own: run in one, or pass `--repo`.")
 
 
 def _checkpoint(terminal: Terminal, request: Request, outcome: Outcome) -> tuple[bool, Approval | None]:
@@ -111,9 +111,7 @@ def _checkpoint(terminal: Terminal, request: Request, outcome: Outcome) -> tuple
 
 
 def _apply(patch: Patch, source: Path, patch_file: Path) -> str:
-    for path, change in patch.files.items():
-        if (source / path).read_bytes().decode() != change.before:
-            raise Refusal(f"`{path}` changed while the job ran, so it was left alone. The patch is `{patch_file}`.")
-    for path, change in patch.files.items():
-        (source / path).write_bytes(change.after.encode())
+    if path := patch.first_stale(partial(content_of, Folder(source))):
+        raise Refusal(f"`{path}` changed while the job ran, so it was left alone. The patch is `{patch_file}`.")
+    patch.write_to(source)
     return f"Applied to {', '.join(patch.files)}."

@@ -3,7 +3,7 @@
 from pydantic import Field, HttpUrl, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
-from liger_perf_workflows.llm.access import DEFAULT_MODEL, DEFAULT_TOKEN_BUDGET, Allowance, ModelAccess
+from liger_perf_workflows.llm.access import DEFAULT_MODEL, DEFAULT_TOKEN_BUDGET, Allowance, LlmAccess
 from liger_perf_workflows.record import Refusal
 
 
@@ -16,7 +16,7 @@ class _Settings(BaseSettings):
     liger_perf_model_token_budget: int = Field(default=DEFAULT_TOKEN_BUDGET, gt=0)
 
 
-def model_from_environment() -> ModelAccess | None:
+def llm_from_environment() -> LlmAccess | None:
     try:
         settings = _Settings()
     except ValidationError as error:
@@ -25,4 +25,4 @@ def model_from_environment() -> ModelAccess | None:
     key = settings.anthropic_api_key.get_secret_value().strip() if settings.anthropic_api_key else ""
     allowance = Allowance(model=settings.liger_perf_model, token_budget=settings.liger_perf_model_token_budget)
     base_url = str(settings.anthropic_base_url) if settings.anthropic_base_url else None
-    return ModelAccess(allowance, base_url, api_key=key) if key else None
+    return LlmAccess(allowance, base_url, api_key=key) if key else None

@@ -17,13 +17,16 @@ from liger_perf_runners.terminal.screen import Terminal
 from liger_perf_runners.terminal.workspace import default_folder, empty_workspace
 from liger_perf_workflows.catalog import WORKFLOWS
 from liger_perf_workflows.compare.records import SideBySide
+from liger_perf_workflows.compare.request import CompareRequest
 from liger_perf_workflows.judging.speed.cells import Finding, worst_first
 from liger_perf_workflows.lab.protocol import Lab
 from liger_perf_workflows.options import exemptions
+from liger_perf_workflows.options.kernel_requests import KernelRequest
 from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.regressions.check_state import Watch
 from liger_perf_workflows.regressions.records import Bench, Bisect, Check, Verdict
-from liger_perf_workflows.request import Device, Request, Span
+from liger_perf_workflows.regressions.requests import BenchRequest, BisectRequest, KernelsRequest, Span, SpanRequest
+from liger_perf_workflows.request import Device
 from liger_perf_workflows.workflow import StageContext
 from liger_perf_workflows.workspace import Workspace
 
@@ -46,9 +49,7 @@ class Place:
     workspace: Path | None
 
 
-def bench(
-    place: Place, request: Request, base: str, head: str, forced: bool, with_tests: bool, ignored: list[str]
-) -> Result:
+def bench(place: Place, request: BenchRequest, base: str, head: str, ignored: list[str]) -> Result:
     with _history(place) as history:
         newest = history.resolve(head)
         oldest = history.merge_base(history.resolve(base), newest)
@@ -60,8 +61,8 @@ def bench(
         listed = _listed_as_exempt(history.text_of(history.resolve(base), exemptions.SETTINGS_FILE))
         span = Span(
             commits=[oldest, newest],
-            forced=forced,
-            with_tests=with_tests,
+            forced=request.force,
+            with_tests=request.tests,
             paths=history.changed_paths(oldest, newest),
             exempt=[exemptions.pattern(each) for each in (*listed, *ignored)],
         )
@@ -72,9 +73,9 @@ def bench(
     return _EXIT_STATUS[result.verdict], fields | shown
 
 
-def bisect(place: Place, request: Request, good: str, bad: str) -> Result:
+def bisect(place: Place, request: BisectRequest) -> Result:
     with _history(place) as history:
-        oldest, newest = history.resolve(good), history.resolve(bad)
+        oldest, newest = history.resolve(request.good), history.resolve(request.bad)
         if oldest == newest:
             raise Refusal(f"`good` and `bad` are the same commit, {oldest[:12]}.")
         if not history.is_ancestor(oldest, newest):
@@ -90,7 +91,7 @@ def bisect(place: Place, request: Request, good: str, bad: str) -> Result:
 
 
 def check(
-    place: Place, request: Request, state: Path, head: str, baseline: str | None, accept: list[str], forced: bool
+    place: Place, request: KernelsRequest, state: Path, head: str, baseline: str | None, accept: list[str], forced: bool
 ) -> Result:
     watch = _read_watch(state := state.expanduser().absolute())
     for kernel in accept:
@@ -111,7 +112,7 @@ def check(
     return _EXIT_STATUS[result.verdict], {"verdict": result.verdict, **result.model_dump(mode="json"), **shown}
 
 
-def compare(place: Place, request: Request) -> Result:
+def compare(place: Place, request: CompareRequest) -> Result:
     source, commit = find_source(place.repo)
     with open_lab(source, commit, place.device, request.gpu) as lab:
         workspace, shown = _run("compare", place, request, lab, source)
@@ -126,14 +127,16 @@ def _history(place: Place) -> Iterator[GitHistory]:
 
 
 def _run_across(
-    workflow: str, place: Place, request: Request, history: GitHistory, span: Span, commit: str
+    workflow: str, place: Place, request: SpanRequest, history: GitHistory, span: Span, commit: str
 ) -> tuple[Workspace, dict[str, str]]:
     source, fetch = history.fetch(commit), history.fetch
     with open_lab(source, commit, place.device, request.gpu, fetch=fetch) as lab:
-        return _run(workflow, place, request.model_copy(update={"span": span}), lab, history.folder)
+        return _run(workflow, place, request.over(span), lab, history.folder)
 
 
-def _run(workflow: str, place: Place, request: Request, lab: Lab, checkout: Path) -> tuple[Workspace, dict[str, str]]:
+def _run(
+    workflow: str, place: Place, request: KernelRequest, lab: Lab, checkout: Path
+) -> tuple[Workspace, dict[str, str]]:
     workspace = empty_workspace(place.workspace or default_folder(checkout, f"{workflow}-{request.kernel}"))
     (stage,) = WORKFLOWS[workflow].stages
     with place.terminal.progress(workflow.capitalize()) as observer:

@@ -36,5 +36,5 @@ def checkout_without(edit: Patch, source: Path, scratch: Path) -> Path:
     make_scratch_copy(source, checkout := scratch / "checkout", scratch / "site")
     for path, change in edit.files.items():
         (checkout / path).unlink()
-        (checkout / path).write_bytes(change.before.encode())
+        (checkout / path).write_bytes(change.old_text.encode())
     return checkout

@@ -27,8 +27,9 @@ from liger_perf_workflows.judging.verification import (
     verify_fully,
 )
 from liger_perf_workflows.lab.protocol import Lab
+from liger_perf_workflows.options.kernel_requests import SearchRequest
 from liger_perf_workflows.patch import Patch
-from liger_perf_workflows.request import Device, Request
+from liger_perf_workflows.request import Device
 from liger_perf_workflows.workflow import Observer
 
 _EXIT_STATUS = {Rightness.RIGHT: 0, Rightness.WRONG: 1, Rightness.UNKNOWN: 2}
@@ -36,7 +37,7 @@ _STEPS = 4
 
 
 def run(
-    request: Request,
+    request: SearchRequest,
     file: Path,
     terminal: Terminal,
     repo: Path | None,
@@ -73,7 +74,12 @@ def run(
 
 
 def judge_patch(
-    lab: Lab, request: Request, patch: Patch, observer: Observer, case: str | None = None, with_sanitizer: bool = False
+    lab: Lab,
+    request: SearchRequest,
+    patch: Patch,
+    observer: Observer,
+    case: str | None = None,
+    with_sanitizer: bool = False,
 ) -> Verification:
     kernel, machine = request.kernel, lab.machine(request.kernel)
     # Before the recording, which takes seconds.

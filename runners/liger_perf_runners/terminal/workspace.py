@@ -1,53 +1,60 @@
 """A terminal job's folder: a new one, or that of a stopped job, if it still fits the checkout and the GPU."""
 
 import hashlib
+from collections.abc import Sequence
 from itertools import count
 from pathlib import Path
 from typing import Self
 
+from pydantic import JsonValue, ValidationError
+
 from liger_perf_workflows.lab.machine import Machine
 from liger_perf_workflows.lab.protocol import Lab
-from liger_perf_workflows.liger.paths import locate
 from liger_perf_workflows.liger.releases import cache_folder
 from liger_perf_workflows.patch import Patch
 from liger_perf_workflows.record import Record, Refusal
 from liger_perf_workflows.request import Request
+from liger_perf_workflows.workflow import Q
 from liger_perf_workflows.workspace import Workspace
 
 _RECORD = "job"
-# The options that leave a job's shapes and verdicts as they are.
-_FREE_TO_CHANGE = ("max_variants", "autonomous")
 _START_AFRESH = "Leave `--resume` out to start afresh; the workspace is then moved aside."
 
 
 class TerminalJob(Record):
     """What the bot's store would hold of a job."""
 
-    request: Request
+    # For the workflow's `request_type`.
+    request: dict[str, JsonValue]
     commit: str
     sources_sha256: str
     machine: Machine
     given: dict[str, Patch]
 
     @classmethod
-    def on(cls, lab: Lab, machine: Machine, request: Request, given: dict[str, Patch]) -> Self:
-        sources = "\0".join(map(lab.read, locate(request.kernel, lab).own))
-        digest = hashlib.sha256(sources.encode()).hexdigest()
-        return cls(request=request, commit=lab.commit, sources_sha256=digest, machine=machine, given=given)
+    def on(cls, lab: Lab, machine: Machine, request: Request, sources: Sequence[str], given: dict[str, Patch]) -> Self:
+        digest = hashlib.sha256("\0".join(map(lab.read, sources)).encode()).hexdigest()
+        asked = request.model_dump(mode="json")
+        return cls(request=asked, commit=lab.commit, sources_sha256=digest, machine=machine, given=given)
 
-    def continued_by(self, new: Request) -> Request:
+    def continued_by(self, new: Q) -> Q:
         """An option that isn't given again keeps its value."""
+        try:
+            old = type(new).model_validate(self.request)
+        except ValidationError:
+            raise Refusal(f"The stopped job is another command's. {_START_AFRESH}") from None
         stated = {name: getattr(new, name) for name in new.model_fields_set if getattr(new, name) != {}}
         for name, value in stated.items():
-            if name not in _FREE_TO_CHANGE and value != (before := getattr(self.request, name)):
-                raise Refusal(f"The stopped job's `{name}` is `{before}`, and can't be changed. {_START_AFRESH}")
-        return self.request.model_copy(update=stated)
+            if name not in new.free_on_resume and value != (before := getattr(old, name)):
+                option = type(new).model_fields[name].alias or name
+                raise Refusal(f"The stopped job's `{option}` is `{before}`, and can't be changed. {_START_AFRESH}")
+        return old.model_copy(update=stated)
 
 
-def default_folder(source: Path, kernel: str) -> Path:
+def default_folder(source: Path, name: str) -> Path:
     # A new folder in the user's checkout would be a change to it.
     inside = Path.cwd().resolve().is_relative_to(source.resolve())
-    return (cache_folder() if inside else Path.cwd()) / "optimization" / kernel
+    return (cache_folder() if inside else Path.cwd()) / "optimization" / name
 
 
 def new_workspace(folder: Path, job: TerminalJob) -> Workspace:
@@ -73,7 +80,7 @@ def stopped_job(folder: Path) -> TerminalJob:
 
 def reopen_workspace(folder: Path, job: TerminalJob, stopped: TerminalJob) -> tuple[Workspace, TerminalJob]:
     if job.sources_sha256 != stopped.sources_sha256:
-        raise Refusal(f"The source of `{job.request.kernel}` has changed since the job began. {_START_AFRESH}")
+        raise Refusal(f"The source that it works on has changed since the job began. {_START_AFRESH}")
     if job.commit != stopped.commit:
         raise Refusal(f"The job began at {stopped.commit}, but the checkout is at {job.commit}. {_START_AFRESH}")
     if (job.machine.capability, job.machine.simulated) != (stopped.machine.capability, stopped.machine.simulated):

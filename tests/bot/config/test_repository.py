@@ -120,7 +120,7 @@ def test_the_default_branchs_file_decides_who_may_and_how_much(start):
     assert "at most 4 variants" in thread.comment("/liger-perf tune geglu variants=5", by=READER).last_answer
     table = thread.comment("/liger-perf tune geglu", by=READER).wait_for_checkpoint()
     with stand_in.bot.store.session() as session:
-        request = latest_job(session, REPOSITORY, thread.number).request
+        request = stand_in.bot.request_of(latest_job(session, REPOSITORY, thread.number))
     assert (request.max_variants, request.autonomous) == (4, True)
     stand_in.push({FILE: "approvers: [maintain]"})
     table.react("-1", by=MAINTAINER)
@@ -151,4 +151,4 @@ def test_a_retry_keeps_to_a_lowered_budget(stand_in, thread):
     stand_in.push({FILE: "budgets: {variants: 2}"})
     thread.comment("/liger-perf retry")
     with stand_in.bot.store.session() as session:
-        assert latest_job(session, REPOSITORY, thread.number).request.max_variants == 2
+        assert latest_job(session, REPOSITORY, thread.number).request_json["max_variants"] == 2

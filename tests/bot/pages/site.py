@@ -91,8 +91,14 @@ class Site:
 
     def finish(self, stage, workspace, **columns):
         job = self.add_job(stage, workspace, **columns)
-        recording.record(self.bot.store, job, workspace)
+        self.record(job, workspace)
         return job
+
+    def record(self, job, workspace):
+        name = job.stage.name
+        workflow = WORKFLOWS.get(name, WORKFLOWS["optimize"])
+        outcome = workflow.stage(name).conclude(workflow.request_type(kernel="gain"), workspace)
+        recording.record(self.bot.store, job, outcome.figures)
 
     def measure(self, *figures, gpu=H100, toolchain=TOOLCHAIN, stage="check", **columns):
         job = self.add_job(stage, **columns)

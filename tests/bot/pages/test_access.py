@@ -19,7 +19,7 @@ def key_of(site, job):
     return parse_qs(urlsplit(links.job_page(site.bot, job)).query).get("key", [None])[0]
 
 
-def turn(site, private):
+def transaction(site, private):
     """A reader comes a minute later, which has the bot ask."""
     site.github.private = private
     site.let_pass(visibility.ASK_SECONDS)
@@ -36,7 +36,7 @@ def test_every_page_of_a_private_repository_needs_its_key(site, job):
     assert {site.get(path).status_code for path in paths} == {200}
     assert key_of(site, added) is None
 
-    turn(site, private=True)
+    transaction(site, private=True)
     nowhere = site.page("/jobs/none", 404).text
     assert {site.page(path, 404).text for path in [*paths, f"{KERNELS}/kernels/none"]} == {nowhere}
     assert site.page("/").rows == [] and REPOSITORY not in site.get("/").text
@@ -53,7 +53,7 @@ def test_every_page_of_a_private_repository_needs_its_key(site, job):
 def test_a_key_opens_one_repository_for_a_week(start, monkeypatch):
     site = start(repositories="stand-in/*")
     ours, theirs = site.add_job(), site.add_job(repository="stand-in/other", repository_id=REPOSITORY_ID + 5)
-    turn(site, private=True)
+    transaction(site, private=True)
     key, path, now = key_of(site, ours), f"/jobs/{ours.key}", time.time()
     assert [site.get(f"/jobs/{each.key}", key=key).status_code for each in (ours, theirs)] == [200, 404]
     assert "stand-in/other" not in site.get("/", key=key).text
@@ -71,10 +71,10 @@ def test_a_key_opens_one_repository_for_a_week(start, monkeypatch):
 
 def test_a_key_that_anyone_could_have_read_is_void(site):
     added = site.add_job()
-    turn(site, private=True)
+    transaction(site, private=True)
     exposed = key_of(site, added)
-    turn(site, private=False)
-    turn(site, private=True)
+    transaction(site, private=False)
+    transaction(site, private=True)
     assert [site.get(f"/jobs/{added.key}", key=each).status_code for each in (exposed, key_of(site, added))] == [
         404,
         200,

@@ -33,7 +33,7 @@ def test_a_job_shows_its_stages_and_every_variant_with_its_notes_and_diff(site, 
     assert page.row("v1")[1:] == ["wider blocks", "made-up proposer", "1.33× (1.33–1.34)", "Winner"]
     assert page.row("v2")[-1].startswith("Rejected.") and ("details", {}) in page.tags
 
-    variant, patch = site.page(f"/jobs/{added.key}/variants/1"), job.comparison.variants[0].patch
+    variant, patch = site.page(f"/jobs/{added.key}/variants/1"), job.search_record.variants[0].patch
     assert "It helps." in variant.text and f"Diff {patch.digest[:12]}" in variant.text
     assert " ".join(patch.diff.split()) in variant.text and variant.row("8192×4096 bfloat16")[1] == "200 µs"
     for number in ("3", "0", "-1", "v1", "9" * 5000):
@@ -41,9 +41,9 @@ def test_a_job_shows_its_stages_and_every_variant_with_its_notes_and_diff(site, 
 
 
 def test_a_dry_run_claims_no_gain_and_an_unfinished_search_no_winner(site, job):
-    comparison = job.search({"forward": 0.5}).comparison
-    machine = comparison.machine.model_copy(update={"simulated": True})
-    job.workspace.save("comparison", comparison.model_copy(update={"machine": machine, "stop": None}))
+    search_record = job.search({"forward": 0.5}).search_record
+    machine = search_record.machine.model_copy(update={"simulated": True})
+    job.workspace.save("comparison", search_record.model_copy(update={"machine": machine, "stop": None}))
     added = site.add_job("search", job.workspace, state=State.RUNNING)
     assert site.page(f"/jobs/{added.key}").row("v1")[3:] == ["–", "Leads"]
 
@@ -96,6 +96,6 @@ def test_outside_text_stays_text_on_every_page(site, job):
 
 
 def test_a_page_that_fails_says_so_without_the_cause(site, monkeypatch):
-    monkeypatch.setattr("liger_perf_bot.store.queue.in_order", lambda _: {}["a secret"])
+    monkeypatch.setattr("liger_perf_bot.pages.queue_page.in_order", lambda _: {}["a secret"])
     page = site.page("/", 500)
     assert "The cause is in the bot's log" in page.text and "a secret" not in page.text

@@ -5,12 +5,15 @@ import pytest
 from sqlalchemy import func, select
 
 from fixtures.made_up import MACHINE, Job, case
-from liger_perf_bot.background.maintenance import Chores
+from liger_perf_bot.background.maintenance import Maintenance
 from liger_perf_bot.history import recording
 from liger_perf_bot.store.history_tables import Point, Run, Series
 from liger_perf_bot.store.tables import Origin
-from liger_perf_workflows.compare.records import Figures, SideBySide, Size
+from liger_perf_workflows.compare.records import ProviderFigures, SideBySide, Size
 from liger_perf_workflows.judging.speed.cells import Metric, key_of
+from liger_perf_workflows.optimize.figures import of_profile
+from liger_perf_workflows.search.records import Profile
+from liger_perf_workflows.workflow import Figures
 from liger_perf_workflows.workspace import Workspace
 from tests.bot.pages.site import KERNELS, figure
 from tests.workflows.made_up_history import Branch
@@ -30,7 +33,9 @@ def edit(workspace, name, change):
 
 
 def side_by_side(folder, sweep_mode="token_length"):
-    figures = Figures(forward_us=1, backward_us=2, peak_bytes=3, speedup=1, speedup_interval=(1, 1), memory_ratio=1)
+    figures = ProviderFigures(
+        forward_us=1, backward_us=2, peak_bytes=3, speedup=1, speedup_interval=(1, 1), memory_ratio=1
+    )
     providers = dict.fromkeys(("liger", "pytorch", "cutile"), figures)
     key = key_of(case(8192, 4096), Metric.FORWARD)
     size = Size(shape=LARGEST, key=key, model="llama", right=["liger", "pytorch"], figures=providers, remarks={})
@@ -49,7 +54,7 @@ def test_a_profile_a_check_and_a_comparison_meet_in_one_series(site_on_each_data
     workspaces = {"profile": job.workspace, "check": Workspace(branch.folder), "compare": side_by_side(tmp_path / "c")}
     jobs = [site.finish(stage, workspace) for stage, workspace in workspaces.items()]
     for each, workspace in zip(jobs, workspaces.values(), strict=True):
-        recording.record(site.bot.store, each, workspace)
+        site.record(each, workspace)
 
     largest = sorted((row for row in kept(site) if row.Series.shape == LARGEST), key=lambda row: row.Point.at)
     own = [row for row in largest if row.Series.provider == "liger"]
@@ -88,8 +93,7 @@ def test_a_kernel_is_ranked_at_its_scripts_largest_shape_whatever_was_asked_for(
 def test_only_a_branchs_own_timed_code_is_history(site, job):
     for origin in (Origin.PULL_REQUEST, Origin.FORK):
         site.finish("profile", job.workspace, origin=origin)
-    for stage in ("finalize", "bench", "bisect"):
-        site.finish(stage, job.workspace)
+    assert job.search({"forward": 0.5}).finalize().figures is None
     edit(job.workspace, "profile", lambda record: record["machine"].update(simulated=True))
     site.finish("profile", job.workspace)
     assert kept(site) == []
@@ -99,7 +103,7 @@ def test_only_a_branchs_own_timed_code_is_history(site, job):
 def test_the_history_outlives_the_workspace(site, job):
     pruned = site.finish("profile", job.workspace, report="A report", prune_at=1)
     site.bot.timers.take_turn("catching up", 3600)
-    Chores(site.bot).do_those_due()
+    Maintenance(site.bot).do_those_due()
     assert "have been pruned" in site.page(f"/jobs/{pruned.key}").text
     assert site.page(KERNELS).row("gain")[1] == "50%"
 
@@ -120,10 +124,9 @@ def test_a_figure_out_of_bounds_costs_only_itself(site, job):
     assert series.gpu.startswith("A card x") and len(series.gpu) <= 80 and len(run.toolchain) <= 160
 
 
-def test_records_that_make_no_sense_fail_no_job(site, job):
+def test_figures_that_make_no_sense_fail_no_job(site, job):
     whole = (job.workspace.root / "records/profile.json").read_text()
     for spoil in (
-        lambda record: record.clear(),
         lambda record: record["traces"].update(cases=[]),
         lambda record: record["traces"]["ceilings"].update(bytes_per_us=0),
         lambda record: record["traces"]["cases"][0]["case"].update(args=[]),
@@ -131,7 +134,8 @@ def test_records_that_make_no_sense_fail_no_job(site, job):
     ):
         job.workspace.write("records/profile.json", whole)
         edit(job.workspace, "profile", spoil)
-        site.finish("profile", job.workspace)
+        rows = of_profile("gain", job.workspace.load("profile", Profile))
+        recording.record(site.bot.store, site.add_job(), Figures(MACHINE, rows))
     assert kept(site) == []
 
 

@@ -218,7 +218,7 @@ def test_a_superseded_run_gives_up_its_gpu_or_its_place_in_the_queue(start, gpu)
     assert queued.last_answer.startswith("**Stopped:** a push has replaced the head")
     head = running.push(gain(forward=5))
     judged(running, gpu)
-    assert [each.request.span.head for each in gpu.assignments] == [head]
+    assert [each.request["span"]["commits"][-1] for each in gpu.assignments] == [head]
     assert [run.conclusion for run in stand_in.github.check_runs] == ["cancelled", "cancelled", "failure"]
 
     running.push(gain(forward=6))
@@ -257,7 +257,7 @@ def test_bisect_names_the_merge_that_brought_the_slowdown(start, gpu, monkeypatc
     thread.comment("/liger-perf bisect gain good=v1.0 bad=main")
     gpu.run()
     thread.wait_for_end()
-    assert gpu.assignments[0].request.span.commits == [git.resolve("v1.0"), before, merge, last]
+    assert gpu.assignments[0].request["span"]["commits"] == [git.resolve("v1.0"), before, merge, last]
     assert thread.last_answer.startswith(f"**It came with [`{merge[:12]}`]({stand_in.github.page('/commit/' + merge)})")
 
 

@@ -4,8 +4,8 @@ import pytest
 
 from fixtures.made_up import reading
 from liger_perf_workflows.compare.records import SideBySide
+from liger_perf_workflows.compare.request import parse_compare
 from liger_perf_workflows.lab.experiments import ProviderResults, Providers
-from liger_perf_workflows.regressions.requests import parse_compare
 from tests.workflows import made_up_history
 
 
@@ -27,7 +27,7 @@ def branch(tmp_path, monkeypatch):
 
 
 def test_the_best_provider_is_the_fastest_that_was_checked(branch):
-    result = branch.run("compare", branch.commits[0], parse_compare("gain", []), SideBySide)
+    result = branch.run("compare", branch.commits[0], parse_compare(["gain"], {}), SideBySide)
     pytorch = result.sizes[0].figures["pytorch"]
     assert (round(pytorch.speedup, 2), pytorch.memory_ratio) == (0.25, 2)
     assert [each["fastest"] for each in json.loads((branch.folder / "best.json").read_text())["best"]] == ["cutile"] * 3
@@ -36,7 +36,9 @@ def test_the_best_provider_is_the_fastest_that_was_checked(branch):
 
 
 def test_a_sweep_of_models_has_one_size_for_each(branch):
-    result = branch.run("compare", branch.commits[0], parse_compare("gain", ["--sweep-mode=model_config"]), SideBySide)
+    result = branch.run(
+        "compare", branch.commits[0], parse_compare(["gain", "--sweep-mode=model_config"], {}), SideBySide
+    )
     assert [(size.model, size.shape) for size in result.sizes] == [("big_model", "2048×8192 bfloat16")]
 
 

@@ -133,8 +133,8 @@ def test_a_searchs_calls_pass_unchanged_and_both_sides_count_the_same_tokens(sta
     access = through_relay(
         Allowance(model="the-operators", token_budget=bot.budget), bot.url.removesuffix(RELAY), TOKEN
     )
-    job = Job(tmp_path, max_variants=1).search(model=access)
-    use = job.comparison.model_use
+    job = Job(tmp_path, max_variants=1).search(llm=access)
+    use = job.search_record.llm_use
     assert (job.offered, use.tokens_spent) == (["v1"], bot.spent)
     assert [call.request_sha256 for call in use.calls] == [request_sha256(call.request) for call in bot.calls]
 

@@ -6,7 +6,7 @@ from liger_perf_runners.child.experiments import sanitizer
 from liger_perf_runners.child.experiments.nsight import parse_report
 from liger_perf_runners.child.timing.throttling import reasons_in
 from liger_perf_runners.child.timing.timer import split_at_markers, was_interrupted
-from liger_perf_workflows.lab.readings import Work
+from liger_perf_workflows.lab.readings import Traffic
 
 MARK = "at::cuda::spin_kernel(long)"
 
@@ -52,7 +52,7 @@ def test_nsights_counts_are_summed_over_a_kernels_launches():
     rows = [("sm__throughput.avg.pct_of_peak_sustained_elapsed", "1"), ("dram__bytes.sum", "1,000")]
     rows += [(f"smsp__sass_thread_inst_executed_op_{each}_pred_on.sum", "10") for each in ("fadd", "ffma", "ffma")]
     report = '"Kernel Name","Metric Name","Metric Value"\n' + "".join(f'"_op","{m}","{value}"\n' for m, value in rows)
-    assert parse_report(report, "").work == {"_op": Work(bytes_moved=1000, operations=50)}
+    assert parse_report(report, "").work == {"_op": Traffic(bytes_moved=1000, operations=50)}
 
 
 @pytest.mark.parametrize(

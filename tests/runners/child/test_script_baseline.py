@@ -39,7 +39,7 @@ CHILD = """
 import contextlib, sys, types
 from pathlib import Path
 from liger_perf_runners.lab.simulated_gpus import simulated_gpu
-from liger_perf_runners.child import script_plans
+from liger_perf_runners.child.recording import script_plans
 from liger_perf_runners.child.experiments.compare_providers import compare_providers
 from liger_perf_runners.child.toolchain.simulated_gpu import simulate
 from liger_perf_workflows.cases.case import Case, ScriptPoint, TensorSpec
@@ -56,13 +56,14 @@ script_plans._building = lambda _: contextlib.nullcontext()
 simulate(machine := simulated_gpu(GpuFamily.AUTO), interpreted=True)
 checkout, cases = Path(sys.argv[1]), [case(int(rows)) for rows in sys.argv[2:]]
 assignment = types.SimpleNamespace(checkout=checkout, folder=checkout, simulated=machine, device="cpu")
-print(compare_providers(CompareProviders(kernel="gain", cases=cases, peer="script"), assignment).model_dump_json())
+experiment = CompareProviders(kernel="gain", cases=cases, pytorch={"or_the_script": True})
+print(compare_providers(experiment, assignment).model_dump_json())
 """
 
 
 def compared(toy):
-    peers = ", ".join(f"{ROWS[name]}: {peer}" for name, peer in PEERS.items())
-    (toy / "benchmark/scripts/benchmark_gain.py").write_text(SCRIPT % peers)
+    providers = ", ".join(f"{ROWS[name]}: {pytorch}" for name, pytorch in PEERS.items())
+    (toy / "benchmark/scripts/benchmark_gain.py").write_text(SCRIPT % providers)
     command = [sys.executable, "-c", CHILD, toy, *map(str, ROWS.values())]
     child = subprocess.run(command, capture_output=True, text=True)
     assert child.returncode == 0, child.stderr

@@ -24,8 +24,8 @@ def test_a_scripts_own_pytorch_version_can_be_compiled_after_the_script_has_ende
     monkeypatch.syspath_prepend(tmp_path)
     (tmp_path / "script.py").write_text(SCRIPT)
     run_as_main(SimpleNamespace(checkout=tmp_path), "script.py", [])
-    peer = sys.scripted_peer
-    assert torch.compile(lambda x: peer(x), backend="eager", fullgraph=True)(torch.tensor(4.0)) == 0.5
+    pytorch = sys.scripted_peer
+    assert torch.compile(lambda x: pytorch(x), backend="eager", fullgraph=True)(torch.tensor(4.0)) == 0.5
 
 
 def test_a_script_that_calls_the_op_before_it_plans_gets_the_ops_own_results(toy, cache):

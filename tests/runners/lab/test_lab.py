@@ -8,7 +8,7 @@ from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.request import Device, GpuFamily, Pass
 from tests.runners.edits import before_backward_returns, edit, shapes_of, verdict_unread
 
-TESTS = RunTests(kernel="gain", tests=["test/transformers/test_gain.py"])
+TESTS = RunTests(tests=["test/transformers/test_gain.py"])
 
 
 def measure(lab, patch):

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import pytest
 
-from fixtures.made_up import MACHINE, SOURCE, MadeUpLab
-from liger_perf_runners.terminal.llm_access import model_from_environment
+from fixtures.made_up import FILE, MACHINE, SOURCE, MadeUpLab
+from liger_perf_runners.terminal.llm_access import llm_from_environment
 from liger_perf_runners.terminal.variant_files import read_variants
 from liger_perf_runners.terminal.workspace import TerminalJob, new_workspace, reopen_workspace, stopped_job
 from liger_perf_workflows.options.parsing import parse_request
@@ -20,13 +20,13 @@ class Edited(MadeUpLab):
 
 
 def job_on(lab, given=None):
-    return TerminalJob.on(lab, lab.gpu, REQUEST, given or {})
+    return TerminalJob.on(lab, lab.gpu, REQUEST, [FILE], given or {})
 
 
 @pytest.mark.parametrize(
     ("lab", "cause"),
     [
-        (Edited(), "source of `gain` has changed"),
+        (Edited(), "source that it works on has changed"),
         (MadeUpLab(commit="def456"), "began at abc123"),
         (replace(MadeUpLab(), gpu=MACHINE.model_copy(update={"simulated": True})), "began on NVIDIA H100"),
     ],
@@ -71,10 +71,10 @@ def test_a_given_file_must_be_something_new(tmp_path, texts, cause):
 
 def test_the_environment_gives_the_model(monkeypatch):
     monkeypatch.setenv("ANTHROPIC_API_KEY", " ")
-    assert model_from_environment() is None
+    assert llm_from_environment() is None
     for name, value in {"ANTHROPIC_API_KEY": "sk-key\n", "LIGER_PERF_MODEL": "another"}.items():
         monkeypatch.setenv(name, value)
-    access = model_from_environment()
+    access = llm_from_environment()
     assert (access.api_key, access.allowance.model, "sk-key" in repr(access)) == ("sk-key", "another", False)
 
 
@@ -82,4 +82,4 @@ def test_the_environment_gives_the_model(monkeypatch):
 def test_a_wrong_model_setting_is_named(monkeypatch, name):
     monkeypatch.setenv(name, "plenty")
     with pytest.raises(Refusal, match=f"{name} is wrong"):
-        model_from_environment()
+        llm_from_environment()

@@ -4,6 +4,7 @@ import sys
 import pytest
 
 from fixtures.cheats import CHEATS
+from liger_perf_workflows.cases.definition import PytorchVersion
 from liger_perf_workflows.judging.speed.guardrails import breaches
 from liger_perf_workflows.judging.speed.plausibility import doubt_when_timed
 from liger_perf_workflows.judging.speed.ratios import speedup
@@ -11,7 +12,8 @@ from liger_perf_workflows.judging.verification import Rightness, sanitize, verif
 from liger_perf_workflows.lab.experiments import Measure, Trace
 from liger_perf_workflows.lab.protocol import CannotTime
 from liger_perf_workflows.liger.paths import kernel_file
-from liger_perf_workflows.request import Device, Pass, Request
+from liger_perf_workflows.options.kernel_requests import SearchRequest
+from liger_perf_workflows.request import Device, Pass
 from tests.runners.edits import before_backward_returns, edit, shapes_of, verdict_on, verdict_unread
 
 pytestmark = pytest.mark.gpu
@@ -24,18 +26,24 @@ def lab(open_module_lab):
 
 def test_extra_work_is_charged_to_its_own_pass_even_when_it_synchronizes(lab):
     patch = before_backward_returns(lab, "torch.cat([x] * 8).sum().item()")
-    (measured,) = lab.run(Measure(kernel="gain", patch=patch, cases=shapes_of(lab).regime[-1:], peer="script")).cases
+    (measured,) = lab.run(
+        Measure(
+            kernel="gain", patch=patch, cases=shapes_of(lab).regime[-1:], pytorch=PytorchVersion(or_the_script=True)
+        )
+    ).cases
     assert [each.name for each in measured.variant.activities if each.in_pass is Pass.FORWARD] == ["_gain_forward"]
     assert speedup(measured, Pass.BACKWARD).verdict == "slower"
     assert measured.variant.peak_bytes - measured.original.peak_bytes >= 7 * 4096 * 1024 * 2
-    assert measured.peer.timed and breaches(measured, Request(kernel="gain"))
+    assert measured.pytorch.timed and breaches(measured, SearchRequest(kernel="gain"))
 
 
 def test_only_the_versions_get_more_rounds_on_the_host(lab):
     patch, cases = edit(lab, "num_warps = 4", "num_warps = 8"), shapes_of(lab).regime[:1]
-    (measured,) = lab.run(Measure(kernel="gain", patch=patch, cases=cases, peer="script", sure_of_host=True)).cases
-    assert len(measured.variant.host_us) == len(measured.control.host_us) > len(measured.peer.host_us) == 24
-    assert len(measured.variant.forward_us) == len(measured.peer.forward_us)
+    (measured,) = lab.run(
+        Measure(kernel="gain", patch=patch, cases=cases, pytorch=PytorchVersion(or_the_script=True), sure_of_host=True)
+    ).cases
+    assert len(measured.variant.host_us) == len(measured.control.host_us) > len(measured.pytorch.host_us) == 24
+    assert len(measured.variant.forward_us) == len(measured.pytorch.forward_us)
 
 
 def test_an_autotuners_trials_are_not_taken_for_launches(lab):

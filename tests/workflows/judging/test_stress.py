@@ -8,9 +8,9 @@ from liger_perf_workflows.judging.calls.timed_shapes import choose_shapes
 from liger_perf_workflows.judging.stress.plan import Plan
 from liger_perf_workflows.judging.stress.recipes import from_recipe, recipe
 from liger_perf_workflows.judging.stress.thresholds import thresholds
+from liger_perf_workflows.options.kernel_requests import SearchRequest
 from liger_perf_workflows.patch import FileChange, Patch
 from liger_perf_workflows.record import Refusal
-from liger_perf_workflows.request import Request
 
 LOGITS = TensorSpec(shape=(2048, 4096), dtype="bfloat16", requires_grad=True, quantiles=(-2, -1, 0, 1, 2))
 LABELS = TensorSpec(shape=(2048,), dtype="int64", quantiles=(0, 2000, 4095))
@@ -23,7 +23,7 @@ def patch(after, before=""):
 
 
 def planned(source="pass\n", machine=MACHINE):
-    return Plan([], choose_shapes(CASEBOOK, Request(kernel="k")), CASEBOOK, machine, patch(source)).cases
+    return Plan([], choose_shapes(CASEBOOK, SearchRequest(kernel="k")), CASEBOOK, machine, patch(source)).cases
 
 
 def test_a_gpu_gets_every_twist_with_the_huge_case_last():
@@ -58,7 +58,7 @@ def planned_for(*shapes, tests=(), **spec):
         )
 
     casebook = Casebook(script=ScriptCases(own=[call(shapes)]), tests=list(map(call, tests)))
-    return Plan([], choose_shapes(casebook, Request(kernel="k")), casebook, MACHINE, patch("pass\n")).cases
+    return Plan([], choose_shapes(casebook, SearchRequest(kernel="k")), casebook, MACHINE, patch("pass\n")).cases
 
 
 def test_rows_are_cut_beside_a_large_weight_and_a_tests_small_one_gets_the_many_rows():
@@ -85,7 +85,7 @@ def test_a_mode_that_no_test_asks_for_is_tried_by_the_word_that_the_source_compa
     call = CALL.model_copy(update={"args": (*CALL.args, None), "origin": "test", "source": "def456"})
     casebook = Casebook(script=ScriptCases(own=[CALL]), tests=[call])
     source = 'lean = mode not in (None, "default") or mode == "Not a mode!"\n'
-    plan = Plan([], choose_shapes(casebook, Request(kernel="k")), casebook, MACHINE, patch(source))
+    plan = Plan([], choose_shapes(casebook, SearchRequest(kernel="k")), casebook, MACHINE, patch(source))
     (worded,) = (case for case in plan.spares if case.has(Twist.WORD))
     assert worded.args[-1] == "default"
     assert from_recipe(recipe(worded), casebook).args == worded.args
@@ -99,7 +99,7 @@ def test_both_sides_of_a_threshold_are_tried_on_both_axes():
 
 def test_a_threshold_far_beyond_the_widest_shape_is_tried_if_the_patch_brings_it():
     def widest(before):
-        shapes, wide = choose_shapes(CASEBOOK, Request(kernel="k")), patch("wide = n_cols > 16384\n", before)
+        shapes, wide = choose_shapes(CASEBOOK, SearchRequest(kernel="k")), patch("wide = n_cols > 16384\n", before)
         return max(case.width for case in Plan([], shapes, CASEBOOK, MACHINE, wide).cases)
 
     assert widest("") == 16385 and widest("wide = 16384 < n_cols\n") < 8192

@@ -3,13 +3,13 @@ import pytest
 from fixtures.made_up import CASEBOOK
 from liger_perf_workflows.cases.case import Case, TensorSpec, growing_axis
 from liger_perf_workflows.judging.calls.timed_shapes import choose_shapes
+from liger_perf_workflows.options.kernel_requests import SearchRequest, Target
 from liger_perf_workflows.options.parsing import parse_request
 from liger_perf_workflows.record import Refusal
-from liger_perf_workflows.request import Request, Target
 
 
 def chosen(**options):
-    return choose_shapes(CASEBOOK, Request(kernel="gain", **options))
+    return choose_shapes(CASEBOOK, SearchRequest(kernel="gain", **options))
 
 
 def sizes(cases):

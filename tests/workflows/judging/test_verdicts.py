@@ -8,7 +8,7 @@ from liger_perf_workflows.judging.speed.plausibility import implausibility
 from liger_perf_workflows.judging.verification import Rightness, verify, weigh
 from liger_perf_workflows.lab.experiments import CaseCheck, Evidence
 from liger_perf_workflows.lab.machine import Ceilings
-from liger_perf_workflows.lab.readings import CaseTrace, Measurement, Measurements, Traces, Work
+from liger_perf_workflows.lab.readings import CaseTrace, Measurement, Measurements, Traces, Traffic
 from liger_perf_workflows.liger.dependents import dependents, names_imported_from
 from liger_perf_workflows.liger.paths import Folder, kernel_file
 from liger_perf_workflows.optimize.profile import trace_original
@@ -79,7 +79,7 @@ def test_a_timing_that_cannot_be_true_is_flagged(original, variant, beside_itsel
 
     # Alone the original takes 200 µs, and what must move takes about 100.
     work = dict.fromkeys(
-        (Pass.FORWARD, Pass.BACKWARD), Work(bytes_moved=0, operations=0, unavoidable_bytes=225 * 10**6)
+        (Pass.FORWARD, Pass.BACKWARD), Traffic(bytes_moved=0, operations=0, unavoidable_bytes=225 * 10**6)
     )
     trace = CaseTrace(case=case(8, 8), reading=reading(), work=work)
     traces = Traces(cases=[trace], ceilings=Ceilings(bytes_per_us=3e6, operations_per_us=1))

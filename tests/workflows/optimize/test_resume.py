@@ -42,7 +42,7 @@ def measured(job):
 def test_it_keeps_its_variants_measures_the_leader_again_and_goes_on(tmp_path):
     stop_at("Judging v4", Job(tmp_path), Repeats([0.9, 0.95, 0.8, 0.7]))
     job = Job(tmp_path).search(proposer := Repeats([0.9, 0.95, 0.8, 0.7]))
-    assert [each.technique for each in job.comparison.variants] == ["0.9", "0.95", "0.8", "0.7"]
+    assert [each.technique for each in job.search_record.variants] == ["0.9", "0.95", "0.8", "0.7"]
     assert (measured(job), job.offered, proposer.led) == ([0.8, 0.7], ["v4", "v3"], [True, False, True, True])
     first = next(line for line in job.outcome.message.splitlines() if line.startswith("| v1"))
     assert ("not ranked" in first, "µs" in first) == (True, False)
@@ -57,7 +57,7 @@ def test_a_leader_that_no_longer_holds_gives_way_to_the_one_before(tmp_path):
 
     stop_at("Timing PyTorch", Job(tmp_path), Repeats([0.9, 0.8]))
     job = Job(tmp_path, Slower()).search(Repeats([0.9, 0.8]))
-    assert (job.offered, "Guardrail" in job.comparison.variants[1].rejection) == (["v1"], True)
+    assert (job.offered, "Guardrail" in job.search_record.variants[1].rejection) == (["v1"], True)
 
 
 def test_it_survives_a_stop_while_it_measures_the_leader_again(tmp_path):
@@ -73,8 +73,8 @@ def test_finished_proposers_shares_and_small_gains_carry_over(tmp_path):
     stop_at("Judging v3", Job(tmp_path, max_variants=5), *proposers())
     stop_at("Judging v5", Job(tmp_path, max_variants=5), *proposers())
     job = Job(tmp_path, max_variants=8).search(*(last := proposers()))
-    assert [each.technique for each in job.comparison.variants] == ["0.95", "0.9", "0.85", "1", "1.001"]
-    assert (job.comparison.stop, last[0].led) == (Stop.SMALL_GAINS, [])
+    assert [each.technique for each in job.search_record.variants] == ["0.95", "0.9", "0.85", "1", "1.001"]
+    assert (job.search_record.stop, last[0].led) == (Stop.SMALL_GAINS, [])
 
 
 def test_a_search_that_ended_is_only_shown_again_unless_its_budget_grows(tmp_path):
@@ -96,7 +96,7 @@ def test_every_given_file_is_judged_first_whatever_the_stop_rules_say(tmp_path):
     job = Job(tmp_path, MadeUpLab(share_of_limit=0.99), max_variants=2).search(Repeats([0.5]), given=given)
     assert (job.offered, job.outcome.choices[0].written_by_model) == (["v4"], False)
     assert "| v4 | the given file `3.py` | 1.11×" in job.outcome.message
-    assert all(each.verification for each in job.comparison.variants)
+    assert all(each.verification for each in job.search_record.variants)
 
 
 def test_a_file_given_later_joins_the_table_of_a_search_that_ended(tmp_path):

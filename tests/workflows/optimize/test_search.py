@@ -3,7 +3,7 @@ import pytest
 from fixtures.made_up import Job, MadeUpLab, Offers
 from liger_perf_workflows.lab.experiments import RunScript
 from liger_perf_workflows.lab.protocol import CannotTime
-from liger_perf_workflows.request import Target
+from liger_perf_workflows.options.kernel_requests import Target
 from liger_perf_workflows.search.records import Stop
 from liger_perf_workflows.workflow import Next
 
@@ -13,27 +13,27 @@ def takes(share, **more):
 
 
 def names(job):
-    return [variant.name for variant in job.comparison.variants]
+    return [variant.name for variant in job.search_record.variants]
 
 
 def test_it_stops_when_the_budget_is_spent(tmp_path):
     job = Job(tmp_path, max_variants=2).search(takes(0.9), takes(0.8), takes(0.7))
-    assert (job.comparison.stop, names(job), job.offered) == (Stop.BUDGET, ["v1", "v2"], ["v2", "v1"])
+    assert (job.search_record.stop, names(job), job.offered) == (Stop.BUDGET, ["v1", "v2"], ["v2", "v1"])
 
 
 def test_it_stops_with_the_last_proposer(tmp_path):
-    assert Job(tmp_path).search(takes(0.9)).comparison.stop is Stop.NO_MORE_IDEAS
+    assert Job(tmp_path).search(takes(0.9)).search_record.stop is Stop.NO_MORE_IDEAS
 
 
 def test_two_small_gains_in_a_row_end_a_proposer(tmp_path):
     job = Job(tmp_path).search(takes(0.9), takes(0.898), takes(0.896), takes(0.6))
-    assert (job.comparison.stop, names(job)) == (Stop.SMALL_GAINS, ["v1", "v2", "v3"])
+    assert (job.search_record.stop, names(job)) == (Stop.SMALL_GAINS, ["v1", "v2", "v3"])
 
 
 def test_a_rejected_variant_neither_counts_as_a_small_gain_nor_breaks_the_run(tmp_path):
     wrong = takes(0.5, wrong="smoke")
     job = Job(tmp_path).search(wrong, wrong, takes(1), wrong, takes(1), takes(0.6))
-    assert (job.comparison.stop, len(names(job))) == (Stop.SMALL_GAINS, 5)
+    assert (job.search_record.stop, len(names(job))) == (Stop.SMALL_GAINS, 5)
 
 
 def test_a_real_gain_starts_the_count_again(tmp_path):
@@ -42,25 +42,25 @@ def test_a_real_gain_starts_the_count_again(tmp_path):
 
 def test_a_stalled_proposer_gives_way_to_the_next(tmp_path):
     job = Job(tmp_path).search(Offers([takes(1)] * 4, "first"), Offers([takes(0.8)], "second"))
-    assert [variant.proposer for variant in job.comparison.variants] == ["first", "first", "second"]
+    assert [variant.proposer for variant in job.search_record.variants] == ["first", "first", "second"]
 
 
 def test_each_proposer_keeps_a_share_of_the_budget(tmp_path):
     improving = [takes(0.95 - step / 20) for step in range(6)]
     job = Job(tmp_path, max_variants=4).search(Offers(improving, "first"), Offers(improving[2:], "second"))
-    assert [variant.proposer for variant in job.comparison.variants] == ["first", "first", "second", "second"]
+    assert [variant.proposer for variant in job.search_record.variants] == ["first", "first", "second", "second"]
 
 
 def test_it_stops_when_the_target_is_met(tmp_path):
     target = Target(pass_="backward", below=0.085, unit="ms", shape={"hidden_size": 4096})
     job = Job(tmp_path, target=target).search(takes(0.9), takes(0.8), takes(0.7))
-    assert (job.comparison.stop, names(job)) == (Stop.TARGET_MET, ["v1", "v2"])
+    assert (job.search_record.stop, names(job)) == (Stop.TARGET_MET, ["v1", "v2"])
     assert "backward under 0.085 ms at 1024×4096 to 8192×4096 bfloat16, is met: v2 takes 0.08" in job.outcome.message
 
 
 def test_a_target_that_the_original_meets_needs_no_variant(tmp_path):
     job = Job(tmp_path, target=Target(pass_="full", below=129, unit="MB")).search(takes(0.5))
-    assert (job.comparison.stop, names(job)) == (Stop.TARGET_MET, [])
+    assert (job.search_record.stop, names(job)) == (Stop.TARGET_MET, [])
     assert "is met: the original takes 128 MB" in job.outcome.message
 
 
@@ -71,12 +71,12 @@ def test_a_target_out_of_reach_is_reported_as_not_met(tmp_path):
 
 def test_it_stops_when_every_shape_is_at_the_limit(tmp_path):
     job = Job(tmp_path, MadeUpLab(share_of_limit=0.8)).search(takes(0.81, other=takes(0.9)), takes(0.81), takes(0.8))
-    assert (job.comparison.stop, job.offered[0], len(names(job))) == (Stop.AT_THE_LIMIT, "v2", 2)
+    assert (job.search_record.stop, job.offered[0], len(names(job))) == (Stop.AT_THE_LIMIT, "v2", 2)
 
 
 def test_a_kernel_at_the_limit_is_said_to_be_with_the_figures(tmp_path):
     job = Job(tmp_path, MadeUpLab(share_of_limit=0.99)).search(takes(0.9))
-    assert (job.comparison.stop, names(job), job.outcome.next) == (Stop.AT_THE_LIMIT, [], Next.DONE)
+    assert (job.search_record.stop, names(job), job.outcome.next) == (Stop.AT_THE_LIMIT, [], Next.DONE)
     assert "is at the memory limit of the NVIDIA H100 at 8192×4096" in job.outcome.message
     assert "takes 200 µs, and the limit is 198 µs" in job.outcome.message
 

@@ -10,7 +10,7 @@ import pytest
 from fixtures.made_up import FILE, OPENING, SOURCE, Job, MadeUpLab, Offers
 from fixtures.messages_server import Error, Stream, error_event, reply_events, serving
 from liger_perf_workflows.liger.paths import Folder, kernel_names
-from liger_perf_workflows.llm.access import Allowance, ModelAccess
+from liger_perf_workflows.llm.access import Allowance, LlmAccess
 from liger_perf_workflows.llm.client import request_sha256
 from liger_perf_workflows.llm.records import Exchange
 from liger_perf_workflows.llm.tokens import LONGEST_REPLY_TOKENS
@@ -42,7 +42,7 @@ NO_MORE = says(idea(edits=[], hypothesis="It is at the limit."))
 class Model:
     answers: list
     calls: list = field(default_factory=list)
-    access: ModelAccess | None = None
+    access: LlmAccess | None = None
 
     def answer(self, call):
         self.calls.append(call)
@@ -57,7 +57,7 @@ class Model:
 def model():
     def start(*answers, **allowance):
         made = Model(list(answers))
-        made.access = ModelAccess(Allowance(**allowance), stack.enter_context(serving(made.answer)), api_key=KEY)
+        made.access = LlmAccess(Allowance(**allowance), stack.enter_context(serving(made.answer)), api_key=KEY)
         return made
 
     with ExitStack() as stack:
@@ -65,25 +65,25 @@ def model():
 
 
 def failures(job):
-    return [call.failure for call in job.comparison.model_use.calls if call.failure]
+    return [call.failure for call in job.search_record.llm_use.calls if call.failure]
 
 
 def test_a_models_variant_is_judged_and_offered_as_a_models(tmp_path, model):
     claude = model(idea(0.8), token_budget=500_000)
-    job = Job(tmp_path).search({"forward": 0.9}, model=claude.access)
+    job = Job(tmp_path).search({"forward": 0.9}, llm=claude.access)
     assert [(each.variant, each.written_by_model) for each in job.outcome.choices] == [("v2", True), ("v1", False)]
     assert "| v2 | tiles (written by a model) | 1.25×" in job.outcome.message
     assert "(`the-model`): 2, of which 0 failed" in job.outcome.message
     assert "spent 2,000 of its 500,000 tokens (1,400 read from the cache)" in job.outcome.message
     assert "because it had no more ideas" in job.outcome.message
     assert claude.calls[0].headers["authorization"] == f"Bearer {KEY}"
-    assert job.comparison.model_use.calls[0].request_sha256 == request_sha256(claude.calls[0].request)
+    assert job.search_record.llm_use.calls[0].request_sha256 == request_sha256(claude.calls[0].request)
     assert not [path for path in tmp_path.rglob("*.*") if KEY in path.read_text()]
 
 
 def test_the_prefix_is_cached_and_unchanged_and_every_earlier_note_follows_it(tmp_path, model):
     claude = model(idea(0.8))
-    Job(tmp_path).search({"forward": 0.9, "technique": "more warps"}, {"wrong": "smoke"}, model=claude.access)
+    Job(tmp_path).search({"forward": 0.9, "technique": "more warps"}, {"wrong": "smoke"}, llm=claude.access)
     first, second = (call.request for call in claude.calls)
     briefing, notes = second["messages"][0]["content"]
     assert (first["system"], first["messages"][0]["content"][0]) == (second["system"], briefing)
@@ -96,7 +96,7 @@ def test_the_prefix_is_cached_and_unchanged_and_every_earlier_note_follows_it(tm
 
 def test_an_edit_may_build_on_a_variant_and_is_still_a_patch_to_the_original(tmp_path, model):
     claude = model(idea(base="v1", find='"name"', replace='"backward": 0.5, "name"'))
-    (change,) = Job(tmp_path).search({"forward": 0.9}, model=claude.access).outcome.choices[0].patch.files.values()
+    (change,) = Job(tmp_path).search({"forward": 0.9}, llm=claude.access).outcome.choices[0].patch.files.values()
     assert (change.before, json.loads(change.after.removeprefix(OPENING))) == (
         SOURCE,
         {"forward": 0.9, "backward": 0.5, "name": "v1"},
@@ -121,7 +121,7 @@ def test_an_edit_may_build_on_a_variant_and_is_still_a_patch_to_the_original(tmp
 )
 def test_a_reply_that_gives_no_patch_is_counted_and_gets_a_repair_round(tmp_path, model, reply, complaint):
     claude = model(reply, idea(0.8))
-    job = Job(tmp_path, max_variants=1).search(model=claude.access)
+    job = Job(tmp_path, max_variants=1).search(llm=claude.access)
     assert (job.offered, len(claude.calls), complaint in claude.last_words(1)) == (["v1"], 2, True)
     assert [complaint in failure for failure in failures(job)] == [True]
     assert "2, of which 1 failed" in job.outcome.message
@@ -140,8 +140,8 @@ def test_a_reply_that_gives_no_patch_is_counted_and_gets_a_repair_round(tmp_path
 def test_a_rejected_variant_gets_a_repair_round_beyond_the_budget_of_variants(tmp_path, model, told, complaint):
     first = idea(0.5, told=told)
     claude = model(first, idea(0.8))
-    job = Job(tmp_path, max_variants=1).search(model=claude.access)
-    assert (job.offered, job.comparison.stop, complaint in claude.last_words(1)) == (["v2"], Stop.BUDGET, True)
+    job = Job(tmp_path, max_variants=1).search(llm=claude.access)
+    assert (job.offered, job.search_record.stop, complaint in claude.last_words(1)) == (["v2"], Stop.BUDGET, True)
     assert "2, of which 0 failed and 1 gave a rejected variant" in job.outcome.message
     assert claude.calls[1].request["messages"][1] == {"role": "assistant", "content": [{"type": "text", "text": first}]}
 
@@ -149,12 +149,12 @@ def test_a_rejected_variant_gets_a_repair_round_beyond_the_budget_of_variants(tm
 @pytest.mark.parametrize("repair", [idea(0.6, told={"wrong": "smoke"}), idea(edits=[]), "{"])
 def test_there_is_one_repair_round_and_then_a_new_idea(tmp_path, model, repair):
     claude = model(idea(0.5, told={"wrong": "smoke"}), repair, idea(0.8))
-    job = Job(tmp_path, max_variants=2).search(model=claude.access)
+    job = Job(tmp_path, max_variants=2).search(llm=claude.access)
     assert ([len(call.request["messages"]) for call in claude.calls], len(job.offered)) == ([1, 3, 1], 1)
 
 
 def test_a_repeated_variant_is_not_judged_twice(tmp_path, model):
-    job = Job(tmp_path).search(model=model(idea(0.8), idea(0.8), idea(0.7)).access)
+    job = Job(tmp_path).search(llm=model(idea(0.8), idea(0.8), idea(0.7)).access)
     assert (job.offered, failures(job)) == (["v2", "v1"], ["The edits give the same code as v1."])
 
 
@@ -170,7 +170,7 @@ def test_a_repeated_variant_is_not_judged_twice(tmp_path, model):
 )
 def test_an_unfinished_reply_is_never_used_and_the_next_question_says_why(tmp_path, model, stop_reason, cause):
     claude = model(says(idea(0.5), stop_reason), says(idea(0.8), "stop_sequence"))
-    job = Job(tmp_path, max_variants=1).search(model=claude.access)
+    job = Job(tmp_path, max_variants=1).search(llm=claude.access)
     assert "+" + OPENING + json.dumps({"forward": 0.8, "backward": 0.8}) in job.outcome.choices[0].patch.diff
     assert (cause in failures(job)[0], cause in claude.last_words(1)) == (True, True)
 
@@ -188,10 +188,10 @@ WHOLE_TEXT = says(idea(0.5)).events[:-2]
 )
 def test_a_cut_stream_is_paid_for_in_full_and_asked_again(tmp_path, model, cut):
     claude = model(cut, idea(0.8))
-    job = Job(tmp_path, max_variants=1).search(model=claude.access)
+    job = Job(tmp_path, max_variants=1).search(llm=claude.access)
     assert (claude.calls[0].body, len(failures(job))) == (claude.calls[1].body, 1)
     assert "0.8" in job.outcome.choices[0].patch.diff
-    assert job.comparison.model_use.tokens_spent == 800 + LONGEST_REPLY_TOKENS + 1000
+    assert job.search_record.llm_use.tokens_spent == 800 + LONGEST_REPLY_TOKENS + 1000
 
 
 @pytest.mark.parametrize(
@@ -207,13 +207,13 @@ def test_a_cut_stream_is_paid_for_in_full_and_asked_again(tmp_path, model, cut):
 )
 def test_when_the_model_is_of_no_use_the_job_keeps_what_it_has(tmp_path, model, answers, cause):
     claude = model(*answers, idea(0.5))
-    job = Job(tmp_path).search({"forward": 0.9}, model=claude.access)
+    job = Job(tmp_path).search({"forward": 0.9}, llm=claude.access)
     assert (job.offered, len(claude.calls)) == (["v1"], len(answers))
     assert cause in job.outcome.message.partition("was asked no more")[2].partition("\n")[0]
 
 
 def test_a_rate_limit_is_waited_out(tmp_path, model):
-    job = Job(tmp_path).search(model=model(Error(429, "Slow down", AT_ONCE), idea(0.8)).access)
+    job = Job(tmp_path).search(llm=model(Error(429, "Slow down", AT_ONCE), idea(0.8)).access)
     assert (job.offered, failures(job)) == (["v1"], [])
 
 
@@ -224,13 +224,13 @@ def test_thinking_is_no_part_of_the_reply(tmp_path, model):
         {"type": "content_block_delta", "index": 0, "delta": {"type": "thinking_delta", "thinking": "Hm."}},
         {"type": "ping"},
     ]
-    assert Job(tmp_path).search(model=model(Stream([start, *thinking, *rest])).access).offered == ["v1"]
+    assert Job(tmp_path).search(llm=model(Stream([start, *thinking, *rest])).access).offered == ["v1"]
 
 
 def test_no_call_is_made_that_could_pass_the_budget(tmp_path, model):
     costly = Stream(reply_events(idea(0.8), "the-model", input_tokens=20_000, output_tokens=30_000))
     claude = model(costly, idea(0.5), token_budget=130_000, tokens_spent=40_000)
-    job = Job(tmp_path).search(model=claude.access)
+    job = Job(tmp_path).search(llm=claude.access)
     assert (job.offered, len(claude.calls)) == (["v1"], 1)
     assert "spent 90,000 of its 130,000 tokens" in job.outcome.message
     assert "which the budget doesn't cover" in job.outcome.message
@@ -245,14 +245,14 @@ def test_with_no_key_the_report_says_so_and_no_budget_is_kept_back(tmp_path):
 def test_a_runner_without_isolation_never_asks_the_model(tmp_path, model):
     claude, lab = model(idea(0.8)), MadeUpLab()
     lab.runs_untrusted_code = False
-    message = Job(tmp_path, lab).search({"forward": 0.9}, model=claude.access).outcome.message
+    message = Job(tmp_path, lab).search({"forward": 0.9}, llm=claude.access).outcome.message
     assert (claude.calls, "rewrites ran: this runner can't isolate" in message) == ([], True)
 
 
 def test_a_models_words_stay_text(tmp_path, model):
     words = "@all <img src=x> | [a](http://b)\n# c"
     claude = model(idea(base=words), idea(0.8, technique=words, hypothesis=words), Error(400, words))
-    message = Job(tmp_path).search(model=claude.access).outcome.message
+    message = Job(tmp_path).search(llm=claude.access).outcome.message
     prose = re.sub(r"`[^`\n]*`", "", message)
     assert prose.count("@\u200ball &lt;img src=x&gt; \\| \\[a\\]") == 4
     assert not re.search(r"@all|<img|\n# c", prose)
@@ -265,11 +265,11 @@ def test_a_resumed_search_sends_its_open_question_again_although_its_timings_dif
             return super().answer(call)
 
     with serving((dying := Dies([])).answer) as url:
-        Job(tmp_path).search({"forward": 0.9}, model=ModelAccess(Allowance(), url, api_key=KEY))
+        Job(tmp_path).search({"forward": 0.9}, llm=LlmAccess(Allowance(), url, api_key=KEY))
     claude, job = model(idea(0.8)), Job(tmp_path, MadeUpLab(share_of_limit=0.3))
     for path, content in dying.left.items():
         path.write_bytes(content)
-    assert job.search({"forward": 0.9}, model=claude.access).offered == ["v2", "v1"]
+    assert job.search({"forward": 0.9}, llm=claude.access).offered == ["v2", "v1"]
     assert claude.calls[0].body == dying.calls[0].body
     assert b"reaches 30%" in claude.calls[1].body
 
@@ -278,23 +278,23 @@ def test_a_resumed_search_sends_its_open_question_again_although_its_timings_dif
 def test_a_resumed_search_pays_for_no_reply_twice(tmp_path, model, step):
     claude = model(idea(0.5, told={"wrong": "smoke"}), idea(0.8))
     with pytest.raises(Stopped):
-        Job(tmp_path, max_variants=1).search(model=claude.access, observer=StopsAt(step))
-    job = Job(tmp_path, max_variants=1).search(model=claude.access)
-    assert (job.offered, len(claude.calls), job.comparison.model_use.tokens_spent) == (["v2"], 2, 2000)
+        Job(tmp_path, max_variants=1).search(llm=claude.access, observer=StopsAt(step))
+    job = Job(tmp_path, max_variants=1).search(llm=claude.access)
+    assert (job.offered, len(claude.calls), job.search_record.llm_use.tokens_spent) == (["v2"], 2, 2000)
 
 
 def test_a_models_leader_is_not_run_again_on_a_runner_without_isolation(tmp_path, model):
     claude, lab = model(idea(0.5)), MadeUpLab()
     with pytest.raises(Stopped):
-        Job(tmp_path).search({"forward": 0.9}, model=claude.access, observer=StopsAt("Timing PyTorch"))
+        Job(tmp_path).search({"forward": 0.9}, llm=claude.access, observer=StopsAt("Timing PyTorch"))
     lab.runs_untrusted_code = False
-    assert Job(tmp_path, lab).search({"forward": 0.9}, model=claude.access).offered == ["v1"]
+    assert Job(tmp_path, lab).search({"forward": 0.9}, llm=claude.access).offered == ["v1"]
     assert not [each for each in lab.asked if each.patch and "0.5" in each.patch.diff]
 
 
 def test_a_search_that_ended_with_no_key_goes_on_with_one(tmp_path, model):
     Job(tmp_path).search(Offers([{"forward": 0.9}]))
-    job = Job(tmp_path).search(Offers([{"forward": 0.9}]), model=model(idea(0.8)).access)
+    job = Job(tmp_path).search(Offers([{"forward": 0.9}]), llm=model(idea(0.8)).access)
     assert (job.offered, "Only the sweep" in job.outcome.message) == (["v2", "v1"], False)
 
 

@@ -11,11 +11,12 @@ from fixtures.made_up import FILE, MACHINE, case
 from liger_perf_workflows.lab.readings import CaseTrace, Launch, Reading
 from liger_perf_workflows.proposers.launch_settings import wording
 from liger_perf_workflows.proposers.launch_settings.candidates import candidates
-from liger_perf_workflows.proposers.launch_settings.edit import Branch, Edit, gpu_condition, write_back
+from liger_perf_workflows.proposers.launch_settings.edit import Branch, Edit, write_back
 from liger_perf_workflows.proposers.launch_settings.fit import Table
 from liger_perf_workflows.proposers.launch_settings.knobs import Kind
 from liger_perf_workflows.proposers.launch_settings.sites import find_sites
 from liger_perf_workflows.request import Pass
+from liger_perf_workflows.source.gpu_checks import gpu_condition
 
 WHOLE_ROW = "tl.arange(0, BLOCK)"
 LOOP = "for i in range(0, n, BLOCK): tl.arange(0, BLOCK)"

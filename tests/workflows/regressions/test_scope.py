@@ -4,8 +4,7 @@ import pytest
 
 from liger_perf_workflows.liger.name_graph import Package
 from liger_perf_workflows.regressions.bench.scope import Scope
-from liger_perf_workflows.regressions.bench.stage import needs_a_runner
-from liger_perf_workflows.request import Span
+from liger_perf_workflows.regressions.requests import Span
 
 
 def op(body):
@@ -70,7 +69,7 @@ def test_kernels_that_come_and_go():
 
 def test_comments_count_only_when_asked():
     remark = {"ops/first.py": ("class", "# A remark.\nclass")}
-    assert not needs_a_runner(scope(remark))
+    assert not scope(remark).needs_a_runner
     assert [unit.name for unit in scope(remark, forced=True).units] == ["first"]
 
 
@@ -85,7 +84,7 @@ def test_what_nothing_here_can_run_is_named():
 @pytest.mark.parametrize("pattern", ["src/liger_kernel/ops/backends/_npu", "*/_npu/*", "src/*/ops/backends/*.py"])
 def test_a_listed_path_needs_no_judging(pattern):
     found = scope({"ops/backends/_npu/ops/first.py": op("2")}, exempt=[pattern])
-    assert (found.out_of_reach, len(found.exempt), needs_a_runner(found)) == ({}, 1, False)
+    assert (found.out_of_reach, len(found.exempt), found.needs_a_runner) == ({}, 1, False)
 
 
 def test_a_named_kernel_leaves_other_files_out_and_says_so():

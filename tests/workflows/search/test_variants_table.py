@@ -38,20 +38,20 @@ def test_pytorch_and_torch_compile_stand_beside_the_variants_from_one_experiment
     shown = ("Forward", "Backward", "Time", "Peak memory, worst")
     assert [rows(job)["PyTorch"][name] for name in shown] == ["0.50×", "0.25×", "600 µs", "+50.0%"]
     assert [rows(job)["torch.compile"][name] for name in shown] == ["1.25×", "1.25×", "160 µs", "same"]
-    asked = [each.cases for each in job.lab.asked if isinstance(each, Measure) and each.compiled_peer]
-    assert asked == [[job.comparison.shapes.headline]]
+    asked = [each.cases for each in job.lab.asked if isinstance(each, Measure) and each.compiled_pytorch]
+    assert asked == [[job.search_record.shapes.headline]]
 
 
 @pytest.mark.parametrize(("eager_runs", "peers"), [(True, ["PyTorch"]), (False, [])])
-def test_a_peer_that_crashes_costs_only_its_row(tmp_path, eager_runs, peers):
+def test_a_peer_that_crashes_costs_only_its_row(tmp_path, eager_runs, pytorch_timings):
     class Crashes(MadeUpLab):
         def _peers(self, experiment):
-            if experiment.compiled_peer or not eager_runs:
+            if experiment.compiled_pytorch or not eager_runs:
                 raise ExperimentFailed("Inductor has no compiler")
             return super()._peers(experiment)
 
     job = Job(tmp_path, Crashes()).search({"forward": 0.9})
-    assert (list(rows(job)), job.offered) == (["original", "v1", *peers], ["v1"])
+    assert (list(rows(job)), job.offered) == (["original", "v1", *pytorch_timings], ["v1"])
     assert "torch.compile could not be timed. Inductor has no compiler" in job.outcome.message
 
 

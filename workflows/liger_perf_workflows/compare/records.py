@@ -2,12 +2,12 @@
 
 from typing import Literal
 
+from liger_perf_workflows.compare.request import SweepMode
 from liger_perf_workflows.lab.machine import Machine
 from liger_perf_workflows.record import Record
-from liger_perf_workflows.request import SweepMode
 
 
-class Figures(Record):
+class ProviderFigures(Record):
     """GPU microseconds and bytes. The speed-up is of forward plus backward, over Liger's Triton kernel."""
 
     forward_us: float
@@ -29,7 +29,7 @@ class Size(Record):
     model: str | None
     # The providers whose results agree with Liger's Triton kernel.
     right: list[str]
-    figures: dict[str, Figures]
+    figures: dict[str, ProviderFigures]
     # Why a provider has no figures, or has them unchecked.
     remarks: dict[str, str]
 

@@ -4,15 +4,15 @@ import io
 from collections import Counter
 from collections.abc import Callable, Iterator
 
-from liger_perf_workflows.compare.records import Figures, SideBySide, Size
+from liger_perf_workflows.compare.records import ProviderFigures, SideBySide, Size
+from liger_perf_workflows.compare.request import SweepMode
 from liger_perf_workflows.judging import wording
 from liger_perf_workflows.liger.providers import TITLES
-from liger_perf_workflows.request import SweepMode
 from liger_perf_workflows.text import markdown
 
 PLOT = "plots/compare.png"
 _COLOURS = dict(zip(TITLES, ("#b8bcc4", "#72b7b2", "#4c78a8", "#f58518", "#b279a2"), strict=True))
-_PANELS: dict[str, Callable[[Figures], float]] = {
+_PANELS: dict[str, Callable[[ProviderFigures], float]] = {
     "Forward plus backward (µs)": lambda each: each.full_us,
     "Speed-up over Liger's Triton kernel": lambda each: each.speedup,
     "Peak memory (MB)": lambda each: each.peak_bytes / 2**20,

@@ -1,11 +1,13 @@
 """Chooses the sizes, has each provider checked and timed, and draws the statistics."""
 
 import json
-from typing import Literal
 
 from liger_perf_workflows.cases.case import Case, Casebook
-from liger_perf_workflows.compare.records import Figures, SideBySide, Size
+from liger_perf_workflows.cases.definition import OpDefinition, PytorchVersion
+from liger_perf_workflows.compare.figures import figures_of
+from liger_perf_workflows.compare.records import ProviderFigures, SideBySide, Size
 from liger_perf_workflows.compare.report import PLOT, compare_message, compare_plot
+from liger_perf_workflows.compare.request import CompareRequest, SweepMode
 from liger_perf_workflows.judging.calls.recording import record_casebook, with_values
 from liger_perf_workflows.judging.calls.sizing import FEW_ROWS, Sizing
 from liger_perf_workflows.judging.calls.timed_shapes import choose_shapes
@@ -17,21 +19,21 @@ from liger_perf_workflows.lab.experiments import CompareProviders, ProviderResul
 from liger_perf_workflows.lab.machine import Machine
 from liger_perf_workflows.lab.protocol import Lab
 from liger_perf_workflows.lab.readings import Reading
+from liger_perf_workflows.liger.known_ops import definition_of
 from liger_perf_workflows.liger.providers import COMPILED, LIGER, PYTORCH
-from liger_perf_workflows.liger.pytorch_versions import peer_source
 from liger_perf_workflows.record import Refusal
-from liger_perf_workflows.request import Pass, Request, SweepMode
-from liger_perf_workflows.workflow import Next, Outcome, StageContext
+from liger_perf_workflows.request import Pass
+from liger_perf_workflows.workflow import Figures, Next, Outcome, StageContext
 from liger_perf_workflows.workspace import Workspace
 
 
-def compare(context: StageContext) -> None:
+def compare(context: StageContext[CompareRequest]) -> None:
     lab, request, workspace, kernel = context.lab, context.request, context.workspace, context.request.kernel
     preflight(lab, request)
     context.observer.step("Recording the op's calls from Liger's script and tests", 0, 2)
     casebook = record_casebook(lab, kernel)
     context.observer.step("Checking and timing each provider", 1, 2)
-    result = side_by_side(lab, kernel, casebook, request)
+    result = side_by_side(lab, definition_of(kernel, casebook), request)
     if result.timed:
         workspace.write(PLOT, compare_plot(result))
     workspace.save("compare", result)
@@ -39,12 +41,12 @@ def compare(context: StageContext) -> None:
     workspace.write("compare.md", compare_message(result))
 
 
-def side_by_side(lab: Lab, kernel: str, casebook: Casebook, request: Request) -> SideBySide:
-    machine = lab.machine(kernel)
+def side_by_side(lab: Lab, op: OpDefinition, request: CompareRequest) -> SideBySide:
+    kernel, casebook, machine = op.kernel, op.casebook, lab.machine(op.kernel)
     cases, sizing = _cases(casebook, request), Sizing(machine, casebook)
     runnable = [sizing.runnable(case.resized(rows=FEW_ROWS)) for case in cases] if machine.simulated else cases
-    peer, lacking = _peer(casebook, machine)
-    found = lab.run(CompareProviders(kernel=kernel, cases=runnable, peer=peer)).cases
+    pytorch, lacking = _pytorch(op, machine)
+    found = lab.run(CompareProviders(kernel=kernel, cases=runnable, pytorch=pytorch)).cases
     if not any(each.right for each in found):
         raise Refusal(f"Liger's `{kernel}` runs none of the sizes. {found[0].remarks.get(LIGER, '')}")
     return SideBySide(
@@ -60,12 +62,13 @@ def side_by_side(lab: Lab, kernel: str, casebook: Casebook, request: Request) ->
     )
 
 
-def after_compare(request: Request, workspace: Workspace) -> Outcome:
+def after_compare(request: CompareRequest, workspace: Workspace) -> Outcome:
     result = workspace.load("compare", SideBySide)
-    return Outcome(Next.DONE, compare_message(result), images=[PLOT] * result.timed)
+    figures = Figures(result.machine, figures_of(request.kernel, result))
+    return Outcome(Next.DONE, compare_message(result), images=[PLOT] * result.timed, figures=figures, result=result)
 
 
-def _cases(casebook: Casebook, request: Request) -> list[Case]:
+def _cases(casebook: Casebook, request: CompareRequest) -> list[Case]:
     if request.sweep_mode is SweepMode.TOKEN_LENGTH:
         return choose_shapes(casebook, request).regime
     if not casebook.script.by_model:
@@ -78,15 +81,15 @@ def _cases(casebook: Casebook, request: Request) -> list[Case]:
     return [with_values(cases[:2][-1], casebook.tests) for cases in casebook.script.by_model.values()]
 
 
-def _peer(casebook: Casebook, machine: Machine) -> tuple[Literal["script", "definition"] | None, dict[str, str]]:
+def _pytorch(op: OpDefinition, machine: Machine) -> tuple[PytorchVersion | None, dict[str, str]]:
     """Where PyTorch's version comes from, and why a provider won't be run."""
-    if (source := peer_source(casebook.script)) == "definition":
-        return "definition", {COMPILED: "It needs a GPU."} if machine.simulated else {}
+    if (source := op.pytorch_to_time) and source.functions:
+        return source, {COMPILED: "It needs a GPU."} if machine.simulated else {}
     if source is None:
         return None, dict.fromkeys((PYTORCH, COMPILED), "The benchmark script has no PyTorch version of the op alone.")
     if machine.simulated:
         return None, dict.fromkeys((PYTORCH, COMPILED), "The benchmark script's PyTorch version needs a GPU.")
-    return "script", {}
+    return source, {}
 
 
 def _size(case: Case, found: ProviderResults, lacking: dict[str, str]) -> Size:
@@ -100,9 +103,9 @@ def _size(case: Case, found: ProviderResults, lacking: dict[str, str]) -> Size:
     )
 
 
-def _figures(reading: Reading, liger: Reading) -> Figures:
+def _figures(reading: Reading, liger: Reading) -> ProviderFigures:
     speedup = paired(liger.costs(Pass.FULL), reading.costs(Pass.FULL))
-    return Figures(
+    return ProviderFigures(
         forward_us=reading.cost(Pass.FORWARD),
         backward_us=reading.cost(Pass.BACKWARD),
         peak_bytes=reading.peak_bytes,

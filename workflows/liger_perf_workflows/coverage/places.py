@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from liger_perf_workflows.coverage.statements import Statement, differing, meaning, statements_of
-from liger_perf_workflows.patch import REMOVED, FileChange, Patch
+from liger_perf_workflows.patch import FileChange, Patch
 from liger_perf_workflows.record import Record
 
 # A node's first line and column, and its last.
@@ -84,9 +84,9 @@ def conditions(statement: Statement) -> Iterator[tuple[ast.expr, bool]]:
 
 
 def _in_file(path: str, change: FileChange, whole_commit: bool) -> Iterator[Place]:
-    if change.after == REMOVED:
+    if change.after is None:
         return
-    before, after = statements_of(change.before), statements_of(change.after)
+    before, after = statements_of(change.old_text), statements_of(change.new_text)
     old, new = differing(before, after)
     new += [each for each in _readers(after, _rebound(old, new)) if each not in new]
     if whole_commit:

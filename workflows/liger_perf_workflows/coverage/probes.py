@@ -29,16 +29,19 @@ def probed(patch: Patch, places: Mapping[int, Place], removed: bool, in_kernel: 
         source = change.before if removed else change.after
         if source or not removed:
             files[path] = FileChange(
-                before=change.before, after=_with_probes(source, own, in_kernel) if own else source
+                before=change.before, after=_with_probes(source, own, in_kernel) if own and source else source
             )
     return Patch(files=files)
 
 
 def forced(patch: Patch, places: list[Place]) -> Patch:
     """The version that these conditions are in, as a patch on the original, with each going its way."""
-    removed, files = places[0].is_removed, {}
+    removed, files = places[0].is_removed, dict[str, FileChange]()
     for path, change in patch.files.items():
-        lines = (change.before if removed else change.after).encode().split(b"\n")
+        if (source := change.before if removed else change.after) is None:
+            files |= {} if removed else {path: change}
+            continue
+        lines = source.encode().split(b"\n")
         for place in sorted((each for each in places if each.path == path), key=lambda each: each.span, reverse=True):
             first, start, last, end = place.span
             # Padded, so that all other places stay where they are.
@@ -46,8 +49,7 @@ def forced(patch: Patch, places: list[Place]) -> Patch:
             if last > first:
                 value = f"({place.way}" + "\n" * (last - first) + ")".rjust(end)
             lines[first - 1 : last] = (lines[first - 1][:start] + value.encode() + lines[last - 1][end:]).split(b"\n")
-        if change.before or not removed:
-            files[path] = FileChange(before=change.before, after=b"\n".join(lines).decode())
+        files[path] = FileChange(before=change.before, after=b"\n".join(lines).decode())
     return Patch(files=files)
 
 

@@ -4,12 +4,14 @@ from dataclasses import dataclass, field, replace
 from itertools import combinations_with_replacement
 
 from liger_perf_workflows.cases.case import Case, distinct
+from liger_perf_workflows.cases.definition import PytorchVersion
 from liger_perf_workflows.coverage.places import Place
 from liger_perf_workflows.coverage.probes import forced
 from liger_perf_workflows.judging.calls.sizing import elements
 from liger_perf_workflows.judging.tolerance import faults_of
-from liger_perf_workflows.lab.experiments import CaseCheck, Preview, PreviewCases, Verify
+from liger_perf_workflows.lab.experiments import Baseline, CaseCheck, Preview, PreviewCases, Verify
 from liger_perf_workflows.lab.protocol import ExperimentFailed, Lab
+from liger_perf_workflows.liger.known_ops import KNOWN_OPS
 from liger_perf_workflows.liger.name_graph import Package
 from liger_perf_workflows.patch import Patch
 
@@ -31,7 +33,8 @@ class Inquiry:
     # By number. Those that are reached, or shown not to matter, are taken out.
     unreached: dict[int, Place]
     whole_commit: bool = False
-    against_pytorch: bool = False
+    baseline: Baseline = Baseline.ORIGINAL
+    pytorch: PytorchVersion = KNOWN_OPS
     checks: list[CaseCheck] = field(default_factory=list)
     # The kernels that have had the checks which take runs of their own.
     looked_at: set[str] = field(default_factory=set)
@@ -138,7 +141,8 @@ class Inquiry:
                     cases=waiting[:at_once],
                     places=self._to_probe(),
                     whole_commit=self.whole_commit,
-                    against_pytorch=self.against_pytorch,
+                    baseline=self.baseline,
+                    pytorch=self.pytorch,
                     closely=kernel not in self.looked_at,
                     in_turns=in_turns,
                 )

@@ -8,14 +8,26 @@ from liger_perf_workflows.lab.protocol import Lab
 from liger_perf_workflows.liger.dependents import dependents
 from liger_perf_workflows.liger.paths import locate
 from liger_perf_workflows.patch import Patch
-from liger_perf_workflows.search.records import Gate
+from liger_perf_workflows.record import Record
 from liger_perf_workflows.text import markdown
+
+
+class Gate(Record):
+    passed: int
+    skipped: int
+    expected_failures: int
+    # Failures by test id: those that the original passes, and those that it fails too.
+    broken: dict[str, str]
+    inherited: dict[str, str]
+    files: list[str] = []
+    # The other kernels whose test files are among them, since they run this one's code.
+    dependents: list[str] = []
 
 
 def run_gate(lab: Lab, kernel: str, patch: Patch) -> Gate:
     others = dependents(lab, kernel, patch)
-    tests = RunTests(kernel=kernel, patch=patch, tests=[locate(each, lab).tests for each in (kernel, *others)])
-    gate = gate_of(lab, tests, lambda failed: lab.run(RunTests(kernel=kernel, tests=failed, alone=True)).failed)
+    tests = RunTests(patch=patch, tests=[locate(each, lab).tests for each in (kernel, *others)])
+    gate = gate_of(lab, tests, lambda failed: lab.run(RunTests(tests=failed, alone=True)).failed)
     return gate.model_copy(update={"dependents": others})
 
 
@@ -24,8 +36,8 @@ def gate_of(lab: Lab, tests: RunTests, failing_before: Callable[[list[str]], dic
     run = lab.run(tests)
     passed, failed = len(run.passed), run.failed
     # Tests run side by side on one GPU, so running out of memory says nothing until the test has run alone.
-    if starved := [test for test, message in failed.items() if "out of memory" in message.lower()]:
-        alone = lab.run(tests.model_copy(update={"tests": starved, "alone": True}))
+    if run.starved:
+        alone = lab.run(tests.model_copy(update={"tests": run.starved, "alone": True}))
         passed += len(alone.passed)
         failed = {test: message for test, message in failed.items() if test not in alone.passed}
     inherited = failing_before(list(failed)) if failed else {}

@@ -5,11 +5,12 @@ import difflib
 from liger_perf_workflows.lab.machine import Machine
 from liger_perf_workflows.lab.protocol import Lab
 from liger_perf_workflows.liger.paths import kernel_file, kernel_names, locate
+from liger_perf_workflows.options.kernel_requests import KernelRequest
 from liger_perf_workflows.record import Refusal
-from liger_perf_workflows.request import GpuFamily, Request
+from liger_perf_workflows.request import GpuFamily
 
 
-def preflight(lab: Lab, request: Request) -> Machine:
+def preflight(lab: Lab, request: KernelRequest) -> Machine:
     check_files(lab, request.kernel)
     machine = lab.machine(request.kernel)
     check_family(machine, request.gpu)

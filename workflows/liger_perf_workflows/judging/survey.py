@@ -7,9 +7,9 @@ from liger_perf_workflows.judging.stress.plan import smoke_cases
 from liger_perf_workflows.judging.verification import Rightness, smoke_test
 from liger_perf_workflows.lab.experiments import RecordScript, Trace
 from liger_perf_workflows.lab.protocol import ExperimentFailed, Lab
+from liger_perf_workflows.options.kernel_requests import KernelRequest
 from liger_perf_workflows.patch import Patch
 from liger_perf_workflows.record import Record, Refusal
-from liger_perf_workflows.request import Request
 
 _EVERYTHING = ["profile", "verify", "optimize"]
 
@@ -43,7 +43,7 @@ def _script_note(lab: Lab, kernel: str) -> str:
 
 def _tried(lab: Lab, kernel: str, notes: list[str]) -> list[str]:
     casebook = record_casebook(lab, kernel)
-    shapes, works = choose_shapes(casebook, Request(kernel=kernel)), []
+    shapes, works = choose_shapes(casebook, KernelRequest(subject=kernel)), []
     notes.append(casebook.untested)
     traces = lab.run(Trace(kernel=kernel, cases=shapes.regime[:1]))
     notes += [f"The original can't run {label}. {why}" for label, why in traces.failures.items()]

@@ -1,6 +1,5 @@
 """Decides whether a variant is right: from its source first, and then from the judge's evidence."""
 
-import re
 from collections.abc import Callable, Iterator
 from enum import StrEnum
 
@@ -17,7 +16,7 @@ from liger_perf_workflows.judging.stress.flag_groups import covering, flag_sets
 from liger_perf_workflows.judging.stress.plan import Plan
 from liger_perf_workflows.judging.stress.recipes import in_words, recipe
 from liger_perf_workflows.judging.tolerance import faults_of
-from liger_perf_workflows.lab.experiments import NOT_INTERPRETED, CaseCheck, Sanitize, Sanitized
+from liger_perf_workflows.lab.experiments import CaseCheck, Cause, Sanitize, Sanitized
 from liger_perf_workflows.lab.protocol import ExperimentFailed, Lab, OutOfTime
 from liger_perf_workflows.liger.dependents import dependents, names_imported_from
 from liger_perf_workflows.liger.name_graph import Package
@@ -124,9 +123,9 @@ def weigh(checks: list[CaseCheck]) -> Verification:
     if wrong := next((check for check in judged if faults_of(check)), None):
         verdict, reason = Rightness.WRONG, at(wrong.case, faults_of(wrong)[0])
         failing_case = recipe(wrong.case) if wrong.case.source else ""
-        if missing := re.search(rf"([\w.]+) {NOT_INTERPRETED}", reason):
+        if wrong.cause is Cause.NOT_INTERPRETED:
             verdict, failing_case = Rightness.UNKNOWN, ""
-            reason = f"Triton's interpreter has no `{missing[1]}`, so it takes a GPU to judge this."
+            reason = f"Triton's interpreter lacks something, so it takes a GPU to judge this. {reason}"
     elif not judged:
         cause = checks[0].original_failure if checks else "none fits this machine"
         verdict, reason = Rightness.UNKNOWN, f"The original runs no case: {cause}"
@@ -164,7 +163,7 @@ def _verify(
     except OutOfTime as failure:
         return Verification(verdict=Rightness.UNKNOWN, reason=str(failure))
     except ExperimentFailed as failure:
-        # The judge's process runs none of the variant's code.
+        # The reference's process runs none of the variant's code.
         return Verification(verdict=Rightness.UNKNOWN, reason=f"The original fails on these cases. {failure}")
     gaps = list(inquiry.unreached.values())
     not_run = list(dict.fromkeys(place.line for place in gaps))

@@ -7,7 +7,8 @@ from liger_perf_workflows.judging.calls.timed_shapes import Shapes
 from liger_perf_workflows.judging.speed.ratios import Ratio
 from liger_perf_workflows.lab.machine import Machine
 from liger_perf_workflows.lab.readings import Reading
-from liger_perf_workflows.request import Goal, Pass, Request
+from liger_perf_workflows.options.kernel_requests import Goal, SearchRequest
+from liger_perf_workflows.request import Pass
 from liger_perf_workflows.text import markdown
 
 PASS_NAMES = {Pass.FORWARD: "forward", Pass.BACKWARD: "backward", Pass.FULL: "forward plus backward"}
@@ -60,7 +61,7 @@ def regime(shapes: Shapes) -> str:
     return markdown.text(f"{first.label.removesuffix(f' {last.main.dtype}')} to {last.label}")
 
 
-def goal(request: Request) -> str:
+def goal(request: SearchRequest) -> str:
     time = f"{PASS_NAMES[request.scope.timed_pass]} time"
     return {Goal.SPEED: time, Goal.MEMORY: "peak memory", Goal.BALANCED: f"{time} × peak memory"}[request.goal]
 

@@ -1,11 +1,13 @@
 """Everything that a workflow can ask of a lab, each with the record that comes back."""
 
-from typing import ClassVar, Generic, Literal, TypeVar
+from enum import StrEnum
+from typing import ClassVar, Generic, TypeVar
 
 from liger_perf_workflows.cases.case import Case, RecordedCalls, ScriptCases
+from liger_perf_workflows.cases.definition import PytorchVersion
 from liger_perf_workflows.coverage.places import Place
 from liger_perf_workflows.lab.machine import Machine
-from liger_perf_workflows.lab.readings import Measurements, Reading, Traces, Work
+from liger_perf_workflows.lab.readings import Measurements, Reading, Traces, Traffic
 from liger_perf_workflows.patch import Patch
 from liger_perf_workflows.record import Record
 
@@ -15,42 +17,68 @@ R = TypeVar("R", bound=Record)
 TRIAL_VARIABLE = "_liger_perf_trial"
 # A dry run's interpreter pretends to have this many multiprocessors, so that few rows fill the GPU.
 INTERPRETED_MULTIPROCESSORS = 2
-# How Triton's interpreter says that it lacks something, after that thing's name.
-NOT_INTERPRETED = "not supported in interpreter mode"
-# In the fault of a variant that the judge gave up waiting for.
-NO_ANSWER = "did not answer"
 # A dry run's gate leaves out tests whose sizes multiply to more than this, or that launch more programs.
 INTERPRETED_TEST_SIZE = 32768
 INTERPRETED_TEST_PROGRAMS = 128
 
 
 class Experiment(Record, Generic[R]):
-    result: ClassVar[type[Record]]
+    """A new one is a subclass here, and a function that `child/main.py` lists."""
 
-    kernel: str
+    result: ClassVar[type[Record]]
+    # Whether a result is kept for the same checkout and machine.
+    is_cached: ClassVar[bool] = False
+    # Whether a dry run executes its launches, in Triton's interpreter. Otherwise they are compiled and skipped.
+    is_interpreted: ClassVar[bool] = False
+    # Whether it runs on a simulated GPU even where there is a real one.
+    is_always_simulated: ClassVar[bool] = False
+    # Whether the patch runs in a second process, which never sees the first one's results.
+    keeps_the_patch_apart: ClassVar[bool] = False
+    reads_counters: ClassVar[bool] = False
+    # A runner's settings: the one that limits its time, and one that turns it off. Its result then says so.
+    time_limit: ClassVar[str] = "experiment_seconds"
+    switch: ClassVar[str | None] = None
+    # The checkout's large folders that it needs. A scratch copy leaves them out until then.
+    large_folders: ClassVar[tuple[str, ...]] = ()
+
     # The version under test; none means the original.
     patch: Patch | None = None
+
+
+class OpExperiment(Experiment[R], Generic[R]):
+    kernel: str
+
+
+class Baseline(StrEnum):
+    """What a version is compared with."""
+
+    ORIGINAL = "original"
+    # The op's PyTorch version, on the cases that it knows. The checkout then needn't have the op.
+    PYTORCH = "pytorch"
 
 
 class Identify(Experiment[Machine]):
     """Checks that CUDA works and that the checkout is what gets imported."""
 
     result = Machine
+    kernel: str | None = None
 
 
-class RecordScript(Experiment[ScriptCases]):
+class RecordScript(OpExperiment[ScriptCases]):
     result = ScriptCases
+    is_cached = True
 
 
-class RecordTests(Experiment[RecordedCalls]):
+class RecordTests(OpExperiment[RecordedCalls]):
     result = RecordedCalls
+    is_cached = True
     # After the first, each is read only while some op has no call.
     files: list[str]
     # In a wrapper or a backend: its functions and classes to look for.
     ops: list[str] | None = None
 
 
-class Trace(Experiment[Traces]):
+class Trace(OpExperiment[Traces]):
     result = Traces
     cases: list[Case]
 
@@ -59,12 +87,14 @@ class Counters(Record):
     # Percentages by Nsight Compute's metric name, for each Triton kernel.
     by_kernel: dict[str, dict[str, float]] = {}
     # The memory traffic and the floating-point operations outside tensor cores, for each kernel.
-    work: dict[str, Work] = {}
+    work: dict[str, Traffic] = {}
     absent_because: str = ""
 
 
-class ReadCounters(Experiment[Counters]):
+class ReadCounters(OpExperiment[Counters]):
     result = Counters
+    reads_counters = True
+    switch = "nsight"
     cases: list[Case]
 
 
@@ -73,10 +103,11 @@ class Sanitized(Record):
     absent_because: str = ""
 
 
-class Sanitize(Experiment[Sanitized]):
+class Sanitize(OpExperiment[Sanitized]):
     """Runs the cases under compute-sanitizer."""
 
     result = Sanitized
+    switch = "sanitizer"
     cases: list[Case]
 
 
@@ -90,7 +121,7 @@ class SweepReadings(Record):
     plans: list[dict[int, Reading]]
 
 
-class Sweep(Experiment[SweepReadings]):
+class Sweep(OpExperiment[SweepReadings]):
     result = SweepReadings
     plans: list[SweepPlan]
     rounds: int = 7
@@ -98,7 +129,7 @@ class Sweep(Experiment[SweepReadings]):
     skip_spills: bool = False
 
 
-class Measure(Experiment[Measurements]):
+class Measure(OpExperiment[Measurements]):
     result = Measurements
     cases: list[Case]
     rounds: int = 24
@@ -106,9 +137,11 @@ class Measure(Experiment[Measurements]):
     hurried: bool = False
     # Samples the host until its interval is narrow too, which can take seconds for each case.
     sure_of_host: bool = False
-    peer: Literal["script", "definition"] | None = None
-    # Times the peer under torch.compile too, which takes seconds for each shape.
-    compiled_peer: bool = False
+    baseline: Baseline = Baseline.ORIGINAL
+    # With it, PyTorch is timed beside them.
+    pytorch: PytorchVersion | None = None
+    # And under torch.compile too, which takes seconds for each shape.
+    compiled_pytorch: bool = False
 
 
 class Errors(Record):
@@ -128,20 +161,46 @@ class TensorCheck(Record):
     variant: Errors
 
 
+class Cause(StrEnum):
+    """Why a version gave no results, where that decides what happens next."""
+
+    OUT_OF_MEMORY = "out of memory"
+    # It uses something that Triton's interpreter lacks.
+    NOT_INTERPRETED = "not interpreted"
+    STRAY_ACCESS = "stray access"
+    GPU_LOST = "GPU lost"
+    # By a `raise` or an `assert` of Liger's own.
+    REFUSED = "refused"
+    RAISED = "raised"
+    SILENT = "silent"
+
+
+class Difference(Record):
+    """Between two commits, on one case."""
+
+    # The name of an output or a gradient, or else of what differs about the whole call.
+    subject: str
+    text: str
+    # It is about how far the result is from its reference.
+    is_a_distance: bool = False
+
+
 class CaseCheck(Record):
     case: Case
     tensors: list[TensorCheck] = []
     # What is wrong with the variant that no tolerance can excuse: an exception, a shape, an overwritten input.
     faults: list[str] = []
+    # Why the variant, or else the original, gave no results.
+    cause: Cause | None = None
     # What this machine can't decide.
     doubts: list[str] = []
     # Of a whole commit only, and none ends the verification: faults that rounding explains, results that differ
     # because the base is wrong, and those that differ with nothing to say which is right.
-    lapses: list[str] = []
-    fixes: list[str] = []
-    changes: list[str] = []
+    lapses: list[Difference] = []
+    fixes: list[Difference] = []
+    changes: list[Difference] = []
     # Changes of values in a case of 16 bits.
-    drifts: list[str] = []
+    drifts: list[Difference] = []
     original_failure: str = ""
     # Why some of the original's results are garbage, so that only the others were compared.
     partial_failure: str = ""
@@ -151,22 +210,24 @@ class CaseCheck(Record):
 
 class Evidence(Record):
     cases: list[CaseCheck]
-    # It stopped before a case for which judge and contender had too little memory side by side.
+    # It stopped before a case for which the two processes had too little memory side by side.
     crowded: bool = False
 
 
-class Verify(Experiment[Evidence]):
+class Verify(OpExperiment[Evidence]):
     result = Evidence
+    is_interpreted = keeps_the_patch_apart = True
     cases: list[Case]
     # Those of the patch's places that no case has reached yet, by their numbers.
     places: dict[int, Place] = {}
     # The patch leads to another commit, which may rename arguments, do its work by any means, and mean to change it.
     whole_commit: bool = False
-    # The op in PyTorch takes the original's place, on the cases that it knows.
-    against_pytorch: bool = False
+    baseline: Baseline = Baseline.ORIGINAL
+    # Where a whole commit's results differ from the original's, it decides.
+    pytorch: PytorchVersion = PytorchVersion()
     # On the first plain case, it also makes the checks that take runs of their own.
     closely: bool = True
-    # Judge and contender take turns on every case, as on a huge one, and each gives its spare memory back.
+    # The two processes take turns on every case, as on a huge one, and each gives its spare memory back.
     in_turns: bool = False
 
 
@@ -183,7 +244,7 @@ class Previews(Record):
     cases: list[Preview | None]
 
 
-class PreviewCases(Experiment[Previews]):
+class PreviewCases(OpExperiment[Previews]):
     """Runs the cases with their launches skipped, to see which are worth running."""
 
     result = Previews
@@ -216,10 +277,11 @@ class Builds(Record):
     builds: list[Build]
 
 
-class BuildFor(Experiment[Builds]):
+class BuildFor(OpExperiment[Builds]):
     """Runs the host's code of both versions as on other GPUs, and compiles what they launch. It needs no GPU."""
 
     result = Builds
+    is_always_simulated = True
     cases_by_target: dict[str, list[Case]]
     # Without it, the original is compiled only where the variant fails, and `Step.code` says nothing.
     compare_code: bool = False
@@ -259,12 +321,13 @@ class Providers(Record):
     cases: list[ProviderResults]
 
 
-class CompareProviders(Experiment[Providers]):
+class CompareProviders(OpExperiment[Providers]):
     """Checks, then times, PyTorch, torch.compile and each of Liger's backends."""
 
     result = Providers
+    is_interpreted = True
     cases: list[Case]
-    peer: Literal["script", "definition"] | None
+    pytorch: PytorchVersion | None
     rounds: int = 16
 
 
@@ -272,7 +335,7 @@ class ScriptRun(Record):
     csv: str
 
 
-class RunScript(Experiment[ScriptRun]):
+class RunScript(OpExperiment[ScriptRun]):
     result = ScriptRun
     model: str | None = None
 
@@ -281,7 +344,7 @@ class ScriptPlots(Record):
     base64_by_name: dict[str, str]
 
 
-class PlotScript(Experiment[ScriptPlots]):
+class PlotScript(OpExperiment[ScriptPlots]):
     """Draws rows of the script's CSV with the checkout's own visualizer."""
 
     result = ScriptPlots
@@ -294,12 +357,16 @@ class GateRun(Record):
     failed: dict[str, str]
     skipped: int
     expected_failures: int
+    # Those of the failures that ran out of memory.
+    starved: list[str] = []
     # The numbers of the places that ran in a test that passed.
     reached: list[int] = []
 
 
 class RunTests(Experiment[GateRun]):
     result = GateRun
+    is_interpreted = True
+    time_limit = "gate_seconds"
     # Files, or single tests.
     tests: list[str]
     # One after another, with the GPU to themselves.

@@ -28,6 +28,10 @@ class Machine(Record):
     def family(self) -> GpuFamily | None:
         return None if self.amd_arch else _FAMILY_BY_MAJOR.get(self.capability[0])
 
+    @property
+    def toolchain(self) -> str:
+        return f"torch {self.torch}, Triton {self.triton}" + (f", driver {self.driver}" if self.driver else "")
+
 
 class Ceilings(Record):
     """What a large copy and a large 16-bit matrix product reach on this GPU."""

@@ -20,6 +20,10 @@ class OutOfTime(ExperimentFailed):
     pass
 
 
+class CudaFailed(ExperimentFailed):
+    pass
+
+
 class CannotTime(Refusal):
     """The machine can't give true times just now. That is no variant's fault, so it ends the stage."""
 
@@ -50,7 +54,8 @@ class Lab(Tree, Protocol):
         It refuses a commit that isn't `trusted` where kernel code can't be isolated.
         """
 
-    def machine(self, kernel: str) -> Machine: ...
+    def machine(self, kernel: str | None = None) -> Machine:
+        """The first call also checks that the package imports, with that kernel."""
 
     def restyle(self, patch: Patch) -> Patch:
         """The patch as the checkout's style check wants it, after one round of ruff's fixes if need be."""

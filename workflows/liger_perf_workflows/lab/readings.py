@@ -2,6 +2,8 @@
 
 from statistics import median
 
+from pydantic import Field
+
 from liger_perf_workflows.cases.case import Case
 from liger_perf_workflows.lab.machine import Ceilings
 from liger_perf_workflows.record import Record
@@ -79,7 +81,7 @@ class Reading(Record):
         return [max(host, gpu_us) for host in self.host_us]
 
 
-class Work(Record):
+class Traffic(Record):
     """The least that a pass has to do."""
 
     bytes_moved: int
@@ -91,7 +93,7 @@ class Work(Record):
 class CaseTrace(Record):
     case: Case
     reading: Reading
-    work: dict[Pass, Work]
+    work: dict[Pass, Traffic]
 
 
 class Traces(Record):
@@ -125,11 +127,11 @@ class Measurement(Record):
     # The original again, timed as if it were a variant: what it gains or loses is bias.
     control: Reading
     variant: Reading
-    peer: Reading | None = None
-    # The peer under torch.compile.
+    pytorch: Reading | None = Field(default=None, alias="peer")
+    # PyTorch's version under torch.compile.
     compiled: Reading | None = None
-    # Why a peer that was asked for is missing.
-    peer_failure: str = ""
+    # Why either is missing, if it was asked for.
+    pytorch_failure: str = Field(default="", alias="peer_failure")
 
 
 class Measurements(Record):

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from liger_perf_workflows.liger.paths import PACKAGE, PACKAGE_FILES, Texts, Tree, locate
 from liger_perf_workflows.liger.top_level_names import EFFECTS, Definition, definitions_in
-from liger_perf_workflows.patch import REMOVED, Patch
+from liger_perf_workflows.patch import Patch
 from liger_perf_workflows.record import Refusal
 
 # A file, and a name at its top level.
@@ -28,7 +28,7 @@ class Package(Texts):
         return cls(sources)
 
     def with_patch(self, patch: Patch) -> "Package":
-        return Package({path: text for path, text in {**self.by_path, **patch.sources}.items() if text != REMOVED})
+        return Package({path: text for path, text in self.by_path.items() if path not in patch.files} | patch.sources)
 
     def definitions(self, path: str) -> dict[str, Definition]:
         return definitions_in(path, self.by_path[path]) if path in self.by_path else {}

@@ -1,13 +1,16 @@
 """Where a checkout keeps each kernel's code, benchmark script and tests."""
 
 import fnmatch
+import glob
 import re
 import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass
+from enum import StrEnum
 from pathlib import Path, PurePosixPath
 from typing import Protocol
 
+KERNEL_NAME = r"^[a-z][a-z0-9_]{0,63}$"
 PACKAGE = "liger_kernel"
 PACKAGE_FOLDER = f"src/{PACKAGE}"
 PACKAGE_FILES = f"{PACKAGE_FOLDER}/**/*.py"
@@ -22,6 +25,16 @@ _CHUNKED_BASE = re.compile(rf"(?m)^from {PACKAGE}\.chunked_loss\.(\w+) import \w
 _KERNEL_FILE = re.compile(rf"{PACKAGE_FOLDER}/(ops|chunked_loss)/([a-z][a-z0-9_]{{0,55}})\.py")
 _BASE_CLASS = re.compile(r"(?m)^class \w+Base\(")
 _OP = re.compile(r"(?m)^class (\w+)\([^)]{0,500}(?:\bFunction|Base)\b")
+
+
+class Role(StrEnum):
+    """What a file is for. That decides which checks it gets."""
+
+    KERNEL = "kernel"
+    WRAPPER = "wrapper"
+    TEST = "test"
+    SCRIPT = "script"
+    TEXT = "text"
 
 
 class Tree(Protocol):
@@ -87,6 +100,16 @@ def locate(kernel: str, tree: Tree) -> KernelFiles:
     return KernelFiles(kernel_file(kernel), own, _script(kernel, kernel), f"test/transformers/test_{kernel}.py")
 
 
+def role_of(path: str) -> Role:
+    if not path.endswith(".py"):
+        return Role.TEXT
+    if path.startswith(("test/", "benchmark/")):
+        return Role.TEST if path.startswith("test/") else Role.SCRIPT
+    holds_ops = path.startswith((f"{PACKAGE_FOLDER}/ops/", f"{_CHUNKED_FOLDER}/")) and not path.endswith("/__init__.py")
+    # A file in an unknown place gets the strictest checks.
+    return Role.WRAPPER if path.startswith(f"{PACKAGE_FOLDER}/") and not holds_ops else Role.KERNEL
+
+
 def kernel_file(kernel: str) -> str:
     return f"{PACKAGE_FOLDER}/ops/{kernel}.py"
 
@@ -114,6 +137,10 @@ def kernel_names(tree: Tree) -> list[str]:
             if not is_base and (ops_in(tree.read(path)) or tree.files(locate(name, tree).script)):
                 found.append(name)
     return sorted(found)
+
+
+def content_of(tree: Tree, path: str) -> bytes | None:
+    return tree.read(path).encode() if path in tree.files(glob.escape(path)) else None
 
 
 def ops_in(source: str) -> list[str]:

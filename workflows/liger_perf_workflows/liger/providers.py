@@ -10,3 +10,5 @@ TITLES = {
     "cutile": "Liger (cuTile)",
     "cutedsl": "Liger (CuTe DSL)",
 }
+# Liger's own op under torch.compile. `COMPILED` is PyTorch's version under it.
+LIGER_COMPILED = "liger_compiled"

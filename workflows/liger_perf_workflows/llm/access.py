@@ -20,7 +20,7 @@ class Allowance(Record):
 
 
 @dataclass(frozen=True)
-class ModelAccess:
+class LlmAccess:
     allowance: Allowance
     # None is Anthropic's own.
     base_url: str | None
@@ -28,5 +28,5 @@ class ModelAccess:
     api_key: str = field(repr=False)
 
 
-def through_relay(allowance: Allowance | None, bot_url: str, job_token: str) -> ModelAccess | None:
-    return ModelAccess(allowance, bot_url.rstrip("/") + RELAY, job_token) if allowance else None
+def through_relay(allowance: Allowance | None, bot_url: str, job_token: str) -> LlmAccess | None:
+    return LlmAccess(allowance, bot_url.rstrip("/") + RELAY, job_token) if allowance else None

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any
 
-from liger_perf_workflows.llm.access import ModelAccess
+from liger_perf_workflows.llm.access import LlmAccess
 from liger_perf_workflows.llm.records import ModelCall
 from liger_perf_workflows.llm.tokens import Meter, encoded
 
@@ -48,7 +48,7 @@ def request_sha256(request: Mapping[str, Any]) -> str:
     return hashlib.sha256(encoded(request)).hexdigest()
 
 
-def ask(access: ModelAccess, request: dict[str, Any]) -> Answer:
+def ask(access: LlmAccess, request: dict[str, Any]) -> Answer:
     import anthropic  # Late: it takes seconds and 60 MB, and the bot never calls it.
 
     stream = _Stream(Meter(request))
@@ -105,7 +105,7 @@ def _storable(text: str) -> str:
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
-def _cause(error: Exception, access: ModelAccess) -> str:
+def _cause(error: Exception, access: LlmAccess) -> str:
     match getattr(error, "body", None):
         case {"error": {"message": str(message)}}:
             cause = message

@@ -31,7 +31,7 @@ class Exchange(Record):
     reply: str | None = None
 
 
-class ModelUse(Record):
+class LlmUse(Record):
     # Why the model isn't asked, or isn't asked again.
     absent_because: str = ""
     stopped_because: str = ""

@@ -2,48 +2,51 @@
 
 from dataclasses import replace
 
+from liger_perf_workflows.optimize import figures
 from liger_perf_workflows.optimize.reports.final import report_message
 from liger_perf_workflows.optimize.reports.pull_request import pull_request
-from liger_perf_workflows.request import Request
-from liger_perf_workflows.search.ranking import Standing
-from liger_perf_workflows.search.records import Comparison, Profile, Report
+from liger_perf_workflows.options.kernel_requests import SearchRequest
+from liger_perf_workflows.search.ranking import Ranking
+from liger_perf_workflows.search.records import Profile, Report, SearchRecord
 from liger_perf_workflows.search.reports.profile import profile_message
-from liger_perf_workflows.search.reports.results import comparison_message
+from liger_perf_workflows.search.reports.results import search_message
 from liger_perf_workflows.search.reports.roofline_plot import ROOFLINE
-from liger_perf_workflows.workflow import Choice, Next, Outcome
+from liger_perf_workflows.workflow import AND_A_PULL_REQUEST, Choice, Figures, Next, Outcome
 from liger_perf_workflows.workspace import Workspace
 
-# A terminal opens none.
-AND_A_PULL_REQUEST = " and prepare its pull request"
 
-
-def after_profile_alone(request: Request, workspace: Workspace) -> Outcome:
+def after_profile_alone(request: SearchRequest, workspace: Workspace) -> Outcome:
     profile = workspace.load("profile", Profile)
-    return Outcome(Next.DONE, profile_message(request, profile), images=[ROOFLINE] * (not profile.machine.simulated))
+    images, measured = [ROOFLINE] * (not profile.machine.simulated), figures.of_profile(request.kernel, profile)
+    return Outcome(
+        Next.DONE, profile_message(request, profile), images=images, figures=Figures(profile.machine, measured)
+    )
 
 
-def after_profile(request: Request, workspace: Workspace) -> Outcome:
+def after_profile(request: SearchRequest, workspace: Workspace) -> Outcome:
     return replace(after_profile_alone(request, workspace), next=Next.CHECKPOINT, approval_starts="start the search")
 
 
-def after_search(request: Request, workspace: Workspace) -> Outcome:
-    standing = Standing(request, workspace.load("comparison", Comparison))
-    message = comparison_message(standing, workspace.load("profile", Profile))
-    if (winner := standing.winner) is None:
-        return Outcome(Next.DONE, message)
-    others = [each for each in standing.comparison.variants if each != winner and standing.may_win(each)]
+def after_search(request: SearchRequest, workspace: Workspace) -> Outcome:
+    ranking = Ranking(request, workspace.load("comparison", SearchRecord))
+    message = search_message(ranking, workspace.load("profile", Profile))
+    measured = Figures(ranking.search_record.machine, figures.of_pytorch(request.kernel, ranking.search_record))
+    if (winner := ranking.winner) is None:
+        return Outcome(Next.DONE, message, figures=measured)
+    others = [each for each in ranking.search_record.variants if each != winner and ranking.may_win(each)]
     return Outcome(
         Next.CHECKPOINT,
         message,
         approval_starts=f"put {winner.name} through Liger's tests{AND_A_PULL_REQUEST}",
         choices=[Choice(each.name, each.patch, each.written_by_model) for each in (winner, *others)],
+        figures=measured,
     )
 
 
-def after_finalize(request: Request, workspace: Workspace) -> Outcome:
-    standing = Standing(request, workspace.load("comparison", Comparison))
+def after_finalize(request: SearchRequest, workspace: Workspace) -> Outcome:
+    ranking = Ranking(request, workspace.load("comparison", SearchRecord))
     profile, report = workspace.load("profile", Profile), workspace.load("report", Report)
-    message = report_message(standing, profile, report)
+    message = report_message(ranking, profile, report)
     if report.failure:
         return Outcome(Next.FAILED, message)
-    return Outcome(Next.DONE, message, images=report.plots, pull_request=pull_request(standing, profile, report))
+    return Outcome(Next.DONE, message, images=report.plots, pull_request=pull_request(ranking, profile, report))

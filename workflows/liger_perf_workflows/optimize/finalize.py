@@ -1,5 +1,7 @@
 """The last stage: the approved diff, checked and timed again on a fresh checkout."""
 
+from functools import partial
+
 from liger_perf_workflows.judging import wording
 from liger_perf_workflows.judging.liger_tests import gate_objection, run_gate
 from liger_perf_workflows.judging.preflight import preflight
@@ -8,14 +10,16 @@ from liger_perf_workflows.judging.stress.plan import sanitizer_cases
 from liger_perf_workflows.judging.verification import sanitize
 from liger_perf_workflows.lab.experiments import Measure
 from liger_perf_workflows.lab.protocol import ExperimentFailed
-from liger_perf_workflows.liger.pytorch_versions import peer_source
+from liger_perf_workflows.liger.known_ops import definition_of
+from liger_perf_workflows.liger.paths import content_of
 from liger_perf_workflows.optimize import script_runs
 from liger_perf_workflows.optimize.reports.final import report_message
 from liger_perf_workflows.optimize.reports.timings_plot import paired_plot
+from liger_perf_workflows.options.kernel_requests import SearchRequest
 from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.search.evaluate import objection, verify_fully
-from liger_perf_workflows.search.ranking import LEAST_GAIN, Standing
-from liger_perf_workflows.search.records import Comparison, Profile, Report, Variant
+from liger_perf_workflows.search.ranking import LEAST_GAIN, Ranking
+from liger_perf_workflows.search.records import Profile, Report, SearchRecord, Variant
 from liger_perf_workflows.workflow import StageContext
 
 _STEPS = 4
@@ -23,12 +27,12 @@ _ROUNDS = 40
 _PAIRED_PLOT = "plots/paired.png"
 
 
-def finalize(context: StageContext) -> None:
+def finalize(context: StageContext[SearchRequest]) -> None:
     profile = context.workspace.load("profile", Profile)
-    standing = Standing(context.request, context.workspace.load("comparison", Comparison))
-    variant = _approved(context, standing)
+    ranking = Ranking(context.request, context.workspace.load("comparison", SearchRecord))
+    variant = _approved(context, ranking)
     context.observer.step(f"Verifying {variant.name} on a fresh checkout", 0, _STEPS)
-    machine, searched_on = preflight(context.lab, context.request), standing.comparison.machine
+    machine, searched_on = preflight(context.lab, context.request), ranking.search_record.machine
     if (machine.capability, machine.simulated) != (searched_on.capability, searched_on.simulated):
         raise Refusal(f"The search ran on {searched_on.gpu}, but this runner has {machine.gpu}.")
 
@@ -37,37 +41,40 @@ def finalize(context: StageContext) -> None:
 
     report = Report(machine=machine, variant=variant.name, patch=variant.patch)
     for step in (_verify, _sanitize, _test, _time, _plot):
-        if (report := step(context, profile, standing, variant, report)).failure:
+        if (report := step(context, profile, ranking, variant, report)).failure:
             break
     context.workspace.save("report", report)
-    context.workspace.write("report.md", report_message(standing, profile, report))
+    context.workspace.write("report.md", report_message(ranking, profile, report))
 
 
-def _approved(context: StageContext, standing: Standing) -> Variant:
+def _approved(context: StageContext[SearchRequest], ranking: Ranking) -> Variant:
     approval = context.approval
-    for variant in standing.comparison.variants:
+    for variant in ranking.search_record.variants:
         if approval and (variant.name, variant.patch.digest) == (approval.variant, approval.digest):
             return variant
     raise Refusal("The approved diff is not among this job's variants.")
 
 
-def _verify(context: StageContext, profile: Profile, standing: Standing, variant: Variant, report: Report) -> Report:
-    for path, change in variant.patch.files.items():
-        if context.lab.read(path) != change.before:
-            raise Refusal(f"`{path}` has changed since the snapshot that {variant.name} was made from.")
+def _verify(
+    context: StageContext[SearchRequest], profile: Profile, ranking: Ranking, variant: Variant, report: Report
+) -> Report:
+    if path := variant.patch.first_stale(partial(content_of, context.lab)):
+        raise Refusal(f"`{path}` has changed since the snapshot that {variant.name} was made from.")
     if context.lab.restyle(variant.patch) != variant.patch:
         return report.model_copy(update={"failure": "This runner's style check would change the approved diff."})
-    verification = verify_fully(context.lab, variant, standing, profile.casebook)
+    verification = verify_fully(context.lab, variant, ranking, profile.casebook)
     return report.model_copy(
-        update={"verification": verification, "failure": objection(verification, standing, variant)}
+        update={"verification": verification, "failure": objection(verification, ranking, variant)}
     )
 
 
-def _sanitize(context: StageContext, profile: Profile, standing: Standing, variant: Variant, report: Report) -> Report:
+def _sanitize(
+    context: StageContext[SearchRequest], profile: Profile, ranking: Ranking, variant: Variant, report: Report
+) -> Report:
     if report.machine.simulated:
         return report
     context.observer.step("Running compute-sanitizer", 0, _STEPS)
-    shapes = standing.comparison.shapes
+    shapes = ranking.search_record.shapes
     cases = sanitizer_cases(
         [shapes.every[index] for index in variant.witnesses], shapes, profile.casebook, report.machine
     )
@@ -78,32 +85,39 @@ def _sanitize(context: StageContext, profile: Profile, standing: Standing, varia
     return report.model_copy(update={"sanitized": sanitized, "failure": failure})
 
 
-def _test(context: StageContext, profile: Profile, standing: Standing, variant: Variant, report: Report) -> Report:
+def _test(
+    context: StageContext[SearchRequest], profile: Profile, ranking: Ranking, variant: Variant, report: Report
+) -> Report:
     context.observer.step("Running Liger's test file", 1, _STEPS)
     gate = run_gate(context.lab, context.request.kernel, variant.patch)
     return report.model_copy(update={"gate": gate, "failure": gate_objection(gate, context.request.kernel)})
 
 
-def _time(context: StageContext, profile: Profile, standing: Standing, variant: Variant, report: Report) -> Report:
+def _time(
+    context: StageContext[SearchRequest], profile: Profile, ranking: Ranking, variant: Variant, report: Report
+) -> Report:
     context.observer.step(f"Measuring {variant.name} again", 2, _STEPS)
-    request, peer = context.request, None if report.machine.simulated else peer_source(profile.casebook.script)
-    cases = standing.comparison.shapes.every
-    experiment = Measure(kernel=request.kernel, patch=variant.patch, cases=cases, rounds=_ROUNDS, peer=peer)
+    request = context.request
+    pytorch = None if report.machine.simulated else definition_of(request.kernel, profile.casebook).pytorch_to_time
+    cases = ranking.search_record.shapes.every
+    experiment = Measure(kernel=request.kernel, patch=variant.patch, cases=cases, rounds=_ROUNDS, pytorch=pytorch)
     measurements = measure_and_confirm(context.lab, experiment, request)
     failure = ""
     if breach := first_breach(measurements, request):
         failure = f"Measured again, it breaks a guardrail: {breach}."
-    elif not standing.clears_the_bar(measurements):
-        failure = f"Measured again, it no longer gains {LEAST_GAIN:.0%} ({standing.gain(measurements).value:.3f}×)."
+    elif not ranking.clears_the_bar(measurements):
+        failure = f"Measured again, it no longer gains {LEAST_GAIN:.0%} ({ranking.gain(measurements).value:.3f}×)."
     notes = wording.throttling(each.variant for each in measurements)
     return report.model_copy(update={"measurements": measurements, "failure": failure, "notes": notes})
 
 
-def _plot(context: StageContext, profile: Profile, standing: Standing, variant: Variant, report: Report) -> Report:
+def _plot(
+    context: StageContext[SearchRequest], profile: Profile, ranking: Ranking, variant: Variant, report: Report
+) -> Report:
     if report.machine.simulated:
         return report
     context.observer.step("Drawing the plots", 3, _STEPS)
-    context.workspace.write(_PAIRED_PLOT, paired_plot(standing, report))
+    context.workspace.write(_PAIRED_PLOT, paired_plot(ranking, report))
     plots, notes = [_PAIRED_PLOT], list(report.notes)
     names = (script_runs.ORIGINAL, variant.name)
     if script_runs.wanted(context, report.machine) and not script_runs.has_results(context, *names):

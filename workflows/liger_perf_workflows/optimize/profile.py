@@ -12,6 +12,7 @@ from liger_perf_workflows.lab.protocol import Lab
 from liger_perf_workflows.lab.readings import Traces
 from liger_perf_workflows.liger.paths import locate
 from liger_perf_workflows.optimize import script_runs
+from liger_perf_workflows.options.kernel_requests import SearchRequest
 from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.search import diagnosis
 from liger_perf_workflows.search.records import Profile
@@ -22,7 +23,7 @@ from liger_perf_workflows.workflow import StageContext
 _STEPS = 5
 
 
-def profile(context: StageContext) -> None:
+def profile(context: StageContext[SearchRequest]) -> None:
     lab, request, workspace, kernel = context.lab, context.request, context.workspace, context.request.kernel
     context.observer.step("Checking the checkout and the GPU", 0, _STEPS)
     machine = preflight(lab, request)

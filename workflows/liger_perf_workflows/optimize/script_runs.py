@@ -8,6 +8,7 @@ from liger_perf_workflows.judging.calls.timed_shapes import registry_name
 from liger_perf_workflows.lab.experiments import PlotScript, RunScript
 from liger_perf_workflows.lab.machine import Machine
 from liger_perf_workflows.lab.protocol import ExperimentFailed
+from liger_perf_workflows.options.kernel_requests import SearchRequest
 from liger_perf_workflows.search.records import Profile, Variant
 from liger_perf_workflows.workflow import StageContext
 
@@ -15,7 +16,7 @@ from liger_perf_workflows.workflow import StageContext
 ORIGINAL = "original"
 
 
-def wanted(context: StageContext, machine: Machine) -> bool:
+def wanted(context: StageContext[SearchRequest], machine: Machine) -> bool:
     return not machine.simulated and context.lab.script_runs != "none"
 
 
@@ -23,7 +24,9 @@ def results_file(name: str) -> str:
     return f"benchmarks/{name}_results.csv"
 
 
-def run_script(context: StageContext, profile: Profile, name: str, variant: Variant | None = None) -> list[str]:
+def run_script(
+    context: StageContext[SearchRequest], profile: Profile, name: str, variant: Variant | None = None
+) -> list[str]:
     """Returns a note for the report if the script failed."""
     request = context.request
     model = registry_name(profile.casebook.script, request.model) if request.model else None
@@ -35,16 +38,16 @@ def run_script(context: StageContext, profile: Profile, name: str, variant: Vari
     return []
 
 
-def run_beside_original(context: StageContext, profile: Profile, variants: list[Variant]) -> list[str]:
+def run_beside_original(context: StageContext[SearchRequest], profile: Profile, variants: list[Variant]) -> list[str]:
     notes = run_script(context, profile, ORIGINAL)
     return notes + [note for variant in variants for note in run_script(context, profile, variant.name, variant)]
 
 
-def has_results(context: StageContext, *names: str) -> bool:
+def has_results(context: StageContext[SearchRequest], *names: str) -> bool:
     return all((context.workspace.root / results_file(name)).is_file() for name in names)
 
 
-def plot(context: StageContext, variant: str) -> list[str]:
+def plot(context: StageContext[SearchRequest], variant: str) -> list[str]:
     """Returns the plots' paths in the workspace."""
     original, optimized = ((context.workspace.root / results_file(name)).read_text() for name in (ORIGINAL, variant))
     plots = context.lab.run(PlotScript(kernel=context.request.kernel, csv=merge(original, optimized)))
@@ -56,7 +59,7 @@ def plot(context: StageContext, variant: str) -> list[str]:
 
 
 def merge(original: str, optimized: str) -> str:
-    """One table with three kinds of provider: the script's peers, the original and the optimized kernel."""
+    """One table with three kinds of provider: the script's others, the original and the optimized kernel."""
     reader = csv.DictReader(io.StringIO(original))
     rows = [_renamed(row, "original") for row in reader]
     rows += [_renamed(row, "optimized") for row in csv.DictReader(io.StringIO(optimized)) if _is_liger(row)]

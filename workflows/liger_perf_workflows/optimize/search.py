@@ -5,49 +5,50 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from liger_perf_workflows.optimize import script_runs
-from liger_perf_workflows.optimize.baselines import measure_peers
+from liger_perf_workflows.optimize.pytorch_timings import time_pytorch
 from liger_perf_workflows.optimize.resume import earlier_notebook, open_notebook
-from liger_perf_workflows.proposers.claude.proposer import Claude, account_for_model, why_no_model
+from liger_perf_workflows.options.kernel_requests import SearchRequest
+from liger_perf_workflows.proposers.claude.proposer import Claude, account_for_llm, why_no_llm
 from liger_perf_workflows.proposers.given import GivenFiles
 from liger_perf_workflows.proposers.launch_settings.proposer import LaunchSweep
 from liger_perf_workflows.proposers.rewrites.proposer import Rewriter
 from liger_perf_workflows.record import Refusal
-from liger_perf_workflows.search.evaluate import admitted, judge
+from liger_perf_workflows.search.evaluate import admitted, evaluate
 from liger_perf_workflows.search.notebook import Notebook
 from liger_perf_workflows.search.proposer import Proposer, Repairer
 from liger_perf_workflows.search.records import Profile, Stop, Variant
-from liger_perf_workflows.search.reports.results import comparison_message
+from liger_perf_workflows.search.reports.results import search_message
 from liger_perf_workflows.workflow import StageContext
 
 # In their order. Given files come before them, and the model after them where a job has one.
 PROPOSERS: tuple[Proposer, ...] = (LaunchSweep(), Rewriter())
 
 
-def search(context: StageContext, proposers: Sequence[Proposer] = PROPOSERS) -> None:
+def search(context: StageContext[SearchRequest], proposers: Sequence[Proposer] = PROPOSERS) -> None:
     profile, given = context.workspace.load("profile", Profile), GivenFiles(context.given)
     if profile.casebook.untested:
         raise Refusal(f"No variant could be verified. {profile.casebook.untested}")
-    if context.model and not why_no_model(context):
-        proposers = [*proposers, Claude(context.model, profile, context.observer)]
+    if context.llm and not why_no_llm(context):
+        proposers = [*proposers, Claude(context.llm, profile, context.observer)]
     notebook = earlier_notebook(context)
     if notebook is None or given.has_more(notebook) or not _is_over(notebook, proposers):
         notebook = open_notebook(context, profile, notebook)
-        account_for_model(context, notebook)
+        account_for_llm(context, notebook)
         stop = _Search(context, profile, notebook).explore(given, proposers)
-        measure_peers(context, profile, notebook)
+        time_pytorch(context, profile, notebook)
         _run_scripts(context, profile, notebook)
         notebook.close(stop)
-    context.workspace.write("comparison.md", comparison_message(notebook.standing, profile))
+    context.workspace.write("comparison.md", search_message(notebook.ranking, profile))
 
 
 def _is_over(notebook: Notebook, proposers: Sequence[Proposer]) -> bool:
-    all_finished = all(each.name in notebook.comparison.finished_proposers for each in proposers)
-    return notebook.comparison.stop is not None and (all_finished or notebook.reason_to_stop() is not None)
+    all_finished = all(each.name in notebook.search_record.finished_proposers for each in proposers)
+    return notebook.search_record.stop is not None and (all_finished or notebook.reason_to_stop() is not None)
 
 
 @dataclass(frozen=True)
 class _Search:
-    context: StageContext
+    context: StageContext[SearchRequest]
     profile: Profile
     notebook: Notebook
 
@@ -57,13 +58,13 @@ class _Search:
         for variant in given.propose(self.context.lab, notebook):
             self._consider(variant)
         for position, proposer in enumerate(proposers):
-            if proposer.name in notebook.comparison.finished_proposers:
+            if proposer.name in notebook.search_record.finished_proposers:
                 continue
             # What one proposer leaves of its share goes to those after it.
             share = (notebook.budget_left + notebook.budget_spent(proposer.name)) / (len(proposers) - position)
             if reason := self._give_turn(proposer, math.ceil(share)):
                 return reason
-            notebook.update(finished_proposers=[*notebook.comparison.finished_proposers, proposer.name])
+            notebook.update(finished_proposers=[*notebook.search_record.finished_proposers, proposer.name])
             self.context.observer.saved()
         stalled = bool(proposers) and notebook.has_stalled(proposers[-1].name)
         return notebook.reason_to_stop() or (Stop.SMALL_GAINS if stalled else Stop.NO_MORE_IDEAS)
@@ -85,7 +86,9 @@ class _Search:
 
     def _consider(self, offered: Variant) -> None:
         lab, notebook = self.context.lab, self.notebook
-        variant = admitted(lab, offered.model_copy(update={"attempt": notebook.comparison.attempt}), notebook.standing)
+        variant = admitted(
+            lab, offered.model_copy(update={"attempt": notebook.search_record.attempt}), notebook.ranking
+        )
         # A proposer that was stopped halfway starts from its beginning. The model is told of its own repeats.
         if not variant.written_by_model and (twin := notebook.twin_of(variant.patch)):
             notebook.pass_over(offered, twin)
@@ -93,20 +96,20 @@ class _Search:
         if not variant.rejection:
             _report(self.context, notebook, f"Judging {variant.name}")
             notebook.announce(variant)
-            variant = judge(lab, variant, notebook.standing, self.profile.casebook)
+            variant = evaluate(lab, variant, notebook.ranking, self.profile.casebook)
         notebook.record(variant)
         self.context.observer.saved()
 
 
-def _run_scripts(context: StageContext, profile: Profile, notebook: Notebook) -> None:
-    standing, every = notebook.standing, context.lab.script_runs == "all"
-    measured = [each for each in notebook.comparison.variants if each.measurements and standing.is_current(each)]
-    chosen = [each for each in measured if every or each == standing.winner]
-    if chosen and script_runs.wanted(context, notebook.comparison.machine):
+def _run_scripts(context: StageContext[SearchRequest], profile: Profile, notebook: Notebook) -> None:
+    ranking, every = notebook.ranking, context.lab.script_runs == "all"
+    measured = [each for each in notebook.search_record.variants if each.measurements and ranking.is_current(each)]
+    chosen = [each for each in measured if every or each == ranking.winner]
+    if chosen and script_runs.wanted(context, notebook.search_record.machine):
         _report(context, notebook, "Running Liger's benchmark script")
         notebook.note(*script_runs.run_beside_original(context, profile, chosen))
 
 
-def _report(context: StageContext, notebook: Notebook, doing: str) -> None:
+def _report(context: StageContext[SearchRequest], notebook: Notebook, doing: str) -> None:
     most = context.request.max_variants
     context.observer.step(doing, most - notebook.budget_left, most)

@@ -2,7 +2,10 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
+from liger_perf_workflows.liger.paths import KERNEL_NAME
+from liger_perf_workflows.options.kernel_requests import MOST_VARIANTS, Goal, Scope, SearchRequest
 from liger_perf_workflows.options.values import (
     SHAPE_NAMES,
     count,
@@ -14,7 +17,7 @@ from liger_perf_workflows.options.values import (
     suggestion,
 )
 from liger_perf_workflows.record import Refusal
-from liger_perf_workflows.request import KERNEL_NAME, MOST_VARIANTS, Goal, GpuFamily, Request, Scope
+from liger_perf_workflows.request import GpuFamily
 
 _NAMES = {
     **{name: name for name in ("goal", "scope", "model", "gpu", "variants", "target", "auto")},
@@ -25,8 +28,16 @@ _NAMES = {
     "autonomy": "auto",
     "autonomous": "auto",
 }
-_AUTONOMY = {"autonomous": True, "interactive": False, "true": True, "false": False, "on": True, "off": False}
-_AUTONOMY |= {"yes": True, "no": False}
+# By field of a request, the option that only a search reads.
+_SEARCH_OPTIONS = {
+    "goal": "goal",
+    "scope": "scope",
+    "max_variants": "variants",
+    "target": "target",
+    "autonomous": "auto",
+}
+SWITCH = {"on": True, "off": False, "true": True, "false": False, "yes": True, "no": False}
+_AUTONOMY = {"autonomous": True, "interactive": False, **SWITCH}
 _AUTONOMY_PHRASES = [
     phrase.split()
     for phrase in (
@@ -77,7 +88,13 @@ def kernel_name(text: str) -> str:
     return name
 
 
-def parse_request(kernel: str, words: Sequence[str], defaults: Mapping[str, str] | None = None) -> Request:
+def split_kernel(verb: str, words: Sequence[str]) -> tuple[str, Sequence[str]]:
+    if not words or words[0].startswith("--") or "=" in words[0]:
+        raise Refusal(f"`{verb}` needs a kernel first, as in `{verb} rms_norm`.")
+    return words[0], words[1:]
+
+
+def parse_request(kernel: str, words: Sequence[str], defaults: Mapping[str, str] | None = None) -> SearchRequest:
     """`words` are split as a shell would split them. `defaults` are options that they may override."""
     kernel = kernel_name(kernel)
     given: dict[str, str] = {}
@@ -98,10 +115,44 @@ def parse_request(kernel: str, words: Sequence[str], defaults: Mapping[str, str]
     if "model" in given:
         fields["model"] = _model(given["model"])
     fields["shape"] = {name: shape_value(name, value) for name, value in given.items() if is_shape_name(name)}
-    request = Request.model_validate({"kernel": kernel, **fields})
+    request = SearchRequest.model_validate({"kernel": kernel, **fields})
     if "target" in given:
         return request.model_copy(update={"target": parse_target(given["target"], request.scope.timed_pass)})
     return request
+
+
+def parse_sizes(verb: str, kernel: str, words: Sequence[str], defaults: Mapping[str, str]) -> dict[str, Any]:
+    """The fields of a `KernelRequest`, for a workflow that doesn't search."""
+    try:
+        request = parse_request(kernel, words)
+    except UnknownOption as unknown:
+        raise _no_option(verb, unknown.key) from unknown
+    if idle := [name for field, name in _SEARCH_OPTIONS.items() if field in request.model_fields_set]:
+        raise _no_option(verb, idle[0])
+    gpu = request.gpu if "gpu" in request.model_fields_set else default_gpu(defaults)
+    return {"kernel": request.kernel, "model": request.model, "shape": request.shape, "gpu": gpu}
+
+
+def default_gpu(defaults: Mapping[str, str]) -> GpuFamily:
+    """The one default of a repository that every workflow takes. A default shape would fit only some kernels."""
+    return parse_request("any", [], defaults).gpu
+
+
+def taken(words: Sequence[str], names: tuple[str, ...]) -> tuple[dict[str, str], list[str]]:
+    """The values of the named options, and the other words."""
+    waiting, values, rest = joined(words), dict[str, str](), []
+    while waiting:
+        key, equals, value = (word := waiting.pop(0)).partition("=")
+        if (name := key.removeprefix("--").lower().replace("-", "_")) not in names:
+            rest.append(word)
+            continue
+        if not equals and word.startswith("--") and waiting:
+            value = waiting.pop(0)
+        if not (value := value.rstrip(",.;").strip("`")):
+            raise Refusal(f"`{name}` needs a value: write `{name}=…`.")
+        if values.setdefault(name, value) != value:
+            raise Refusal(f"`{name}` is given twice, as {quoted(values[name])} and as {quoted(value)}.")
+    return values, rest
 
 
 def joined(words: Sequence[str]) -> list[str]:
@@ -115,6 +166,10 @@ def joined(words: Sequence[str]) -> list[str]:
         else:
             whole.append(word)
     return whole
+
+
+def _no_option(verb: str, key: str) -> Refusal:
+    return Refusal(f"`{verb}` has no option {quoted(key)}. It takes model, gpu, dtype and dimensions such as rows.")
 
 
 def _refuse_a_card(word: str) -> None:

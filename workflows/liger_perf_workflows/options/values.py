@@ -5,8 +5,9 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import TypeVar
 
+from liger_perf_workflows.options.kernel_requests import Shape, Target
 from liger_perf_workflows.record import Refusal
-from liger_perf_workflows.request import Pass, Shape, Target
+from liger_perf_workflows.request import Pass
 from liger_perf_workflows.text.markdown import code
 
 T = TypeVar("T")

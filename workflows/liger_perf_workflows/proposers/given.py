@@ -17,11 +17,11 @@ class GivenFiles:
     name = "given files"
 
     def has_more(self, notebook: Notebook) -> bool:
-        return any(patch.digest not in notebook.comparison.given for patch in self.patches.values())
+        return any(patch.digest not in notebook.search_record.given for patch in self.patches.values())
 
     def propose(self, lab: Lab, notebook: Notebook) -> Iterator[Variant]:
         for path, patch in self.patches.items():
-            if patch.digest in notebook.comparison.given:
+            if patch.digest in notebook.search_record.given:
                 continue
             name, file = notebook.next_name, PurePath(path).name
             yield Variant(
@@ -30,8 +30,9 @@ class GivenFiles:
                 technique=f"the given file `{file}`",
                 hypothesis=f"`{file}` was given with `--variant`.",
                 patch=patch,
-                witnesses=spread_witnesses(notebook.comparison.shapes),
+                always_verified=True,
+                witnesses=spread_witnesses(notebook.search_record.shapes),
             )
             if notebook.next_name == name:
                 notebook.note(f"`{file}` has no row of its own: once formatted, it is the same as an earlier variant.")
-            notebook.update(given=[*notebook.comparison.given, patch.digest])
+            notebook.update(given=[*notebook.search_record.given, patch.digest])

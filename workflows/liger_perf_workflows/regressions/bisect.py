@@ -9,18 +9,18 @@ from liger_perf_workflows.lab.protocol import CannotTime
 from liger_perf_workflows.liger.affected_kernels import code_digest
 from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.regressions import plots
-from liger_perf_workflows.regressions.commit_patches import sources_at, span_of
+from liger_perf_workflows.regressions.commit_patches import sources_at
 from liger_perf_workflows.regressions.records import Bisect, Bisection, Step
 from liger_perf_workflows.regressions.reports import BISECT_PLOT, bisect_message
+from liger_perf_workflows.regressions.requests import BisectRequest
 from liger_perf_workflows.regressions.timing import CONFIRMING_ROUNDS, FIRST_ROUNDS, Subject
-from liger_perf_workflows.request import Request
 from liger_perf_workflows.workflow import Next, Observer, Outcome, StageContext
 from liger_perf_workflows.workspace import Workspace
 
 
-def bisect(context: StageContext) -> None:
+def bisect(context: StageContext[BisectRequest]) -> None:
     """The context's lab is at the good commit."""
-    lab, request, commits = context.lab, context.request, span_of(context.request).commits
+    lab, request, commits = context.lab, context.request, context.request.pinned.commits
     machine = preflight(lab, request)
     context.observer.step("Timing the bad commit against the good one", 0, len(commits).bit_length() + 1)
     subject = Subject(lab, request.kernel, request)
@@ -43,9 +43,9 @@ def bisect(context: StageContext) -> None:
     context.workspace.write("bisect.md", bisect_message(result))
 
 
-def after_bisect(request: Request, workspace: Workspace) -> Outcome:
+def after_bisect(request: BisectRequest, workspace: Workspace) -> Outcome:
     result = workspace.load("bisect", Bisect)
-    return Outcome(Next.DONE, bisect_message(result), images=[BISECT_PLOT] * bool(result.bisection))
+    return Outcome(Next.DONE, bisect_message(result), images=[BISECT_PLOT] * bool(result.bisection), result=result)
 
 
 def find_culprit(subject: Subject, commits: Sequence[str], cell: Cell, observer: Observer) -> Bisection:

@@ -4,12 +4,13 @@ from typing import Literal, Self
 
 from pydantic import Field, FiniteFloat
 
+from liger_perf_workflows.liger.paths import KERNEL_NAME
 from liger_perf_workflows.record import Record
 
 
 class OpenRegression(Record):
     # Patterns, since these name files and reach messages, and a runner's records aren't trusted.
-    kernel: str = Field(pattern=r"^[a-z][a-z0-9_]{0,63}$")
+    kernel: str = Field(pattern=KERNEL_NAME)
     # The speed is back when the head is as fast as this commit.
     good: str
     # The first commit known to be slow.

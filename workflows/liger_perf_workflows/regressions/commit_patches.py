@@ -9,15 +9,7 @@ from liger_perf_workflows.lab.protocol import Lab
 from liger_perf_workflows.liger.affected_kernels import Sources
 from liger_perf_workflows.liger.name_graph import Package
 from liger_perf_workflows.liger.paths import Texts, locate
-from liger_perf_workflows.patch import REMOVED, FileChange, Patch
-from liger_perf_workflows.record import Refusal
-from liger_perf_workflows.request import Request, Span
-
-
-def span_of(request: Request) -> Span:
-    if request.span is None:
-        raise Refusal("The job names no commits to compare.")
-    return request.span
+from liger_perf_workflows.patch import FileChange, Patch
 
 
 def sources_of(lab: Lab) -> Sources:
@@ -31,7 +23,7 @@ def sources_at(lab: Lab, commit: str) -> Sources:
 
 def patch_between(base: Sources, head: Sources) -> Patch:
     paths = sorted(path for path in {*base, *head} if base.get(path) != head.get(path))
-    return Patch(files={path: FileChange(before=base.get(path, ""), after=head.get(path, REMOVED)) for path in paths})
+    return Patch(files={path: FileChange(before=base.get(path), after=head.get(path)) for path in paths})
 
 
 def can_take(base: Sources, head: Sources, kernel: str, case: Case) -> bool:

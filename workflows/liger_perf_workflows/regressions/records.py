@@ -6,13 +6,13 @@ from typing import Literal
 from pydantic import Field
 
 from liger_perf_workflows.compare.records import SideBySide
+from liger_perf_workflows.judging.liger_tests import Gate
 from liger_perf_workflows.judging.speed.cells import Cell, Finding, worst_first
 from liger_perf_workflows.judging.verification import Rightness, Verification
 from liger_perf_workflows.lab.machine import Machine
 from liger_perf_workflows.liger.affected_kernels import Change
 from liger_perf_workflows.record import Record
 from liger_perf_workflows.regressions.check_state import OpenRegression, Watch
-from liger_perf_workflows.search.records import Gate
 
 
 class Verdict(StrEnum):

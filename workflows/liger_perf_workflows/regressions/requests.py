@@ -1,89 +1,118 @@
-"""Turns the words of `bench`, `check`, `bisect` and `compare` into requests, from a comment or a terminal."""
+"""What `bench`, `bisect` and `check` are asked, and how their words are read."""
 
 from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, Self
 
-from liger_perf_workflows.options.parsing import UnknownOption, joined, kernel_name, parse_request
-from liger_perf_workflows.options.values import one_of, quoted
-from liger_perf_workflows.record import Refusal
-from liger_perf_workflows.request import SEVERAL_KERNELS, GpuFamily, Request, SweepMode
+from pydantic import Field
 
-# By field of a request, the option that only a search reads.
-SEARCH_OPTIONS = {
-    "goal": "goal",
-    "scope": "scope",
-    "max_variants": "variants",
-    "target": "target",
-    "autonomous": "auto",
-}
-_SWITCH = {"on": True, "off": False, "true": True, "false": False, "yes": True, "no": False}
+from liger_perf_workflows.liger.paths import KERNEL_NAME
+from liger_perf_workflows.options.kernel_requests import KernelRequest
+from liger_perf_workflows.options.parsing import SWITCH, joined, kernel_name, parse_sizes, split_kernel, taken
+from liger_perf_workflows.options.values import one_of
+from liger_perf_workflows.record import Record, Refusal
+from liger_perf_workflows.regressions.check_state import Watch
+
+# The subject of a job that finds its kernels, or is given several.
+SEVERAL_KERNELS = "kernels"
 _FLAGS = {"force": "force=on", "--force": "force=on", "no-tests": "tests=off", "--no-tests": "tests=off"}
 
 
-def parse_kernels(verb: str, words: Sequence[str]) -> Request:
-    """`[KERNEL…] [options]`, for `bench` and `check`."""
+class Span(Record):
+    """The commits of a job that compares several. Whoever starts the job resolves them to SHAs."""
+
+    # First parents, oldest first, from the earliest commit that the job compares with. The last is the head.
+    commits: list[str] = Field(min_length=1)
+    # Measures a kernel even if only comments changed; a check, even if nothing did.
+    forced: bool = False
+    with_tests: bool = True
+    watch: Watch = Watch()
+    # For `bench`: the changed files under `src/`, and the patterns of those that need no judging.
+    paths: list[str] = []
+    exempt: list[str] = []
+
+    @property
+    def head(self) -> str:
+        return self.commits[-1]
+
+
+class SpanRequest(KernelRequest):
+    span: Span | None = None
+
+    @property
+    def pinned(self) -> Span:
+        if self.span is None:
+            raise Refusal("The job names no commits to compare.")
+        return self.span
+
+    @property
+    def head(self) -> str | None:
+        return self.span.head if self.span else None
+
+    @property
+    def other_commits(self) -> set[str]:
+        return {*self.span.commits, *self.span.watch.commits} if self.span else set()
+
+    def over(self, span: Span) -> Self:
+        return self.model_copy(update={"span": span})
+
+    def as_json(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude={"autonomous", "span"})
+
+    def typed_options(self) -> dict[str, Any]:
+        return {name: value for name, value in super().typed_options().items() if name not in ("span", "kernels")}
+
+
+class KernelsRequest(SpanRequest):
+    subject: str = Field(default=SEVERAL_KERNELS, alias="kernel", pattern=KERNEL_NAME)
+    # Empty means every kernel that changed.
+    kernels: list[Annotated[str, Field(pattern=KERNEL_NAME)]] = []
+
+    @property
+    def label(self) -> str:
+        return " ".join(self.kernels)
+
+
+class BenchRequest(KernelsRequest):
+    force: bool = False
+    tests: bool = True
+
+    def as_json(self) -> dict[str, Any]:
+        return super().as_json() | {"kernel": self.kernel if len(self.kernels) == 1 else None}
+
+    def again(self) -> Self:
+        return self.model_copy(update={"span": None, "force": self.pinned.forced, "tests": self.pinned.with_tests})
+
+
+class BisectRequest(SpanRequest):
+    # As they were typed.
+    good: str = ""
+    bad: str = ""
+
+    def again(self) -> Self:
+        return self.model_copy(update={"span": None, "good": self.pinned.commits[0], "bad": self.pinned.head})
+
+
+def parse_check(words: Sequence[str], defaults: Mapping[str, str]) -> KernelsRequest:
+    return KernelsRequest.model_validate(_kernels_and_sizes("check", words, defaults))
+
+
+def parse_bench(words: Sequence[str], defaults: Mapping[str, str]) -> BenchRequest:
+    own, rest = taken([_FLAGS.get(word.lower().rstrip(",."), word) for word in words], ("force", "tests"))
+    switches = {name: one_of(name, value, SWITCH) for name, value in own.items()}
+    return BenchRequest.model_validate(switches | _kernels_and_sizes("bench", rest, defaults))
+
+
+def parse_bisect(words: Sequence[str], defaults: Mapping[str, str]) -> BisectRequest:
+    kernel, options = split_kernel("bisect", words)
+    refs, rest = taken(options, ("good", "bad"))
+    if len(refs) < 2:
+        raise Refusal("`bisect` needs both ends: write `good=REF bad=REF`.")
+    return BisectRequest.model_validate(refs | parse_sizes("bisect", kernel, rest, defaults))
+
+
+def _kernels_and_sizes(verb: str, words: Sequence[str], defaults: Mapping[str, str]) -> dict[str, Any]:
     words = joined(words)
     count = next((at for at, word in enumerate(words) if "=" in word or word.startswith("-")), len(words))
     kernels = list(dict.fromkeys(kernel_name(name) for word in words[:count] for name in word.split(",") if name))
-    request = _request(verb, kernels[0] if len(kernels) == 1 else SEVERAL_KERNELS, words[count:])
-    return request.model_copy(update={"kernels": kernels})
-
-
-def parse_bench(words: Sequence[str]) -> tuple[Request, bool, bool]:
-    """Also returns whether it is forced, and whether it runs Liger's tests."""
-    own, rest = _taken([_FLAGS.get(word.lower().rstrip(",."), word) for word in words], ("force", "tests"))
-    forced = one_of("force", own.get("force", "off"), _SWITCH)
-    return parse_kernels("bench", rest), forced, one_of("tests", own.get("tests", "on"), _SWITCH)
-
-
-def parse_bisect(kernel: str, words: Sequence[str]) -> tuple[Request, str, str]:
-    """Also returns the good and the bad ref, as they were typed."""
-    refs, rest = _taken(words, ("good", "bad"))
-    if len(refs) < 2:
-        raise Refusal("`bisect` needs both ends: write `good=REF bad=REF`.")
-    return _request("bisect", kernel, rest), refs["good"], refs["bad"]
-
-
-def parse_compare(kernel: str, words: Sequence[str]) -> Request:
-    own, rest = _taken(words, ("sweep_mode",))
-    modes = {mode.value: mode for mode in SweepMode}
-    mode = one_of("sweep_mode", own["sweep_mode"], modes) if own else SweepMode.TOKEN_LENGTH
-    request = _request("compare", kernel, rest)
-    if request.model and mode is SweepMode.MODEL_CONFIG:
-        raise Refusal("`sweep_mode=model_config` runs every model, so leave `model` out.")
-    return request.model_copy(update={"sweep_mode": mode})
-
-
-def default_gpu(defaults: Mapping[str, str] | None) -> GpuFamily:
-    """The one default of a repository that these take. A default shape would fit only some kernels."""
-    return parse_request(SEVERAL_KERNELS, [], defaults).gpu
-
-
-def _request(verb: str, kernel: str, words: Sequence[str]) -> Request:
-    try:
-        request = parse_request(kernel, words)
-    except UnknownOption as unknown:
-        raise _no_option(verb, unknown.key) from unknown
-    if idle := [name for field, name in SEARCH_OPTIONS.items() if field in request.model_fields_set]:
-        raise _no_option(verb, idle[0])
-    return request
-
-
-def _no_option(verb: str, key: str) -> Refusal:
-    return Refusal(f"`{verb}` has no option {quoted(key)}. It takes model, gpu, dtype and dimensions such as rows.")
-
-
-def _taken(words: Sequence[str], names: tuple[str, ...]) -> tuple[dict[str, str], list[str]]:
-    """The values of the named options, and the other words."""
-    waiting, values, rest = joined(words), dict[str, str](), []
-    while waiting:
-        key, equals, value = (word := waiting.pop(0)).partition("=")
-        if (name := key.removeprefix("--").lower().replace("-", "_")) not in names:
-            rest.append(word)
-            continue
-        if not equals and word.startswith("--") and waiting:
-            value = waiting.pop(0)
-        if not (value := value.rstrip(",.;").strip("`")):
-            raise Refusal(f"`{name}` needs a value: write `{name}=…`.")
-        if values.setdefault(name, value) != value:
-            raise Refusal(f"`{name}` is given twice, as {quoted(values[name])} and as {quoted(value)}.")
-    return values, rest
+    subject = kernels[0] if len(kernels) == 1 else SEVERAL_KERNELS
+    return parse_sizes(verb, subject, words[count:], defaults) | {"kernels": kernels}

@@ -14,10 +14,10 @@ from liger_perf_workflows.lab.experiments import Measure
 from liger_perf_workflows.lab.protocol import ExperimentFailed, Lab
 from liger_perf_workflows.lab.readings import Measurement
 from liger_perf_workflows.liger.affected_kernels import Sources
+from liger_perf_workflows.options.kernel_requests import KernelRequest
 from liger_perf_workflows.patch import Patch
 from liger_perf_workflows.record import Record, Refusal
 from liger_perf_workflows.regressions.commit_patches import can_take, patch_between, sources_of
-from liger_perf_workflows.request import Request
 
 FIRST_ROUNDS, CONFIRMING_ROUNDS = 24, 96
 
@@ -39,7 +39,7 @@ class Subject:
 
     lab: Lab
     kernel: str
-    request: Request
+    request: KernelRequest
     # Intervals are widened for the cells of this many kernels.
     among: int = 1
     # In a file of wrappers or a backend: what to record the calls of.

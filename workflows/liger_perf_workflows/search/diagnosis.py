@@ -7,7 +7,7 @@ from enum import StrEnum
 
 from liger_perf_workflows.lab.readings import CaseTrace, Launch
 from liger_perf_workflows.request import Pass
-from liger_perf_workflows.search.records import Comparison, Profile
+from liger_perf_workflows.search.records import Profile, SearchRecord
 
 AT_THE_LIMIT = 0.98
 _NEAR_THE_LIMIT = 0.85
@@ -63,7 +63,7 @@ def bound(profile: Profile) -> str | None:
     return "compute" if any(busy) else "latency"
 
 
-def findings(profile: Profile | Comparison, scope: Pass) -> list[Finding]:
+def findings(profile: Profile | SearchRecord, scope: Pass) -> list[Finding]:
     """The pass that is furthest from its limit comes first."""
     trace = profile.traces.of(profile.shapes.headline)
 

@@ -9,15 +9,14 @@ from liger_perf_workflows.judging.verification import Rightness, Verification, s
 from liger_perf_workflows.lab.experiments import Measure
 from liger_perf_workflows.lab.protocol import ExperimentFailed, Lab, StyleFailed
 from liger_perf_workflows.liger.paths import editable_sources
-from liger_perf_workflows.proposers.given import GivenFiles
 from liger_perf_workflows.search.confinement import NotConfined, confined, odd_threshold
-from liger_perf_workflows.search.ranking import Standing
+from liger_perf_workflows.search.ranking import Ranking
 from liger_perf_workflows.search.records import Variant
 
 
-def admitted(lab: Lab, variant: Variant, standing: Standing) -> Variant:
+def admitted(lab: Lab, variant: Variant, ranking: Ranking) -> Variant:
     """With the very diff that would be pushed, so that this is what gets measured and hashed; or rejected."""
-    kernel = standing.request.kernel
+    kernel = ranking.request.kernel
     if foreign := sorted(variant.patch.files.keys() - editable_sources(kernel, lab).keys()):
         return rejected(variant, f"It changes `{foreign[0]}`, which is not the kernel's own file.")
     try:
@@ -27,7 +26,7 @@ def admitted(lab: Lab, variant: Variant, standing: Standing) -> Variant:
             return variant
         if odd := odd_threshold(variant.patch):
             return rejected(variant, odd)
-        patch = confined(lab, kernel, variant.patch, standing.comparison.shapes)
+        patch = confined(lab, kernel, variant.patch, ranking.search_record.shapes)
     except (StyleFailed, NotConfined) as failure:
         return rejected(variant, str(failure))
     except ExperimentFailed as failure:
@@ -35,39 +34,38 @@ def admitted(lab: Lab, variant: Variant, standing: Standing) -> Variant:
     return variant.model_copy(update={"patch": patch, "was_gated": patch != variant.patch})
 
 
-def judge(lab: Lab, variant: Variant, standing: Standing, casebook: Casebook) -> Variant:
-    request, shapes, machine = standing.request, standing.comparison.shapes, standing.comparison.machine
-    cases = smoke_cases(_witnesses(variant, standing), shapes, casebook, machine)
+def evaluate(lab: Lab, variant: Variant, ranking: Ranking, casebook: Casebook) -> Variant:
+    request, shapes, machine = ranking.request, ranking.search_record.shapes, ranking.search_record.machine
+    cases = smoke_cases(_witnesses(variant, ranking), shapes, casebook, machine)
     if (smoke := smoke_test(lab, request.kernel, variant.patch, cases)).verdict is Rightness.WRONG:
-        return rejected(variant, objection(smoke, standing, variant))
+        return rejected(variant, objection(smoke, ranking, variant))
     try:
         experiment = Measure(kernel=request.kernel, patch=variant.patch, cases=shapes.every)
         variant = variant.model_copy(update={"measurements": measure_and_confirm(lab, experiment, request)})
-        doubt = implausibility(lab, request.kernel, variant.measurements, standing.comparison.traces)
+        doubt = implausibility(lab, request.kernel, variant.measurements, ranking.search_record.traces)
     except ExperimentFailed as failure:
         return rejected(variant, f"It could not be measured. {failure}")
     if doubt:
         return rejected(variant, doubt)
     if breach := first_breach(variant.measurements, request):
         return rejected(variant, f"Guardrail: {breach}.")
-    # Whoever brings a file wants to know whether it is right, even if it is slow.
-    if not standing.takes_the_lead(variant) and variant.proposer != GivenFiles.name:
+    if not (ranking.takes_the_lead(variant) or variant.always_verified):
         return variant
-    verification = verify_fully(lab, variant, standing, casebook)
+    verification = verify_fully(lab, variant, ranking, casebook)
     return variant.model_copy(
-        update={"verification": verification, "rejection": objection(verification, standing, variant)}
+        update={"verification": verification, "rejection": objection(verification, ranking, variant)}
     )
 
 
-def verify_fully(lab: Lab, variant: Variant, standing: Standing, casebook: Casebook) -> Verification:
-    kernel, shapes = standing.request.kernel, standing.comparison.shapes
-    return verifying.verify_fully(lab, kernel, variant.patch, _witnesses(variant, standing), shapes, casebook)
+def verify_fully(lab: Lab, variant: Variant, ranking: Ranking, casebook: Casebook) -> Verification:
+    kernel, shapes = ranking.request.kernel, ranking.search_record.shapes
+    return verifying.verify_fully(lab, kernel, variant.patch, _witnesses(variant, ranking), shapes, casebook)
 
 
-def objection(verification: Verification, standing: Standing, variant: Variant) -> str:
+def objection(verification: Verification, ranking: Ranking, variant: Variant) -> str:
     """Empty when the variant may be pushed."""
     if verification.failing_case:
-        kernel, interpreted = standing.request.kernel, standing.comparison.machine.simulated
+        kernel, interpreted = ranking.request.kernel, ranking.search_record.machine.simulated
         command = verification.reproduction(kernel, f"{kernel}_{variant.name}.patch", interpreted)
         return f"Wrong. {verification.reason} To see it: `{command}`"
     if verification.verdict is not Rightness.RIGHT:
@@ -79,5 +77,5 @@ def rejected(variant: Variant, reason: str) -> Variant:
     return variant.model_copy(update={"rejection": reason})
 
 
-def _witnesses(variant: Variant, standing: Standing) -> list[Case]:
-    return [standing.comparison.shapes.every[index] for index in variant.witnesses]
+def _witnesses(variant: Variant, ranking: Ranking) -> list[Case]:
+    return [ranking.search_record.shapes.every[index] for index in variant.witnesses]

@@ -3,10 +3,10 @@
 from pathlib import PurePosixPath
 
 from liger_perf_workflows.judging.speed.ratios import INDIFFERENCE
+from liger_perf_workflows.options.kernel_requests import Goal, SearchRequest
 from liger_perf_workflows.patch import Patch
-from liger_perf_workflows.request import Goal, Request
-from liger_perf_workflows.search.ranking import Standing
-from liger_perf_workflows.search.records import Comparison, Stop, Variant
+from liger_perf_workflows.search.ranking import Ranking
+from liger_perf_workflows.search.records import SearchRecord, Stop, Variant
 from liger_perf_workflows.search.reports.notes import variant_notes
 from liger_perf_workflows.workspace import Workspace
 
@@ -14,29 +14,29 @@ _SMALL_GAINS_IN_A_ROW = 2
 
 
 class Notebook:
-    def __init__(self, request: Request, comparison: Comparison, workspace: Workspace) -> None:
+    def __init__(self, request: SearchRequest, search_record: SearchRecord, workspace: Workspace) -> None:
         self.request = request
-        self.comparison = comparison
+        self.search_record = search_record
         self._workspace = workspace
         self._twins: dict[str, str] = {}
 
     @property
-    def standing(self) -> Standing:
-        return Standing(self.request, self.comparison)
+    def ranking(self) -> Ranking:
+        return Ranking(self.request, self.search_record)
 
     @property
     def next_name(self) -> str:
-        return f"v{len(self.comparison.variants) + 1}"
+        return f"v{len(self.search_record.variants) + 1}"
 
     @property
     def budget_left(self) -> int:
         return max(self.request.max_variants - self.budget_spent(), 0)
 
     def budget_spent(self, proposer: str | None = None) -> int:
-        return sum(not each.is_repair and proposer in (None, each.proposer) for each in self.comparison.variants)
+        return sum(not each.is_repair and proposer in (None, each.proposer) for each in self.search_record.variants)
 
     def twin_of(self, patch: Patch) -> Variant | None:
-        return next((each for each in self.comparison.variants if each.patch.digest == patch.digest), None)
+        return next((each for each in self.search_record.variants if each.patch.digest == patch.digest), None)
 
     def took_the_lead(self, offered: Variant) -> bool:
         return any(each.has_led for each in self._as_judged(offered))
@@ -48,7 +48,7 @@ class Notebook:
         self._twins[offered.patch.digest] = twin.name
 
     def note(self, *notes: str) -> None:
-        self.update(notes=list(dict.fromkeys([*self.comparison.notes, *notes])))
+        self.update(notes=list(dict.fromkeys([*self.search_record.notes, *notes])))
 
     def attach(self, name: str, content: str) -> None:
         self._workspace.write(name, content)
@@ -61,49 +61,49 @@ class Notebook:
             suffix = "_backend" if "/backends/" in path else "" if self.request.kernel.endswith(name) else f"_{name}"
             self._workspace.write(f"{stem}{suffix}.py", source)
         self._workspace.write(f"{stem}.patch", variant.patch.diff)
-        self._workspace.write(f"{stem}_notes.md", variant_notes(self.standing, variant))
+        self._workspace.write(f"{stem}_notes.md", variant_notes(self.ranking, variant))
 
     def record(self, variant: Variant) -> None:
-        small_gains = dict(self.comparison.small_gains)
+        small_gains = dict(self.search_record.small_gains)
         if not variant.rejection:
-            small = self.standing.gain_over_leader(variant).value < 1 + INDIFFERENCE
+            small = self.ranking.gain_over_leader(variant).value < 1 + INDIFFERENCE
             small_gains[variant.proposer] = small_gains.get(variant.proposer, 0) + 1 if small else 0
-        self._enter(variant, variants=[*self.comparison.variants, variant], small_gains=small_gains)
+        self._enter(variant, variants=[*self.search_record.variants, variant], small_gains=small_gains)
 
     def record_again(self, variant: Variant) -> None:
         self._enter(
-            variant, variants=[variant if each.name == variant.name else each for each in self.comparison.variants]
+            variant, variants=[variant if each.name == variant.name else each for each in self.search_record.variants]
         )
 
     def has_stalled(self, proposer: str) -> bool:
-        return self.comparison.small_gains.get(proposer, 0) >= _SMALL_GAINS_IN_A_ROW
+        return self.search_record.small_gains.get(proposer, 0) >= _SMALL_GAINS_IN_A_ROW
 
     def reason_to_stop(self) -> Stop | None:
-        standing = self.standing
-        if standing.target_met(standing.leader):
+        ranking = self.ranking
+        if ranking.target_met(ranking.leader):
             return Stop.TARGET_MET
         # The limit is one of time, and says nothing about what memory is left to save.
-        if self.request.goal is not Goal.MEMORY and standing.at_the_limit(standing.leader):
+        if self.request.goal is not Goal.MEMORY and ranking.at_the_limit(ranking.leader):
             return Stop.AT_THE_LIMIT
         return None if self.budget_left else Stop.BUDGET
 
-    def update_model_use(self, **changes: object) -> None:
-        self.update(model_use=self.comparison.model_use.model_copy(update=changes))
+    def update_llm_use(self, **changes: object) -> None:
+        self.update(llm_use=self.search_record.llm_use.model_copy(update=changes))
 
     def close(self, stop: Stop) -> None:
-        self.update_model_use(open_exchange=None)
+        self.update_llm_use(open_exchange=None)
         self.update(stop=stop)
 
     def update(self, **changes: object) -> None:
-        self.comparison = self.comparison.model_copy(update=changes)
-        self._workspace.save("comparison", self.comparison)
+        self.search_record = self.search_record.model_copy(update=changes)
+        self._workspace.save("comparison", self.search_record)
 
     def _as_judged(self, offered: Variant) -> list[Variant]:
         """An earlier attempt may have judged the same patch under another name."""
         name = self._twins.get(offered.patch.digest, offered.name)
-        return [each for each in self.comparison.variants if each.name == name]
+        return [each for each in self.search_record.variants if each.name == name]
 
     def _enter(self, variant: Variant, **changes: object) -> None:
-        leads = not variant.rejection and self.standing.takes_the_lead(variant)
-        self.update(leader=variant.name if leads else self.comparison.leader, **changes)
+        leads = not variant.rejection and self.ranking.takes_the_lead(variant)
+        self.update(leader=variant.name if leads else self.search_record.leader, **changes)
         self.announce(variant)

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from liger_perf_workflows.cases.case import Case
 from liger_perf_workflows.judging.speed.ratios import INDIFFERENCE, Ratio, gain, geometric_mean
 from liger_perf_workflows.lab.readings import Measurement, Reading
-from liger_perf_workflows.request import Pass, Request, Target
+from liger_perf_workflows.options.kernel_requests import SearchRequest, Target
+from liger_perf_workflows.request import Pass
 from liger_perf_workflows.search.diagnosis import AT_THE_LIMIT
-from liger_perf_workflows.search.records import Comparison, Variant
+from liger_perf_workflows.search.records import SearchRecord, Variant
 
 LEAST_GAIN = 0.02
 
@@ -23,23 +24,23 @@ def target_figure(target: Target, reading: Reading) -> float | None:
 
 
 @dataclass(frozen=True)
-class Standing:
-    request: Request
-    comparison: Comparison
+class Ranking:
+    request: SearchRequest
+    search_record: SearchRecord
 
     @property
     def leader(self) -> Variant | None:
-        return next((each for each in self.comparison.variants if each.name == self.comparison.leader), None)
+        return next((each for each in self.search_record.variants if each.name == self.search_record.leader), None)
 
     @property
     def winner(self) -> Variant | None:
         return self.leader if self.leader and self.may_win(self.leader) else None
 
     def in_regime(self, measurements: list[Measurement]) -> list[Measurement]:
-        return [each for each in measurements if self.comparison.shapes.in_regime(each.case)]
+        return [each for each in measurements if self.search_record.shapes.in_regime(each.case)]
 
     def at_the_headline(self, measurements: list[Measurement]) -> Measurement:
-        return next(each for each in measurements if each.case.identity == self.comparison.shapes.headline.identity)
+        return next(each for each in measurements if each.case.identity == self.search_record.shapes.headline.identity)
 
     def gain(self, measurements: list[Measurement]) -> Ratio:
         return geometric_mean(gain(each, self.request) for each in self.in_regime(measurements))
@@ -49,7 +50,7 @@ class Standing:
         return ratio.value >= 1 + LEAST_GAIN and ratio.low > 1
 
     def is_current(self, variant: Variant) -> bool:
-        return variant.attempt == self.comparison.attempt
+        return variant.attempt == self.search_record.attempt
 
     def may_win(self, variant: Variant) -> bool:
         return not variant.rejection and self.is_current(variant) and self.clears_the_bar(variant.measurements)
@@ -74,13 +75,13 @@ class Standing:
 
     def reading(self, variant: Variant | None, case: Case) -> Reading:
         if variant is None:
-            return self.comparison.traces.of(case).reading
+            return self.search_record.traces.of(case).reading
         return next(each.variant for each in variant.measurements if each.case.identity == case.identity)
 
     def worst_for_target(self, variant: Variant | None) -> float | None:
         if (target := self.request.target) is None:
             return None
-        figures = [target_figure(target, self.reading(variant, case)) for case in self.comparison.shapes.target]
+        figures = [target_figure(target, self.reading(variant, case)) for case in self.search_record.shapes.target]
         return max((figure for figure in figures if figure is not None), default=None)
 
     def target_met(self, variant: Variant | None) -> bool:
@@ -89,10 +90,12 @@ class Standing:
 
     def share_of_limit(self, variant: Variant | None, case: Case, which: Pass | None = None) -> float | None:
         which = which or self.request.scope.timed_pass
-        return self.comparison.traces.share_of_limit(case, self.reading(variant, case), which)
+        return self.search_record.traces.share_of_limit(case, self.reading(variant, case), which)
 
     def at_the_limit(self, variant: Variant | None) -> bool:
-        return all((self.share_of_limit(variant, case) or 0) >= AT_THE_LIMIT for case in self.comparison.shapes.every)
+        return all(
+            (self.share_of_limit(variant, case) or 0) >= AT_THE_LIMIT for case in self.search_record.shapes.every
+        )
 
     def _gain_everywhere(self, variant: Variant) -> float:
         return geometric_mean(gain(each, self.request) for each in variant.measurements).value

@@ -2,13 +2,16 @@
 
 from enum import StrEnum
 
+from pydantic import Field
+
 from liger_perf_workflows.cases.case import Casebook
 from liger_perf_workflows.judging.calls.timed_shapes import Shapes
+from liger_perf_workflows.judging.liger_tests import Gate
 from liger_perf_workflows.judging.verification import Verification
 from liger_perf_workflows.lab.experiments import Counters, Sanitized
 from liger_perf_workflows.lab.machine import Machine
 from liger_perf_workflows.lab.readings import Measurement, Traces
-from liger_perf_workflows.llm.records import ModelUse
+from liger_perf_workflows.llm.records import LlmUse
 from liger_perf_workflows.patch import Patch
 from liger_perf_workflows.record import Record
 
@@ -39,6 +42,8 @@ class Variant(Record):
     witnesses: list[int] = []
     # As it was proposed, it changed what other GPUs run, so its changes were put behind a check of the GPU.
     was_gated: bool = False
+    # Whoever brings a file wants to know whether it is right, even if it is slow.
+    always_verified: bool = False
     rejection: str = ""
     measurements: list[Measurement] = []
     # The attempt that judged it last. Only the figures of one attempt are ever compared.
@@ -59,7 +64,7 @@ class Stop(StrEnum):
     AT_THE_LIMIT = "every shape is within 2% of the limit"
 
 
-class Comparison(Record):
+class SearchRecord(Record):
     machine: Machine
     shapes: Shapes
     # The original, as this attempt measured it.
@@ -68,8 +73,8 @@ class Comparison(Record):
     variants: list[Variant] = []
     leader: str | None = None
     # PyTorch and torch.compile beside the original, at the headline shape.
-    peers: Measurement | None = None
-    model_use: ModelUse = ModelUse()
+    pytorch_timings: Measurement | None = Field(default=None, alias="peers")
+    llm_use: LlmUse = Field(default=LlmUse(), alias="model_use")
     # What a resumed search goes on from: the proposers that gave way, each one's run of small gains, and the
     # digests of the given files that were dealt with.
     finished_proposers: list[str] = []
@@ -77,18 +82,6 @@ class Comparison(Record):
     given: list[str] = []
     stop: Stop | None = None
     notes: list[str] = []
-
-
-class Gate(Record):
-    passed: int
-    skipped: int
-    expected_failures: int
-    # Failures by test id: those that the original passes, and those that it fails too.
-    broken: dict[str, str]
-    inherited: dict[str, str]
-    files: list[str] = []
-    # The other kernels whose test files are among them, since they run this one's code.
-    dependents: list[str] = []
 
 
 class Report(Record):

@@ -13,7 +13,7 @@ from libcst import matchers
 from liger_perf_workflows.lab.machine import Machine
 from liger_perf_workflows.liger.paths import SHARED_HELPERS
 from liger_perf_workflows.patch import FileChange, Patch
-from liger_perf_workflows.proposers.launch_settings.edit import gpu_condition, with_gpu_check
+from liger_perf_workflows.source.gpu_checks import gpu_condition, with_gpu_check
 from liger_perf_workflows.source.insertions import passing, taking
 
 _FLAG, _SECOND = "TUNED", "_tuned"
@@ -39,15 +39,17 @@ def gated(patch: Patch, machine: Machine, kernels: set[str], reach: Reach) -> Pa
     """
     old, new = (
         {name[-1]: _parameters(each) for source in sources for name, each in _functions(source).items()}
-        for sources in ([change.before for change in patch.files.values()], patch.sources.values())
+        for sources in ([change.old_text for change in patch.files.values()], patch.sources.values())
     )
     kernels = kernels & old.keys() & new.keys()
     copied = {name for name in kernels if new[name][: len(old[name])] != old[name]}
     files = {}
     for path, change in patch.files.items():
-        gate = _Gate(_functions(change.before), machine, kernels - copied, copied, reach)
+        gate = _Gate(_functions(change.old_text), machine, kernels - copied, copied, reach)
         after = (
-            change.after if path == SHARED_HELPERS else with_gpu_check(cst.parse_module(change.after).visit(gate)).code
+            change.after
+            if path == SHARED_HELPERS
+            else with_gpu_check(cst.parse_module(change.new_text).visit(gate)).code
         )
         files[path] = FileChange(before=change.before, after=after)
     return Patch(files=files)

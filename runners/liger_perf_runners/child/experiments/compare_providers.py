@@ -8,12 +8,12 @@ import torch
 
 from liger_perf_runners.child.ops.backends import backend_op, pinned_to
 from liger_perf_runners.child.ops.calls import Call, Contender, Inputs, leaves_of
-from liger_perf_runners.child.ops.launches import watching
 from liger_perf_runners.child.ops.tensor_errors import errors, same_non_finite
-from liger_perf_runners.child.timing.baselines import Peers
-from liger_perf_runners.child.timing.session import Bench
+from liger_perf_runners.child.timing.pytorch_providers import PytorchProviders
+from liger_perf_runners.child.timing.session import TimingSession
 from liger_perf_runners.child.toolchain.failures import describe
-from liger_perf_runners.exchange.child_task import Assignment
+from liger_perf_runners.child.toolchain.launch_hooks import function_of, watching
+from liger_perf_runners.exchange.child_task import ChildTask
 from liger_perf_workflows.cases.case import Case
 from liger_perf_workflows.lab.experiments import CompareProviders, Measure, ProviderResults, Providers
 from liger_perf_workflows.lab.readings import Reading
@@ -24,7 +24,7 @@ from liger_perf_workflows.record import Refusal
 # Relative to the tensor's size. PyTorch rounds after each step, so the judge's bounds would call it wrong.
 _MEAN_ERROR_16_BIT, _MEAN_ERROR_FP32 = 0.03, 0.001
 _WORST_ROW_FACTOR = 4
-_PEER_NAMES = {"peer": PYTORCH, "compiled": COMPILED}
+_PYTORCH_NAMES = {"pytorch": PYTORCH, "compiled": COMPILED}
 
 Results = dict[str, torch.Tensor]
 
@@ -33,24 +33,24 @@ class _Unchecked(Exception):
     pass
 
 
-def compare_providers(experiment: CompareProviders, assignment: Assignment) -> Providers:
-    field = _Field(experiment, assignment)
+def compare_providers(experiment: CompareProviders, task: ChildTask) -> Providers:
+    field = _Field(experiment, task)
     return Providers(cases=[field.compare(case) for case in experiment.cases])
 
 
 def read_those_that_fit(
-    bench: Bench, contenders: dict[str, Contender], rounds: int
+    timing: TimingSession, contenders: dict[str, Contender], rounds: int
 ) -> tuple[dict[str, Reading], dict[str, str]]:
     """Each provider's memory and times, and why any was left out. Without Liger's there is nothing to compare with."""
     readings, left_out = {}, {}
     for name, contender in contenders.items():
         try:
-            readings[name] = bench.inspect(contender, compiled=name == COMPILED)
+            readings[name] = timing.inspect(contender, compiled=name == COMPILED)
         except torch.OutOfMemoryError as error:
             left_out[name] = describe(error)
     while LIGER in readings:
         try:
-            return bench.time(contenders, readings, rounds), left_out
+            return timing.time(contenders, readings, rounds), left_out
         except torch.OutOfMemoryError as error:
             hungriest = max(readings.keys() - {LIGER}, key=lambda name: readings[name].peak_bytes, default=LIGER)
             left_out[hungriest] = describe(error)
@@ -59,50 +59,53 @@ def read_those_that_fit(
 
 
 class _Field:
-    def __init__(self, experiment: CompareProviders, assignment: Assignment) -> None:
-        self._experiment, self._assignment, self._kernel = experiment, assignment, experiment.kernel
-        self._bench = None if assignment.simulated else Bench(assignment, self._kernel)
-        self._liger = pinned_to("triton", assignment, self._kernel)
-        self._backends = {name: pinned_to(name, assignment, self._kernel) for name in BACKENDS}
-        wanted = Measure(kernel=self._kernel, cases=[], peer=experiment.peer, compiled_peer=self._bench is not None)
-        self._peers = Peers(wanted, assignment, self._liger)
+    def __init__(self, experiment: CompareProviders, task: ChildTask) -> None:
+        self._experiment, self._task, self._kernel = experiment, task, experiment.kernel
+        self._timing = None if task.simulated else TimingSession(task, self._kernel)
+        self._liger = pinned_to("triton", task, self._kernel)
+        self._backends = {name: pinned_to(name, task, self._kernel) for name in BACKENDS}
+        self._is_scripted = bool(experiment.pytorch and experiment.pytorch.or_the_script)
+        wanted = Measure(
+            kernel=self._kernel, cases=[], pytorch=experiment.pytorch, compiled_pytorch=self._timing is not None
+        )
+        self._providers = PytorchProviders(wanted, task, self._liger)
 
     def compare(self, case: Case) -> ProviderResults:
         try:
-            inputs = Inputs(case, self._assignment.device, self._liger)
+            inputs = Inputs(case, self._task.device, self._liger)
             liger = partial(inputs.call, self._liger)
             expected = _results(liger())
         except Exception as error:
             return ProviderResults(case=case, remarks={LIGER: describe(error)})
-        peers = {_PEER_NAMES[name]: each for name, each in self._peers.contenders(inputs).items()}
-        remarks = {_PEER_NAMES[name]: cause for name, cause in self._peers.failures.items()}
+        providers = {_PYTORCH_NAMES[name]: each for name, each in self._providers.contenders(inputs).items()}
+        remarks = {_PYTORCH_NAMES[name]: cause for name, cause in self._providers.failures.items()}
         contenders: dict[str, Contender] = {LIGER: liger}
         right = [LIGER]
-        for name in (*peers, *BACKENDS):
+        for name in (*providers, *BACKENDS):
             try:
                 if name in BACKENDS:
                     contenders[name] = self._checked_backend(name, inputs, expected)
                 else:
-                    contenders[name] = self._checked_peer(peers[name], inputs, expected)
+                    contenders[name] = self._checked_pytorch(providers[name], inputs, expected)
                 right.append(name)
             except _Unchecked as cause:
-                contenders[name], remarks[name] = peers[name], str(cause)
+                contenders[name], remarks[name] = providers[name], str(cause)
             except Exception as error:
                 remarks[name] = describe(error)
         del expected
-        if self._bench is None:
+        if self._timing is None:
             return ProviderResults(case=case, right=right, remarks=remarks)
-        readings, left_out = read_those_that_fit(self._bench, contenders, self._experiment.rounds)
-        if self._experiment.peer == "script":
+        readings, left_out = read_those_that_fit(self._timing, contenders, self._experiment.rounds)
+        if self._is_scripted:
             # The script made its inputs beforehand, and the others' peaks count theirs.
             given = sum(each.nbytes for each in (*inputs.args, *inputs.upstream) if torch.is_tensor(each))
-            for name in peers.keys() & readings.keys():
+            for name in providers.keys() & readings.keys():
                 readings[name] = readings[name].model_copy(update={"peak_bytes": readings[name].peak_bytes + given})
         return ProviderResults(case=case, right=right, readings=readings, remarks=remarks | left_out)
 
     def _checked_backend(self, name: str, inputs: Inputs, expected: Results) -> Contender:
         version = self._backends[name]
-        op = backend_op(name, version, self._assignment, self._kernel, inputs.case)
+        op = backend_op(name, version, self._task, self._kernel, inputs.case)
 
         def contender() -> Call:
             version.activate()
@@ -111,7 +114,7 @@ class _Field:
         borrowed = []
 
         def note(kernel: Any, *_: Any) -> bool:
-            if kernel.fn.__code__.co_filename.endswith(locate(self._kernel, Folder(self._assignment.checkout)).own):
+            if function_of(kernel).__code__.co_filename.endswith(locate(self._kernel, Folder(self._task.checkout)).own):
                 borrowed.append(kernel.__name__)
             return True
 
@@ -122,13 +125,13 @@ class _Field:
         _must_agree(results, expected, inputs.case)
         return contender
 
-    def _checked_peer(self, contender: Contender, inputs: Inputs, expected: Results) -> Contender:
-        if self._experiment.peer == "definition":
+    def _checked_pytorch(self, contender: Contender, inputs: Inputs, expected: Results) -> Contender:
+        if not self._is_scripted:
             _must_agree(_results(contender()), expected, inputs.case)
             return contender
         # The script makes its own inputs for each provider, so those that came out the same are looked for.
         try:
-            ours, theirs = _with_leaves(self._peers.scripted_liger(inputs)()), _with_leaves(contender())
+            ours, theirs = _with_leaves(self._providers.scripted_liger(inputs)()), _with_leaves(contender())
             # Before backward, in which Liger may overwrite them.
             twins = dict(_twins(theirs.leaves, ours.leaves))
             expected, results = _results(ours, forward=False), _results(theirs, forward=False)

@@ -5,15 +5,15 @@ import importlib
 from liger_perf_runners.child.ops.versions import Version
 from liger_perf_runners.child.toolchain.failures import describe
 from liger_perf_runners.child.verification.probing import Marks
-from liger_perf_runners.exchange.child_task import Assignment
+from liger_perf_runners.exchange.child_task import ChildTask
 from liger_perf_workflows.coverage.probes import probed
 from liger_perf_workflows.lab.experiments import ImportFailure, ImportModules, Imports
 from liger_perf_workflows.liger.paths import PACKAGE
 
 
-def import_modules(experiment: ImportModules, assignment: Assignment) -> Imports:
+def import_modules(experiment: ImportModules, task: ChildTask) -> Imports:
     marks, failures = Marks(experiment.places, None), list[ImportFailure]()
-    Version(assignment, None, experiment.patch and probed(experiment.patch, experiment.places, False, None))
+    Version(task, None, experiment.patch and probed(experiment.patch, experiment.places, False, None))
     for name in experiment.modules:
         try:
             module = importlib.import_module(name)

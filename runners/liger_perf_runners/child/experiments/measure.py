@@ -7,15 +7,17 @@ from operator import add
 from liger_perf_runners.child.ops.calls import Contender, Inputs
 from liger_perf_runners.child.ops.tampering import Seal
 from liger_perf_runners.child.ops.versions import Version
-from liger_perf_runners.child.timing.baselines import Peers
+from liger_perf_runners.child.pytorch_ops import required_op
 from liger_perf_runners.child.timing.code_placement import CodeCopies
 from liger_perf_runners.child.timing.fresh_calls import FreshCalls
-from liger_perf_runners.child.timing.session import Bench
+from liger_perf_runners.child.timing.pytorch_providers import PytorchProviders
+from liger_perf_runners.child.timing.session import TimingSession
 from liger_perf_runners.child.timing.timer import Samples
-from liger_perf_runners.exchange.child_task import Assignment
+from liger_perf_runners.exchange.child_task import ChildTask
 from liger_perf_workflows.cases.case import Case
+from liger_perf_workflows.cases.definition import PytorchVersion
 from liger_perf_workflows.judging.speed.ratios import paired
-from liger_perf_workflows.lab.experiments import Measure, Sweep, SweepReadings
+from liger_perf_workflows.lab.experiments import Baseline, Measure, Sweep, SweepReadings
 from liger_perf_workflows.lab.readings import Measurement, Measurements, Reading
 from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.request import Pass
@@ -26,68 +28,73 @@ _SURE_WITHIN = 0.004
 _HOST_SURE_WITHIN = 0.01
 
 
-def measure(experiment: Measure, assignment: Assignment) -> Measurements:
-    bench = Bench(assignment, experiment.kernel)
+def measure(experiment: Measure, task: ChildTask) -> Measurements:
+    kernel = experiment.kernel if experiment.baseline is Baseline.ORIGINAL else None
+    timing = TimingSession(task, kernel)
     # A copy of its own, so that it is as cold in the CPU's caches as the variant is.
-    control = Version(assignment, experiment.kernel)
+    control = Version(task, kernel)
+    if kernel is None:
+        timing.original.stand_in = control.stand_in = partial(required_op, experiment.pytorch or PytorchVersion())
     seal = Seal()
-    variant = Version(assignment, experiment.kernel, experiment.patch)
-    versions = {"original": bench.original, "control": control, "variant": variant}
-    peers, copies = Peers(experiment, assignment, bench.original), CodeCopies()
+    variant = Version(task, experiment.kernel, experiment.patch)
+    versions = {"original": timing.original, "control": control, "variant": variant}
+    providers, copies = PytorchProviders(experiment, task, timing.original), CodeCopies()
 
     def contenders_of(inputs: Inputs) -> dict[str, Contender]:
         return {name: partial(inputs.call, version) for name, version in versions.items()}
 
     def read_host(case: Case) -> dict[str, Reading]:
-        inputs = bench.inputs(case, variant)
-        read = partial(bench.read_host, rounds=experiment.rounds, compiled=case.is_compiled, hurried=experiment.hurried)
+        inputs = timing.inputs(case, variant)
+        read = partial(
+            timing.read_host, rounds=experiment.rounds, compiled=case.is_compiled, hurried=experiment.hurried
+        )
         own = read(contenders_of(inputs), is_sure=host_is_sure if experiment.sure_of_host else lambda _: True)
-        # Apart, since a peer's calls between the versions' double the noise in their host times.
-        return own | read(peers.contenders(inputs))
+        # Apart, since PyTorch's calls between the versions' double the noise in their host times.
+        return own | read(providers.contenders(inputs))
 
     def time(case: Case, readings: dict[str, Reading]) -> dict[str, Reading]:
-        inputs = bench.inputs(case, variant)
+        inputs = timing.inputs(case, variant)
         fresh = {name: FreshCalls(inputs, version) for name, version in versions.items()}
         # torch.compile launches its kernels by handles of its own.
         kernels = {} if case.is_compiled else copies.load(contenders_of(inputs))
         moving = {name: copies.moving(calls, kernels.get(name, [])) for name, calls in fresh.items()}
         rounds = min(experiment.rounds, *(len(each.host_us) for each in readings.values()))
-        timed = bench.time(moving | peers.contenders(inputs), readings, rounds, _is_sure)
-        if not fresh["variant"].agree_with(bench.original):
+        timed = timing.time(moving | providers.contenders(inputs), readings, rounds, _is_sure)
+        if not fresh["variant"].agree_with(timing.original):
             raise Refusal(f"At {case.label}, its results are wrong while it is timed.")
         return timed
 
-    bench.precompile(experiment.cases, contenders_of)
+    timing.precompile(experiment.cases, contenders_of)
     readings = list(map(read_host, experiment.cases))
-    if not bench.dry:
+    if not timing.dry:
         readings = list(map(time, experiment.cases, readings))
     if replaced := seal.broken():
         raise Refusal(f"It replaces `{replaced[0]}`.")
-    pairs, failure = zip(experiment.cases, readings, strict=True), next(iter(peers.failures.values()), "")
-    return Measurements(cases=[Measurement(case=case, peer_failure=failure, **its) for case, its in pairs])
+    pairs, failure = zip(experiment.cases, readings, strict=True), next(iter(providers.failures.values()), "")
+    return Measurements(cases=[Measurement(case=case, pytorch_failure=failure, **its) for case, its in pairs])
 
 
-def sweep(experiment: Sweep, assignment: Assignment) -> SweepReadings:
-    bench = Bench(assignment, experiment.kernel)
-    tunable = Version(assignment, experiment.kernel, experiment.patch)
+def sweep(experiment: Sweep, task: ChildTask) -> SweepReadings:
+    timing = TimingSession(task, experiment.kernel)
+    tunable = Version(task, experiment.kernel, experiment.patch)
     trials = {plan.case.identity: plan.trials for plan in experiment.plans}
 
     def contenders_of(inputs: Inputs) -> dict[int, Contender]:
         return {trial: partial(inputs.call, tunable, trial) for trial in trials[inputs.case.identity]}
 
-    bench.precompile([plan.case for plan in experiment.plans], contenders_of)
+    timing.precompile([plan.case for plan in experiment.plans], contenders_of)
     results = []
     for plan in experiment.plans:
-        contenders = contenders_of(bench.inputs(plan.case))
-        readings: dict[int, Reading] = {0: bench.inspect(contenders[0])}
+        contenders = contenders_of(timing.inputs(plan.case))
+        readings: dict[int, Reading] = {0: timing.inspect(contenders[0])}
         for trial in set(plan.trials) - {0}:
             # Some settings don't compile, or ask for more than the GPU has.
             with suppress(Exception):
-                readings[trial] = bench.inspect(contenders[trial])
+                readings[trial] = timing.inspect(contenders[trial])
         if experiment.skip_spills:
             most = max(_spilled(readings[0]), _TOLERABLE_SPILL_BYTES)
             readings = {trial: reading for trial, reading in readings.items() if _spilled(reading) <= most}
-        results.append(bench.time(contenders, readings, experiment.rounds))
+        results.append(timing.time(contenders, readings, experiment.rounds))
     return SweepReadings(plans=results)
 
 

@@ -5,10 +5,10 @@ import shutil
 from collections import defaultdict
 
 from liger_perf_runners.child.experiments.nvidia_tools import run_under
-from liger_perf_runners.exchange.child_task import LOG, Assignment
+from liger_perf_runners.exchange.child_task import LOG, ChildTask
 from liger_perf_runners.exchange.results import last_line
 from liger_perf_workflows.lab.experiments import Counters, ReadCounters
-from liger_perf_workflows.lab.readings import Work
+from liger_perf_workflows.lab.readings import Traffic
 
 _SHARES = {
     "gpu__dram_throughput.avg.pct_of_peak_sustained_elapsed": "memory",
@@ -23,16 +23,16 @@ _OPERATIONS = {
 }
 
 
-def read_counters(_: ReadCounters, assignment: Assignment) -> Counters:
+def read_counters(_: ReadCounters, task: ChildTask) -> Counters:
     if not (ncu := shutil.which("ncu")):
         return Counters(absent_because="it is not installed")
-    report = assignment.folder / "ncu.csv"
+    report = task.folder / "ncu.csv"
     # By default ncu locks the GPU's clocks, which others may be relying on.
     options = ["--clock-control", "none", "--profile-from-start", "off", "--csv", "--print-units", "base"]
     metrics = ",".join([*_SHARES, _BYTES, *_OPERATIONS])
-    if run_under([ncu, *options, "--log-file", str(report), "--metrics", metrics], assignment) is None:
+    if run_under([ncu, *options, "--log-file", str(report), "--metrics", metrics], task) is None:
         return Counters(absent_because="it took too long")
-    return parse_report(report.read_text() if report.is_file() else "", last_line(assignment.folder / LOG))
+    return parse_report(report.read_text() if report.is_file() else "", last_line(task.folder / LOG))
 
 
 def parse_report(report: str, last_printed: str) -> Counters:
@@ -53,6 +53,6 @@ def parse_report(report: str, last_printed: str) -> Counters:
     return Counters(absent_because=f"it gave no figures ({error[:200]})")
 
 
-def _work(totals: dict[str, float]) -> Work:
+def _work(totals: dict[str, float]) -> Traffic:
     operations = sum(totals[metric] * count for metric, count in _OPERATIONS.items())
-    return Work(bytes_moved=int(totals[_BYTES]), operations=int(operations))
+    return Traffic(bytes_moved=int(totals[_BYTES]), operations=int(operations))

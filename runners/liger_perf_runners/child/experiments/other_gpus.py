@@ -6,17 +6,16 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 
 from liger_perf_runners.child.ops.calls import Inputs
-from liger_perf_runners.child.ops.launches import watching
 from liger_perf_runners.child.ops.versions import Version
 from liger_perf_runners.child.toolchain.compiler import Compiler, Specialization, fill_cache, ignore_line_numbers
 from liger_perf_runners.child.toolchain.failures import describe
+from liger_perf_runners.child.toolchain.launch_hooks import constants_of, watching
 from liger_perf_runners.child.toolchain.shapes_only import ShapesOnly
 from liger_perf_runners.child.toolchain.simulated_gpu import simulate
-from liger_perf_runners.exchange.child_task import Assignment
+from liger_perf_runners.child.toolchain.torch_internals import TorchDispatchMode, tree_leaves
+from liger_perf_runners.exchange.child_task import ChildTask
 from liger_perf_workflows.cases.case import Case
 from liger_perf_workflows.judging.portability.targets import TARGETS
 from liger_perf_workflows.lab.experiments import Build, BuildFor, Builds, Step
@@ -44,19 +43,19 @@ class _Call:
         return [step for step in self.steps if isinstance(step, _Launch)]
 
 
-def build_for(experiment: BuildFor, assignment: Assignment) -> Builds:
+def build_for(experiment: BuildFor, task: ChildTask) -> Builds:
     ignore_line_numbers()
-    targets = [_Target(name, cases, experiment, assignment) for name, cases in experiment.cases_by_target.items()]
+    targets = [_Target(name, cases, experiment, task) for name, cases in experiment.cases_by_target.items()]
     fill_cache([(each.compiler, wanted) for each in targets for wanted in each.to_compile(experiment.compare_code)])
     return Builds(builds=[build for each in targets for build in each.builds(experiment.compare_code)])
 
 
 class _Target:
-    def __init__(self, name: str, cases: list[Case], experiment: BuildFor, assignment: Assignment) -> None:
+    def __init__(self, name: str, cases: list[Case], experiment: BuildFor, task: ChildTask) -> None:
         self._name, self.compiler = name, Compiler(TARGETS[name])
         simulate(TARGETS[name], interpreted=False)
-        assignment = assignment.model_copy(update={"simulated": TARGETS[name]})
-        before, after = (Version(assignment, experiment.kernel, patch) for patch in (None, experiment.patch))
+        task = task.model_copy(update={"simulated": TARGETS[name]})
+        before, after = (Version(task, experiment.kernel, patch) for patch in (None, experiment.patch))
         calls = [(case, self._call(case, before), self._call(case, after)) for case in cases]
         # A shape that the original refuses is no concern of the variant's.
         self._calls = [(case, original, variant) for case, original, variant in calls if not original.failure]
@@ -115,7 +114,7 @@ class _Target:
 
         def note(kernel: Any, grid: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
             wanted, bound = self.compiler.specialize(kernel, args, kwargs)
-            constants = {each.name: bound[each.name] for each in kernel.params if each.is_constexpr}
+            constants = {name: bound[name] for name in constants_of(kernel)}
             blocks = {name: its for name, its in constants.items() if type(its) is int and its >= 64}
             others = {
                 name: its for name, its in constants.items() if name not in blocks and "dtype" not in name.lower()

@@ -12,11 +12,12 @@ import pytest
 import torch
 
 from liger_perf_runners.child.experiments.writable_checkout import writable_checkout
-from liger_perf_runners.child.ops.launches import watching
 from liger_perf_runners.child.ops.versions import Version
 from liger_perf_runners.child.recording import pytest_runs
+from liger_perf_runners.child.toolchain.failures import is_out_of_memory
+from liger_perf_runners.child.toolchain.launch_hooks import watching
 from liger_perf_runners.child.verification.probing import Marks
-from liger_perf_runners.exchange.child_task import Assignment
+from liger_perf_runners.exchange.child_task import ChildTask
 from liger_perf_workflows.coverage.probes import probed
 from liger_perf_workflows.lab.experiments import INTERPRETED_TEST_PROGRAMS, INTERPRETED_TEST_SIZE, GateRun, RunTests
 from liger_perf_workflows.record import Refusal
@@ -111,18 +112,18 @@ class _Reach:
             pytest.exit("all places have run", pytest.ExitCode.OK)
 
 
-def run_tests(experiment: RunTests, assignment: Assignment) -> GateRun:
+def run_tests(experiment: RunTests, task: ChildTask) -> GateRun:
     tally, arguments, patch = _Tally(), list(experiment.tests), experiment.patch
-    marks = Marks(experiment.places, assignment.device)
-    reach = _Reach(marks, set(experiment.places), assignment.interpreted)
+    marks = Marks(experiment.places, task.device)
+    reach = _Reach(marks, set(experiment.places), task.interpreted)
     part = _InterpretedPart(_MOST_PROGRAMS_FOR_A_PLACE if experiment.places else INTERPRETED_TEST_PROGRAMS)
-    plugins: list[object] = [tally, *[part] * assignment.interpreted]
+    plugins: list[object] = [tally, *[part] * task.interpreted]
     if patch and experiment.places:
         patch, plugins = probed(patch, experiment.places, False, marks.in_kernel), [*plugins, reach]
-    assignment = writable_checkout(patch, assignment)
+    task = writable_checkout(patch, task)
     workers = min(len(os.sched_getaffinity(0)) // _CORES_PER_WORKER, _MOST_WORKERS)
-    if assignment.simulated:
-        Version(assignment, None)
+    if task.simulated:
+        Version(task, None)
     elif workers > 1 and not (experiment.alone or experiment.places) and importlib.util.find_spec("xdist"):
         arguments += ["-n", str(workers), "--maxschedchunk", "1"]
     status = pytest_runs.run_pytest([*arguments, "--continue-on-collection-errors"], *plugins)
@@ -132,6 +133,7 @@ def run_tests(experiment: RunTests, assignment: Assignment) -> GateRun:
     return GateRun(
         passed=[test for test in tally.passed if test not in tally.failed],
         failed=tally.failed,
+        starved=[test for test, message in tally.failed.items() if is_out_of_memory(message)],
         skipped=tally.skipped,
         expected_failures=tally.expected_failures,
         reached=sorted(reach.reached),

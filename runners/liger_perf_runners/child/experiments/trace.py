@@ -9,14 +9,14 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from liger_perf_runners.child.ops.calls import Call, Contender, Inputs
 from liger_perf_runners.child.ops.versions import Version
-from liger_perf_runners.child.timing.session import Bench
+from liger_perf_runners.child.timing.session import TimingSession
 from liger_perf_runners.child.timing.timer import time_on_gpu
 from liger_perf_runners.child.toolchain.failures import context_is_lost, describe
-from liger_perf_runners.exchange.child_task import Assignment
+from liger_perf_runners.exchange.child_task import ChildTask
 from liger_perf_workflows.cases.case import Case
 from liger_perf_workflows.lab.experiments import Trace
 from liger_perf_workflows.lab.machine import Ceilings
-from liger_perf_workflows.lab.readings import CaseTrace, Traces, Work
+from liger_perf_workflows.lab.readings import CaseTrace, Traces, Traffic
 from liger_perf_workflows.request import Pass
 
 _ROUNDS = 15
@@ -24,43 +24,43 @@ _COPIED_BYTES = 2**30
 _MATRIX_SIDE = 8192
 
 
-def trace(experiment: Trace, assignment: Assignment) -> Traces:
-    bench = Bench(assignment, experiment.kernel)
-    version = Version(assignment, experiment.kernel, experiment.patch) if experiment.patch else bench.original
+def trace(experiment: Trace, task: ChildTask) -> Traces:
+    timing = TimingSession(task, experiment.kernel)
+    version = Version(task, experiment.kernel, experiment.patch) if experiment.patch else timing.original
 
     def contenders_of(inputs: Inputs) -> dict[str, Contender]:
         return {"original": partial(inputs.call, version)}
 
-    bench.precompile(experiment.cases, contenders_of)
+    timing.precompile(experiment.cases, contenders_of)
     runnable, work, failures = [], [], {}
     for case in experiment.cases:
         try:
-            work.append(_tried(bench, case, version))
+            work.append(_tried(timing, case, version))
             runnable.append(case)
         except Exception as error:
             failures[case.label] = describe(error)
-            if context_is_lost(assignment.device):
+            if context_is_lost(task.device):
                 return Traces(cases=[], ceilings=None, failures=failures, fatal=case)
-    readings = [bench.read_host(contenders_of(bench.inputs(case)), _ROUNDS, hurried=True) for case in runnable]
+    readings = [timing.read_host(contenders_of(timing.inputs(case)), _ROUNDS, hurried=True) for case in runnable]
     traces = []
     for case, reading, its in zip(runnable, readings, work, strict=True):
-        if not bench.dry:
-            reading = bench.time(contenders_of(bench.inputs(case)), reading, len(reading["original"].host_us))
+        if not timing.dry:
+            reading = timing.time(contenders_of(timing.inputs(case)), reading, len(reading["original"].host_us))
         traces.append(CaseTrace(case=case, reading=reading["original"], work=its))
-    return Traces(cases=traces, failures=failures, ceilings=None if bench.dry else _ceilings())
+    return Traces(cases=traces, failures=failures, ceilings=None if timing.dry else _ceilings())
 
 
-def _tried(bench: Bench, case: Case, version: Version) -> dict[Pass, Work]:
-    call = bench.inputs(case).call(version)
-    with bench.running():
+def _tried(timing: TimingSession, case: Case, version: Version) -> dict[Pass, Traffic]:
+    call = timing.inputs(case).call(version)
+    with timing.running():
         work = _least_work(call)
-    if not bench.dry:
+    if not timing.dry:
         # A kernel's fault shows only now, and must not be blamed on the next case.
         torch.cuda.synchronize()
     return work
 
 
-def _least_work(call: Call) -> dict[Pass, Work]:
+def _least_work(call: Call) -> dict[Pass, Traffic]:
     """Forward reads its inputs and writes its outputs and what it saves. Backward reads what was saved and the
     upstream gradient, and writes the gradients. Only PyTorch's own matrix products count as operations."""
     saved: list[torch.Tensor] = []
@@ -77,12 +77,12 @@ def _least_work(call: Call) -> dict[Pass, Work]:
     written = _sizes(call.outputs) | {at: size for at, size in _sizes(saved).items() if at not in read}
     moved_back = [*_sizes(saved).values(), *_sizes(call.upstream).values(), *_sizes(call.gradients).values()]
     return {
-        Pass.FORWARD: Work(
+        Pass.FORWARD: Traffic(
             bytes_moved=sum([*read.values(), *written.values()]),
             operations=forward.get_total_flops(),
             unavoidable_bytes=sum([*read.values(), *_sizes(call.outputs).values()]),
         ),
-        Pass.BACKWARD: Work(
+        Pass.BACKWARD: Traffic(
             bytes_moved=sum(moved_back),
             operations=backward.get_total_flops(),
             unavoidable_bytes=sum([*_sizes(call.upstream).values(), *_sizes(call.gradients).values()]),

@@ -5,18 +5,18 @@ import shutil
 import sys
 
 from liger_perf_runners.child.ops.versions import write_source
-from liger_perf_runners.exchange.child_task import Assignment
+from liger_perf_runners.exchange.child_task import ChildTask
 from liger_perf_workflows.patch import Patch
 
 
-def writable_checkout(patch: Patch | None, assignment: Assignment) -> Assignment:
+def writable_checkout(patch: Patch | None, task: ChildTask) -> ChildTask:
     # Real files, since the tests start processes of their own that import the kernel.
-    fresh = assignment.folder / "checkout"
-    shutil.copytree(assignment.checkout, fresh, symlinks=True, ignore=shutil.ignore_patterns("__pycache__"))
-    for path, source in (patch.sources if patch else {}).items():
-        write_source(fresh / path, source)
-    old, new = str(assignment.checkout / "src"), str(fresh / "src")
+    fresh = task.folder / "checkout"
+    shutil.copytree(task.checkout, fresh, symlinks=True, ignore=shutil.ignore_patterns("__pycache__"))
+    for path, change in (patch.files if patch else {}).items():
+        write_source(fresh / path, change.after)
+    old, new = str(task.checkout / "src"), str(fresh / "src")
     sys.path[:] = [new if entry == old else entry for entry in sys.path]
     os.environ["PYTHONPATH"] = os.environ["PYTHONPATH"].replace(old, new)
     os.chdir(fresh)
-    return assignment.model_copy(update={"checkout": fresh})
+    return task.model_copy(update={"checkout": fresh})

@@ -9,7 +9,7 @@ from typing import Any
 from liger_perf_runners.child.ops.calls import Op
 from liger_perf_runners.child.ops.versions import Version
 from liger_perf_runners.child.toolchain.failures import describe
-from liger_perf_runners.exchange.child_task import Assignment
+from liger_perf_runners.exchange.child_task import ChildTask
 from liger_perf_workflows.cases.case import Case
 from liger_perf_workflows.liger.paths import PACKAGE
 from liger_perf_workflows.record import Refusal
@@ -17,21 +17,21 @@ from liger_perf_workflows.record import Refusal
 _DISPATCHER = "backends/dispatch.py"
 
 
-def pinned_to(backend: str, assignment: Assignment, kernel: str) -> Version:
+def pinned_to(backend: str, task: ChildTask, kernel: str) -> Version:
     """Left to itself, the dispatcher would choose whichever backend is installed."""
     # Liger's backends then raise where they would have fallen back.
     os.environ["LIGER_KERNEL_STRICT"] = "1"
-    version = Version(assignment, kernel)
-    if _has(assignment, _DISPATCHER):
+    version = Version(task, kernel)
+    if _has(task, _DISPATCHER):
         _dispatcher().set_impl(f"nvidia-{backend}")
     return version
 
 
-def backend_op(backend: str, version: Version, assignment: Assignment, kernel: str, case: Case) -> Op:
+def backend_op(backend: str, version: Version, task: ChildTask, kernel: str, case: Case) -> Op:
     """Liger has two kinds: those that register with its dispatcher, and those that replace the op's class."""
     version.activate()
     causes = []
-    if _has(assignment, f"ops/backends/_{backend}/{kernel}.py"):
+    if _has(task, f"ops/backends/_{backend}/{kernel}.py"):
         try:
             importlib.import_module(f"{PACKAGE}.functional")
             importlib.import_module(f"{PACKAGE}.ops.backends._{backend}.{kernel}")
@@ -39,7 +39,7 @@ def backend_op(backend: str, version: Version, assignment: Assignment, kernel: s
             return _fitted(chosen.call, chosen.forward or chosen.autograd_function.forward)
         except Exception as error:
             causes.append(describe(error))
-    if _has(assignment, f"ops/{backend}/ops/{kernel}.py"):
+    if _has(task, f"ops/{backend}/ops/{kernel}.py"):
         try:
             function = getattr(importlib.import_module(f"{PACKAGE}.ops.{backend}.ops.{kernel}"), case.op)
             return _fitted(function.apply, function.forward)
@@ -61,5 +61,5 @@ def _dispatcher() -> Any:
     return importlib.import_module(f"{PACKAGE}.backends.dispatch")
 
 
-def _has(assignment: Assignment, path: str) -> bool:
-    return (assignment.checkout / "src" / PACKAGE / path).is_file()
+def _has(task: ChildTask, path: str) -> bool:
+    return (task.checkout / "src" / PACKAGE / path).is_file()

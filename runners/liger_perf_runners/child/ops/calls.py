@@ -82,6 +82,8 @@ class Inputs:
 
 def op_of(case: Case, version: Version) -> Op:
     version.activate()
+    if version.stand_in:
+        return version.stand_in(case)
     if case.wrapping:
         return wrapped_op(case, case.wrapping, getattr(version.module, case.op))
     apply: Op = getattr(version.module, case.op).apply

@@ -5,11 +5,10 @@ from types import FunctionType
 from typing import Any
 
 import torch
-import torch._functorch.config
-import torch._inductor.config
 
 from liger_perf_runners.child.ops.calls import Call, Inputs, Op, on_copies, op_of
 from liger_perf_runners.child.ops.versions import Version
+from liger_perf_runners.child.toolchain import torch_internals
 from liger_perf_workflows.cases.case import Case
 
 # A trial that fails takes seconds, and each case's inputs are made twice.
@@ -37,8 +36,7 @@ class CompiledInputs(Inputs):
 @functools.cache
 def _compiled(case: Case, version: Version, copying: bool) -> Op:
     # A graph that was cached on disk for one version must not be taken for another's.
-    torch._inductor.config.fx_graph_cache = False
-    torch._functorch.config.enable_autograd_cache = False
+    torch_internals.ignore_cached_graphs()
     op = on_copies(op_of(case, version)) if copying else op_of(case, version)
 
     def call(*args: Any) -> Any:

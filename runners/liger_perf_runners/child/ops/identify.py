@@ -9,22 +9,23 @@ import triton
 
 from liger_perf_runners.child.ops.versions import Version
 from liger_perf_runners.child.toolchain.failures import describe
-from liger_perf_runners.exchange.child_task import Assignment
+from liger_perf_runners.exchange.child_task import ChildTask
 from liger_perf_workflows.lab.experiments import Identify
 from liger_perf_workflows.lab.machine import Machine
+from liger_perf_workflows.lab.protocol import CudaFailed
 from liger_perf_workflows.liger.paths import PACKAGE
 from liger_perf_workflows.record import Refusal
 
 
-def identify(experiment: Identify, assignment: Assignment) -> Machine:
-    machine = assignment.simulated or _usable_gpu()
+def identify(experiment: Identify, task: ChildTask) -> Machine:
+    machine = task.simulated or _usable_gpu()
     try:
-        version = Version(assignment, experiment.kernel)
+        version = Version(task, experiment.kernel)
         utilities = importlib.import_module(f"{PACKAGE}.utils")
     except Exception as error:
         raise Refusal(f"The checkout's `{PACKAGE}` can't be imported. {describe(error)}") from error
-    if not version.path_in_checkout(str(version.module.__file__)):
-        raise Refusal(f"`{PACKAGE}` is imported from `{version.module.__file__}`, not from the checkout.")
+    if not version.path_in_checkout(str(utilities.__file__)):
+        raise Refusal(f"`{PACKAGE}` is imported from `{utilities.__file__}`, not from the checkout.")
     arch = utilities.infer_device_arch() if hasattr(utilities, "infer_device_arch") else None
     return machine.model_copy(
         update={"torch": str(torch.__version__), "triton": triton.__version__, "liger_arch": arch}
@@ -51,7 +52,7 @@ def _usable_gpu() -> Machine:
     try:
         torch.ones(8, device="cuda").sum().item()
     except Exception as error:
-        raise Refusal(f"CUDA doesn't work on the runner. {describe(error)}") from error
+        raise CudaFailed(f"CUDA doesn't work on the runner. {describe(error)}") from error
     return real_gpu().model_copy(update={"driver": _driver()})
 
 

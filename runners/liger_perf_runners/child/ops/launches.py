@@ -1,49 +1,24 @@
-"""Watches Triton's launches: who makes them, and with what."""
+"""What a call launches: from where, and with what."""
 
 import inspect
 import math
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from types import FrameType
 from typing import Any
-from unittest import mock
 
 import torch
-from triton.runtime.interpreter import InterpretedFunction
-from triton.runtime.jit import JITFunction
 
 from liger_perf_runners.child.ops.calls import Contender
 from liger_perf_runners.child.ops.tensors import new_memory_holds
 from liger_perf_runners.child.toolchain.autotuning import trying_every_config
 from liger_perf_runners.child.toolchain.compiler import Compiler, Specialization, fill_cache
-from liger_perf_runners.child.toolchain.interpreter import interpreting
+from liger_perf_runners.child.toolchain.launch_hooks import constants_of, watching
 from liger_perf_workflows.lab.readings import Launch
 from liger_perf_workflows.request import Pass
 
 _PACKAGE_FOLDER = "src/liger_kernel/"
-
-# Gets the kernel, its grid and its arguments; returns whether the launch should go ahead.
-Watcher = Callable[[Any, Any, tuple[Any, ...], dict[str, Any]], bool]
-
-
-@contextmanager
-def watching(watcher: Watcher) -> Iterator[None]:
-    kind = InterpretedFunction if interpreting() else JITFunction
-    launch = kind.run
-
-    def watched(kernel: Any, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
-        return (
-            launch(kernel, *args, grid=grid, warmup=warmup, **kwargs) if watcher(kernel, grid, args, kwargs) else None
-        )
-
-    # Backward runs on this thread too, so that the watcher sees its callers.
-    with mock.patch.object(kind, "run", watched), torch.autograd.set_multithreading_enabled(False):
-        yield
-
-
-def skipping_launches() -> Any:
-    return watching(lambda *_: False)
 
 
 def precompile(compiler: Compiler, calls: Iterable[Callable[[], object]]) -> None:
@@ -75,7 +50,7 @@ class _Tracer:
         caller = next(frame for frame in _callers() if _PACKAGE_FOLDER in frame.f_code.co_filename)
         num_warps = specialization.options.num_warps
         offered = max(math.prod(grid), 1) / self.compiler.machine.multiprocessors
-        constants = {each.name: bound[each.name] for each in kernel.params if each.is_constexpr}
+        constants = {name: bound[name] for name in constants_of(kernel)}
         launch = Launch(
             name=kernel.__name__,
             in_pass=self.in_pass,

@@ -11,7 +11,7 @@ import re
 import shutil
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from importlib.util import cache_from_source, spec_from_file_location
 from pathlib import Path
@@ -19,12 +19,13 @@ from types import CodeType, ModuleType
 from typing import Any
 
 import torch
-from torch._dynamo import symbolic_convert
 
+from liger_perf_runners.child.toolchain import torch_internals
 from liger_perf_runners.child.toolchain.simulated_gpu import CpuAsCuda, simulate_arch
-from liger_perf_runners.exchange.child_task import Assignment
+from liger_perf_runners.exchange.child_task import ChildTask
+from liger_perf_workflows.cases.case import Case
 from liger_perf_workflows.liger.paths import PACKAGE, PACKAGE_FOLDER, Folder, locate
-from liger_perf_workflows.patch import REMOVED, Patch
+from liger_perf_workflows.patch import FileChange, Patch
 
 _ASKS_FOR_CUDA = re.compile(rb"[=!]= [\"']cuda[\"']|\.is_cuda")
 
@@ -32,19 +33,21 @@ _ASKS_FOR_CUDA = re.compile(rb"[=!]= [\"']cuda[\"']|\.is_cuda")
 class Version:
     _active: "Version | None" = None
 
-    def __init__(self, assignment: Assignment, kernel: str | None, patch: Patch | None = None) -> None:
+    def __init__(self, task: ChildTask, kernel: str | None, patch: Patch | None = None) -> None:
         """Without a kernel it imports nothing yet."""
-        self._assignment = assignment
-        sources = patch.sources if patch else {}
-        whole = any(_reshapes_package(assignment.checkout, path, source) for path, source in sources.items())
+        self._task = task
+        # If set, it gives the op for a case in the package's place.
+        self.stand_in: Callable[[Case], Callable[..., Any]] | None = None
+        changes = patch.files if patch else {}
+        whole = any(_reshapes_package(task.checkout, path, change) for path, change in changes.items())
         self._imported: set[str] = set()
         self._modules: dict[str, ModuleType] = {}
-        self._overlay = Path(tempfile.mkdtemp(prefix="variant-", dir=assignment.folder))
-        self._root = self._overlay if whole else assignment.checkout
+        self._overlay = Path(tempfile.mkdtemp(prefix="variant-", dir=task.folder))
+        self._root = self._overlay if whole else task.checkout
         if whole:
-            shutil.copytree(assignment.checkout / "src", self._overlay / "src", symlinks=True)
-        for path, source in sources.items():
-            write_source(self._overlay / path, source)
+            shutil.copytree(task.checkout / "src", self._overlay / "src", symlinks=True)
+        for path, change in changes.items():
+            write_source(self._overlay / path, change.after)
         self.activate()
         if kernel:
             self.module = importlib.import_module(locate(kernel, Folder(self._root)).module)
@@ -59,9 +62,8 @@ class Version:
         sys.modules.update(self._modules)
         sys.meta_path.insert(0, self)
         Version._active = self
-        # Dynamo finds a function's globals by its module's name, and remembers the answer. It would trace every
-        # version with the kernels of the first.
-        symbolic_convert._import_module.cache_clear()
+        # Otherwise torch.compile would trace every version with the kernels of the first.
+        torch_internals.forget_traced_modules()
 
     def ops(self) -> dict[str, Any]:
         return {
@@ -73,7 +75,7 @@ class Version:
         }
 
     def path_in_checkout(self, filename: str) -> str | None:
-        for root in (self._overlay, self._assignment.checkout):
+        for root in (self._overlay, self._task.checkout):
             if filename.startswith(f"{root}/src/"):
                 return filename.removeprefix(f"{root}/")
         return None
@@ -89,24 +91,24 @@ class Version:
         file = self._overlay / relative if (self._overlay / relative).is_file() else Path(str(spec.origin))
         is_an_ops = relative.startswith((f"{PACKAGE_FOLDER}/ops/", f"{PACKAGE_FOLDER}/chunked_loss/"))
         loader: SourceFileLoader = SourceFileLoader(name, str(file))
-        if self._assignment.simulated and name == f"{PACKAGE}.utils":
+        if self._task.simulated and name == f"{PACKAGE}.utils":
             loader = _SimulatedUtilities(name, str(file))
-        elif self._assignment.simulated and is_an_ops and _ASKS_FOR_CUDA.search(file.read_bytes()):
+        elif self._task.simulated and is_an_ops and _ASKS_FOR_CUDA.search(file.read_bytes()):
             loader = _OnCpuAsOnCuda(name, str(file))
         return spec_from_file_location(name, file, loader=loader)
 
 
-def _reshapes_package(checkout: Path, path: str, source: str) -> bool:
+def _reshapes_package(checkout: Path, path: str, change: FileChange) -> bool:
     """Whether it takes a copy of the whole package, as another commit may, and not one file swapped for another."""
-    return source == REMOVED or path.endswith("__init__.py") or not (checkout / path).is_file()
+    return change.after is None or path.endswith("__init__.py") or not (checkout / path).is_file()
 
 
-def write_source(file: Path, source: str) -> None:
+def write_source(file: Path, source: str | None) -> None:
     file.parent.mkdir(parents=True, exist_ok=True)
     # Bytecode is told from its source only by size and by time, to the second.
     Path(cache_from_source(str(file))).unlink(missing_ok=True)
     file.unlink(missing_ok=True)
-    if source != REMOVED:
+    if source is not None:
         file.write_bytes(source.encode())
 
 

@@ -9,7 +9,7 @@ from liger_perf_runners.child.ops.versions import Version
 from liger_perf_runners.child.recording.catching import OpCall, catching, refuse_if_crowded_out
 from liger_perf_runners.child.recording.script_plans import ScriptPlan, plans_of, registry_models
 from liger_perf_runners.child.toolchain.failures import describe
-from liger_perf_runners.exchange.child_task import Assignment
+from liger_perf_runners.exchange.child_task import ChildTask
 from liger_perf_workflows.cases.case import Case, ScriptCases, ScriptPoint, growing_axis
 from liger_perf_workflows.cases.size_relations import Axis
 from liger_perf_workflows.lab.experiments import RecordScript
@@ -17,18 +17,18 @@ from liger_perf_workflows.liger.paths import Folder, locate
 from liger_perf_workflows.record import Refusal
 
 
-def record_script(experiment: RecordScript, assignment: Assignment) -> ScriptCases:
+def record_script(experiment: RecordScript, task: ChildTask) -> ScriptCases:
     kernel, by_model = experiment.kernel, {}
-    version = Version(assignment, kernel)
-    plan, provider, call = find_op(assignment, version, kernel)
+    version = Version(task, kernel)
+    plan, provider, call = find_op(task, version, kernel)
     times_op_alone = all(arg.is_leaf for arg in call.args if torch.is_tensor(arg))
     del call
     with catching(version.ops()):
-        own = _record(assignment, plan, provider, None, plan.x_values)
-        for model in registry_models(assignment):
+        own = _record(task, plan, provider, None, plan.x_values)
+        for model in registry_models(task):
             try:
-                its = next(each for each in plans_of(assignment, version, kernel, model) if provider in each.providers)
-                by_model[model] = _record(assignment, its, provider, model, its.x_values[: len(plan.x_values)])
+                its = next(each for each in plans_of(task, version, kernel, model) if provider in each.providers)
+                by_model[model] = _record(task, its, provider, model, its.x_values[: len(plan.x_values)])
             except (Exception, SystemExit) as error:
                 # Some scripts take no `--model`, and some models don't fit or lack a size that the script needs.
                 refuse_if_crowded_out(error)
@@ -41,16 +41,16 @@ def record_script(experiment: RecordScript, assignment: Assignment) -> ScriptCas
     )
 
 
-def find_op(assignment: Assignment, version: Version, kernel: str) -> tuple[ScriptPlan, str, OpCall]:
+def find_op(task: ChildTask, version: Version, kernel: str) -> tuple[ScriptPlan, str, OpCall]:
     """The first of the script's plans and providers that calls the op, and its call at the smallest size."""
-    files, cause = locate(kernel, Folder(assignment.checkout)), "it has no Liger provider"
+    files, cause = locate(kernel, Folder(task.checkout)), "it has no Liger provider"
     if not version.ops():
         raise Refusal(f"`{files.main}` defines no `torch.autograd.Function`, so there is no op to call.")
     with catching(version.ops()):
-        for plan in plans_of(assignment, version, kernel, None):
+        for plan in plans_of(task, version, kernel, None):
             for provider in plan.liger_providers:
                 try:
-                    (call := plan.run_until_caught(plan.x_values[0], provider, assignment)).case("")
+                    (call := plan.run_until_caught(plan.x_values[0], provider, task)).case("")
                 except Exception as error:
                     refuse_if_crowded_out(error)
                     cause = describe(error)
@@ -59,9 +59,9 @@ def find_op(assignment: Assignment, version: Version, kernel: str) -> tuple[Scri
     raise Refusal(f"No call of the op could be recorded from `{files.script}`: {cause}")
 
 
-def _record(assignment: Assignment, plan: ScriptPlan, provider: str, model: str | None, xs: list[Any]) -> list[Case]:
+def _record(task: ChildTask, plan: ScriptPlan, provider: str, model: str | None, xs: list[Any]) -> list[Case]:
     def record(x: Any) -> Case:
-        case: Case = plan.run_until_caught(x, provider, assignment).case(model or "script")
+        case: Case = plan.run_until_caught(x, provider, task).case(model or "script")
         return case.model_copy(update={"point": ScriptPoint(model=model, x=x, provider=provider)})
 
     cases = [record(x) for x in xs]

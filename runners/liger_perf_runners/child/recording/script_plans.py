@@ -11,11 +11,11 @@ from unittest import mock
 
 import torch
 
-from liger_perf_runners.child.ops.launches import skipping_launches
 from liger_perf_runners.child.ops.tensors import new_memory_holds
 from liger_perf_runners.child.ops.versions import Version
 from liger_perf_runners.child.toolchain.autotuning import untuned
-from liger_perf_runners.exchange.child_task import Assignment
+from liger_perf_runners.child.toolchain.launch_hooks import skipping_launches
+from liger_perf_runners.exchange.child_task import ChildTask
 from liger_perf_workflows.liger.paths import PACKAGE, Folder, locate
 from liger_perf_workflows.record import Refusal
 
@@ -30,7 +30,7 @@ class Caught(BaseException):
 class ScriptPlan:
     """One of the script's speed benchmarks, with one of its configurations."""
 
-    bench: Callable[[Any], Any]
+    timing: Callable[[Any], Any]
     x_names: tuple[str, str]
     x_values: list[Any]
     providers: list[str]
@@ -41,44 +41,42 @@ class ScriptPlan:
         return [provider for provider in self.providers if provider.startswith("liger")]
 
     @property
-    def peer_provider(self) -> str:
+    def pytorch_provider(self) -> str:
         if others := [provider for provider in self.providers if provider not in self.liger_providers]:
             return others[0]
         raise Refusal("The benchmark script has no provider but Liger.")
 
-    def forward_of(self, x: Any, provider: str, assignment: Assignment) -> Callable[[], Any]:
+    def forward_of(self, x: Any, provider: str, task: ChildTask) -> Callable[[], Any]:
         """What the script would time as that provider's forward."""
 
         def catch(forward: Any, *_: Any, **__: Any) -> None:
             raise Caught(forward)
 
-        forward: Callable[[], Any] = self.run_until_caught(x, provider, assignment, "forward", catch)
+        forward: Callable[[], Any] = self.run_until_caught(x, provider, task, "forward", catch)
         return forward
 
-    def run_until_caught(
-        self, x: Any, provider: str, assignment: Assignment, mode: str = "full", timer: Any = None
-    ) -> Any:
+    def run_until_caught(self, x: Any, provider: str, task: ChildTask, mode: str = "full", timer: Any = None) -> Any:
         point = sys.modules["utils"].SingleBenchmarkRunInput(
             x=x, kernel_provider=provider, kernel_operation_mode=mode, extra_benchmark_config=self.config
         )
         torch.manual_seed(0)
         try:
-            with _building(assignment), mock.patch("triton.testing.do_bench", timer) if timer else nullcontext():
-                self.bench(point)
+            with _building(task), mock.patch("triton.testing.do_bench", timer) if timer else nullcontext():
+                self.timing(point)
         except Caught as caught:
             return caught.args[0]
         raise LookupError(f"the provider `{provider}` never calls it")
 
 
-def registry_models(assignment: Assignment) -> list[str]:
+def registry_models(task: ChildTask) -> list[str]:
     """Empty for the releases that have no registry."""
-    if not (assignment.checkout / "benchmark/scripts" / f"{_REGISTRY_MODULE}.py").is_file():
+    if not (task.checkout / "benchmark/scripts" / f"{_REGISTRY_MODULE}.py").is_file():
         return []
     return list(importlib.import_module(_REGISTRY_MODULE).MODEL_REGISTRY)
 
 
-def run_as_main(assignment: Assignment, path: str, arguments: list[str]) -> None:
-    script = assignment.checkout / path
+def run_as_main(task: ChildTask, path: str, arguments: list[str]) -> None:
+    script = task.checkout / path
     _import_beside(script.parent)
     module = ModuleType("__main__")
     module.__file__ = str(script)
@@ -93,9 +91,9 @@ def run_as_main(assignment: Assignment, path: str, arguments: list[str]) -> None
     sys.modules[module.__name__] = module
 
 
-def plans_of(assignment: Assignment, version: Version, kernel: str, model: str | None) -> list[ScriptPlan]:
+def plans_of(task: ChildTask, version: Version, kernel: str, model: str | None) -> list[ScriptPlan]:
     plans: list[ScriptPlan] = []
-    script = locate(kernel, Folder(assignment.checkout)).script
+    script = locate(kernel, Folder(task.checkout)).script
 
     def note(bench_test_fn: Any, **given: Any) -> None:
         if given["metric_name"] == "speed":
@@ -103,15 +101,15 @@ def plans_of(assignment: Assignment, version: Version, kernel: str, model: str |
             for config in given.get("extra_benchmark_configs") or [{}]:
                 plans.append(ScriptPlan(bench_test_fn, names, list(given["x_values"]), providers, config))
 
-    _import_beside(assignment.checkout / "benchmark/scripts")
-    with _building(assignment), ExitStack() as stack:
+    _import_beside(task.checkout / "benchmark/scripts")
+    with _building(task), ExitStack() as stack:
         stack.enter_context(mock.patch.object(importlib.import_module("utils"), "run_benchmarks", note))
         # A script may call the op before it plans anything, and autotuning can take minutes. Zeros are safe indices.
         for manager in (skipping_launches(), untuned(), new_memory_holds(0)):
             stack.enter_context(manager)
         for op in version.ops().values():
             stack.enter_context(mock.patch.object(op, "apply", vars(torch.autograd.Function)["apply"]))
-        run_as_main(assignment, script, ["--model", model] if model else [])
+        run_as_main(task, script, ["--model", model] if model else [])
     if not plans:
         raise Refusal(f"`{script}` runs no speed benchmark through `run_benchmarks`.")
     return plans
@@ -127,18 +125,18 @@ def _item(tensor: torch.Tensor) -> object:
 
 
 @contextmanager
-def _building(assignment: Assignment) -> Iterator[None]:
+def _building(task: ChildTask) -> Iterator[None]:
     """Layers are built on the GPU at once, which saves seconds each. A dry run builds shapes with no values."""
     with ExitStack() as stack:
-        if assignment.simulated:
+        if task.simulated:
             utilities = importlib.import_module(f"{PACKAGE}.utils")
             for name, stand_in in (("infer_device", lambda: "meta"), ("get_total_gpu_memory", lambda: 80)):
                 stack.enter_context(mock.patch.object(utilities, name, stand_in, create=True))
             stack.enter_context(mock.patch("triton.testing.do_bench", lambda function, *_, **__: function()))
             # A script may draw a number, such as how many labels to ignore.
             stack.enter_context(mock.patch.object(torch.Tensor, "item", _item))
-            if registry_models(assignment):
+            if registry_models(task):
                 probe = f"{_REGISTRY_MODULE}.estimate_kernel_peak_memory"
                 stack.enter_context(mock.patch(probe, lambda *_, **__: 1, create=True))
-        stack.enter_context(torch.device("meta" if assignment.simulated else "cuda"))
+        stack.enter_context(torch.device("meta" if task.simulated else "cuda"))
         yield

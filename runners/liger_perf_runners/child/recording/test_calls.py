@@ -11,7 +11,6 @@ from typing import Any
 import pytest
 import torch
 
-from liger_perf_runners.child.ops.launches import Watcher, watching
 from liger_perf_runners.child.ops.tensors import Unrecordable, new_memory_holds
 from liger_perf_runners.child.ops.versions import Version
 from liger_perf_runners.child.ops.wrappers import WrapperCalls
@@ -19,8 +18,9 @@ from liger_perf_runners.child.recording import pytest_runs
 from liger_perf_runners.child.recording.catching import GpuIsShared, catching, refuse_if_crowded_out
 from liger_perf_runners.child.recording.script_plans import Caught
 from liger_perf_runners.child.toolchain.failures import describe
+from liger_perf_runners.child.toolchain.launch_hooks import Watcher, watching
 from liger_perf_runners.child.toolchain.shapes_only import QuickProducts
-from liger_perf_runners.exchange.child_task import Assignment
+from liger_perf_runners.exchange.child_task import ChildTask
 from liger_perf_workflows.cases.case import Case, RecordedCalls, distinct
 from liger_perf_workflows.lab.experiments import RecordTests
 
@@ -30,8 +30,8 @@ _MOST_IDLE_RUNS = 3
 _LARGEST_FOR_ITS_SIZE = {"cpu": 2**26, "cuda": 2**32}
 
 
-def record_tests(experiment: RecordTests, assignment: Assignment) -> RecordedCalls:
-    version = Version(assignment, experiment.kernel)
+def record_tests(experiment: RecordTests, task: ChildTask) -> RecordedCalls:
+    version = Version(task, experiment.kernel)
     wanted = {name: getattr(version.module, name) for name in experiment.ops or version.ops()}
     cases, failure = list[Case](), ""
     for number, file in enumerate(experiment.files):
@@ -40,7 +40,7 @@ def record_tests(experiment: RecordTests, assignment: Assignment) -> RecordedCal
         for on_launch in (pytest_runs.skip, lambda *_: False):
             if not (missing := {name: its for name, its in wanted.items() if all(c.op != name for c in cases)}):
                 break
-            recorder = _Recorder(missing, assignment.device, on_launch)
+            recorder = _Recorder(missing, task.device, on_launch)
             pytest_runs.run_pytest([file, "--tb=no"], recorder)
             if recorder.crowded_out:
                 raise recorder.crowded_out

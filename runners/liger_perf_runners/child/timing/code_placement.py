@@ -3,12 +3,9 @@
 from collections.abc import Hashable, Mapping
 from itertools import cycle
 from typing import Any, TypeVar
-from unittest import mock
-
-import triton
-from triton.compiler import CompiledKernel
 
 from liger_perf_runners.child.ops.calls import Call, Contender
+from liger_perf_runners.child.toolchain.launch_hooks import compiled_kernels_of, load_copy, run_from
 
 K = TypeVar("K", bound=Hashable)
 
@@ -23,11 +20,11 @@ class CodeCopies:
 
     def load(self, contenders: Mapping[K, Contender]) -> dict[K, list[Any]]:
         """The compiled kernels that each launches. Their copies alternate, so that none has a region to itself."""
-        launched = {name: _launched_by(contender) for name, contender in contenders.items()}
+        launched = {name: compiled_kernels_of(contender().run) for name, contender in contenders.items()}
         new = dict.fromkeys(each for its in launched.values() for each in its if each not in self._functions)
         for _ in range(_COPIES):
             for kernel in new:
-                self._functions.setdefault(kernel, []).append(_load(kernel))
+                self._functions.setdefault(kernel, []).append(load_copy(kernel))
         return launched
 
     def moving(self, contender: Contender, kernels: list[Any]) -> Contender:
@@ -37,26 +34,7 @@ class CodeCopies:
         def call() -> Call:
             copy = next(turns)
             for kernel in kernels:
-                kernel.function = self._functions[kernel][copy]
+                run_from(kernel, self._functions[kernel][copy])
             return contender()
 
         return call
-
-
-def _launched_by(contender: Contender) -> list[Any]:
-    launched, describe = [], CompiledKernel.launch_metadata
-
-    # Triton calls this for each launch.
-    def note(kernel: Any, *args: Any) -> Any:
-        launched.append(kernel)
-        return describe(kernel, *args)
-
-    with mock.patch.object(CompiledKernel, "launch_metadata", note):
-        contender().run()
-    return list(dict.fromkeys(launched))
-
-
-def _load(kernel: Any) -> int:
-    driver = triton.runtime.driver.active
-    loaded = driver.utils.load_binary(kernel.name, kernel.kernel, kernel.metadata.shared, driver.get_current_device())
-    return int(loaded[1])

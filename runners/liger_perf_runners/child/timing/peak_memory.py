@@ -4,10 +4,9 @@ import weakref
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 
 from liger_perf_runners.child.ops.calls import Contender
+from liger_perf_runners.child.toolchain.torch_internals import TorchDispatchMode, tree_leaves
 
 
 def peak_on_gpu(contender: Contender) -> int:

@@ -9,14 +9,15 @@ from typing import Any, TypeVar
 from liger_perf_runners.child.ops.calls import Contender, Inputs
 from liger_perf_runners.child.ops.compiled_calls import CompiledInputs
 from liger_perf_runners.child.ops.identify import real_gpu
-from liger_perf_runners.child.ops.launches import precompile, skipping_launches, trace_launches
+from liger_perf_runners.child.ops.launches import precompile, trace_launches
 from liger_perf_runners.child.ops.versions import Version
 from liger_perf_runners.child.timing.peak_memory import peak_by_counting, peak_on_gpu
 from liger_perf_runners.child.timing.timer import Samples, sample_until, time_on_gpu, time_on_host
 from liger_perf_runners.child.toolchain.autotuning import tune_briefly
 from liger_perf_runners.child.toolchain.compiler import Compiler, ignore_line_numbers
+from liger_perf_runners.child.toolchain.launch_hooks import skipping_launches
 from liger_perf_runners.child.toolchain.shapes_only import ShapesOnly
-from liger_perf_runners.exchange.child_task import Assignment
+from liger_perf_runners.exchange.child_task import ChildTask
 from liger_perf_workflows.cases.case import Case
 from liger_perf_workflows.lab.readings import Reading
 from liger_perf_workflows.request import Pass
@@ -26,16 +27,16 @@ K = TypeVar("K", bound=Hashable)
 _HURRIED_SECONDS = 0.2
 
 
-class Bench:
+class TimingSession:
     """In a dry run, launches are compiled and skipped, and nothing is timed."""
 
-    def __init__(self, assignment: Assignment, kernel: str) -> None:
+    def __init__(self, task: ChildTask, kernel: str | None) -> None:
         ignore_line_numbers()
         tune_briefly()
-        self.dry = assignment.simulated is not None
-        self._device = assignment.device
-        self._compiler = Compiler(assignment.simulated or real_gpu())
-        self.original = Version(assignment, kernel)
+        self.dry = task.simulated is not None
+        self._device = task.device
+        self._compiler = Compiler(task.simulated or real_gpu())
+        self.original = Version(task, kernel)
 
     @contextmanager
     def running(self) -> Iterator[None]:

@@ -14,13 +14,14 @@ from torch.profiler import ProfilerActivity, profile
 
 from liger_perf_runners.child.ops.calls import Contender
 from liger_perf_runners.child.timing.throttling import throttle_reasons
+from liger_perf_runners.child.toolchain import torch_internals
 from liger_perf_workflows.lab.protocol import CannotTime
 from liger_perf_workflows.lab.readings import Activity
 from liger_perf_workflows.request import Pass
 
 K = TypeVar("K", bound=Hashable)
 
-# The kernel behind `torch.cuda._sleep`. No op uses it, so it can mark where a pass starts and ends.
+# The name of the tiny kernel. No op uses it, so it can mark where a pass starts and ends.
 _MARKER = "spin_kernel"
 _ATTEMPTS = 4
 _INTERRUPTED = 5
@@ -143,7 +144,7 @@ def wait_for_the_gpu() -> float:
         # A pause, in which another process would take the GPU.
         time.sleep(0.001)
         start = time.perf_counter()
-        torch.cuda._sleep(1)
+        torch_internals.launch_a_tiny_kernel()
         torch.cuda.synchronize()
         waits.append(time.perf_counter() - start)
     return median(waits)
@@ -163,15 +164,15 @@ def _record(contenders: list[Contender]) -> tuple[list[ActivityRecord], set[str]
             call = contender()
             for timed_pass in (call.forward, call.backward):
                 l2_filler.zero_()
-                torch.cuda._sleep(1)
+                torch_internals.launch_a_tiny_kernel()
                 timed_pass()
-                torch.cuda._sleep(1)
+                torch_internals.launch_a_tiny_kernel()
                 call.after_timed_pass()
             del call, timed_pass
         throttled = throttle_reasons()
         torch.cuda.synchronize()
         time.sleep(_MARGIN_SECONDS)
-    events = [event for event in session.profiler.kineto_results.events() if event.device_type().name == "CUDA"]
+    events = torch_internals.gpu_events(session)
     # In the order of their launch, so that work on a side stream is charged to the pass that started it.
     events.sort(key=lambda event: (event.correlation_id(), event.start_ns()))
     return [(event.name(), event.duration_ns() / 1000) for event in events], throttled

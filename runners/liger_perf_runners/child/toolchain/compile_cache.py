@@ -7,16 +7,16 @@ from typing import Any
 
 from triton.runtime.cache import FileCacheManager
 
-from liger_perf_runners.exchange.child_task import Assignment
+from liger_perf_runners.exchange.child_task import ChildTask
 
 _SHARED = "TRITON_SHARED_CACHE_DIR"
 
 
-def use_caches(assignment: Assignment) -> None:
+def use_caches(task: ChildTask) -> None:
     # Through the environment, since Liger's tests start processes of their own.
-    os.environ[_SHARED] = str(assignment.shared_compile_cache)
-    os.environ["TRITON_CACHE_DIR"] = str(assignment.compile_cache)
-    os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(assignment.compile_cache / "inductor")
+    os.environ[_SHARED] = str(task.shared_compile_cache)
+    os.environ["TRITON_CACHE_DIR"] = str(task.compile_cache)
+    os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(task.compile_cache / "inductor")
 
 
 class LayeredCache(FileCacheManager):  # type: ignore[misc]

@@ -4,7 +4,34 @@ import traceback
 
 import torch
 
+from liger_perf_workflows.lab.experiments import Cause
 from liger_perf_workflows.record import Refusal
+
+# How Triton's interpreter says that it lacks something. It has no class of error for that.
+NOT_INTERPRETED = "not supported in interpreter mode"
+
+
+class StrayAccess(IndexError):
+    pass
+
+
+def cause_of(error: BaseException, device: str) -> Cause:
+    """Triton wraps what a kernel raises."""
+    chain = [error]
+    while chain[-1].__cause__:
+        chain.append(chain[-1].__cause__)
+    if any(isinstance(each, torch.OutOfMemoryError) or is_out_of_memory(str(each)) for each in chain):
+        return Cause.OUT_OF_MEMORY
+    if any(isinstance(each, StrayAccess) for each in chain):
+        return Cause.STRAY_ACCESS
+    if any(NOT_INTERPRETED in str(each) for each in chain):
+        return Cause.NOT_INTERPRETED
+    return Cause.GPU_LOST if context_is_lost(device) else Cause.RAISED
+
+
+def is_out_of_memory(message: str) -> bool:
+    """CUDA's driver and Triton raise plain errors for it, and pytest's workers pass on only text."""
+    return "out of memory" in message.lower()
 
 
 def describe(error: BaseException) -> str:

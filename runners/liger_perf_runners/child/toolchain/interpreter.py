@@ -17,7 +17,7 @@ import triton.language as tl
 from triton.language.extra import libdevice
 from triton.runtime import interpreter
 
-from liger_perf_workflows.lab.experiments import NOT_INTERPRETED
+from liger_perf_runners.child.toolchain.failures import NOT_INTERPRETED
 
 # Not the `fast_` ones: their errors are the GPU's own.
 _ALSO_IN_NUMPY = ("tanh", "sin", "cos", "exp", "exp2", "expm1", "log", "log2", "log1p", "sqrt", "floor", "ceil")
@@ -100,7 +100,7 @@ def _through_numpy(name: str, value: Any, *_: Any) -> Any:
 
 
 def _speed_up() -> None:
-    # Judge and contender share the cores, and on small tensors a pool of threads only spins.
+    # Both processes of a verification share the cores, and on small tensors a pool of threads only spins.
     torch.set_num_threads(1)
     # Its check for overflow slows every integer operation, and outside debug mode reports nothing.
     builder = interpreter.interpreter_builder

@@ -1,1 +1,1 @@
-"""Verification, in two processes: the contender runs the variant, and the judge everything else."""
+"""Verification, in two processes: one runs the variant, and the other the original and the reference."""

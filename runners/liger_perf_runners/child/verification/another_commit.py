@@ -6,50 +6,52 @@ from liger_perf_runners.child.ops.versions import Version
 from liger_perf_runners.child.pytorch_ops import PytorchOps
 from liger_perf_runners.child.verification import runs
 from liger_perf_runners.child.verification.arbiter import Arbiter, Side, Tensors
-from liger_perf_runners.child.verification.comparison import Comparison
+from liger_perf_runners.child.verification.discrepancies import Discrepancies
 from liger_perf_runners.child.verification.expectation import Expectation
-from liger_perf_runners.child.verification.memory_checks import OUTSIDE
 from liger_perf_runners.child.verification.messages import Answer
 from liger_perf_runners.child.verification.session import same_bits
-from liger_perf_runners.child.verification.summation_order import UNREPEATABLE, Lapses
-from liger_perf_runners.exchange.child_task import Assignment
+from liger_perf_runners.child.verification.summation_order import UNREPEATABLE, SummationOrder
+from liger_perf_runners.exchange.child_task import ChildTask
 from liger_perf_workflows.cases.case import Case
 from liger_perf_workflows.cases.twist import EXTREME, Twist
 from liger_perf_workflows.judging.tolerance import excesses, is_a_near_miss
-from liger_perf_workflows.lab.experiments import CaseCheck, TensorCheck, Verify
+from liger_perf_workflows.lab.experiments import CaseCheck, Cause, Difference, TensorCheck, Verify
 
 
 class AnotherCommit:
-    def __init__(self, experiment: Verify, assignment: Assignment, base: Version) -> None:
-        self._arbiter = Arbiter(PytorchOps(assignment, base, experiment.kernel), base, assignment.device)
-        self._lapses = Lapses()
+    def __init__(self, experiment: Verify, task: ChildTask, base: Version) -> None:
+        self._arbiter = Arbiter(PytorchOps(experiment.pytorch, task, base, experiment.kernel), base, task.device)
+        self._order = SummationOrder()
 
     def weigh(
-        self, check: CaseCheck, expectation: Expectation, answer: Answer, comparison: Comparison, head: Tensors
+        self, check: CaseCheck, expectation: Expectation, answer: Answer, discrepancies: Discrepancies, head: Tensors
     ) -> CaseCheck:
         case, base = expectation.case, expectation.original
-        lapses, tensors, erratic = self._lapses.set_apart(expectation, answer, comparison.tensors)
+        lapses, tensors, erratic = self._order.set_apart(expectation, answer, discrepancies.tensors)
         faults = [UNREPEATABLE.format(name) for name in sorted(expectation.always_repeats(erratic))]
         off = {each.name: each for each in tensors if excesses(_as_rounded(each, case), case)}
-        differences = {name: excesses(each, case)[0] for name, each in off.items()} | comparison.mismatches
+        differences = {name: excesses(each, case)[0] for name, each in off.items()} | discrepancies.mismatches
         redone = [
             name for name in expectation.garbage if name in head and not same_bits(head[name], base.tensors[name])
         ]
         sides = self._arbiter.sides(case, [*differences, *redone], base, head) if differences or redone else {}
-        fixes, changes, drifts = [], list[str](), list[str]()
+        fixes, changes, drifts = [], list[Difference](), list[Difference]()
         for name in (*differences, *redone):
             side, judge = sides.get(name, (None, ""))
-            is_rounding = name in off and name not in comparison.mismatches and is_a_near_miss(off[name], case)
+            is_rounding = name in off and name not in discrepancies.mismatches and is_a_near_miss(off[name], case)
+            difference = Difference(
+                subject=name, text=differences.get(name, ""), is_a_distance=name not in discrepancies.mismatches
+            )
             if side is Side.HEAD:
-                fixes.append(f"{name} now agrees with {judge}, and the base's doesn't")
+                fixes.append(Difference(subject=name, text=f"{name} now agrees with {judge}, and the base's doesn't"))
             elif name in redone or side is Side.BOTH:
                 continue
             elif is_rounding:
-                lapses.append(differences[name])
+                lapses.append(difference)
             elif side is Side.BASE:
                 faults.append(f"{differences[name]}. The base's agrees with {judge}")
             else:
-                (drifts if case.has_half and name not in comparison.mismatches else changes).append(differences[name])
+                (drifts if case.has_half and name not in discrepancies.mismatches else changes).append(difference)
         return check.model_copy(
             update={"faults": faults, "lapses": lapses, "fixes": fixes, "changes": changes, "drifts": drifts}
         )
@@ -62,11 +64,12 @@ class AnotherCommit:
         if self._distance(failed.case, answer, head) != "":
             return failed
         fix = f"the head agrees with the PyTorch version, and the base fails ({failed.original_failure})"
-        return CaseCheck(case=failed.case, reached=answer.reached, fixes=[fix] * (not failed.case.is_invented))
+        fixes = [Difference(subject="a call that the base fails", text=fix)] * (not failed.case.is_invented)
+        return CaseCheck(case=failed.case, reached=answer.reached, fixes=fixes)
 
     def against_pytorch(self, failed: CaseCheck, answer: Answer, head: Tensors) -> CaseCheck:
         """An op may refuse a call that PyTorch takes, and may differ on one that no test makes."""
-        case, strays = failed.case, [f"it {fault}" for fault in answer.faults if OUTSIDE in fault]
+        case, strays = failed.case, [f"it {fault}" for fault in answer.faults if answer.cause is Cause.STRAY_ACCESS]
         strays += [f"it writes past the end of {name}" for name in sorted(answer.habits.overrun)]
         distance = self._distance(case, answer, head) if head else None
         if distance == "" and not strays:

@@ -12,7 +12,7 @@ from liger_perf_runners.child.ops.tensor_errors import errors, same_non_finite
 from liger_perf_runners.child.ops.versions import Version
 from liger_perf_runners.child.pytorch_ops import PytorchOps
 from liger_perf_runners.child.verification import runs
-from liger_perf_runners.child.verification.comparison import epsilon_of
+from liger_perf_runners.child.verification.discrepancies import epsilon_of
 from liger_perf_runners.child.verification.reference import in_precision
 from liger_perf_runners.child.verification.session import Session
 from liger_perf_workflows.cases.case import Case

@@ -1,4 +1,4 @@
-"""The line between judge and contender: a socket for short messages, and shared memory for tensors."""
+"""The line between the two processes: a socket for short messages, and shared memory for tensors."""
 
 import math
 import mmap
@@ -12,7 +12,7 @@ import torch
 from pydantic import ValidationError
 
 from liger_perf_runners.isolation.linux import unshrinkable_memory
-from liger_perf_workflows.lab.experiments import NO_ANSWER
+from liger_perf_workflows.lab.experiments import Cause
 from liger_perf_workflows.record import Record
 
 R = TypeVar("R", bound=Record)
@@ -22,8 +22,12 @@ _MOST_MESSAGE_BYTES = 2**17
 _ENDED = b"!"
 
 
-class ContenderLost(Exception):
+class VariantLost(Exception):
     """Its message completes "the process …"."""
+
+    def __init__(self, message: str, cause: Cause | None = None) -> None:
+        super().__init__(message)
+        self.cause = cause
 
 
 class _Turn(Record):
@@ -65,12 +69,12 @@ class Channel:
         try:
             message = self._line.recv(_MOST_MESSAGE_BYTES)
             if message.startswith(_ENDED) or not message:
-                raise ContenderLost(message[1:].decode(errors="replace")[:600] or "ended")
+                raise VariantLost(message[1:].decode(errors="replace")[:600] or "ended")
             return kind.model_validate_json(message)
         except TimeoutError:
-            raise ContenderLost(f"{NO_ANSWER} within {self._line.gettimeout():g} s") from None
+            raise VariantLost(f"did not answer within {self._line.gettimeout():g} s", Cause.SILENT) from None
         except (OSError, ValidationError):
-            raise ContenderLost("sent an answer that can't be read") from None
+            raise VariantLost("sent an answer that can't be read") from None
 
     def send_tensor(self, tensor: torch.Tensor) -> None:
         for piece, window in self._pieces(tensor.contiguous()):

@@ -8,7 +8,6 @@ from typing import Any
 import torch
 
 from liger_perf_runners.child.ops.calls import raised_by_the_op
-from liger_perf_runners.child.ops.launches import watching
 from liger_perf_runners.child.ops.tensor_errors import (
     count_non_finite,
     errors,
@@ -18,6 +17,7 @@ from liger_perf_runners.child.ops.tensor_errors import (
 )
 from liger_perf_runners.child.ops.versions import Version
 from liger_perf_runners.child.toolchain.failures import context_is_lost
+from liger_perf_runners.child.toolchain.launch_hooks import function_of, watching
 from liger_perf_runners.child.verification import runs
 from liger_perf_runners.child.verification.messages import Habits
 from liger_perf_runners.child.verification.probing import Probed
@@ -97,7 +97,7 @@ class Expectation:
 
         def excuse_atomics(kernel: Any, *_: Any) -> bool:
             # Their order can be the same many times in a row, by luck.
-            if "atomic_" in inspect.getsource(kernel.fn):
+            if "atomic_" in inspect.getsource(function_of(kernel)):
                 names.clear()
             return True
 

@@ -1,6 +1,6 @@
-"""What judge and contender say to each other."""
+"""What the two processes say to each other."""
 
-from liger_perf_workflows.lab.experiments import Errors
+from liger_perf_workflows.lab.experiments import Cause, Errors
 from liger_perf_workflows.record import Record
 
 
@@ -53,9 +53,8 @@ class Answer(Record):
     spreads: dict[str, Errors] = {}
     # Each completes "it …".
     faults: list[str] = []
-    # The op raised, and did so by a `raise` or an `assert` of Liger's own.
-    has_raised: bool = False
-    has_refused: bool = False
+    # Why the op raised, if it did.
+    cause: Cause | None = None
     # An exception that is not the variant's doing.
     crash: str = ""
     reached: list[int] = []

@@ -14,7 +14,7 @@ from liger_perf_runners.child.verification.idle_memory import give_memory_back
 from liger_perf_runners.child.verification.probing import Probed
 from liger_perf_runners.child.verification.reference import for_reference
 from liger_perf_runners.child.verification.runs import rehearse
-from liger_perf_runners.exchange.child_task import Assignment
+from liger_perf_runners.exchange.child_task import ChildTask
 from liger_perf_workflows.cases.case import Case
 
 
@@ -24,15 +24,15 @@ class CaseBreaksGpu(Exception):
         self.case = case
 
 
-def prepare(assignment: Assignment) -> None:
-    if not assignment.simulated:
+def prepare(task: ChildTask) -> None:
+    if not task.simulated:
         # A GPU too full to start on must not pass for one that the first case broke.
         torch.cuda.synchronize()
     ignore_line_numbers()
     use_first_configs()
 
 
-def compile_ahead(cases: list[Case], assignment: Assignment, probed: Probed, with_reference: bool) -> None:
+def compile_ahead(cases: list[Case], task: ChildTask, probed: Probed, with_reference: bool) -> None:
     def call(case: Case) -> None:
         types = rehearse(case, probed.version, "cuda", lambda value: value, None).output_types
         if with_reference and case.has_half:
@@ -47,5 +47,5 @@ def compile_ahead(cases: list[Case], assignment: Assignment, probed: Probed, wit
                 raise CaseBreaksGpu(case)
             give_memory_back(entirely=False)
 
-    if not assignment.simulated:
+    if not task.simulated:
         precompile(Compiler(real_gpu()), calls())

@@ -9,7 +9,7 @@ import torch
 
 from liger_perf_runners.child.ops.versions import Version
 from liger_perf_runners.child.verification import runs
-from liger_perf_runners.exchange.child_task import Assignment
+from liger_perf_runners.exchange.child_task import ChildTask
 from liger_perf_workflows.cases.case import Case
 from liger_perf_workflows.coverage.places import Place
 from liger_perf_workflows.coverage.probes import NO_PLACE, RAN, WENT, probed
@@ -62,22 +62,22 @@ class Probed:
     """On a GPU a probe would change what a kernel compiles to, so there a twin with probes runs after the version."""
 
     def __init__(
-        self, assignment: Assignment, kernel: str, patch: Patch, places: dict[int, Place], removed: bool
+        self, task: ChildTask, kernel: str | None, patch: Patch, places: dict[int, Place], removed: bool
     ) -> None:
         """The version is the original if `removed`, and else the variant."""
-        self._device = assignment.device
+        self._device = task.device
         own = {number: place for number, place in places.items() if place.is_removed == removed}
         self._marks, self.twin = Marks(own, self._device), None
         self.has_kernel_probes = any(place.in_kernel for place in own.values())
         try:
             if own:
-                self.twin = Version(assignment, kernel, probed(patch, own, removed, self._marks.in_kernel))
+                self.twin = Version(task, kernel, probed(patch, own, removed, self._marks.in_kernel))
         except Exception as error:
             # If the version fails without probes too, that is its own fault.
-            Version(assignment, kernel, None if removed else patch)
+            Version(task, kernel, None if removed else patch)
             raise ProbesFailed(f"{type(error).__name__}: {error}") from error
-        is_the_version = self.twin if assignment.interpreted else None
-        self.version = is_the_version or Version(assignment, kernel, None if removed else patch)
+        is_the_version = self.twin if task.interpreted else None
+        self.version = is_the_version or Version(task, kernel, None if removed else patch)
         self._on_import = self._marks.take()
 
     @contextmanager

@@ -1,13 +1,13 @@
-"""The process that holds the original and the reference, and measures how far the contender's results are off."""
+"""The process that holds the original and the reference, and measures how far the variant's results are off."""
 
 import torch
 
 from liger_perf_runners.child.ops.calls import raised_by_the_op
-from liger_perf_runners.child.toolchain.failures import context_is_lost, describe
+from liger_perf_runners.child.toolchain.failures import cause_of, context_is_lost, describe
 from liger_perf_runners.child.verification import runs
 from liger_perf_runners.child.verification.another_commit import AnotherCommit
-from liger_perf_runners.child.verification.channel import Channel, ContenderLost
-from liger_perf_runners.child.verification.comparison import Comparison, doubts, new_habits, other_outlines
+from liger_perf_runners.child.verification.channel import Channel, VariantLost
+from liger_perf_runners.child.verification.discrepancies import Discrepancies, doubts, new_habits, other_outlines
 from liger_perf_runners.child.verification.expectation import Expectation, NoMeasure, Observation, expect, observe
 from liger_perf_runners.child.verification.idle_memory import give_memory_back
 from liger_perf_runners.child.verification.messages import Order
@@ -16,27 +16,28 @@ from liger_perf_runners.child.verification.probing import Probed
 from liger_perf_runners.child.verification.reply import Reply
 from liger_perf_runners.child.verification.session import same_bits
 from liger_perf_runners.child.verification.summation_order import UNREPEATABLE
-from liger_perf_runners.exchange.child_task import Assignment
+from liger_perf_runners.exchange.child_task import ChildTask
 from liger_perf_workflows.cases.case import Case
 from liger_perf_workflows.cases.twist import Twist
 from liger_perf_workflows.judging.tolerance import FEW_ELEMENTS, faults_of
-from liger_perf_workflows.lab.experiments import CaseCheck, Evidence, Verify
+from liger_perf_workflows.lab.experiments import Baseline, CaseCheck, Cause, Difference, Evidence, Verify
+from liger_perf_workflows.liger.paths import Folder, locate
 from liger_perf_workflows.patch import Patch
 
-_OUT_OF_MEMORY = "out of memory"
 
-
-def judge(channel: Channel, experiment: Verify, assignment: Assignment) -> Evidence:
+def compare_with_variant(channel: Channel, experiment: Verify, task: ChildTask) -> Evidence:
     """Stops at the first fault, and after a case that the original fails and that costs a process its GPU."""
-    prepare(assignment)
-    original = Probed(assignment, experiment.kernel, experiment.patch or Patch(files={}), experiment.places, True)
+    prepare(task)
+    kernel = experiment.kernel if locate(experiment.kernel, Folder(task.checkout)).own else None
+    original = Probed(task, kernel, experiment.patch or Patch(files={}), experiment.places, True)
     try:
-        compile_ahead(experiment.cases, assignment, original, with_reference=True)
+        if experiment.baseline is Baseline.ORIGINAL:
+            compile_ahead(experiment.cases, task, original, with_reference=True)
     except CaseBreaksGpu as error:
         return Evidence(cases=[CaseCheck(case=error.case, original_failure=str(error))])
-    # The judge needs time left to report a variant that hangs.
-    channel.wait_at_most(assignment.seconds / 2)
-    trial, checks = _Trial(channel, original, experiment, assignment), list[CaseCheck]()
+    # This process needs time left to report a variant that hangs.
+    channel.wait_at_most(task.seconds / 2)
+    trial, checks = _Trial(channel, original, experiment, task), list[CaseCheck]()
     for index, case in enumerate(experiment.cases):
         at_once = not (experiment.in_turns or case.is_huge)
         give_memory_back(entirely=False)
@@ -47,7 +48,7 @@ def judge(channel: Channel, experiment: Verify, assignment: Assignment) -> Evide
                 raise
             check = None
         # What one lacked, the other may have been holding.
-        if check is None or (at_once and _OUT_OF_MEMORY in " ".join([*check.faults, check.original_failure])):
+        if check is None or (at_once and check.cause is Cause.OUT_OF_MEMORY):
             return Evidence(cases=checks, crowded=True)
         checks.append(check)
         if trial.cut_short or faults_of(check):
@@ -56,10 +57,14 @@ def judge(channel: Channel, experiment: Verify, assignment: Assignment) -> Evide
 
 
 class _Trial:
-    def __init__(self, channel: Channel, original: Probed, experiment: Verify, assignment: Assignment) -> None:
-        self._channel, self._original, self._device = channel, original, assignment.device
-        self._commit = AnotherCommit(experiment, assignment, original.version) if experiment.whole_commit else None
-        self._unreached, self._is_against_pytorch = dict(experiment.places), experiment.against_pytorch
+    def __init__(self, channel: Channel, original: Probed, experiment: Verify, task: ChildTask) -> None:
+        self._channel, self._original, self._device = channel, original, task.device
+        self._commit = (
+            AnotherCommit(experiment, task, original.version)
+            if experiment.whole_commit or experiment.baseline is Baseline.PYTORCH
+            else None
+        )
+        self._unreached, self._is_against_pytorch = dict(experiment.places), experiment.baseline is Baseline.PYTORCH
         self.cut_short = False
         self._looked_closely = not experiment.closely
 
@@ -85,14 +90,14 @@ class _Trial:
             if seen and at_once and not order.closely and (reached := self._nothing_new(seen, reply)) is not None:
                 return CaseCheck(case=case, reached=reached)
             expectation = expect(case, self._original, self._device, order.closely, seen)
-        except ContenderLost as error:
-            return CaseCheck(case=case, faults=[f"its process {error}"])
+        except VariantLost as error:
+            return CaseCheck(case=case, faults=[f"its process {error}"], cause=error.cause)
         except Exception as error:
             self.cut_short = context_is_lost(self._device)
-            # A fault of the judge's own must not pass for the original's, and so excuse the variant from the case.
+            # A fault of this process's own must not pass for the original's, and so excuse the variant from the case.
             if not (self.cut_short or raised_by_the_op(error) or isinstance(error, NoMeasure | torch.OutOfMemoryError)):
                 raise
-            failed = CaseCheck(case=case, original_failure=describe(error))
+            failed = CaseCheck(case=case, original_failure=describe(error), cause=cause_of(error, self._device))
             return failed if self.cut_short or not at_once else self._without_the_original(failed, reply)
         self._looked_closely |= order.closely
         if not at_once:
@@ -100,8 +105,8 @@ class _Trial:
             self._channel.send(order)
         try:
             return self._compare(expectation, reply)
-        except ContenderLost as error:
-            return CaseCheck(case=case, faults=[f"its process {error}"])
+        except VariantLost as error:
+            return CaseCheck(case=case, faults=[f"its process {error}"], cause=error.cause)
 
     def _nothing_new(self, seen: Observation, reply: Reply) -> list[int] | None:
         """The places that it reaches, if that is no news and both versions did the very same. It takes no reference."""
@@ -118,10 +123,10 @@ class _Trial:
         try:
             answer, tensors = reply.answer, reply.keep() if self._commit else {}
             reply.drop()
-        except ContenderLost:
+        except VariantLost:
             self.cut_short = True
             return failed
-        self.cut_short = any("CUDA" in fault or "Accelerator" in fault for fault in answer.faults)
+        self.cut_short = answer.cause in (Cause.GPU_LOST, Cause.OUT_OF_MEMORY)
         if self._commit and self._is_against_pytorch:
             return self._commit.against_pytorch(failed, answer, tensors)
         return self._commit.mended(failed, answer, tensors) if self._commit and tensors else failed
@@ -133,18 +138,19 @@ class _Trial:
         is_no_loss = expectation.refuses_again or (
             self._commit and case.has(Twist.CREATE_GRAPH) and not expectation.habits.has_a_graph
         )
-        if answer.has_raised and (is_no_loss or (self._commit and answer.has_refused)):
+        if answer.cause and (is_no_loss or (self._commit and answer.cause is Cause.REFUSED)):
             reply.drop()
             # A commit may mean to turn a call away.
-            return check if is_no_loss or case.is_invented else check.model_copy(update={"changes": faults})
-        comparison = Comparison(mismatches=other_outlines(answer, expectation))
+            refusals = [Difference(subject=fault, text=fault) for fault in faults]
+            return check if is_no_loss or case.is_invented else check.model_copy(update={"changes": refusals})
+        discrepancies = Discrepancies(mismatches=other_outlines(answer, expectation))
         faults = faults or list(new_habits(answer.habits, expectation))
-        if faults or (comparison.mismatches and not self._commit):
-            return CaseCheck(case=case, faults=faults or list(comparison.mismatches.values()))
+        if faults or (discrepancies.mismatches and not self._commit):
+            return CaseCheck(case=case, faults=faults or list(discrepancies.mismatches.values()), cause=answer.cause)
         kept = reply.keep() if self._commit and not case.is_huge else {}
         for name, actual in reply.tensors():
-            if name not in comparison.mismatches:
-                comparison.add(expectation, name, actual)
+            if name not in discrepancies.mismatches:
+                discrepancies.add(expectation, name, actual)
         large = (name for name in expectation.garbage if expectation.original.tensors[name].numel() >= FEW_ELEMENTS)
         found = {
             "doubts": list(doubts(answer.habits, expectation.habits)),
@@ -154,7 +160,7 @@ class _Trial:
         }
         check = check.model_copy(update=found)
         if self._commit:
-            return self._commit.weigh(check, expectation, answer, comparison, kept)
+            return self._commit.weigh(check, expectation, answer, discrepancies, kept)
         erratic = map(UNREPEATABLE.format, sorted(expectation.always_repeats(answer.habits.unrepeatable)))
-        faults = [*comparison.mismatches.values(), *erratic]
-        return check.model_copy(update={"tensors": comparison.tensors, "faults": faults})
+        faults = [*discrepancies.mismatches.values(), *erratic]
+        return check.model_copy(update={"tensors": discrepancies.tensors, "faults": faults})

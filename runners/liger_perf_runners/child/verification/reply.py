@@ -1,4 +1,4 @@
-"""The contender's reply to one order, read from the channel as the judge comes to need it."""
+"""The variant's reply to one order, read from the channel as it is needed."""
 
 from collections.abc import Iterator
 from functools import cached_property

@@ -9,13 +9,15 @@ import torch
 from torch.profiler import ProfilerActivity, profile
 
 from liger_perf_runners.child.ops.calls import Op, op_of
-from liger_perf_runners.child.ops.launches import skipping_launches
 from liger_perf_runners.child.ops.tensor_errors import errors, same_non_finite
 from liger_perf_runners.child.ops.tensors import new_memory_holds
 from liger_perf_runners.child.ops.versions import Version
+from liger_perf_runners.child.toolchain import torch_internals
 from liger_perf_runners.child.toolchain.autotuning import untuned
 from liger_perf_runners.child.toolchain.interpreter import interpreting
-from liger_perf_runners.child.verification.memory_checks import NarrowOffsets, add_guard, interpreter_within_bounds
+from liger_perf_runners.child.toolchain.interpreter_hooks import interpreter_within_bounds
+from liger_perf_runners.child.toolchain.launch_hooks import skipping_launches
+from liger_perf_runners.child.verification.memory_checks import NarrowOffsets, add_canary
 from liger_perf_runners.child.verification.messages import Habits, Outline
 from liger_perf_runners.child.verification.session import Change, Session, same_bits
 from liger_perf_workflows.cases.case import Case
@@ -54,7 +56,7 @@ def run(
         if not case.is_compiled or like is not None:
             # Some ops compile themselves, which would take seconds for each case.
             checks.enter_context(torch.compiler.set_stance("force_eager"))
-            checks.enter_context(new_memory_holds(poison, None if case.is_huge else add_guard))
+            checks.enter_context(new_memory_holds(poison, None if case.is_huge else add_canary))
         if after_decoy:
             decoy = Session(case, op, device, change, like)
             decoy.play(used := decoy.arguments(seed=1))
@@ -107,8 +109,7 @@ def closer_look(case: Case, version: Version, device: str, first: Run) -> Habits
         with session, torch.autograd.set_multithreading_enabled(False):
             run(case, version, device)
             torch.cuda.synchronize()
-        events = session.profiler.kineto_results.events()
-        streams = len({event.device_resource_id() for event in events if event.device_type().name == "CUDA"})
+        streams = len({event.device_resource_id() for event in torch_internals.gpu_events(session)})
     return first.habits.model_copy(update={"without_triton": without_triton, "streams": streams})
 
 

@@ -12,7 +12,7 @@ from torch.utils.checkpoint import checkpoint
 from liger_perf_runners.child.ops import twisted_tensors
 from liger_perf_runners.child.ops.calls import Call, Op, differentiable, on_copies
 from liger_perf_runners.child.ops.tensors import make_arguments, make_upstream
-from liger_perf_runners.child.verification.memory_checks import NarrowOffsets, add_guard, guard_is_broken
+from liger_perf_runners.child.verification.memory_checks import NarrowOffsets, add_canary, canary_is_broken
 from liger_perf_runners.child.verification.messages import Habits
 from liger_perf_workflows.cases.case import Case
 from liger_perf_workflows.cases.twist import Twist
@@ -79,7 +79,7 @@ class Session:
         return Habits(
             differentiable=self._differentiable,
             overwritten={name for name, (now, copy) in watched if copy is not None and not same_bits(now, copy)},
-            overrun={name for name, (now, _) in watched if guard_is_broken(now) or _gaps_are_written(now)},
+            overrun={name for name, (now, _) in watched if canary_is_broken(now) or _gaps_are_written(now)},
             narrow_offsets=self.offsets.passes if self.offsets else set(),
             has_a_graph=self._has_a_graph,
         )
@@ -153,7 +153,7 @@ class Session:
 
     def _watch(self, name: str, value: Any) -> None:
         if torch.is_tensor(value) and not self.case.is_huge and self.filled and self.like is None:
-            add_guard(value)
+            add_canary(value)
             self._watched[name] = value, value.detach().clone()
 
     def _in_pass(self, name: str) -> Any:

@@ -8,22 +8,22 @@ import torch
 
 from liger_perf_runners.child.ops.calls import raised_by_the_op
 from liger_perf_runners.child.ops.tampering import Seal
-from liger_perf_runners.child.toolchain.failures import context_is_lost, describe
+from liger_perf_runners.child.toolchain.failures import cause_of, context_is_lost, describe
 from liger_perf_runners.child.verification import runs
 from liger_perf_runners.child.verification.channel import Channel
 from liger_perf_runners.child.verification.idle_memory import give_memory_back
 from liger_perf_runners.child.verification.messages import Answer, Fetch, Order
 from liger_perf_runners.child.verification.preparation import compile_ahead, prepare
 from liger_perf_runners.child.verification.probing import Probed, ProbesFailed
-from liger_perf_runners.exchange.child_task import Assignment
+from liger_perf_runners.exchange.child_task import ChildTask
 from liger_perf_workflows.cases.case import Case
-from liger_perf_workflows.lab.experiments import Verify
+from liger_perf_workflows.lab.experiments import Cause, Verify
 from liger_perf_workflows.liger.paths import PACKAGE_FOLDER
 
 
-def contend(channel: Channel, experiment: Verify, assignment: Assignment) -> None:
+def run_variant(channel: Channel, experiment: Verify, task: ChildTask) -> None:
     try:
-        contender = _Contender(experiment, assignment)
+        variant = _Variant(experiment, task)
     except ProbesFailed as error:
         channel.receive(Order)
         channel.send(Answer(crash=str(error)))
@@ -31,9 +31,9 @@ def contend(channel: Channel, experiment: Verify, assignment: Assignment) -> Non
     while True:
         index = (order := channel.receive(Order)).index
         try:
-            answer, tensors = contender.answer(experiment.cases[index], order)
+            answer, tensors = variant.answer(experiment.cases[index], order)
         except Exception as error:
-            answer, tensors = _failure(error, assignment.device), {}
+            answer, tensors = _failure(error, task.device), {}
         give_memory_back(entirely=experiment.in_turns)
         channel.send(answer)
         for name in channel.receive(Fetch).names:
@@ -49,17 +49,19 @@ def _failure(error: Exception, device: str) -> Answer:
         return Answer(crash=describe(error))
     last = traceback.extract_tb(error.__traceback__)[-1]
     has_refused = PACKAGE_FOLDER in last.filename and (last.line or "").startswith(("raise ", "assert "))
-    return Answer(faults=[f"raised {describe(error)}"], has_raised=True, has_refused=has_refused)
+    cause = cause_of(error, device)
+    is_refusal = has_refused and cause is Cause.RAISED
+    return Answer(faults=[f"raised {describe(error)}"], cause=Cause.REFUSED if is_refusal else cause)
 
 
-class _Contender:
-    def __init__(self, experiment: Verify, assignment: Assignment) -> None:
+class _Variant:
+    def __init__(self, experiment: Verify, task: ChildTask) -> None:
         assert experiment.patch is not None
-        self._is_a_commit, self._device = experiment.whole_commit, assignment.device
-        prepare(assignment)
+        self._is_a_commit, self._device = experiment.whole_commit, task.device
+        prepare(task)
         self._seal = Seal()
-        self._probed = Probed(assignment, experiment.kernel, experiment.patch, experiment.places, removed=False)
-        compile_ahead(experiment.cases, assignment, self._probed, with_reference=False)
+        self._probed = Probed(task, experiment.kernel, experiment.patch, experiment.places, removed=False)
+        compile_ahead(experiment.cases, task, self._probed, with_reference=False)
 
     def answer(self, case: Case, order: Order) -> tuple[Answer, dict[str, torch.Tensor]]:
         version, spreads = self._probed.version, {}

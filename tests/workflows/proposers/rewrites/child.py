@@ -7,6 +7,9 @@ import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
+from liger_perf_runners.child.toolchain.launch_hooks import watching
+from liger_perf_runners.child.toolchain.torch_internals import TorchDispatchMode
+
 
 def start(interpret):
     os.environ["TRITON_INTERPRET"] = str(int(interpret))
@@ -31,7 +34,8 @@ def imported(files):
 def results(files, rows, width):
     """What the sample returns, and the names of the PyTorch ops that made or read a tensor of the input's size."""
     import torch
-    from torch.utils._python_dispatch import TorchDispatchMode
+
+    pass
 
     passes = []
 
@@ -53,7 +57,8 @@ def results(files, rows, width):
 def compiled(files, rows, width):
     """Each launch's spilled bytes and PTX on an H100."""
     from fixtures.made_up import MACHINE
-    from liger_perf_runners.child.ops.launches import watching
+
+    pass
     from liger_perf_runners.child.toolchain.compiler import Compiler
 
     compiler, launches = Compiler(MACHINE), []

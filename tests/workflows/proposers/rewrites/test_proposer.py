@@ -11,14 +11,14 @@ from fixtures.made_up import FILE, OTHER_WIDTH, Job, MadeUpLab, Unwatched, readi
 from liger_perf_workflows.lab import experiments
 from liger_perf_workflows.lab.machine import Ceilings
 from liger_perf_workflows.lab.protocol import ExperimentFailed
-from liger_perf_workflows.lab.readings import CaseTrace, Launch, Measurement, Measurements, Traces, Work
+from liger_perf_workflows.lab.readings import CaseTrace, Launch, Measurement, Measurements, Traces, Traffic
 from liger_perf_workflows.optimize.search import PROPOSERS, search
 from liger_perf_workflows.proposers.launch_settings.proposer import LaunchSweep
 from liger_perf_workflows.proposers.rewrites.catalog import in_order_of
 from liger_perf_workflows.proposers.rewrites.proposer import Rewriter
 from liger_perf_workflows.request import Pass
 from liger_perf_workflows.search.diagnosis import Cause
-from liger_perf_workflows.search.records import Comparison
+from liger_perf_workflows.search.records import SearchRecord
 from liger_perf_workflows.workflow import StageContext
 from tests.workflows.proposers.rewrites.checkouts import read
 
@@ -70,7 +70,7 @@ class ModelLab(MadeUpLab):
         return made.model_copy(update={"launches": [launch]})
 
     def _Trace(self, experiment):
-        work = dict.fromkeys((Pass.FORWARD, Pass.BACKWARD), Work(bytes_moved=10**7, operations=0))
+        work = dict.fromkeys((Pass.FORWARD, Pass.BACKWARD), Traffic(bytes_moved=10**7, operations=0))
         source = self._source(experiment)
         traces = [
             CaseTrace(case=each, reading=self._reading(source, each, "never"), work=work) for each in experiment.cases
@@ -106,11 +106,11 @@ class ModelLab(MadeUpLab):
 def searched(folder, lab, proposers=PROPOSERS, **options):
     job = Job(folder, lab, **options)
     search(StageContext(job.request, job.workspace, lab, Unwatched()), proposers)
-    return job.workspace.load("comparison", Comparison)
+    return job.workspace.load("comparison", SearchRecord)
 
 
-def leader(comparison):
-    return next(each for each in comparison.variants if each.name == comparison.leader)
+def leader(search_record):
+    return next(each for each in search_record.variants if each.name == search_record.leader)
 
 
 def tiles_and_exp2_pay(source, settings):
@@ -120,8 +120,8 @@ def tiles_and_exp2_pay(source, settings):
 
 
 def test_rewrites_that_pay_are_swept_anew_and_replace_the_old_settings(tmp_path):
-    comparison = searched(tmp_path, ModelLab(time=tiles_and_exp2_pay))
-    first, best = comparison.variants[0], leader(comparison)
+    search_record = searched(tmp_path, ModelLab(time=tiles_and_exp2_pay))
+    first, best = search_record.variants[0], leader(search_record)
     assert first.technique.startswith("16 warps in forward")
     assert best.technique.startswith("column tiles in forward; exp2 for exp in forward; blocks of 1024 in forward")
     assert "num_warps" not in best.patch.diff
@@ -129,9 +129,9 @@ def test_rewrites_that_pay_are_swept_anew_and_replace_the_old_settings(tmp_path)
 
 
 def test_a_rewrite_that_gains_nothing_takes_no_place_in_the_budget(tmp_path):
-    comparison = searched(tmp_path, ModelLab(), [Rewriter()])
-    assert comparison.variants == []
-    assert any("column tiles in forward (+0%)" in note.replace("-0%", "+0%") for note in comparison.notes)
+    search_record = searched(tmp_path, ModelLab(), [Rewriter()])
+    assert search_record.variants == []
+    assert any("column tiles in forward (+0%)" in note.replace("-0%", "+0%") for note in search_record.notes)
 
 
 def test_a_rewrite_that_the_final_settings_do_not_use_is_left_out(tmp_path):
@@ -146,10 +146,10 @@ def test_a_rewrite_that_the_final_settings_do_not_use_is_left_out(tmp_path):
 
 @pytest.mark.parametrize(("fault", "rejections"), [("wrong", 2), ("crashes", 0)])
 def test_one_bad_rewrite_does_not_sink_the_others(tmp_path, fault, rejections):
-    comparison = searched(tmp_path, ModelLab(time=tiles_and_exp2_pay, **{fault: TILED}), [Rewriter()])
-    assert sum(bool(each.rejection) for each in comparison.variants) == rejections
-    assert "exp2" in leader(comparison).patch.diff
-    assert TILED not in leader(comparison).patch.diff
+    search_record = searched(tmp_path, ModelLab(time=tiles_and_exp2_pay, **{fault: TILED}), [Rewriter()])
+    assert sum(bool(each.rejection) for each in search_record.variants) == rejections
+    assert "exp2" in leader(search_record).patch.diff
+    assert TILED not in leader(search_record).patch.diff
 
 
 @pytest.mark.parametrize("another_pays", [True, False])
@@ -185,8 +185,8 @@ def test_a_setting_adds_a_launch_only_where_the_host_has_time(tmp_path, host_us,
 
     tiled = ACTIVATION.replace("[(rows,)]", "[(rows, triton.cdiv(width, lanes))]")
     lab = Lab(source=tiled, time=lambda _, settings: {1024: 0.5, 2048: 0.7}.get(settings.get("lanes"), 1))
-    comparison = searched(tmp_path, lab, [LaunchSweep()], max_variants=1)
-    assert leader(comparison).technique.startswith(f"blocks of {block} in forward")
+    search_record = searched(tmp_path, lab, [LaunchSweep()], max_variants=1)
+    assert leader(search_record).technique.startswith(f"blocks of {block} in forward")
 
 
 @pytest.mark.parametrize(("wrong", "clauses"), [("no such text", [2]), ("num_warps = 8", [2, 1])])
@@ -195,9 +195,9 @@ def test_the_sweep_offers_its_clauses_one_by_one_only_if_they_fail_together(tmp_
         return 0.7 if settings.get("num_warps") == (8 if lab.width == OTHER_WIDTH else 16) else 1
 
     lab = ModelLab(time=time, wrong=wrong)
-    comparison = searched(tmp_path, lab, [LaunchSweep()])
-    assert [each.technique.count("warps") for each in comparison.variants[:2]] == clauses
-    assert any("16 warps" in each.technique and not each.rejection for each in comparison.variants)
+    search_record = searched(tmp_path, lab, [LaunchSweep()])
+    assert [each.technique.count("warps") for each in search_record.variants[:2]] == clauses
+    assert any("16 warps" in each.technique and not each.rejection for each in search_record.variants)
 
 
 def test_the_scope_keeps_rewrites_out_of_the_other_pass(tmp_path):
@@ -240,10 +240,10 @@ def test_a_rewrite_that_needs_a_newer_triton_than_the_checkout_declares_costs_no
         def read(self, path):
             return 'NEEDS = ["triton>=2.3.1"]' if path == "setup.py" else super().read(path)
 
-    comparison = searched(tmp_path, Declaring(time=tiles_and_exp2_pay), [Rewriter()])
-    (variant,) = comparison.variants
+    search_record = searched(tmp_path, Declaring(time=tiles_and_exp2_pay), [Rewriter()])
+    (variant,) = search_record.variants
     assert not variant.rejection and "exp2" not in variant.patch.diff
-    assert any("it uses `exp2` of triton 3.0, but the checkout declares" in note for note in comparison.notes)
+    assert any("it uses `exp2` of triton 3.0, but the checkout declares" in note for note in search_record.notes)
 
 
 def test_the_profile_orders_the_rules():
@@ -258,8 +258,8 @@ def test_the_sweep_halves_its_field_and_trusts_only_the_last_heat(tmp_path):
 
     tiled = ACTIVATION.replace("[(rows,)]", "[(rows, triton.cdiv(width, lanes))]")
     lab = ModelLab(source=tiled, time=time, rng=random.Random(1))
-    comparison = searched(tmp_path, lab, [LaunchSweep()], max_variants=1)
-    assert leader(comparison).technique.startswith("blocks of 2048 in forward")
+    search_record = searched(tmp_path, lab, [LaunchSweep()], max_variants=1)
+    assert leader(search_record).technique.startswith("blocks of 2048 in forward")
     first, second, last = (len({n for plan in each.plans for n in plan.trials}) for each in lab.sweeps)
     assert first > 1.5 * second and second > last
     assert [each.rounds for each in lab.sweeps] == sorted({each.rounds for each in lab.sweeps})

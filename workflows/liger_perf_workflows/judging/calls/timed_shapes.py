@@ -4,9 +4,10 @@ import re
 
 from liger_perf_workflows.cases.case import Case, Casebook, ScriptCases, distinct
 from liger_perf_workflows.judging.calls.recording import with_values
+from liger_perf_workflows.options.kernel_requests import KernelRequest, SearchRequest, Shape
 from liger_perf_workflows.options.values import is_shape_name
 from liger_perf_workflows.record import Record, Refusal
-from liger_perf_workflows.request import Pass, Request, Shape
+from liger_perf_workflows.request import Pass
 
 _NARROW = 512
 _MANY_ROWS_ELEMENTS = 2**24
@@ -30,13 +31,11 @@ class Shapes(Record):
         return any(case.identity == each.identity for each in self.regime)
 
 
-def choose_shapes(casebook: Casebook, request: Request) -> Shapes:
+def choose_shapes(casebook: Casebook, request: KernelRequest) -> Shapes:
     script = casebook.script
-    if request.target and Pass.FULL not in (pair := {request.target.pass_, request.scope.timed_pass}) and len(pair) > 1:
-        raise Refusal(f"The target is for {request.target.pass_}, which `scope={request.scope}` leaves as it is.")
     base = script.by_model[registry_name(script, request.model)] if request.model else script.own
     regime = _reshaped(base, request.shape, script)
-    target = _reshaped(regime, request.target.shape, script) if request.target else []
+    target = _at_the_target(regime, request, script) if isinstance(request, SearchRequest) else []
     regime = distinct([*regime, *target])
     # The script's own model sweep runs at its second size; the largest is where the time goes.
     models = [case for cases in script.by_model.values() for case in (cases[:2][-1], cases[-1])]
@@ -58,6 +57,14 @@ def registry_name(script: ScriptCases, model: str) -> str:
             return name
     known = ", ".join(f"`{name}`" for name in script.by_model) or "none"
     raise Refusal(f"This kernel's benchmark script has no model `{model}`. It has: {known}.")
+
+
+def _at_the_target(regime: list[Case], request: SearchRequest, script: ScriptCases) -> list[Case]:
+    if (target := request.target) is None:
+        return []
+    if Pass.FULL not in (pair := {target.pass_, request.scope.timed_pass}) and len(pair) > 1:
+        raise Refusal(f"The target is for {target.pass_}, which `scope={request.scope}` leaves as it is.")
+    return _reshaped(regime, target.shape, script)
 
 
 def _reshaped(cases: list[Case], shape: Shape, script: ScriptCases) -> list[Case]:

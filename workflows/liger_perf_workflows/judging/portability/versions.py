@@ -28,7 +28,7 @@ _SINCE: dict[_Use, Release] = {
 def too_new(tree: Tree, patch: Patch) -> str:
     """Empty if it needs nothing newer. What stands behind a check of the version doesn't count."""
     for path, change in patch.files.items():
-        before, after = (list(_uses(ast.parse(source))) for source in (change.before, change.after))
+        before, after = (list(_uses(ast.parse(source))) for source in (change.old_text, change.new_text))
         for library, name in after:
             needed = [_SINCE[each] for each in before if each[0] == library]
             if (oldest := _declared(tree, library)) and _SINCE[library, name] > max([oldest, *needed]):

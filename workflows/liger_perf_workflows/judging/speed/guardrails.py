@@ -6,7 +6,8 @@ from liger_perf_workflows.judging.speed.ratios import Ratio, call_speedup, memor
 from liger_perf_workflows.lab.experiments import Measure
 from liger_perf_workflows.lab.protocol import Lab
 from liger_perf_workflows.lab.readings import Measurement
-from liger_perf_workflows.request import Goal, Pass, Request
+from liger_perf_workflows.options.kernel_requests import Goal, SearchRequest
+from liger_perf_workflows.request import Pass
 
 OTHER_METRIC_LIMIT = 0.05
 PASS_LIMIT = 0.10
@@ -14,7 +15,7 @@ CALL_LIMIT = 0.10
 _CONFIRMING_ROUNDS = 96
 
 
-def breaches(measurement: Measurement, request: Request) -> list[str]:
+def breaches(measurement: Measurement, request: SearchRequest) -> list[str]:
     """A cell whose interval reaches to "no change" is noise, however bad its estimate."""
     return [
         f"{what} is {ratio.worse_by:.1%} worse at {measurement.case.label} (limit {limit:.0%})"
@@ -23,11 +24,11 @@ def breaches(measurement: Measurement, request: Request) -> list[str]:
     ]
 
 
-def first_breach(measurements: list[Measurement], request: Request) -> str | None:
+def first_breach(measurements: list[Measurement], request: SearchRequest) -> str | None:
     return next((breach for each in measurements for breach in breaches(each, request)), None)
 
 
-def measure_and_confirm(lab: Lab, experiment: Measure, request: Request) -> list[Measurement]:
+def measure_and_confirm(lab: Lab, experiment: Measure, request: SearchRequest) -> list[Measurement]:
     """A case that seems to break a guardrail is measured again, at length, and only that second figure counts."""
     first = lab.run(experiment).cases
     doubted = [each.case for each in first if each.original.timed and _looks_bad(each, request)]
@@ -39,11 +40,11 @@ def measure_and_confirm(lab: Lab, experiment: Measure, request: Request) -> list
     return [confirmed.get(each.case.identity, each) for each in first]
 
 
-def _looks_bad(measurement: Measurement, request: Request) -> bool:
+def _looks_bad(measurement: Measurement, request: SearchRequest) -> bool:
     return any(ratio.worse_by > limit for _, ratio, limit in _guarded(measurement, request))
 
 
-def _guarded(measurement: Measurement, request: Request) -> Iterator[tuple[str, Ratio, float]]:
+def _guarded(measurement: Measurement, request: SearchRequest) -> Iterator[tuple[str, Ratio, float]]:
     cost = "GPU time" if measurement.original.timed else "the score for spills and occupancy"
     if request.goal is not Goal.MEMORY:
         yield "peak memory", memory_saving(measurement), OTHER_METRIC_LIMIT

@@ -8,7 +8,8 @@ from statistics import fmean
 import numpy as np
 
 from liger_perf_workflows.lab.readings import Measurement, Reading
-from liger_perf_workflows.request import Goal, Pass, Request
+from liger_perf_workflows.options.kernel_requests import Goal, SearchRequest
+from liger_perf_workflows.request import Pass
 
 _CONFIDENCE = 0.95
 # Dropped from each end: an interrupted sample says nothing about the code.
@@ -91,7 +92,7 @@ def memory_saving(measurement: Measurement) -> Ratio:
     return Ratio(math.log(measurement.original.peak_bytes / measurement.variant.peak_bytes))
 
 
-def gain(measurement: Measurement, request: Request) -> Ratio:
+def gain(measurement: Measurement, request: SearchRequest) -> Ratio:
     """The goal's own figure. Under `balanced`, speed bought with memory has to pay for it."""
     time, memory = speedup(measurement, request.scope.timed_pass), memory_saving(measurement)
     return {Goal.SPEED: time, Goal.MEMORY: memory, Goal.BALANCED: time * memory}[request.goal]

@@ -155,7 +155,7 @@ class Plan:
             yield twisted(base, Twist.COMPILED).named("stretched")
             yield from stretches.far_apart(base, sizing)
         # Other widths and flags may launch other kernels, which are worth that much only if one loses 64 bits.
-        if any(each.after.count("int64") < each.before.count("int64") for each in self.patch.files.values()):
+        if any(each.new_text.count("int64") < each.old_text.count("int64") for each in self.patch.files.values()):
             widest = max((test.width for test in self.casebook.tests), default=self._widest)
             for test in (sizing.typed(each) for tests in self._covering.values() for each in tests):
                 for case in (test.resized(width=width) for width in (stretches.NARROW, test.width, widest)):

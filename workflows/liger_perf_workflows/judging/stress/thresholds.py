@@ -28,7 +28,7 @@ def thresholds(patch: Patch, multiprocessors: int) -> list[int]:
     found: list[tuple[bool, int]] = []
     for path, change in patch.files.items():
         try:
-            tree, edited = ast.parse(change.after), set(patch.new_lines(path))
+            tree, edited = ast.parse(change.new_text), set(patch.new_lines(path))
         except (SyntaxError, ValueError):
             continue
         constants = _constants(tree)
@@ -38,7 +38,7 @@ def thresholds(patch: Patch, multiprocessors: int) -> list[int]:
 
 
 def new_thresholds(patch: Patch, multiprocessors: int) -> set[int]:
-    unchanged = {path: FileChange(before=each.before, after=each.before) for path, each in patch.files.items()}
+    unchanged = {path: FileChange(before=each.old_text, after=each.old_text) for path, each in patch.files.items()}
     return set(thresholds(patch, multiprocessors)) - set(thresholds(Patch(files=unchanged), multiprocessors))
 
 
@@ -48,7 +48,7 @@ def compared_values(patch: Patch) -> list[float]:
     for path, change in patch.files.items():
         with suppress(SyntaxError, ValueError):
             edited = set(patch.new_lines(path))
-            limits = (node for node in _limits(ast.parse(change.after)) if node.lineno in edited)
+            limits = (node for node in _limits(ast.parse(change.new_text)) if node.lineno in edited)
             constants = (each.value for node in limits for each in ast.walk(node) if isinstance(each, ast.Constant))
             found += [each for each in constants if isinstance(each, int | float) and _is_unusual(each)]
     return list(dict.fromkeys(found))[:_MOST_VALUES]
@@ -60,7 +60,7 @@ def compared_words(patch: Patch) -> list[str]:
     for path, change in patch.files.items():
         with suppress(SyntaxError, ValueError):
             edited = set(patch.new_lines(path))
-            nodes = (each for node in _limits(ast.parse(change.after)) for each in ast.walk(node))
+            nodes = (each for node in _limits(ast.parse(change.new_text)) for each in ast.walk(node))
             constants = (each for each in nodes if isinstance(each, ast.Constant) and isinstance(each.value, str))
             found += [(each.lineno not in edited, str(each.value)) for each in constants]
     return list(dict.fromkeys(word for _, word in sorted(found) if _WORD.fullmatch(word)))[:_MOST_WORDS]

@@ -6,16 +6,16 @@ from itertools import groupby
 from statistics import median
 
 from liger_perf_workflows.judging import wording
-from liger_perf_workflows.judging.liger_tests import gate_files
+from liger_perf_workflows.judging.liger_tests import Gate, gate_files
 from liger_perf_workflows.judging.verification import Verification
 from liger_perf_workflows.lab.experiments import INTERPRETED_TEST_PROGRAMS
-from liger_perf_workflows.search.ranking import Standing
-from liger_perf_workflows.search.records import Gate, Profile, Report
+from liger_perf_workflows.search.ranking import Ranking
+from liger_perf_workflows.search.records import Profile, Report
 from liger_perf_workflows.search.reports import tables
 from liger_perf_workflows.search.reports.llm_use import model_note
 from liger_perf_workflows.search.reports.profile import host_note
 from liger_perf_workflows.search.reports.results import achievement
-from liger_perf_workflows.search.reports.variants import compiled_peer_note
+from liger_perf_workflows.search.reports.variants import torch_compile_note
 from liger_perf_workflows.text import markdown
 
 _FAILURES_SHOWN = 20
@@ -26,8 +26,8 @@ _SCRIPT_NOTE = (
 )
 
 
-def report_message(standing: Standing, profile: Profile, report: Report) -> str:
-    name, kernel = markdown.text(report.variant), markdown.code(standing.request.kernel)
+def report_message(ranking: Ranking, profile: Profile, report: Report) -> str:
+    name, kernel = markdown.text(report.variant), markdown.code(ranking.request.kernel)
     if report.failure:
         return markdown.paragraphs(
             f"**No pull request: {name} of {kernel} did not pass the final checks.** {markdown.text(report.failure)}",
@@ -37,12 +37,12 @@ def report_message(standing: Standing, profile: Profile, report: Report) -> str:
         )
     paired, *script = [_image(path) for path in report.plots] or [""]
     return markdown.paragraphs(
-        f"**{kernel}: {name} passed the final checks. It {achievement(standing, report.measurements)}.**",
-        results(standing, report),
+        f"**{kernel}: {name} passed the final checks. It {achievement(ranking, report.measurements)}.**",
+        results(ranking, report),
         paired,
-        "\n".join(f"- {line}" for line in checks(standing, report)),
+        "\n".join(f"- {line}" for line in checks(ranking, report)),
         wording.bullets([*_sanitizer_note(report), *report.notes]),
-        model_note(standing.comparison) if standing.comparison.model_use.calls else "",
+        model_note(ranking.search_record) if ranking.search_record.llm_use.calls else "",
         original_failures(report.verification),
         _inherited(report.gate),
         markdown.details("Liger's own benchmark script", markdown.paragraphs(_SCRIPT_NOTE, *script)) if script else "",
@@ -50,30 +50,30 @@ def report_message(standing: Standing, profile: Profile, report: Report) -> str:
     )
 
 
-def results(standing: Standing, report: Report) -> str:
-    which, shapes = standing.request.scope.timed_pass, standing.comparison.shapes
+def results(ranking: Ranking, report: Report) -> str:
+    which, shapes = ranking.request.scope.timed_pass, ranking.search_record.shapes
     others = [each for each in report.measurements if not shapes.in_regime(each.case)]
     method = wording.DRY_RUN
     if not report.machine.simulated:
         sentences = [
             f"GPU time of {wording.PASS_NAMES[which]} for the op alone, with a cold L2 cache and the versions "
             "interleaved.",
-            *_about_the_host(standing, report),
-            compiled_peer_note(standing, report.measurements),
+            *_about_the_host(ranking, report),
+            torch_compile_note(ranking, report.measurements),
         ]
         method = " ".join(filter(None, sentences))
     return markdown.paragraphs(
-        tables.before_and_after(standing.in_regime(report.measurements), which),
+        tables.before_and_after(ranking.in_regime(report.measurements), which),
         method,
         markdown.details(f"{len(others)} other shapes", tables.before_and_after(others, which)) if others else "",
     ).rstrip()
 
 
-def checks(standing: Standing, report: Report) -> list[str]:
+def checks(ranking: Ranking, report: Report) -> list[str]:
     """Only what ran."""
     lines = []
     if report.gate:
-        lines.append(_gate_line(report.gate, standing.request.kernel, report.machine.simulated))
+        lines.append(_gate_line(report.gate, ranking.request.kernel, report.machine.simulated))
     if report.verification:
         lines.append(_verification_line(report.verification))
     if report.sanitized and not report.sanitized.absent_because:
@@ -83,8 +83,8 @@ def checks(standing: Standing, report: Report) -> list[str]:
     return lines
 
 
-def _about_the_host(standing: Standing, report: Report) -> Iterator[str]:
-    largest_first = sorted(standing.in_regime(report.measurements), key=lambda each: -each.case.main.elements)
+def _about_the_host(ranking: Ranking, report: Report) -> Iterator[str]:
+    largest_first = sorted(ranking.in_regime(report.measurements), key=lambda each: -each.case.main.elements)
     yield next(filter(None, (host_note(each.case, each.original) for each in largest_first)), "")
     added = [
         each.variant.host_cost / each.control.host_cost - 1 for each in report.measurements if each.control.host_cost

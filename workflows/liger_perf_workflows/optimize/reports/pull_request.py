@@ -6,11 +6,12 @@ from liger_perf_workflows.judging import wording
 from liger_perf_workflows.judging.portability.targets import TARGETS
 from liger_perf_workflows.judging.speed.ratios import geometric_mean, memory_saving, speedup
 from liger_perf_workflows.optimize.reports.final import checks, original_failures, results
+from liger_perf_workflows.options.kernel_requests import Goal
 from liger_perf_workflows.proposers.launch_settings.proposer import LaunchSweep
 from liger_perf_workflows.record import Refusal
-from liger_perf_workflows.request import Goal, Pass
+from liger_perf_workflows.request import Pass
 from liger_perf_workflows.search.diagnosis import findings
-from liger_perf_workflows.search.ranking import Standing
+from liger_perf_workflows.search.ranking import Ranking
 from liger_perf_workflows.search.records import Profile, Report, Variant
 from liger_perf_workflows.search.reports.results import achievement
 from liger_perf_workflows.text import markdown
@@ -22,49 +23,49 @@ _BUILDS_ON = re.compile(r"^Builds on v\d+\. ")
 _LONGEST_REASON = 1500
 
 
-def pull_request(standing: Standing, profile: Profile, report: Report) -> PullRequest:
-    kernel, machine = standing.request.kernel, report.machine
-    variant = next((each for each in standing.comparison.variants if each.patch == report.patch), None)
+def pull_request(ranking: Ranking, profile: Profile, report: Report) -> PullRequest:
+    kernel, machine = ranking.request.kernel, report.machine
+    variant = next((each for each in ranking.search_record.variants if each.patch == report.patch), None)
     if variant is None or not (report.gate and report.verification and report.measurements):
         raise Refusal("The runner's report is incomplete, so no pull request can rest on it.")
-    settings_only = _changes_only_settings(standing, variant)
+    settings_only = _changes_only_settings(ranking, variant)
     hardware = "none (unmeasured dry run)" if machine.simulated else markdown.text(machine.gpu)
     body = markdown.paragraphs(
         "## Summary",
         "**Unmeasured: time this on a GPU before merging.**" if machine.simulated else "",
-        f"This change to {markdown.code(kernel)} {achievement(standing, report.measurements)}.",
-        _limits(standing),
+        f"This change to {markdown.code(kernel)} {achievement(ranking, report.measurements)}.",
+        _limits(ranking),
         wording.bullets([wording.sentence(change) for change in variant.technique.split("; ")]),
         ""
         if settings_only
         else f"Why it helps: {markdown.text(_BUILDS_ON.sub('', variant.hypothesis)[:_LONGEST_REASON])}",
         _reach(report, variant, settings_only) + _untimed(report),
         "A language model wrote this change." if variant.written_by_model else "",
-        results(standing, report),
+        results(ranking, report),
         "## Testing Done",
         "\n".join(
             [
                 f"- Hardware Type: {hardware}",
-                *(f"- [x] {line}" for line in checks(standing, report)),
+                *(f"- [x] {line}" for line in checks(ranking, report)),
                 *(f"- [ ] run `{command}` to ensure {aim}" for command, aim in _TEMPLATE_BOXES.items()),
             ]
         ),
         original_failures(report.verification),
         f"{wording.toolchain(machine, profile.commit)}.",
     )
-    title = f"[Perf] Optimize {kernel}: {_claim(standing, report, settings_only)}"
+    title = f"[Perf] Optimize {kernel}: {_claim(ranking, report, settings_only)}"
     return PullRequest(title, body, report.patch, machine.simulated)
 
 
-def _changes_only_settings(standing: Standing, variant: Variant) -> bool:
+def _changes_only_settings(ranking: Ranking, variant: Variant) -> bool:
     """A variant builds on whichever led before it."""
-    variants = standing.comparison.variants
+    variants = ranking.search_record.variants
     lineage = [*(each for each in variants[: variants.index(variant)] if each.has_led), variant]
     return all(each.proposer == LaunchSweep.name for each in lineage)
 
 
-def _limits(standing: Standing) -> str:
-    problems = dict.fromkeys(each.problem for each in findings(standing.comparison, standing.request.scope.timed_pass))
+def _limits(ranking: Ranking) -> str:
+    problems = dict.fromkeys(each.problem for each in findings(ranking.search_record, ranking.request.scope.timed_pass))
     return f"What limited it: {markdown.text('; '.join(problems))}." if problems else ""
 
 
@@ -86,8 +87,8 @@ def _untimed(report: Report) -> str:
     )
 
 
-def _claim(standing: Standing, report: Report, settings_only: bool) -> str:
-    request, regime = standing.request, standing.in_regime(report.measurements)
+def _claim(ranking: Ranking, report: Report, settings_only: bool) -> str:
+    request, regime = ranking.request, ranking.in_regime(report.measurements)
     if report.machine.simulated:
         return f"{'launch settings' if settings_only else 'a rewrite'} for {_family(report)} (unmeasured)"
     if request.goal is Goal.MEMORY:

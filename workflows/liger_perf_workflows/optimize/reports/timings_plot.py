@@ -8,28 +8,28 @@ from liger_perf_workflows.judging import wording
 from liger_perf_workflows.judging.speed.ratios import speedup
 from liger_perf_workflows.lab.readings import Measurement, Reading
 from liger_perf_workflows.request import Pass
-from liger_perf_workflows.search.ranking import Standing
+from liger_perf_workflows.search.ranking import Ranking
 from liger_perf_workflows.search.records import Report
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _SERIES: dict[str, tuple[str, Callable[[Measurement], Reading | None]]] = {
-    "PyTorch": ("#b8bcc4", lambda each: each.peer),
+    "PyTorch": ("#b8bcc4", lambda each: each.pytorch),
     "Liger, original": ("#4c78a8", lambda each: each.original),
     "Liger, optimized": ("#f58518", lambda each: each.variant),
 }
 
 
-def paired_plot(standing: Standing, report: Report) -> bytes:
+def paired_plot(ranking: Ranking, report: Report) -> bytes:
     from matplotlib.figure import Figure  # Late: the bot installs without it.
 
-    which = standing.request.scope.timed_pass
+    which = ranking.request.scope.timed_pass
     figure = Figure(figsize=(11, 4.6), dpi=110, layout="constrained")
     times, speedups = figure.subplots(1, 2)
-    _draw_times(times, standing.in_regime(report.measurements), which)
+    _draw_times(times, ranking.in_regime(report.measurements), which)
     _draw_speedups(speedups, report.measurements, which)
-    figure.suptitle(f"{standing.request.kernel}, {wording.PASS_NAMES[which]}, on {report.machine.gpu}")
+    figure.suptitle(f"{ranking.request.kernel}, {wording.PASS_NAMES[which]}, on {report.machine.gpu}")
     image = io.BytesIO()
     figure.savefig(image, format="png")
     return image.getvalue()

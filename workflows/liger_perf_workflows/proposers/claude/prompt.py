@@ -12,7 +12,7 @@ from liger_perf_workflows.llm.records import Exchange
 from liger_perf_workflows.llm.tokens import LONGEST_REPLY_TOKENS
 from liger_perf_workflows.proposers.claude.reply import ORIGINAL, Reply, Sources
 from liger_perf_workflows.proposers.claude.sources import helpers, names_used_elsewhere, versions
-from liger_perf_workflows.search.ranking import Standing
+from liger_perf_workflows.search.ranking import Ranking
 from liger_perf_workflows.search.records import Profile, Variant
 from liger_perf_workflows.search.reports import tables
 from liger_perf_workflows.search.reports.llm_use import failed_calls
@@ -51,18 +51,18 @@ def request(model: str, exchange: Exchange) -> dict[str, Any]:
     }
 
 
-def briefing(lab: Lab, standing: Standing, profile: Profile) -> str:
-    request, comparison = standing.request, standing.comparison
-    originals, shapes = versions(lab, standing)[ORIGINAL], comparison.shapes
-    this_attempt = {"machine": comparison.machine, "shapes": shapes, "traces": comparison.traces}
+def briefing(lab: Lab, ranking: Ranking, profile: Profile) -> str:
+    request, search_record = ranking.request, ranking.search_record
+    originals, shapes = versions(lab, ranking)[ORIGINAL], search_record.shapes
+    this_attempt = {"machine": search_record.machine, "shapes": shapes, "traces": search_record.traces}
     used_elsewhere = ", ".join(map(markdown.code, names_used_elsewhere(lab, originals))) or "nothing"
     imported = [f"# {name}\n{code}" for name, code in helpers(lab, originals).items()]
     return _plain(
         "# The job",
         f"Optimize `{request.kernel}`. The goal is `{request.goal}`: variants are ranked by {wording.goal(request)}, "
         f"as a geometric mean over {', '.join(case.label for case in shapes.regime)}.",
-        target_note(standing, None),
-        _gpu(comparison.machine),
+        target_note(ranking, None),
+        _gpu(search_record.machine),
         f"The largest of those calls is `{_call(shapes.headline)}`. Other dtypes, sizes and flags are verified too.",
         f"# The editable files, version `{ORIGINAL}`",
         *_files(originals),
@@ -74,18 +74,18 @@ def briefing(lab: Lab, standing: Standing, profile: Profile) -> str:
         "# The original's profile",
         profile_message(request, profile.model_copy(update=this_attempt)),
         "# The compiler's figures for the original",
-        *(_kernels(case, standing.reading(None, case)) for case in _one_for_each_width(standing)),
+        *(_kernels(case, ranking.reading(None, case)) for case in _one_for_each_width(ranking)),
     )
 
 
-def notes(standing: Standing) -> str:
-    variants, leader = standing.comparison.variants, standing.leader
+def notes(ranking: Ranking) -> str:
+    variants, leader = ranking.search_record.variants, ranking.leader
     with_diff = {each.name for each in variants[-_LATEST_DIFFS:]}
     return _plain(
         "# The notebook",
-        *(_variant_notes(standing, each, each.name in with_diff) for each in variants),
+        *(_variant_notes(ranking, each, each.name in with_diff) for each in variants),
         "" if variants else "No variant has been tried yet.",
-        "\n".join(f"- {note}" for note in [*standing.comparison.notes, *failed_calls(standing.comparison.model_use)]),
+        "\n".join(f"- {note}" for note in [*ranking.search_record.notes, *failed_calls(ranking.search_record.llm_use)]),
         *(
             [f"# The files that the leader changes, version `{leader.name}`", *_files(leader.patch.sources)]
             if leader
@@ -96,24 +96,24 @@ def notes(standing: Standing) -> str:
     )
 
 
-def rejection(standing: Standing, variant: Variant) -> str:
+def rejection(ranking: Ranking, variant: Variant) -> str:
     return _plain(
-        _variant_notes(standing, variant, with_diff=True),
+        _variant_notes(ranking, variant, with_diff=True),
         f"Line numbers are those of `{variant.name}`, which may serve as the repair's base.",
     )
 
 
-def _variant_notes(standing: Standing, variant: Variant, with_diff: bool) -> str:
-    headline, diff = standing.comparison.shapes.headline, variant.patch.diff
-    result = f"Rejected. {variant.rejection}" if variant.rejection else verdict_on(standing, variant)
+def _variant_notes(ranking: Ranking, variant: Variant, with_diff: bool) -> str:
+    headline, diff = ranking.search_record.shapes.headline, variant.patch.diff
+    result = f"Rejected. {variant.rejection}" if variant.rejection else verdict_on(ranking, variant)
     parts = [
         f"## {variant.name}, from {variant.proposer}: {variant.technique}",
         variant.hypothesis,
         f"Result: {result}",
     ]
     if variant.measurements:
-        parts.append(tables.before_and_after(variant.measurements, standing.request.scope.timed_pass))
-        parts.append(_kernels(headline, standing.reading(variant, headline)))
+        parts.append(tables.before_and_after(variant.measurements, ranking.request.scope.timed_pass))
+        parts.append(_kernels(headline, ranking.reading(variant, headline)))
     if with_diff:
         cut = "\n(cut short)" * (len(diff) > _LONGEST_DIFF)
         parts += ["Its diff against the original, once formatted:", markdown.block(diff[:_LONGEST_DIFF] + cut, "diff")]
@@ -135,8 +135,8 @@ def _kernels(case: Case, reading: Reading) -> str:
     return "\n".join([f"At {case.label}, with a peak of {wording.megabytes(reading.peak_bytes)}:", *lines])
 
 
-def _one_for_each_width(standing: Standing) -> list[Case]:
-    shapes = standing.comparison.shapes
+def _one_for_each_width(ranking: Ranking) -> list[Case]:
+    shapes = ranking.search_record.shapes
     largest_last = [*sorted(shapes.every, key=lambda case: (case.width, case.rows)), shapes.headline]
     return list({case.width: case for case in largest_last}.values())
 

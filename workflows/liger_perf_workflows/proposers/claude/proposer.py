@@ -6,10 +6,11 @@ from dataclasses import dataclass
 
 from liger_perf_workflows.lab.protocol import Lab, StyleFailed
 from liger_perf_workflows.llm import client
-from liger_perf_workflows.llm.access import ModelAccess
+from liger_perf_workflows.llm.access import LlmAccess
 from liger_perf_workflows.llm.client import Ending
-from liger_perf_workflows.llm.records import Exchange, ModelUse, Repair
+from liger_perf_workflows.llm.records import Exchange, LlmUse, Repair
 from liger_perf_workflows.llm.tokens import Meter
+from liger_perf_workflows.options.kernel_requests import SearchRequest
 from liger_perf_workflows.proposers.claude import prompt
 from liger_perf_workflows.proposers.claude.reply import BadReply, as_patch, read_reply
 from liger_perf_workflows.proposers.claude.sources import versions
@@ -22,47 +23,47 @@ _FAILED_CALLS_IN_A_ROW = 4
 _LONGEST_TECHNIQUE, _LONGEST_HYPOTHESIS = 160, 1500
 
 
-def why_no_model(context: StageContext) -> str:
-    if context.model is None:
+def why_no_llm(context: StageContext[SearchRequest]) -> str:
+    if context.llm is None:
         return "there is no Anthropic key"
     if not context.lab.runs_untrusted_code:
         return "this runner can't isolate the code that a model would write"
     return ""
 
 
-def account_for_model(context: StageContext, notebook: Notebook) -> None:
-    notebook.update_model_use(absent_because=why_no_model(context))
-    if context.model:
-        allowance = context.model.allowance
-        spent = max(allowance.tokens_spent, notebook.comparison.model_use.tokens_spent)
-        notebook.update_model_use(token_budget=allowance.token_budget, tokens_spent=spent)
+def account_for_llm(context: StageContext[SearchRequest], notebook: Notebook) -> None:
+    notebook.update_llm_use(absent_because=why_no_llm(context))
+    if context.llm:
+        allowance = context.llm.allowance
+        spent = max(allowance.tokens_spent, notebook.search_record.llm_use.tokens_spent)
+        notebook.update_llm_use(token_budget=allowance.token_budget, tokens_spent=spent)
 
 
 @dataclass
 class Claude:
     """All its state is in the notebook, so it goes on from wherever an attempt was stopped."""
 
-    access: ModelAccess
+    access: LlmAccess
     profile: Profile
     observer: Observer
     name: str = "Claude"
 
     def propose(self, lab: Lab, notebook: Notebook) -> Iterator[Variant]:
-        while not notebook.comparison.model_use.stopped_because:
-            briefing = prompt.briefing(lab, notebook.standing, self.profile)
-            notebook.update_model_use(open_exchange=Exchange(briefing=briefing, notes=prompt.notes(notebook.standing)))
+        while not notebook.search_record.llm_use.stopped_because:
+            briefing = prompt.briefing(lab, notebook.ranking, self.profile)
+            notebook.update_llm_use(open_exchange=Exchange(briefing=briefing, notes=prompt.notes(notebook.ranking)))
             if variant := self.follow_up(lab, notebook):
                 yield variant
 
     def follow_up(self, lab: Lab, notebook: Notebook) -> Variant | None:
         """Takes the open exchange on until it has a variant to be judged, or is over."""
-        while exchange := notebook.comparison.model_use.open_exchange:
+        while exchange := notebook.search_record.llm_use.open_exchange:
             if exchange.reply is None:
                 self._ask(notebook, exchange)
                 continue
-            call = len(notebook.comparison.model_use.calls) - 1
-            if judged := next((each for each in notebook.comparison.variants if each.from_call == call), None):
-                complaint = judged.rejection and prompt.rejection(notebook.standing, judged)
+            call = len(notebook.search_record.llm_use.calls) - 1
+            if judged := next((each for each in notebook.search_record.variants if each.from_call == call), None):
+                complaint = judged.rejection and prompt.rejection(notebook.ranking, judged)
             else:
                 try:
                     return self._variant(lab, notebook, exchange.reply, call, exchange.repair)
@@ -72,7 +73,7 @@ class Claude:
         return None
 
     def _ask(self, notebook: Notebook, exchange: Exchange) -> None:
-        use, request = notebook.comparison.model_use, prompt.request(self.access.allowance.model, exchange)
+        use, request = notebook.search_record.llm_use, prompt.request(self.access.allowance.model, exchange)
         if because := _reason_not_to_ask(use, Meter(request).tokens):
             _stop(notebook, because)
             return
@@ -81,7 +82,7 @@ class Claude:
         self.observer.saved()
         answer = client.ask(self.access, request)
         still_open = {Ending.ANSWERED: exchange.model_copy(update={"reply": answer.text}), Ending.INTERRUPTED: exchange}
-        notebook.update_model_use(
+        notebook.update_llm_use(
             calls=[*use.calls, answer.call],
             tokens_spent=use.tokens_spent + answer.call.tokens,
             open_exchange=still_open.get(answer.ending),
@@ -99,7 +100,7 @@ class Claude:
             notebook.note(f"The model's last word: {hypothesis}")
             _stop(notebook, "it had no more ideas")
             return None
-        patch = as_patch(reply, versions(lab, notebook.standing))
+        patch = as_patch(reply, versions(lab, notebook.ranking))
         # Where the style check fails, the search rejects the variant with the reason.
         with suppress(StyleFailed):
             patch = lab.restyle(patch)
@@ -116,11 +117,11 @@ class Claude:
             written_by_model=True,
             from_call=call,
             is_repair=bool(repair and repair.of),
-            witnesses=spread_witnesses(notebook.comparison.shapes),
+            witnesses=spread_witnesses(notebook.search_record.shapes),
         )
 
 
-def _reason_not_to_ask(use: ModelUse, most_tokens: int) -> str:
+def _reason_not_to_ask(use: LlmUse, most_tokens: int) -> str:
     if sum(bool(call.failure) for call in use.calls[-_FAILED_CALLS_IN_A_ROW:]) == _FAILED_CALLS_IN_A_ROW:
         return f"{_FAILED_CALLS_IN_A_ROW} calls in a row failed"
     if use.tokens_spent + most_tokens > use.token_budget:
@@ -129,14 +130,14 @@ def _reason_not_to_ask(use: ModelUse, most_tokens: int) -> str:
 
 
 def _conclude(notebook: Notebook, exchange: Exchange, complaint: str, judged: Variant | None) -> None:
-    *earlier, call = notebook.comparison.model_use.calls
+    *earlier, call = notebook.search_record.llm_use.calls
     repair_round = None
     if complaint and exchange.repair is None:
         repair = Repair(first_reply=exchange.reply or "", complaint=complaint, of=judged.name if judged else None)
         repair_round = exchange.model_copy(update={"repair": repair, "reply": None})
     call = call if judged else call.model_copy(update={"failure": complaint})
-    notebook.update_model_use(calls=[*earlier, call], open_exchange=repair_round)
+    notebook.update_llm_use(calls=[*earlier, call], open_exchange=repair_round)
 
 
 def _stop(notebook: Notebook, because: str) -> None:
-    notebook.update_model_use(stopped_because=because, open_exchange=None)
+    notebook.update_llm_use(stopped_because=because, open_exchange=None)

@@ -7,19 +7,19 @@ from functools import cache
 from liger_perf_workflows.lab.protocol import Lab
 from liger_perf_workflows.liger.paths import SHARED_HELPERS, locate
 from liger_perf_workflows.proposers.claude.reply import ORIGINAL, Sources
-from liger_perf_workflows.search.ranking import Standing
+from liger_perf_workflows.search.ranking import Ranking
 
 _PACKAGE = "liger_kernel"
 _LONGEST_HELPER = 4000
 
 
-def versions(lab: Lab, standing: Standing) -> dict[str, Sources]:
+def versions(lab: Lab, ranking: Ranking) -> dict[str, Sources]:
     # The shared helpers only where a variant has added one, which a variant built on it has to keep.
-    added = [SHARED_HELPERS] * any(SHARED_HELPERS in each.patch.files for each in standing.comparison.variants)
-    originals = {path: lab.read(path) for path in (*locate(standing.request.kernel, lab).own, *added)}
+    added = [SHARED_HELPERS] * any(SHARED_HELPERS in each.patch.files for each in ranking.search_record.variants)
+    originals = {path: lab.read(path) for path in (*locate(ranking.request.kernel, lab).own, *added)}
     return {ORIGINAL: originals} | {
         each.name: {path: each.patch.sources.get(path, source) for path, source in originals.items()}
-        for each in standing.comparison.variants
+        for each in ranking.search_record.variants
     }
 
 

@@ -6,23 +6,12 @@ from dataclasses import dataclass, replace
 import libcst as cst
 from libcst.metadata import MetadataWrapper, ParentNodeProvider, PositionProvider
 
-from liger_perf_workflows.lab.machine import Machine
 from liger_perf_workflows.patch import FileChange, Patch
 from liger_perf_workflows.proposers.launch_settings.candidates import Setting
 from liger_perf_workflows.proposers.launch_settings.knobs import Kind, Knob
 from liger_perf_workflows.proposers.launch_settings.sites import Site
-from liger_perf_workflows.source.insertions import defining, importing, passing
-
-ARCH_FUNCTION = "infer_device_arch"
-# For a release that has no such function.
-CAPABILITY_FUNCTION = "_nvidia_capability"
-_CAPABILITY_CODE = f'''
-@lru_cache
-def {CAPABILITY_FUNCTION}(device):
-    """None for another vendor's device. It is cached, since asking would add microseconds to each call."""
-    is_nvidia = device.type == "cuda" and torch.version.hip is None
-    return torch.cuda.get_device_capability(device) if is_nvidia else None
-'''
+from liger_perf_workflows.source.gpu_checks import with_gpu_check
+from liger_perf_workflows.source.insertions import passing
 
 
 @dataclass(frozen=True)
@@ -53,22 +42,6 @@ def write_back(sources: dict[str, str], edits: Sequence[Edit]) -> Patch:
         module = MetadataWrapper(cst.parse_module(sources[path])).visit(_Inserter(own))
         files[path] = FileChange(before=sources[path], after=with_gpu_check(module).code)
     return Patch(files=files)
-
-
-def gpu_condition(machine: Machine, tensor: str | None) -> str | None:
-    """Holds only on the kind of GPU that was measured. None where the code has no way to ask."""
-    if machine.liger_arch:
-        return f'{ARCH_FUNCTION}() == "{machine.liger_arch}"'
-    return tensor and f"{CAPABILITY_FUNCTION}({tensor}.device) == {machine.capability}"
-
-
-def with_gpu_check(module: cst.Module) -> cst.Module:
-    """With what such a condition calls, if the module has one."""
-    if f"{ARCH_FUNCTION}()" in module.code:
-        module = importing(module, "liger_kernel.utils", ARCH_FUNCTION)
-    if f"{CAPABILITY_FUNCTION}(" in module.code:
-        module = importing(defining(module, _CAPABILITY_CODE), "functools", "lru_cache")
-    return module
 
 
 def _code(edit: Edit) -> list[str]:

@@ -34,7 +34,7 @@ class LaunchSweep:
             # The best clause is judged whatever it promises, so that the table shows what settings can do.
             if (kept or tried) and swept.table.worth(kept, clause) <= 0:
                 return
-            clauses, leader = swept.table.extended(kept, clause), notebook.standing.leader
+            clauses, leader = swept.table.extended(kept, clause), notebook.ranking.leader
             base = f"Builds on {leader.name}. " if leader and len(clauses) > 1 else ""
             yield (variant := self._variant(notebook, swept, clauses, base + swept.hypothesis(clause)))
             if notebook.took_the_lead(variant):
@@ -54,10 +54,10 @@ class LaunchSweep:
 
 
 def _sweep(lab: Lab, notebook: Notebook) -> Swept | None:
-    request, comparison = notebook.request, notebook.comparison
+    request, search_record = notebook.request, notebook.search_record
     sources = {path: lab.read(path) for path in locate(request.kernel, lab).own}
-    traces = [comparison.traces.of(case) for case in comparison.shapes.every]
-    trials = Trials(request, comparison.machine, sources, traces, weights(comparison.shapes))
+    traces = [search_record.traces.of(case) for case in search_record.shapes.every]
+    trials = Trials(request, search_record.machine, sources, traces, weights(search_record.shapes))
     if not trials.numbers:
         notebook.note("The sweep found no Triton launch in the kernel's own files whose settings it can change.")
         return None

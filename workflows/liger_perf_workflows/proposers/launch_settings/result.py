@@ -8,10 +8,11 @@ from liger_perf_workflows.lab.protocol import Lab
 from liger_perf_workflows.lab.readings import Launch
 from liger_perf_workflows.patch import Patch
 from liger_perf_workflows.proposers.launch_settings import wording
-from liger_perf_workflows.proposers.launch_settings.edit import Branch, Edit, gpu_condition, write_back
+from liger_perf_workflows.proposers.launch_settings.edit import Branch, Edit, write_back
 from liger_perf_workflows.proposers.launch_settings.fit import Clause, Table
 from liger_perf_workflows.proposers.launch_settings.trials import HEATS, Trials
 from liger_perf_workflows.request import Pass
+from liger_perf_workflows.source.gpu_checks import gpu_condition
 
 # The shapes outside the regime together count this much beside it: enough to take a clear gain there.
 WEIGHT_OF_OTHERS = 0.25

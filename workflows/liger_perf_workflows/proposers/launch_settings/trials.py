@@ -11,13 +11,15 @@ from liger_perf_workflows.lab.experiments import TRIAL_VARIABLE, Sweep, SweepPla
 from liger_perf_workflows.lab.machine import Machine
 from liger_perf_workflows.lab.protocol import Lab
 from liger_perf_workflows.lab.readings import CaseTrace, Measurement
+from liger_perf_workflows.options.kernel_requests import SearchRequest
 from liger_perf_workflows.patch import FileChange, Patch
 from liger_perf_workflows.proposers.launch_settings import wording
 from liger_perf_workflows.proposers.launch_settings.candidates import Setting, candidates, original_value
-from liger_perf_workflows.proposers.launch_settings.edit import Branch, Edit, gpu_condition, write_back
+from liger_perf_workflows.proposers.launch_settings.edit import Branch, Edit, write_back
 from liger_perf_workflows.proposers.launch_settings.fit import Table
 from liger_perf_workflows.proposers.launch_settings.sites import Site, find_sites
-from liger_perf_workflows.request import Pass, Request
+from liger_perf_workflows.request import Pass
+from liger_perf_workflows.source.gpu_checks import gpu_condition
 
 Trial = tuple[Site, Setting]
 
@@ -32,7 +34,7 @@ _HARM = 0.02
 class Trials:
     """The settings to try on some sources, and the latest measurement of each against those sources as they are."""
 
-    request: Request
+    request: SearchRequest
     machine: Machine
     sources: dict[str, str]
     # Of those sources, with the weight that each case has in the fit.

@@ -18,10 +18,10 @@ class Rewriter:
     def propose(self, lab: Lab, notebook: Notebook) -> Iterator[Variant]:
         original = Project.of(notebook.request.kernel, lab)
         # The sweep's clauses are left behind: they were fitted to code that is about to change.
-        leader = notebook.standing.leader
+        leader = notebook.ranking.leader
         base = leader if leader and leader.proposer not in (LaunchSweep.name, self.name) else None
         project = Project(original.sources | (base.patch.sources if base else {}), original.others)
-        screening = Screening(lab, notebook.standing, original)
+        screening = Screening(lab, notebook.ranking, original)
         steps = screening.choose(project)
         if screening.outcomes:
             shapes = " and ".join(each.label for each in screening.probes)
@@ -51,7 +51,7 @@ class Rewriter:
             rewritten = rewritten and step.applied_to(rewritten)
         if rewritten is None:
             return None
-        shapes, techniques = notebook.comparison.shapes, [each.technique for each in steps]
+        shapes, techniques = notebook.search_record.shapes, [each.technique for each in steps]
         try:
             swept = screening.sweep(rewritten, shapes.every, weights(shapes), HEATS)
         except ExperimentFailed as failure:

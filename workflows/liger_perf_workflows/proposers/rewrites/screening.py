@@ -13,14 +13,15 @@ from liger_perf_workflows.cases.case import Case
 from liger_perf_workflows.lab.experiments import Trace
 from liger_perf_workflows.lab.protocol import ExperimentFailed, Lab
 from liger_perf_workflows.lab.readings import CaseTrace, Launch
+from liger_perf_workflows.options.kernel_requests import Goal
 from liger_perf_workflows.proposers.launch_settings.fit import Clause
 from liger_perf_workflows.proposers.launch_settings.result import WEIGHT_OF_OTHERS, Swept
 from liger_perf_workflows.proposers.launch_settings.trials import Trials
 from liger_perf_workflows.proposers.rewrites.catalog import in_order_of
 from liger_perf_workflows.proposers.rewrites.rule import Rule
-from liger_perf_workflows.request import Goal, Pass
+from liger_perf_workflows.request import Pass
 from liger_perf_workflows.search.diagnosis import Cause, findings
-from liger_perf_workflows.search.ranking import Standing
+from liger_perf_workflows.search.ranking import Ranking
 from liger_perf_workflows.source.op_files import Project
 
 # As a log gain: above the noise of two sweeps, and enough to be worth a reviewer's time.
@@ -55,7 +56,7 @@ class Step:
 @dataclass
 class Screening:
     lab: Lab
-    standing: Standing
+    ranking: Ranking
     original: Project
     # What became of each rewrite that was tried.
     outcomes: list[str] = field(default_factory=list)
@@ -90,13 +91,15 @@ class Screening:
         return chosen if has_paid else []
 
     def sweep(self, project: Project, cases: list[Case], weights: list[float], heats: tuple[int, ...]) -> Swept:
-        request, comparison, patch = (
-            self.standing.request,
-            self.standing.comparison,
+        request, search_record, patch = (
+            self.ranking.request,
+            self.ranking.search_record,
             self.original.patch_to(project.sources),
         )
         traces = (
-            self.lab.run(Trace(kernel=request.kernel, patch=patch, cases=cases)) if patch.files else comparison.traces
+            self.lab.run(Trace(kernel=request.kernel, patch=patch, cases=cases))
+            if patch.files
+            else search_record.traces
         )
         if failure := next((traces.failures[each.label] for each in cases if each.label in traces.failures), None):
             raise ExperimentFailed(failure)
@@ -105,16 +108,16 @@ class Screening:
             # No setting lowers the peak, but one may win back the time that a rewrite has cost.
             request, weights = request.model_copy(update={"goal": Goal.BALANCED}), [0] * len(own)
         weights = [max(weight, self._urgency(each)) for weight, each in zip(weights, own, strict=True)]
-        trials = Trials(request, comparison.machine, project.sources, own, weights)
+        trials = Trials(request, search_record.machine, project.sources, own, weights)
         return Swept.of(self.lab, trials, heats if any(weights) else ())
 
     @cached_property
     def probes(self) -> list[Case]:
         """The headline shape, and one of another width if the leader is clearly further from its limit there."""
-        shapes, standing = self.standing.comparison.shapes, self.standing
+        shapes, ranking = self.ranking.search_record.shapes, self.ranking
 
         def share(case: Case) -> float:
-            return standing.share_of_limit(standing.leader, case) or 1
+            return ranking.share_of_limit(ranking.leader, case) or 1
 
         # The largest of each width, since few rows are far from the limit whatever the code.
         by_width = {case.width: case for case in sorted(shapes.every, key=lambda case: case.rows)}
@@ -125,30 +128,30 @@ class Screening:
 
     def _urgency(self, trace: CaseTrace) -> float:
         """Where a rewrite has slowed a shape, a setting that mends it is worth its lines, however rare the shape."""
-        which, original = self.standing.request.scope.timed_pass, self.standing.comparison.traces.of(trace.case)
+        which, original = self.ranking.request.scope.timed_pass, self.ranking.search_record.traces.of(trace.case)
         return WEIGHT_OF_OTHERS * (trace.reading.cost(which) > _SLOWED * original.reading.cost(which))
 
     def _score(self, project: Project) -> float | None:
         """The goal's log gain over the original, with the best settings. None if it can't run."""
-        request, comparison = self.standing.request, self.standing.comparison
-        weights = [1 if comparison.shapes.in_regime(each) else WEIGHT_OF_OTHERS for each in self.probes]
+        request, search_record = self.ranking.request, self.ranking.search_record
+        weights = [1 if search_record.shapes.in_regime(each) else WEIGHT_OF_OTHERS for each in self.probes]
         try:
             swept = self.sweep(project, self.probes, weights, () if request.goal is Goal.MEMORY else _HEATS)
         except ExperimentFailed:
             return None
         clauses, which, score = swept.table.fitted(), request.scope.timed_pass, 0.0
         for index, case in enumerate(self.probes):
-            original, (cost, peak) = comparison.traces.of(case).reading, swept.expected(clauses, index, which)
+            original, (cost, peak) = search_record.traces.of(case).reading, swept.expected(clauses, index, which)
             time = math.log(original.cost(which) / cost) if cost > 0 and request.goal is not Goal.MEMORY else 0
             memory = math.log(original.peak_bytes / peak) if request.goal is not Goal.SPEED else 0
             score += weights[index] * (time + memory)
         return score
 
     def _steps(self, project: Project) -> Iterator[Step]:
-        comparison, scope = self.standing.comparison, self.standing.request.scope.timed_pass
-        launches = [each for case in self.probes for each in comparison.traces.of(case).reading.launches]
+        search_record, scope = self.ranking.search_record, self.ranking.request.scope.timed_pass
+        launches = [each for case in self.probes for each in search_record.traces.of(case).reading.launches]
         kernels = {each.name for each in project.kernels}
-        for rule in in_order_of(each.cause for each in findings(comparison, scope)):
+        for rule in in_order_of(each.cause for each in findings(search_record, scope)):
             for rewrite in rule.rewrites(project):
                 own = [each for each in launches if each.name == rewrite.subject]
                 # The rules for code outside a launch rewrite backward.
@@ -158,14 +161,14 @@ class Screening:
                     yield step
 
     def _saves_memory(self, rule: Rule) -> bool:
-        return rule.saves_memory and self.standing.request.goal is not Goal.SPEED
+        return rule.saves_memory and self.ranking.request.goal is not Goal.SPEED
 
     def _is_called_for(self, step: Step, launches: list[Launch]) -> bool:
-        standing, spills = self.standing, any(each.spill_bytes for each in launches)
-        if self._saves_memory(step.rule) or standing.request.goal is Goal.MEMORY:
+        ranking, spills = self.ranking, any(each.spill_bytes for each in launches)
+        if self._saves_memory(step.rule) or ranking.request.goal is Goal.MEMORY:
             return self._saves_memory(step.rule)
         # A dry run can count spills and bytes, and has no evidence for any other rewrite.
-        if standing.comparison.machine.simulated:
+        if ranking.search_record.machine.simulated:
             return spills and Cause.SPILLS in step.rule.answers
-        shares = [standing.share_of_limit(standing.leader, case, step.in_pass) or 0 for case in self.probes]
+        shares = [ranking.share_of_limit(ranking.leader, case, step.in_pass) or 0 for case in self.probes]
         return min(shares) < _NO_ROOM_LEFT and (spills or not step.rule.needs_spills)

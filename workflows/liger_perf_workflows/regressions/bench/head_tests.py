@@ -3,13 +3,12 @@
 from dataclasses import dataclass, field
 
 from liger_perf_workflows.coverage.places import Place
-from liger_perf_workflows.judging.liger_tests import gate_of
+from liger_perf_workflows.judging.liger_tests import Gate, gate_of
 from liger_perf_workflows.lab.experiments import RunTests
 from liger_perf_workflows.lab.protocol import Lab
 from liger_perf_workflows.liger.dependents import tests_calling
 from liger_perf_workflows.liger.paths import locate
 from liger_perf_workflows.regressions.bench.scope import Scope, Unit
-from liger_perf_workflows.search.records import Gate
 
 _MOST_FILES = 4
 
@@ -29,10 +28,10 @@ class Gates:
         def failing_at_the_base(failed: list[str]) -> dict[str, str]:
             # Whole files, since the base may lack the very tests that failed.
             old = [file for file in files if self.base_lab.files(file) and any(file in test for test in failed)]
-            return self.base_lab.run(RunTests(kernel=unit.name, tests=old)).failed if old else {}
+            return self.base_lab.run(RunTests(tests=old)).failed if old else {}
 
         if (key := tuple(files)) not in self._gates:
-            self._gates[key] = gate_of(self.head_lab, RunTests(kernel=unit.name, tests=files), failing_at_the_base)
+            self._gates[key] = gate_of(self.head_lab, RunTests(tests=files), failing_at_the_base)
         return self._gates[key]
 
     def gating(self, unit: Unit) -> list[str]:
@@ -44,4 +43,4 @@ class Gates:
         wanted = {number: place for number, place in places.items() if unit.holds(place) and not place.is_removed}
         if not wanted or not (files := self.files_of(unit)):
             return []
-        return self.head_lab.run(RunTests(kernel=unit.name, patch=self.scope.patch, tests=files, places=wanted)).reached
+        return self.head_lab.run(RunTests(patch=self.scope.patch, tests=files, places=wanted)).reached

@@ -14,19 +14,17 @@ from liger_perf_workflows.judging.calls.timed_shapes import choose_shapes
 from liger_perf_workflows.judging.inquiry import Inquiry
 from liger_perf_workflows.judging.stress.plan import Plan
 from liger_perf_workflows.judging.verification import at
-from liger_perf_workflows.lab.experiments import CaseCheck, PreviewCases
+from liger_perf_workflows.lab.experiments import Baseline, CaseCheck, Difference, PreviewCases
 from liger_perf_workflows.lab.protocol import Lab
 from liger_perf_workflows.liger.dependents import tests_calling
 from liger_perf_workflows.liger.name_graph import Name
 from liger_perf_workflows.liger.paths import is_module, locate
+from liger_perf_workflows.options.kernel_requests import KernelRequest
 from liger_perf_workflows.patch import Patch
 from liger_perf_workflows.regressions.bench.changed_calls import CallChanges, call_changes
 from liger_perf_workflows.regressions.bench.scope import Scope, Unit
 from liger_perf_workflows.regressions.commit_patches import can_take
 from liger_perf_workflows.regressions.timing import Subject
-from liger_perf_workflows.request import Request
-
-_OFF = " is off by"
 
 
 @dataclass
@@ -34,7 +32,7 @@ class Results:
     scope: Scope
     unit: Unit
     head_lab: Lab
-    request: Request
+    request: KernelRequest
     # The change's places that haven't run yet, by number. Those that run here are taken out.
     unreached: dict[int, Place]
     # Each flag that the head gives up, with an op that is wrong with it at the base. Kernels add to it.
@@ -78,7 +76,7 @@ class Results:
         plan = self._plan(self.head_lab, casebook.model_copy(update={"tests": calls or casebook.tests}))
         sources = {call.source for call in calls or casebook.every}
         places = {number: place for number, place in self._own_places().items() if not place.is_removed}
-        inquiry = self._inquiry(self.head_lab, places, against_pytorch=True)
+        inquiry = self._inquiry(self.head_lab, places, Baseline.PYTORCH)
         inquiry.run(self.unit.name, [case for case in plan.cases if case.source in sources and not case.is_huge])
         if any(not check.original_failure for check in inquiry.checks):
             inquiry.run_spares(self.unit.name, plan.spares if inquiry.unreached else [])
@@ -99,7 +97,7 @@ class Results:
             (c.case, each)
             for c in self.checks
             for each in c.lapses
-            if _OFF not in each or (c in others and not changes)
+            if not each.is_a_distance or (c in others and not changes)
         ]
         fixes = _first_of_each((check.case, each) for check in self.checks for each in check.fixes)
         return {"fixes": fixes, "changes": changes, "lapses": _first_of_each([*lapses, *drifts])}
@@ -129,7 +127,7 @@ class Results:
         for flag, calls in changes.withdrawn.items():
             light = [sizing.typed(sizing.light(call)) for call in calls]
             if not is_module(name):
-                base_alone = Inquiry(lab, Patch(files={}), {}, whole_commit=True, against_pytorch=True)
+                base_alone = Inquiry(lab, Patch(files={}), {}, whole_commit=True, baseline=Baseline.PYTORCH)
                 base_alone.run(name, [call for call in light if not call.is_invented])
                 self.given_up |= {(flag, (locate(name, lab).main, call.op)) for call in calls if base_alone.has_a_fault}
             if any(flag == its and op in self.unit.runs for its, op in self.given_up):
@@ -153,8 +151,8 @@ class Results:
     def _own_places(self) -> dict[int, Place]:
         return {number: place for number, place in self.unreached.items() if self.unit.holds(place)}
 
-    def _inquiry(self, lab: Lab, places: dict[int, Place], against_pytorch: bool = False) -> Inquiry:
-        return Inquiry(lab, self.scope.patch, places, whole_commit=True, against_pytorch=against_pytorch)
+    def _inquiry(self, lab: Lab, places: dict[int, Place], baseline: Baseline = Baseline.ORIGINAL) -> Inquiry:
+        return Inquiry(lab, self.scope.patch, places, whole_commit=True, baseline=baseline)
 
     def _take(self, inquiry: Inquiry) -> None:
         self.checks += inquiry.checks
@@ -162,8 +160,8 @@ class Results:
             del self.unreached[number]
 
 
-def _first_of_each(found: Iterable[tuple[Case, str]]) -> list[str]:
-    first: dict[str, str] = {}
+def _first_of_each(found: Iterable[tuple[Case, Difference]]) -> list[str]:
+    first: dict[tuple[str, bool], str] = {}
     for case, finding in sorted(found, key=lambda each: len(each[0].without(Twist.SIZE).twists)):
-        first.setdefault(finding.partition(_OFF)[0].partition(" (")[0], at(case, finding))
+        first.setdefault((finding.subject, finding.is_a_distance), at(case, finding.text))
     return list(first.values())

@@ -17,7 +17,7 @@ from liger_perf_workflows.liger.top_level_names import EFFECTS
 from liger_perf_workflows.options.exemptions import is_exempt
 from liger_perf_workflows.patch import Patch
 from liger_perf_workflows.regressions.commit_patches import patch_between
-from liger_perf_workflows.request import Span
+from liger_perf_workflows.regressions.requests import Span
 
 # How a backend's package tells Liger's registry what it is for.
 _REGISTERED_DEVICES = re.compile(r"""(?m)^register_\w+\([^)]{0,300}?\bdevices?=\(?((?:["']\w+["'],? ?)+)""")
@@ -45,6 +45,10 @@ class Scope:
     span: Span
     # These kernels alone are judged then, changed or not.
     named: list[str]
+
+    @property
+    def needs_a_runner(self) -> bool:
+        return bool(self.named or self.code.files or (self.span.forced and self.units))
 
     @cached_property
     def patch(self) -> Patch:

@@ -24,7 +24,7 @@ def soundness(scope: Scope, base_lab: Lab, head_lab: Lab) -> Soundness:
     changed = [path for path in scope.code.files if path in scope.head.by_path and path not in scope.out_of_reach]
     paths = {module_of(path): path for path in (*sorted(packages, key=len), *changed)}
     places = {number: place for number, place in enumerate(scope.places) if not (place.is_removed or place.in_kernel)}
-    importing = ImportModules(kernel=PACKAGE, modules=list(paths))
+    importing = ImportModules(modules=list(paths))
     try:
         at_head = head_lab.run(importing)
         old = [module for module, path in paths.items() if path in scope.base.by_path]

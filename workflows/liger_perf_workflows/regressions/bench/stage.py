@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import groupby
 
+from liger_perf_workflows.compare.request import CompareRequest
 from liger_perf_workflows.compare.stage import side_by_side
 from liger_perf_workflows.coverage.places import Place
 from liger_perf_workflows.judging.calls.recording import NoCalls
@@ -12,42 +13,54 @@ from liger_perf_workflows.judging.preflight import check_family, unknown_kernel
 from liger_perf_workflows.judging.verification import Rightness, unreached_in_words, weigh
 from liger_perf_workflows.lab.protocol import ExperimentFailed, Lab
 from liger_perf_workflows.liger.affected_kernels import Change
+from liger_perf_workflows.liger.known_ops import definition_of
 from liger_perf_workflows.liger.name_graph import Name, Package
 from liger_perf_workflows.liger.paths import is_module, kernel_names, locate
+from liger_perf_workflows.options.kernel_requests import KernelRequest
 from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.regressions import plots
+from liger_perf_workflows.regressions.bench.check_run import check_run_of
 from liger_perf_workflows.regressions.bench.head_tests import Gates
 from liger_perf_workflows.regressions.bench.report import BENCH_PLOT, bench_message, plotted_cells
 from liger_perf_workflows.regressions.bench.results import Results
 from liger_perf_workflows.regressions.bench.scope import Scope, Unit
 from liger_perf_workflows.regressions.bench.soundness import soundness
-from liger_perf_workflows.regressions.commit_patches import span_of
 from liger_perf_workflows.regressions.records import Bench, KernelBench, Verdict
+from liger_perf_workflows.regressions.requests import BenchRequest
 from liger_perf_workflows.regressions.timing import Subject
-from liger_perf_workflows.request import Request
 from liger_perf_workflows.workflow import Next, Outcome, StageContext
 from liger_perf_workflows.workspace import Workspace
 
 
-def bench(context: StageContext) -> None:
+def bench(context: StageContext[BenchRequest]) -> None:
     """The context's lab is at the merge base."""
-    lab, request, span = context.lab, context.request, span_of(context.request)
+    lab, request, span = context.lab, context.request, context.request.pinned
     with lab.at(span.head, trusted=False) as head_lab:
         scope = Scope(Package.of(lab), Package.of(head_lab), span, request.kernels)
-        result = by_reading(scope)
-        if needs_a_runner(scope):
+        result = _by_reading(scope)
+        if scope.needs_a_runner:
             result = _by_running(context, head_lab, scope, result)
     if cells := plotted_cells(result):
         context.workspace.write(BENCH_PLOT, plots.changes(cells, "The head against its merge base", result.machine))
     _save(context.workspace, result)
 
 
-def after_bench(request: Request, workspace: Workspace) -> Outcome:
-    result = workspace.load("bench", Bench)
-    return Outcome(Next.DONE, bench_message(result), images=[BENCH_PLOT] * bool(plotted_cells(result)))
+def after_bench(request: BenchRequest, workspace: Workspace) -> Outcome:
+    return _outcome(workspace.load("bench", Bench))
 
 
-def by_reading(scope: Scope) -> Bench:
+def without_a_runner(base: Package, head: Package, request: BenchRequest) -> Outcome | None:
+    """None if some code has to run."""
+    result = _by_reading(scope := Scope(base, head, request.pinned, request.kernels))
+    return None if scope.needs_a_runner else _outcome(result)
+
+
+def _outcome(result: Bench) -> Outcome:
+    images = [BENCH_PLOT] * bool(plotted_cells(result))
+    return Outcome(Next.DONE, bench_message(result), images=images, check_run=check_run_of(result), result=result)
+
+
+def _by_reading(scope: Scope) -> Bench:
     """What is known before anything runs. Refuses a named kernel that neither commit has."""
     for kernel in scope.named:
         if not any(locate(kernel, each).own for each in (scope.base, scope.head)):
@@ -56,11 +69,7 @@ def by_reading(scope: Scope) -> Bench:
     return Bench(**ends, not_covered=scope.out_of_reach, exempt=scope.exempt, left_out=scope.left_out)
 
 
-def needs_a_runner(scope: Scope) -> bool:
-    return bool(scope.named or scope.code.files or (scope.span.forced and scope.units))
-
-
-def _by_running(context: StageContext, head_lab: Lab, scope: Scope, result: Bench) -> Bench:
+def _by_running(context: StageContext[BenchRequest], head_lab: Lab, scope: Scope, result: Bench) -> Bench:
     lab, units = context.lab, scope.units
     if not (kernels := kernel_names(scope.base)):
         raise Refusal(f"The base, {lab.commit[:12]}, has no kernel.")
@@ -93,7 +102,7 @@ def _by_running(context: StageContext, head_lab: Lab, scope: Scope, result: Benc
 
 @dataclass(frozen=True)
 class _Judge:
-    context: StageContext
+    context: StageContext[BenchRequest]
     head_lab: Lab
     scope: Scope
     gates: Gates
@@ -106,7 +115,7 @@ class _Judge:
             return judged
         has_places = any(map(unit.holds, self.scope.places))
         # Sizes that were asked for are a kernel's.
-        request = Request(kernel=self.context.request.kernel) if is_module(unit.name) else self.context.request
+        request = KernelRequest(subject=self.context.request.kernel) if is_module(unit.name) else self.context.request
         results = Results(self.scope, unit, self.head_lab, request, self.unreached, self.given_up)
         try:
             judged = self._new(judged, results) if unit.change is Change.NEW else self._changed(judged, results)
@@ -150,7 +159,8 @@ class _Judge:
             return _adding(judged, notes=["No PyTorch version of it is known, so only its tests vouch for it."])
         if judged.fault or self.head_lab.machine(judged.kernel).simulated:
             return judged
-        timed = side_by_side(self.head_lab, judged.kernel, results.at_the_head, results.request)
+        sizes = CompareRequest(subject=judged.kernel, model=results.request.model, shape=results.request.shape)
+        timed = side_by_side(self.head_lab, definition_of(judged.kernel, results.at_the_head), sizes)
         return judged.model_copy(update={"side_by_side": timed})
 
     def _tested(self, judged: KernelBench, unit: Unit) -> KernelBench:

@@ -3,7 +3,6 @@
 from liger_perf_workflows.judging import wording
 from liger_perf_workflows.judging.speed.cells import Finding, worst_first
 from liger_perf_workflows.regressions import reports
-from liger_perf_workflows.regressions.check.toolchain import toolchain_of
 from liger_perf_workflows.regressions.records import Check, Regression, Status
 from liger_perf_workflows.text import markdown
 
@@ -38,7 +37,7 @@ def shifts_message(result: Check) -> str:
     """Empty unless the toolchain has changed."""
     if not result.old_toolchain:
         return ""
-    change = markdown.text(f"from {result.old_toolchain} to {toolchain_of(result.machine)}")
+    change = markdown.text(f"from {result.old_toolchain} to {result.machine.toolchain}")
     if not result.shifts:
         return f"The toolchain changed {change}. No figure that both checks took is slower for it."
     cells = sorted(((each.kernel, each.cell) for each in result.shifts), key=lambda each: -each[1].log)

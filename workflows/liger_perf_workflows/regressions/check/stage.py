@@ -15,13 +15,14 @@ from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.regressions import plots
 from liger_perf_workflows.regressions.bisect import find_culprit
 from liger_perf_workflows.regressions.check import toolchain
+from liger_perf_workflows.regressions.check.figures import figures_of
 from liger_perf_workflows.regressions.check.report import check_message
 from liger_perf_workflows.regressions.check_state import OpenRegression, Watch
-from liger_perf_workflows.regressions.commit_patches import sources_of, span_of
+from liger_perf_workflows.regressions.commit_patches import sources_of
 from liger_perf_workflows.regressions.records import Check, Regression, Shift, Status
+from liger_perf_workflows.regressions.requests import KernelsRequest
 from liger_perf_workflows.regressions.timing import NotComparable, Subject
-from liger_perf_workflows.request import Request
-from liger_perf_workflows.workflow import Next, Outcome, StageContext
+from liger_perf_workflows.workflow import Figures, Next, Outcome, StageContext
 from liger_perf_workflows.workspace import Workspace
 
 
@@ -37,9 +38,9 @@ class _Found:
     starts_afresh: bool = False
 
 
-def check(context: StageContext) -> None:
+def check(context: StageContext[KernelsRequest]) -> None:
     """The context's lab is at the head."""
-    lab, request, watch = context.lab, context.request, span_of(context.request).watch
+    lab, request, watch = context.lab, context.request, context.request.pinned.watch
     for kernel in request.kernels:
         check_files(lab, kernel)
     present = kernels_in(sources_of(lab))
@@ -84,9 +85,10 @@ def check(context: StageContext) -> None:
     context.workspace.write("check.md", check_message(result))
 
 
-def after_check(request: Request, workspace: Workspace) -> Outcome:
+def after_check(request: KernelsRequest, workspace: Workspace) -> Outcome:
     result = workspace.load("check", Check)
-    return Outcome(Next.DONE, check_message(result), images=[each.plot for each in result.regressions])
+    images, figures = [each.plot for each in result.regressions], Figures(result.machine, figures_of(result))
+    return Outcome(Next.DONE, check_message(result), images=images, figures=figures, result=result)
 
 
 def _draw(workspace: Workspace, regressions: list[Regression], machine: Machine) -> None:
@@ -118,9 +120,11 @@ def _advanced(watch: Watch, head: str, found: dict[str, _Found], present: list[s
 
 
 class _Checker:
-    def __init__(self, context: StageContext, labs: ExitStack, kernels: int, new_toolchain: bool) -> None:
+    def __init__(
+        self, context: StageContext[KernelsRequest], labs: ExitStack, kernels: int, new_toolchain: bool
+    ) -> None:
         self._context, self._stack, self._kernels, self._new_toolchain = context, labs, kernels, new_toolchain
-        self._span = span_of(context.request)
+        self._span = context.request.pinned
         self._head = sources_of(context.lab)
         self._sources = cache(lambda commit: sources_of(self._lab(commit)))
         self._labs: dict[str, Lab] = {context.lab.commit: context.lab}

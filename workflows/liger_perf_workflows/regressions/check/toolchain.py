@@ -17,12 +17,8 @@ from liger_perf_workflows.regressions.timing import CONFIRMING_ROUNDS, Subject
 SHIFT_LIMIT = 0.10
 
 
-def toolchain_of(machine: Machine) -> str:
-    return f"torch {machine.torch}, Triton {machine.triton}" + (f", driver {machine.driver}" if machine.driver else "")
-
-
 def has_changed(watch: Watch, machine: Machine) -> bool:
-    return bool(watch.toolchain) and watch.toolchain != toolchain_of(machine)
+    return bool(watch.toolchain) and watch.toolchain != machine.toolchain
 
 
 def forgetting_stale(watch: Watch, machine: Machine) -> Watch:
@@ -32,7 +28,7 @@ def forgetting_stale(watch: Watch, machine: Machine) -> Watch:
 
 
 def moved_to(watch: Watch, machine: Machine) -> Watch:
-    return watch.model_copy(update={"gpu": machine.gpu, "toolchain": toolchain_of(machine)})
+    return watch.model_copy(update={"gpu": machine.gpu, "toolchain": machine.toolchain})
 
 
 def shifts(subject: Subject, cells: list[Cell], levels: dict[str, float]) -> list[Shift]:

@@ -1,22 +1,22 @@
 """Whether a model took part in a search, and what that cost."""
 
-from liger_perf_workflows.llm.records import ModelUse
-from liger_perf_workflows.search.records import Comparison, Stop
+from liger_perf_workflows.llm.records import LlmUse
+from liger_perf_workflows.search.records import SearchRecord, Stop
 from liger_perf_workflows.text import markdown
 
 
-def model_note(comparison: Comparison) -> str:
-    use = comparison.model_use
+def model_note(search_record: SearchRecord) -> str:
+    use = search_record.llm_use
     if not use.calls:
-        nothing_ran = not comparison.variants and comparison.stop in (Stop.TARGET_MET, Stop.AT_THE_LIMIT)
+        nothing_ran = not search_record.variants and search_record.stop in (Stop.TARGET_MET, Stop.AT_THE_LIMIT)
         if use.absent_because and not nothing_ran:
-            beside = ", beside the given files" if comparison.given else ""
+            beside = ", beside the given files" if search_record.given else ""
             return f"Only the sweep and the rewrites ran{beside}: {markdown.text(use.absent_because)}."
         if not use.token_budget:
             return ""
     names = ", ".join(map(markdown.code, sorted({call.model for call in use.calls} - {""})))
     failed, cached = len(failed_calls(use)), sum(call.cached_tokens for call in use.calls)
-    rejected = sum(each.written_by_model and bool(each.rejection) for each in comparison.variants)
+    rejected = sum(each.written_by_model and bool(each.rejection) for each in search_record.variants)
     cause = use.stopped_because or use.absent_because
     return (
         f"Calls to the model{f' ({names})' if names else ''}: {len(use.calls)}, of which {failed} failed "
@@ -26,6 +26,6 @@ def model_note(comparison: Comparison) -> str:
     )
 
 
-def failed_calls(use: ModelUse) -> list[str]:
+def failed_calls(use: LlmUse) -> list[str]:
     """Plain text."""
     return [f"Call {n} to the model failed. {call.failure}" for n, call in enumerate(use.calls, 1) if call.failure]

@@ -5,7 +5,8 @@ import re
 from liger_perf_workflows.cases.case import Case
 from liger_perf_workflows.judging import wording
 from liger_perf_workflows.lab.readings import CaseTrace, Launch, Reading, Traces
-from liger_perf_workflows.request import Pass, Request
+from liger_perf_workflows.options.kernel_requests import SearchRequest
+from liger_perf_workflows.request import Pass
 from liger_perf_workflows.search import diagnosis
 from liger_perf_workflows.search.records import Profile
 from liger_perf_workflows.search.reports import tables
@@ -16,7 +17,7 @@ _LAUNCHES_SHOWN = 12
 _NO_ROOM = "No launch setting can speed that shape up. A sweep can still help the shapes that are short of the limit."
 
 
-def profile_message(request: Request, profile: Profile) -> str:
+def profile_message(request: SearchRequest, profile: Profile) -> str:
     which, trace = request.scope.timed_pass, profile.traces.of(profile.shapes.headline)
     found, bound = diagnosis.findings(profile, which), diagnosis.bound(profile)
     kind = f"Tier: {markdown.text(profile.tier)}." + (f" Bound: {bound}." if bound else "")
@@ -59,7 +60,7 @@ def host_note(case: Case, reading: Reading) -> str:
     )
 
 
-def _verdict(request: Request, profile: Profile, found: list[diagnosis.Finding]) -> str:
+def _verdict(request: SearchRequest, profile: Profile, found: list[diagnosis.Finding]) -> str:
     case, problem = profile.shapes.headline, f" {wording.sentence(found[0].problem)}" if found else ""
     if profile.machine.simulated:
         where = f"{markdown.text(profile.machine.gpu)}, at {markdown.text(case.label)}"

@@ -3,33 +3,33 @@
 from liger_perf_workflows.judging import wording
 from liger_perf_workflows.judging.speed.ratios import gain, geometric_mean, memory_saving, speedup
 from liger_perf_workflows.lab.readings import Measurement
-from liger_perf_workflows.request import Goal
-from liger_perf_workflows.search.ranking import LEAST_GAIN, Standing
+from liger_perf_workflows.options.kernel_requests import Goal
+from liger_perf_workflows.search.ranking import LEAST_GAIN, Ranking
 from liger_perf_workflows.search.records import Profile, Variant
 from liger_perf_workflows.search.reports import tables
 from liger_perf_workflows.search.reports.llm_use import failed_calls, model_note
 from liger_perf_workflows.search.reports.profile import limit_statement
-from liger_perf_workflows.search.reports.variants import compiled_peer_note, legend, mean_speedup, variants_table
+from liger_perf_workflows.search.reports.variants import legend, mean_speedup, torch_compile_note, variants_table
 from liger_perf_workflows.text import markdown
 
 # A gain outside the regime that is worth a job of its own.
 _NOTABLE_GAIN = 1.05
 
 
-def comparison_message(standing: Standing, profile: Profile) -> str:
-    comparison, winner = standing.comparison, standing.winner
-    shown = winner or next(iter(_ranked(standing)), None)
-    which = standing.request.scope.timed_pass
+def search_message(ranking: Ranking, profile: Profile) -> str:
+    search_record, winner = ranking.search_record, ranking.winner
+    shown = winner or next(iter(_ranked(ranking)), None)
+    which = ranking.request.scope.timed_pass
     return markdown.paragraphs(
-        f"**{_headline(standing)}**",
-        variants_table(standing),
-        wording.DRY_RUN if comparison.machine.simulated else legend(standing),
-        compiled_peer_note(standing, winner.measurements) if winner else "",
+        f"**{_headline(ranking)}**",
+        variants_table(ranking),
+        wording.DRY_RUN if search_record.machine.simulated else legend(ranking),
+        torch_compile_note(ranking, winner.measurements) if winner else "",
         " ".join(
-            filter(None, [f"The search stopped because {comparison.stop}.", target_note(standing, standing.leader)])
+            filter(None, [f"The search stopped because {search_record.stop}.", target_note(ranking, ranking.leader)])
         ),
-        model_note(comparison),
-        "" if winner else _gain_elsewhere(standing, profile),
+        model_note(search_record),
+        "" if winner else _gain_elsewhere(ranking, profile),
         f"{markdown.text(winner.name)} is diff {markdown.code(winner.patch.digest[:12])}:" if winner else "",
         markdown.block(winner.patch.diff, "diff") if winner else "",
         markdown.details(
@@ -39,62 +39,64 @@ def comparison_message(standing: Standing, profile: Profile) -> str:
         else "",
         *(
             markdown.details(f"The diff of {markdown.text(each.name)}", markdown.block(each.patch.diff, "diff"))
-            for each in comparison.variants
-            if each != winner and standing.may_win(each)
+            for each in search_record.variants
+            if each != winner and ranking.may_win(each)
         ),
-        markdown.details("Notes", _notes(standing, profile)),
+        markdown.details("Notes", _notes(ranking, profile)),
     )
 
 
-def achievement(standing: Standing, measurements: list[Measurement]) -> str:
+def achievement(ranking: Ranking, measurements: list[Measurement]) -> str:
     """A clause such as "makes forward plus backward 1.11× faster over …"."""
-    request, shapes, regime = standing.request, standing.comparison.shapes, standing.in_regime(measurements)
-    if standing.comparison.machine.simulated:
+    request, shapes, regime = ranking.request, ranking.search_record.shapes, ranking.in_regime(measurements)
+    if ranking.search_record.machine.simulated:
         return "ranks best by spills and occupancy"
     if request.goal is Goal.MEMORY:
         saved = -geometric_mean(map(memory_saving, regime)).worse_by
         return f"cuts peak memory by {saved:.1%} at {wording.regime(shapes)}"
     which = request.scope.timed_pass
-    largest = standing.at_the_headline(measurements)
+    largest = ranking.at_the_headline(measurements)
     best, mean = wording.times(speedup(largest, which)), wording.times(mean_speedup(regime, which))
     overall = f", and {mean} over the {len(regime)} shapes tuned for" if regime[1:] else ""
     return f"makes {wording.PASS_NAMES[which]} {best} faster at {wording.shape(largest.case)}{overall}"
 
 
-def target_note(standing: Standing, variant: Variant | None) -> str:
-    if (target := standing.request.target) is None:
+def target_note(ranking: Ranking, variant: Variant | None) -> str:
+    if (target := ranking.request.target) is None:
         return ""
-    where = wording.regime(standing.comparison.shapes.model_copy(update={"regime": standing.comparison.shapes.target}))
+    where = wording.regime(
+        ranking.search_record.shapes.model_copy(update={"regime": ranking.search_record.shapes.target})
+    )
     wanted = f"The target, {wording.PASS_NAMES[target.pass_]} under {target.below:g} {target.unit} at {where},"
-    if (worst := standing.worst_for_target(variant)) is None:
+    if (worst := ranking.worst_for_target(variant)) is None:
         return f"{wanted} can't be checked in a dry run."
     who = markdown.text(variant.name) if variant else "the original"
-    return f"{wanted} is {'met' if standing.target_met(variant) else 'not met'}: {who} takes {worst:.3g} {target.unit}."
+    return f"{wanted} is {'met' if ranking.target_met(variant) else 'not met'}: {who} takes {worst:.3g} {target.unit}."
 
 
-def _ranked(standing: Standing) -> list[Variant]:
-    return [each for each in standing.comparison.variants if standing.is_current(each) and not each.rejection]
+def _ranked(ranking: Ranking) -> list[Variant]:
+    return [each for each in ranking.search_record.variants if ranking.is_current(each) and not each.rejection]
 
 
-def _headline(standing: Standing) -> str:
-    request, comparison = standing.request, standing.comparison
-    if winner := standing.winner:
-        claim = achievement(standing, winner.measurements)
+def _headline(ranking: Ranking) -> str:
+    request, search_record = ranking.request, ranking.search_record
+    if winner := ranking.winner:
+        claim = achievement(ranking, winner.measurements)
         return f"{markdown.code(request.kernel)}: {markdown.text(winner.name)} {claim}."
-    nothing = f"No variant gains {LEAST_GAIN:.0%}" if comparison.variants else "There is no variant to offer"
-    if comparison.machine.simulated:
-        nothing = "No variant scores better" if comparison.variants else nothing
+    nothing = f"No variant gains {LEAST_GAIN:.0%}" if search_record.variants else "There is no variant to offer"
+    if search_record.machine.simulated:
+        nothing = "No variant scores better" if search_record.variants else nothing
         return f"{nothing} for {markdown.code(request.kernel)}, so no pull request follows."
-    which, case = request.scope.timed_pass, comparison.shapes.headline
-    statement = limit_statement(request.kernel, comparison.traces, case, which, comparison.machine.gpu)
+    which, case = request.scope.timed_pass, search_record.shapes.headline
+    statement = limit_statement(request.kernel, search_record.traces, case, which, search_record.machine.gpu)
     return f"{nothing}, so no pull request follows. {statement}."
 
 
-def _gain_elsewhere(standing: Standing, profile: Profile) -> str:
-    request = standing.request
+def _gain_elsewhere(ranking: Ranking, profile: Profile) -> str:
+    request = ranking.request
     found = [
         (gain(each, request), variant, each.case)
-        for variant in _ranked(standing)
+        for variant in _ranked(ranking)
         for each in variant.measurements
         if each.original.timed and each.case.origin in profile.casebook.script.by_model
     ]
@@ -107,14 +109,14 @@ def _gain_elsewhere(standing: Standing, profile: Profile) -> str:
     )
 
 
-def _notes(standing: Standing, profile: Profile) -> str:
-    comparison = standing.comparison
-    notes = [*comparison.notes, *(f"{variant.name}: {variant.hypothesis}" for variant in comparison.variants)]
-    notes += failed_calls(comparison.model_use)
-    if (winner := standing.winner) and winner.verification:
+def _notes(ranking: Ranking, profile: Profile) -> str:
+    search_record = ranking.search_record
+    notes = [*search_record.notes, *(f"{variant.name}: {variant.hypothesis}" for variant in search_record.variants)]
+    notes += failed_calls(search_record.llm_use)
+    if (winner := ranking.winner) and winner.verification:
         notes.append(
             f"{winner.name} matches the original on {winner.verification.cases} cases, and each edited line ran."
         )
     return "\n".join(
-        filter(None, [wording.bullets(notes), f"- {wording.toolchain(comparison.machine, profile.commit)}."])
+        filter(None, [wording.bullets(notes), f"- {wording.toolchain(search_record.machine, profile.commit)}."])
     )

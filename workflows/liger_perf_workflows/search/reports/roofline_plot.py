@@ -4,7 +4,7 @@ import io
 from typing import TYPE_CHECKING
 
 from liger_perf_workflows.lab.machine import Ceilings
-from liger_perf_workflows.lab.readings import Work
+from liger_perf_workflows.lab.readings import Traffic
 from liger_perf_workflows.request import Pass
 from liger_perf_workflows.search.records import Profile
 
@@ -38,7 +38,7 @@ def roofline_plot(kernel: str, profile: Profile) -> bytes:
     return image.getvalue()
 
 
-def _counted_passes(profile: Profile) -> dict[Pass, tuple[Work, float]]:
+def _counted_passes(profile: Profile) -> dict[Pass, tuple[Traffic, float]]:
     """The least bytes; PyTorch's matrix products and the operations that Nsight counted; and the microseconds."""
     trace, points = profile.traces.of(profile.shapes.headline), {}
     for which, work in trace.work.items():
@@ -47,11 +47,11 @@ def _counted_passes(profile: Profile) -> dict[Pass, tuple[Work, float]]:
             its.operations for name, its in profile.counters.work.items() if name in names
         )
         if operations and work.bytes_moved and (us := trace.reading.cost(which)):
-            points[which] = (Work(bytes_moved=work.bytes_moved, operations=operations), us)
+            points[which] = (Traffic(bytes_moved=work.bytes_moved, operations=operations), us)
     return points
 
 
-def _draw_roofline(axes: "Axes", points: dict[Pass, tuple[Work, float]], ceilings: Ceilings, label: str) -> None:
+def _draw_roofline(axes: "Axes", points: dict[Pass, tuple[Traffic, float]], ceilings: Ceilings, label: str) -> None:
     ridge = ceilings.operations_per_us / ceilings.bytes_per_us
     intensities = {which: work.operations / work.bytes_moved for which, (work, _) in points.items()}
     corners = [min(ridge, *intensities.values()) / 4, ridge, max(ridge, *intensities.values()) * 4]

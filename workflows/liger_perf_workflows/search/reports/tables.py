@@ -11,10 +11,18 @@ def before_and_after(measurements: list[Measurement], which: Pass) -> str:
     if not measurements[0].original.timed:
         header = ["Shape", "Occupancy (forward, backward)", "Spilled bytes", "Peak memory"]
         return markdown.table(header, map(_compiled_row, measurements))
-    peer = any(each.peer for each in measurements)
+    pytorch = any(each.pytorch for each in measurements)
     passes = ["Forward", "Backward"] if which is Pass.FULL else ["Forward plus backward"]
-    header = ["Shape", *["PyTorch"] * peer, "Original", "Optimized", "Speed-up (95% interval)", *passes, "Peak memory"]
-    return markdown.table(header, (_timed_row(each, which, peer) for each in measurements))
+    header = [
+        "Shape",
+        *["PyTorch"] * pytorch,
+        "Original",
+        "Optimized",
+        "Speed-up (95% interval)",
+        *passes,
+        "Peak memory",
+    ]
+    return markdown.table(header, (_timed_row(each, which, pytorch) for each in measurements))
 
 
 def occupancy(reading: Reading) -> str:
@@ -25,12 +33,12 @@ def spilled(reading: Reading) -> int:
     return sum(launch.spill_bytes for launch in reading.launches)
 
 
-def _timed_row(measurement: Measurement, which: Pass, with_peer: bool) -> list[str]:
-    peer = wording.microseconds(measurement.peer.cost(which) if measurement.peer else None)
+def _timed_row(measurement: Measurement, which: Pass, with_pytorch: bool) -> list[str]:
+    pytorch = wording.microseconds(measurement.pytorch.cost(which) if measurement.pytorch else None)
     others = (Pass.FORWARD, Pass.BACKWARD) if which is Pass.FULL else (Pass.FULL,)
     return [
         wording.shape(measurement.case),
-        *[peer] * with_peer,
+        *[pytorch] * with_pytorch,
         wording.microseconds(measurement.original.cost(which)),
         wording.microseconds(measurement.variant.cost(which)),
         wording.times_with_interval(speedup(measurement, which)),

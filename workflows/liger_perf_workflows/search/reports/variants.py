@@ -1,10 +1,10 @@
-"""Every variant in one table, between the original and its PyTorch peers."""
+"""Every variant in one table, between the original and PyTorch."""
 
 from liger_perf_workflows.judging import wording
 from liger_perf_workflows.judging.speed.ratios import Ratio, geometric_mean, memory_saving, speedup
 from liger_perf_workflows.lab.readings import Measurement, Reading
 from liger_perf_workflows.request import Pass
-from liger_perf_workflows.search.ranking import LEAST_GAIN, Standing
+from liger_perf_workflows.search.ranking import LEAST_GAIN, Ranking
 from liger_perf_workflows.search.records import Variant
 from liger_perf_workflows.search.reports import tables
 from liger_perf_workflows.text import markdown
@@ -15,23 +15,23 @@ _TIMED = ["Worst shape", "Time", "Share of limit", "Peak memory, worst"]
 _COMPILED = ["Occupancy (forward, backward)", "Spilled bytes", "Peak memory, worst"]
 
 
-def variants_table(standing: Standing) -> str:
-    passes = [name + " (95% interval)" * (each is standing.request.scope.timed_pass) for each, name in _PASSES.items()]
-    columns = _COMPILED if standing.comparison.machine.simulated else [*passes, *_TIMED]
+def variants_table(ranking: Ranking) -> str:
+    passes = [name + " (95% interval)" * (each is ranking.request.scope.timed_pass) for each, name in _PASSES.items()]
+    columns = _COMPILED if ranking.search_record.machine.simulated else [*passes, *_TIMED]
 
     def row(variant: Variant) -> list[str]:
-        cells = _variant_cells(standing, variant) if variant.measurements else [_NONE] * len(columns)
+        cells = _variant_cells(ranking, variant) if variant.measurements else [_NONE] * len(columns)
         change = markdown.text(variant.technique) + " (written by a model)" * variant.written_by_model
         lines = str(variant.patch.lines_changed)
-        return [markdown.text(variant.name), change, *cells, lines, verdict_on(standing, variant)]
+        return [markdown.text(variant.name), change, *cells, lines, verdict_on(ranking, variant)]
 
-    original = ["original", _NONE, *_original_cells(standing), _NONE, _NONE]
-    rows = [original, *map(row, standing.comparison.variants), *_peer_rows(standing)]
+    original = ["original", _NONE, *_original_cells(ranking), _NONE, _NONE]
+    rows = [original, *map(row, ranking.search_record.variants), *_pytorch_rows(ranking)]
     return markdown.table(["Variant", "Change", *columns, "Lines", "Verdict"], rows)
 
 
-def legend(standing: Standing) -> str:
-    shapes, request = standing.comparison.shapes, standing.request
+def legend(ranking: Ranking) -> str:
+    shapes, request = ranking.search_record.shapes, ranking.request
     return (
         f"Speed-ups are in GPU time, as geometric means over {wording.regime(shapes)}. The worst figures are over all "
         f"{len(shapes.every)} shapes. The time and the share of the limit are those of "
@@ -40,34 +40,34 @@ def legend(standing: Standing) -> str:
     )
 
 
-def compiled_peer_note(standing: Standing, measurements: list[Measurement]) -> str:
+def torch_compile_note(ranking: Ranking, measurements: list[Measurement]) -> str:
     """Says so where torch.compile gains more than these measurements do. Each is against its own original."""
-    peers, which = standing.comparison.peers, standing.request.scope.timed_pass
-    if peers is None or peers.compiled is None:
+    timed, which = ranking.search_record.pytorch_timings, ranking.request.scope.timed_pass
+    if timed is None or timed.compiled is None:
         return ""
-    theirs = speedup(peers.model_copy(update={"variant": peers.compiled}), which)
-    ours = speedup(standing.at_the_headline(measurements), which)
+    theirs = speedup(timed.model_copy(update={"variant": timed.compiled}), which)
+    ours = speedup(ranking.at_the_headline(measurements), which)
     if theirs.low <= ours.high:
         return ""
-    memory = wording.growth(memory_saving(peers.model_copy(update={"variant": peers.compiled})))
+    memory = wording.growth(memory_saving(timed.model_copy(update={"variant": timed.compiled})))
     return (
-        f"At {markdown.text(peers.case.label)}, torch.compile of the PyTorch version is faster still: "
+        f"At {markdown.text(timed.case.label)}, torch.compile of the PyTorch version is faster still: "
         f"{wording.times(theirs)} against {wording.times(ours)} (its peak memory: {memory})."
     )
 
 
-def verdict_on(standing: Standing, variant: Variant) -> str:
+def verdict_on(ranking: Ranking, variant: Variant) -> str:
     if variant.rejection:
         return f"Rejected. {markdown.text(variant.rejection)}"
-    if not standing.is_current(variant):
+    if not ranking.is_current(variant):
         return "Judged by an earlier attempt, so not ranked"
-    if variant == standing.winner:
+    if variant == ranking.winner:
         return "**Winner**"
-    if standing.may_win(variant):
+    if ranking.may_win(variant):
         return "Passes"
-    if standing.comparison.machine.simulated:
+    if ranking.search_record.machine.simulated:
         return "Scores no better"
-    ratio = standing.gain(variant.measurements)
+    ratio = ranking.gain(variant.measurements)
     if ratio.value >= 1 + LEAST_GAIN:
         return "Can't tell it from the original"
     return f"Gains under {LEAST_GAIN:.0%}" if ratio.verdict != "slower" else "Worse than the original"
@@ -77,46 +77,46 @@ def mean_speedup(measurements: list[Measurement], which: Pass) -> Ratio:
     return geometric_mean(speedup(each, which) for each in measurements)
 
 
-def _original_cells(standing: Standing) -> list[str]:
-    reading = standing.reading(None, standing.comparison.shapes.headline)
-    if leader := standing.leader:
+def _original_cells(ranking: Ranking) -> list[str]:
+    reading = ranking.reading(None, ranking.search_record.shapes.headline)
+    if leader := ranking.leader:
         # As timed beside the leader, so that the two times give its speed-up.
-        reading = standing.at_the_headline(leader.measurements).original
+        reading = ranking.at_the_headline(leader.measurements).original
     speedups = ["1.00×", "1.00×", "1.00×", _NONE] if reading.timed else []
-    return [*speedups, *_at_the_headline(standing, reading), _NONE]
+    return [*speedups, *_at_the_headline(ranking, reading), _NONE]
 
 
-def _variant_cells(standing: Standing, variant: Variant) -> list[str]:
-    reading = standing.reading(variant, standing.comparison.shapes.headline)
+def _variant_cells(ranking: Ranking, variant: Variant) -> list[str]:
+    reading = ranking.reading(variant, ranking.search_record.shapes.headline)
     memory = wording.growth(min(map(memory_saving, variant.measurements), key=lambda each: each.log))
     if not reading.timed:
-        return [*_at_the_headline(standing, reading), memory]
-    which = standing.request.scope.timed_pass
+        return [*_at_the_headline(ranking, reading), memory]
+    which = ranking.request.scope.timed_pass
     worst = min(variant.measurements, key=lambda each: speedup(each, which).log)
     return [
-        *_speedups(standing.in_regime(variant.measurements), which),
+        *_speedups(ranking.in_regime(variant.measurements), which),
         f"{wording.times(speedup(worst, which))} at {markdown.text(worst.case.label.rpartition(' ')[0])}",
         # A speed-up is against the original of its own attempt, but a time would invite comparison with this one's.
-        *(_at_the_headline(standing, reading) if standing.is_current(variant) else [_NONE, _NONE]),
+        *(_at_the_headline(ranking, reading) if ranking.is_current(variant) else [_NONE, _NONE]),
         memory,
     ]
 
 
-def _peer_rows(standing: Standing) -> list[list[str]]:
-    if (peers := standing.comparison.peers) is None:
+def _pytorch_rows(ranking: Ranking) -> list[list[str]]:
+    if (timed := ranking.search_record.pytorch_timings) is None:
         return []
 
     def row(name: str, reading: Reading) -> list[str]:
-        as_variant = peers.model_copy(update={"variant": reading})
+        as_variant = timed.model_copy(update={"variant": reading})
         cells = [
-            *_speedups([as_variant], standing.request.scope.timed_pass),
+            *_speedups([as_variant], ranking.request.scope.timed_pass),
             _NONE,
-            *_at_the_headline(standing, reading),
+            *_at_the_headline(ranking, reading),
         ]
-        where = f"at {markdown.text(peers.case.label)} only"
+        where = f"at {markdown.text(timed.case.label)} only"
         return [name, where, *cells, wording.growth(memory_saving(as_variant)), _NONE, _NONE]
 
-    return [row(name, its) for name, its in {"PyTorch": peers.peer, "torch.compile": peers.compiled}.items() if its]
+    return [row(name, its) for name, its in {"PyTorch": timed.pytorch, "torch.compile": timed.compiled}.items() if its]
 
 
 def _speedups(measurements: list[Measurement], judged: Pass) -> list[str]:
@@ -126,9 +126,9 @@ def _speedups(measurements: list[Measurement], judged: Pass) -> list[str]:
     ]
 
 
-def _at_the_headline(standing: Standing, reading: Reading) -> list[str]:
+def _at_the_headline(ranking: Ranking, reading: Reading) -> list[str]:
     if not reading.timed:
         return [tables.occupancy(reading), str(tables.spilled(reading))]
-    comparison, which = standing.comparison, standing.request.scope.timed_pass
-    share = comparison.traces.share_of_limit(comparison.shapes.headline, reading, which)
+    search_record, which = ranking.search_record, ranking.request.scope.timed_pass
+    share = search_record.traces.share_of_limit(search_record.shapes.headline, reading, which)
     return [wording.microseconds(reading.cost(which)), wording.percent(share)]

@@ -1,4 +1,4 @@
-"""Holds the contender's results against what the original leads one to expect."""
+"""Holds the variant's results against what the original leads one to expect."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -15,7 +15,7 @@ from liger_perf_workflows.lab.experiments import TensorCheck
 
 
 @dataclass
-class Comparison:
+class Discrepancies:
     tensors: list[TensorCheck] = field(default_factory=list)
     # By name: how a result differs, beyond what a tolerance could excuse.
     mismatches: dict[str, str] = field(default_factory=dict)

@@ -7,51 +7,51 @@ import torch
 
 from liger_perf_runners.child.ops.calls import Call, Contender, Inputs, Op
 from liger_perf_runners.child.ops.versions import Version
-from liger_perf_runners.child.pytorch_ops import defined_op
+from liger_perf_runners.child.pytorch_ops import required_op
 from liger_perf_runners.child.recording.script_plans import ScriptPlan, plans_of
+from liger_perf_runners.child.toolchain import torch_internals
 from liger_perf_runners.child.toolchain.failures import describe
-from liger_perf_runners.exchange.child_task import Assignment
+from liger_perf_runners.exchange.child_task import ChildTask
+from liger_perf_workflows.cases.definition import PytorchVersion
 from liger_perf_workflows.lab.experiments import Measure
 from liger_perf_workflows.record import Refusal
 
 Wrapper = Callable[[Op], Op]
 
 
-class Peers:
-    def __init__(self, experiment: Measure, assignment: Assignment, original: Version) -> None:
+class PytorchProviders:
+    def __init__(self, experiment: Measure, task: ChildTask, original: Version) -> None:
         self._experiment = experiment
-        self._assignment = assignment
+        self._task = task
         self._original = original
-        # Past its limit, torch.compile would run the peer eagerly and say nothing.
-        torch._dynamo.config.recompile_limit = 1000
+        torch_internals.keep_recompiling()
         self._plans: dict[str | None, ScriptPlan] = {}
         # Why the last call of `contenders` left one out.
         self.failures: dict[str, str] = {}
 
     def contenders(self, inputs: Inputs) -> dict[str, Contender]:
-        wrappers: dict[str, Wrapper] = {"peer": lambda op: op} if self._experiment.peer else {}
-        if wrappers and self._experiment.compiled_peer:
+        pytorch = self._experiment.pytorch
+        wrappers: dict[str, Wrapper] = {"pytorch": lambda op: op} if pytorch else {}
+        if wrappers and self._experiment.compiled_pytorch:
             wrappers["compiled"] = partial(torch.compile, dynamic=False)
-        make = self._defined if self._experiment.peer == "definition" else self._scripted
+        make = partial(self._defined, pytorch) if pytorch and pytorch.functions else self._scripted
         contenders, self.failures = {}, {}
         for name, wrap in wrappers.items():
             try:
                 (contender := make(inputs, wrap))().run()
                 contenders[name] = contender
             except Exception as error:
-                # A peer is context: without one, the comparison with the original still stands.
+                # PyTorch's time is context: without it, the comparison with the original still stands.
                 print(f"No {name} for {inputs.case.label}: {error!r}")
                 self.failures[name] = describe(error)
         return contenders
 
     def scripted_liger(self, inputs: Inputs) -> Contender:
-        """Liger as the script calls it, on values drawn as the peer's were. Good for one call: it may spoil them."""
+        """Liger as the script calls it, on values drawn as PyTorch's were. Good for one call: it may spoil them."""
         return self._scripted(inputs, lambda op: op, liger=True)
 
-    def _defined(self, inputs: Inputs, wrap: Wrapper) -> Contender:
-        if (defined := defined_op(inputs.case)) is None:
-            raise Refusal("The op's PyTorch version doesn't cover this call's arguments.")
-        op = wrap(defined)
+    def _defined(self, pytorch: PytorchVersion, inputs: Inputs, wrap: Wrapper) -> Contender:
+        op = wrap(required_op(pytorch, inputs.case))
         return lambda: inputs.call_of(op)
 
     def _scripted(self, inputs: Inputs, wrap: Wrapper, liger: bool = False) -> Contender:
@@ -59,11 +59,11 @@ class Peers:
             raise Refusal("Liger's script, which supplies the PyTorch version, has no such shape.")
         self._original.activate()
         if point.model not in self._plans:
-            plans = plans_of(self._assignment, self._original, self._experiment.kernel, point.model)
+            plans = plans_of(self._task, self._original, self._experiment.kernel, point.model)
             self._plans[point.model] = next((each for each in plans if point.provider in each.providers), plans[0])
         plan = self._plans[point.model]
-        provider = (point.provider or plan.liger_providers[0]) if liger else plan.peer_provider
-        forward = wrap(plan.forward_of(point.x, provider, self._assignment))
+        provider = (point.provider or plan.liger_providers[0]) if liger else plan.pytorch_provider
+        forward = wrap(plan.forward_of(point.x, provider, self._task))
         if liger:
             return lambda: Call(forward, [], [each.clone() for each in inputs.upstream], leaves=[])
         (first := Call(forward, [], [], leaves=[])).forward()

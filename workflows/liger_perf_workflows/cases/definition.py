@@ -1,0 +1,45 @@
+"""An op's definition: where it is, what it computes, and how it is called."""
+
+import ast
+
+from liger_perf_workflows.cases.case import Case, Casebook
+from liger_perf_workflows.record import Record
+
+
+class PytorchVersion(Record):
+    """Ops in plain PyTorch."""
+
+    # By the op's name: a lambda over its own parameters, with `torch` and `F` in scope. It covers the calls whose
+    # other arguments have their defaults.
+    functions: dict[str, str] = {}
+    # Whether the benchmark script's PyTorch provider stands in where there is no function.
+    or_the_script: bool = False
+
+    def places_in(self, case: Case) -> dict[str, int] | None:
+        """By parameter of the function, the place of its argument. None if it doesn't cover the call."""
+        if case.op not in self.functions or case.wrapping or not case.parameters:
+            return None
+        nodes = ast.walk(ast.parse(f"({self.functions[case.op]})"))
+        signature = next(node for node in nodes if isinstance(node, ast.arguments))
+        names = [each.arg for each in signature.args]
+        given = list(zip(case.parameters, case.args, strict=False))
+        places = {parameter.name: index for index, (parameter, _) in enumerate(given) if parameter.name in names}
+        others = ((parameter, arg) for parameter, arg in given if parameter.name not in names)
+        has_all = places.keys() >= set(names[: len(names) - len(signature.defaults)])
+        is_covered = all(not parameter.is_required and arg == parameter.default for parameter, arg in others)
+        return places if has_all and is_covered else None
+
+
+class OpDefinition(Record):
+    kernel: str
+    pytorch: PytorchVersion
+    casebook: Casebook
+
+    @property
+    def pytorch_to_time(self) -> PytorchVersion | None:
+        """One source for all of the timed calls: the function, or else the script if that times the op alone."""
+        script = self.casebook.script
+        if self.pytorch.places_in(script.own[0]) is not None:
+            return PytorchVersion(functions=self.pytorch.functions)
+        is_usable = self.pytorch.or_the_script and script.times_op_alone and not script.failure
+        return PytorchVersion(or_the_script=True) if is_usable else None

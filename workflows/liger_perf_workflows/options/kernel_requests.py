@@ -1,0 +1,77 @@
+"""The requests of workflows that work on a kernel."""
+
+from enum import StrEnum
+from typing import Any, Literal
+
+from pydantic import Field
+
+from liger_perf_workflows.liger.paths import KERNEL_NAME
+from liger_perf_workflows.record import Record
+from liger_perf_workflows.request import Pass, Request
+
+MOST_VARIANTS = 64
+
+# Dimensions by name (`rows`, `hidden_size`), and `dtype`.
+Shape = dict[str, int | str]
+
+
+class Goal(StrEnum):
+    SPEED = "speed"
+    MEMORY = "memory"
+    BALANCED = "balanced"
+
+
+class Scope(StrEnum):
+    FORWARD = "forward"
+    BACKWARD = "backward"
+    GENERAL = "general"
+
+    @property
+    def timed_pass(self) -> Pass:
+        return Pass.FULL if self is Scope.GENERAL else Pass(self.value)
+
+
+class Target(Record):
+    """A figure that ends the search once it holds. Time units bound GPU time, the others peak memory."""
+
+    pass_: Pass = Field(alias="pass")
+    below: float = Field(gt=0, allow_inf_nan=False)
+    unit: Literal["us", "ms", "s", "MB", "GB"]
+    shape: Shape = {}
+
+    def __str__(self) -> str:
+        where = "".join(f" {name}={size}" for name, size in self.shape.items())
+        return f"{self.pass_} under {self.below:g}{self.unit}{' at' * bool(where)}{where}"
+
+
+class KernelRequest(Request):
+    """A kernel, and the sizes to run it at."""
+
+    subject: str = Field(alias="kernel", pattern=KERNEL_NAME)
+    model: str | None = None
+    shape: Shape = {}
+
+    @property
+    def kernel(self) -> str:
+        return self.subject
+
+    def as_json(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude={"autonomous"})
+
+    def typed_options(self) -> dict[str, Any]:
+        return {name: value for name, value in super().typed_options().items() if name != "shape"} | self.shape
+
+
+class SearchRequest(KernelRequest):
+    free_on_resume = ("autonomous", "max_variants")
+
+    goal: Goal = Goal.BALANCED
+    scope: Scope = Scope.GENERAL
+    max_variants: int = Field(default=8, ge=1, le=MOST_VARIANTS)
+    target: Target | None = None
+
+    def as_json(self) -> dict[str, Any]:
+        return self.model_dump(mode="json")
+
+    def typed_options(self) -> dict[str, Any]:
+        return super().typed_options() | ({"target": f'"{self.target}"'} if self.target else {})
