@@ -8,8 +8,6 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import requests
-from alembic.migration import MigrationContext
-from alembic.script import ScriptDirectory
 from github import UnknownObjectException as NotFound
 from sqlalchemy.exc import DBAPIError
 
@@ -144,16 +142,16 @@ def _database(settings: Settings) -> Finding:
     try:
         engine = database.open_engine(folder, url, _TIMEOUT_SECONDS)
         with engine.connect() as connection:
-            revision = MigrationContext.configure(connection).get_current_revision()
+            revision = database.revision_of(connection)
             may_create = not url or connection.exec_driver_sql(_MAY_CREATE).scalar()
         engine.dispose()
+    except database.OtherSchema as schema:
+        return Finding("database", schema.finding, schema.fix)
     except Refusal as refusal:
         return Finding("database", str(refusal), f"Correct {PREFIX}DATABASE_URL.")
     except DBAPIError as error:
         return Finding("database", database.cause_of(error), fix)
-    newest, *earlier = (each.revision for each in ScriptDirectory.from_config(database.migrations()).walk_revisions())
-    if revision not in (None, newest, *earlier):
-        return Finding("database", f"its schema {revision} is a newer liger-perf's", "Upgrade liger-perf.")
+    newest = database.revisions()[0]
     if revision != newest and not may_create:
         return Finding("database", "its user may not create tables", "Make the user the database's owner.")
     state = f"schema {newest}" if revision == newest else f"`serve` will bring it to schema {newest}"

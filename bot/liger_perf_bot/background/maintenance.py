@@ -102,7 +102,6 @@ class Maintenance:
 
     def _prune_folder(self) -> None:
         settings = self._bot.settings
-        # Schema 0001 kept workspaces in `jobs`.
-        for path in (path for name in ("logs", "sources", "jobs") for path in settings.data_folder.glob(f"{name}/*")):
+        for path in (path for name in ("logs", "sources") for path in settings.data_folder.glob(f"{name}/*")):
             if path.exists() and path.stat().st_mtime + settings.keep_seconds < time.time():
                 shutil.rmtree(path, ignore_errors=True) if path.is_dir() else path.unlink(missing_ok=True)

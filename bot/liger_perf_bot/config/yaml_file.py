@@ -1,6 +1,9 @@
-"""Reads a small YAML file as text values, and remembers each one's line."""
+"""Reads a small YAML file as text values, and finds each one's line."""
 
-from dataclasses import dataclass, field
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import count
 
 import yaml
 
@@ -19,44 +22,57 @@ class Mistake(Exception):
         self.line = line
 
 
-@dataclass
+@dataclass(frozen=True)
 class Document:
     # Every scalar is a string, so that `no` and `1.10` stay as they were typed. Keys with no value are left out.
     value: object = None
-    _lines: dict[Place, int] = field(default_factory=dict)
+    _root: yaml.Node | None = None
 
     def has(self, place: Place) -> bool:
-        return place in self._lines
+        return len(self._lines_to(place)) == len(place)
 
     def line(self, place: Place) -> int:
-        return next((self._lines[place[:end]] for end in range(len(place), 0, -1) if place[:end] in self._lines), 1)
+        return [1, *self._lines_to(place)][-1]
 
-    def _read(self, node: yaml.Node, place: Place) -> object:
-        line = self._lines.setdefault(place, node.start_mark.line + 1)
-        # An alias can repeat a value, or hold itself.
-        if len(self._lines) > _MOST_VALUES or len(place) > _DEEPEST:
-            raise Mistake(line, "The file is nested too deeply or holds too many values.")
-        if isinstance(node, yaml.SequenceNode):
-            return [self._read(item, (*place, index)) for index, item in enumerate(node.value)]
-        if isinstance(node, yaml.ScalarNode):
-            return None if node.style is None and node.value in _NOTHING else node.value.strip()
-        values = {}
-        for key, value in node.value:
-            line = key.start_mark.line + 1
-            if not isinstance(key, yaml.ScalarNode):
-                raise Mistake(line, "A key must be a word.")
-            name = key.value.strip().lower().replace("-", "_")
-            if (*place, name) in self._lines:
-                raise Mistake(line, f"{quoted(name)} is given twice; the first is on line {self._lines[*place, name]}.")
-            self._lines[*place, name] = line
-            values[name] = self._read(value, (*place, name))
-        return {name: value for name, value in values.items() if value is not None}
+    def _lines_to(self, place: Place) -> list[int]:
+        node, lines = self._root, []
+        for step in place:
+            if node is None or step not in (entries := _entries(node)):
+                break
+            key, node = entries[step]
+            lines.append(key.start_mark.line + 1)
+        return lines
+
+
+def _entries(node: yaml.Node) -> dict[str | int, tuple[yaml.Node, yaml.Node]]:
+    """By name or index: the node that starts the entry, and its value."""
+    if not isinstance(node, yaml.MappingNode):
+        return dict(enumerate((item, item) for item in node.value)) if isinstance(node, yaml.SequenceNode) else {}
+    entries: dict[str | int, tuple[yaml.Node, yaml.Node]] = {}
+    for key, value in node.value:
+        if not isinstance(key, yaml.ScalarNode):
+            raise Mistake(key.start_mark.line + 1, "A key must be a word.")
+        if (name := key.value.strip().lower().replace("-", "_")) in entries:
+            first = entries[name][0].start_mark.line + 1
+            raise Mistake(key.start_mark.line + 1, f"{quoted(name)} is given twice; the first is on line {first}.")
+        entries[name] = key, value
+    return entries
+
+
+def _plain(node: yaml.Node, depth: int, counter: Iterator[int]) -> object:
+    # An alias can repeat a value, or hold itself.
+    if next(counter) > _MOST_VALUES or depth > _DEEPEST:
+        raise Mistake(node.start_mark.line + 1, "The file is nested too deeply or holds too many values.")
+    if isinstance(node, yaml.ScalarNode):
+        return None if node.style is None and node.value in _NOTHING else node.value.strip()
+    values = {name: _plain(value, depth + 1, counter) for name, (_, value) in _entries(node).items()}
+    is_a_list = isinstance(node, yaml.SequenceNode)
+    return list(values.values()) if is_a_list else {name: each for name, each in values.items() if each is not None}
 
 
 def read(content: bytes) -> Document:
-    # Pasted from a web page, indentation is often no-break spaces.
-    text = _decoded(content).replace("\u00a0", " ")
-    document = Document()
+    # A byte of another code page is harmless in a comment. Pasted from a page, indentation is often no-break spaces.
+    text = content.decode(json.detect_encoding(content), errors="replace").replace("\u00a0", " ")
     try:
         nodes = [node for node in yaml.compose_all(text, yaml.BaseLoader) if node.value != ""]
     except yaml.MarkedYAMLError as error:
@@ -67,14 +83,7 @@ def read(content: bytes) -> Document:
         raise Mistake(1, "The file is nested too deeply.") from None
     if len(nodes) > 1:
         raise Mistake(nodes[1].start_mark.line + 1, "A second document starts here. Remove the `---` above it.")
-    document.value = document._read(nodes[0], ()) if nodes else None
-    return document
-
-
-def _decoded(content: bytes) -> str:
-    encoding = "utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
-    # A byte of another code page is harmless in a comment, and no value accepts what replaces it.
-    return content.decode(encoding, errors="replace")
+    return Document(_plain(nodes[0], 0, count(1)), nodes[0]) if nodes else Document()
 
 
 def _syntax_mistake(error: yaml.MarkedYAMLError) -> Mistake:

@@ -6,13 +6,15 @@ from typing import Any
 
 from alembic import command
 from alembic.config import Config
-from alembic.util import CommandError
+from alembic.migration import MigrationContext
+from alembic.script import ScriptDirectory
 from sqlalchemy import Connection, Engine, create_engine, event, make_url, select
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import ArgumentError, DBAPIError, InterfaceError, InternalError, OperationalError
 from sqlalchemy.exc import TimeoutError as PoolTimeout
 from sqlalchemy.orm import Session, sessionmaker
 
+from liger_perf_bot.store import history_tables  # noqa: F401
 from liger_perf_bot.store.base import Base
 from liger_perf_bot.store.sqlite import open_file
 from liger_perf_bot.store.tables import Job
@@ -20,6 +22,12 @@ from liger_perf_workflows.record import Refusal
 
 DATABASE_AWAY = (OperationalError, InterfaceError, InternalError, PoolTimeout)
 _MIGRATION_LOCK = 0x11_6E_12
+
+
+class OtherSchema(Refusal):
+    def __init__(self, finding: str, fix: str) -> None:
+        super().__init__(f"The database can't be opened: {finding}. {fix}")
+        self.finding, self.fix = finding, fix
 
 
 class Store:
@@ -31,7 +39,7 @@ class Store:
         self.session = sessionmaker(self.engine, autoflush=False, expire_on_commit=False)
         try:
             with self.engine.begin() as connection:
-                migrate(connection, data_folder)
+                migrate(connection)
         except DBAPIError as error:
             raise Refusal(f"The database can't be opened: {cause_of(error)}") from None
 
@@ -65,7 +73,7 @@ def migrations() -> Config:
     return config
 
 
-def migrate(connection: Connection, data_folder: Path, revision: str = "head") -> None:
+def migrate(connection: Connection) -> None:
     if connection.dialect.name == "sqlite":
         # SQLite's driver would run each CREATE TABLE on its own, and a crash would leave half a schema.
         connection.exec_driver_sql("BEGIN IMMEDIATE")
@@ -75,11 +83,27 @@ def migrate(connection: Connection, data_folder: Path, revision: str = "head") -
         connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = 0")
         connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})")
     config = migrations()
-    config.attributes.update(connection=connection, data_folder=data_folder)
-    try:
-        command.upgrade(config, revision)
-    except CommandError as error:
-        raise Refusal(f"The database was made by a newer liger-perf ({error}).") from error
+    config.attributes["connection"] = connection
+    if revision_of(connection):
+        command.upgrade(config, "head")
+    else:
+        Base.metadata.create_all(connection)
+        command.stamp(config, "head")
+
+
+def revisions() -> list[str]:
+    """Newest first."""
+    return [each.revision for each in ScriptDirectory.from_config(migrations()).walk_revisions()]
+
+
+def revision_of(connection: Connection) -> str | None:
+    """None for an empty database. It refuses one that can't be opened."""
+    known = revisions()
+    if (revision := MigrationContext.configure(connection).get_current_revision()) is None or revision in known:
+        return revision
+    if revision < known[-1]:
+        raise OtherSchema(f"its schema {revision} is too old", "Start commit 5010328 of liger-perf on it once.")
+    raise OtherSchema(f"its schema {revision} was made by a newer liger-perf", "Upgrade liger-perf.")
 
 
 def cause_of(error: DBAPIError) -> str:

@@ -1,10 +1,13 @@
 """Reads a person's variant: a replacement for the kernel's file, or a patch."""
 
+import json
 import re
 import subprocess
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
+
+import click
 
 from liger_perf_workflows.lab.protocol import Lab
 from liger_perf_workflows.liger.paths import editable_sources
@@ -53,12 +56,11 @@ def _read_text(file: Path) -> str:
     content = file.read_bytes()
     try:
         # PowerShell's `>` writes UTF-16.
-        text = content.decode("utf-16" if content.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig")
+        text = content.decode(json.detect_encoding(content))
     except UnicodeDecodeError as error:
         raise Refusal(f"`{file}` is not UTF-8 text (byte {error.start}).") from error
-    if text.startswith("\x1b["):
-        # From `git diff --color=always`.
-        text = re.sub(r"\x1b\[[0-9;]*m", "", text)
+    # As from `git diff --color=always`.
+    text = click.unstyle(text)
     if not text.strip():
         raise Refusal(f"`{file}` is empty.")
     return re.sub(r"\r\n?", "\n", text).removesuffix("\n") + "\n"

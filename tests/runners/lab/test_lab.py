@@ -2,7 +2,7 @@ import pytest
 
 from liger_perf_runners.lab.local import open_lab
 from liger_perf_workflows.judging.calls.recording import record_casebook
-from liger_perf_workflows.lab.experiments import Measure, RunTests, Trace
+from liger_perf_workflows.lab.experiments import Identify, Measure, RunTests, Trace
 from liger_perf_workflows.lab.protocol import ExperimentFailed, OutOfTime, StyleFailed
 from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.request import Device, GpuFamily, Pass
@@ -115,3 +115,14 @@ def test_a_test_run_that_is_cut_short_is_no_pass(toy, cache):
         tests.write("\n\ndef test_fails():\n    assert False\n\n\ndef test_stops():\n    pytest.exit('enough')\n")
     with open_lab(toy, "test", Device.CPU) as lab, pytest.raises(ExperimentFailed, match="before it had run all"):
         lab.run(TESTS)
+
+
+def test_a_large_folder_is_copied_only_for_an_experiment_that_needs_it(toy, cache, monkeypatch):
+    (toy / "test/resources").mkdir()
+    (toy / "test/resources/words.txt").write_text("words")
+    (toy / "test/resources/secret.txt").symlink_to(toy.parent)
+    with open_lab(toy, "test", Device.CPU) as lab:
+        assert lab.files("test/resources/*") == []
+        monkeypatch.setattr(Identify, "large_folders", ("test/resources",))
+        lab.machine()
+        assert lab.files("test/resources/**/*") == ["test/resources/words.txt"]

@@ -51,8 +51,8 @@ def test_a_kernel_that_cannot_be_read_is_refused(toy, kernel, complaint):
     [
         ("fused_add_rms_norm", {"two-passes", "rows-in-flight"}),
         ("geglu", {"column-tiles"}),
-        ("group_norm", {"scalar-lookups", "native-atomics", "needless-fills"}),
-        ("jsd", {"summed-buffer", "needless-copy", "exp2"}),
+        ("group_norm", {"native-atomics", "needless-fills"}),
+        ("jsd", {"summed-buffer", "needless-copy"}),
         ("rms_norm", {"live-ranges", "rows-in-flight"}),
     ],
 )

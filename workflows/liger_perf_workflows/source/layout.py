@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import libcst as cst
 
-from liger_perf_workflows.source.syntax import code, find
+from liger_perf_workflows.source.syntax import find
 from liger_perf_workflows.source.triton_kernel import RANGES, Kernel
 from liger_perf_workflows.source.values import Value, literal, parameter, program_id, value
 
@@ -26,11 +26,6 @@ class TileLoop:
     start: Value
     block: Value
     width: Value
-
-    @property
-    def start_code(self) -> str:
-        counter = code(self.loop.target)
-        return counter if self.start.op == "index" else f"({counter} * {self.block.text})"
 
     def is_columns(self, terms: list[Value]) -> bool:
         return len(terms) == 2 and set(terms) == {self.start, value("tl.arange", literal(0), self.block)}

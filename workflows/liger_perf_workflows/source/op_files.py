@@ -38,14 +38,17 @@ class KernelCall:
 
     @property
     def grid_code(self) -> cst.BaseExpression:
-        index = cst.ensure_type(self.call.func, cst.Subscript).slice[0].slice
-        return cst.ensure_type(index, cst.Index).value
+        return grid_of(self.call)
 
     @property
     def grid(self) -> tuple[Value, ...]:
         """Empty unless it is a tuple."""
-        grid = self.host[self.grid_code]
-        return grid.args if grid.op == "Tuple" and not any(each.op == "StarredElement" for each in grid.args) else ()
+        grid = self.host.values.get(self.grid_code)
+        return (
+            grid.args
+            if grid and grid.op == "Tuple" and not any(each.op == "StarredElement" for each in grid.args)
+            else ()
+        )
 
     def argument(self, parameter: str | None) -> cst.Arg | None:
         if parameter is None or parameter not in self.kernel.parameters:
@@ -171,6 +174,13 @@ class Project:
                 named = [each for each in self.kernels if each.name == code(call.func.value)]
                 if named and all(each.star != "*" for each in call.args):
                     yield KernelCall(host, call, min(named, key=lambda each: each.path != host.path))
+
+
+def grid_of(launch: cst.Call) -> cst.BaseExpression:
+    first, *others = (
+        cst.ensure_type(each.slice, cst.Index).value for each in cst.ensure_type(launch.func, cst.Subscript).slice
+    )
+    return cst.Tuple([cst.Element(each) for each in (first, *others)]) if others else first
 
 
 def _outline(address: Value) -> Value:

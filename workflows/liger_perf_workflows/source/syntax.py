@@ -51,6 +51,32 @@ def assigned(node: cst.CSTNode) -> set[str]:
     return {name for each in walk(node) if isinstance(each, BINDERS) for name in mentioned(each.target)}
 
 
+def bound(node: cst.CSTNode) -> set[str]:
+    """Unlike `assigned`, not the `x` or the `i` of `x[i] = 0`."""
+    return {each.value for each in _targets(node)}
+
+
+def read(node: cst.CSTNode) -> set[str]:
+    targets = set(_targets(node))
+    return {each.value for each in find(node, cst.Name) if each not in targets}
+
+
+def _targets(node: cst.CSTNode) -> Iterator[cst.Name]:
+    waiting = [each.target for each in walk(node) if isinstance(each, BINDERS | cst.CompFor)]
+    waiting += [each.name for each in find(node, cst.AsName)]
+    while waiting:
+        match waiting.pop():
+            case cst.Name() as name:
+                yield name
+            case cst.Tuple(elements=parts) | cst.List(elements=parts):
+                waiting += [each.value for each in parts]
+
+
+def standalone(node: cst.BaseExpression) -> str:
+    """Code that is valid on its own, though it may have stood between a call's parentheses."""
+    return operand(node) if "\n" in code(node) else code(node)
+
+
 def simple(statement: cst.CSTNode) -> cst.BaseSmallStatement | None:
     """What a line holds, if it is one simple statement."""
     return statement.body[0] if isinstance(statement, cst.SimpleStatementLine) and len(statement.body) == 1 else None

@@ -10,8 +10,6 @@ UNFILLED = ("torch.empty", "torch.empty_like", ".new_empty()")
 ZEROED = ("torch.zeros", "torch.zeros_like", ".new_zeros()")
 # Each of these holds its elements with no gap, in memory of its own.
 NEW_TENSORS = (*UNFILLED, *ZEROED, ".clone()")
-# These read none of its elements.
-ABOUT_A_TENSOR = (".shape", ".size", ".stride", ".numel", ".device", ".dtype", ".ndim", ".dim")
 
 _ALIKE = ("torch.empty_like", "torch.zeros_like", ".clone()", ".contiguous()")
 _OF_GIVEN_SIZES = ("torch.empty", "torch.zeros", ".new_empty()", ".new_zeros()", ".view()", ".reshape()")

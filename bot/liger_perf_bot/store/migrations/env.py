@@ -1,6 +1,5 @@
 from alembic import context
 
-from liger_perf_bot.store import history_tables, tables  # noqa: F401
 from liger_perf_bot.store.base import Base
 
 context.configure(connection=context.config.attributes["connection"], target_metadata=Base.metadata)

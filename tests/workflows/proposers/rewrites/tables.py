@@ -44,29 +44,9 @@ THIRD_TOTAL = (
 CONSTANT_WIDTH = ("length, parts,", "length: tl.constexpr, parts,")
 BY_KEYWORD = "squares_ptr=squares, length=width, parts=len(gains)"
 GUARDED = ("    _amplify[", "    with torch.device(x.device):\n        _amplify[")
-NO_RETURN = ("return [means, slope / rows]\n    if", "slope /= rows\n    elif")
 ZEROED = ("torch.empty_like(x)", "torch.zeros_like(x)")
-SCALINGS = (
-    ("slope / rows", "slope / x.size(0)", "(rows * width)", "max(x.numel(), 1)"),
-    ("slope / rows", "slope * -0.5", "slope = slope / (rows * width)", "slope.mul_(by)", "how):", "how, by=0.3):"),
-    ("return [means, slope / rows]", "means = [means, slope.div(rows)]\n        return means"),
-    ("2 * x - 1,", "(3.0 * x).to(tl.int32),", "empty_like(x)", "empty_like(x, dtype=torch.float32)"),
-    ZEROED,
-)
-ADDITIONS = (
-    ("above += tl.sum(tl.maximum(x, 0.0))", "above -= tl.sum(tl.maximum(x, 0.0)).to(tl.float32)"),
-    ("above = 0.0", "above, unused = 0.0, 0.0"),
-    ("        lanes = first", "        first = tl.multiple_of(first, STEP)\n        lanes = first"),
-)
 GRID_LAST = ("    distance[(rows,)]", "    grid = (rows,)\n    distance[grid]")
 IN_ITS_FORMAT = ("zeros((rows, width), dtype=torch.float32", "zeros_like(x, dtype=torch.float, memory_format=None")
-SEEN_UNSCALED = ("[means, slope / rows]", "[slope, slope / rows]")
-SEEN_LATER = ("slope = slope / (rows * width)", "means = slope / (rows * width)")
-STRAIGHT = ('if how == "rows":', "slope = (0.5 * slope).double()\n    if False:")
-IN_TWO_HALVES = (
-    *("    for first", "    for half in range(2):\n      for first"),
-    *("    tl.store(means", "      above += 1\n    tl.store(means"),
-)
 COUNTED_TILES = ("range(0, length, STEP)", "range(tl.cdiv(length, STEP))", "lanes = first +", "lanes = first * STEP +")
 FLATTENED = ("rows, width = x.shape", "width = x.size(-1)\n    x = x.view(-1, width)\n    rows = x.shape[0]")
 COUNTED_ROWS = (
@@ -104,8 +84,6 @@ APPLIES = [
         sample("activation", "lanes < length", "length > lanes", "damp(value) +", "value.abs() +"),
         [70],
     ),
-    (["exp2"], sample("activation"), [70]),
-    (["exp2"], sample("activation", "tl.exp(1 - value)", "tl.exp(  # inside a call\n        1 - value\n    )"), [70]),
     (["two-passes"], sample("norm", "tl.sum(scaled * x, axis=0)", "(scaled * x).sum(axis=0)"), [WIDE]),
     (["two-passes"], sample("norm", "min((me + 1) * share, count)", "min(count, (me + 1) * share)"), [WIDE]),
     (["needless-fills", "rows-in-flight"], sample("norm", *BY_A_PARAMETER), [70]),
@@ -131,12 +109,10 @@ APPLIES = [
     (["live-ranges"], sample("norm", "running += g * x", "term = g * x\n        running += term"), [70]),
     (["live-ranges", "two-passes"], sample("norm"), [WIDE]),
     (["rows-in-flight"], sample("norm", *IN_PLACE), [70]),
-    (["tiles-in-flight"], sample("loss"), [700]),
     (["scale-by-number"], sample("loss"), [700]),
     (["needless-fills"], sample("norm"), [70]),
     (["needless-fills"], sample("norm", *TAKING_TURNS), [70]),
     (["cache-hints"], sample("norm"), [70]),
-    (["scalar-lookups"], sample("segments"), [8192, 6000, 12]),
     (["native-atomics"], sample("segments"), [12]),
     (["native-atomics"], sample("segments", *CONSTANT_WIDTH), [4, 16, 20]),
     (["native-atomics"], sample("segments", *TWO_TOTALS), [12]),
@@ -150,23 +126,8 @@ APPLIES = [
     (["partial-sums"], sample("norm", *FP32_PARTIALS, "partial.sum(0)", "torch.sum(partial, dim=0).to(w.dtype)"), [70]),
     (["partial-sums"], sample("norm", *FP32_PARTIALS, *BY_A_HELPER), [20]),
     (["two-passes", "partial-sums"], sample("norm", *FP32_PARTIALS), [WIDE]),
-    (["late-sums"], sample("spread"), [700, 3]),
-    (["late-sums"], sample("spread", "STEP=256", "STEP=8192"), [WIDE]),
-    (["late-sums"], sample("spread", *IN_TWO_HALVES), [700]),
-    (["late-sums"], sample("spread", "tl.sum(tl.maximum(x, 0.0))", "(x > 0).sum(0)"), [700]),
-    (["late-sums", "tiles-in-flight"], sample("spread", *COUNTED_TILES), [700]),
-    (["scaled-stores"], sample("spread"), [700]),
-    (["scaled-stores"], sample("spread", *NO_RETURN), [700]),
-    *((["scaled-stores"], sample("spread", *edit), [700]) for edit in (STRAIGHT, SEEN_UNSCALED, SEEN_LATER, *SCALINGS)),
-    *((["late-sums"], sample("spread", *edit), [700]) for edit in ADDITIONS),
     (["needless-fills"], sample("spread", *ZEROED, *COUNTED_TILES), [700]),
-    (["scalar-lookups"], sample("segments", *COUNTED_TILES), [8192]),
     *((["summed-buffer"], sample("loss", *edit), [700]) for edit in (GRID_LAST, IN_ITS_FORMAT, COUNTED_TILES)),
-    (["scaled-stores"], sample("spread", "2 * x - 1,", "(2 * x - 1).to(x.dtype),"), [700]),
-    (["scaled-stores"], sample("spread", "[means, slope / rows]", "[means / width, slope / rows]"), [700]),
-    (["scaled-stores"], sample("spread", "    spread[", "    with torch.device(x.device):\n        spread["), [700]),
-    (["scaled-stores"], sample("spread", "empty_like(x)", "empty(rows, width, dtype=torch.float32)"), [700]),
-    (["needless-fills", "scaled-stores", "late-sums"], sample("spread", *ZEROED), [700]),
     (["needless-fills"], sample("spread", *ZEROED, *FLATTENED), [700]),
     (["needless-fills"], sample("spread", "torch.empty_like(x)", "x.new_zeros(x.size())"), [700]),
     (["needless-fills"], sample("spread", "torch.empty(rows)", "x.new_zeros(rows)"), [700]),
@@ -259,12 +220,6 @@ REFUSES = {
         "hints of the author's": ("w_ptr + lanes, mask=inside", 'w_ptr + lanes, cache_modifier=".ca", mask=inside'),
         "nothing that is read again": ("tl.load(w_ptr + lanes, mask=inside, other=0.0)", "2.0"),
     },
-    ("scalar-lookups", "segments"): {
-        "a sum over the lanes past the end": ("tl.sum(x)", "tl.sum(gain)"),
-        "columns that don't start with the tile": ("lanes // each", "(lanes + 1) // each"),
-        "a length that the host doesn't know": ("length // parts", "tl.load(gains).to(tl.int32)"),
-        "an index that needs the lane too": ("gains + part,", "gains + part + lanes % 2,"),
-    },
     ("native-atomics", "segments"): {
         "a result that is used": ("        tl.atomic_add(", "        ticket = tl.atomic_add("),
         "a total that is read": ("x * gain", "x * gain + tl.load(total_ptr)"),
@@ -297,46 +252,10 @@ REFUSES = {
         "no wait for the GPU so far": ("torch.equal(factor, torch.tensor(1.0))", "factor is None"),
         "a use that needs a tensor": ("gradient * factor", "gradient * factor.float()"),
     },
-    ("tiles-in-flight", "loss"): {
-        "a read of the previous tile's result": ("tl.load(src + lanes,", "tl.load(slope + lanes - STEP,"),
-    },
-    ("late-sums", "spread"): {
-        "a running total that the loop reads": ("2 * x - 1", "2 * x - above"),
-        "a sum that needs the total": ("tl.sum(x * x,", "tl.sum(x * squares,"),
-        "a total that is rescaled": ("squares = squares +", "squares = 0.5 * squares +"),
-        "a reduction that stays in the loop": ("2 * x - 1", "x - tl.max(x)"),
-        "a count of integers": ("above = 0.0", "above = 0"),
-        "a wider total": ("(), tl.float32", "(), tl.float64"),
-        "a total that only one branch has": ("    above = 0.0", "    if STEP > 1:\n        above = 0.0"),
-        "a block of another length": ("tl.maximum(x, 0.0)", "tl.arange(0, 2)"),
-        "lanes that read each other's stores": ("tl.load(src + line * length +", "tl.load(dst + line * length + 1 +"),
-    },
-    ("scaled-stores", "spread"): {
-        "a use of the unscaled result": (*SEEN_UNSCALED, "slope / (rows * width)", "slope"),
-        "the same after it": (*SEEN_LATER, "slope / rows", "slope"),
-        "the same before it": ("STEP=256)", "STEP=256)\n    means += slope.sum()"),
-        "a view of it": ("    spread[", "    means = slope.view(-1)\n    spread["),
-        "another name for it": ("slope = torch.empty_like(x)", "slope = alias = torch.empty_like(x)"),
-        "a tensor to divide by": ("slope / rows", "slope / means", "(rows * width)", "x"),
-        "a number that is known too late": ("STEP=256)", "STEP=256)\n    rows = means.max().item()"),
-        "a condition that is known too late": ('how == "rows"', "means.sum() > 0"),
-        "a product on one way and a quotient on another": ("slope / rows", "slope * rows"),
-        "a number divided by it": ("slope / rows", "rows / slope", "slope / (rows * width)", "slope"),
-        "a scaling that some ways reach scaled": (*NO_RETURN, "[means, slope]", "[means, slope / 3]"),
-        "a scaling that may not run": ("slope / rows", "slope / rows if how else None", "/ (rows * width)", ""),
-        "zeros that the kernel leaves": (*ZEROED, "spread[(rows,)]", "spread[(1,)]"),
-        "integers": ("empty_like(x)", "empty_like(x, dtype=torch.int32)"),
-        "more digits than the kernel's number has": ("empty_like(x)", "empty_like(x, dtype=torch.float64)"),
-        "a result that the kernel reads": ("2 * x - 1", "x + tl.load(dst)"),
-        "a launch that may not run": ("    spread[", "    if width:\n        spread["),
-    },
     ("needless-fills", "zeroed"): {
         "rows with gaps between them": ("dst + line * length", "dst + line * STEP"),
         "an unknown number of axes": ("rows, width = x.shape", "rows, width = x.shape[0], x.shape[-1]"),
         "sizes that are swapped": ("rows, width = x.shape", "width, rows = x.shape"),
         "another size of a view": (*FLATTENED, "rows = x.shape[0]", "rows = x.shape[1]"),
-    },
-    ("exp2", "activation"): {
-        "a name that is taken": ("def run", "_LOG2_E = 3\n\n\ndef run"),
     },
 }

@@ -20,10 +20,15 @@ from liger_perf_workflows.request import Pass
 from liger_perf_workflows.search.diagnosis import Cause
 from liger_perf_workflows.search.records import SearchRecord
 from liger_perf_workflows.workflow import StageContext
-from tests.workflows.proposers.rewrites.checkouts import read
+from tests.workflows.proposers.rewrites.checkouts import changed, read
 
 TILED = "tl.program_id(1)"
-ACTIVATION = read("activation").replace("damp(value) + ", "")
+HINTED = "evict_first"
+ACTIVATION = changed(
+    read("activation"),
+    *("damp(value) + tl.exp(1 - value)", "value * tl.load(gains + lanes, mask=inside)"),
+    *("(src, dst,", "(src, gains, dst,", "(x, y, x.stride", "(x, torch.ones(width), y, x.stride"),
+)
 
 
 @dataclass
@@ -113,17 +118,17 @@ def leader(search_record):
     return next(each for each in search_record.variants if each.name == search_record.leader)
 
 
-def tiles_and_exp2_pay(source, settings):
+def tiles_and_hints_pay(source, settings):
     """Warps help the whole row a little, and tiles of 1024 help it much more."""
     launch = 0.5 if settings.get("lanes") == 1024 else 0.9 if settings.get("num_warps") == 16 else 1
-    return launch * (0.9 if "exp2" in source else 1)
+    return launch * (0.9 if HINTED in source else 1)
 
 
 def test_rewrites_that_pay_are_swept_anew_and_replace_the_old_settings(tmp_path):
-    search_record = searched(tmp_path, ModelLab(time=tiles_and_exp2_pay))
+    search_record = searched(tmp_path, ModelLab(time=tiles_and_hints_pay))
     first, best = search_record.variants[0], leader(search_record)
     assert first.technique.startswith("16 warps in forward")
-    assert best.technique.startswith("column tiles in forward; exp2 for exp in forward; blocks of 1024 in forward")
+    assert best.technique.startswith("column tiles in forward; cache hints in forward; blocks of 1024 in forward")
     assert "num_warps" not in best.patch.diff
     assert (tmp_path / f"sweep_{best.name}.csv").is_file()
 
@@ -137,35 +142,35 @@ def test_a_rewrite_that_gains_nothing_takes_no_place_in_the_budget(tmp_path):
 def test_a_rewrite_that_the_final_settings_do_not_use_is_left_out(tmp_path):
     def time(source, settings):
         is_screening = not lab.sweeps or len(lab.sweeps[-1].plans) == 1
-        return tiles_and_exp2_pay(source, settings if is_screening else {})
+        return tiles_and_hints_pay(source, settings if is_screening else {})
 
     lab = ModelLab(time=time)
     (variant,) = searched(tmp_path, lab, [Rewriter()]).variants
-    assert variant.technique == "exp2 for exp in forward"
+    assert variant.technique == "cache hints in forward"
 
 
 @pytest.mark.parametrize(("fault", "rejections"), [("wrong", 2), ("crashes", 0)])
 def test_one_bad_rewrite_does_not_sink_the_others(tmp_path, fault, rejections):
-    search_record = searched(tmp_path, ModelLab(time=tiles_and_exp2_pay, **{fault: TILED}), [Rewriter()])
+    search_record = searched(tmp_path, ModelLab(time=tiles_and_hints_pay, **{fault: TILED}), [Rewriter()])
     assert sum(bool(each.rejection) for each in search_record.variants) == rejections
-    assert "exp2" in leader(search_record).patch.diff
+    assert HINTED in leader(search_record).patch.diff
     assert TILED not in leader(search_record).patch.diff
 
 
 @pytest.mark.parametrize("another_pays", [True, False])
 def test_a_needless_fill_goes_only_along_with_a_rewrite_that_pays(tmp_path, another_pays):
     filled = ACTIVATION.replace("torch.empty_like(x)", "torch.zeros(rows, width)").replace("x.stride", "y.stride")
-    lab = ModelLab(source=filled, time=lambda source, _: 1 - 0.1 * (another_pays and "exp2" in source))
+    lab = ModelLab(source=filled, time=lambda source, _: 1 - 0.1 * (another_pays and HINTED in source))
     techniques = [each.technique for each in searched(tmp_path, lab, [Rewriter()]).variants]
     assert [sorted(each.split("; ")) for each in techniques] == (
-        [["exp2 for exp in forward", "no zero fill in forward"]] if another_pays else []
+        [["cache hints in forward", "no zero fill in forward"]] if another_pays else []
     )
 
 
 @pytest.mark.parametrize(("slowed", "mended"), [(1.12, True), (1, False)])
 def test_a_small_gain_at_a_rare_shape_is_taken_where_a_rewrite_has_slowed_it(tmp_path, slowed, mended):
     def time(source, settings):
-        if "exp2" not in source:
+        if HINTED not in source:
             return 1
         return 0.8 if lab.width != OTHER_WIDTH else slowed * (0.9 if settings.get("num_warps") == 8 else 1)
 
@@ -201,7 +206,7 @@ def test_the_sweep_offers_its_clauses_one_by_one_only_if_they_fail_together(tmp_
 
 
 def test_the_scope_keeps_rewrites_out_of_the_other_pass(tmp_path):
-    lab = ModelLab(time=tiles_and_exp2_pay)
+    lab = ModelLab(time=tiles_and_hints_pay)
     assert searched(tmp_path, lab, [Rewriter()], scope="backward").variants == lab.sweeps == []
 
 
@@ -240,10 +245,10 @@ def test_a_rewrite_that_needs_a_newer_triton_than_the_checkout_declares_costs_no
         def read(self, path):
             return 'NEEDS = ["triton>=2.3.1"]' if path == "setup.py" else super().read(path)
 
-    search_record = searched(tmp_path, Declaring(time=tiles_and_exp2_pay), [Rewriter()])
-    (variant,) = search_record.variants
-    assert not variant.rejection and "exp2" not in variant.patch.diff
-    assert any("it uses `exp2` of triton 3.0, but the checkout declares" in note for note in search_record.notes)
+    lab = Declaring(source=read("norm"), time=lambda source, _: 0.9 if HINTED in source else 1)
+    (variant,) = (search_record := searched(tmp_path, lab, [Rewriter()])).variants
+    assert not variant.rejection and "tl.range" not in variant.patch.diff
+    assert any("it uses `range` of triton 3.0, but the checkout declares" in note for note in search_record.notes)
 
 
 def test_the_profile_orders_the_rules():

@@ -21,11 +21,9 @@ from tests.workflows.proposers.rewrites.tables import (
     FP32_PARTIALS,
     GUARDED,
     LEAN,
-    NO_RETURN,
     ON_ITS_DEVICE,
     REFUSES,
     TWO_TOTALS,
-    WIDE,
     ZEROED,
     with_imported_helper,
 )
@@ -154,38 +152,9 @@ def test_a_helper_of_another_module_may_mix_the_lanes():
     assert not found(with_imported_helper("x - tl.max(x)"), "column-tiles")
 
 
-def test_a_branch_that_only_scaled_goes_and_leaves_its_comment():
-    source = rewritten(sample("spread", *NO_RETURN), "scaled-stores")[FILE]
-    assert "    # Each element counts.\n    slope_divisor = float(" in source
-    assert "slope_divisor=slope_divisor)\n    return [means, slope]" in source
-
-
-def test_a_number_is_not_computed_where_the_function_raises(interpret):
-    guard = 'STEP=256)\n    if width == 1:\n        raise ValueError("one column")'
-    files = sample("spread", "STEP=256)", guard, "slope / rows", "slope / (1 / (width - 1))")
-    with pytest.raises(ValueError, match="one column"):
-        interpret(rewritten(files, "scaled-stores"), 1)
-
-
 def test_row_sums_of_fp64_terms_compile(compile_for_h100):
     files = sample("loss", "randn(rows, width,", "randn(rows, width, dtype=torch.float64,")
     assert "f64" in compile_for_h100(rewritten(files, "summed-buffer"), 700)[0][1]
-
-
-def test_a_scaled_result_takes_no_pass_of_its_own(interpret):
-    files = sample("spread")
-    assert [interpret(each, 700)[1].count("div") for each in (files, rewritten(files, "scaled-stores"))] == [2, 0]
-
-
-@pytest.mark.parametrize(("step", "has_barrier"), [(1024, False), (8192, True)])
-def test_late_sums_leave_a_loop_no_barrier_unless_the_block_is_wide(compile_for_h100, step, has_barrier):
-    def waits_in_the_loop(files):
-        ptx = compile_for_h100(files, WIDE)[0][1]
-        loop = re.search(r"(?ms)^(\$L__BB\w+):.*bra\s+\1;", ptx)
-        return "bar.sync" in loop[0]
-
-    files = sample("spread", "STEP=256", f"STEP={step}")
-    assert (waits_in_the_loop(files), waits_in_the_loop(rewritten(files, "late-sums"))) == (True, has_barrier)
 
 
 def test_a_rule_that_fails_is_left_out_with_a_warning(caplog):
@@ -245,7 +214,6 @@ def test_two_passes_end_the_spills(compile_for_h100):
     ("rule", "name", "instruction", "is_new"),
     [
         ("rows-in-flight", "norm", "cp.async", True),
-        ("tiles-in-flight", "loss", "cp.async", True),
         ("cache-hints", "norm", "evict_first", True),
         ("native-atomics", "segments", "acq_rel", False),
     ],

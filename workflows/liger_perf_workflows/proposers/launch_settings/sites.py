@@ -1,17 +1,21 @@
 """A site is a place in the source where some settings of one traced launch can be changed together."""
 
-import ast
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+
+import libcst as cst
 
 from liger_perf_workflows.cases.case import Case
 from liger_perf_workflows.lab.readings import CaseTrace, Launch
 from liger_perf_workflows.liger.paths import SHARED_HELPERS
 from liger_perf_workflows.proposers.launch_settings.blocks import block_knob
 from liger_perf_workflows.proposers.launch_settings.knobs import MULTIPROCESSOR_COUNT, Kind, Knob
-from liger_perf_workflows.proposers.launch_settings.launch_code import LaunchCode, locate, names_in
+from liger_perf_workflows.proposers.launch_settings.launch_code import LaunchCode, locate
 from liger_perf_workflows.request import Pass
+from liger_perf_workflows.source import syntax
+from liger_perf_workflows.source.syntax import argument, find, read, standalone, walk
+from liger_perf_workflows.source.triton_kernel import Kernel
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,9 +55,8 @@ def find_sites(sources: dict[str, str], traces: list[CaseTrace], scope: Pass) ->
 def _sites_of(sources: dict[str, str], launches: dict[int, Launch], cases: list[Case]) -> Iterator[Site]:
     launch = next(iter(launches.values()))
     code = locate(sources, launch)
-    if code is None or any(
-        "autotune" in ast.unparse(each) for each in (code.kernel.decorator_list if code.kernel else [])
-    ):
+    decorators = code.kernel.function.decorators if code and code.kernel else ()
+    if code is None or any("autotune" in syntax.code(each) for each in decorators):
         return
     places: dict[int, dict[Kind, Knob]] = {}
     if grid := _grid_knob(code, launch):
@@ -61,7 +64,7 @@ def _sites_of(sources: dict[str, str], launches: dict[int, Launch], cases: list[
         places[code.settled_from(grid.target) or code.just_before] = {Kind.GRID: grid}
     if block := block_knob(code, launch):
         places.setdefault(block[1], {})[Kind.BLOCK] = block[0]
-    for kind in (Kind.WARPS, Kind.STAGES) if _pipelines(code) else (Kind.WARPS,):
+    for kind in (Kind.WARPS, Kind.STAGES) if _pipelines(code.kernel) else (Kind.WARPS,):
         # The best number of warps depends on the block more than on anything else.
         for place in [*sorted(places, key=lambda each: (Kind.BLOCK not in places[each], each)), code.just_before]:
             if option := _option_knob(code, launch, kind, place):
@@ -87,7 +90,7 @@ def _sites_of(sources: dict[str, str], launches: dict[int, Launch], cases: list[
             path=launch.path,
             in_pass=launch.in_pass,
             launch_line=launch.line,
-            lines=range(code.way[place].lineno, (code.call.end_lineno or 0) + 1),
+            lines=code.lines_from(place),
             knobs=knobs,
             width_name=variable(place, lambda case: case.width, "col") or extent,
             rows_name=variable(place, lambda case: case.rows, "row"),
@@ -97,42 +100,41 @@ def _sites_of(sources: dict[str, str], launches: dict[int, Launch], cases: list[
 
 
 def _grid_knob(code: LaunchCode, launch: Launch) -> Knob | None:
-    for assignment in code.assignments():
+    for assignment in code.assignments:
         match assignment:
-            case ast.Assign(targets=[ast.Name(id=name)], value=given):
+            case (
+                cst.Assign(targets=[cst.AssignTarget(target=cst.Name(value=name))], value=given)
+                | cst.AnnAssign(target=cst.Name(value=name), value=cst.BaseExpression() as given)
+            ):
                 if name in code.grid_names() and name in launch.integers and _counts_multiprocessors(given):
                     return Knob(Kind.GRID, name)
     return None
 
 
-def _counts_multiprocessors(expression: ast.expr) -> bool:
+def _counts_multiprocessors(expression: cst.BaseExpression) -> bool:
     """It asks for their number, and isn't a share of the work that was divided by it."""
-    nodes = list(ast.walk(expression))
-    asked = [each.attr for each in nodes if isinstance(each, ast.Attribute)]
-    asked += [ast.unparse(each.func) for each in nodes if isinstance(each, ast.Call)]
-    is_divided = any(isinstance(each, ast.Div | ast.FloorDiv) for each in nodes) or "cdiv" in asked
+    asked = [each.attr.value for each in find(expression, cst.Attribute)]
+    asked += [syntax.code(each.func) for each in find(expression, cst.Call)]
+    is_divided = any(isinstance(each, cst.Divide | cst.FloorDivide) for each in walk(expression)) or "cdiv" in asked
     return any(map(MULTIPROCESSOR_COUNT.fullmatch, asked)) and not is_divided
 
 
 def _block_extent(code: LaunchCode, launch: Launch, block: Knob, place: int) -> str | None:
     """Where the kernel's rows aren't the input's last axis: the one size that its block is computed from."""
-    made = [each for each in code.assignments() if block.target in names_in(each, ast.Store)]
-    sizes = {name for each in made for name in names_in(each.value, ast.Load) if name in launch.integers}
+    sizes = {name for each in code.made(block.target) for name in read(each) if name in launch.integers}
     return size if len(sizes) == 1 and code.is_settled(size := sizes.pop(), place) and size != block.target else None
 
 
 def _depth_knob(code: LaunchCode, launch: Launch) -> Knob | None:
     """A constant that is the `num_stages` of loops, and that the launch leaves at its default."""
+    if (kernel := code.kernel) is None:
+        return None
     loads: Counter[str] = Counter()
-    for loop in ast.walk(code.kernel) if code.kernel else ():
-        if isinstance(loop, ast.For) and isinstance(loop.iter, ast.Call):
-            constant = next((ast.unparse(each.value) for each in loop.iter.keywords if each.arg == "num_stages"), "")
-            calls = [each for each in ast.walk(loop) if isinstance(each, ast.Call)]
+    for loop in find(kernel.function, cst.For):
+        if isinstance(loop.iter, cst.Call) and (stages := argument(loop.iter, None, "num_stages")):
             # A scalar has no mask.
-            blocks = sum(
-                ast.unparse(each.func) == "tl.load" and len([*each.args, *each.keywords]) > 1 for each in calls
-            )
-            loads |= Counter({constant: blocks})
+            blocks = sum(len(each.call.args) > 1 and loop in kernel.loops_around(each.call) for each in kernel.loads)
+            loads |= Counter({syntax.code(stages.value): blocks})
     for constant, most in loads.items():
         if constant in launch.constants and code.argument(constant) is None:
             name = code.unused_name(constant.lower())
@@ -142,10 +144,9 @@ def _depth_knob(code: LaunchCode, launch: Launch) -> Knob | None:
     return None
 
 
-def _pipelines(code: LaunchCode) -> bool:
+def _pipelines(kernel: Kernel | None) -> bool:
     """A launch's `num_stages` changes the code only for loops that feed a `tl.dot`."""
-    loops = [node for node in ast.walk(code.kernel) if isinstance(node, ast.For)] if code.kernel else []
-    return any(isinstance(node, ast.Attribute) and node.attr == "dot" for loop in loops for node in ast.walk(loop))
+    return kernel is not None and any(map(kernel.loops_around, kernel.calls("tl.dot")))
 
 
 def _option_knob(code: LaunchCode, launch: Launch, kind: Kind, place: int) -> Knob | None:
@@ -153,11 +154,15 @@ def _option_knob(code: LaunchCode, launch: Launch, kind: Kind, place: int) -> Kn
     if (given := code.argument(kind)) is not None:
         if not all(code.is_settled(name, place) for name in code.locals_in(given)):
             return None
-        if isinstance(given, ast.Name) and code.is_settled(given.id, place) and not code.is_read_afterwards(given.id):
-            return Knob(kind, given.id)
+        if (
+            isinstance(given, cst.Name)
+            and code.is_settled(own := given.value, place)
+            and not code.is_read_afterwards(own)
+        ):
+            return Knob(kind, own)
         # The variable is used again, perhaps by the other pass, so this launch gets one of its own.
         name = code.unused_name(own_name)
-        return Knob(kind, name, setup=f"{name} = {ast.unparse(given)}", argument=f"{kind}={name}")
+        return Knob(kind, name, setup=f"{name} = {standalone(given)}", argument=f"{kind}={name}")
     if code.has_options:
         return code.option(kind, kind.value, place)
     if kind is Kind.WARPS:

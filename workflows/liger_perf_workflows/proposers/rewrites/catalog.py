@@ -6,19 +6,14 @@ from liger_perf_workflows.proposers.rewrites.rule import Rewrite, Rule
 from liger_perf_workflows.proposers.rewrites.rules import (
     cache_hints,
     column_tiles,
-    exp2,
-    late_sums,
     live_ranges,
     native_atomics,
     needless_copy,
     needless_fills,
     partial_sums,
     rows_in_flight,
-    scalar_lookups,
     scale_by_number,
-    scaled_stores,
     summed_buffer,
-    tiles_in_flight,
     two_passes,
 )
 from liger_perf_workflows.search.diagnosis import Cause
@@ -28,20 +23,15 @@ from liger_perf_workflows.source.op_files import Project
 RULES: tuple[Rule, ...] = (
     summed_buffer.RULE,
     needless_copy.RULE,
-    scaled_stores.RULE,
     scale_by_number.RULE,
     native_atomics.RULE,
-    scalar_lookups.RULE,
     column_tiles.RULE,
     live_ranges.RULE,
     two_passes.RULE,
-    late_sums.RULE,
     rows_in_flight.RULE,
-    tiles_in_flight.RULE,
     needless_fills.RULE,
     cache_hints.RULE,
     partial_sums.RULE,
-    exp2.RULE,
 )
 
 
