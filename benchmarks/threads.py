@@ -1,13 +1,15 @@
 """Plays four comments through the real bot and runner on this machine's GPU, and checks what they led to.
 
-    python benchmarks/threads.py [--repo PATH] [--out FOLDER] [RUN ...]
+    python -m benchmarks.threads [--repo PATH] [--out FOLDER] [RUN ...]
 
 GitHub is the stand-in. Each run's thread, pull request, workspace and raw samples go to FOLDER/RUN.
 """
 
 import argparse
 import gzip
+import hashlib
 import json
+import re
 import shutil
 import signal
 import sys
@@ -74,11 +76,20 @@ def keep(thread: Thread, folder: Path) -> None:
         if not repeated.name.endswith("_notes.md"):
             repeated.unlink()
     comments = (f"### {each.author.login}\n\n{each.text}" for each in thread.comments)
-    (folder / "thread.md").write_text("\n\n".join(comments) + "\n")
+    (folder / "thread.md").write_text(with_local_links("\n\n".join(comments) + "\n", folder))
     (folder / "runner.log").write_text(thread.runner_log)
     for pull in thread.pull_requests:
-        (folder / "pull_request.md").write_text(f"# {pull.title}\n\n{pull.body}\n")
+        (folder / "pull_request.md").write_text(with_local_links(f"# {pull.title}\n\n{pull.body}\n", folder))
         (folder / "pull_request.diff").write_text(pull.diff)
+
+
+def with_local_links(text: str, folder: Path) -> str:
+    """The stand-in that they point at will be gone."""
+    for plot in folder.glob("plots/*.png"):
+        digest = hashlib.sha256(plot.read_bytes()).hexdigest()[:16]
+        text = re.sub(rf"\(http://\S*/{digest}\.png\?raw=true\)", f"(plots/{plot.name})", text)
+    text = re.sub(r"\(http://\S*/pull/\d+\)", "(pull_request.md)", text)
+    return re.sub(r" ?\[Details\]\(http://\S*\)", "", text)
 
 
 def at(shape: tuple[int, int], measurements: list[Measurement]) -> Measurement:
@@ -158,7 +169,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("runs", nargs="*", metavar="RUN", help=f"Of {', '.join(RUNS)}. Default: all.")
     parser.add_argument("--repo", type=Path, help="A Liger checkout. Default: the release.")
-    parser.add_argument("--out", type=Path, default=Path(__file__).parent / "results")
+    parser.add_argument("--out", type=Path, default=Path(__file__).parent / "results/threads")
     arguments = parser.parse_args()
     if unknown := set(arguments.runs) - set(RUNS):
         parser.error(f"there is no run {unknown.pop()}")

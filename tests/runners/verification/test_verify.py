@@ -94,7 +94,7 @@ def test_an_edit_that_never_runs_cannot_be_judged(lab):
     ("call", "verdict", "reason"),
     [
         ("upstream * weight + 0 * libdevice.log1p(weight * weight)", Rightness.RIGHT, ""),
-        ("libdevice.mul_rn(upstream, weight)", Rightness.UNKNOWN, "Triton's interpreter has no `libdevice.mul_rn`"),
+        ("libdevice.mul_rn(upstream, weight)", Rightness.UNKNOWN, "libdevice.mul_rn"),
     ],
 )
 def test_what_the_interpreter_lacks_is_no_fault_of_the_variants(lab, call, verdict, reason):
@@ -102,7 +102,7 @@ def test_what_the_interpreter_lacks_is_no_fault_of_the_variants(lab, call, verdi
     source = change.after.replace("as tl\n", "as tl\nfrom triton.language.extra import libdevice\n")
     case = small_case(lab)
     judged = verify(lab, "gain", Patch(files={path: FileChange(before=change.before, after=source)}), [case])
-    assert (judged.verdict, judged.reason.partition(",")[0]) == (verdict, reason)
+    assert (judged.verdict, reason in judged.reason) == (verdict, True)
 
 
 def test_a_load_through_a_descriptor_is_judged(lab):

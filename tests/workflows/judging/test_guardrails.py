@@ -27,7 +27,7 @@ FAST = {"forward": 0.8, "backward": 0.8}
 )
 def test_a_variant_that_breaks_a_guardrail_is_a_rejected_row(tmp_path, goal, behaviour, reason):
     job = Job(tmp_path, goal=goal).search(behaviour)
-    assert reason in job.comparison.variants[0].rejection
+    assert reason in job.search_record.variants[0].rejection
     assert "| Rejected. " in job.outcome.message
     assert (job.outcome.next, job.offered) == (Next.DONE, [])
 

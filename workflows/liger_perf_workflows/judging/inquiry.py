@@ -96,12 +96,16 @@ class Inquiry:
             for number in (*numbers, *(still.keys() - trial.unreached.keys())):
                 del self.unreached[number]
 
+    def _is_interpreted(self, kernel: str) -> bool:
+        # The checkout has no original of a kernel that is held to its PyTorch version.
+        return self.lab.machine(kernel if self.baseline is Baseline.ORIGINAL else None).simulated
+
     def _asked(self, number: int) -> list[tuple[str, Case]]:
         spot = self._places[number].spot
         return [each for n, place in self._places.items() if place.spot == spot for each in self._reaching.get(n, [])]
 
     def _worth_running(self, kernel: str, previews: dict[Case, Preview | None], places: dict[int, Place]) -> list[Case]:
-        is_interpreted = self.lab.machine(kernel).simulated
+        is_interpreted = self._is_interpreted(kernel)
         packages = [original := Package.of(self.lab), original.with_patch(self.patch)]
         in_kernels = {(place.path, place.owner) for place in places.values() if place.in_kernel}
 
@@ -128,7 +132,7 @@ class Inquiry:
         """A case that breaks the GPU for the original costs a restart, and no other case."""
         checks: list[CaseCheck] = []
         restarts, in_turns = 0, False
-        at_once = _CASES_AT_ONCE_INTERPRETED if waiting and self.lab.machine(kernel).simulated else len(waiting)
+        at_once = _CASES_AT_ONCE_INTERPRETED if waiting and self._is_interpreted(kernel) else len(waiting)
         while waiting and not any(map(faults_of, checks)):
             if restarts > _MOST_RESTARTS:
                 raise ExperimentFailed(

@@ -14,9 +14,11 @@ def read(name):
     return (Path(__file__).parent / "samples" / f"{name}.py").read_text()
 
 
-def changed(source, old, new):
-    assert old in source
-    return source.replace(old, new)
+def changed(source, *replacements):
+    for old, new in zip(replacements[::2], replacements[1::2], strict=True):
+        assert old in source
+        source = source.replace(old, new)
+    return source
 
 
 def sample(name, *replacements):

@@ -7,9 +7,6 @@ import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
-from liger_perf_runners.child.toolchain.launch_hooks import watching
-from liger_perf_runners.child.toolchain.torch_internals import TorchDispatchMode
-
 
 def start(interpret):
     os.environ["TRITON_INTERPRET"] = str(int(interpret))
@@ -35,7 +32,7 @@ def results(files, rows, width):
     """What the sample returns, and the names of the PyTorch ops that made or read a tensor of the input's size."""
     import torch
 
-    pass
+    from liger_perf_runners.child.toolchain.torch_internals import TorchDispatchMode
 
     passes = []
 
@@ -58,8 +55,8 @@ def compiled(files, rows, width):
     """Each launch's spilled bytes and PTX on an H100."""
     from fixtures.made_up import MACHINE
 
-    pass
     from liger_perf_runners.child.toolchain.compiler import Compiler
+    from liger_perf_runners.child.toolchain.launch_hooks import watching
 
     compiler, launches = Compiler(MACHINE), []
 
