@@ -1,5 +1,6 @@
 import gc
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -8,10 +9,19 @@ import pytest
 from fixtures import TOY
 from fixtures.postgres import postgresql
 from liger_perf_bot.launchers.local import visible_gpus
+from liger_perf_workflows.judging.stress.plan import Plan
 from liger_perf_workflows.liger.releases import release
 
 # Their tests take up to two minutes each. One that started last would keep the other workers waiting.
 SLOW = ("tests/end_to_end/", "benchmarks/tests/test_bot_faults.py", "benchmarks/tests/test_replay.py")
+# What differs from run to run in a message.
+UNSTEADY = {
+    "URL": r"http://127\.0\.0\.1:\d+[^\s)]*",
+    "PATH": r"/\S*pytest-of-[^\s`)]*",
+    "HASH": r"\b[0-9a-f]{7,}\b",
+    "DATE": r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d)?)?",
+    "DURATION": r"\b[\d.]+ (s|min)\b",
+}
 
 
 @pytest.hookimpl(wrapper=True)
@@ -73,6 +83,26 @@ def shared_cache(tmp_path_factory):
 def cache(shared_cache, monkeypatch):
     monkeypatch.setenv("LIGER_PERF_CACHE", shared_cache)
     return shared_cache
+
+
+@pytest.fixture
+def few_cases(monkeypatch):
+    """Every eighth stress case, for a test of what is done with a verdict. All of them take a minute."""
+    in_training, stretched = Plan._as_in_training, Plan._stretched
+    monkeypatch.setattr(Plan, "_as_in_training", lambda plan: list(in_training(plan))[::8])
+    monkeypatch.setattr(Plan, "_stretched", lambda plan: list(stretched(plan))[::8])
+
+
+@pytest.fixture
+def said(snapshot):
+    """Holds a whole message to its snapshot."""
+
+    def check(message):
+        for name, pattern in UNSTEADY.items():
+            message = re.sub(pattern, name, message)
+        assert message == snapshot
+
+    return check
 
 
 @pytest.fixture

@@ -1,11 +1,12 @@
 import json
 import shlex
 import shutil
-import subprocess
-import sys
+from pathlib import Path
 
 import pytest
 
+from liger_perf_workflows.search.records import Report
+from liger_perf_workflows.workspace import Workspace
 from tests.runners.command_line import in_this_process
 
 KERNEL = "src/liger_kernel/ops/gain.py"
@@ -23,13 +24,13 @@ def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
-def test_optimize_asks_at_each_checkpoint_and_leaves_the_checkout_alone(toy):
+def test_optimize_asks_at_each_checkpoint_and_leaves_the_checkout_alone(toy, monkeypatch, few_cases):
+    monkeypatch.chdir(toy)
     before, words = (
         contents(toy),
         ["optimize", "gain", "--scope", "backward", "variants=1", "--json", "--device", "cpu"],
     )
-    command = [sys.executable, "-m", "liger_perf_runners", *words]
-    done = subprocess.run(command, input="y\nmaybe\ny\n", cwd=toy, capture_output=True, text=True)
+    done = in_this_process(*words, typed="y\nmaybe\ny\n")
     result = json.loads(done.stdout)
     assert (done.returncode, result["status"], done.stderr.count("Shall I")) == (0, "done", 3)
     assert "+        if infer_device_arch()" in result["diff"]
@@ -37,11 +38,27 @@ def test_optimize_asks_at_each_checkpoint_and_leaves_the_checkout_alone(toy):
     assert contents(toy) == before
 
 
-def test_auto_with_apply_writes_the_winner_into_the_checkout(liger_perf, toy, tmp_path):
+def test_auto_with_apply_writes_the_winner_into_the_checkout(liger_perf, toy, tmp_path, few_cases):
     done = liger_perf("optimize", "gain", "--auto", "variants=1", "rows=2048", "hidden_size=768", "--apply")
     assert done.returncode == 0, done.stderr
     assert "2048×768" in done.stdout
     assert (toy / KERNEL).read_text() == (tmp_path / "optimization/gain/gain_v1.py").read_text()
+
+
+def test_a_winner_that_fails_ligers_tests_is_not_applied(liger_perf, toy, few_cases):
+    with (toy / "test/transformers/test_gain.py").open("a") as tests:
+        tests.write(
+            "\n\ndef test_no_gpu_is_special():\n"
+            "    assert 'hopper' not in open('src/liger_kernel/ops/gain.py').read()\n"
+            "\n\ndef test_broken_all_along():\n    assert False\n"
+        )
+    before = contents(toy)
+    done = liger_perf("optimize", "gain", "--auto", "scope=backward", "variants=1", "--apply", "--json")
+    result = json.loads(done.stdout)
+    assert (result["status"], result["diff"], contents(toy)) == ("failed", None, before)
+    gate = Workspace(Path(result["workspace"])).load("report", Report).gate
+    assert ["test_no_gpu_is_special" in name for name in gate.broken] == [True]
+    assert ["test_broken_all_along" in name for name in gate.inherited] == [True]
 
 
 def test_with_nobody_to_ask_it_stops_and_an_earlier_workspace_is_kept(liger_perf, tmp_path):

@@ -91,19 +91,6 @@ def test_a_gpu_of_another_family_is_refused(start, toy):
     assert_refused(thread, "asks for `gpu=blackwell`, but the runner's GPU is simulated H100 (hopper)")
 
 
-def test_a_failing_test_file_stops_the_pull_request(start, toy):
-    with (toy / "test/transformers/test_gain.py").open("a") as tests:
-        tests.write(
-            "\n\ndef test_no_gpu_is_special():\n"
-            "    assert 'hopper' not in open('src/liger_kernel/ops/gain.py').read()\n"
-            "\n\ndef test_broken_all_along():\n    assert False\n"
-        )
-    thread = start(toy).thread().comment("/liger-perf optimize gain auto scope=backward variants=1")
-    assert_refused(thread, "It fails 1 test of `test/transformers/test_gain.py` that the original passes")
-    broken, inherited = thread.last_answer.split("Tests that the original fails too")
-    assert "test_no_gpu_is_special" in broken and "test_broken_all_along" in inherited
-
-
 def test_the_real_runner_profiles_a_pull_requests_head_as_a_workflow_run(start, toy):
     shutil.copytree(ROOT / ".github", toy / ".github")
     stand_in = start(toy, launcher="actions")

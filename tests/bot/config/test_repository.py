@@ -112,12 +112,12 @@ def test_a_mistake_is_named_with_its_line(content, mistake):
     assert len(str(refusal.value).splitlines()) == 1
 
 
-def test_the_default_branchs_file_decides_who_may_and_how_much(start):
+def test_the_default_branchs_file_decides_who_may_and_how_much(start, said):
     settings = "commanders: {users: [Reader]}\napprovers: [admin]\nbudgets: {variants: 4}\ndefaults: {auto: yes}\n"
     stand_in = start(files={FILE: settings})
     thread = stand_in.pull_request({FILE: "commanders: [maintain]\napprovers: [maintain]"})
-    assert "Only the user `Reader` can start a job." in thread.comment("/liger-perf tune geglu").last_answer
-    assert "at most 4 variants" in thread.comment("/liger-perf tune geglu variants=5", by=READER).last_answer
+    said(thread.comment("/liger-perf tune geglu").last_answer)
+    said(thread.comment("/liger-perf tune geglu variants=5", by=READER).last_answer)
     table = thread.comment("/liger-perf tune geglu", by=READER).wait_for_checkpoint()
     with stand_in.bot.store.session() as session:
         request = stand_in.bot.request_of(latest_job(session, REPOSITORY, thread.number))
@@ -127,16 +127,13 @@ def test_the_default_branchs_file_decides_who_may_and_how_much(start):
     assert thread.wait_for_end().state is State.REJECTED
 
 
-def test_a_mistake_stops_new_jobs_but_not_the_steering_of_old_ones(start):
+def test_a_mistake_stops_new_jobs_but_not_the_steering_of_old_ones(start, said):
     stand_in = start(files={FILE: "commanders: [maintain]"})
     thread = stand_in.thread()
     thread.comment("/liger-perf tune geglu").wait_for_checkpoint()
     stand_in.push({FILE: "commanders: [maintain]\n'@all <b>': 1"})
-    assert (
-        "- `.github/liger-perf.yml`, line 2: `@all <b>` isn't a setting"
-        in thread.comment("/liger-perf retry").last_answer
-    )
-    assert "Only `maintain` can cancel" in thread.comment("/liger-perf cancel", by=User("writer", "write")).last_answer
+    said(thread.comment("/liger-perf retry").last_answer)
+    said(thread.comment("/liger-perf cancel", by=User("writer", "write")).last_answer)
     assert thread.comment("/liger-perf cancel").job.state is State.CANCELLED
 
 

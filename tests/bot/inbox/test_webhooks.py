@@ -25,7 +25,7 @@ def test_a_bad_signature_is_refused(stand_in, thread, caplog):
     assert not [call for call in stand_in.github.calls if "/collaborators/" in call.path or "/issues/" in call.path]
 
 
-def test_odd_deliveries_do_not_stop_the_bot(stand_in, thread):
+def test_odd_deliveries_do_not_stop_the_bot(stand_in, thread, said):
     bodies = {
         b"[": 400,
         b"[]": 400,
@@ -35,7 +35,7 @@ def test_odd_deliveries_do_not_stop_the_bot(stand_in, thread):
     }
     for body, status in bodies.items():
         assert stand_in.github.deliver(Webhook(f"guid-{len(body)}", body)).status_code == status
-    assert "| `measure KERNEL [options]` | Scripted measure |" in thread.comment("/liger-perf help").last_answer
+    said(thread.comment("/liger-perf help").last_answer)
 
 
 def test_a_duplicate_delivery_or_an_edit_runs_nothing_again(stand_in, thread):
@@ -49,9 +49,9 @@ def test_a_duplicate_delivery_or_an_edit_runs_nothing_again(stand_in, thread):
     assert thread.job_if_any() is None
 
 
-def test_a_readers_command_starts_nothing(stand_in, thread):
+def test_a_readers_command_starts_nothing(stand_in, thread, said):
     thread.comment("/liger-perf optimize geglu auto", by=READER)
-    assert "`reader` has the role `read` here. Only `admin` or `maintain` or `write` can start" in thread.last_answer
+    said(thread.last_answer)
     assert [content for _, content in thread.comments[0].reactions] == ["confused"]
     assert thread.job_if_any() is None
     assert not stand_in.github.pull_requests
@@ -63,11 +63,11 @@ def test_bots_and_prose_get_no_answer(thread):
     assert thread.job_if_any() is None
 
 
-def test_a_faulty_comment_is_explained_and_none_of_it_runs(thread):
+def test_a_faulty_comment_is_explained_and_none_of_it_runs(thread, said):
     thread.comment("/liger-perf tune geglu\n/liger-perf tune geglu gaol=speed\n/liger-perf tune")
-    assert "- `gaol` isn't an option. Did you mean `goal`?\n- `tune` needs a kernel first" in thread.last_answer
+    said(thread.last_answer)
     assert thread.job_if_any() is None
-    assert thread.comment("/liger-perf status").last_answer.startswith("This thread has no job.")
+    said(thread.comment("/liger-perf status").last_answer)
 
 
 @pytest.mark.parametrize("after_effect", [True, False])
@@ -90,10 +90,10 @@ def test_a_5xx_on_any_write_makes_no_duplicate(start, after_effect, database_url
     assert len(github.git.branches()) == 3
 
 
-def test_a_rate_limit_is_waited_out(stand_in, thread):
+def test_a_rate_limit_is_waited_out(stand_in, thread, said):
     stand_in.github.fail("POST", "/comments$", 403, headers={"Retry-After": "1"})
     started = time.monotonic()
-    assert thread.comment("/liger-perf help").last_answer.startswith("Start a line with `/liger-perf`")
+    said(thread.comment("/liger-perf help").last_answer)
     assert time.monotonic() - started >= 1
     refused = next(call for call in stand_in.github.calls if call.status == 403)
     assert not [call for call in stand_in.github.calls if refused.at + 0.5 < call.at < refused.at + 1]
@@ -119,10 +119,10 @@ def test_the_stand_in_checks_credentials(stand_in):
     )
 
 
-def test_a_revoked_token_is_replaced(stand_in, thread):
+def test_a_revoked_token_is_replaced(stand_in, thread, said):
     thread.comment("/liger-perf help")
     stand_in.github.tokens.clear()
-    assert thread.comment("/liger-perf status").last_answer.startswith("This thread has no job.")
+    said(thread.comment("/liger-perf status").last_answer)
 
 
 def test_only_listed_repositories_may_use_the_gpus(start):
@@ -137,8 +137,8 @@ def test_the_bot_never_answers_itself(stand_in, thread):
     assert len(thread.comments) == 3
 
 
-def test_a_near_miss_gets_a_suggestion(thread):
-    assert "Did you mean `/liger-perf tune geglu`?" in thread.comment("/liger-pref tune geglu").last_answer
+def test_a_near_miss_gets_a_suggestion(thread, said):
+    said(thread.comment("/liger-pref tune geglu").last_answer)
 
 
 def test_an_onlooker_gets_only_so_many_answers(stand_in, thread):

@@ -4,7 +4,7 @@ from liger_perf_bot.outbox.pull_requests import PLOTS_BRANCH
 from liger_perf_bot.stand_in import MAINTAINER, OTHER_BOT, READER, Comment, State, User
 
 
-def test_a_readers_thumbs_up_is_answered_once_and_changes_nothing(stand_in, thread):
+def test_a_readers_thumbs_up_is_answered_once_and_changes_nothing(stand_in, thread, said):
     table = thread.comment("/liger-perf tune geglu").wait_for_checkpoint()
     table.react("+1", by=READER)
     thread.settle()
@@ -13,10 +13,7 @@ def test_a_readers_thumbs_up_is_answered_once_and_changes_nothing(stand_in, thre
     table.react("heart", by=MAINTAINER)
     thread.settle()
     assert thread.job.state is State.AWAITING_APPROVAL
-    assert thread.last_answer == (
-        "**Nothing was done:** `reader` has the role `read` here. "
-        "Only `admin` or `maintain` or `write` can approve a job."
-    )
+    said(thread.last_answer)
     assert thread.transcript().count("Nothing was done") == 1
 
     thread.comment("/liger-perf approve", by=READER)
@@ -25,38 +22,38 @@ def test_a_readers_thumbs_up_is_answered_once_and_changes_nothing(stand_in, thre
     assert not stand_in.github.pull_requests
 
 
-def test_a_thumbs_down_outweighs_a_thumbs_up(stand_in, thread):
+def test_a_thumbs_down_outweighs_a_thumbs_up(stand_in, thread, said):
     table = thread.comment("/liger-perf tune geglu").wait_for_checkpoint()
     stand_in.github.roles["admin"] = "admin"
     table.reactions = {(MAINTAINER, "+1"): 1, (User("admin", "admin"), "-1"): 2}
     assert thread.wait_for_end().state is State.REJECTED
-    assert thread.last_answer.startswith("**Rejected** by `admin`. Nothing was pushed.")
+    said(thread.last_answer)
     assert not stand_in.github.pull_requests
 
 
-def test_reject_ends_the_job(stand_in, thread):
+def test_reject_ends_the_job(stand_in, thread, said):
     thread.comment("/liger-perf tune geglu").wait_for_checkpoint()
     assert thread.comment("/liger-perf reject").job.state is State.REJECTED
-    assert thread.last_answer.startswith("**Rejected** by `maintainer`.")
-    assert "no checkpoint was waiting" in thread.comment("/liger-perf approve").last_answer
+    said(thread.last_answer)
+    said(thread.comment("/liger-perf approve").last_answer)
     assert not stand_in.github.pull_requests
 
 
-def test_approve_takes_the_variant_that_it_names(thread):
+def test_approve_takes_the_variant_that_it_names(thread, said):
     thread.comment("/liger-perf tune geglu").wait_for_checkpoint()
-    assert "doesn't offer `v7`. Choose from `v2`, `v1`." in thread.comment("/liger-perf approve v7").last_answer
+    said(thread.comment("/liger-perf approve v7").last_answer)
     assert thread.job.state is State.AWAITING_APPROVAL
     thread.comment("/liger-perf approve v1").wait_for_end()
     assert thread.pull_requests[0].diff.endswith("+num_warps = 8\n")
 
 
-def test_an_approval_written_before_the_table_does_not_count(stand_in, thread):
+def test_an_approval_written_before_the_table_does_not_count(stand_in, thread, said):
     early = stand_in.github.webhook("created", Comment(thread.number, MAINTAINER, "/liger-perf approve", id=1))
     thread.comment("/liger-perf tune geglu").wait_for_checkpoint()
     stand_in.github.comments[1] = Comment(thread.number, MAINTAINER, "/liger-perf approve", id=1)
     stand_in.github.deliver(early)
     thread.settle()
-    assert "no checkpoint was waiting in this thread when that was written" in thread.last_answer
+    said(thread.last_answer)
     assert thread.job.state is State.AWAITING_APPROVAL
 
 
@@ -89,9 +86,9 @@ def test_auto_waits_if_its_author_may_not_approve(start):
     assert thread.wait_for_end().state is State.DONE
 
 
-def test_auto_waits_for_a_models_code(start):
+def test_auto_waits_for_a_models_code(start, said):
     thread = start({"by_model": True}).thread()
-    assert "A model wrote this code" in thread.comment("/liger-perf tune geglu auto").wait_for_checkpoint().text
+    said(thread.comment("/liger-perf tune geglu auto").wait_for_checkpoint().text)
     assert not thread.pull_requests
 
 
@@ -112,12 +109,12 @@ def test_an_oversized_checkpoint_is_shortened_and_linked_and_keeps_its_next_step
     assert stand_in.read(path, PLOTS_BRANCH).count(b"a line of detail") == 10_000
 
 
-def test_a_role_is_read_when_the_reaction_is_seen(stand_in, thread):
+def test_a_role_is_read_when_the_reaction_is_seen(stand_in, thread, said):
     table = thread.comment("/liger-perf tune geglu").wait_for_checkpoint()
     stand_in.github.roles |= {MAINTAINER.login: "triage", READER.login: "write"}
     table.react("+1", by=MAINTAINER)
     thread.settle()
-    assert "`maintainer` has the role `triage` here" in thread.last_answer
+    said(thread.last_answer)
     table.react("-1", by=READER)
     assert thread.wait_for_end().state is State.REJECTED
 
@@ -135,10 +132,10 @@ def test_a_reaction_on_a_superseded_table_does_not_count(thread):
     assert "Reactions on the comments above no longer count." in thread.transcript()
 
 
-def test_a_deleted_checkpoint_ends_its_job(stand_in, thread):
+def test_a_deleted_checkpoint_ends_its_job(stand_in, thread, said):
     del stand_in.github.comments[thread.comment("/liger-perf tune geglu").wait_for_checkpoint().id]
     assert thread.wait_for_end().state is State.FAILED
-    assert "The checkpoint's comment has been deleted." in thread.last_answer
+    said(thread.last_answer)
 
 
 def test_a_failed_role_look_up_loses_no_reaction(stand_in, thread):

@@ -27,7 +27,7 @@ def test_comments_written_while_the_bot_was_down_are_fetched_once(start):
     assert sum("/deliveries/" in call.path for call in github.calls) == 2
 
 
-def test_a_shutdown_stops_local_runners_and_costs_their_jobs_no_attempt(start, hold):
+def test_a_shutdown_stops_local_runners_and_costs_their_jobs_no_attempt(start, hold, said):
     stand_in = start({"hold": str(hold)}, most_attempts=1)
     thread = stand_in.thread().comment("/liger-perf measure geglu")
     thread.wait_until(lambda: "Working on" in thread.job.status.text)
@@ -35,7 +35,7 @@ def test_a_shutdown_stops_local_runners_and_costs_their_jobs_no_attempt(start, h
         assert hold.with_suffix(".cleaned").exists()
         hold.unlink()
     assert thread.wait_for_end().state is State.DONE
-    assert thread.last_answer == "Measured geglu; resumed: True"
+    said(thread.last_answer)
 
 
 def test_a_comment_whose_sender_was_paused_past_its_lease_is_left_once(start, database_url):
@@ -97,7 +97,7 @@ def test_writes_keep_to_the_hours_allowance(start):
     assert sum(call.method == "POST" and "/repos/" in call.path for call in stand_in.github.calls) == 5
 
 
-def test_old_jobs_are_pruned_and_can_still_be_retried(start, database_url):
+def test_old_jobs_are_pruned_and_can_still_be_retried(start, database_url, said):
     stand_in = start(database_url=database_url, keep_seconds=1, prune_seconds=0.2)
     waiting, ended = stand_in.thread(), stand_in.thread()
     waiting.comment("/liger-perf tune geglu").wait_for_checkpoint()
@@ -107,5 +107,5 @@ def test_old_jobs_are_pruned_and_can_still_be_retried(start, database_url):
     with stand_in.bot.store.session() as session:
         assert len(session.scalars(select(Upload.id)).all()) == 1
         assert "Measured" not in str(session.scalars(select(Write.payload)).all())
-    assert "| measure | done on Scripted GPU |" in ended.comment("/liger-perf status").last_answer
+    said(ended.comment("/liger-perf status").last_answer)
     assert ended.comment("/liger-perf retry").wait_for_end().state is State.DONE

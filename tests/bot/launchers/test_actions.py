@@ -86,12 +86,12 @@ def test_a_lost_reply_dispatches_no_second_run_and_cancel_stops_the_first(on_act
     assert hold.with_suffix(".cleaned").exists()
 
 
-def test_a_run_that_ends_before_it_claims_is_replaced(on_actions):
+def test_a_run_that_ends_before_it_claims_is_replaced(on_actions, said):
     stand_in, actions = on_actions(most_attempts=2)
     actions.variables.clear()
     thread = stand_in.thread().comment("/liger-perf measure geglu")
     assert thread.wait_for_end().state is State.FAILED
-    assert "attempt 2 of 2: its workflow run ended as `failure`." in thread.last_answer
+    said(thread.last_answer)
     assert f"/actions/runs/{actions.runs[-1].id})" in thread.last_answer
     assert "The repository's Actions variable LIGER_PERF_URL must be the bot's address." in thread.runner_log
 
@@ -101,21 +101,21 @@ def test_a_runner_at_the_wrong_address_names_the_variable(stand_in):
         BotClient(stand_in.github.webhook_url, "launch-1", lambda: "proof").claim()
 
 
-def test_slots_for_families_that_the_repository_does_not_list(on_actions):
+def test_slots_for_families_that_the_repository_does_not_list(on_actions, said):
     thread = on_actions(files=WORKFLOWS, slots="hopper=4,ampere=1")[0].thread().comment("/liger-perf measure geglu")
     assert thread.wait_for_end().state is State.FAILED
-    assert "under `runners:` in `.github/liger-perf.yml`" in thread.last_answer
+    said(thread.last_answer)
 
 
-def test_a_missing_caller_is_named(on_actions):
+def test_a_missing_caller_is_named(on_actions, said):
     thread = on_actions(files={})[0].thread().comment("/liger-perf measure geglu")
     assert thread.wait_for_end().state is State.FAILED
-    assert "`.github/workflows/liger-perf.yml` could not be started from the default branch." in thread.last_answer
+    said(thread.last_answer)
 
 
-def test_a_runs_patch_outside_the_kernels_files_is_refused(on_actions):
+def test_a_runs_patch_outside_the_kernels_files_is_refused(on_actions, said):
     stand_in, _ = on_actions({"path": ".github/workflows/liger-perf.yml"})
     thread = stand_in.thread().comment("/liger-perf tune geglu auto")
     assert thread.wait_for_end().state is State.FAILED
-    assert "files that aren't the kernel's own: `.github/workflows/liger-perf.yml`" in thread.last_answer
+    said(thread.last_answer)
     assert stand_in.github.git.branches() == ["main"]

@@ -46,54 +46,52 @@ def test_a_misspelt_placeholder_is_refused():
         CommandLauncher(settings)
 
 
-def test_jobs_go_to_their_family_and_cancel_runs_the_stop_command(fleet):
+def test_jobs_go_to_their_family_and_cancel_runs_the_stop_command(fleet, said):
     stand_in, notes = fleet(slots="hopper=1, Ampere=1")
     first, second, third, fourth = (
         stand_in.thread().comment(f"/liger-perf measure geglu gpu={family}")
         for family in ("hopper", "hopper", "ampere", "blackwell")
     )
     assert fourth.wait_for_end().state is State.FAILED
-    assert (
-        "No runner is set up for `gpu=blackwell`. The families with runners are: hopper, ampere." in fourth.last_answer
-    )
+    said(fourth.last_answer)
     third.wait_until(lambda: len(notes()) == 2)
     assert set(notes()) == {f"start hopper/0 {first.job.key}-1", f"start ampere/0 {third.job.key}-1"}
     first.comment("/liger-perf cancel").wait_until(lambda: len(notes()) == 4)
     assert notes()[2:] == [f"stop {first.job.key}-1", f"start hopper/0 {second.job.key}-1"]
 
 
-def test_people_take_turns_and_see_their_place(fleet):
+def test_people_take_turns_and_see_their_place(fleet, said):
     stand_in, _ = fleet()
     running, second, third = (stand_in.thread().comment("/liger-perf measure geglu") for _ in range(3))
     latecomer = stand_in.thread().comment("/liger-perf measure geglu", by=WRITER)
     for place, thread in enumerate((latecomer, second, third), 1):
         thread.wait_until(lambda: f"number {place} in the queue" in thread.job.status.text)  # noqa: B023
-    assert "number 3 in the queue" in third.comment("/liger-perf status").last_answer
+    said(third.comment("/liger-perf status").last_answer)
     running.comment("/liger-perf cancel").wait_until(lambda: latecomer.job.state is State.RUNNING)
     assert second.job.state is State.QUEUED
 
 
-def test_one_person_gets_only_so_many_gpus_and_jobs(fleet):
+def test_one_person_gets_only_so_many_gpus_and_jobs(fleet, said):
     stand_in, _ = fleet(slots="3", gpus_per_person=1, jobs_per_person=2)
     first, second, third = (stand_in.thread().comment("/liger-perf measure geglu") for _ in range(3))
-    assert "One person may have 2 open jobs, and `maintainer` has them in threads 1, 2." in third.last_answer
+    said(third.last_answer)
     third.comment("/liger-perf measure geglu", by=WRITER).wait_until(lambda: third.job.state is State.RUNNING)
     assert (first.job.state, second.job.state) == (State.RUNNING, State.QUEUED)
 
 
-def test_a_wait_for_a_runner_has_a_deadline(fleet):
+def test_a_wait_for_a_runner_has_a_deadline(fleet, said):
     stand_in, _ = fleet(queue_seconds=3)
     stand_in.thread().comment("/liger-perf measure geglu")
     thread = stand_in.thread().comment("/liger-perf measure geglu")
     assert thread.wait_for_end().state is State.FAILED
-    assert "No runner was free within 3 s." in thread.last_answer
+    said(thread.last_answer)
 
 
-def test_a_runner_that_never_comes_is_replaced(fleet):
+def test_a_runner_that_never_comes_is_replaced(fleet, said):
     stand_in, _ = fleet(start_seconds=0.1, lease_seconds=0.1)
     thread = stand_in.thread().comment("/liger-perf measure geglu")
     assert len(thread.wait_for_end().machines) == 3
-    assert "it didn't ask for its job within 0.2 s" in thread.last_answer
+    said(thread.last_answer)
 
 
 def test_local_gpus_are_told_apart_by_family_and_a_job_keeps_its_own(start, findings, tmp_path, monkeypatch, hold):

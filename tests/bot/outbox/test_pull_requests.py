@@ -11,13 +11,12 @@ from liger_perf_workflows.liger.paths import kernel_file
 KERNEL = kernel_file("geglu")
 
 
-def test_two_approvals_lead_from_a_comment_to_a_pull_request(stand_in, thread):
+def test_two_approvals_lead_from_a_comment_to_a_pull_request(stand_in, thread, said):
     profile = thread.comment("/liger-perf optimize geglu").wait_for_checkpoint()
-    assert profile.text.startswith("Profile of geglu")
-    assert profile.text.endswith("react to this comment with 👍 to start the search, or with 👎 to stop.")
+    said(profile.text)
     profile.react("+1")
     table = thread.wait_for_checkpoint()
-    assert "`/liger-perf approve vN` (`v1`)" in table.text
+    said(table.text)
     assert not thread.pull_requests
     table.react("+1")
     job = thread.wait_for_end()
@@ -38,13 +37,13 @@ def test_two_approvals_lead_from_a_comment_to_a_pull_request(stand_in, thread):
         assert stand_in.read(path, PLOTS_BRANCH) == PNG + plot
 
 
-def test_a_kernel_changed_upstream_opens_nothing_until_a_retry(stand_in, thread):
+def test_a_kernel_changed_upstream_opens_nothing_until_a_retry(stand_in, thread, said):
     table = thread.comment("/liger-perf tune geglu").wait_for_checkpoint()
     newer = stand_in.push({KERNEL: kernel_source() + "block = 64\n"})
     table.react("+1")
     assert thread.wait_for_end().state is State.FAILED
     assert f"`{KERNEL}` has changed on `main` since the snapshot" in thread.last_answer
-    assert "`/liger-perf retry`" in thread.last_answer
+    said(thread.last_answer)
     assert not stand_in.github.pull_requests
     assert stand_in.github.git.branches() == [PLOTS_BRANCH, "main"]
 
@@ -84,31 +83,30 @@ def test_a_result_that_cannot_be_trusted_is_not_pushed(start, script, answer):
     assert set(stand_in.github.git.branches()) <= {PLOTS_BRANCH, "main"}
 
 
-def test_a_pull_request_that_github_refuses_is_explained(stand_in, thread):
+def test_a_pull_request_that_github_refuses_is_explained(stand_in, thread, said):
     stand_in.github.fail("POST", "/pulls$", 403)
     assert thread.comment("/liger-perf tune geglu auto").wait_for_end().state is State.FAILED
-    assert "A call to GitHub failed: HTTP 403" in thread.last_answer
+    said(thread.last_answer)
     assert not stand_in.github.pull_requests
 
 
-def test_publishing_has_a_deadline(start):
+def test_publishing_has_a_deadline(start, said):
     stand_in = start(publish_seconds=0.5)
     stand_in.github.fail("POST", "/pulls$", 503, times=1000)
     thread = stand_in.thread().comment("/liger-perf tune geglu auto")
     assert thread.wait_for_end().state is State.FAILED
-    assert "GitHub didn't confirm the pull request within 0.5 s" in thread.last_answer
+    said(thread.last_answer)
 
 
-def test_the_pull_request_follows_the_repositorys_template(start):
+def test_the_pull_request_follows_the_repositorys_template(start, said):
     template = "## What\n<!-- Say why -->\n\n## Tests\n- Hardware Type: <BLANK>\n- [x] I ran `make test`\n"
     thread = start(files={".github/PULL_REQUEST_TEMPLATE.md": template}).thread()
     thread.comment("/liger-perf tune geglu auto").wait_for_end()
     body = thread.pull_requests[0].body
-    assert body.startswith("## What\n\nFaster ![time](")
-    assert "## Tests\n\n- Hardware Type: Scripted GPU\n\n- [ ] I ran `make test`\n" in body
+    said(body)
 
 
-def test_on_a_pull_request_it_works_from_the_head_and_targets_that_branch(stand_in, findings):
+def test_on_a_pull_request_it_works_from_the_head_and_targets_that_branch(stand_in, findings, said):
     thread = stand_in.pull_request({KERNEL: kernel_source() + "block = 64\n"})
     theirs = stand_in.github.contributions[thread.number]
     job = thread.comment("/liger-perf tune geglu auto").wait_for_end()
@@ -118,7 +116,7 @@ def test_on_a_pull_request_it_works_from_the_head_and_targets_that_branch(stand_
     assert findings(thread, "search")["trusted"] is False
 
     theirs.is_open = False
-    assert "This pull request is closed." in thread.comment("/liger-perf retry").last_answer
+    said(thread.comment("/liger-perf retry").last_answer)
 
 
 def test_a_forks_code_runs_only_at_the_commit_that_was_confirmed_and_gets_a_patch(stand_in, findings, tmp_path):
@@ -146,7 +144,7 @@ def test_a_forks_code_runs_only_at_the_commit_that_was_confirmed_and_gets_a_patc
     assert stand_in.github.git.head(branch) in thread.comment("/liger-perf retry").wait_for_checkpoint().text
 
 
-def test_only_an_approvers_whole_hash_names_a_forks_commit(start):
+def test_only_an_approvers_whole_hash_names_a_forks_commit(start, said):
     stand_in = start(approver_roles=["maintain"])
     thread = stand_in.pull_request({"README.md": "Hello\n"}, in_fork=True)
     head = stand_in.github.git.head(stand_in.github.contributions[thread.number].branch)
@@ -158,4 +156,4 @@ def test_only_an_approvers_whole_hash_names_a_forks_commit(start):
         thread.comment(f"/liger-perf measure geglu sha={sha}", by=author).wait_for_checkpoint().react("-1")
         assert (thread.wait_for_end().stage, thread.job.machines) == ("confirmation", [])
     assert thread.comment(f"/liger-perf measure geglu sha={head}").wait_for_end().state is State.DONE
-    assert "this is an issue" in stand_in.thread().comment(f"/liger-perf measure geglu sha={head}").last_answer
+    said(stand_in.thread().comment(f"/liger-perf measure geglu sha={head}").last_answer)

@@ -24,7 +24,7 @@ def judged(pull, gpu):
     return pull.check_runs[-1]
 
 
-def test_a_slower_head_gets_one_verdict_and_one_check_run_until_a_push_makes_them_stale(start, gpu):
+def test_a_slower_head_gets_one_verdict_and_one_check_run_until_a_push_makes_them_stale(start, gpu, said):
     stand_in = start()
     merge_base, pull = stand_in.github.git.head(), stand_in.pull_request(gain(backward=1.2))
     stand_in.push(gain(backward=3))
@@ -32,7 +32,7 @@ def test_a_slower_head_gets_one_verdict_and_one_check_run_until_a_push_makes_the
     run, head = judged(pull.comment("/liger-perf bench"), gpu), pull.head
     _, status, verdict = pull.comments
     assert status.text.startswith(f"**`bench`: done.** `{head[:7]}` against `{merge_base[:7]}`, its merge base with")
-    assert verdict.text.startswith("**Slower:** `gain` backward is 20% slower at")
+    said(verdict.text)
     assert "/blob/liger-perf/plots/" in verdict.text
     assert stand_in.github.check_runs == [run]
     assert (run.name, run.conclusion, run.summary.strip()) == ("liger-perf bench", "failure", verdict.text.strip())
@@ -60,7 +60,7 @@ def test_a_slower_head_gets_one_verdict_and_one_check_run_until_a_push_makes_the
         pull.push(gain())
     assert "**Stale:**" in pull.wait_for_end().status.text
     assert pull.last_answer.startswith("**Stale:**")
-    assert "**Wrong:** `gain`" in pull.last_answer
+    said(pull.last_answer)
     assert stand_in.github.check_runs[2].title == "Stale. Wrong: gain"
 
 
@@ -70,18 +70,18 @@ def test_a_less_exact_head_fails_its_check_run(start, gpu):
     assert (check_run.conclusion, check_run.title) == ("failure", "Less exact: gain")
 
 
-def test_what_needs_no_gpu_gets_no_job(start):
+def test_what_needs_no_gpu_gets_no_job(start, said):
     stand_in = start()
-    assert "and this is an issue" in stand_in.thread().comment("/liger-perf bench").last_answer
+    said(stand_in.thread().comment("/liger-perf bench").last_answer)
     pull = stand_in.pull_request({"README.md": "Hello"}).comment("/liger-perf bench")
-    assert pull.last_answer.startswith("**Fine.** No code changed that needs judging, so no GPU was used.")
+    said(pull.last_answer)
     assert not [call for call in stand_in.github.calls if "tarball" in call.path]
     pull.push({FILE: gain()[FILE] + "# A remark.\n"})
     assert pull.last_answer.startswith("**Stale:**")
-    assert pull.comment("/liger-perf bench").last_answer.startswith("**Fine.** No code changed")
-    assert "Did you mean `gain`?" in pull.comment("/liger-perf bench gian").last_answer
+    said(pull.comment("/liger-perf bench").last_answer)
+    said(pull.comment("/liger-perf bench gian").last_answer)
     pull.push({"src/liger_kernel/table.json": "{}"})
-    assert pull.comment("/liger-perf bench").last_answer.startswith("**Not covered:** `src/liger_kernel/table.json`.")
+    said(pull.comment("/liger-perf bench").last_answer)
     assert [run.conclusion for run in pull.check_runs] == ["action_required"]
     assert pull.job_if_any() is None
 
@@ -93,32 +93,32 @@ def test_the_base_may_list_paths_that_need_no_judging_and_the_head_may_not(start
     assert pull.check_runs[0].title == "Not covered: src/a.json"
 
 
-def test_a_fix_passes_and_shows_its_price(start, gpu):
+def test_a_fix_passes_and_shows_its_price(start, gpu, said):
     pull = start().pull_request(gain(fixes=True, backward=1.5))
     run = judged(pull.comment("/liger-perf bench"), gpu)
     assert (run.conclusion, run.title[:41]) == ("success", "Fixes a fault: gain; gain backward +50% a")
-    assert "The price: `gain` backward is 50% slower" in pull.last_answer
+    said(pull.last_answer)
 
 
-def test_an_approver_accepts_changed_results_for_one_commit(start, gpu):
+def test_an_approver_accepts_changed_results_for_one_commit(start, gpu, said):
     pull = start().pull_request(gain(changes=True))
-    assert "Nothing was accepted" in pull.comment("/liger-perf accept").last_answer
+    said(pull.comment("/liger-perf accept").last_answer)
     run = judged(pull.comment("/liger-perf bench"), gpu)
     assert (run.conclusion, run.title) == ("action_required", "Results changed: gain")
-    assert "has the role `read`" in pull.comment("/liger-perf accept", by=READER).last_answer
+    said(pull.comment("/liger-perf accept", by=READER).last_answer)
     pull.comment("/liger-perf accept")
     assert (run.conclusion, run.title) == ("success", "Changed results accepted: gain")
 
     pull.push(gain(changes=True, step=2))
-    assert "Nothing was accepted" in pull.comment("/liger-perf accept").last_answer
+    said(pull.comment("/liger-perf accept").last_answer)
     assert judged(pull.comment("/liger-perf bench"), gpu).conclusion == "action_required"
 
 
 @pytest.mark.parametrize("more", [{"backward": 1.5}, {"wrong": True}, {"less_exact": True}])
-def test_nothing_graver_can_be_accepted_along_with_changed_results(start, gpu, more):
+def test_nothing_graver_can_be_accepted_along_with_changed_results(start, gpu, more, said):
     pull = start().pull_request(gain(changes=True, **more))
     run = judged(pull.comment("/liger-perf bench"), gpu)
-    assert "Nothing was accepted" in pull.comment("/liger-perf accept").last_answer
+    said(pull.comment("/liger-perf accept").last_answer)
     assert run.conclusion == "failure"
 
 
@@ -152,7 +152,7 @@ def test_a_forks_head_runs_once_it_is_confirmed_and_a_new_kernel_is_held_to_its_
     assert [each.title for each in pull.check_runs] == [run.title, "Waiting for an approval"]
 
 
-def test_a_runner_gets_only_its_jobs_commits_and_may_report_on_no_other(start, gpu):
+def test_a_runner_gets_only_its_jobs_commits_and_may_report_on_no_other(start, gpu, said):
     stand_in = start()
     pull, other = stand_in.pull_request(gain(forward=2)).comment("/liger-perf bench"), stand_in.push({"a": "b"})
     with gpu.running() as workspace:
@@ -162,16 +162,16 @@ def test_a_runner_gets_only_its_jobs_commits_and_may_report_on_no_other(start, g
     assert pull.wait_for_end().state is State.FAILED
     (run,) = pull.check_runs
     assert (run.conclusion, run.title) == ("cancelled", "Not judged: the run failed")
-    assert "other commits than it was given" in run.summary
+    said(run.summary)
 
     stand_in.github.rerun(run, by=READER)
     pull.settle()
-    assert "`reader` has the role `read`" in pull.last_answer
+    said(pull.last_answer)
     stand_in.github.rerun(run)
     assert judged(pull, gpu).conclusion == "failure"
 
 
-def test_a_trusted_authors_pushes_are_judged_unasked_in_one_comment(start, gpu):
+def test_a_trusted_authors_pushes_are_judged_unasked_in_one_comment(start, gpu, said):
     stand_in = start(AUTOMATIC)
     pull = stand_in.pull_request({"README.md": "Hello"}, in_fork=True, by=MAINTAINER)
     assert (pull.check_runs[0].conclusion, pull.comments) == ("success", [])
@@ -179,10 +179,10 @@ def test_a_trusted_authors_pushes_are_judged_unasked_in_one_comment(start, gpu):
     judged(pull, gpu)
     pull.push(gain(forward=1.3))
     (verdict,) = pull.comments
-    assert "A new run judges it." in verdict.text
+    said(verdict.text)
     judged(pull, gpu)
     assert pull.comments == [verdict]
-    assert verdict.text.startswith("**Slower:** `gain` forward is 30% slower")
+    said(verdict.text)
     pull.push(gain(forward=0.5))
     assert judged(pull, gpu).conclusion == "success"
     assert [comment.text.split()[0] for comment in pull.comments] == ["**Stale:**", "**Fine.**"]
@@ -208,14 +208,14 @@ def test_only_trusted_commits_run_unasked_and_those_even_after_downtime(start, g
     assert judged(stand_in.thread(number), gpu).title.startswith("More memory: gain peak memory +50%")
 
 
-def test_a_superseded_run_gives_up_its_gpu_or_its_place_in_the_queue(start, gpu):
+def test_a_superseded_run_gives_up_its_gpu_or_its_place_in_the_queue(start, gpu, said):
     stand_in = start(AUTOMATIC)
     running = stand_in.pull_request(gain(forward=2))
     gpu.launches.get(timeout=30)
     queued = stand_in.pull_request(gain(forward=3), by=READER).comment("/liger-perf bench")
     queued.push(gain(forward=4))
     assert queued.job.state is State.CANCELLED
-    assert queued.last_answer.startswith("**Stopped:** a push has replaced the head")
+    said(queued.last_answer)
     head = running.push(gain(forward=5))
     judged(running, gpu)
     assert [each.request["span"]["commits"][-1] for each in gpu.assignments] == [head]
@@ -233,7 +233,7 @@ def test_a_superseded_run_gives_up_its_gpu_or_its_place_in_the_queue(start, gpu)
 
     busy = stand_in.pull_request({"README.md": "Hello"}).comment("/liger-perf compare gain")
     busy.push(gain(forward=2))
-    assert busy.check_runs[0].summary.startswith("This pull request's `compare` job hasn't ended")
+    said(busy.check_runs[0].summary)
 
 
 def test_bisect_names_the_merge_that_brought_the_slowdown(start, gpu, monkeypatch):

@@ -26,13 +26,12 @@ def branch(tmp_path, monkeypatch):
     return made_up_history.Branch(tmp_path)
 
 
-def test_the_best_provider_is_the_fastest_that_was_checked(branch):
+def test_the_best_provider_is_the_fastest_that_was_checked(branch, said):
     result = branch.run("compare", branch.commits[0], parse_compare(["gain"], {}), SideBySide)
     pytorch = result.sizes[0].figures["pytorch"]
     assert (round(pytorch.speedup, 2), pytorch.memory_ratio) == (0.25, 2)
     assert [each["fastest"] for each in json.loads((branch.folder / "best.json").read_text())["best"]] == ["cutile"] * 3
-    assert "torch.compile (unchecked)" in branch.message
-    assert "Liger (CuTe DSL): It can't be loaded here. &lt;b&gt;" in branch.message
+    said(branch.message)
 
 
 def test_a_sweep_of_models_has_one_size_for_each(branch):
@@ -42,9 +41,9 @@ def test_a_sweep_of_models_has_one_size_for_each(branch):
     assert [(size.model, size.shape) for size in result.sizes] == [("big_model", "2048×8192 bfloat16")]
 
 
-def test_a_comment_gets_the_table_and_the_plot(branch, start, gpu):
+def test_a_comment_gets_the_table_and_the_plot(branch, start, gpu, said):
     thread = start().thread().comment("/liger-perf compare gain --sweep-mode token_length")
     gpu.run()
     assert thread.wait_for_end().status.text.startswith("**`compare gain`: done.** From `main` at")
-    assert "torch.compile (unchecked)" in thread.last_answer
+    said(thread.last_answer)
     assert "/blob/liger-perf/plots/gain/" in thread.last_answer

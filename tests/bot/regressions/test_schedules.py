@@ -37,7 +37,7 @@ def said_in(stand_in, issue):
     return [comment.text.split()[0] for comment in stand_in.thread(issue.number).comments]
 
 
-def test_a_slowdown_among_16_commits_gets_one_issue_until_it_is_reverted(nightly, gpu):
+def test_a_slowdown_among_16_commits_gets_one_issue_until_it_is_reverted(nightly, gpu, said):
     stand_in = nightly()
     commits = [
         stand_in.push(gain(step=step, backward=1.1 if step >= 10 else 1), message=f"Step {step} for @someone")
@@ -46,9 +46,9 @@ def test_a_slowdown_among_16_commits_gets_one_issue_until_it_is_reverted(nightly
     stand_in.github.fail("POST", "/issues$", after_effect=True)
     (issue,) = next_night(stand_in, gpu)
     assert issue.title == f"[Perf] gain regressed at {commits[10][:12]}"
-    assert issue.text.startswith("**Regression:** `gain` backward is 10% slower at")
+    said(issue.text)
     assert f"It came with [`{commits[10][:12]}`]({stand_in.github.page('/commit/' + commits[10])})." in issue.text
-    assert "Step 10 for @\u200bsomeone" in issue.text
+    said(issue.text)
     assert "| `gain` | " in issue.text
     plot = re.search(r"/blob/liger-perf/plots/(\S+\.png)\?raw=true", issue.text)[1]
     assert stand_in.read(plot, "liger-perf/plots").startswith(b"\x89PNG")
@@ -57,8 +57,7 @@ def test_a_slowdown_among_16_commits_gets_one_issue_until_it_is_reverted(nightly
     assert (next_night(stand_in, gpu), issue.text, gpu.branch.measurements) == ([issue], first, [])
     stand_in.push(gain(backward=1.08))
     assert next_night(stand_in, gpu) == [issue]
-    assert issue.text.startswith("**Still open:** `gain` backward is 8% slower")
-    assert "It came with" in issue.text
+    said(issue.text)
     assert (issue.state, said_in(stand_in, issue)) == ("open", [])
 
     stand_in.push(gain())
@@ -79,10 +78,10 @@ def test_replicas_run_a_check_once_and_make_up_for_downtime_once(nightly, gpu, p
     assert (len(gpu.assignments), stand_in.github.issues, stand_in.github.comments) == (3, [], {})
 
 
-def test_a_schedule_follows_the_settings(start, gpu):
+def test_a_schedule_follows_the_settings(start, gpu, said):
     stand_in = start()
     thread, git = stand_in.thread(), stand_in.github.git
-    assert "has no schedule" in thread.comment("/liger-perf check").last_answer
+    said(thread.comment("/liger-perf check").last_answer)
     for files, mistake in [
         ({SETTINGS.replace("yml", "yaml"): NIGHTLY, SETTINGS: None}, "Rename it"),
         ({SETTINGS: "schedule: {cron: 0 3 * * *, kernels: all}"}, "line 1: To check all kernels, leave `kernels` out"),
@@ -99,7 +98,7 @@ def test_a_schedule_follows_the_settings(start, gpu):
     stand_in.push({SETTINGS: "schedule:\n- cron: 0 3 * * *\n  branch: stable\n  baseline: v1.0\n  gpu: hopper"})
     (issue,) = next_night(stand_in, gpu)
     assert issue.title == f"[Perf] gain regressed at {culprit[:12]} (stable, hopper)"
-    assert "| `stable` | hopper | 2025-01-02 03:00 UTC |" in stand_in.github.check_runs[-1].summary
+    said(stand_in.github.check_runs[-1].summary)
 
     stand_in.push({SETTINGS: ""})
     next_night(stand_in, gpu)
@@ -111,7 +110,7 @@ def test_a_schedule_follows_the_settings(start, gpu):
     assert gpu.assignments[1].commit == git.head()
 
 
-def test_a_maintainer_accepts_the_new_level_even_while_a_check_runs(nightly, gpu):
+def test_a_maintainer_accepts_the_new_level_even_while_a_check_runs(nightly, gpu, said):
     stand_in = nightly()
     stand_in.push(gain(backward=1.2))
     (issue,) = next_night(stand_in, gpu)
@@ -120,25 +119,25 @@ def test_a_maintainer_accepts_the_new_level_even_while_a_check_runs(nightly, gpu
     page = f"{stand_in.bot.settings.public_url}/jobs/{stand_in.wait_for_checks()[0].job.key}"
     assert f"| `main` | [done]({page}), at `{stand_in.github.git.head()[:12]}` | 2025-01-04 03:00 UTC | 1 |" in told
     elsewhere = stand_in.thread()
-    assert "has no job" in elsewhere.comment("/liger-perf status", by=READER).last_answer
+    said(elsewhere.comment("/liger-perf status", by=READER).last_answer)
     assert elsewhere.comment("/liger-perf status").last_answer == told
-    assert "`/liger-perf accept` makes" in thread.comment("/liger-perf approve").last_answer
-    assert "can accept a regression" in thread.comment("/liger-perf accept", by=READER).last_answer
+    said(thread.comment("/liger-perf approve").last_answer)
+    said(thread.comment("/liger-perf accept", by=READER).last_answer)
     later = stand_in.push(gain(backward=1.2, forward=1.3))
-    assert thread.comment("/liger-perf check").last_answer.startswith("**Queued:** the check of `main`.")
+    said(thread.comment("/liger-perf check").last_answer)
     with gpu.running():
         assert thread.comment("/liger-perf accept").last_answer.startswith("**Accepted** by `maintainer`:")
     stand_in.wait_for_checks()
     _, second = stand_in.github.issues
     assert (issue.state, issue.state_reason, second.state) == ("closed", "not_planned", "open")
     assert later[:12] in second.title
-    assert "regression that is still open" in thread.comment("/liger-perf accept").last_answer
+    said(thread.comment("/liger-perf accept").last_answer)
 
     stand_in.push(gain(backward=1.2))
     assert [each.state for each in next_night(stand_in, gpu)] == ["closed", "closed"]
 
 
-def test_an_issue_closed_by_hand_reopens_unless_it_was_not_planned(nightly, gpu):
+def test_an_issue_closed_by_hand_reopens_unless_it_was_not_planned(nightly, gpu, said):
     stand_in = nightly()
     stand_in.push(gain(backward=1.2))
     (issue,) = next_night(stand_in, gpu)
@@ -148,26 +147,26 @@ def test_an_issue_closed_by_hand_reopens_unless_it_was_not_planned(nightly, gpu)
         assert (next_night(stand_in, gpu), issue.state, said_in(stand_in, issue)) == ([issue], state, ["**Reopened:**"])
     stand_in.push(gain("w, x, eps", backward=1.2))
     next_night(stand_in, gpu)
-    assert stand_in.thread(issue.number).last_answer.startswith("**Closed without a recovery:**")
+    said(stand_in.thread(issue.number).last_answer)
 
 
-def test_a_slower_toolchain_is_told_once_and_blames_no_commit(nightly, gpu, postgres):
+def test_a_slower_toolchain_is_told_once_and_blames_no_commit(nightly, gpu, postgres, said):
     stand_in = nightly(database_url=postgres.new_database())
     gpu.branch.machine, gpu.branch.toolchain_factor = gpu.branch.machine.model_copy(update={"torch": "2.12"}), 1.3
     stand_in.github.fail("POST", "/issues$", 410)
     assert next_night(stand_in, gpu) == []
     (issue,) = next_night(stand_in, gpu)
     assert issue.title == "[Perf] A change of toolchain slowed gain"
-    assert issue.text.startswith("**The toolchain, not the code:**")
+    said(issue.text)
     assert next_night(stand_in, gpu) == [issue]
 
 
-def test_checks_that_fail_share_one_issue_until_one_finishes(nightly, gpu):
+def test_checks_that_fail_share_one_issue_until_one_finishes(nightly, gpu, said):
     stand_in = nightly()
     stand_in.push({SETTINGS: NIGHTLY + "\nauto_bnech: [admin]"})
     (issue,) = next_night(stand_in, gpu)
     assert issue.title == "[Perf] The scheduled check is failing"
-    assert "line 2: `auto_bnech` isn't a setting here" in issue.text
+    said(issue.text)
     stand_in.github.issues.remove(deleted := issue)
     (issue,) = next_night(stand_in, gpu)
     assert (issue.title, issue.number > deleted.number) == (deleted.title, True)
@@ -190,7 +189,7 @@ def test_checks_that_fail_share_one_issue_until_one_finishes(nightly, gpu):
     assert said_in(stand_in, issue) == ["**Reopened:**", "**Resolved:**"] * 2
 
 
-def test_a_check_that_is_cut_short_keeps_the_kernels_that_it_got_through(nightly, gpu, monkeypatch):
+def test_a_check_that_is_cut_short_keeps_the_kernels_that_it_got_through(nightly, gpu, monkeypatch, said):
     stand_in = nightly()
     loss = {FILE.replace("gain", "loss"): gain()[FILE], script_file("loss"): ""}
     culprit = stand_in.push(gain(backward=1.2) | loss)
@@ -202,6 +201,6 @@ def test_a_check_that_is_cut_short_keeps_the_kernels_that_it_got_through(nightly
         patched.setattr(gpu.observer, "saved", give_up)
         regression, failure = next_night(stand_in, gpu)
     assert regression.title == f"[Perf] gain regressed at {culprit[:12]}"
-    assert "goes on with loss, the first of 1 left.\n> The GPU is gone." in failure.text
+    said(failure.text)
     assert [each.state for each in next_night(stand_in, gpu)] == ["open", "closed"]
     assert {each.kernel for each in gpu.branch.measurements} == {"loss"}

@@ -139,8 +139,8 @@ def test_a_searchs_calls_pass_unchanged_and_both_sides_count_the_same_tokens(sta
     assert [call.request_sha256 for call in use.calls] == [request_sha256(call.request) for call in bot.calls]
 
 
-def test_with_no_key_there_is_no_relay(start):
-    assert "no Anthropic key" in start(key=None).refusal().message
+def test_with_no_key_there_is_no_relay(start, said):
+    said(start(key=None).refusal().message)
 
 
 def test_a_call_in_flight_holds_its_share_of_the_budget(start):

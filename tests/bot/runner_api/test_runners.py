@@ -61,26 +61,26 @@ def by_hand(start, tmp_path):
     return ByHand
 
 
-def test_status_cancel_and_retry(start, hold):
+def test_status_cancel_and_retry(start, hold, said):
     thread = start({"hold": str(hold)}).thread().comment("/liger-perf measure geglu")
     thread.wait_until(lambda: is_working(thread))
-    assert thread.comment("/liger-perf status", by=READER).last_answer.startswith("**`measure geglu`: running.**")
-    assert "The runner was last heard from" in thread.last_answer
-    assert "`measure geglu`, hasn't ended" in thread.comment("/liger-perf tune geglu").last_answer
+    said(thread.comment("/liger-perf status", by=READER).last_answer)
+    said(thread.last_answer)
+    said(thread.comment("/liger-perf tune geglu").last_answer)
     first, cleaned = thread.job.key, hold.with_suffix(".cleaned")
     assert thread.comment("/liger-perf retry").job.key != first
     thread.wait_until(lambda: cleaned.exists() and is_working(thread))
     cleaned.unlink()
-    assert "can cancel a job" in thread.comment("/liger-perf cancel", by=READER).last_answer
+    said(thread.comment("/liger-perf cancel", by=READER).last_answer)
 
     assert thread.comment("/liger-perf cancel").job.state is State.CANCELLED
-    assert thread.last_answer.startswith("**Cancelled** by `maintainer`.")
+    said(thread.last_answer)
     thread.wait_until(cleaned.exists)
-    assert "has already ended" in thread.comment("/liger-perf cancel").last_answer
+    said(thread.comment("/liger-perf cancel").last_answer)
 
     hold.unlink()
     assert thread.comment("/liger-perf retry").wait_for_end().state is State.DONE
-    assert thread.last_answer == "Measured geglu; resumed: False"
+    said(thread.last_answer)
 
 
 def test_one_job_runs_on_each_gpu(start, hold, findings):
@@ -111,11 +111,11 @@ def test_a_stage_sees_its_settings_and_no_secret(start, monkeypatch, findings):
     assert not {*secrets, wire.TICKET_VARIABLE} & set(seen)
 
 
-def test_a_dead_runners_stage_goes_on_from_its_last_upload(start, tmp_path, monkeypatch, findings):
+def test_a_dead_runners_stage_goes_on_from_its_last_upload(start, tmp_path, monkeypatch, findings, said):
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     thread = start({"die": "once"}).thread()
     assert len(thread.comment("/liger-perf measure geglu").wait_for_end().machines) == 2
-    assert thread.last_answer == "Measured geglu; resumed: True"
+    said(thread.last_answer)
     assert findings(thread)["environment"]["TMPDIR"].startswith(str(tmp_path / "liger-perf-"))
     thread.wait_until(lambda: not list(tmp_path.glob("liger-perf-*")))
 
@@ -130,23 +130,23 @@ def test_a_dead_runners_stage_goes_on_from_its_last_upload(start, tmp_path, monk
         ({}, {"runner_command": ["sleep", "60"], "stage_seconds": 0.2}, "The stage didn't finish within 0.2 s."),
     ],
 )
-def test_a_stage_that_cannot_finish_is_explained(start, script, settings, answer):
+def test_a_stage_that_cannot_finish_is_explained(start, script, settings, answer, said):
     stand_in = start(script, **settings)
     thread = stand_in.thread()
     assert thread.comment("/liger-perf tune geglu auto").wait_for_end().state is State.FAILED
-    assert thread.last_answer.startswith("**Stopped at `search`.**")
+    said(thread.last_answer)
     assert answer in thread.last_answer
     assert not stand_in.github.pull_requests
 
 
-def test_a_silent_runner_is_replaced_and_its_token_opens_nothing(by_hand):
+def test_a_silent_runner_is_replaced_and_its_token_opens_nothing(by_hand, said):
     hand = by_hand(lease_seconds=2, most_attempts=2)
     stale, _ = hand.claim(1), hand.claim(2)
     for method, route in ROUTES:
         assert hand.call(stale, method, route, '{"ending": "finished"}').status_code == wire.FENCED
         assert hand.call("made-up", method, route).status_code == 401
     assert hand.thread.wait_for_end().state is State.FAILED
-    assert "it sent nothing for 2 s" in hand.thread.last_answer
+    said(hand.thread.last_answer)
 
 
 def test_a_runner_launched_twice_claims_nothing_and_a_spent_ticket_opens_nothing(by_hand):
@@ -190,7 +190,7 @@ def packed(folder, notes):
     return archive.pack(folder / "work")
 
 
-def test_what_a_runner_sends_is_bounded_and_checked(by_hand, tmp_path, database_url):
+def test_what_a_runner_sends_is_bounded_and_checked(by_hand, tmp_path, database_url, said):
     hand = by_hand(database_url=database_url)
     old = hand.call(hand.ticket(1), "POST", wire.CLAIM, '{"runner": "a"}')
     assert (old.status_code, old.text) == (
@@ -212,14 +212,14 @@ def test_what_a_runner_sends_is_bounded_and_checked(by_hand, tmp_path, database_
     hand.call(token, "POST", wire.HEARTBEAT, r'{"progress": {"doing": "a\u0000", "done": 0, "total": 0}}')
     hand.call(token, "POST", wire.RESULT, r'{"ending": "crashed", "cause": "a\u0000b"}')
     assert hand.thread.wait_for_end().state is State.FAILED
-    assert "an error of its own: a\ufffdb" in hand.thread.last_answer
+    said(hand.thread.last_answer)
 
 
-def test_a_finished_stage_needs_its_records(by_hand):
+def test_a_finished_stage_needs_its_records(by_hand, said):
     hand = by_hand()
     hand.call(hand.claim(1), "POST", wire.RESULT, '{"ending": "finished"}')
     assert hand.thread.wait_for_end().state is State.FAILED
-    assert "is missing or damaged" in hand.thread.last_answer
+    said(hand.thread.last_answer)
 
 
 def test_a_runner_reaches_the_model_within_its_jobs_budget_and_without_the_key(start, findings):

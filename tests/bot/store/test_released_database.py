@@ -17,7 +17,7 @@ from liger_perf_workflows import archive
 RELEASE = ROOT / "tests/compatibility/release_5010328"
 
 
-def test_its_jobs_go_on(start, database_url, tmp_path):
+def test_its_jobs_go_on(start, database_url, tmp_path, said):
     """It has a job that waits in thread 101, one that runs in 102, and an unread comment in 103."""
     (folder := tmp_path / "data").mkdir()
     (tmp_path / "work").mkdir()
@@ -46,6 +46,6 @@ def test_its_jobs_go_on(start, database_url, tmp_path):
     assert waiting.wait_for_end().state is State.REJECTED
     assert waiting.job.status.text.startswith("**`tune geglu`: rejected.**")
     assert running.wait_for_end().state is State.DONE
-    assert running.last_answer == "Measured geglu; resumed: True"
+    said(running.last_answer)
     unread.settle()
-    assert unread.last_answer.startswith("Start a line with")
+    said(unread.last_answer)

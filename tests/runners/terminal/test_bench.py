@@ -4,6 +4,8 @@ import pytest
 
 from tests.runners.repositories import GAIN
 
+pytestmark = pytest.mark.usefixtures("few_cases")
+
 TESTS, SCRIPT = "test/transformers/test_gain.py", "benchmark/scripts/benchmark_gain.py"
 WRAPPER = "src/liger_kernel/transformers/gain.py"
 LAYER = """

@@ -2,6 +2,8 @@
 
 import pytest
 
+pytestmark = pytest.mark.usefixtures("few_cases")
+
 SMALL = "rows=8"
 SAVE = "        ctx.save_for_backward(x, w)\n"
 WASTE = "        ctx.spare = torch.empty_like(x)\n"

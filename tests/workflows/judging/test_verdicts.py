@@ -88,17 +88,17 @@ def test_a_timing_that_cannot_be_true_is_flagged(original, variant, beside_itsel
     assert implausibility(Moody(), "gain", [measured], traces).partition(":")[0] == said
 
 
-def test_a_fault_that_compute_sanitizer_finds_opens_nothing(tmp_path):
+def test_a_fault_that_compute_sanitizer_finds_opens_nothing(tmp_path, said):
     outcome = Job(tmp_path).search(STRAYS).finalize()
     assert outcome.pull_request is None
-    assert "compute-sanitizer finds a fault" in outcome.message
+    said(outcome.message)
 
 
-def test_a_fault_that_the_original_shares_is_reported_and_not_ticked(tmp_path):
+def test_a_fault_that_the_original_shares_is_reported_and_not_ticked(tmp_path, said):
     job = Job(tmp_path).search(STRAYS)
     job.lab.original_strays = True
     outcome = job.finalize()
-    assert "No check by compute-sanitizer: the original fails it too" in outcome.message
+    said(outcome.message)
     assert "compute-sanitizer" not in outcome.pull_request.body
 
 

@@ -13,33 +13,31 @@ def finalized(folder, behaviour=FAST, **test_runs):
     return Job(folder, MadeUpLab(test_runs=runs)).search(behaviour).finalize()
 
 
-def test_a_winner_gets_a_pull_request_that_ticks_only_what_ran(tmp_path):
+def test_a_winner_gets_a_pull_request_that_ticks_only_what_ran(tmp_path, said):
     outcome = finalized(tmp_path)
     pull = outcome.pull_request
     assert (pull.title, pull.draft) == ("[Perf] Optimize gain: 1.25x faster on Hopper", False)
-    assert "- Hardware Type: NVIDIA H100\n- [x] `test/transformers/test_gain.py`: 1 passed" in pull.body
-    assert "- [ ] run `make test` to ensure correctness" in pull.body
+    said(pull.body)
     assert (tmp_path / outcome.images[0]).read_bytes().startswith(b"\x89PNG")
     assert (tmp_path / "report.md").read_text() == outcome.message
 
 
-def test_a_test_that_the_original_passes_blocks_the_pull_request(tmp_path):
+def test_a_test_that_the_original_passes_blocks_the_pull_request(tmp_path, said):
     outcome = finalized(tmp_path, variant=(["test_a"], {"file.py::test_b": "AssertionError: off by 3"}))
     assert (outcome.next, outcome.pull_request) == (Next.FAILED, None)
-    assert "It fails 1 test of `test/transformers/test_gain.py` that the original passes" in outcome.message
-    assert "test_b: AssertionError: off by 3" in outcome.message
+    said(outcome.message)
 
 
-def test_a_test_that_the_original_fails_too_is_listed(tmp_path):
+def test_a_test_that_the_original_fails_too_is_listed(tmp_path, said):
     outcome = finalized(tmp_path, variant=(["test_a"], {"test_b": "flaky"}), original=([], {"test_b": "flaky"}))
     assert outcome.pull_request
-    assert "Tests that the original fails too" in outcome.message
+    said(outcome.message)
 
 
-def test_no_test_passed_is_not_a_pass(tmp_path):
+def test_no_test_passed_is_not_a_pass(tmp_path, said):
     outcome = finalized(tmp_path, variant=([], {}))
     assert outcome.pull_request is None
-    assert "vouch for nothing" in outcome.message
+    said(outcome.message)
 
 
 @pytest.mark.parametrize(("message", "opens"), [("CUDA out of memory", True), ("AssertionError", False)])
@@ -48,16 +46,16 @@ def test_only_a_test_that_ran_out_of_memory_gets_a_second_run(tmp_path, message,
     assert bool(outcome.pull_request) is opens
 
 
-def test_a_gain_that_is_gone_when_timed_again_opens_nothing(tmp_path):
+def test_a_gain_that_is_gone_when_timed_again_opens_nothing(tmp_path, said):
     outcome = finalized(tmp_path, {"once": FAST})
     assert outcome.pull_request is None
-    assert "Measured again, it no longer gains 2%" in outcome.message
+    said(outcome.message)
 
 
-def test_a_guardrail_broken_when_timed_again_opens_nothing(tmp_path):
+def test_a_guardrail_broken_when_timed_again_opens_nothing(tmp_path, said):
     outcome = finalized(tmp_path, FAST | {"memory": 1.1, "once": {"memory": 1}})
     assert outcome.pull_request is None
-    assert "Measured again, it breaks a guardrail: peak memory is 10.0% worse" in outcome.message
+    said(outcome.message)
 
 
 def test_only_the_approved_diff_is_finalized(tmp_path):
@@ -82,7 +80,6 @@ def test_a_pull_request_owns_up_to_the_host_time_that_it_adds(tmp_path, host, sa
     assert ("adds about 5% to the host's time" in finalized(tmp_path, FAST | {"host": host}).pull_request.body) is said
 
 
-def test_a_pull_request_says_why_it_helps_and_where_it_applies(tmp_path):
+def test_a_pull_request_says_why_it_helps_and_where_it_applies(tmp_path, said):
     body = finalized(tmp_path).pull_request.body
-    assert "Why it helps: It helps." in body
-    assert "It was timed on Hopper only. Other GPUs run what they ran before, or strictly less." in body
+    said(body)

@@ -84,23 +84,23 @@ def test_a_search_that_ended_is_only_shown_again_unless_its_budget_grows(tmp_pat
     assert Job(tmp_path, max_variants=2).search(Repeats([0.9, 0.8])).offered == ["v2", "v1"]
 
 
-def test_on_another_kind_of_gpu_it_begins_again(tmp_path):
+def test_on_another_kind_of_gpu_it_begins_again(tmp_path, said):
     stop_at("Judging v3", Job(tmp_path), Repeats([0.9, 0.8, 0.7]))
     job = Job(tmp_path, MadeUpLab(gpu=MACHINE.model_copy(update={"capability": (8, 0)}))).search(Repeats([0.95]))
     assert ([path.name for path in tmp_path.glob("*.patch")], measured(job)) == (["gain_v1.patch"], [0.95])
-    assert "The search began again" in job.outcome.message
+    said(job.outcome.message)
 
 
-def test_every_given_file_is_judged_first_whatever_the_stop_rules_say(tmp_path):
+def test_every_given_file_is_judged_first_whatever_the_stop_rules_say(tmp_path, said):
     given = {f"mine/{n}.py": patch(share) for n, share in enumerate([1, 1.001, 1.002, 0.9])}
     job = Job(tmp_path, MadeUpLab(share_of_limit=0.99), max_variants=2).search(Repeats([0.5]), given=given)
     assert (job.offered, job.outcome.choices[0].written_by_model) == (["v4"], False)
-    assert "| v4 | the given file `3.py` | 1.11×" in job.outcome.message
+    said(job.outcome.message)
     assert all(each.verification for each in job.search_record.variants)
 
 
-def test_a_file_given_later_joins_the_table_of_a_search_that_ended(tmp_path):
+def test_a_file_given_later_joins_the_table_of_a_search_that_ended(tmp_path, said):
     Job(tmp_path).search(Repeats([0.9]), given={"a.py": patch(0.8)})
     job = Job(tmp_path).search(Repeats([0.9]), given={"a.py": patch(0.8), "b.py": patch(0.7), "c.py": patch(0.9)})
     assert (measured(job), job.offered) == ([0.8, 0.7], ["v3", "v1"])
-    assert "`c.py` has no row of its own" in job.outcome.message
+    said(job.outcome.message)

@@ -51,22 +51,22 @@ def test_each_proposer_keeps_a_share_of_the_budget(tmp_path):
     assert [variant.proposer for variant in job.search_record.variants] == ["first", "first", "second", "second"]
 
 
-def test_it_stops_when_the_target_is_met(tmp_path):
+def test_it_stops_when_the_target_is_met(tmp_path, said):
     target = Target(pass_="backward", below=0.085, unit="ms", shape={"hidden_size": 4096})
     job = Job(tmp_path, target=target).search(takes(0.9), takes(0.8), takes(0.7))
     assert (job.search_record.stop, names(job)) == (Stop.TARGET_MET, ["v1", "v2"])
-    assert "backward under 0.085 ms at 1024×4096 to 8192×4096 bfloat16, is met: v2 takes 0.08" in job.outcome.message
+    said(job.outcome.message)
 
 
-def test_a_target_that_the_original_meets_needs_no_variant(tmp_path):
+def test_a_target_that_the_original_meets_needs_no_variant(tmp_path, said):
     job = Job(tmp_path, target=Target(pass_="full", below=129, unit="MB")).search(takes(0.5))
     assert (job.search_record.stop, names(job)) == (Stop.TARGET_MET, [])
-    assert "is met: the original takes 128 MB" in job.outcome.message
+    said(job.outcome.message)
 
 
-def test_a_target_out_of_reach_is_reported_as_not_met(tmp_path):
+def test_a_target_out_of_reach_is_reported_as_not_met(tmp_path, said):
     job = Job(tmp_path, target=Target(pass_="forward", below=10, unit="us")).search(takes(0.9))
-    assert "is not met: v1 takes 90" in job.outcome.message
+    said(job.outcome.message)
 
 
 def test_it_stops_when_every_shape_is_at_the_limit(tmp_path):
@@ -74,11 +74,10 @@ def test_it_stops_when_every_shape_is_at_the_limit(tmp_path):
     assert (job.search_record.stop, job.offered[0], len(names(job))) == (Stop.AT_THE_LIMIT, "v2", 2)
 
 
-def test_a_kernel_at_the_limit_is_said_to_be_with_the_figures(tmp_path):
+def test_a_kernel_at_the_limit_is_said_to_be_with_the_figures(tmp_path, said):
     job = Job(tmp_path, MadeUpLab(share_of_limit=0.99)).search(takes(0.9))
     assert (job.search_record.stop, names(job), job.outcome.next) == (Stop.AT_THE_LIMIT, [], Next.DONE)
-    assert "is at the memory limit of the NVIDIA H100 at 8192×4096" in job.outcome.message
-    assert "takes 200 µs, and the limit is 198 µs" in job.outcome.message
+    said(job.outcome.message)
 
 
 @pytest.mark.parametrize(
@@ -107,10 +106,10 @@ def test_within_noise_a_clear_gain_on_other_shapes_beats_the_smaller_diff(tmp_pa
     assert Job(tmp_path).search(takes(0.9), takes(0.9, other=takes(0.6), indent=1)).offered[0] == "v2"
 
 
-def test_a_gain_outside_the_regime_alone_is_pointed_out_but_does_not_win(tmp_path):
+def test_a_gain_outside_the_regime_alone_is_pointed_out_but_does_not_win(tmp_path, said):
     job = Job(tmp_path).search({"other": takes(0.5)})
     assert job.offered == []
-    assert "run again with `model=big_model`" in job.outcome.message
+    said(job.outcome.message)
 
 
 def test_the_workspace_holds_each_variant_with_its_notes(tmp_path):

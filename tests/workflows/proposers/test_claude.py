@@ -68,14 +68,11 @@ def failures(job):
     return [call.failure for call in job.search_record.llm_use.calls if call.failure]
 
 
-def test_a_models_variant_is_judged_and_offered_as_a_models(tmp_path, model):
+def test_a_models_variant_is_judged_and_offered_as_a_models(tmp_path, model, said):
     claude = model(idea(0.8), token_budget=500_000)
     job = Job(tmp_path).search({"forward": 0.9}, llm=claude.access)
     assert [(each.variant, each.written_by_model) for each in job.outcome.choices] == [("v2", True), ("v1", False)]
-    assert "| v2 | tiles (written by a model) | 1.25×" in job.outcome.message
-    assert "(`the-model`): 2, of which 0 failed" in job.outcome.message
-    assert "spent 2,000 of its 500,000 tokens (1,400 read from the cache)" in job.outcome.message
-    assert "because it had no more ideas" in job.outcome.message
+    said(job.outcome.message)
     assert claude.calls[0].headers["authorization"] == f"Bearer {KEY}"
     assert job.search_record.llm_use.calls[0].request_sha256 == request_sha256(claude.calls[0].request)
     assert not [path for path in tmp_path.rglob("*.*") if KEY in path.read_text()]
@@ -119,12 +116,12 @@ def test_an_edit_may_build_on_a_variant_and_is_still_a_patch_to_the_original(tmp
         (idea(replace="{}"), "leave the original as it is"),
     ],
 )
-def test_a_reply_that_gives_no_patch_is_counted_and_gets_a_repair_round(tmp_path, model, reply, complaint):
+def test_a_reply_that_gives_no_patch_is_counted_and_gets_a_repair_round(tmp_path, model, reply, complaint, said):
     claude = model(reply, idea(0.8))
     job = Job(tmp_path, max_variants=1).search(llm=claude.access)
     assert (job.offered, len(claude.calls), complaint in claude.last_words(1)) == (["v1"], 2, True)
     assert [complaint in failure for failure in failures(job)] == [True]
-    assert "2, of which 1 failed" in job.outcome.message
+    said(job.outcome.message)
 
 
 @pytest.mark.parametrize(
@@ -137,12 +134,12 @@ def test_a_reply_that_gives_no_patch_is_counted_and_gets_a_repair_round(tmp_path
         ({"other": {"forward": 2}}, "Guardrail"),
     ],
 )
-def test_a_rejected_variant_gets_a_repair_round_beyond_the_budget_of_variants(tmp_path, model, told, complaint):
+def test_a_rejected_variant_gets_a_repair_round_beyond_the_budget_of_variants(tmp_path, model, told, complaint, said):
     first = idea(0.5, told=told)
     claude = model(first, idea(0.8))
     job = Job(tmp_path, max_variants=1).search(llm=claude.access)
     assert (job.offered, job.search_record.stop, complaint in claude.last_words(1)) == (["v2"], Stop.BUDGET, True)
-    assert "2, of which 0 failed and 1 gave a rejected variant" in job.outcome.message
+    said(job.outcome.message)
     assert claude.calls[1].request["messages"][1] == {"role": "assistant", "content": [{"type": "text", "text": first}]}
 
 
@@ -227,19 +224,18 @@ def test_thinking_is_no_part_of_the_reply(tmp_path, model):
     assert Job(tmp_path).search(llm=model(Stream([start, *thinking, *rest])).access).offered == ["v1"]
 
 
-def test_no_call_is_made_that_could_pass_the_budget(tmp_path, model):
+def test_no_call_is_made_that_could_pass_the_budget(tmp_path, model, said):
     costly = Stream(reply_events(idea(0.8), "the-model", input_tokens=20_000, output_tokens=30_000))
     claude = model(costly, idea(0.5), token_budget=130_000, tokens_spent=40_000)
     job = Job(tmp_path).search(llm=claude.access)
     assert (job.offered, len(claude.calls)) == (["v1"], 1)
-    assert "spent 90,000 of its 130,000 tokens" in job.outcome.message
-    assert "which the budget doesn't cover" in job.outcome.message
+    said(job.outcome.message)
 
 
-def test_with_no_key_the_report_says_so_and_no_budget_is_kept_back(tmp_path):
+def test_with_no_key_the_report_says_so_and_no_budget_is_kept_back(tmp_path, said):
     job = Job(tmp_path, max_variants=2).search({"forward": 0.9}, {"forward": 0.8})
     assert job.offered == ["v2", "v1"]
-    assert "Only the sweep and the rewrites ran: there is no Anthropic key." in job.outcome.message
+    said(job.outcome.message)
 
 
 def test_a_runner_without_isolation_never_asks_the_model(tmp_path, model):

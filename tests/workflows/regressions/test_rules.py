@@ -29,11 +29,11 @@ def statuses(check):
     return [(each.culprit, each.status) for each in check.regressions]
 
 
-def test_one_slower_shape_leads_although_the_others_are_faster(branch):
+def test_one_slower_shape_leads_although_the_others_are_faster(branch, said):
     head = branch.commit(backward=0.25, other={"backward": 1.8})
     result = branch.bench()
     assert worse(result.kernels[0].cells) == {("2048×8192 bfloat16", "backward", False)}
-    assert branch.message.startswith("**Slower:** `gain` backward is 80% slower at 2048×8192 bfloat16.")
+    said(branch.message)
     assert branch.untrusted == [head]
 
 
@@ -70,16 +70,15 @@ def test_a_wrong_kernel_is_never_called_fast(branch):
     assert "-50" not in branch.message
 
 
-def test_a_less_exact_kernel_keeps_its_gains_and_a_slowdown_comes_first(branch, no_plots):
+def test_a_less_exact_kernel_keeps_its_gains_and_a_slowdown_comes_first(branch, no_plots, said):
     branch.commit(less_exact=True, forward=0.5)
     (kernel,) = branch.bench().kernels
     assert (kernel.verdict, len(kernel.lapses)) == (Verdict.LESS_EXACT, 1)
-    assert branch.message.startswith("**Less exact:** `gain`. At ")
+    said(branch.message)
     assert "faster" in branch.message
     branch.commit(less_exact=True, backward=1.9)
     assert branch.bench().verdict is Verdict.SLOWER
-    assert "| slower | less exact, after" in branch.message
-    assert "from run to run by 2e-06" in branch.message
+    said(branch.message)
 
 
 def test_a_lapse_does_not_hide_that_the_judgement_is_incomplete():
@@ -120,12 +119,12 @@ def test_a_new_kernel_stands_on_its_tests(branch, tests, verdict):
     assert branch.measurements == []
 
 
-def test_bisection_names_every_suspect_when_the_commit_before_does_not_run(branch):
+def test_bisection_names_every_suspect_when_the_commit_before_does_not_run(branch, said):
     branch.commit(note=1)
     suspects = [branch.commit(crashes=True), branch.commit(forward=1.2)]
     branch.commit(forward=1.2, note=2)
     assert branch.bisect().bisection.suspects == suspects
-    assert "all but the last don't run" in branch.message
+    said(branch.message)
 
 
 def test_nothing_is_bisected_when_nothing_is_slower(branch):
@@ -150,13 +149,13 @@ def test_a_regression_is_found_once_stays_open_and_ends_with_its_revert(branch):
     assert (statuses(last), last.verdict, last.watch.open) == ([(commits[10], Status.RECOVERED)], Verdict.FINE, [])
 
 
-def test_a_slow_drift_shows_against_the_baseline(branch, no_plots):
+def test_a_slow_drift_shows_against_the_baseline(branch, no_plots, said):
     verdicts = []
     for step in range(4):
         branch.commit(forward=1.02**step)
         verdicts.append(branch.check().verdict)
     assert verdicts == [Verdict.FINE] * 3 + [Verdict.SLOWER]
-    assert "It came in several steps." in branch.message
+    said(branch.message)
 
 
 def test_an_accepted_level_is_the_new_baseline_and_a_second_slowdown_is_new(branch, no_plots):
@@ -170,14 +169,14 @@ def test_an_accepted_level_is_the_new_baseline_and_a_second_slowdown_is_new(bran
     assert statuses(branch.check()) == [(second, Status.NEW)]
 
 
-def test_a_toolchains_slowdown_is_not_laid_on_a_commit(branch, no_plots):
+def test_a_toolchains_slowdown_is_not_laid_on_a_commit(branch, no_plots, said):
     branch.check()
     branch.machine, branch.toolchain_factor = branch.machine.model_copy(update={"torch": "2.12"}), 1.3
     branch.commit(note="innocent")
     result = branch.check()
     assert result.regressions == []
     assert {(each.cell.metric, round(each.cell.change, 1)) for each in result.shifts} == {("forward", 0.3)}
-    assert "The toolchain, not the code" in branch.message
+    said(branch.message)
     assert branch.check().shifts == []
 
 

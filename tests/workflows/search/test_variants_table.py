@@ -43,7 +43,7 @@ def test_pytorch_and_torch_compile_stand_beside_the_variants_from_one_experiment
 
 
 @pytest.mark.parametrize(("eager_runs", "peers"), [(True, ["PyTorch"]), (False, [])])
-def test_a_peer_that_crashes_costs_only_its_row(tmp_path, eager_runs, peers):
+def test_a_peer_that_crashes_costs_only_its_row(tmp_path, eager_runs, peers, said):
     class Crashes(MadeUpLab):
         def _peers(self, experiment):
             if experiment.compiled_pytorch or not eager_runs:
@@ -52,7 +52,7 @@ def test_a_peer_that_crashes_costs_only_its_row(tmp_path, eager_runs, peers):
 
     job = Job(tmp_path, Crashes()).search({"forward": 0.9})
     assert (list(rows(job)), job.offered) == (["original", "v1", *peers], ["v1"])
-    assert "torch.compile could not be timed. Inductor has no compiler" in job.outcome.message
+    said(job.outcome.message)
 
 
 def test_the_interval_stands_at_the_pass_that_is_judged(tmp_path):

@@ -27,7 +27,7 @@ _MOST_WORKERS = 8
 # A test function's smallest size is run up to this one, in this many of its combinations.
 _LARGEST_INTERPRETED, _MOST_LARGE_ONES = 2**22, 48
 # Slower tests are worth running for as long as a place of the change is left.
-_MOST_PROGRAMS_FOR_A_PLACE = 1024
+_MOST_PROGRAMS_FOR_A_PLACE, _MOST_LARGE_ONES_FOR_A_PLACE = 1024, 400
 
 
 class _Tally:
@@ -59,15 +59,16 @@ class _Tally:
 class _InterpretedPart:
     """Leaves the tests that the interpreter can run rightly and soon: small ones with no 16-bit dtype."""
 
-    def __init__(self, most_programs: int) -> None:
-        self._most_programs = most_programs
+    def __init__(self, seeks_places: bool) -> None:
+        self._most_programs = _MOST_PROGRAMS_FOR_A_PLACE if seeks_places else INTERPRETED_TEST_PROGRAMS
+        self._most_large_ones = _MOST_LARGE_ONES_FOR_A_PLACE if seeks_places else _MOST_LARGE_ONES
 
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
         by_function: dict[tuple[object, str], list[pytest.Item]] = {}
         for item in items:
             if not any(each is torch.bfloat16 or each is torch.float16 for each in pytest_runs.parameters(item)):
                 by_function.setdefault((item.path, pytest_runs.function(item)), []).append(item)
-        kept = {item for its in by_function.values() for item in _small_ones(its)}
+        kept = {item for its in by_function.values() for item in _small_ones(its, self._most_large_ones)}
         for item in (each for each in items if each not in kept):
             item.add_marker(pytest.mark.skip)
 
@@ -82,12 +83,12 @@ class _InterpretedPart:
             yield
 
 
-def _small_ones(items: list[pytest.Item]) -> list[pytest.Item]:
+def _small_ones(items: list[pytest.Item], most_large_ones: int) -> list[pytest.Item]:
     least = min(map(pytest_runs.size, items))
     if least <= INTERPRETED_TEST_SIZE or least > _LARGEST_INTERPRETED:
         return [item for item in items if pytest_runs.size(item) <= INTERPRETED_TEST_SIZE]
     smallest = [item for item in items if pytest_runs.size(item) == least]
-    return random.Random(0).sample(smallest, min(len(smallest), _MOST_LARGE_ONES))
+    return random.Random(0).sample(smallest, min(len(smallest), most_large_ones))
 
 
 class _Reach:
@@ -116,7 +117,7 @@ def run_tests(experiment: RunTests, task: ChildTask) -> GateRun:
     tally, arguments, patch = _Tally(), list(experiment.tests), experiment.patch
     marks = Marks(experiment.places, task.device)
     reach = _Reach(marks, set(experiment.places), task.interpreted)
-    part = _InterpretedPart(_MOST_PROGRAMS_FOR_A_PLACE if experiment.places else INTERPRETED_TEST_PROGRAMS)
+    part = _InterpretedPart(seeks_places=bool(experiment.places))
     plugins: list[object] = [tally, *[part] * task.interpreted]
     if patch and experiment.places:
         patch, plugins = probed(patch, experiment.places, False, marks.in_kernel), [*plugins, reach]

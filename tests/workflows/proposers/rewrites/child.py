@@ -54,7 +54,6 @@ def results(files, rows, width):
 def compiled(files, rows, width):
     """Each launch's spilled bytes and PTX on an H100."""
     from fixtures.made_up import MACHINE
-
     from liger_perf_runners.child.toolchain.compiler import Compiler
     from liger_perf_runners.child.toolchain.launch_hooks import watching
 

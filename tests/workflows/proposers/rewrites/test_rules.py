@@ -157,10 +157,10 @@ def test_row_sums_of_fp64_terms_compile(compile_for_h100):
     assert "f64" in compile_for_h100(rewritten(files, "summed-buffer"), 700)[0][1]
 
 
-def test_a_rule_that_fails_is_left_out_with_a_warning(caplog):
+def test_a_rule_that_fails_is_left_out_with_a_warning(caplog, said):
     broken = dataclasses.replace(RULES[0], find=lambda project: (project.kernels[9] for _ in "once"))
     assert broken.rewrites(Project.of("sample", Texts(sample("loss")))) == []
-    assert "`summed-buffer` is left out: it failed with IndexError" in caplog.text
+    said(caplog.text)
 
 
 def test_stores_in_a_row_share_one_guard():
