@@ -28,9 +28,9 @@ from benchmarks.bot_rig import Replica, Rig, rig, serve_scripted, wait_until
 from fixtures.postgres import postgresql
 from liger_perf_bot.github.repo import Repo
 from liger_perf_bot.stand_in import MAINTAINER, State
-from liger_perf_bot.stand_in.github import Delivered, Webhook
 from liger_perf_bot.stand_in.harness import UNPACED
-from liger_perf_bot.stand_in.state import APP, Fault
+from liger_perf_bot.stand_in.world.github import Delivered, Webhook
+from liger_perf_bot.stand_in.world.state import APP, Fault
 from liger_perf_bot.store.tables import Job
 
 # By command, how the bot's comments must begin: each once, in this order.

@@ -7,8 +7,8 @@ from functools import cache
 from sqlalchemy import ColumnElement, Integer, Text, cast, insert, literal, literal_column, select
 
 from liger_perf_bot.stand_in import MAINTAINER, Comment, State
-from liger_perf_bot.stand_in.github import StandIn
-from liger_perf_bot.stand_in.state import APP, INSTALLATION, REPOSITORY, REPOSITORY_ID
+from liger_perf_bot.stand_in.world.github import StandIn
+from liger_perf_bot.stand_in.world.state import APP, INSTALLATION, REPOSITORY, REPOSITORY_ID
 from liger_perf_bot.store.base import Base
 from liger_perf_bot.store.database import Store
 from liger_perf_bot.store.tables import Attempt, Checkpoint, Delivery, Job, Kind, Origin, Stage, Write

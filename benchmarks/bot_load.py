@@ -31,7 +31,7 @@ from benchmarks.bot_rig import Rig, rig, wait_until
 from fixtures.postgres import postgresql
 from liger_perf_bot.stand_in import MAINTAINER, Comment, State
 from liger_perf_bot.stand_in.harness import UNPACED
-from liger_perf_bot.stand_in.state import APP, Call
+from liger_perf_bot.stand_in.world.state import APP, Call
 from liger_perf_bot.store.tables import Delivery, Job
 
 DELIVERIES, CONNECTIONS, BURSTS = 2000, 50, 3

@@ -23,8 +23,8 @@ from sqlalchemy import insert
 from benchmarks.bot_history import add_old_jobs
 from benchmarks.bot_rig import rig
 from fixtures.postgres import postgresql
-from liger_perf_bot.stand_in.github import StandIn
-from liger_perf_bot.stand_in.state import REPOSITORY, REPOSITORY_ID
+from liger_perf_bot.stand_in.world.github import StandIn
+from liger_perf_bot.stand_in.world.state import REPOSITORY, REPOSITORY_ID
 from liger_perf_bot.store.database import Store
 from liger_perf_bot.store.history_tables import Point, Run, Series
 

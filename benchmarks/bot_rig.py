@@ -25,8 +25,8 @@ import requests
 from fixtures import scripted
 from liger_perf_bot.app import serve
 from liger_perf_bot.config.settings import PREFIX, load_settings
-from liger_perf_bot.stand_in.github import StandIn
 from liger_perf_bot.stand_in.harness import github_on_loopback, settings_for
+from liger_perf_bot.stand_in.world.github import StandIn
 from liger_perf_bot.store.database import Store
 from liger_perf_workflows import wire
 from liger_perf_workflows.liger.paths import kernel_file

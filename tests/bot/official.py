@@ -16,7 +16,7 @@ from openapi_core import Config, OpenAPI
 from openapi_core.testing import MockRequest, MockResponse
 
 from fixtures.programs import require
-from liger_perf_bot.stand_in.state import API, REPOSITORY
+from liger_perf_bot.stand_in.world.state import API, REPOSITORY
 from liger_perf_workflows.liger.releases import cache_folder
 
 _DESCRIPTION = (

@@ -3,8 +3,8 @@ import subprocess
 import pytest
 from openapi_core.exceptions import OpenAPIError
 
-from liger_perf_bot.stand_in.git import GitRepository
-from liger_perf_bot.stand_in.state import API, REPOSITORY, Call, Exchange
+from liger_perf_bot.stand_in.world.git import GitRepository
+from liger_perf_bot.stand_in.world.state import API, REPOSITORY, Call, Exchange
 from tests.bot import official
 
 

@@ -13,7 +13,8 @@ from sqlalchemy.orm.exc import StaleDataError
 from liger_perf_bot.background import sender
 from liger_perf_bot.context import Bot
 from liger_perf_bot.github.errors import GITHUB_ERRORS, describe, is_lasting, rate_limit_wait
-from liger_perf_bot.jobs import dispatch, scheduled_checks
+from liger_perf_bot.jobs import scheduled_checks
+from liger_perf_bot.jobs.events import dispatch
 from liger_perf_bot.jobs.transaction import Transaction
 from liger_perf_bot.messages import failures
 from liger_perf_bot.store.base import LeasedRow

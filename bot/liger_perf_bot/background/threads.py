@@ -14,7 +14,8 @@ from liger_perf_bot.background import leased_task, reaction_polling, sender, slo
 from liger_perf_bot.background.maintenance import Maintenance
 from liger_perf_bot.context import Bot
 from liger_perf_bot.inbox.deliveries import due_deliveries
-from liger_perf_bot.jobs import attempts, checkpoints, dispatch, scheduled_checks, schedules, stage_results, write_pace
+from liger_perf_bot.jobs import attempts, checkpoints, scheduled_checks, schedules, stage_results, write_pace
+from liger_perf_bot.jobs.events import dispatch
 from liger_perf_bot.jobs.transaction import Transaction
 from liger_perf_bot.store.database import DATABASE_AWAY
 from liger_perf_bot.store.tables import Delivery, Job, State

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from liger_perf_bot.inbox.commands import Start, Steer
-from liger_perf_bot.stand_in.git import Files
+from liger_perf_bot.stand_in.world.git import Files
 from liger_perf_workflows.liger.paths import Folder, locate
 from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.regressions.requests import BenchRequest, BisectRequest

@@ -10,7 +10,8 @@ from liger_perf_bot.context import Bot
 from liger_perf_bot.github import commits, issues
 from liger_perf_bot.inbox.commands import Start
 from liger_perf_bot.inbox.events import Comment, InRepository
-from liger_perf_bot.jobs import commit_ranges, schedules
+from liger_perf_bot.jobs import schedules
+from liger_perf_bot.jobs.commits import commit_ranges
 from liger_perf_bot.jobs.start import Occasion, Plan, begin
 from liger_perf_bot.jobs.transaction import Transaction
 from liger_perf_bot.messages import checks, failures

@@ -12,7 +12,8 @@ from liger_perf_bot.context import Bot
 from liger_perf_bot.github.repo import Head, Repo
 from liger_perf_bot.inbox.commands import Start
 from liger_perf_bot.inbox.events import InRepository
-from liger_perf_bot.jobs import checkpoints, commit_ranges
+from liger_perf_bot.jobs import checkpoints
+from liger_perf_bot.jobs.commits import commit_ranges
 from liger_perf_bot.jobs.transaction import Transaction
 from liger_perf_bot.messages import bench, command_errors
 from liger_perf_bot.outbox import bench_verdicts, report_links, writes

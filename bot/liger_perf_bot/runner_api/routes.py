@@ -14,8 +14,9 @@ from sqlalchemy import ColumnElement, Connection, select, update
 from liger_perf_bot.context import Bot
 from liger_perf_bot.github import oidc
 from liger_perf_bot.github.errors import GITHUB_ERRORS, describe, is_lasting
-from liger_perf_bot.jobs import attempts, source_cache
+from liger_perf_bot.jobs import attempts
 from liger_perf_bot.jobs.attempts import digest
+from liger_perf_bot.jobs.commits import source_cache
 from liger_perf_bot.messages import failures, http_errors
 from liger_perf_bot.runner_api import claims, llm_relay
 from liger_perf_bot.service.request_body import body_within

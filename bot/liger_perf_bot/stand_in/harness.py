@@ -18,11 +18,11 @@ from liger_perf_bot.launchers import Launcher
 from liger_perf_bot.launchers.choice import launcher_for
 from liger_perf_bot.launchers.local import RUN_JOB, LocalLauncher
 from liger_perf_bot.service.loopback import LOOPBACK, serving, url_of
-from liger_perf_bot.stand_in.api import create_api
-from liger_perf_bot.stand_in.git import DEFAULT_BRANCH, Files, GitRepository
-from liger_perf_bot.stand_in.github import StandIn
-from liger_perf_bot.stand_in.state import APP_ID, MAINTAINER, READER, REPOSITORY, User
+from liger_perf_bot.stand_in.routes.api import create_api
 from liger_perf_bot.stand_in.thread import Thread
+from liger_perf_bot.stand_in.world.git import DEFAULT_BRANCH, Files, GitRepository
+from liger_perf_bot.stand_in.world.github import StandIn
+from liger_perf_bot.stand_in.world.state import APP_ID, MAINTAINER, READER, REPOSITORY, User
 from liger_perf_bot.store.tables import Delivery, Job, Kind, Schedule, Write
 from liger_perf_workflows.request import Device
 from liger_perf_workflows.workflow import Catalog

@@ -10,9 +10,9 @@ from typing import Self, TypeVar
 from sqlalchemy import select
 
 from liger_perf_bot.context import Bot
-from liger_perf_bot.stand_in.git import Files
-from liger_perf_bot.stand_in.github import StandIn
-from liger_perf_bot.stand_in.state import APP, MAINTAINER, REPOSITORY, CheckRun, Comment, Json, PullRequest, User
+from liger_perf_bot.stand_in.world.git import Files
+from liger_perf_bot.stand_in.world.github import StandIn
+from liger_perf_bot.stand_in.world.state import APP, MAINTAINER, REPOSITORY, CheckRun, Comment, Json, PullRequest, User
 from liger_perf_bot.store import workspaces
 from liger_perf_bot.store.database import latest_job
 from liger_perf_bot.store.tables import Delivery, Kind, State, Write

@@ -24,7 +24,7 @@ from liger_perf_bot.service import logs
 from liger_perf_bot.service.loopback import serving, url_of
 from liger_perf_bot.stand_in import MAINTAINER
 from liger_perf_bot.stand_in.harness import github_on_loopback, settings_for
-from liger_perf_bot.stand_in.state import key_for
+from liger_perf_bot.stand_in.world.state import key_for
 from liger_perf_workflows.record import Refusal
 
 BOT = [sys.executable, "-m", "liger_perf_bot"]

@@ -6,7 +6,7 @@ from fixtures import ROOT
 from liger_perf_bot.config.repository import FILE, LARGEST_FILE, MISNAMED_FILE, Policy, parse_policy
 from liger_perf_bot.config.settings import Settings
 from liger_perf_bot.stand_in import MAINTAINER, READER, State, User
-from liger_perf_bot.stand_in.state import REPOSITORY
+from liger_perf_bot.stand_in.world.state import REPOSITORY
 from liger_perf_bot.store.database import latest_job
 from liger_perf_workflows.record import Refusal
 

@@ -6,10 +6,10 @@ import pytest
 import requests
 
 from liger_perf_bot.app import LARGEST_WEBHOOK
-from liger_perf_bot.jobs.on_comment import MOST_ANSWERS_AN_HOUR
+from liger_perf_bot.jobs.events.on_comment import MOST_ANSWERS_AN_HOUR
 from liger_perf_bot.stand_in import MAINTAINER, OTHER_BOT, READER, Comment, State, User
-from liger_perf_bot.stand_in.github import Webhook
-from liger_perf_bot.stand_in.state import APP, INSTALLATION, REPOSITORY
+from liger_perf_bot.stand_in.world.github import Webhook
+from liger_perf_bot.stand_in.world.state import APP, INSTALLATION, REPOSITORY
 from tests.bot import official
 
 

@@ -5,7 +5,7 @@ import requests
 from sqlalchemy import select
 
 from liger_perf_bot.stand_in import MAINTAINER, State
-from liger_perf_bot.stand_in.state import APP
+from liger_perf_bot.stand_in.world.state import APP
 from liger_perf_bot.store.tables import Upload, Write
 
 

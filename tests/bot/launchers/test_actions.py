@@ -7,7 +7,7 @@ import requests
 
 from fixtures import ROOT, scripted
 from liger_perf_bot.stand_in import State
-from liger_perf_bot.stand_in.state import REPOSITORY
+from liger_perf_bot.stand_in.world.state import REPOSITORY
 from liger_perf_runners.remote.bot_client import BotClient, Stopped
 from liger_perf_workflows import wire
 

@@ -20,9 +20,9 @@ from liger_perf_bot.history.figures import Figure
 from liger_perf_bot.launchers.choice import launcher_for
 from liger_perf_bot.pages.site import add_to
 from liger_perf_bot.service.loopback import LOOPBACK, serving, url_of
-from liger_perf_bot.stand_in.github import StandIn
 from liger_perf_bot.stand_in.harness import settings_for
-from liger_perf_bot.stand_in.state import INSTALLATION, REPOSITORY, REPOSITORY_ID
+from liger_perf_bot.stand_in.world.github import StandIn
+from liger_perf_bot.stand_in.world.state import INSTALLATION, REPOSITORY, REPOSITORY_ID
 from liger_perf_bot.store.history_tables import Visibility
 from liger_perf_bot.store.tables import Attempt, Job, Kind, Origin, Stage, State, Upload, Write
 from liger_perf_workflows import archive

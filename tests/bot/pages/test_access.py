@@ -8,7 +8,7 @@ import requests
 
 from liger_perf_bot.config.settings import Settings
 from liger_perf_bot.page_access import links, visibility
-from liger_perf_bot.stand_in.state import REPOSITORY, REPOSITORY_ID
+from liger_perf_bot.stand_in.world.state import REPOSITORY, REPOSITORY_ID
 from liger_perf_bot.store.tables import State
 from tests.bot.pages.site import DAY, KERNELS, PNG, Page, figure
 

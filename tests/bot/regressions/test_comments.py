@@ -7,8 +7,9 @@ import requests
 
 from fixtures.made_up import FILE, gate_file
 from liger_perf_bot.github import commits
-from liger_perf_bot.jobs import source_cache
-from liger_perf_bot.stand_in import MAINTAINER, READER, State, harness, shapes
+from liger_perf_bot.jobs.commits import source_cache
+from liger_perf_bot.stand_in import MAINTAINER, READER, State, harness
+from liger_perf_bot.stand_in.world import shapes
 from liger_perf_workflows import wire
 from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.regressions.records import Bench

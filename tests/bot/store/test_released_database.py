@@ -9,7 +9,7 @@ from sqlalchemy import text
 
 from fixtures import ROOT
 from liger_perf_bot.stand_in import MAINTAINER, Comment, State, Thread
-from liger_perf_bot.stand_in.state import APP
+from liger_perf_bot.stand_in.world.state import APP
 from liger_perf_bot.store import database
 from liger_perf_bot.store.base import Base
 from liger_perf_workflows import archive

@@ -4,7 +4,7 @@ import importlib
 
 from liger_perf_runners.child.ops.versions import Version
 from liger_perf_runners.child.toolchain.failures import describe
-from liger_perf_runners.child.verification.probing import Marks
+from liger_perf_runners.child.verification.playing.probing import Marks
 from liger_perf_runners.exchange.child_task import ChildTask
 from liger_perf_workflows.coverage.probes import probed
 from liger_perf_workflows.lab.experiments import ImportFailure, ImportModules, Imports

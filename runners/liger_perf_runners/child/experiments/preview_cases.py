@@ -9,8 +9,8 @@ from liger_perf_runners.child.ops.tensors import new_memory_holds
 from liger_perf_runners.child.ops.versions import Version
 from liger_perf_runners.child.toolchain.autotuning import use_first_configs
 from liger_perf_runners.child.toolchain.launch_hooks import constants_of, watching
-from liger_perf_runners.child.verification.probing import Marks
-from liger_perf_runners.child.verification.runs import rehearse
+from liger_perf_runners.child.verification.playing.probing import Marks
+from liger_perf_runners.child.verification.playing.runs import rehearse
 from liger_perf_runners.exchange.child_task import ChildTask
 from liger_perf_workflows.cases.case import Case
 from liger_perf_workflows.coverage.probes import probed

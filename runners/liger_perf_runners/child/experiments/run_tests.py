@@ -16,7 +16,7 @@ from liger_perf_runners.child.ops.versions import Version
 from liger_perf_runners.child.recording import pytest_runs
 from liger_perf_runners.child.toolchain.failures import is_out_of_memory
 from liger_perf_runners.child.toolchain.launch_hooks import watching
-from liger_perf_runners.child.verification.probing import Marks
+from liger_perf_runners.child.verification.playing.probing import Marks
 from liger_perf_runners.exchange.child_task import ChildTask
 from liger_perf_workflows.coverage.probes import probed
 from liger_perf_workflows.lab.experiments import INTERPRETED_TEST_PROGRAMS, INTERPRETED_TEST_SIZE, GateRun, RunTests

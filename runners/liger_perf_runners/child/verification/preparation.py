@@ -11,9 +11,9 @@ from liger_perf_runners.child.toolchain.autotuning import use_first_configs
 from liger_perf_runners.child.toolchain.compiler import Compiler, ignore_line_numbers
 from liger_perf_runners.child.toolchain.failures import context_is_lost
 from liger_perf_runners.child.verification.idle_memory import give_memory_back
-from liger_perf_runners.child.verification.probing import Probed
-from liger_perf_runners.child.verification.reference import for_reference
-from liger_perf_runners.child.verification.runs import rehearse
+from liger_perf_runners.child.verification.playing.probing import Probed
+from liger_perf_runners.child.verification.playing.reference import for_reference
+from liger_perf_runners.child.verification.playing.runs import rehearse
 from liger_perf_runners.exchange.child_task import ChildTask
 from liger_perf_workflows.cases.case import Case
 

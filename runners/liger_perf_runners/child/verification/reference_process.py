@@ -4,18 +4,29 @@ import torch
 
 from liger_perf_runners.child.ops.calls import raised_by_the_op
 from liger_perf_runners.child.toolchain.failures import cause_of, context_is_lost, describe
-from liger_perf_runners.child.verification import runs
-from liger_perf_runners.child.verification.another_commit import AnotherCommit
 from liger_perf_runners.child.verification.channel import Channel, VariantLost
-from liger_perf_runners.child.verification.discrepancies import Discrepancies, doubts, new_habits, other_outlines
-from liger_perf_runners.child.verification.expectation import Expectation, NoMeasure, Observation, expect, observe
+from liger_perf_runners.child.verification.comparing.another_commit import AnotherCommit
+from liger_perf_runners.child.verification.comparing.discrepancies import (
+    Discrepancies,
+    doubts,
+    new_habits,
+    other_outlines,
+)
+from liger_perf_runners.child.verification.comparing.expectation import (
+    Expectation,
+    NoMeasure,
+    Observation,
+    expect,
+    observe,
+)
+from liger_perf_runners.child.verification.comparing.summation_order import UNREPEATABLE
 from liger_perf_runners.child.verification.idle_memory import give_memory_back
-from liger_perf_runners.child.verification.messages import Order
+from liger_perf_runners.child.verification.playing import runs
+from liger_perf_runners.child.verification.playing.messages import Order
+from liger_perf_runners.child.verification.playing.probing import Probed
+from liger_perf_runners.child.verification.playing.session import same_bits
 from liger_perf_runners.child.verification.preparation import CaseBreaksGpu, compile_ahead, prepare
-from liger_perf_runners.child.verification.probing import Probed
 from liger_perf_runners.child.verification.reply import Reply
-from liger_perf_runners.child.verification.session import same_bits
-from liger_perf_runners.child.verification.summation_order import UNREPEATABLE
 from liger_perf_runners.exchange.child_task import ChildTask
 from liger_perf_workflows.cases.case import Case
 from liger_perf_workflows.cases.twist import Twist

@@ -5,9 +5,9 @@ from functools import cached_property
 
 import torch
 
-from liger_perf_runners.child.verification import runs
 from liger_perf_runners.child.verification.channel import Channel
-from liger_perf_runners.child.verification.messages import Answer, Fetch
+from liger_perf_runners.child.verification.playing import runs
+from liger_perf_runners.child.verification.playing.messages import Answer, Fetch
 from liger_perf_workflows.record import Refusal
 
 

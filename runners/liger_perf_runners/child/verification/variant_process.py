@@ -9,12 +9,12 @@ import torch
 from liger_perf_runners.child.ops.calls import raised_by_the_op
 from liger_perf_runners.child.ops.tampering import Seal
 from liger_perf_runners.child.toolchain.failures import cause_of, context_is_lost, describe
-from liger_perf_runners.child.verification import runs
 from liger_perf_runners.child.verification.channel import Channel
 from liger_perf_runners.child.verification.idle_memory import give_memory_back
-from liger_perf_runners.child.verification.messages import Answer, Fetch, Order
+from liger_perf_runners.child.verification.playing import runs
+from liger_perf_runners.child.verification.playing.messages import Answer, Fetch, Order
+from liger_perf_runners.child.verification.playing.probing import Probed, ProbesFailed
 from liger_perf_runners.child.verification.preparation import compile_ahead, prepare
-from liger_perf_runners.child.verification.probing import Probed, ProbesFailed
 from liger_perf_runners.exchange.child_task import ChildTask
 from liger_perf_workflows.cases.case import Case
 from liger_perf_workflows.lab.experiments import Cause, Verify

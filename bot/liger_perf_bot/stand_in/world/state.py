@@ -13,7 +13,7 @@ from typing import Any
 from cryptography.hazmat.primitives.asymmetric import rsa
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
-from liger_perf_bot.stand_in.git import GitRepository
+from liger_perf_bot.stand_in.world.git import GitRepository
 
 APP_ID = 1
 INSTALLATION = 1

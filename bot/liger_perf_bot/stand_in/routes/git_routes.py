@@ -7,10 +7,10 @@ from urllib.parse import quote
 from fastapi import APIRouter, Header, HTTPException, Response
 from fastapi.responses import RedirectResponse
 
-from liger_perf_bot.stand_in import shapes
-from liger_perf_bot.stand_in.git import DEFAULT_BRANCH
-from liger_perf_bot.stand_in.github import StandIn
-from liger_perf_bot.stand_in.state import APP, Json
+from liger_perf_bot.stand_in.world import shapes
+from liger_perf_bot.stand_in.world.git import DEFAULT_BRANCH
+from liger_perf_bot.stand_in.world.github import StandIn
+from liger_perf_bot.stand_in.world.state import APP, Json
 
 _MOST_FILES_LISTED = 300
 

@@ -11,10 +11,10 @@ from liger_perf_runners.child.ops.calls import Call, Op, differentiable, op_of
 from liger_perf_runners.child.ops.tensor_errors import errors, same_non_finite
 from liger_perf_runners.child.ops.versions import Version
 from liger_perf_runners.child.pytorch_ops import PytorchOps
-from liger_perf_runners.child.verification import runs
-from liger_perf_runners.child.verification.discrepancies import epsilon_of
-from liger_perf_runners.child.verification.reference import in_precision
-from liger_perf_runners.child.verification.session import Session
+from liger_perf_runners.child.verification.comparing.discrepancies import epsilon_of
+from liger_perf_runners.child.verification.playing import runs
+from liger_perf_runners.child.verification.playing.reference import in_precision
+from liger_perf_runners.child.verification.playing.session import Session
 from liger_perf_workflows.cases.case import Case
 from liger_perf_workflows.cases.twist import EXTREME, SEVERAL_BACKWARDS, Twist
 from liger_perf_workflows.judging.tolerance import excesses

@@ -8,7 +8,7 @@ from liger_perf_bot.config.repository import REF
 from liger_perf_bot.context import Bot
 from liger_perf_bot.github import commits
 from liger_perf_bot.github.repo import Head, Repo
-from liger_perf_bot.jobs import source_cache
+from liger_perf_bot.jobs.commits import source_cache
 from liger_perf_bot.messages import command_errors, failures
 from liger_perf_bot.store.tables import Installed
 from liger_perf_workflows.liger.affected_kernels import is_source

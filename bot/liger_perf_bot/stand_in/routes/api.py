@@ -10,10 +10,11 @@ from fastapi.responses import JSONResponse
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from liger_perf_bot.stand_in import action_routes, app_routes, check_routes, git_routes, issue_routes, shapes
-from liger_perf_bot.stand_in.git import GitError
-from liger_perf_bot.stand_in.github import StandIn
-from liger_perf_bot.stand_in.state import API, REPOSITORY, Call, Exchange, Fault, Json
+from liger_perf_bot.stand_in.routes import action_routes, app_routes, check_routes, git_routes, issue_routes
+from liger_perf_bot.stand_in.world import shapes
+from liger_perf_bot.stand_in.world.git import GitError
+from liger_perf_bot.stand_in.world.github import StandIn
+from liger_perf_bot.stand_in.world.state import API, REPOSITORY, Call, Exchange, Fault, Json
 
 
 def create_api(github: StandIn) -> FastAPI:

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 import torch
 
 from liger_perf_runners.child.ops.tensor_errors import errors
-from liger_perf_runners.child.verification import runs
-from liger_perf_runners.child.verification.expectation import Expectation
-from liger_perf_runners.child.verification.messages import Answer, Habits
-from liger_perf_runners.child.verification.session import same_bits
+from liger_perf_runners.child.verification.comparing.expectation import Expectation
+from liger_perf_runners.child.verification.playing import runs
+from liger_perf_runners.child.verification.playing.messages import Answer, Habits
+from liger_perf_runners.child.verification.playing.session import same_bits
 from liger_perf_workflows.judging.tolerance import excesses
 from liger_perf_workflows.lab.experiments import TensorCheck
 

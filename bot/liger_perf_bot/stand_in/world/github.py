@@ -10,10 +10,10 @@ from datetime import UTC, datetime
 
 import requests
 
-from liger_perf_bot.stand_in import shapes
-from liger_perf_bot.stand_in.git import DEFAULT_BRANCH, Files, GitRepository
-from liger_perf_bot.stand_in.runs import Actions
-from liger_perf_bot.stand_in.state import MAINTAINER, CheckRun, Comment, Json, PullRequest, Records, User, ids
+from liger_perf_bot.stand_in.world import shapes
+from liger_perf_bot.stand_in.world.git import DEFAULT_BRANCH, Files, GitRepository
+from liger_perf_bot.stand_in.world.runs import Actions
+from liger_perf_bot.stand_in.world.state import MAINTAINER, CheckRun, Comment, Json, PullRequest, Records, User, ids
 
 
 @dataclass(frozen=True)

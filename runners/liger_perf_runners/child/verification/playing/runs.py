@@ -17,9 +17,9 @@ from liger_perf_runners.child.toolchain.autotuning import untuned
 from liger_perf_runners.child.toolchain.interpreter import interpreting
 from liger_perf_runners.child.toolchain.interpreter_hooks import interpreter_within_bounds
 from liger_perf_runners.child.toolchain.launch_hooks import skipping_launches
-from liger_perf_runners.child.verification.memory_checks import NarrowOffsets, add_canary
-from liger_perf_runners.child.verification.messages import Habits, Outline
-from liger_perf_runners.child.verification.session import Change, Session, same_bits
+from liger_perf_runners.child.verification.playing.memory_checks import NarrowOffsets, add_canary
+from liger_perf_runners.child.verification.playing.messages import Habits, Outline
+from liger_perf_runners.child.verification.playing.session import Change, Session, same_bits
 from liger_perf_workflows.cases.case import Case
 from liger_perf_workflows.cases.twist import Twist
 from liger_perf_workflows.lab.experiments import Errors

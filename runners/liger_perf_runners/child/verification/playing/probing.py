@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from liger_perf_runners.child.ops.versions import Version
-from liger_perf_runners.child.verification import runs
+from liger_perf_runners.child.verification.playing import runs
 from liger_perf_runners.exchange.child_task import ChildTask
 from liger_perf_workflows.cases.case import Case
 from liger_perf_workflows.coverage.places import Place

@@ -12,8 +12,8 @@ from torch.utils.checkpoint import checkpoint
 from liger_perf_runners.child.ops import twisted_tensors
 from liger_perf_runners.child.ops.calls import Call, Op, differentiable, on_copies
 from liger_perf_runners.child.ops.tensors import make_arguments, make_upstream
-from liger_perf_runners.child.verification.memory_checks import NarrowOffsets, add_canary, canary_is_broken
-from liger_perf_runners.child.verification.messages import Habits
+from liger_perf_runners.child.verification.playing.memory_checks import NarrowOffsets, add_canary, canary_is_broken
+from liger_perf_runners.child.verification.playing.messages import Habits
 from liger_perf_workflows.cases.case import Case
 from liger_perf_workflows.cases.twist import Twist
 

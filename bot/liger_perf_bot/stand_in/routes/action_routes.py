@@ -6,11 +6,11 @@ from fastapi import APIRouter, Header, HTTPException, Response
 from fastapi.responses import JSONResponse
 from jwt.algorithms import RSAAlgorithm
 
-from liger_perf_bot.stand_in import shapes
-from liger_perf_bot.stand_in.git import DEFAULT_BRANCH
-from liger_perf_bot.stand_in.github import StandIn
-from liger_perf_bot.stand_in.runs import ISSUER, KEY_ID, BadDispatch, Run
-from liger_perf_bot.stand_in.state import APP, Json, key_for
+from liger_perf_bot.stand_in.world import shapes
+from liger_perf_bot.stand_in.world.git import DEFAULT_BRANCH
+from liger_perf_bot.stand_in.world.github import StandIn
+from liger_perf_bot.stand_in.world.runs import ISSUER, KEY_ID, BadDispatch, Run
+from liger_perf_bot.stand_in.world.state import APP, Json, key_for
 
 
 def routes(github: StandIn) -> APIRouter:

@@ -1,7 +1,7 @@
 """Tells a commit that sums in another order, as with atomics, from one that is wrong."""
 
-from liger_perf_runners.child.verification.expectation import Expectation
-from liger_perf_runners.child.verification.messages import Answer
+from liger_perf_runners.child.verification.comparing.expectation import Expectation
+from liger_perf_runners.child.verification.playing.messages import Answer
 from liger_perf_workflows.judging.tolerance import excesses, order_explains
 from liger_perf_workflows.lab.experiments import Difference, TensorCheck
 

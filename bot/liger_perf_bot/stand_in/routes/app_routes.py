@@ -10,9 +10,9 @@ import jwt
 from fastapi import APIRouter, Depends, Header, HTTPException, Request, Response
 from fastapi.responses import JSONResponse, RedirectResponse
 
-from liger_perf_bot.stand_in import shapes
-from liger_perf_bot.stand_in.github import Delivered, StandIn
-from liger_perf_bot.stand_in.state import API, APP_ID, INSTALLATION, REPOSITORY, REPOSITORY_ID, Json
+from liger_perf_bot.stand_in.world import shapes
+from liger_perf_bot.stand_in.world.github import Delivered, StandIn
+from liger_perf_bot.stand_in.world.state import API, APP_ID, INSTALLATION, REPOSITORY, REPOSITORY_ID, Json
 
 
 def routes(github: StandIn) -> APIRouter:

@@ -6,9 +6,9 @@ from typing import Annotated
 from fastapi import APIRouter, Header, HTTPException, Request, Response
 from fastapi.responses import JSONResponse
 
-from liger_perf_bot.stand_in import shapes
-from liger_perf_bot.stand_in.github import StandIn
-from liger_perf_bot.stand_in.state import APP, Comment, Issue, Json, PullRequest, User
+from liger_perf_bot.stand_in.world import shapes
+from liger_perf_bot.stand_in.world.github import StandIn
+from liger_perf_bot.stand_in.world.state import APP, Comment, Issue, Json, PullRequest, User
 
 _LONGEST_BODY = 65_536
 _LEGACY_PERMISSIONS = {"maintain": "write", "triage": "read"}

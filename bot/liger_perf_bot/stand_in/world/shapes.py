@@ -3,8 +3,8 @@
 import zlib
 from datetime import UTC, datetime
 
-from liger_perf_bot.stand_in.git import DEFAULT_BRANCH
-from liger_perf_bot.stand_in.state import (
+from liger_perf_bot.stand_in.world.git import DEFAULT_BRANCH
+from liger_perf_bot.stand_in.world.state import (
     API,
     APP,
     APP_ID,

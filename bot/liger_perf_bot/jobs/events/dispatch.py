@@ -6,7 +6,8 @@ from sqlalchemy.orm import Session
 
 from liger_perf_bot.context import Bot
 from liger_perf_bot.inbox import events
-from liger_perf_bot.jobs import on_comment, on_pull_request, on_push, schedules
+from liger_perf_bot.jobs import on_pull_request, schedules
+from liger_perf_bot.jobs.events import on_comment, on_push
 from liger_perf_bot.messages import answers
 from liger_perf_bot.outbox import writes
 from liger_perf_bot.store.tables import Delivery

@@ -2,9 +2,9 @@
 
 from fastapi import APIRouter, HTTPException
 
-from liger_perf_bot.stand_in import shapes
-from liger_perf_bot.stand_in.github import StandIn
-from liger_perf_bot.stand_in.state import CheckRun, Json
+from liger_perf_bot.stand_in.world import shapes
+from liger_perf_bot.stand_in.world.github import StandIn
+from liger_perf_bot.stand_in.world.state import CheckRun, Json
 
 _LONGEST_SUMMARY = 65_535
 

@@ -14,8 +14,8 @@ from pathlib import Path
 import jwt
 import yaml
 
-from liger_perf_bot.stand_in.git import DEFAULT_BRANCH
-from liger_perf_bot.stand_in.state import REPOSITORY, REPOSITORY_ID, Json, Records, ids, key_for
+from liger_perf_bot.stand_in.world.git import DEFAULT_BRANCH
+from liger_perf_bot.stand_in.world.state import REPOSITORY, REPOSITORY_ID, Json, Records, ids, key_for
 
 ISSUER = "/_services/token"
 KEY_ID = "stand-in"

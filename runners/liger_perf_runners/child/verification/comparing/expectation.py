@@ -18,10 +18,10 @@ from liger_perf_runners.child.ops.tensor_errors import (
 from liger_perf_runners.child.ops.versions import Version
 from liger_perf_runners.child.toolchain.failures import context_is_lost
 from liger_perf_runners.child.toolchain.launch_hooks import function_of, watching
-from liger_perf_runners.child.verification import runs
-from liger_perf_runners.child.verification.messages import Habits
-from liger_perf_runners.child.verification.probing import Probed
-from liger_perf_runners.child.verification.reference import for_reference, nudged
+from liger_perf_runners.child.verification.playing import runs
+from liger_perf_runners.child.verification.playing.messages import Habits
+from liger_perf_runners.child.verification.playing.probing import Probed
+from liger_perf_runners.child.verification.playing.reference import for_reference, nudged
 from liger_perf_workflows.cases.case import Case
 from liger_perf_workflows.cases.twist import EXTREME, POISONED, SEVERAL_BACKWARDS, SINGULAR, Twist
 from liger_perf_workflows.judging.tolerance import FEW_ELEMENTS

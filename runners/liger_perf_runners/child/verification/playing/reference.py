@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from liger_perf_runners.child.verification.session import Change
+from liger_perf_runners.child.verification.playing.session import Change
 
 _HALF = (torch.bfloat16, torch.float16)
 _SAME_SIZE = {2: torch.int16, 4: torch.int32, 8: torch.int64}

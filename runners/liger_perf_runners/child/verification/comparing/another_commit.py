@@ -4,13 +4,13 @@ import torch
 
 from liger_perf_runners.child.ops.versions import Version
 from liger_perf_runners.child.pytorch_ops import PytorchOps
-from liger_perf_runners.child.verification import runs
-from liger_perf_runners.child.verification.arbiter import Arbiter, Side, Tensors
-from liger_perf_runners.child.verification.discrepancies import Discrepancies
-from liger_perf_runners.child.verification.expectation import Expectation
-from liger_perf_runners.child.verification.messages import Answer
-from liger_perf_runners.child.verification.session import same_bits
-from liger_perf_runners.child.verification.summation_order import UNREPEATABLE, SummationOrder
+from liger_perf_runners.child.verification.comparing.arbiter import Arbiter, Side, Tensors
+from liger_perf_runners.child.verification.comparing.discrepancies import Discrepancies
+from liger_perf_runners.child.verification.comparing.expectation import Expectation
+from liger_perf_runners.child.verification.comparing.summation_order import UNREPEATABLE, SummationOrder
+from liger_perf_runners.child.verification.playing import runs
+from liger_perf_runners.child.verification.playing.messages import Answer
+from liger_perf_runners.child.verification.playing.session import same_bits
 from liger_perf_runners.exchange.child_task import ChildTask
 from liger_perf_workflows.cases.case import Case
 from liger_perf_workflows.cases.twist import EXTREME, Twist

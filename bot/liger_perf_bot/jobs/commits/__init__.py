@@ -1,0 +1,1 @@
+"""The commits that a job works on, and their source."""

@@ -1,0 +1,1 @@
+"""What a webhook's delivery sets off."""

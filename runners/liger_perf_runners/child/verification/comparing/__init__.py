@@ -1,0 +1,1 @@
+"""Holding a version's results against the original's."""
