@@ -87,10 +87,14 @@ def cache(shared_cache, monkeypatch):
 
 @pytest.fixture
 def few_cases(monkeypatch):
-    """Every eighth stress case, for a test of what is done with a verdict. All of them take a minute."""
+    """An eighth of the stress cases, for a test of what is done with a verdict. All of them take a minute."""
+
+    def few(cases):
+        return [case for number, case in enumerate(cases) if number % 8 == 0 or case.rows == 1]
+
     in_training, stretched = Plan._as_in_training, Plan._stretched
-    monkeypatch.setattr(Plan, "_as_in_training", lambda plan: list(in_training(plan))[::8])
-    monkeypatch.setattr(Plan, "_stretched", lambda plan: list(stretched(plan))[::8])
+    monkeypatch.setattr(Plan, "_as_in_training", lambda plan: few(in_training(plan)))
+    monkeypatch.setattr(Plan, "_stretched", lambda plan: few(stretched(plan)))
 
 
 @pytest.fixture
