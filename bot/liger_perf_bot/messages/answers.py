@@ -90,6 +90,7 @@ def help_text(workflows: Catalog, defaults: Mapping[str, str]) -> str:
         ("`gpu`", "ampere, hopper, blackwell, auto", "auto"),
         ("`variants`", "1 to 64", "8"),
         ("`target`", '`"forward under 0.3ms at hidden_size=4096"`', "none"),
+        ("`memory`", "how much more peak memory a variant may use, such as `+20%`", "+5%"),
         ("`auto`", "go through the checkpoints without asking", "off"),
         ("`sha`", "on a fork's pull request, the whole hash of the head that you have read", "the bot asks"),
     ]

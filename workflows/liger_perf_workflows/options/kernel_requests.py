@@ -10,6 +10,7 @@ from liger_perf_workflows.record import Record
 from liger_perf_workflows.request import Pass, Request
 
 MOST_VARIANTS = 64
+MOST_EXTRA_MEMORY = 1000
 
 # Dimensions by name (`rows`, `hidden_size`), and `dtype`.
 Shape = dict[str, int | str]
@@ -69,9 +70,12 @@ class SearchRequest(KernelRequest):
     scope: Scope = Scope.GENERAL
     max_variants: int = Field(default=8, ge=1, le=MOST_VARIANTS)
     target: Target | None = None
+    # In per cent of the original's peak. It takes the place of the guardrail's own limit.
+    extra_memory: float | None = Field(default=None, alias="memory", ge=0, le=MOST_EXTRA_MEMORY)
 
     def as_json(self) -> dict[str, Any]:
-        return self.model_dump(mode="json")
+        return self.model_dump(mode="json", exclude={"extra_memory"} if self.extra_memory is None else None)
 
     def typed_options(self) -> dict[str, Any]:
-        return super().typed_options() | ({"target": f'"{self.target}"'} if self.target else {})
+        options = super().typed_options() | ({"target": f'"{self.target}"'} if self.target else {})
+        return options | ({} if self.extra_memory is None else {"memory": f"+{self.extra_memory:g}%"})

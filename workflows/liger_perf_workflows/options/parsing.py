@@ -9,6 +9,7 @@ from liger_perf_workflows.options.kernel_requests import MOST_VARIANTS, Goal, Sc
 from liger_perf_workflows.options.values import (
     SHAPE_NAMES,
     count,
+    extra_memory,
     is_shape_name,
     one_of,
     parse_target,
@@ -20,7 +21,7 @@ from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.request import GpuFamily
 
 _NAMES = {
-    **{name: name for name in ("goal", "scope", "model", "gpu", "variants", "target", "auto")},
+    **{name: name for name in ("goal", "scope", "model", "gpu", "variants", "target", "memory", "auto")},
     "optimization_goal": "goal",
     "target_gpu": "gpu",
     "max_variants": "variants",
@@ -34,6 +35,7 @@ _SEARCH_OPTIONS = {
     "scope": "scope",
     "max_variants": "variants",
     "target": "target",
+    "extra_memory": "memory",
     "autonomous": "auto",
 }
 SWITCH = {"on": True, "off": False, "true": True, "false": False, "yes": True, "no": False}
@@ -71,8 +73,8 @@ _MODEL = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
 class UnknownOption(Refusal):
     def __init__(self, key: str) -> None:
         super().__init__(
-            f"{quoted(key)} isn't an option. The options are goal, scope, model, gpu, variants, target, auto, dtype "
-            "and dimensions such as rows."
+            f"{quoted(key)} isn't an option. The options are goal, scope, model, gpu, variants, target, memory, auto, "
+            "dtype and dimensions such as rows."
         )
         self.key = key
 
@@ -101,6 +103,8 @@ def parse_request(kernel: str, words: Sequence[str], defaults: Mapping[str, str]
     for name, value in _options(joined(words)):
         if given.setdefault(name, value) != value:
             raise Refusal(f"`{name}` is given twice, as {quoted(given[name])} and as {quoted(value)}.")
+    if given.get("goal", "").lower() == Goal.MEMORY and given.get("memory", _UNSET).lower() != _UNSET:
+        raise Refusal("`goal=memory` looks for less memory, so it can't go with `memory=`, which allows more.")
     given = dict(_options([f"{name}={value}" for name, value in (defaults or {}).items()])) | given
     given = {name: value for name, value in given.items() if value.lower() != _UNSET}
     _refuse_a_card(given.get("gpu", ""))
@@ -110,6 +114,8 @@ def parse_request(kernel: str, words: Sequence[str], defaults: Mapping[str, str]
             fields[name] = one_of(name, given[name], {str(member): member for member in kind})
     if "variants" in given:
         fields["max_variants"] = count("variants", given["variants"], MOST_VARIANTS)
+    if "memory" in given:
+        fields["extra_memory"] = extra_memory(given["memory"])
     if "auto" in given:
         fields["autonomous"] = one_of("autonomy", given["auto"], _AUTONOMY)
     if "model" in given:
@@ -156,10 +162,10 @@ def taken(words: Sequence[str], names: tuple[str, ...]) -> tuple[dict[str, str],
 
 
 def joined(words: Sequence[str]) -> list[str]:
-    """Reads `goal = speed`, `goal= speed` and `goal: speed` as `goal=speed`."""
+    """Reads `goal = speed`, `goal= speed` and `goal: speed` as `goal=speed`, and `20 %` as `20%`."""
     whole: list[str] = []
     for word in words:
-        if whole and word.startswith("=") and "=" not in whole[-1]:
+        if (whole and word.startswith("=") and "=" not in whole[-1]) or (whole and word.rstrip(_PUNCTUATION) == "%"):
             whole[-1] += word
         elif whole and _OPEN_OPTION.fullmatch(whole[-1]) and not _NEW_OPTION.match(word):
             whole[-1] = f"{whole[-1][:-1]}={word}"

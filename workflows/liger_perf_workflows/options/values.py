@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import TypeVar
 
-from liger_perf_workflows.options.kernel_requests import Shape, Target
+from liger_perf_workflows.options.kernel_requests import MOST_EXTRA_MEMORY, Shape, Target
 from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.request import Pass
 from liger_perf_workflows.text.markdown import code
@@ -63,6 +63,16 @@ def count(name: str, word: str, most: int) -> int:
     if not re.fullmatch(r"[0-9]{1,12}", digits) or not 1 <= int(digits) <= most:
         raise Refusal(f"`{name}` can't be {quoted(word)}: it takes a whole number from 1 to {most}.")
     return int(digits)
+
+
+def extra_memory(word: str) -> float:
+    found = re.fullmatch(r"\+?([0-9]{1,4}(\.[0-9]{1,2})?) ?%", word)
+    if not found or float(found[1]) > MOST_EXTRA_MEMORY:
+        raise Refusal(
+            f"`memory` can't be {quoted(word)}: it takes how much more peak memory a variant may use, from `+0%` to "
+            f"`+{MOST_EXTRA_MEMORY}%`. To save memory, write `goal=memory`."
+        )
+    return float(found[1])
 
 
 def is_shape_name(name: str) -> bool:

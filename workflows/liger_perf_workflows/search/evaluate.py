@@ -2,7 +2,7 @@
 
 from liger_perf_workflows.cases.case import Case, Casebook
 from liger_perf_workflows.judging import verification as verifying
-from liger_perf_workflows.judging.speed.guardrails import first_breach, measure_and_confirm
+from liger_perf_workflows.judging.speed.guardrails import first_breach, measure_and_confirm, price_in_memory
 from liger_perf_workflows.judging.speed.plausibility import implausibility
 from liger_perf_workflows.judging.stress.plan import smoke_cases
 from liger_perf_workflows.judging.verification import Rightness, Verification, smoke_test
@@ -48,7 +48,8 @@ def evaluate(lab: Lab, variant: Variant, ranking: Ranking, casebook: Casebook) -
     if doubt:
         return rejected(variant, doubt)
     if breach := first_breach(variant.measurements, request):
-        return rejected(variant, f"Guardrail: {breach}.")
+        price = price_in_memory(variant.measurements, request)
+        return rejected(variant, f"Guardrail: {breach}.").model_copy(update={"needs_memory": price})
     if not (ranking.takes_the_lead(variant) or variant.always_verified):
         return variant
     verification = verify_fully(lab, variant, ranking, casebook)

@@ -45,6 +45,8 @@ class Variant(Record):
     # Whoever brings a file wants to know whether it is right, even if it is slow.
     always_verified: bool = False
     rejection: str = ""
+    # If only the guardrail on memory rejects it: the per cent more that it needs.
+    needs_memory: int | None = None
     measurements: list[Measurement] = []
     # The attempt that judged it last. Only the figures of one attempt are ever compared.
     attempt: int = 1

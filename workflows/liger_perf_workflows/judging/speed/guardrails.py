@@ -1,31 +1,46 @@
 """What a variant may not cost, at any shape."""
 
+import math
 from collections.abc import Iterator
 
 from liger_perf_workflows.judging.speed.ratios import Ratio, call_speedup, memory_saving, speedup
 from liger_perf_workflows.lab.experiments import Measure
 from liger_perf_workflows.lab.protocol import Lab
 from liger_perf_workflows.lab.readings import Measurement
-from liger_perf_workflows.options.kernel_requests import Goal, SearchRequest
+from liger_perf_workflows.options.kernel_requests import MOST_EXTRA_MEMORY, Goal, SearchRequest
 from liger_perf_workflows.request import Pass
 
 OTHER_METRIC_LIMIT = 0.05
 PASS_LIMIT = 0.10
 CALL_LIMIT = 0.10
 _CONFIRMING_ROUNDS = 96
+# Of a percentage. Ratios are kept as logarithms, so exactly 6% comes back a hair off.
+_DIGITS = 9
 
 
 def breaches(measurement: Measurement, request: SearchRequest) -> list[str]:
     """A cell whose interval reaches to "no change" is noise, however bad its estimate."""
     return [
-        f"{what} is {ratio.worse_by:.1%} worse at {measurement.case.label} (limit {limit:.0%})"
+        f"{what} is {ratio.worse_by:.1%} worse at {measurement.case.label} (limit {limit * 100:g}%)"
         for what, ratio, limit in _guarded(measurement, request)
-        if ratio.worse_by > limit and ratio.high < 1
+        if _exceeds(ratio, limit) and ratio.high < 1
     ]
 
 
 def first_breach(measurements: list[Measurement], request: SearchRequest) -> str | None:
     return next((breach for each in measurements for breach in breaches(each, request)), None)
+
+
+def memory_limit(request: SearchRequest) -> float:
+    return OTHER_METRIC_LIMIT if request.extra_memory is None else request.extra_memory / 100
+
+
+def price_in_memory(measurements: list[Measurement], request: SearchRequest) -> int | None:
+    """The least `memory=+N%` that lifts every breach. None if that isn't all that stands in the way."""
+    needed = math.ceil(round(100 * max(memory_saving(each).worse_by for each in measurements), _DIGITS))
+    if not 0 < needed <= MOST_EXTRA_MEMORY:
+        return None
+    return None if first_breach(measurements, request.model_copy(update={"extra_memory": needed})) else needed
 
 
 def measure_and_confirm(lab: Lab, experiment: Measure, request: SearchRequest) -> list[Measurement]:
@@ -40,14 +55,18 @@ def measure_and_confirm(lab: Lab, experiment: Measure, request: SearchRequest) -
     return [confirmed.get(each.case.identity, each) for each in first]
 
 
+def _exceeds(ratio: Ratio, limit: float) -> bool:
+    return round(100 * (ratio.worse_by - limit), _DIGITS) > 0
+
+
 def _looks_bad(measurement: Measurement, request: SearchRequest) -> bool:
-    return any(ratio.worse_by > limit for _, ratio, limit in _guarded(measurement, request))
+    return any(_exceeds(ratio, limit) for _, ratio, limit in _guarded(measurement, request))
 
 
 def _guarded(measurement: Measurement, request: SearchRequest) -> Iterator[tuple[str, Ratio, float]]:
     cost = "GPU time" if measurement.original.timed else "the score for spills and occupancy"
     if request.goal is not Goal.MEMORY:
-        yield "peak memory", memory_saving(measurement), OTHER_METRIC_LIMIT
+        yield "peak memory", memory_saving(measurement), memory_limit(request)
     if request.goal is not Goal.SPEED:
         yield cost, speedup(measurement, Pass.FULL), OTHER_METRIC_LIMIT
     for which in (Pass.FORWARD, Pass.BACKWARD):

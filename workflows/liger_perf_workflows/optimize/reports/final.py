@@ -79,7 +79,9 @@ def checks(ranking: Ranking, report: Report) -> list[str]:
     if report.sanitized and not report.sanitized.absent_because:
         lines.append("compute-sanitizer finds no new invalid memory access")
     lines.append("`ruff check` and `ruff format` find nothing new in the changed file")
-    lines.append(f"No guardrail is broken at any of the {len(report.measurements)} shapes")
+    allowed = ranking.request.extra_memory
+    memory = "" if allowed is None else f", with {allowed:g}% more peak memory allowed"
+    lines.append(f"No guardrail is broken at any of the {len(report.measurements)} shapes{memory}")
     return lines
 
 

@@ -62,6 +62,7 @@ def briefing(lab: Lab, ranking: Ranking, profile: Profile) -> str:
         f"Optimize `{request.kernel}`. The goal is `{request.goal}`: variants are ranked by {wording.goal(request)}, "
         f"as a geometric mean over {', '.join(case.label for case in shapes.regime)}.",
         target_note(ranking, None),
+        "" if request.extra_memory is None else f"This job allows {request.extra_memory:g}% more peak memory.",
         _gpu(search_record.machine),
         f"The largest of those calls is `{_call(shapes.headline)}`. Other dtypes, sizes and flags are verified too.",
         f"# The editable files, version `{ORIGINAL}`",

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from statistics import median
 
 from liger_perf_workflows.cases.case import Case
-from liger_perf_workflows.judging.speed.guardrails import OTHER_METRIC_LIMIT
+from liger_perf_workflows.judging.speed.guardrails import memory_limit
 from liger_perf_workflows.judging.speed.ratios import gain, memory_saving, speedup
 from liger_perf_workflows.lab.experiments import TRIAL_VARIABLE, Sweep, SweepPlan
 from liger_perf_workflows.lab.machine import Machine
@@ -139,7 +139,7 @@ class Trials:
                 index: gain(each, self.request).log
                 for index, each in by_case.items()
                 if speedup(each, trial[0].in_pass).worse_by <= _HARM
-                and memory_saving(each).worse_by <= OTHER_METRIC_LIMIT
+                and memory_saving(each).worse_by <= memory_limit(self.request)
                 and not self._overtaxes_the_host(index, each)
             }
             for trial, by_case in self.measured.items()

@@ -8,6 +8,7 @@ from liger_perf_workflows.search.ranking import LEAST_GAIN, Ranking
 from liger_perf_workflows.search.records import Profile, Variant
 from liger_perf_workflows.search.reports import tables
 from liger_perf_workflows.search.reports.llm_use import failed_calls, model_note
+from liger_perf_workflows.search.reports.memory_offer import memory_offer
 from liger_perf_workflows.search.reports.profile import limit_statement
 from liger_perf_workflows.search.reports.variants import legend, mean_speedup, torch_compile_note, variants_table
 from liger_perf_workflows.text import markdown
@@ -28,6 +29,7 @@ def search_message(ranking: Ranking, profile: Profile) -> str:
         " ".join(
             filter(None, [f"The search stopped because {search_record.stop}.", target_note(ranking, ranking.leader)])
         ),
+        memory_offer(ranking),
         model_note(search_record),
         "" if winner else _gain_elsewhere(ranking, profile),
         f"{markdown.text(winner.name)} is diff {markdown.code(winner.patch.digest[:12])}:" if winner else "",
