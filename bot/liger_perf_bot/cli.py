@@ -134,7 +134,7 @@ def _settings(file: Path) -> Settings:
 
 def _model_settings() -> dict[str, Any]:
     """The only ones of the operator's that the demo takes."""
-    names = ("anthropic_api_key", "anthropic_base_url", "model", "model_token_budget")
+    names = ("anthropic_api_key", "anthropic_base_url", "anthropic_workspace_id", "model", "model_token_budget")
     return {name: value for name in names if (value := os.environ.get(PREFIX + name.upper()))}
 
 

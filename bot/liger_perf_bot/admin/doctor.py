@@ -23,7 +23,7 @@ from liger_perf_bot.launchers.choice import launcher_for
 from liger_perf_bot.launchers.local import visible_gpus
 from liger_perf_bot.messages import failures
 from liger_perf_bot.store import database
-from liger_perf_workflows.llm.access import DEFAULT_MODEL
+from liger_perf_workflows.llm.access import DEFAULT_MODEL, workspace_header
 from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.request import Device, GpuFamily
 
@@ -207,11 +207,14 @@ def _model(settings: Settings) -> Finding:
         api_key=key, base_url=settings.anthropic_base_url, timeout=_TIMEOUT_SECONDS, max_retries=0
     )
     try:
-        api.models.retrieve(model)
+        api.models.retrieve(model, extra_headers=workspace_header(settings.anthropic_workspace_id))
     except (anthropic.AuthenticationError, anthropic.PermissionDeniedError):
         return Finding("model", "Anthropic refuses the key", f"Put a valid one in {PREFIX}ANTHROPIC_API_KEY.")
     except anthropic.NotFoundError:
         return Finding("model", f"Anthropic has no model {model}", f"Name one that it has in {PREFIX}MODEL.")
+    except anthropic.BadRequestError:
+        advice = f"A key that spans workspaces needs one of them in {PREFIX}ANTHROPIC_WORKSPACE_ID."
+        return Finding("model", "Anthropic refuses the request", advice)
     except anthropic.APIError as error:
         return Finding(
             "model",

@@ -26,6 +26,7 @@ from pydantic import (
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from liger_perf_bot.config import env_file
+from liger_perf_workflows.llm.access import WorkspaceId
 from liger_perf_workflows.options.values import suggestion
 from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.request import Device, GpuFamily
@@ -130,6 +131,7 @@ class Settings(BaseSettings):
 
     anthropic_api_key: SecretStr | None = None
     anthropic_base_url: Url = "https://api.anthropic.com"
+    anthropic_workspace_id: WorkspaceId | None = None
     # None is the default model.
     model: str | None = None
     # For each job, input and output together.

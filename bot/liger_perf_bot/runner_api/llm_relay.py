@@ -14,7 +14,7 @@ from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationError
 from starlette.types import Receive, Scope, Send
 
 from liger_perf_bot.service.request_body import body_within
-from liger_perf_workflows.llm.access import RELAY
+from liger_perf_workflows.llm.access import RELAY, workspace_header
 from liger_perf_workflows.llm.tokens import LARGEST_REQUEST_BYTES, LONGEST_REPLY_TOKENS, Meter
 
 if TYPE_CHECKING:
@@ -30,6 +30,7 @@ class Upstream:
     api_key: str = field(repr=False)
     model: str
     base_url: str = ANTHROPIC_URL
+    workspace_id: str | None = None
 
 
 @dataclass(frozen=True)
@@ -117,6 +118,7 @@ class _Call(Response):
         super().__init__()
         self._upstream, self._request, self._refund = upstream, request, refund
         self._onward_headers = {"authorization": f"Bearer {upstream.api_key}", "anthropic-version": version}
+        self._onward_headers |= workspace_header(upstream.workspace_id)
         self._meter = Meter(request)
         self.held = self._meter.tokens
 

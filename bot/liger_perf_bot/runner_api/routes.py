@@ -126,7 +126,8 @@ def routes(bot: Bot) -> APIRouter:
 
 def _upstream(bot: Bot) -> llm_relay.Upstream | None:
     key, model = bot.settings.anthropic_api_key, bot.settings.model or DEFAULT_MODEL
-    return llm_relay.Upstream(key.get_secret_value(), model, bot.settings.anthropic_base_url) if key else None
+    url, workspace_id = bot.settings.anthropic_base_url, bot.settings.anthropic_workspace_id
+    return llm_relay.Upstream(key.get_secret_value(), model, url, workspace_id) if key else None
 
 
 def _ledger(bot: Bot) -> llm_relay.Ledger:

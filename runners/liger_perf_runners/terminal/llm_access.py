@@ -3,7 +3,7 @@
 from pydantic import Field, HttpUrl, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
-from liger_perf_workflows.llm.access import DEFAULT_MODEL, DEFAULT_TOKEN_BUDGET, Allowance, LlmAccess
+from liger_perf_workflows.llm.access import DEFAULT_MODEL, DEFAULT_TOKEN_BUDGET, Allowance, LlmAccess, WorkspaceId
 from liger_perf_workflows.record import Refusal
 
 
@@ -12,6 +12,7 @@ class _Settings(BaseSettings):
 
     anthropic_api_key: SecretStr | None = None
     anthropic_base_url: HttpUrl | None = None
+    anthropic_workspace_id: WorkspaceId | None = None
     liger_perf_model: str = DEFAULT_MODEL
     liger_perf_model_token_budget: int = Field(default=DEFAULT_TOKEN_BUDGET, gt=0)
 
@@ -25,4 +26,4 @@ def llm_from_environment() -> LlmAccess | None:
     key = settings.anthropic_api_key.get_secret_value().strip() if settings.anthropic_api_key else ""
     allowance = Allowance(model=settings.liger_perf_model, token_budget=settings.liger_perf_model_token_budget)
     base_url = str(settings.anthropic_base_url) if settings.anthropic_base_url else None
-    return LlmAccess(allowance, base_url, api_key=key) if key else None
+    return LlmAccess(allowance, base_url, key, settings.anthropic_workspace_id) if key else None

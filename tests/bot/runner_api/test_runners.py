@@ -226,16 +226,17 @@ def test_a_runner_reaches_the_model_within_its_jobs_budget_and_without_the_key(s
     keys = []
 
     def answer(call):
-        keys.append(call.headers["authorization"])
+        keys.append((call.headers["authorization"], call.headers["anthropic-workspace-id"]))
         return Stream(reply_events("Hello", "any", input_tokens=900, output_tokens=50))
 
     with serving(answer) as url:
         files = {".github/liger-perf.yml": "budgets: {model_tokens: 2000}"}
-        thread = start(files=files, anthropic_api_key="the-key", anthropic_base_url=url).thread()
+        access = {"anthropic_api_key": "the-key", "anthropic_base_url": url, "anthropic_workspace_id": "wrkspc_01"}
+        thread = start(files=files, **access).thread()
         thread.comment("/liger-perf optimize geglu auto").wait_for_end()
     said = [findings(thread, stage)["model_said"] for stage in ("profile", "search", "finalize")]
     assert said == ["Hello after 0 tokens", "Hello after 950 tokens", "HTTP 402"]
-    assert keys == ["Bearer the-key"] * 2
+    assert keys == [("Bearer the-key", "wrkspc_01")] * 2
     assert "the-key" not in findings(thread, "search")["environment"].values()
 
 

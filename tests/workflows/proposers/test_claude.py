@@ -4,12 +4,14 @@ import json
 import re
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from types import SimpleNamespace
 
 import pytest
 
 from fixtures.made_up import FILE, OPENING, SOURCE, Job, MadeUpLab, Offers
 from fixtures.messages_server import Error, Stream, error_event, reply_events, serving
 from liger_perf_workflows.liger.paths import Folder, kernel_names
+from liger_perf_workflows.llm import client
 from liger_perf_workflows.llm.access import Allowance, LlmAccess
 from liger_perf_workflows.llm.client import request_sha256
 from liger_perf_workflows.llm.records import Exchange
@@ -51,6 +53,12 @@ class Model:
 
     def last_words(self, call):
         return self.calls[call].request["messages"][-1]["content"][-1]["text"]
+
+
+@pytest.fixture(autouse=True)
+def pauses(monkeypatch):
+    monkeypatch.setattr(client, "time", SimpleNamespace(sleep=(taken := []).append))
+    return taken
 
 
 @pytest.fixture
@@ -197,7 +205,7 @@ def test_a_cut_stream_is_paid_for_in_full_and_asked_again(tmp_path, model, cut):
         ([says(idea(0.5), "refusal")], "declined to answer"),
         ([says(idea(0.5), "model_context_window_exceeded")], "context window"),
         ([Error(401, f"{KEY} is not a key")], "\\[key\\] is not a key"),
-        ([Error(529, "Overloaded", AT_ONCE)] * 3, "Overloaded"),
+        ([Error(529, "Overloaded", AT_ONCE)] * 3 * (len(client.PAUSE_SECONDS) + 1), "Overloaded"),
         ([Stream([])] * 4, "4 calls in a row failed"),
         (["{"] * 4, "4 calls in a row failed"),
     ],
@@ -209,9 +217,29 @@ def test_when_the_model_is_of_no_use_the_job_keeps_what_it_has(tmp_path, model, 
     assert cause in job.outcome.message.partition("was asked no more")[2].partition("\n")[0]
 
 
-def test_a_rate_limit_is_waited_out(tmp_path, model):
-    job = Job(tmp_path).search(llm=model(Error(429, "Slow down", AT_ONCE), idea(0.8)).access)
-    assert (job.offered, failures(job)) == (["v1"], [])
+@pytest.mark.parametrize("status", [429, 529])
+def test_an_overload_that_outlasts_the_sdks_retries_is_waited_out_for_free(tmp_path, model, pauses, status):
+    job = Job(tmp_path, max_variants=1).search(llm=model(*[Error(status, "Busy", AT_ONCE)] * 7, idea(0.8)).access)
+    assert (job.offered, failures(job), pauses) == (["v1"], [], [5, 15])
+    assert job.search_record.llm_use.tokens_spent == 1000
+
+
+def test_a_limit_that_waiting_cannot_lift_is_not_waited_for(tmp_path, model, pauses):
+    claude = model(Error(429, "The month's limit is spent", {"x-should-retry": "false"}), idea(0.8))
+    assert (Job(tmp_path).search(llm=claude.access).offered, len(claude.calls), pauses) == ([], 1, [])
+
+
+@pytest.mark.parametrize(("kind", "waited"), [("overloaded_error", [30]), ("api_error", [])])
+def test_an_overload_in_the_middle_of_a_reply_is_followed_by_a_pause(tmp_path, model, pauses, kind, waited):
+    claude = model(Stream([*WHOLE_TEXT, error_event("No room", kind)]), idea(0.8))
+    assert (Job(tmp_path).search(llm=claude.access).offered, pauses) == (["v1"], waited)
+
+
+@pytest.mark.parametrize("workspace_id", [None, "wrkspc_01"])
+def test_a_call_names_the_workspace_if_there_is_one(tmp_path, model, workspace_id):
+    claude = model()
+    Job(tmp_path).search(llm=LlmAccess(Allowance(), claude.access.base_url, KEY, workspace_id))
+    assert [call.headers.get("anthropic-workspace-id") for call in claude.calls] == [workspace_id]
 
 
 def test_thinking_is_no_part_of_the_reply(tmp_path, model):

@@ -1,16 +1,23 @@
 """One streamed call of the Messages API, and every way in which it can end."""
 
 import hashlib
-from collections.abc import Mapping
+import time
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from liger_perf_workflows.llm.access import LlmAccess
+from liger_perf_workflows.llm.access import LlmAccess, workspace_header
 from liger_perf_workflows.llm.records import ModelCall
 from liger_perf_workflows.llm.tokens import Meter, encoded
 
+if TYPE_CHECKING:
+    from anthropic import Anthropic
+
 _LONGEST_CAUSE = 300
+# The SDK's own retries are over in two seconds, and an overload lasts minutes.
+PAUSE_SECONDS = (5, 15, 30, 60, 120, 240)
+_RATE_LIMITED, _OVERLOADED = 429, 529
 
 
 class Ending(Enum):
@@ -48,15 +55,17 @@ def request_sha256(request: Mapping[str, Any]) -> str:
     return hashlib.sha256(encoded(request)).hexdigest()
 
 
-def ask(access: LlmAccess, request: dict[str, Any]) -> Answer:
+def ask(access: LlmAccess, request: dict[str, Any], waiting: Callable[[int], None]) -> Answer:
+    """`waiting` is told the seconds of each pause."""
     import anthropic  # Late: it takes seconds and 60 MB, and the bot never calls it.
 
     stream = _Stream(Meter(request))
-    client = anthropic.Anthropic(api_key=access.api_key, base_url=access.base_url)
+    headers = workspace_header(access.workspace_id)
+    client = anthropic.Anthropic(api_key=access.api_key, base_url=access.base_url, default_headers=headers)
     began = False
     try:
         # The SDK retries a call that fails before its stream begins, and none that fails later.
-        with client, client.messages.create(**request) as events:
+        with client, _accepted(client, request, waiting) as events:
             began = True
             for event in events:
                 stream.see(event.to_dict(warnings=False) if isinstance(event, anthropic.BaseModel) else event)
@@ -64,6 +73,8 @@ def ask(access: LlmAccess, request: dict[str, Any]) -> Answer:
     except (anthropic.APIError, ValueError) as error:
         ending = Ending.INTERRUPTED if began else Ending.FINAL
         failure = f"{'The stream broke off' if began else 'The call was not accepted'}: {_cause(error, access)}"
+        if began and getattr(error, "type", None) == "overloaded_error":
+            _pause(PAUSE_SECONDS[2], waiting)
     call = ModelCall(
         request_sha256=request_sha256(request),
         model=stream.model[:_LONGEST_CAUSE],
@@ -72,6 +83,26 @@ def ask(access: LlmAccess, request: dict[str, Any]) -> Answer:
         failure=_storable(failure),
     )
     return Answer(ending, _storable(stream.text), call)
+
+
+def _accepted(client: "Anthropic", request: dict[str, Any], waiting: Callable[[int], None]) -> Any:
+    """A call that is turned away costs no tokens, so it can be sent until there is room."""
+    import anthropic
+
+    for seconds in PAUSE_SECONDS:
+        try:
+            return client.messages.create(**request)
+        except anthropic.APIStatusError as error:
+            is_hopeless = error.response.headers.get("x-should-retry") == "false"
+            if is_hopeless or error.status_code not in (_RATE_LIMITED, _OVERLOADED):
+                raise
+        _pause(seconds, waiting)
+    return client.messages.create(**request)
+
+
+def _pause(seconds: int, waiting: Callable[[int], None]) -> None:
+    waiting(seconds)
+    time.sleep(seconds)
 
 
 @dataclass

@@ -77,10 +77,13 @@ class Claude:
         if because := _reason_not_to_ask(use, Meter(request).tokens):
             _stop(notebook, because)
             return
-        doing = "Asking the model for a repair" if exchange.repair else "Asking the model"
-        self.observer.step(doing, notebook.budget_spent(), notebook.request.max_variants)
+
+        def report(doing: str) -> None:
+            self.observer.step(doing, notebook.budget_spent(), notebook.request.max_variants)
+
+        report("Asking the model for a repair" if exchange.repair else "Asking the model")
         self.observer.saved()
-        answer = client.ask(self.access, request)
+        answer = client.ask(self.access, request, lambda seconds: report(f"The model is busy; waiting {seconds} s"))
         still_open = {Ending.ANSWERED: exchange.model_copy(update={"reply": answer.text}), Ending.INTERRUPTED: exchange}
         notebook.update_llm_use(
             calls=[*use.calls, answer.call],
