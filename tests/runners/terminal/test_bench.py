@@ -49,6 +49,27 @@ def test_a_package_that_does_not_hold_together_is_wrong(repo, path, text, said):
     assert (status, verdict, said in result["message"]) == (1, "wrong", True)
 
 
+WRAPPING = "try:\n    import {}\nexcept ImportError as error:\n    raise ImportError('Install it') from error\n"
+
+
+@pytest.mark.parametrize(
+    ("innermost", "verdict"),
+    [
+        (WRAPPING.format("no_such_dsl"), "could not judge"),
+        ("raise ImportError('It needs a DSL')\n", "could not judge"),
+        (WRAPPING.format("liger_kernel.no_such_module"), "wrong"),
+    ],
+)
+def test_a_new_module_that_needs_a_missing_library_is_not_wrong(repo, innermost, verdict):
+    repo.write("src/liger_kernel/backend.py", innermost)
+    repo.write("src/liger_kernel/transformers/front.py", WRAPPING.format("liger_kernel.backend"))
+    assert bench(repo)[1] == verdict
+
+
+def test_an_old_module_that_now_declines_to_be_imported_is_wrong(repo):
+    assert bench(repo.write("src/liger_kernel/ops/__init__.py", "raise ImportError('No')\n"))[1] == "wrong"
+
+
 def test_what_did_not_run_is_named_until_the_base_lists_it(repo):
     def changed(number):
         repo.write("src/liger_kernel/ops/cute/gain.py", f"import no_such_dsl\n\ndef gain():\n    return {number}\n")

@@ -294,6 +294,8 @@ class ImportFailure(Record):
     cause: str
     # What is missing is no part of Liger.
     lacks_a_library: bool
+    # The code itself raised `ImportError`, as it does after looking for a library in vain.
+    is_declined: bool
 
 
 class Imports(Record):

@@ -29,7 +29,15 @@ def import_modules(experiment: ImportModules, task: ChildTask) -> Imports:
 
 
 def _failure(module: str, name: str, error: BaseException) -> ImportFailure:
-    # Liger wraps some of them in an error of its own.
-    causes = (each for each in (error, error.__cause__, error.__context__) if isinstance(each, ImportError))
-    is_foreign = any(each.name and not each.name.startswith(PACKAGE) for each in causes)
-    return ImportFailure(module=module, name=name, cause=describe(error), lacks_a_library=is_foreign)
+    # Liger wraps them in errors of its own, at each layer.
+    chain = [error]
+    while (cause := chain[-1].__cause__ or chain[-1].__context__) and cause not in chain:
+        chain.append(cause)
+    missing = [each.name for each in chain if isinstance(each, ImportError)]
+    return ImportFailure(
+        module=module,
+        name=name,
+        cause=describe(error),
+        lacks_a_library=any(each and not each.startswith(PACKAGE) for each in missing),
+        is_declined=len(missing) == len(chain) and not any(missing),
+    )

@@ -36,7 +36,8 @@ def soundness(scope: Scope, base_lab: Lab, head_lab: Lab) -> Soundness:
         return found
     known = {each.name for each in at_base}
     for each in at_head.failures:
-        if each.name not in known and not each.lacks_a_library:
+        is_optional = each.lacks_a_library or (each.is_declined and each.module not in old)
+        if each.name not in known and not is_optional:
             found.faults.append(f"`{each.name}` can't be imported. {each.cause}")
         elif each.name not in known or (each.name == each.module and paths[each.module] in changed):
             found.unimportable.setdefault(paths[each.module], f"It can't be imported on this runner. {each.cause}")
