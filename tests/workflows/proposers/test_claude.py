@@ -252,12 +252,13 @@ def test_thinking_is_no_part_of_the_reply(tmp_path, model):
     assert Job(tmp_path).search(llm=model(Stream([start, *thinking, *rest])).access).offered == ["v1"]
 
 
-def test_no_call_is_made_that_could_pass_the_budget(tmp_path, model, said):
+def test_no_call_is_made_that_could_pass_the_budget(tmp_path, model):
     costly = Stream(reply_events(idea(0.8), "the-model", input_tokens=20_000, output_tokens=30_000))
     claude = model(costly, idea(0.5), token_budget=130_000, tokens_spent=40_000)
     job = Job(tmp_path).search(llm=claude.access)
     assert (job.offered, len(claude.calls)) == (["v1"], 1)
-    said(job.outcome.message)
+    assert "spent 90,000 of its 130,000 tokens" in job.outcome.message
+    assert "which the budget doesn't cover" in job.outcome.message
 
 
 def test_with_no_key_the_report_says_so_and_no_budget_is_kept_back(tmp_path, said):
