@@ -26,8 +26,7 @@ _LONGEST_TITLE = 256
 def conclude(transaction: Transaction) -> None:
     job = transaction.job
     with _workspace(transaction) as workspace:
-        outcome = transaction.workflow.stage(job.stage.name).conclude(transaction.request, workspace)
-        recording.record(transaction.bot.store, job, outcome.figures)
+        outcome = _recorded_outcome(transaction, workspace)
         for choice in outcome.choices:
             _check_paths(transaction, choice.patch)
         if outcome.pull_request:
@@ -61,8 +60,7 @@ def cut_short(transaction: Transaction, cause: str) -> None:
     if job.trigger is Trigger.SCHEDULE:
         with _workspace(transaction) as workspace:
             if workspace.has(job.stage.name):
-                outcome = transaction.workflow.stage(job.stage.name).conclude(transaction.request, workspace)
-                recording.record(transaction.bot.store, job, outcome.figures)
+                outcome = _recorded_outcome(transaction, workspace)
                 scheduled_checks.conclude(transaction, outcome, workspace, failure=cause)
                 return
     transaction.fail(cause)
@@ -88,6 +86,12 @@ def await_pull_request(transaction: Transaction) -> None:
 def _workspace(transaction: Transaction) -> Iterator[Workspace]:
     with tempfile.TemporaryDirectory(prefix="liger-perf-outcome-") as scratch:
         yield workspaces.unpacked_workspace(transaction.session, transaction.job, Path(scratch))
+
+
+def _recorded_outcome(transaction: Transaction, workspace: Workspace) -> Outcome:
+    outcome = transaction.workflow.stage(transaction.job.stage.name).conclude(transaction.request, workspace)
+    recording.record(transaction.bot.store, transaction.job, outcome.figures)
+    return outcome
 
 
 def _check_paths(transaction: Transaction, patch: Patch) -> None:

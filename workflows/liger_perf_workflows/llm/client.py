@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 _LONGEST_CAUSE = 300
 # The SDK's own retries are over in two seconds, and an overload lasts minutes.
 PAUSE_SECONDS = (5, 15, 30, 60, 120, 240)
+_SECONDS_AFTER_A_CUT = 30
 _RATE_LIMITED, _OVERLOADED = 429, 529
 
 
@@ -74,7 +75,7 @@ def ask(access: LlmAccess, request: dict[str, Any], waiting: Callable[[int], Non
         ending = Ending.INTERRUPTED if began else Ending.FINAL
         failure = f"{'The stream broke off' if began else 'The call was not accepted'}: {_cause(error, access)}"
         if began and getattr(error, "type", None) == "overloaded_error":
-            _pause(PAUSE_SECONDS[2], waiting)
+            _pause(_SECONDS_AFTER_A_CUT, waiting)
     call = ModelCall(
         request_sha256=request_sha256(request),
         model=stream.model[:_LONGEST_CAUSE],

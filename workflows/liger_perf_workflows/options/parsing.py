@@ -165,7 +165,7 @@ def joined(words: Sequence[str]) -> list[str]:
     """Reads `goal = speed`, `goal= speed` and `goal: speed` as `goal=speed`, and `20 %` as `20%`."""
     whole: list[str] = []
     for word in words:
-        if (whole and word.startswith("=") and "=" not in whole[-1]) or (whole and word.rstrip(_PUNCTUATION) == "%"):
+        if whole and ((word.startswith("=") and "=" not in whole[-1]) or word.rstrip(_PUNCTUATION) == "%"):
             whole[-1] += word
         elif whole and _OPEN_OPTION.fullmatch(whole[-1]) and not _NEW_OPTION.match(word):
             whole[-1] = f"{whole[-1][:-1]}={word}"

@@ -9,9 +9,11 @@ from liger_perf_workflows.text import markdown
 
 
 def memory_offer(ranking: Ranking) -> str:
-    by_speed = _under(ranking, Goal.SPEED)
+    if ranking.search_record.machine.simulated:
+        return ""
+    by_speed = Ranking(ranking.request.model_copy(update={"goal": Goal.SPEED}), ranking.search_record)
     priced = [each for each in ranking.search_record.variants if each.needs_memory and _would_win(by_speed, each)]
-    if ranking.search_record.machine.simulated or not priced:
+    if not priced:
         return ""
     variant = max(priced, key=lambda each: by_speed.gain(each.measurements).log)
     # Under `balanced`, the memory counts against the gain even where it is allowed.
@@ -23,10 +25,6 @@ def memory_offer(ranking: Ranking) -> str:
         f"{variant.needs_memory}% more peak memory. It has not been fully verified. "
         f"To allow that memory, run again with {markdown.code(options)}."
     )
-
-
-def _under(ranking: Ranking, goal: Goal) -> Ranking:
-    return Ranking(ranking.request.model_copy(update={"goal": goal}), ranking.search_record)
 
 
 def _would_win(ranking: Ranking, variant: Variant) -> bool:
