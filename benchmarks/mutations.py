@@ -1,6 +1,6 @@
 """Measures the judge: it has to reject each mutant that isn't equivalent, and to pass each harmless edit.
 
-python -m benchmarks.mutations --device cpu [--seed N] [--mutants N] [--harmless N] [KERNEL ...]
+python -m benchmarks.mutations --device cpu [--seed N] [--mutants N] [--harmless N] [--jobs N] [KERNEL ...]
 
 It saves each verdict, and goes on where it stopped. Edits are drawn from the statements that run on this machine: on
 any other, the verdict is "could not judge" by construction. A survivor counts against the judge unless
@@ -11,6 +11,7 @@ import sys
 import time
 import tomllib
 from collections import Counter
+from concurrent.futures import FIRST_COMPLETED, ProcessPoolExecutor, wait
 from pathlib import Path
 
 from benchmarks import common, mutants
@@ -23,9 +24,10 @@ from liger_perf_workflows.judging.inquiry import Inquiry
 from liger_perf_workflows.judging.stress.plan import Plan
 from liger_perf_workflows.judging.verification import Rightness
 from liger_perf_workflows.lab.protocol import Lab
-from liger_perf_workflows.liger.paths import locate
+from liger_perf_workflows.liger.paths import Folder, locate
 from liger_perf_workflows.options.kernel_requests import SearchRequest
 from liger_perf_workflows.patch import FileChange, Patch
+from liger_perf_workflows.request import Device
 
 KERNELS = """relu_squared geglu layer_norm softmax dyt tvd kl_div swiglu rope group_norm fused_add_rms_norm rms_norm jsd
 cross_entropy fused_linear_cross_entropy orpo_loss""".split()  # noqa: SIM905
@@ -45,28 +47,59 @@ def lines_that_run(lab: Lab, kernel: str, sources: dict[str, str]) -> list[str]:
     plan = Plan([], choose_shapes(casebook, SearchRequest(kernel=kernel)), casebook, lab.machine(kernel), same)
     (inquiry := Inquiry(lab, same, dict(enumerate(places)))).run(kernel, plan.cases)
     if inquiry.has_a_fault:
-        raise SystemExit(f"The judge calls the unchanged {kernel} wrong.")
+        raise RuntimeError(f"The judge calls the unchanged {kernel} wrong.")
     return sorted({places[number].line for number in inquiry.reached})
 
 
-def judge_edits(lab: Lab, kernel: str, arguments, results: common.Results) -> None:
-    sources = {path: lab.read(path) for path in locate(kernel, lab).own}
-    if kernel not in results.rows:
-        results.add(kernel, {"lines": lines_that_run(lab, kernel, sources)})
-    lines, seed = set(results.rows[kernel]["lines"]), f"{arguments.seed} {kernel}"
-    for kinds, count in ((mutants.MUTATIONS, arguments.mutants), (mutants.HARMLESS, arguments.harmless)):
-        for edit in mutants.drawn(kinds, sources, lines, count, seed):
-            if (name := f"{kernel}-{edit.key}") in results.rows:
-                continue
-            patch = Patch(files={edit.path: FileChange(before=sources[edit.path], after=edit.source)})
-            started, found = time.monotonic(), judge_patch(lab, SearchRequest(kernel=kernel), patch, Quiet(name))
-            row = {"kind": edit.kind, "at": f"{Path(edit.path).name}:{edit.line}", "old": edit.old, "new": edit.new}
-            row |= {
-                "verdict": found.verdict,
-                "reason": found.reason[:240],
-                "seconds": round(time.monotonic() - started),
-            }
-            results.add(name, row)
+def own_sources(tree: Folder | Lab, kernel: str) -> dict[str, str]:
+    return {path: tree.read(path) for path in locate(kernel, tree).own}
+
+
+def survey(repo: Path, device: Device, kernel: str) -> dict:
+    with open_lab(repo, "mutations", device) as lab:
+        return {"lines": lines_that_run(lab, kernel, own_sources(lab, kernel))}
+
+
+def judge(repo: Path, device: Device, kernel: str, edit: mutants.Edit) -> dict:
+    with open_lab(repo, "mutations", device) as lab:
+        patch = Patch(files={edit.path: FileChange(before=lab.read(edit.path), after=edit.source)})
+        started, found = time.monotonic(), judge_patch(lab, SearchRequest(kernel=kernel), patch, Quiet(kernel))
+    row = {"kind": edit.kind, "at": f"{Path(edit.path).name}:{edit.line}", "old": edit.old, "new": edit.new}
+    return row | {"verdict": found.verdict, "reason": found.reason[:240], "seconds": round(time.monotonic() - started)}
+
+
+def edits_of(repo: Path, kernel: str, lines: list[str], arguments) -> dict[str, mutants.Edit]:
+    sources, seed = own_sources(Folder(repo), kernel), f"{arguments.seed} {kernel}"
+    return {
+        f"{kernel}-{edit.key}": edit
+        for kinds, count in ((mutants.MUTATIONS, arguments.mutants), (mutants.HARMLESS, arguments.harmless))
+        for edit in mutants.drawn(kinds, sources, set(lines), count, seed)
+    }
+
+
+def judge_all(kernels: list[str], arguments, results: common.Results) -> None:
+    repo, running = common.checkout(arguments), {}
+    with ProcessPoolExecutor(arguments.jobs) as pool:
+
+        def take_up(kernel: str) -> None:
+            if kernel not in results.rows:
+                running[pool.submit(survey, repo, arguments.device, kernel)] = kernel
+                return
+            for name, edit in edits_of(repo, kernel, results.rows[kernel]["lines"], arguments).items():
+                if name not in results.rows:
+                    running[pool.submit(judge, repo, arguments.device, kernel, edit)] = name
+
+        for kernel in kernels:
+            take_up(kernel)
+        while running:
+            for ended in wait(running, return_when=FIRST_COMPLETED).done:
+                name = running.pop(ended)
+                if error := ended.exception():
+                    print(f"{name} has no verdict: {error!r}", flush=True)
+                    continue
+                results.add(name, ended.result())
+                if name in kernels:
+                    take_up(name)
 
 
 def summarize(rows: dict[str, dict]) -> bool:
@@ -93,11 +126,12 @@ def main() -> int:
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--mutants", type=int, default=26, help="For each kernel.")
     parser.add_argument("--harmless", type=int, default=3, help="For each kernel.")
+    parser.add_argument("--jobs", type=int, default=1, help="Edits at once, in a dry run.")
     arguments = parser.parse_args()
+    if arguments.jobs > 1 and arguments.device is not Device.CPU:
+        parser.error("--jobs needs --device cpu, since verification on a GPU ends by timing")
     results = common.Results(arguments.out / f"mutations_{arguments.device}_seed{arguments.seed}.json")
-    with open_lab(common.checkout(arguments), "mutations", arguments.device) as lab:
-        for kernel in arguments.names or KERNELS:
-            judge_edits(lab, kernel, arguments, results)
+    judge_all(arguments.names or KERNELS, arguments, results)
     return int(not summarize(results.rows))
 
 
