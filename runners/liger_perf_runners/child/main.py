@@ -20,6 +20,7 @@ from liger_perf_runners.child.experiments import (
     run_tests,
     sanitizer,
     trace,
+    trace_choices,
 )
 from liger_perf_runners.child.ops import identify
 from liger_perf_runners.child.recording import script_calls, test_calls
@@ -46,6 +47,7 @@ _PERFORMERS: dict[type[Record], Performer] = {
     experiments.PreviewCases: preview_cases.preview_cases,
     experiments.BuildFor: other_gpus.build_for,
     experiments.Trace: trace.trace,
+    experiments.TraceChoices: trace_choices.trace_choices,
     experiments.ReadCounters: nsight.read_counters,
     experiments.Sanitize: sanitizer.sanitize,
     experiments.Sweep: measure.sweep,

@@ -1,4 +1,4 @@
-"""`liger-perf candidates`: the source rewrites that apply to a kernel. It runs none of the checkout's code."""
+"""`liger-perf candidates`: a kernel's rewrites and the sizes that its host chooses. It runs none of its code."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -11,6 +11,7 @@ from liger_perf_runners.terminal.screen import Terminal
 from liger_perf_workflows.judging.preflight import unknown_kernel
 from liger_perf_workflows.lab.protocol import StyleFailed
 from liger_perf_workflows.liger.paths import Folder, kernel_names, locate
+from liger_perf_workflows.proposers.host_sizes.choices import likely_sizes, with_code
 from liger_perf_workflows.proposers.rewrites.catalog import rewrites
 from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.source.op_files import Project
@@ -19,19 +20,24 @@ from liger_perf_workflows.source.op_files import Project
 def run(kernel: str, terminal: Terminal, repo: Path | None) -> tuple[int, list[dict[str, str]]]:
     source, _ = find_source(repo)
     project, found = _read(source, kernel), []
+
+    def show(rule: str, about: str, sources: dict[str, str]) -> None:
+        patch = project.patch_to(sources)
+        # A change that the style check objects to is still worth a look.
+        with suppress(StyleFailed):
+            patch = restyle(source, patch)
+        terminal.say(f"{rule}, {about}\n\n{patch.diff}")
+        found.append({"rule": rule, "diff": patch.diff})
+
     for rule, rewrite in rewrites(project):
         sources = rewrite.sources(project, suggestions=True)
         if objection := project.objection_to(sources):
             terminal.say(f"{rule.name}, in {rewrite.subject}, is left out. {objection}")
             continue
-        patch = project.patch_to(sources)
-        # A rewrite that the style check objects to is still worth a look.
-        with suppress(StyleFailed):
-            patch = restyle(source, patch)
-        diff = patch.diff
-        answers = " or ".join(rule.answers)
-        terminal.say(f"{rule.name}, in {rewrite.subject}. For {answers}: {rule.hypothesis}\n\n{diff}")
-        found.append({"rule": rule.name, "diff": diff})
+        show(rule.name, f"in {rewrite.subject}. For {' or '.join(rule.answers)}: {rule.hypothesis}", sources)
+    for choice in likely_sizes(project):
+        about = f"in {choice.host.name}. `{choice.name}` sets the turns of a loop, and here it is doubled."
+        show("host-size", about, with_code(project, {choice: f"{choice.name} *= 2"}))
     if found:
         terminal.say("These are neither verified nor timed. `liger-perf optimize` does both, and tunes their settings.")
     else:

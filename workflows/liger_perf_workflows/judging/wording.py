@@ -66,6 +66,10 @@ def goal(request: SearchRequest) -> str:
     return {Goal.SPEED: time, Goal.MEMORY: "peak memory", Goal.BALANCED: f"{time} × peak memory"}[request.goal]
 
 
+def models_too(shapes: Shapes) -> str:
+    return f", there and at {counted(len(shapes.models), 'shape')} of other models" if shapes.models else ""
+
+
 def toolchain(machine: Machine, commit: str) -> str:
     driver = f", driver {machine.driver}" if machine.driver else ""
     tools = markdown.text(f"{machine.gpu}{driver}, torch {machine.torch}, Triton {machine.triton}")

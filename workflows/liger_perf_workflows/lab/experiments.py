@@ -15,6 +15,8 @@ R = TypeVar("R", bound=Record)
 
 # The global through which a sweep's source is told which settings to use.
 TRIAL_VARIABLE = "_liger_perf_trial"
+# The function through which a traced source hands over each of the host's choices, and gets the value to use.
+CHOICE_FUNCTION = "_liger_perf_choice"
 # A dry run's interpreter pretends to have this many multiprocessors, so that few rows fill the GPU.
 INTERPRETED_MULTIPROCESSORS = 2
 # A dry run's gate leaves out tests whose sizes multiply to more than this, or that launch more programs.
@@ -124,9 +126,42 @@ class SweepReadings(Record):
 class Sweep(OpExperiment[SweepReadings]):
     result = SweepReadings
     plans: list[SweepPlan]
+    # With none, only launches and memory are read.
     rounds: int = 7
     # Leaves out of the result the trials that spill badly, and more than trial 0.
     skip_spills: bool = False
+
+
+class Chosen(Record):
+    value: int
+    # The function's integers, and the sizes of its tensors, each by the code that gives it.
+    sizes: dict[str, int]
+
+
+class Workload(Record):
+    launches: int
+    # Of PyTorch's products.
+    operations: int
+    # By Triton kernel: the programs of all its launches.
+    programs: dict[str, int]
+    results: list[tuple[int, ...]]
+
+
+class Choices(Record):
+    # For each case: by their numbers, the choices that were made with an integer, in that order.
+    chosen: list[dict[int, Chosen]]
+    # On the first case: the work as it is, and with each choice doubled. One that then fails is left out.
+    workload: Workload
+    doubled: dict[int, Workload]
+
+
+class TraceChoices(OpExperiment[Choices]):
+    """Runs the host's code with its launches skipped. The patch calls `CHOICE_FUNCTION`."""
+
+    result = Choices
+    # A choice that is doubled may make an index stray, which would cost a real GPU its context.
+    is_always_simulated = True
+    cases: list[Case]
 
 
 class Measure(OpExperiment[Measurements]):

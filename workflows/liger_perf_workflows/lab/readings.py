@@ -35,6 +35,30 @@ class Launch(Record):
     possible_occupancy: float
 
 
+class Product(Record):
+    """PyTorch's matrix products of one size, in one pass."""
+
+    in_pass: Pass
+    # An m×k matrix by a k×n one. Empty for a convolution or an attention.
+    sides: tuple[int, ...]
+    count: int
+    # Of each.
+    operations: int
+    bytes_moved: int
+    # The op's argument that each of them reads whole, by its place.
+    reads: int | None = None
+
+
+class HostWork(Record):
+    """What a call asks of PyTorch."""
+
+    products: list[Product] = []
+    # Of PyTorch's own kernels, products included.
+    launches: int = 0
+    allocations: int = 0
+    synchronizations: int = 0
+
+
 class Activity(Record):
     """GPU time under one kernel name, PyTorch's own kernels included."""
 
@@ -51,6 +75,7 @@ class Reading(Record):
     host_us: list[float] = []
     peak_bytes: int
     launches: list[Launch] = []
+    host_work: HostWork = HostWork()
     activities: list[Activity] = []
     # Why the GPU lowered its clocks while this was timed.
     throttled: list[str] = []
@@ -60,10 +85,11 @@ class Reading(Record):
         return bool(self.forward_us)
 
     def costs(self, which: Pass) -> list[float]:
-        """GPU microseconds; in a dry run, one score that grows with spills and falls with occupancy."""
+        """GPU microseconds; in a dry run, one score that grows with launches and spills, and falls with occupancy."""
         if not self.timed:
             launches = [launch for launch in self.launches if which in (Pass.FULL, launch.in_pass)]
-            return [sum((1 + each.spill_bytes / _SPILL_WEIGHT_BYTES) / each.occupancy for each in launches)]
+            products = sum(each.count for each in self.host_work.products if which in (Pass.FULL, each.in_pass))
+            return [products + sum((1 + each.spill_bytes / _SPILL_WEIGHT_BYTES) / each.occupancy for each in launches)]
         if which is Pass.FULL:
             return [forward + backward for forward, backward in zip(self.forward_us, self.backward_us, strict=True)]
         return self.forward_us if which is Pass.FORWARD else self.backward_us
@@ -74,6 +100,14 @@ class Reading(Record):
     @property
     def host_cost(self) -> float:
         return median(self.host_us)
+
+    @property
+    def launch_count(self) -> int:
+        return len(self.launches) + self.host_work.launches
+
+    @property
+    def is_host_bound(self) -> bool:
+        return bool(self.host_us) and self.host_cost > self.cost(Pass.FULL)
 
     def call_us(self) -> list[float]:
         """What a caller waits for: the slower of the host and the GPU."""

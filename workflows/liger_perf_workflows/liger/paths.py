@@ -75,7 +75,7 @@ class KernelFiles:
     """By the usual names. Only those of `own` are known to exist."""
 
     main: str
-    # The main file, with its Triton backend or the base classes of a chunked loss.
+    # The main file, with its Triton backends or the base classes of a chunked loss.
     own: tuple[str, ...]
     script: str
     tests: str
@@ -96,7 +96,10 @@ def locate(kernel: str, tree: Tree) -> KernelFiles:
         own = (main, *(path for base in bases for path in tree.files(base)))
         tests = _EXCEPTIONS["tests"].get(_CHUNKED_PREFIX + stem, f"test_{stem}.py")
         return KernelFiles(main, own, _script(_CHUNKED_PREFIX + stem, stem), f"test/chunked_loss/{tests}")
-    own = tuple(path for each in (kernel_file(kernel), backend_file(kernel)) for path in tree.files(each))
+    # A backend of another name may hold the launch of this file's kernel.
+    importing, mains = f"from {module_of(kernel_file(kernel))} import ", tree.files(kernel_file(kernel))
+    backends = [path for path in tree.files(backend_file("[a-z]*")) if mains and importing in tree.read(path)]
+    own = tuple(dict.fromkeys([*mains, *tree.files(backend_file(kernel)), *backends]))
     return KernelFiles(kernel_file(kernel), own, _script(kernel, kernel), f"test/transformers/test_{kernel}.py")
 
 
@@ -154,10 +157,11 @@ def editable_sources(kernel: str, tree: Tree) -> dict[str, str]:
 
 def may_change(kernel: str, path: str) -> bool:
     """Whether a variant may change that file in any checkout. The bot asks this, and has none at hand."""
+    stem = PurePosixPath(path).stem
     if PurePosixPath(path).parent == PurePosixPath(_CHUNKED_FOLDER) and _KERNEL_FILE.fullmatch(path):
-        stem = PurePosixPath(path).stem
         return stem == kernel.removeprefix(_CHUNKED_PREFIX) or (kernel.endswith("_loss") and stem.startswith("fused_"))
-    return path in (kernel_file(kernel), backend_file(kernel), SHARED_HELPERS)
+    is_a_backend = path == backend_file(stem) and bool(re.fullmatch(KERNEL_NAME, stem))
+    return is_a_backend or path in (kernel_file(kernel), SHARED_HELPERS)
 
 
 def _script(key: str, stem: str) -> str:

@@ -85,8 +85,7 @@ def trace_original(lab: Lab, kernel: str, shapes: Shapes) -> tuple[Shapes, Trace
     for case in shapes.regime:
         if case.identity not in traced:
             raise _cannot_run(kernel, case, failures)
-    others = [case for case in shapes.others if case.identity in traced]
-    return shapes.model_copy(update={"others": others}), traces.model_copy(update={"failures": failures})
+    return shapes.keeping([trace.case for trace in traces.cases]), traces.model_copy(update={"failures": failures})
 
 
 def _cannot_run(kernel: str, case: Case, failures: dict[str, str]) -> Refusal:

@@ -10,6 +10,7 @@ from liger_perf_workflows.optimize.resume import earlier_notebook, open_notebook
 from liger_perf_workflows.options.kernel_requests import SearchRequest
 from liger_perf_workflows.proposers.claude.proposer import Claude, account_for_llm, why_no_llm
 from liger_perf_workflows.proposers.given import GivenFiles
+from liger_perf_workflows.proposers.host_sizes.proposer import HostSweep
 from liger_perf_workflows.proposers.launch_settings.proposer import LaunchSweep
 from liger_perf_workflows.proposers.rewrites.proposer import Rewriter
 from liger_perf_workflows.record import Refusal
@@ -21,7 +22,7 @@ from liger_perf_workflows.search.reports.results import search_message
 from liger_perf_workflows.workflow import StageContext
 
 # In their order. Given files come before them, and the model after them where a job has one.
-PROPOSERS: tuple[Proposer, ...] = (LaunchSweep(), Rewriter())
+PROPOSERS: tuple[Proposer, ...] = (HostSweep(), LaunchSweep(), Rewriter())
 
 
 def search(context: StageContext[SearchRequest], proposers: Sequence[Proposer] = PROPOSERS) -> None:

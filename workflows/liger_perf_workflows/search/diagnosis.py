@@ -1,11 +1,12 @@
 """What a trace says about where the time goes, and what to try first."""
 
 import ast
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import StrEnum
 
-from liger_perf_workflows.lab.readings import CaseTrace, Launch
+from liger_perf_workflows.lab.readings import CaseTrace, Launch, Product, Reading
 from liger_perf_workflows.request import Pass
 from liger_perf_workflows.search.records import Profile, SearchRecord
 
@@ -15,6 +16,11 @@ _BUSY_COMPUTE_PERCENT = 80
 # Below this, a call's GPU time is mostly the cost of starting kernels.
 _LAUNCH_BOUND_US = 15
 _LARGE_HELPER_SHARE = 0.25
+# A kernel with less of the time than this can't be what limits the op.
+_SMALL_SHARE = 0.1
+# A product with a side shorter than this spends about as long on reading its other matrix as on its arithmetic.
+_THIN = 512
+_PRODUCT_KERNEL = re.compile(r"gemm|gemv|nvjet|cutlass|xmma|cublas", re.IGNORECASE)
 _REDUCTIONS = {"sum", "max", "min", "argmax", "argmin", "reduce", "cumsum", "sort"}
 
 
@@ -23,6 +29,8 @@ class Cause(StrEnum):
     FEW_PROGRAMS = "too few programs"
     REGISTERS = "many registers"
     HELPER_PASSES = "helper passes"
+    THIN_PRODUCTS = "thin products"
+    HOST = "host time"
 
 
 @dataclass(frozen=True)
@@ -54,6 +62,8 @@ def bound(profile: Profile) -> str | None:
         return None
     if trace.reading.cost(Pass.FULL) < _LAUNCH_BOUND_US:
         return "host"
+    if _thin_products(trace):
+        return "memory"
     moving = sum(work.bytes_moved for work in trace.work.values()) / ceilings.bytes_per_us
     if sum(work.operations for work in trace.work.values()) / ceilings.operations_per_us > moving:
         return "compute"
@@ -73,14 +83,41 @@ def findings(profile: Profile | SearchRecord, scope: Pass) -> list[Finding]:
     def has_room(launch: Launch) -> bool:
         return (profile.traces.share_of_limit(trace.case, trace.reading, launch.in_pass) or 0) < AT_THE_LIMIT
 
-    launches = [
-        launch for launch in trace.reading.launches if scope in (Pass.FULL, launch.in_pass) and has_room(launch)
-    ]
+    launches = [each for each in trace.reading.launches if scope in (Pass.FULL, each.in_pass) and has_room(each)]
+    launches = [each for each in launches if _share_of(trace, each.name) >= _SMALL_SHARE]
     found = [finding for launch in sorted(launches, key=excess, reverse=True) for finding in _about(launch)]
     if (share := _helper_share(trace)) > _LARGE_HELPER_SHARE:
         problem = f"PyTorch's own kernels around the Triton ones take {share:.0%} of the time"
         found.insert(0, Finding(Cause.HELPER_PASSES, problem, "fold PyTorch's passes into the kernel", by_sweep=False))
-    return list(dict.fromkeys(found))
+    thin = [each for each in _thin_products(trace) if scope in (Pass.FULL, each.in_pass)]
+    first = [_about_thin(trace, thin)] if thin else []
+    last = [_about_the_host(trace.reading)] if trace.reading.is_host_bound and scope is Pass.FULL else []
+    return list(dict.fromkeys([*first, *found, *last]))
+
+
+def _thin_products(trace: CaseTrace) -> list[Product]:
+    """Those that read one of the op's arguments again and again."""
+    products = (each for each in trace.reading.host_work.products if each.reads is not None and each.count > 1)
+    return [each for each in products if min(each.sides) < _THIN]
+
+
+def _about_thin(trace: CaseTrace, thin: list[Product]) -> Finding:
+    worst = max(thin, key=lambda each: each.count * each.bytes_moved)
+    others = sum(each.count for each in thin) - worst.count
+    problem = (
+        f"in {worst.in_pass}, {worst.count} thin products of {min(worst.sides)} rows each read the whole of "
+        f"{trace.case.name_of(worst.reads or 0)} again{f', and {others} more are like them' * bool(others)}"
+    )
+    return Finding(Cause.THIN_PRODUCTS, problem, "larger chunks, as far as memory allows", by_sweep=True)
+
+
+def _about_the_host(reading: Reading) -> Finding:
+    work = reading.host_work
+    problem = (
+        f"the host takes longer than the GPU (launches: {reading.launch_count}, allocations: {work.allocations}, "
+        f"synchronizations: {work.synchronizations})"
+    )
+    return Finding(Cause.HOST, problem, "fewer launches, allocations and synchronizations", by_sweep=False)
 
 
 def _about(launch: Launch) -> Iterator[Finding]:
@@ -102,7 +139,13 @@ def _other_settings(launch: Launch) -> str:
     return f"another number of warps or block size in {launch.in_pass}"
 
 
+def _share_of(trace: CaseTrace, kernel: str) -> float:
+    """1 where nothing was timed."""
+    total = sum(each.us for each in trace.reading.activities)
+    return sum(each.us for each in trace.reading.activities if each.name == kernel) / total if total else 1
+
+
 def _helper_share(trace: CaseTrace) -> float:
-    names = {launch.name for launch in trace.reading.launches}
-    total = sum(activity.us for activity in trace.reading.activities)
-    return sum(each.us for each in trace.reading.activities if each.name not in names) / total if total else 0
+    """A product is the op's own work, and no helper."""
+    names = {each.name for each in trace.reading.activities} - {launch.name for launch in trace.reading.launches}
+    return sum(_share_of(trace, name) for name in names if not _PRODUCT_KERNEL.search(name))

@@ -1,9 +1,10 @@
 """How variants stand against the goal, each other, the target and the limit."""
 
 from dataclasses import dataclass
+from itertools import takewhile
 
 from liger_perf_workflows.cases.case import Case
-from liger_perf_workflows.judging.speed.ratios import INDIFFERENCE, Ratio, gain, geometric_mean
+from liger_perf_workflows.judging.speed.ratios import INDIFFERENCE, Ratio, gain, geometric_mean, host_gain
 from liger_perf_workflows.lab.readings import Measurement, Reading
 from liger_perf_workflows.options.kernel_requests import SearchRequest, Target
 from liger_perf_workflows.request import Pass
@@ -36,14 +37,30 @@ class Ranking:
     def winner(self) -> Variant | None:
         return self.leader if self.leader and self.may_win(self.leader) else None
 
+    def lineage(self, variant: Variant | None) -> list[Variant]:
+        """The variants that it was made from, oldest first, and itself."""
+        earlier = self.search_record.variants
+        found: list[Variant] = []
+        while variant:
+            found.insert(0, variant)
+            earlier = list(takewhile(lambda each: each.name != found[0].name, earlier))
+            variant = next((each for each in earlier if each.name == found[0].builds_on), None)
+        return found
+
     def in_regime(self, measurements: list[Measurement]) -> list[Measurement]:
-        return [each for each in measurements if self.search_record.shapes.in_regime(each.case)]
+        return self.among(measurements, self.search_record.shapes.regime)
+
+    @staticmethod
+    def among(measurements: list[Measurement], cases: list[Case]) -> list[Measurement]:
+        wanted = {case.identity for case in cases}
+        return [each for each in measurements if each.case.identity in wanted]
 
     def at_the_headline(self, measurements: list[Measurement]) -> Measurement:
         return next(each for each in measurements if each.case.identity == self.search_record.shapes.headline.identity)
 
     def gain(self, measurements: list[Measurement]) -> Ratio:
-        return geometric_mean(gain(each, self.request) for each in self.in_regime(measurements))
+        groups = (self.among(measurements, cases) for cases in self.search_record.shapes.judged)
+        return geometric_mean(geometric_mean(gain(each, self.request) for each in its) for its in groups if its)
 
     def clears_the_bar(self, measurements: list[Measurement]) -> bool:
         ratio = self.gain(measurements)
@@ -67,10 +84,10 @@ class Ranking:
             return True
         if abs(step.log) > max(step.margin, INDIFFERENCE) or self.leader is None:
             return step.log > max(step.margin, INDIFFERENCE)
-        # Level on the regime: a clear gain on the other shapes decides, and then the smaller diff.
-        elsewhere = self._gain_everywhere(variant) / self._gain_everywhere(self.leader)
-        if abs(elsewhere - 1) >= LEAST_GAIN:
-            return elsewhere > 1
+        # Level: a clear gain on the other shapes decides, then one on the host, and then the smaller diff.
+        for figure in (self._gain_everywhere, self._gain_on_the_host):
+            if abs((ratio := figure(variant) / figure(self.leader)) - 1) >= LEAST_GAIN:
+                return ratio > 1
         return variant.patch.lines_changed < self.leader.patch.lines_changed
 
     def reading(self, variant: Variant | None, case: Case) -> Reading:
@@ -99,3 +116,6 @@ class Ranking:
 
     def _gain_everywhere(self, variant: Variant) -> float:
         return geometric_mean(gain(each, self.request) for each in variant.measurements).value
+
+    def _gain_on_the_host(self, variant: Variant) -> float:
+        return geometric_mean(map(host_gain, variant.measurements)).value

@@ -33,6 +33,8 @@ class Variant(Record):
     technique: str
     hypothesis: str
     patch: Patch
+    # The variant that it was made from. Its technique and hypothesis are about what it adds.
+    builds_on: str | None = None
     written_by_model: bool = False
     # An index into `ModelUse.calls`.
     from_call: int | None = None

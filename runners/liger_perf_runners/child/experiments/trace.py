@@ -5,9 +5,9 @@ from functools import partial
 from statistics import median
 
 import torch
-from torch.utils.flop_counter import FlopCounterMode
 
 from liger_perf_runners.child.ops.calls import Call, Contender, Inputs
+from liger_perf_runners.child.ops.host_work import counting_host_work
 from liger_perf_runners.child.ops.versions import Version
 from liger_perf_runners.child.timing.session import TimingSession
 from liger_perf_runners.child.timing.timer import time_on_gpu
@@ -62,16 +62,20 @@ def _tried(timing: TimingSession, case: Case, version: Version) -> dict[Pass, Tr
 
 def _least_work(call: Call) -> dict[Pass, Traffic]:
     """Forward reads its inputs and writes its outputs and what it saves. Backward reads what was saved and the
-    upstream gradient, and writes the gradients. Only PyTorch's own matrix products count as operations."""
+    upstream gradient, and writes the gradients. Operations are those of PyTorch's products."""
     saved: list[torch.Tensor] = []
 
     def keep(tensor: torch.Tensor) -> torch.Tensor:
         saved.append(tensor)
         return tensor.detach()
 
-    with FlopCounterMode(display=False) as forward, torch.autograd.graph.saved_tensors_hooks(keep, lambda kept: kept):
-        call.forward()
-    with FlopCounterMode(display=False) as backward:
+    def operations(which: Pass) -> int:
+        return sum(each.count * each.operations for each in counter.work.products if each.in_pass is which)
+
+    with counting_host_work(call) as counter:
+        with torch.autograd.graph.saved_tensors_hooks(keep, lambda kept: kept):
+            call.forward()
+        counter.in_pass = Pass.BACKWARD
         call.backward()
     read = _sizes(call.args)
     written = _sizes(call.outputs) | {at: size for at, size in _sizes(saved).items() if at not in read}
@@ -79,12 +83,12 @@ def _least_work(call: Call) -> dict[Pass, Traffic]:
     return {
         Pass.FORWARD: Traffic(
             bytes_moved=sum([*read.values(), *written.values()]),
-            operations=forward.get_total_flops(),
+            operations=operations(Pass.FORWARD),
             unavoidable_bytes=sum([*read.values(), *_sizes(call.outputs).values()]),
         ),
         Pass.BACKWARD: Traffic(
             bytes_moved=sum(moved_back),
-            operations=backward.get_total_flops(),
+            operations=operations(Pass.BACKWARD),
             unavoidable_bytes=sum([*_sizes(call.upstream).values(), *_sizes(call.gradients).values()]),
         ),
     }

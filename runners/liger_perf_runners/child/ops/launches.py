@@ -11,11 +11,12 @@ from typing import Any
 import torch
 
 from liger_perf_runners.child.ops.calls import Contender
+from liger_perf_runners.child.ops.host_work import counting_host_work
 from liger_perf_runners.child.ops.tensors import new_memory_holds
 from liger_perf_runners.child.toolchain.autotuning import trying_every_config
 from liger_perf_runners.child.toolchain.compiler import Compiler, Specialization, fill_cache
 from liger_perf_runners.child.toolchain.launch_hooks import constants_of, watching
-from liger_perf_workflows.lab.readings import Launch
+from liger_perf_workflows.lab.readings import HostWork, Launch
 from liger_perf_workflows.request import Pass
 
 _PACKAGE_FOLDER = "src/liger_kernel/"
@@ -71,13 +72,13 @@ class _Tracer:
         return not self.compiler.machine.simulated
 
 
-def trace_launches(compiler: Compiler, contender: Contender) -> list[Launch]:
+def trace_launches(compiler: Compiler, contender: Contender) -> tuple[list[Launch], HostWork]:
     tracer, call = _Tracer(compiler, []), contender()
-    with watching(tracer):
+    with watching(tracer), counting_host_work(call) as counter:
         call.forward()
-        tracer.in_pass = Pass.BACKWARD
+        tracer.in_pass = counter.in_pass = Pass.BACKWARD
         call.backward()
-    return tracer.launches
+    return tracer.launches, counter.work
 
 
 def _callers() -> Iterator[FrameType]:

@@ -24,7 +24,11 @@ from liger_perf_workflows.request import Pass
 
 K = TypeVar("K", bound=Hashable)
 
+# For each contender. An op that takes longer gets fewer rounds, and needs fewer: its times vary less.
 _HURRIED_SECONDS = 0.2
+_SECONDS_PER_ROUND = 0.01
+_FEWEST_HURRIED_ROUNDS = 3
+_LEAST_SHARE_OF_ROUNDS = 1 / 3
 
 
 class TimingSession:
@@ -69,10 +73,10 @@ class TimingSession:
             # torch.compile would trace whatever watches the launches.
             return Reading(peak_bytes=peak_on_gpu(contender))
         with self._arithmetic():
-            launches = trace_launches(self._compiler, contender)
+            launches, host_work = trace_launches(self._compiler, contender)
         with self.running():
             peak = peak_by_counting(contender) if self.dry else peak_on_gpu(contender)
-        return Reading(peak_bytes=peak, launches=launches)
+        return Reading(peak_bytes=peak, launches=launches, host_work=host_work)
 
     def time(
         self,
@@ -82,7 +86,7 @@ class TimingSession:
         is_sure: Callable[[dict[K, Samples]], bool] = lambda _: True,
     ) -> dict[K, Reading]:
         """The readings, with GPU times added."""
-        if self.dry:
+        if self.dry or not rounds:
             return dict(readings)
         timed = sample_until(partial(time_on_gpu, {name: contenders[name] for name in readings}), rounds, is_sure)
         return {
@@ -109,8 +113,9 @@ class TimingSession:
         readings = {name: self.inspect(contender, compiled) for name, contender in contenders.items()}
         if self.dry:
             return readings
-        seconds = _HURRIED_SECONDS * len(contenders) if hurried else math.inf
-        host_us = sample_until(partial(time_on_host, contenders, seconds=seconds), rounds, is_sure)
+        seconds = (_HURRIED_SECONDS if hurried else rounds * _SECONDS_PER_ROUND) * len(contenders)
+        fewest = _FEWEST_HURRIED_ROUNDS if hurried else math.ceil(rounds * _LEAST_SHARE_OF_ROUNDS)
+        host_us = sample_until(partial(time_on_host, contenders, seconds=seconds, fewest=fewest), rounds, is_sure)
         return {name: reading.model_copy(update={"host_us": host_us[name]}) for name, reading in readings.items()}
 
     def _arithmetic(self) -> Any:

@@ -29,7 +29,6 @@ _INTERRUPTED = 5
 _SHARED_ABOVE_SECONDS = 0.0005
 _PROBES = 7
 _SECONDS_PER_ROUND = 0.025
-_FEWEST_ROUNDS = 3
 # The profiler drops records that its clock puts outside the session.
 _MARGIN_SECONDS = 0.005
 
@@ -90,7 +89,7 @@ def sample_until(sample: Callable[[int], dict[K, S]], rounds: int, is_sure: Call
     return samples
 
 
-def time_on_host(contenders: Mapping[K, Contender], rounds: int, seconds: float) -> dict[K, list[float]]:
+def time_on_host(contenders: Mapping[K, Contender], rounds: int, seconds: float, fewest: int) -> dict[K, list[float]]:
     """How long forward and backward keep the caller, without waiting for the GPU afterwards."""
     samples: dict[K, list[float]] = {name: [] for name in contenders}
     deadline = time.monotonic() + seconds
@@ -105,7 +104,9 @@ def time_on_host(contenders: Mapping[K, Contender], rounds: int, seconds: float)
                 call.run()
                 samples[name].append(round((time.perf_counter() - start) * 1e6, 1))
                 del call
-                if time.monotonic() > deadline and min(map(len, samples.values())) >= _FEWEST_ROUNDS:
+                # Only at the end of a round, since samples are compared in pairs.
+                taken = set(map(len, samples.values()))
+                if time.monotonic() > deadline and len(taken) == 1 and taken.pop() >= fewest:
                     break
     finally:
         gc.enable()

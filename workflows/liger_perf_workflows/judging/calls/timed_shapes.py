@@ -1,6 +1,7 @@
 """Which cases a job times: the regime that it optimizes for, and the others that it must not harm."""
 
 import re
+from collections.abc import Collection
 
 from liger_perf_workflows.cases.case import Case, Casebook, ScriptCases, distinct
 from liger_perf_workflows.judging.calls.recording import with_values
@@ -18,6 +19,8 @@ class Shapes(Record):
     others: list[Case]
     # Where the request's target has to hold. They are part of the regime.
     target: list[Case] = []
+    # Those of the others that a gain is judged on too: the registry's models, unless the request names a shape.
+    models: list[Case] = []
 
     @property
     def every(self) -> list[Case]:
@@ -27,8 +30,18 @@ class Shapes(Record):
     def headline(self) -> Case:
         return max(self.regime, key=lambda case: case.main.elements)
 
+    @property
+    def judged(self) -> list[list[Case]]:
+        """The groups of cases over which a gain is averaged. Each group counts the same."""
+        return list(filter(None, [self.regime, self.models]))
+
     def in_regime(self, case: Case) -> bool:
         return any(case.identity == each.identity for each in self.regime)
+
+    def keeping(self, cases: Collection[Case]) -> "Shapes":
+        groups = {"regime": self.regime, "others": self.others, "target": self.target, "models": self.models}
+        kept = {each.identity for each in cases}
+        return Shapes(**{name: [each for each in its if each.identity in kept] for name, its in groups.items()})
 
 
 def choose_shapes(casebook: Casebook, request: KernelRequest) -> Shapes:
@@ -45,7 +58,9 @@ def choose_shapes(casebook: Casebook, request: KernelRequest) -> Shapes:
     def valued(cases: list[Case]) -> list[Case]:
         return [with_values(case, casebook.tests) for case in cases]
 
-    return Shapes(regime=valued(regime), others=valued(others), target=valued(target))
+    is_open = isinstance(request, SearchRequest) and not (request.model or request.shape or request.target)
+    judged = [case for case in others if is_open and case.origin in script.by_model]
+    return Shapes(regime=valued(regime), others=valued(others), target=valued(target), models=valued(judged))
 
 
 def registry_name(script: ScriptCases, model: str) -> str:

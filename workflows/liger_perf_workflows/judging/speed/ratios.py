@@ -18,6 +18,8 @@ _TRIMMED = 0.2
 INDIFFERENCE = 0.01
 # Two copies of the same code differ by about 0.2 µs on an H100, however many rounds they run. This is twice that.
 _BIAS_US = 0.4
+# Host times are noisier than GPU times.
+_CLEAR_ON_THE_HOST = 1.03
 
 
 @dataclass(frozen=True)
@@ -82,10 +84,24 @@ def speedup(measurement: Measurement, which: Pass, comparisons: int = 1) -> Rati
 
 
 def call_speedup(measurement: Measurement) -> Ratio:
-    if not measurement.original.timed:
+    if not (measurement.original.timed and measurement.original.host_us):
         return Ratio()
     original, control, variant = (each.call_us() for each in _versions(measurement))
     return _controlled(original, control, variant)
+
+
+def host_gain(measurement: Measurement) -> Ratio:
+    """What a call gains where the op is bound by the host. No gain unless it is a clear one."""
+    ratio = call_speedup(measurement) if measurement.original.is_host_bound else Ratio()
+    return ratio if ratio.low > _CLEAR_ON_THE_HOST else Ratio()
+
+
+def step_speedup(measurement: Measurement, which: Pass) -> Ratio:
+    """A training step waits for the GPU or for the host, so the larger gain counts, less any loss of GPU time."""
+    on_the_gpu = speedup(measurement, which)
+    if which is not Pass.FULL or not (on_the_host := host_gain(measurement)).log:
+        return on_the_gpu
+    return max(on_the_gpu, Ratio(on_the_host.log + min(on_the_gpu.log, 0), on_the_host.margin), key=lambda its: its.low)
 
 
 def memory_saving(measurement: Measurement) -> Ratio:
@@ -94,7 +110,7 @@ def memory_saving(measurement: Measurement) -> Ratio:
 
 def gain(measurement: Measurement, request: SearchRequest) -> Ratio:
     """The goal's own figure. Under `balanced`, speed bought with memory has to pay for it."""
-    time, memory = speedup(measurement, request.scope.timed_pass), memory_saving(measurement)
+    time, memory = step_speedup(measurement, request.scope.timed_pass), memory_saving(measurement)
     return {Goal.SPEED: time, Goal.MEMORY: memory, Goal.BALANCED: time * memory}[request.goal]
 
 

@@ -4,14 +4,16 @@ import re
 
 from liger_perf_workflows.judging import wording
 from liger_perf_workflows.judging.portability.targets import TARGETS
-from liger_perf_workflows.judging.speed.ratios import geometric_mean, memory_saving, speedup
+from liger_perf_workflows.judging.speed.ratios import geometric_mean, host_gain, memory_saving, speedup
+from liger_perf_workflows.lab.readings import Measurement
 from liger_perf_workflows.optimize.reports.final import checks, original_failures, results
 from liger_perf_workflows.options.kernel_requests import Goal
+from liger_perf_workflows.proposers.host_sizes.proposer import HostSweep
 from liger_perf_workflows.proposers.launch_settings.proposer import LaunchSweep
 from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.request import Pass
 from liger_perf_workflows.search.diagnosis import findings
-from liger_perf_workflows.search.ranking import Ranking
+from liger_perf_workflows.search.ranking import LEAST_GAIN, Ranking
 from liger_perf_workflows.search.records import Profile, Report, Variant
 from liger_perf_workflows.search.reports.results import achievement
 from liger_perf_workflows.text import markdown
@@ -19,7 +21,6 @@ from liger_perf_workflows.workflow import PullRequest
 
 # The template's boxes. Each covers the whole repository, which a job never runs, so none is ticked.
 _TEMPLATE_BOXES = {"make test": "correctness", "make checkstyle": "code style", "make test-convergence": "convergence"}
-_BUILDS_ON = re.compile(r"^Builds on v\d+\. ")
 _LONGEST_REASON = 1500
 
 
@@ -28,17 +29,15 @@ def pull_request(ranking: Ranking, profile: Profile, report: Report) -> PullRequ
     variant = next((each for each in ranking.search_record.variants if each.patch == report.patch), None)
     if variant is None or not (report.gate and report.verification and report.measurements):
         raise Refusal("The runner's report is incomplete, so no pull request can rest on it.")
-    settings_only = _changes_only_settings(ranking, variant)
+    lineage = ranking.lineage(variant)
+    settings_only = all(each.proposer in (HostSweep.name, LaunchSweep.name) for each in lineage)
     hardware = "none (unmeasured dry run)" if machine.simulated else markdown.text(machine.gpu)
     body = markdown.paragraphs(
         "## Summary",
         "**Unmeasured: time this on a GPU before merging.**" if machine.simulated else "",
         f"This change to {markdown.code(kernel)} {achievement(ranking, report.measurements)}.",
         _limits(ranking),
-        wording.bullets([wording.sentence(change) for change in variant.technique.split("; ")]),
-        ""
-        if settings_only
-        else f"Why it helps: {markdown.text(_BUILDS_ON.sub('', variant.hypothesis)[:_LONGEST_REASON])}",
+        *map(_idea, lineage),
         _reach(report, variant, settings_only) + _untimed(report),
         "A language model wrote this change." if variant.written_by_model else "",
         results(ranking, report),
@@ -57,11 +56,9 @@ def pull_request(ranking: Ranking, profile: Profile, report: Report) -> PullRequ
     return PullRequest(title, body, report.patch, machine.simulated)
 
 
-def _changes_only_settings(ranking: Ranking, variant: Variant) -> bool:
-    """A variant builds on whichever led before it."""
-    variants = ranking.search_record.variants
-    lineage = [*(each for each in variants[: variants.index(variant)] if each.has_led), variant]
-    return all(each.proposer == LaunchSweep.name for each in lineage)
+def _idea(step: Variant) -> str:
+    changes = wording.bullets([wording.sentence(change) for change in step.technique.split("; ")])
+    return f"{changes}\n\nWhy it helps: {markdown.text(step.hypothesis[:_LONGEST_REASON])}"
 
 
 def _limits(ranking: Ranking) -> str:
@@ -90,12 +87,20 @@ def _untimed(report: Report) -> str:
 def _claim(ranking: Ranking, report: Report, settings_only: bool) -> str:
     request, regime = ranking.request, ranking.in_regime(report.measurements)
     if report.machine.simulated:
-        return f"{'launch settings' if settings_only else 'a rewrite'} for {_family(report)} (unmeasured)"
+        return f"{'tuned settings' if settings_only else 'a rewrite'} for {_family(report)} (unmeasured)"
     if request.goal is Goal.MEMORY:
         return f"{-geometric_mean(map(memory_saving, regime)).worse_by:.0%} less memory on {_family(report)}"
     which = request.scope.timed_pass
-    ratio = geometric_mean(speedup(each, which) for each in regime)
-    return f"{ratio.value:.2f}x faster {'' if which is Pass.FULL else f'{which} '}on {_family(report)}"
+    is_by_models = _mean(regime, which) < 1 + LEAST_GAIN
+    models = ranking.among(report.measurements, ranking.search_record.shapes.models) if is_by_models else []
+    cases, where = models or regime, " across models" * bool(models)
+    if (on_the_host := geometric_mean(map(host_gain, cases)).value) > _mean(cases, which):
+        return f"{on_the_host:.2f}x faster calls{where} on {_family(report)}, by less host time"
+    return f"{_mean(cases, which):.2f}x faster {'' if which is Pass.FULL else f'{which} '}on {_family(report)}{where}"
+
+
+def _mean(measurements: list[Measurement], which: Pass) -> float:
+    return geometric_mean(speedup(each, which) for each in measurements).value
 
 
 def _family(report: Report) -> str:

@@ -3,19 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from liger_perf_workflows.judging.calls.timed_shapes import Shapes
+from liger_perf_workflows.cases.case import Case
 from liger_perf_workflows.lab.protocol import Lab
 from liger_perf_workflows.lab.readings import Launch
 from liger_perf_workflows.patch import Patch
 from liger_perf_workflows.proposers.launch_settings import wording
 from liger_perf_workflows.proposers.launch_settings.edit import Branch, Edit, write_back
 from liger_perf_workflows.proposers.launch_settings.fit import Clause, Table
-from liger_perf_workflows.proposers.launch_settings.trials import HEATS, Trials
+from liger_perf_workflows.proposers.launch_settings.trials import Trials
 from liger_perf_workflows.request import Pass
 from liger_perf_workflows.source.gpu_checks import gpu_condition
-
-# The shapes outside the regime together count this much beside it: enough to take a clear gain there.
-WEIGHT_OF_OTHERS = 0.25
 
 
 @dataclass(frozen=True)
@@ -24,7 +21,7 @@ class Swept:
     table: Table
 
     @classmethod
-    def of(cls, lab: Lab, trials: Trials, heats: Sequence[int] = HEATS) -> "Swept":
+    def of(cls, lab: Lab, trials: Trials, heats: Sequence[int]) -> "Swept":
         return cls(trials, trials.run(lab, heats))
 
     @property
@@ -49,10 +46,10 @@ class Swept:
     def hypothesis(self, clause: Clause) -> str:
         return wording.hypothesis(clause, *self._launches(clause), self.table.cases[self._showcase(clause)].label)
 
-    def witnesses(self, clauses: list[Clause]) -> list[int]:
+    def witnesses(self, clauses: list[Clause]) -> list[Case]:
         """For each clause, the smallest case that reaches it."""
         reached = [[i for i, each in self.table.applied(clauses, its.site).items() if each == its] for its in clauses]
-        return [min(indices, key=lambda index: self.table.cases[index].main.elements) for indices in reached]
+        return [min((self.table.cases[i] for i in indices), key=lambda case: case.main.elements) for indices in reached]
 
     def expected(self, clauses: list[Clause], index: int, which: Pass) -> tuple[float, int]:
         """A case's cost and peak memory with those clauses. Each site was measured alone."""
@@ -75,13 +72,6 @@ class Swept:
         alike = [each for each in tuned.launches if (each.name, each.in_pass) == (before.name, before.in_pass)]
         # A setting may split one launch into several, and the heaviest is the one to compare.
         return before, max(alike, key=lambda each: each.registers)
-
-
-def weights(shapes: Shapes) -> list[float]:
-    return [
-        *(1 / len(shapes.regime) for _ in shapes.regime),
-        *(WEIGHT_OF_OTHERS / len(shapes.others) for _ in shapes.others),
-    ]
 
 
 def _by_site(clauses: list[Clause]) -> list[list[Clause]]:

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from statistics import median
 
 from liger_perf_workflows.cases.case import Case
 from liger_perf_workflows.judging.speed.guardrails import memory_limit
@@ -23,11 +22,10 @@ from liger_perf_workflows.source.gpu_checks import gpu_condition
 
 Trial = tuple[Site, Setting]
 
-# The timing rounds of each heat. The best of many short timings owes much to luck, so the last heat starts anew.
-HEATS = (3, 7, 15)
 _FINALISTS_PER_SITE = 3
 # A setting that slows a shape by more than this is never applied there.
 _HARM = 0.02
+_LEAST_SHARE_OF_THE_TIME = 0.03
 
 
 @dataclass
@@ -51,7 +49,7 @@ class Trials:
             sites = [each if self._is_bound_by_width(each) else replace(each, width_name=None) for each in sites]
         # For each trial and case, the setting that has to run: without the knobs that it leaves as they are.
         self._wanted: dict[Trial, dict[int, Setting]] = {}
-        for site in (each for each in sites if gpu_condition(self.machine, each.tensor_name)):
+        for site in (each for each in sites if gpu_condition(self.machine, each.tensor_name) and self._matters(each)):
             for index, launch in site.launches.items():
                 for setting in candidates(site, launch, self.machine):
                     changes = tuple(each for each in setting if each[1] != original_value(site, launch, each[0]))
@@ -63,7 +61,7 @@ class Trials:
     def cases(self) -> list[Case]:
         return [each.case for each in self.traces]
 
-    def run(self, lab: Lab, heats: Sequence[int] = HEATS) -> Table:
+    def run(self, lab: Lab, heats: Sequence[int]) -> Table:
         """A dry run has one heat, since compiling again would say the same."""
         heats = heats[:1] if self.machine.simulated else heats
         entrants = {trial: list(by_case) for trial, by_case in self._wanted.items()} if self.numbers else {}
@@ -72,6 +70,14 @@ class Trials:
             if left:
                 entrants = {trial: list(self.measured[trial]) for trial in self._survivors(is_final=left == 1)}
         return self._table()
+
+    def _matters(self, site: Site) -> bool:
+        def share(index: int) -> float:
+            activities, name = self.traces[index].reading.activities, site.launches[index].name
+            own = sum(each.us for each in activities if (each.name, each.in_pass) == (name, site.in_pass))
+            return own / sum(each.us for each in activities) if own else 1
+
+        return max(map(share, site.launches)) >= _LEAST_SHARE_OF_THE_TIME
 
     def _is_bound_by_width(self, site: Site) -> bool:
         return all(site.width(index) == self.cases[index].width for index in site.launches)
@@ -148,6 +154,5 @@ class Trials:
 
     def _overtaxes_the_host(self, index: int, measured: Measurement) -> bool:
         """A sweep times only the GPU, but where the host is the slower, one more launch breaks the call's guardrail."""
-        untuned = self.traces[index].reading
-        is_host_bound = bool(untuned.host_us) and median(untuned.host_us) > untuned.cost(Pass.FULL)
+        is_host_bound = self.traces[index].reading.is_host_bound
         return is_host_bound and len(measured.variant.launches) > len(measured.original.launches)

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from liger_perf_workflows.lab.protocol import ExperimentFailed, Lab
+from liger_perf_workflows.proposers.launch_settings.field import Field
 from liger_perf_workflows.proposers.launch_settings.proposer import LaunchSweep
-from liger_perf_workflows.proposers.launch_settings.result import weights
-from liger_perf_workflows.proposers.launch_settings.trials import HEATS
 from liger_perf_workflows.proposers.rewrites.screening import Screening, Step
+from liger_perf_workflows.search.base import Base, base_for
 from liger_perf_workflows.search.notebook import Notebook
 from liger_perf_workflows.search.records import Variant
 from liger_perf_workflows.source.op_files import Project
@@ -18,9 +18,8 @@ class Rewriter:
     def propose(self, lab: Lab, notebook: Notebook) -> Iterator[Variant]:
         original = Project.of(notebook.request.kernel, lab)
         # The sweep's clauses are left behind: they were fitted to code that is about to change.
-        leader = notebook.ranking.leader
-        base = leader if leader and leader.proposer not in (LaunchSweep.name, self.name) else None
-        project = Project(original.sources | (base.patch.sources if base else {}), original.others)
+        base = base_for(lab, notebook, LaunchSweep.name, self.name)
+        project = Project(base.sources, original.others)
         screening = Screening(lab, notebook.ranking, original)
         steps = screening.choose(project)
         if screening.outcomes:
@@ -44,16 +43,16 @@ class Rewriter:
                 groups[:0] = [group[:half], group[half:]]
 
     def _variant(
-        self, screening: Screening, notebook: Notebook, project: Project, steps: list[Step], base: Variant | None
+        self, screening: Screening, notebook: Notebook, project: Project, steps: list[Step], base: Base
     ) -> Variant | None:
         rewritten: Project | None = project
         for step in steps:
             rewritten = rewritten and step.applied_to(rewritten)
         if rewritten is None:
             return None
-        shapes, techniques = notebook.search_record.shapes, [each.technique for each in steps]
+        field, techniques = Field.of(notebook.search_record), [each.technique for each in steps]
         try:
-            swept = screening.sweep(rewritten, shapes.every, weights(shapes), HEATS)
+            swept = screening.sweep(rewritten, field.cases, field.weights, field.heats)
         except ExperimentFailed as failure:
             notebook.note(f"With {' and '.join(techniques)}, the op could not be swept. {failure}")
             return None
@@ -62,13 +61,11 @@ class Rewriter:
             return self._variant(screening, notebook, project, used, base) if used else None
         notebook.attach(f"sweep_{notebook.next_name}.csv", swept.csv)
         hypotheses = [*dict.fromkeys(each.rule.hypothesis for each in steps), *map(swept.hypothesis, clauses[:1])]
-        inherited = [*(base.witnesses if base else []), shapes.every.index(shapes.headline)]
-        return Variant(
-            name=notebook.next_name,
+        return base.variant(
+            notebook,
             proposer=self.name,
             technique="; ".join(filter(None, [*techniques, swept.technique(clauses)])),
-            hypothesis=" ".join([f"Builds on {base.name}.", *hypotheses] if base else hypotheses),
-            patch=screening.original.patch_to(rewritten.sources | swept.patch(clauses).sources),
-            written_by_model=base is not None and base.written_by_model,
-            witnesses=list(dict.fromkeys([*swept.witnesses(clauses), *inherited])),
+            hypothesis=" ".join(hypotheses),
+            sources=rewritten.sources | swept.patch(clauses).sources,
+            witnesses=[*swept.witnesses(clauses), notebook.search_record.shapes.headline],
         )

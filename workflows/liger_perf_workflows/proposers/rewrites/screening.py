@@ -14,8 +14,9 @@ from liger_perf_workflows.lab.experiments import Trace
 from liger_perf_workflows.lab.protocol import ExperimentFailed, Lab
 from liger_perf_workflows.lab.readings import CaseTrace, Launch
 from liger_perf_workflows.options.kernel_requests import Goal
+from liger_perf_workflows.proposers.launch_settings.field import WEIGHT_OF_OTHERS
 from liger_perf_workflows.proposers.launch_settings.fit import Clause
-from liger_perf_workflows.proposers.launch_settings.result import WEIGHT_OF_OTHERS, Swept
+from liger_perf_workflows.proposers.launch_settings.result import Swept
 from liger_perf_workflows.proposers.launch_settings.trials import Trials
 from liger_perf_workflows.proposers.rewrites.catalog import in_order_of
 from liger_perf_workflows.proposers.rewrites.rule import Rule
@@ -88,6 +89,8 @@ class Screening:
             elif step.rule.saves_host_time:
                 (waiting or chosen).append(step)
                 project = rewritten
+                # Only the variant's own timing can show a gain on the host.
+                has_paid |= not waiting and self.ranking.reading(None, self.probes[0]).is_host_bound
         return chosen if has_paid else []
 
     def sweep(self, project: Project, cases: list[Case], weights: list[float], heats: tuple[int, ...]) -> Swept:

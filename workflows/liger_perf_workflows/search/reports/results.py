@@ -1,7 +1,7 @@
 """The search's message, for `comparison.md` and the second checkpoint."""
 
 from liger_perf_workflows.judging import wording
-from liger_perf_workflows.judging.speed.ratios import gain, geometric_mean, memory_saving, speedup
+from liger_perf_workflows.judging.speed.ratios import gain, geometric_mean, host_gain, memory_saving, speedup
 from liger_perf_workflows.lab.readings import Measurement
 from liger_perf_workflows.options.kernel_requests import Goal
 from liger_perf_workflows.search.ranking import LEAST_GAIN, Ranking
@@ -52,7 +52,7 @@ def achievement(ranking: Ranking, measurements: list[Measurement]) -> str:
     """A clause such as "makes forward plus backward 1.11× faster over …"."""
     request, shapes, regime = ranking.request, ranking.search_record.shapes, ranking.in_regime(measurements)
     if ranking.search_record.machine.simulated:
-        return "ranks best by spills and occupancy"
+        return "ranks best by launches, spills and occupancy"
     if request.goal is Goal.MEMORY:
         saved = -geometric_mean(map(memory_saving, regime)).worse_by
         return f"cuts peak memory by {saved:.1%} at {wording.regime(shapes)}"
@@ -60,6 +60,10 @@ def achievement(ranking: Ranking, measurements: list[Measurement]) -> str:
     largest = ranking.at_the_headline(measurements)
     best, mean = wording.times(speedup(largest, which)), wording.times(mean_speedup(regime, which))
     overall = f", and {mean} over the {len(regime)} shapes tuned for" if regime[1:] else ""
+    if models := ranking.among(measurements, shapes.models):
+        overall += f". Across the registry's other models, it is {wording.times(mean_speedup(models, which))}"
+    if (on_the_host := geometric_mean(map(host_gain, regime))).log:
+        overall += f". It saves host time too, so that a call alone is {wording.times(on_the_host)} faster"
     return f"makes {wording.PASS_NAMES[which]} {best} faster at {wording.shape(largest.case)}{overall}"
 
 

@@ -21,7 +21,8 @@ def variants_table(ranking: Ranking) -> str:
 
     def row(variant: Variant) -> list[str]:
         cells = _variant_cells(ranking, variant) if variant.measurements else [_NONE] * len(columns)
-        change = markdown.text(variant.technique) + " (written by a model)" * variant.written_by_model
+        technique = f"{variant.builds_on}, and {variant.technique}" if variant.builds_on else variant.technique
+        change = markdown.text(technique) + " (written by a model)" * variant.written_by_model
         lines = str(variant.patch.lines_changed)
         return [markdown.text(variant.name), change, *cells, lines, verdict_on(ranking, variant)]
 
@@ -36,7 +37,7 @@ def legend(ranking: Ranking) -> str:
         f"Speed-ups are in GPU time, as geometric means over {wording.regime(shapes)}. The worst figures are over all "
         f"{len(shapes.every)} shapes. The time and the share of the limit are those of "
         f"{wording.PASS_NAMES[request.scope.timed_pass]} at {markdown.text(shapes.headline.label)}. "
-        f"Variants are ranked by {wording.goal(request)}."
+        f"Variants are ranked by {wording.goal(request)}{wording.models_too(shapes)}."
     )
 
 

@@ -1,0 +1,148 @@
+"""The sweep of the host's sizes as a proposer: a variant within the memory allowed, and one that needs more."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from liger_perf_workflows.lab.experiments import TRIAL_VARIABLE
+from liger_perf_workflows.lab.protocol import ExperimentFailed, Lab
+from liger_perf_workflows.lab.readings import Measurement
+from liger_perf_workflows.options.kernel_requests import Goal, SearchRequest
+from liger_perf_workflows.proposers.host_sizes.choices import Choice, with_code
+from liger_perf_workflows.proposers.host_sizes.fit import Fitting
+from liger_perf_workflows.proposers.host_sizes.formulas import Formula
+from liger_perf_workflows.proposers.host_sizes.knobs import Knob, find_knobs
+from liger_perf_workflows.search.base import Base, base_for
+from liger_perf_workflows.search.notebook import Notebook
+from liger_perf_workflows.search.ranking import LEAST_GAIN
+from liger_perf_workflows.search.records import Variant
+from liger_perf_workflows.source.gpu_checks import gpu_condition
+from liger_perf_workflows.source.op_files import Project
+
+# In per cent. The variant that shows the price of memory takes the first of these that gains this much more.
+_OFFERED_MEMORY = (25, 100)
+_WORTH_AN_OFFER = 1.1
+
+
+@dataclass(frozen=True)
+class _Fit:
+    fitting: Fitting
+    formula: Formula
+
+    @property
+    def choice(self) -> Choice:
+        return self.fitting.knob.choice
+
+    @property
+    def showcase(self) -> Measurement:
+        return next(filter(None, (self.fitting.measurement(self.formula, case) for case in self.fitting.timed)))
+
+
+class HostSweep:
+    name = "host-size sweep"
+
+    def propose(self, lab: Lab, notebook: Notebook) -> Iterator[Variant]:
+        request, base = notebook.request, base_for(lab, notebook, self.name)
+        project = Project(base.sources, {})
+        try:
+            fittings = _fittings(lab, notebook, base, project)
+            fits = _fits(fittings, request)
+            dearer = [] if notebook.search_record.machine.simulated else _dearer(fittings, fits, request)
+        except ExperimentFailed as failure:
+            notebook.note(f"The host's sizes could not be swept. {failure}")
+            return
+        if fittings:
+            names = " and ".join(f"`{each.knob.choice.name}`" for each in fittings)
+            notebook.note(f"The host's choice of {names} decides the number of launches, and was swept.")
+            lines = ["shape,size,forward_us,backward_us,peak_bytes", *(line for each in fittings for line in each.log)]
+            notebook.attach("sweep_sizes.csv", "\n".join(lines) + "\n")
+        for chosen in filter(None, (fits, dearer)):
+            yield self._variant(notebook, base, project, chosen)
+
+    def _variant(self, notebook: Notebook, base: Base, project: Project, fits: list[_Fit]) -> Variant:
+        shapes = notebook.search_record.shapes
+        added = {fit.choice: _code(fit, notebook) for fit in fits}
+        changed = [case for case in shapes.regime if all(fit.fitting.measurement(fit.formula, case) for fit in fits)]
+        return base.variant(
+            notebook,
+            proposer=self.name,
+            technique="; ".join(map(_technique, fits)),
+            hypothesis=" ".join(dict.fromkeys(map(_hypothesis, fits))),
+            sources=with_code(project, added),
+            witnesses=changed[:1] or [shapes.headline],
+        )
+
+
+def _fittings(lab: Lab, notebook: Notebook, base: Base, project: Project) -> list[Fitting]:
+    record, shapes = notebook.search_record, notebook.search_record.shapes
+    cases = [shapes.headline, *(case for case in shapes.every if case != shapes.headline)]
+    peaks = {case: record.traces.of(case).reading.peak_bytes for case in cases}
+
+    def fitting(knob: Knob) -> Fitting:
+        name = knob.choice.name
+        tunable = base.patch_to(with_code(project, {knob.choice: f"{name} = {TRIAL_VARIABLE} or {name}"}))
+        return Fitting(lab, knob, tunable, [case for case in shapes.regime if case in knob.chosen], peaks)
+
+    knobs = find_knobs(lab, notebook.request.kernel, base, project, cases)
+    return [fitting(knob) for knob in knobs if _condition(knob, notebook)]
+
+
+def _fits(fittings: list[Fitting], request: SearchRequest) -> list[_Fit]:
+    """Each size is fitted alone, since the buffers of two loops are seldom alive together."""
+    found = (_Fit(fitting, formula) for fitting in fittings if (formula := fitting.best(request)))
+    return [fit for fit in found if _gain([fit], request) >= 1 + LEAST_GAIN]
+
+
+def _dearer(fittings: list[Fitting], fits: list[_Fit], request: SearchRequest) -> list[_Fit]:
+    if request.goal is Goal.MEMORY or request.extra_memory is not None:
+        return []
+    for extra in _OFFERED_MEMORY:
+        wider = request.model_copy(update={"extra_memory": extra, "goal": Goal.SPEED})
+        if _gain(dearer := _fits(fittings, wider), wider) >= _WORTH_AN_OFFER * _gain(fits, wider):
+            return dearer
+    return []
+
+
+def _gain(fits: list[_Fit], request: SearchRequest) -> float:
+    return math.exp(sum(fit.fitting.gain(fit.formula, request) for fit in fits))
+
+
+def _condition(knob: Knob, notebook: Notebook) -> str | None:
+    tensors = (size.partition(".")[0] for size in knob.sizes if "." in size)
+    on_this_gpu, default = gpu_condition(notebook.search_record.machine, next(tensors, None)), knob.choice.default
+    if default is None or on_this_gpu is None:
+        return on_this_gpu
+    # A caller who names a size has a reason.
+    is_left_to_the_op = all(str(each.value) == default for each in knob.chosen.values())
+    return f"{knob.choice.name} == {default} and {on_this_gpu}" if is_left_to_the_op else None
+
+
+def _code(fit: _Fit, notebook: Notebook) -> str:
+    name, formula = fit.choice.name, fit.formula
+    comments = [_reason(fit), *filter(None, [formula.remark])]
+    lines = [*(f"# {comment}" for comment in comments), f"{name} = {formula.code.format(name)}"]
+    return f"if {_condition(fit.fitting.knob, notebook)}:\n" + "\n".join(f"    {line}" for line in lines)
+
+
+def _technique(fit: _Fit) -> str:
+    name = fit.choice.name
+    return f"{'larger' if fit.formula.grows else 'smaller'} chunks, with {name} = {fit.formula.code.format(name)}"
+
+
+def _reason(fit: _Fit) -> str:
+    if not fit.formula.grows:
+        return "Smaller chunks need smaller buffers."
+    measured = fit.showcase
+    for product in measured.original.host_work.products:
+        if product.count > 1 and product.reads is not None:
+            return f"Each chunk reads all of `{measured.case.name_of(product.reads)}` again, so take larger ones."
+    return "Each chunk costs launches of its own, so take larger ones."
+
+
+def _hypothesis(fit: _Fit) -> str:
+    measured, chosen = fit.showcase, fit.fitting.knob.chosen[fit.showcase.case]
+    return (
+        f"{_reason(fit)} At {measured.case.label}, `{fit.choice.name}` goes from {chosen.value} to "
+        f"{fit.formula.value(chosen)}, and a call from {measured.original.launch_count} launches to "
+        f"{measured.variant.launch_count}."
+    )
