@@ -10,18 +10,16 @@ RECORDINGS = Path(__file__).parent / "recordings"
 class Run:
     kernel: str
     options: str
-    # What the winner has to reach: a speed-up, and at most this share of the original's peak memory.
+    # What the winner has to reach: a speed-up, as a geometric mean over the job's shapes.
     least_speedup: float | None = None
-    most_memory: float | None = None
     release: str = "0.8.7"
     # A folder of benchmarks/recordings. Its patches are then the job's only variants.
     recording: str | None = None
 
     @property
     def command(self) -> str:
-        return " ".join(
-            ["liger-perf optimize", self.kernel, self.options, *(f"--variant {e.name}" for e in self.replayed)]
-        )
+        variants = (f"--variant {each.name}" for each in self.replayed)
+        return " ".join(["liger-perf optimize", self.kernel, *self.options.split(), *variants])
 
     @property
     def replayed(self) -> list[Path]:
@@ -30,10 +28,15 @@ class Run:
 
 WIDE_BACKWARD = "scope=backward rows=2048 hidden_size="
 RUNS = {
-    "published": Run("fused_add_rms_norm", f"{WIDE_BACKWARD}16384 dtype=float32", 3.35, 1.0, "0.7.0"),
+    "published": Run("fused_add_rms_norm", f"{WIDE_BACKWARD}16384 dtype=float32", 3.35, "0.7.0"),
     "wide_rows": Run("fused_add_rms_norm", f"{WIDE_BACKWARD}32768 dtype=bfloat16", 3.0),
     "jsd": Run("jsd", "rows=2048", 2.0),
-    "jsd_memory": Run("jsd", "rows=2048 goal=memory", most_memory=0.85),
+    "fused_linear_cross_entropy": Run("fused_linear_cross_entropy", "", 2.2),
+    "fused_linear_cross_entropy_1024": Run(
+        "fused_linear_cross_entropy", "rows=8192 hidden_size=1024 vocab_size=151936 memory=+25%", 3.0
+    ),
+    "fused_linear_jsd": Run("fused_linear_jsd", "", 2.0),
+    "fused_linear_kl_div": Run("fused_linear_kl_div", "", 1.3),
     "group_norm": Run("group_norm", "rows=64 num_channels=128 num_groups=32 width=4096", 2.0),
     "geglu_14336": Run("geglu", "rows=8192 intermediate_size=14336", 1.07),
     "geglu_18944": Run("geglu", "rows=8192 intermediate_size=18944", 1.54),

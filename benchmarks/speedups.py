@@ -24,12 +24,14 @@ from benchmarks.speedup_files import REPLAY, as_json, save_run, write_results
 from benchmarks.speedup_runs import RUNS, Run
 from liger_perf_runners.lab.local import open_lab
 from liger_perf_runners.terminal.variant_files import read_variant
+from liger_perf_workflows.judging.speed.ratios import geometric_mean, speedup
 from liger_perf_workflows.liger.releases import release
 from liger_perf_workflows.optimize.finalize import finalize
 from liger_perf_workflows.optimize.profile import profile
 from liger_perf_workflows.optimize.search import PROPOSERS, search
 from liger_perf_workflows.options.parsing import parse_request
 from liger_perf_workflows.proposers.given import GivenFiles
+from liger_perf_workflows.proposers.host_sizes.proposer import HostSweep
 from liger_perf_workflows.proposers.launch_settings.proposer import LaunchSweep
 from liger_perf_workflows.proposers.rewrites.proposer import Rewriter
 from liger_perf_workflows.request import Device, Pass
@@ -38,7 +40,7 @@ from liger_perf_workflows.search.records import Report, SearchRecord
 from liger_perf_workflows.workflow import Approval, StageContext
 from liger_perf_workflows.workspace import Workspace
 
-SOURCES = {LaunchSweep.name: "sweep", Rewriter.name: "rewrite", GivenFiles.name: REPLAY}
+SOURCES = {HostSweep.name: "sweep", LaunchSweep.name: "sweep", Rewriter.name: "rewrite", GivenFiles.name: REPLAY}
 SEARCH_SECONDS = "search_seconds.txt"
 
 
@@ -78,7 +80,7 @@ def perform(name: str, arguments: argparse.Namespace, turns: Turns) -> tuple[dic
 def outcome(run: Run, ranking: Ranking, report: Report | None) -> dict:
     """The times are those of the final checks, or of the search if there were none."""
     request, search_record, winner = ranking.request, ranking.search_record, ranking.winner
-    summary = {"technique": winner and winner.technique, "checks": {}}
+    summary = {"technique": winner and "; ".join(each.technique for each in ranking.lineage(winner)), "checks": {}}
     if report:
         summary["checks"]["it passes the final checks"] = not report.failure
         summary |= {"failure": report.failure} if report.failure else {"tests_passed": report.gate.passed}
@@ -86,7 +88,7 @@ def outcome(run: Run, ranking: Ranking, report: Report | None) -> dict:
     if search_record.machine.simulated or "failure" in summary:
         return summary
     if winner is None:
-        summary["checks"] |= {"it has a winner": False} if run.least_speedup or run.most_memory else {}
+        summary["checks"] |= {"it has a winner": False} if run.least_speedup else {}
         unchanged = search_record.pytorch_timings and rows_of(
             run, request, None, search_record.pytorch_timings, search_record.traces
         )
@@ -96,17 +98,12 @@ def outcome(run: Run, ranking: Ranking, report: Report | None) -> dict:
         update={"compiled": search_record.pytorch_timings and search_record.pytorch_timings.compiled}
     )
     summary["peak_bytes"] = {"original": measured.original.peak_bytes, "optimized": measured.variant.peak_bytes}
-    summary["checks"] |= checks(run, request.scope.timed_pass, measured)
+    regime, which = ranking.in_regime((report or winner).measurements), request.scope.timed_pass
+    summary["speedup_by_shape"] = {each.case.label: round(speedup(each, which).value, 3) for each in regime}
+    summary["speedup"] = round(geometric_mean(speedup(each, which) for each in regime).value, 3)
+    if run.least_speedup:
+        summary["checks"][f"it is at least {run.least_speedup} times faster"] = summary["speedup"] >= run.least_speedup
     return summary | {"rows": rows_of(run, request, SOURCES[winner.proposer], measured, search_record.traces)}
-
-
-def checks(run, which, measured):
-    speedup = measured.original.cost(which) / measured.variant.cost(which)
-    memory = measured.variant.peak_bytes / measured.original.peak_bytes
-    held = (
-        {f"it is at least {run.least_speedup} times faster": speedup >= run.least_speedup} if run.least_speedup else {}
-    )
-    return held | ({f"its peak is at most {run.most_memory:.0%}": memory <= run.most_memory} if run.most_memory else {})
 
 
 def rows_of(run, request, source, measured, traces):

@@ -95,3 +95,13 @@ def test_no_time_is_reported_while_another_process_uses_the_gpu(lab):
                 lab.run(Trace(kernel="gain", cases=cases))
         finally:
             other.kill()
+
+
+def test_a_product_inside_a_kernel_counts_towards_the_limit(lab):
+    ones = "tl.full([16, 16], 1, tl.float16)"
+    product = (
+        f"    row += tl.sum(tl.dot({ones}, {ones})).to(tl.int64) * 0\n    for start in range(0, n_cols, BLOCK_SIZE):"
+    )
+    patch, case = edit(lab, "    for start in range(0, n_cols, BLOCK_SIZE):", product), shapes_of(lab).regime[0]
+    work = lab.run(Trace(kernel="gain", patch=patch, cases=[case])).of(case).work
+    assert (work[Pass.FORWARD].operations, work[Pass.BACKWARD].operations) == (case.rows * 2 * 16**3, 0)

@@ -6,9 +6,10 @@ from statistics import median
 
 import torch
 
-from liger_perf_runners.child.ops.calls import Call, Contender, Inputs
+from liger_perf_runners.child.ops.calls import Call, Contender, Inputs, saved_for
 from liger_perf_runners.child.ops.host_work import counting_host_work
 from liger_perf_runners.child.ops.versions import Version
+from liger_perf_runners.child.timing.dot_counts import DotCounter
 from liger_perf_runners.child.timing.session import TimingSession
 from liger_perf_runners.child.timing.timer import time_on_gpu
 from liger_perf_runners.child.toolchain.failures import context_is_lost, describe
@@ -32,6 +33,7 @@ def trace(experiment: Trace, task: ChildTask) -> Traces:
         return {"original": partial(inputs.call, version)}
 
     timing.precompile(experiment.cases, contenders_of)
+    dots = DotCounter(task, experiment.kernel, experiment.patch)
     runnable, work, failures = [], [], {}
     for case in experiment.cases:
         try:
@@ -46,6 +48,7 @@ def trace(experiment: Trace, task: ChildTask) -> Traces:
     for case, reading, its in zip(runnable, readings, work, strict=True):
         if not timing.dry:
             reading = timing.time(contenders_of(timing.inputs(case)), reading, len(reading["original"].host_us))
+            its = dots.added_to(its, timing.inputs(case), reading["original"].launches)
         traces.append(CaseTrace(case=case, reading=reading["original"], work=its))
     return Traces(cases=traces, failures=failures, ceilings=None if timing.dry else _ceilings())
 
@@ -63,19 +66,13 @@ def _tried(timing: TimingSession, case: Case, version: Version) -> dict[Pass, Tr
 def _least_work(call: Call) -> dict[Pass, Traffic]:
     """Forward reads its inputs and writes its outputs and what it saves. Backward reads what was saved and the
     upstream gradient, and writes the gradients. Operations are those of PyTorch's products."""
-    saved: list[torch.Tensor] = []
-
-    def keep(tensor: torch.Tensor) -> torch.Tensor:
-        saved.append(tensor)
-        return tensor.detach()
 
     def operations(which: Pass) -> int:
         return sum(each.count * each.operations for each in counter.work.products if each.in_pass is which)
 
     with counting_host_work(call) as counter:
-        with torch.autograd.graph.saved_tensors_hooks(keep, lambda kept: kept):
-            call.forward()
-        counter.in_pass = Pass.BACKWARD
+        call.forward()
+        saved, counter.in_pass = saved_for(call.outputs), Pass.BACKWARD
         call.backward()
     read = _sizes(call.args)
     written = _sizes(call.outputs) | {at: size for at, size in _sizes(saved).items() if at not in read}

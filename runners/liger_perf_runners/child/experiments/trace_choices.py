@@ -13,6 +13,7 @@ from liger_perf_runners.child.ops.versions import Version
 from liger_perf_runners.child.toolchain.launch_hooks import skipping_launches, watching
 from liger_perf_runners.child.toolchain.shapes_only import ShapesOnly
 from liger_perf_runners.exchange.child_task import ChildTask
+from liger_perf_workflows.cases.case import Case
 from liger_perf_workflows.lab.experiments import CHOICE_FUNCTION, Choices, Chosen, TraceChoices, Workload
 
 
@@ -33,19 +34,18 @@ class _Chooser:
 def trace_choices(experiment: TraceChoices, task: ChildTask) -> Choices:
     version = Version(task, experiment.kernel, experiment.patch)
 
-    def run(inputs: Inputs, doubled: int | None = None) -> tuple[dict[int, Chosen], Workload]:
+    def run(case: Case, doubled: int | None = None) -> tuple[dict[int, Chosen], Workload]:
         setattr(builtins, CHOICE_FUNCTION, chooser := _Chooser(doubled))
-        return chooser.chosen, _workload(inputs, version)
+        return chooser.chosen, _workload(Inputs(case, task.device, version, filled=False), version)
 
-    setattr(builtins, CHOICE_FUNCTION, _Chooser())
     with skipping_launches(), ShapesOnly():  # type: ignore[no-untyped-call]
         first, *others = experiment.cases
-        chosen, workload = run(inputs := Inputs(first, task.device, version, filled=False))
+        chosen, workload = run(first)
         doubled = {}
         for number in chosen:
             with suppress(Exception):
-                doubled[number] = run(inputs, number)[1]
-        elsewhere = [run(Inputs(case, task.device, version, filled=False))[0] for case in others]
+                doubled[number] = run(first, number)[1]
+        elsewhere = [run(case)[0] for case in others]
     return Choices(chosen=[chosen, *elsewhere], workload=workload, doubled=doubled)
 
 

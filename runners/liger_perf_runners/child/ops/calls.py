@@ -123,10 +123,21 @@ def _tensors(value: Any) -> Iterator[torch.Tensor]:
 
 
 def leaves_of(outputs: list[torch.Tensor]) -> list[torch.Tensor]:
+    return [node.variable for node in _graph_of(outputs) if hasattr(node, "variable")]
+
+
+def saved_for(outputs: list[torch.Tensor]) -> list[torch.Tensor]:
+    """What backward will read. Hooks would see it too, but `torch.func` refuses to run under them."""
+    nodes = _graph_of(outputs)
+    names = ((node, name) for node in nodes for name in dir(node) if name.startswith(("_saved_", "saved_tensors")))
+    return list(_tensors([getattr(node, name) for node, name in names]))
+
+
+def _graph_of(outputs: list[torch.Tensor]) -> set[Any]:
     waiting: list[Any] = [output.grad_fn for output in outputs]
     seen: set[Any] = set()
     while waiting:
         if (node := waiting.pop()) is not None and node not in seen:
             seen.add(node)
             waiting += [parent for parent, _ in node.next_functions]
-    return [node.variable for node in seen if hasattr(node, "variable")]
+    return seen

@@ -15,6 +15,9 @@ from liger_perf_workflows.lab.machine import Machine
 def simulate(machine: Machine, interpreted: bool) -> None:
     if interpreted:
         start_interpreting()
+    else:
+        # Only small tensors are really computed, and on a busy machine threads spend longer waiting for each other.
+        torch.set_num_threads(1)
     properties = SimpleNamespace(
         name=machine.gpu,
         major=machine.capability[0],
