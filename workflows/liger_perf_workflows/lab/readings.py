@@ -11,6 +11,7 @@ from liger_perf_workflows.request import Pass
 
 # In a dry run's ranking, this many spilled bytes a thread weigh as much as halving the occupancy.
 _SPILL_WEIGHT_BYTES = 64
+_BEYOND_WAITING = 1.2
 
 
 class Launch(Record):
@@ -107,7 +108,9 @@ class Reading(Record):
 
     @property
     def is_host_bound(self) -> bool:
-        return bool(self.host_us) and self.host_cost > self.cost(Pass.FULL)
+        # An op that waits for the GPU keeps the host for the GPU's time too.
+        margin = _BEYOND_WAITING if self.host_work.synchronizations else 1
+        return bool(self.host_us) and self.host_cost > margin * self.cost(Pass.FULL)
 
     def call_us(self) -> list[float]:
         """What a caller waits for: the slower of the host and the GPU."""

@@ -1,5 +1,6 @@
 """Skips PyTorch's work on large tensors while a dry run only wants to see launches, sizes or typical values."""
 
+import re
 from typing import Any
 
 import torch
@@ -8,6 +9,8 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 _LARGE = 2**20
 _SLOW_PRODUCT = 2**27
+# These can make a large tensor of small ones.
+_GROWING = re.compile(r"^new_|_backward|mm\.")
 
 
 class ShapesOnly(TorchDispatchMode):
@@ -17,7 +20,7 @@ class ShapesOnly(TorchDispatchMode):
         kwargs = kwargs or {}
         tensors = [each for each in tree_leaves((args, kwargs)) if torch.is_tensor(each)]
         are_small = all(each.numel() < _LARGE for each in tensors)
-        may_grow = not tensors or func.__name__.startswith("new_") or "_backward" in func.__name__
+        may_grow = not tensors or bool(_GROWING.search(func.__name__))
         if func.is_view or (are_small and (func._schema.is_mutable or not may_grow)):
             return func(*args, **kwargs)
         if func._schema.is_mutable:
@@ -48,4 +51,5 @@ class QuickProducts(TorchDispatchMode):
 def _like(tensor: torch.Tensor, device: str) -> torch.Tensor:
     made = torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device=device)
     # Small results may decide a branch, and integers may be used as indices.
-    return made.zero_() if tensor.numel() < _LARGE or not tensor.is_floating_point() else made
+    is_an_index = not tensor.is_floating_point() and tensor.dtype is not torch.bool
+    return made.zero_() if tensor.numel() < _LARGE or is_an_index else made

@@ -28,6 +28,9 @@ def prepare(task: ChildTask) -> None:
     if not task.simulated:
         # A GPU too full to start on must not pass for one that the first case broke.
         torch.cuda.synchronize()
+    # For some sizes cuBLAS adds up a product's parts in 16 bits. Which sizes is its own whim, and no fault of an edit.
+    torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False
+    torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False
     ignore_line_numbers()
     use_first_configs()
 

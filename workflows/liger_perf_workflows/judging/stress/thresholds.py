@@ -103,6 +103,9 @@ def _values(node: ast.expr, constants: dict[str, list[int]], multiprocessors: in
             return of(inner)
         case ast.BinOp(op=ast.Mod(), right=divisor):
             return of(divisor)
+        case ast.BinOp(left=ast.BinOp(op=ast.FloorDiv(), right=unit), op=ast.Mult()) if of(unit) == of(node.right):
+            # It rounds down to a multiple, and bounds nothing.
+            return []
         case ast.Tuple(elts=parts) | ast.List(elts=parts) | ast.Set(elts=parts):
             return [value for part in parts for value in of(part)]
         case ast.BinOp(left=left, op=sign, right=right) if type(sign) in _OPERATORS:

@@ -51,7 +51,7 @@ def limit_statement(kernel: str, traces: Traces, case: Case, which: Pass, gpu: s
 
 def host_note(case: Case, reading: Reading) -> str:
     host, gpu = reading.host_cost, reading.cost(Pass.FULL)
-    if host <= gpu:
+    if not reading.is_host_bound:
         return ""
     return (
         f"Called alone, the op is bound by the host ({wording.microseconds(host)} to issue "
