@@ -35,14 +35,14 @@ $(VENV)/tools/bin/actionlint: | $(INSTALLED)
 install: $(INSTALLED)
 
 # A second Python's venv over the first would mix the one's binary with the other's library.
-# Triton comes last, since torch may ask for another. Its 3.6 interpreter needs a NumPy before 2.4.
+# Triton comes last, since torch may ask for another.
 # pip would compile on one core, and the packages' own tests too. A few of their files are for a later Python.
 $(INSTALLED): pyproject.toml Makefile
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11, 4) and "liger-perf needs Python 3.11.4 or later: set PYTHON=…")'
 	test -x $(VENV)/bin/pip || $(PYTHON) -m venv $(VENV)
 	$(PIP) install --upgrade pip
 	$(PIP) install --no-compile '$(TORCH)'
-	$(PIP) install --no-compile --editable '.[bot,runner,dev]' 'numpy<2.4'
+	$(PIP) install --no-compile --editable '.[bot,runner,dev]'
 	$(PIP) install --no-compile 'triton==3.6.*'
 	$(VENV)/bin/python -m compileall -qq -j 0 -x /tests/ $(VENV)/lib || true
 	touch $@

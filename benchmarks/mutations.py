@@ -22,7 +22,7 @@ from liger_perf_workflows.judging.calls.recording import record_casebook
 from liger_perf_workflows.judging.calls.timed_shapes import choose_shapes
 from liger_perf_workflows.judging.inquiry import Inquiry
 from liger_perf_workflows.judging.stress.plan import Plan
-from liger_perf_workflows.judging.verification import Rightness
+from liger_perf_workflows.judging.verification import Rightness, weigh
 from liger_perf_workflows.lab.protocol import Lab
 from liger_perf_workflows.liger.paths import Folder, locate
 from liger_perf_workflows.options.kernel_requests import SearchRequest
@@ -46,8 +46,8 @@ def lines_that_run(lab: Lab, kernel: str, sources: dict[str, str]) -> list[str]:
     places, casebook = [each for each in places_of(whole) if each.way is None], record_casebook(lab, kernel)
     plan = Plan([], choose_shapes(casebook, SearchRequest(kernel=kernel)), casebook, lab.machine(kernel), same)
     (inquiry := Inquiry(lab, same, dict(enumerate(places)))).run(kernel, plan.cases)
-    if inquiry.has_a_fault:
-        raise RuntimeError(f"The judge calls the unchanged {kernel} wrong.")
+    if (unchanged := weigh(inquiry.checks)).verdict is not Rightness.RIGHT:
+        raise RuntimeError(f"The unchanged {kernel} gets the verdict `{unchanged.verdict}`. {unchanged.reason}")
     return sorted({places[number].line for number in inquiry.reached})
 
 

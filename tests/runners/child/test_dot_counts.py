@@ -1,4 +1,3 @@
-import os
 import subprocess
 import sys
 
@@ -19,6 +18,8 @@ def product(a, b, out, depth):
 """
 RUN = """
 import pathlib, torch
+from liger_perf_runners.child.toolchain.interpreter import start_interpreting
+start_interpreting()
 total = torch.zeros((), dtype=torch.int64)
 pathlib.Path("twin.py").write_text(pathlib.Path("counting.txt").read_text().replace("123456789", str(total.data_ptr())))
 import twin
@@ -29,6 +30,5 @@ print(int(total), int(out[0, 0]))
 
 def test_each_product_is_counted_as_often_as_it_runs(tmp_path):
     (tmp_path / "counting.txt").write_text(counting(KERNEL, 123456789))
-    environment = os.environ | {"TRITON_INTERPRET": "1"}
-    done = subprocess.run([sys.executable, "-c", RUN], cwd=tmp_path, env=environment, capture_output=True, text=True)
+    done = subprocess.run([sys.executable, "-c", RUN], cwd=tmp_path, capture_output=True, text=True)
     assert done.stdout.split() == [str((3 + 4) * 2 * 16 * 64 * 32), str(4 * 64)], done.stderr

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from itertools import takewhile
 from typing import Self, cast
 
 from liger_perf_workflows.cases.size_relations import Axis, Outline, Ties, learn_ties
@@ -62,6 +63,8 @@ class Parameter(Record):
     name: str
     is_required: bool = True
     default: Argument = None
+    # The recorded call left it out. An op may return gradients only for the arguments that it was given.
+    was_omitted: bool = False
 
 
 class Settings(Record):
@@ -126,6 +129,14 @@ class Case(Record):
     def without(self, *twists: Twist) -> Self:
         """For those that leave the arguments as they are."""
         return self.model_copy(update={"twists": tuple(t for t in self.twists if t.partition("=")[0] not in twists)})
+
+    @property
+    def passed(self) -> int:
+        """How many of its arguments a caller passes."""
+        omitted = [
+            each.was_omitted and arg == each.default for each, arg in zip(self.parameters, self.args, strict=False)
+        ]
+        return len(self.args) - len(list(takewhile(bool, reversed(omitted)))) * (len(omitted) == len(self.args))
 
     def name_of(self, index: int) -> str:
         return self.parameters[index].name if index < len(self.parameters) else f"argument {index + 1}"

@@ -58,7 +58,7 @@ def differing(before: list[Statement], after: list[Statement]) -> tuple[list[Sta
 
 
 def meaning(node: ast.AST) -> str:
-    """The same for `a > b` and `b < a`."""
+    """The same for `a > b` and `b < a`, and for `a == b` and `b == a`."""
     return ast.dump(_Mirror().visit(copy.deepcopy(node)))
 
 
@@ -92,4 +92,7 @@ class _Mirror(ast.NodeTransformer):
     def visit_Compare(self, node: ast.Compare) -> ast.AST:
         if len(node.ops) == 1 and (mirrored := _MIRRORED.get(type(node.ops[0]))):
             node = ast.Compare(node.comparators[0], [mirrored()], [node.left])
+        elif len(node.ops) == 1 and isinstance(node.ops[0], ast.Eq | ast.NotEq):
+            first, second = sorted((node.left, node.comparators[0]), key=ast.dump)
+            node = ast.Compare(first, node.ops, [second])
         return self.generic_visit(node)

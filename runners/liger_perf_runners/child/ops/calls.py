@@ -87,14 +87,15 @@ def op_of(case: Case, version: Version) -> Op:
     if case.wrapping:
         return wrapped_op(case, case.wrapping, getattr(version.module, case.op))
     apply: Op = getattr(version.module, case.op).apply
+    passed = case.passed
     if not any(isinstance(spec, TupleSpec) for spec in case.args):
-        return apply
+        return apply if passed == len(case.args) else lambda *args: apply(*args[:passed])
 
     def build(arg: Any) -> Any:
         # Each version has its own copy of the class.
         return getattr(version.module, arg.type_name)(*arg.fields) if isinstance(arg, TupleSpec) else arg
 
-    return lambda *args: apply(*map(build, args))
+    return lambda *args: apply(*map(build, args[:passed]))
 
 
 def raised_by_the_op(error: BaseException) -> bool:

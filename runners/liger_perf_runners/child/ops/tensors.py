@@ -1,7 +1,7 @@
 """From a call's real arguments to a case, and back."""
 
 import inspect
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
@@ -27,9 +27,17 @@ class Unrecordable(Exception):
     pass
 
 
-def record_case(op: str, args: Sequence[Any], origin: str, declared: Iterable[inspect.Parameter] = ()) -> Case:
+def record_case(
+    op: str, args: Sequence[Any], origin: str, declared: Iterable[inspect.Parameter] = (), given: Collection[str] = ()
+) -> Case:
     parameters = [
-        Parameter(name=each.name, is_required=each.default is each.empty, default=_default(each)) for each in declared
+        Parameter(
+            name=each.name,
+            is_required=each.default is each.empty,
+            default=_default(each),
+            was_omitted=each.name not in given,
+        )
+        for each in declared
     ]
     case = Case(op=op, args=tuple(map(describe, args)), origin=origin, parameters=tuple(parameters))
     if not case.tensors or not case.main.elements:

@@ -29,9 +29,11 @@ class OpCall:
     op: str
     args: tuple[Any, ...]
     declared: list[inspect.Parameter]
+    # The names of those that the call itself gives.
+    given: tuple[str, ...] = ()
 
     def case(self, origin: str) -> Case:
-        return record_case(self.op, self.args, origin, self.declared)
+        return record_case(self.op, self.args, origin, self.declared, self.given)
 
 
 @contextmanager
@@ -60,5 +62,6 @@ def _catch(op: Any, *args: Any, **kwargs: Any) -> None:
     declared = declared_parameters(op)
     if any(each.kind is each.VAR_POSITIONAL for each in declared):
         raise Caught(OpCall(op.__name__, args, []))
-    (bound := inspect.Signature(declared).bind(*args, **kwargs)).apply_defaults()
-    raise Caught(OpCall(op.__name__, bound.args, declared[: len(bound.args)]))
+    given = tuple((bound := inspect.Signature(declared).bind(*args, **kwargs)).arguments)
+    bound.apply_defaults()
+    raise Caught(OpCall(op.__name__, bound.args, declared[: len(bound.args)], given))

@@ -57,7 +57,7 @@ def _repair() -> None:
     # The lambda looks `tl` up late, when it is patched for interpreting.
     libdevice.rsqrt = lambda x: tl.rsqrt(x)
     builder = interpreter.interpreter_builder
-    operate, convert = builder.binary_op, interpreter._implicit_cvt
+    operate, convert, patch_tensor = builder.binary_op, interpreter._implicit_cvt, interpreter._patch_lang_tensor
 
     def operate_with_true_types(*operands: Any) -> Any:
         # It gives a comparison the type of what was compared, so a broadcast one turns into floats.
@@ -69,7 +69,13 @@ def _repair() -> None:
             return tl.tensor(interpreter.TensorHandle(np.array([argument], dtype=np.float32), tl.float32), tl.float32)
         return convert(argument)
 
+    def patch_with_a_true_index(tensor: Any, scope: Any) -> None:
+        patch_tensor(tensor, scope)
+        # Its scalars are arrays of one element, which NumPy 2.4 no longer takes for integers.
+        scope.set_attr(tensor, "__index__", lambda scalar: int(scalar.handle.data.item()))
+
     builder.binary_op, interpreter._implicit_cvt = operate_with_true_types, convert_floats_too
+    interpreter._patch_lang_tensor = patch_with_a_true_index
 
 
 def _type_loop_variables() -> None:

@@ -31,7 +31,6 @@ LOOP = SOURCE[SOURCE.index("        step = 8") : SOURCE.index("            score
 
 def looping(*lines, parameter=""):
     source = SOURCE.replace(LOOP, "".join(f"        {line}\n" for line in lines))
-    source = source.replace("dw.mul_(upstream)", "dw.mul_(upstream), None")
     return source.replace("x, weight):", f"x, weight{parameter}):")
 
 

@@ -11,6 +11,7 @@ _LARGE, _TINY = 64.0, 2.0**-12
 _SPREADS_OFF_CENTRE = 2
 # Where `exp` is 0 in fp32, so that a padding of 0 in a maximum shows.
 _BELOW_ZERO = 110
+_NOT_IN_16_BITS = 0.7
 _LARGEST_EPSILON, _EPSILON_THAT_SHOWS = 1e-3, 1e-2
 
 
@@ -107,7 +108,7 @@ def _other_number(arg: Argument) -> Argument:
     """An epsilon grows until it shows. Others shrink, which keeps a share valid, and leaves a 0 that means "off"."""
     if type(arg) is not float:
         return arg
-    return _EPSILON_THAT_SHOWS if 0 < arg <= _LARGEST_EPSILON else arg * 0.75
+    return _EPSILON_THAT_SHOWS if 0 < arg <= _LARGEST_EPSILON else arg * _NOT_IN_16_BITS
 
 
 def _changed(case: Case, index: int, **fields: object) -> Case:
