@@ -43,7 +43,7 @@ class Ledger:
 
 
 class _Listed(BaseModel):
-    """Anything that isn't listed is refused: tools, images and documents make Anthropic fetch or run things."""
+    """What isn't listed is refused: Anthropic's own tools, images and documents make it fetch or run things."""
 
     model_config = ConfigDict(extra="forbid", strict=True)
 
@@ -59,9 +59,42 @@ class _Text(_Listed):
     cache_control: _CacheControl | None = None
 
 
+class _Thought(_Listed):
+    type: Literal["thinking"]
+    thinking: str
+    signature: str
+
+
+class _RedactedThought(_Listed):
+    type: Literal["redacted_thinking"]
+    data: str
+
+
+class _ToolUse(_Listed):
+    type: Literal["tool_use"]
+    id: str
+    name: str
+    input: dict[str, JsonValue]
+
+
+class _ToolResult(_Listed):
+    type: Literal["tool_result"]
+    tool_use_id: str
+    content: str
+    is_error: bool | None = None
+
+
 class _Message(_Listed):
     role: Literal["user", "assistant"]
-    content: list[_Text]
+    content: list[Annotated[_Text | _Thought | _RedactedThought | _ToolUse | _ToolResult, Field(discriminator="type")]]
+
+
+class _Tool(_Listed):
+    """With no `type`, a tool is the client's own: Anthropic only names it in a reply."""
+
+    name: str
+    description: str
+    input_schema: dict[str, JsonValue]
 
 
 class _Thinking(_Listed):
@@ -80,6 +113,8 @@ class _Request(_Listed):
     system: list[_Text] | None = None
     thinking: _Thinking | None = None
     output_config: _OutputConfig | None = None
+    tools: list[_Tool] | None = None
+    cache_control: _CacheControl | None = None
 
 
 def routes(upstream: Upstream | None, job_of_token: Callable[..., int], ledger: Ledger) -> APIRouter:

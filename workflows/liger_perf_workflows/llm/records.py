@@ -1,6 +1,16 @@
-"""What a search remembers of its calls to a model."""
+"""What a job remembers of its calls to a model."""
+
+from typing import Any, Literal
 
 from liger_perf_workflows.record import Record
+
+# In the form of the Messages API.
+Block = dict[str, Any]
+
+
+class Message(Record):
+    role: Literal["user", "assistant"]
+    content: list[Block]
 
 
 class ModelCall(Record):
@@ -9,26 +19,21 @@ class ModelCall(Record):
     model: str = ""
     tokens: int = 0
     cached_tokens: int = 0
-    # Why no variant came of it. Empty if one did, or if the model said that it has no more ideas.
+    # Why its reply couldn't be used.
     failure: str = ""
 
 
-class Repair(Record):
-    first_reply: str
-    complaint: str
-    # The variant that the first reply became, if it got that far.
-    of: str | None
+class Conversation(Record):
+    """As it was sent, and only ever added to: the API refuses a model's thinking once anything before it has changed.
 
+    So a resumed job also asks the very same question, and pays for no reply twice.
+    """
 
-class Exchange(Record):
-    """One idea, from the question to the end of its repair round. Its text is stored, so that a resumed search
-    asks the very same question although its timings have changed, and doesn't pay twice for a reply."""
-
-    briefing: str
-    notes: str
-    repair: Repair | None = None
-    # The answer to the latest question, which is that of the latest call.
-    reply: str | None = None
+    instructions: str
+    tools: list[Block]
+    messages: list[Message]
+    # The answers so far to the tool calls of the last message.
+    results: list[Block] = []
 
 
 class LlmUse(Record):
@@ -38,4 +43,4 @@ class LlmUse(Record):
     token_budget: int = 0
     tokens_spent: int = 0
     calls: list[ModelCall] = []
-    open_exchange: Exchange | None = None
+    conversation: Conversation | None = None

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from liger_perf_workflows.optimize import script_runs
 from liger_perf_workflows.optimize.pytorch_timings import time_pytorch
 from liger_perf_workflows.optimize.resume import earlier_notebook, open_notebook
-from liger_perf_workflows.options.kernel_requests import SearchRequest
+from liger_perf_workflows.options.kernel_requests import SearchRequest, Source
 from liger_perf_workflows.proposers.claude.proposer import Claude, account_for_llm, why_no_llm
 from liger_perf_workflows.proposers.given import GivenFiles
 from liger_perf_workflows.proposers.host_sizes.proposer import HostSweep
@@ -16,21 +16,30 @@ from liger_perf_workflows.proposers.rewrites.proposer import Rewriter
 from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.search.evaluate import admitted, evaluate
 from liger_perf_workflows.search.notebook import Notebook
-from liger_perf_workflows.search.proposer import Proposer, Repairer
+from liger_perf_workflows.search.proposer import FollowsUp, Proposer
 from liger_perf_workflows.search.records import Profile, Stop, Variant
 from liger_perf_workflows.search.reports.results import search_message
 from liger_perf_workflows.workflow import StageContext
 
 # In their order. Given files come before them, and the model after them where a job has one.
 PROPOSERS: tuple[Proposer, ...] = (HostSweep(), LaunchSweep(), Rewriter())
+_SOURCES: dict[Source, tuple[type, ...]] = {
+    Source.SWEEPS: (HostSweep, LaunchSweep),
+    Source.REWRITES: (Rewriter,),
+    Source.CLAUDE: (Claude,),
+}
 
 
 def search(context: StageContext[SearchRequest], proposers: Sequence[Proposer] = PROPOSERS) -> None:
     profile, given = context.workspace.load("profile", Profile), GivenFiles(context.given)
     if profile.casebook.untested:
         raise Refusal(f"No variant could be verified. {profile.casebook.untested}")
+    if context.request.only is Source.CLAUDE and (why := why_no_llm(context)):
+        raise Refusal(f"`only=claude` leaves nothing to search with, since {why}.")
     if context.llm and not why_no_llm(context):
         proposers = [*proposers, Claude(context.llm, profile, context.observer)]
+    if only := context.request.only:
+        proposers = [each for each in proposers if isinstance(each, _SOURCES[only])]
     notebook = earlier_notebook(context)
     if notebook is None or given.has_more(notebook) or not _is_over(notebook, proposers):
         notebook = open_notebook(context, profile, notebook)
@@ -74,7 +83,7 @@ class _Search:
         lab, notebook = self.context.lab, self.notebook
         offers = proposer.propose(lab, notebook)
         while True:
-            while isinstance(proposer, Repairer) and (owed := proposer.follow_up(lab, notebook)):
+            while isinstance(proposer, FollowsUp) and (owed := proposer.follow_up(lab, notebook)):
                 self._consider(owed)
             if reason := notebook.reason_to_stop():
                 return reason
@@ -91,7 +100,7 @@ class _Search:
             lab, offered.model_copy(update={"attempt": notebook.search_record.attempt}), notebook.ranking
         )
         # A proposer that was stopped halfway starts from its beginning. The model is told of its own repeats.
-        if not variant.written_by_model and (twin := notebook.twin_of(variant.patch)):
+        if variant.draft is None and (twin := notebook.twin_of(variant.patch)):
             notebook.pass_over(offered, twin)
             return
         if not variant.rejection:

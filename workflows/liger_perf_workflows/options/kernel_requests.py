@@ -22,6 +22,14 @@ class Goal(StrEnum):
     BALANCED = "balanced"
 
 
+class Source(StrEnum):
+    """Of variants."""
+
+    SWEEPS = "sweeps"
+    REWRITES = "rewrites"
+    CLAUDE = "claude"
+
+
 class Scope(StrEnum):
     FORWARD = "forward"
     BACKWARD = "backward"
@@ -64,7 +72,7 @@ class KernelRequest(Request):
 
 
 class SearchRequest(KernelRequest):
-    free_on_resume = ("autonomous", "max_variants")
+    free_on_resume = ("autonomous", "max_variants", "only")
 
     goal: Goal = Goal.BALANCED
     scope: Scope = Scope.GENERAL
@@ -72,9 +80,11 @@ class SearchRequest(KernelRequest):
     target: Target | None = None
     # In per cent of the original's peak. It takes the place of the guardrail's own limit.
     extra_memory: float | None = Field(default=None, alias="memory", ge=0, le=MOST_EXTRA_MEMORY)
+    only: Source | None = None
 
     def as_json(self) -> dict[str, Any]:
-        return self.model_dump(mode="json", exclude={"extra_memory"} if self.extra_memory is None else None)
+        unset = {name for name in ("extra_memory", "only") if getattr(self, name) is None}
+        return self.model_dump(mode="json", exclude=unset)
 
     def typed_options(self) -> dict[str, Any]:
         options = super().typed_options() | ({"target": f'"{self.target}"'} if self.target else {})

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from liger_perf_workflows.liger.paths import KERNEL_NAME
-from liger_perf_workflows.options.kernel_requests import MOST_VARIANTS, Goal, Scope, SearchRequest
+from liger_perf_workflows.options.kernel_requests import MOST_VARIANTS, Goal, Scope, SearchRequest, Source
 from liger_perf_workflows.options.values import (
     SHAPE_NAMES,
     count,
@@ -21,7 +21,7 @@ from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.request import GpuFamily
 
 _NAMES = {
-    **{name: name for name in ("goal", "scope", "model", "gpu", "variants", "target", "memory", "auto")},
+    **{name: name for name in ("goal", "scope", "model", "gpu", "variants", "target", "memory", "only", "auto")},
     "optimization_goal": "goal",
     "target_gpu": "gpu",
     "max_variants": "variants",
@@ -36,6 +36,7 @@ _SEARCH_OPTIONS = {
     "max_variants": "variants",
     "target": "target",
     "extra_memory": "memory",
+    "only": "only",
     "autonomous": "auto",
 }
 SWITCH = {"on": True, "off": False, "true": True, "false": False, "yes": True, "no": False}
@@ -73,8 +74,8 @@ _MODEL = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
 class UnknownOption(Refusal):
     def __init__(self, key: str) -> None:
         super().__init__(
-            f"{quoted(key)} isn't an option. The options are goal, scope, model, gpu, variants, target, memory, auto, "
-            "dtype and dimensions such as rows."
+            f"{quoted(key)} isn't an option. The options are goal, scope, model, gpu, variants, target, memory, only, "
+            "auto, dtype and dimensions such as rows."
         )
         self.key = key
 
@@ -109,7 +110,7 @@ def parse_request(kernel: str, words: Sequence[str], defaults: Mapping[str, str]
     given = {name: value for name, value in given.items() if value.lower() != _UNSET}
     _refuse_a_card(given.get("gpu", ""))
     fields: dict[str, object] = {}
-    for name, kind in (("goal", Goal), ("scope", Scope), ("gpu", GpuFamily)):
+    for name, kind in (("goal", Goal), ("scope", Scope), ("gpu", GpuFamily), ("only", Source)):
         if name in given:
             fields[name] = one_of(name, given[name], {str(member): member for member in kind})
     if "variants" in given:

@@ -13,6 +13,9 @@ from liger_perf_workflows.search.confinement import NotConfined, confined, odd_t
 from liger_perf_workflows.search.ranking import Ranking
 from liger_perf_workflows.search.records import Variant
 
+# How the rejection of a variant starts that may well be right.
+GUARDRAIL = "Guardrail: "
+
 
 def admitted(lab: Lab, variant: Variant, ranking: Ranking) -> Variant:
     """With the very diff that would be pushed, so that this is what gets measured and hashed; or rejected."""
@@ -49,7 +52,7 @@ def evaluate(lab: Lab, variant: Variant, ranking: Ranking, casebook: Casebook) -
         return rejected(variant, doubt)
     if breach := first_breach(variant.measurements, request):
         price = price_in_memory(variant.measurements, request)
-        return rejected(variant, f"Guardrail: {breach}.").model_copy(update={"needs_memory": price})
+        return rejected(variant, f"{GUARDRAIL}{breach}.").model_copy(update={"needs_memory": price})
     if not (ranking.takes_the_lead(variant) or variant.always_verified):
         return variant
     verification = verify_fully(lab, variant, ranking, casebook)

@@ -3,10 +3,11 @@
 from pathlib import PurePosixPath
 
 from liger_perf_workflows.judging.speed.ratios import INDIFFERENCE
+from liger_perf_workflows.llm.records import LlmUse
 from liger_perf_workflows.options.kernel_requests import Goal, SearchRequest
 from liger_perf_workflows.patch import Patch
 from liger_perf_workflows.search.ranking import Ranking
-from liger_perf_workflows.search.records import SearchRecord, Stop, Variant
+from liger_perf_workflows.search.records import Draft, SearchRecord, Stop, Variant
 from liger_perf_workflows.search.reports.notes import variant_notes
 from liger_perf_workflows.workspace import Workspace
 
@@ -33,7 +34,7 @@ class Notebook:
         return max(self.request.max_variants - self.budget_spent(), 0)
 
     def budget_spent(self, proposer: str | None = None) -> int:
-        return sum(not each.is_repair and proposer in (None, each.proposer) for each in self.search_record.variants)
+        return sum(not each.is_follow_up and proposer in (None, each.proposer) for each in self.search_record.variants)
 
     def twin_of(self, patch: Patch) -> Variant | None:
         return next((each for each in self.search_record.variants if each.patch.digest == patch.digest), None)
@@ -87,11 +88,19 @@ class Notebook:
             return Stop.AT_THE_LIMIT
         return None if self.budget_left else Stop.BUDGET
 
+    @property
+    def llm_use(self) -> LlmUse:
+        return self.search_record.llm_use
+
+    def keep_draft(self, name: str, draft: Draft) -> None:
+        self.update(drafts=self.search_record.drafts | {name: draft})
+
     def update_llm_use(self, **changes: object) -> None:
         self.update(llm_use=self.search_record.llm_use.model_copy(update=changes))
 
     def close(self, stop: Stop) -> None:
-        self.update_llm_use(open_exchange=None)
+        # Drafts keep their names, by which the variants know them.
+        self.update_llm_use(conversation=None)
         self.update(stop=stop)
 
     def update(self, **changes: object) -> None:

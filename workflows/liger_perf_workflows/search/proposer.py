@@ -17,9 +17,9 @@ class Proposer(Protocol):
 
 
 @runtime_checkable
-class Repairer(Protocol):
+class FollowsUp(Protocol):
     def follow_up(self, lab: Lab, notebook: Notebook) -> Variant | None:
-        """What is still owed on the last idea: a repair, or an answer that an earlier attempt didn't get."""
+        """What is still owed on the last idea, even if the search is to stop."""
 
 
 def spread_witnesses(shapes: Shapes) -> list[int]:

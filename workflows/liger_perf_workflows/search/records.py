@@ -38,8 +38,10 @@ class Variant(Record):
     written_by_model: bool = False
     # An index into `ModelUse.calls`.
     from_call: int | None = None
-    # It comes from a repair round, and so takes nothing from the budget of variants.
-    is_repair: bool = False
+    # The model's draft that it is.
+    draft: str | None = None
+    # It finishes an earlier variant, as its sweep does, and so takes nothing from the budget of variants.
+    is_follow_up: bool = Field(default=False, alias="is_repair")
     # Indices into `Shapes.every` of the cases on which the edit is expected to run.
     witnesses: list[int] = []
     # As it was proposed, it changed what other GPUs run, so its changes were put behind a check of the GPU.
@@ -58,6 +60,15 @@ class Variant(Record):
     @property
     def has_led(self) -> bool:
         return self.verification is not None and not self.rejection
+
+
+class Draft(Record):
+    """A version that a model is working on."""
+
+    patch: Patch
+    technique: str
+    is_right: bool = False
+    was_swept: bool = False
 
 
 class Stop(StrEnum):
@@ -79,6 +90,7 @@ class SearchRecord(Record):
     # PyTorch and torch.compile beside the original, at the headline shape.
     pytorch_timings: Measurement | None = Field(default=None, alias="peers")
     llm_use: LlmUse = Field(default=LlmUse(), alias="model_use")
+    drafts: dict[str, Draft] = {}
     # What a resumed search goes on from: the proposers that gave way, each one's run of small gains, and the
     # digests of the given files that were dealt with.
     finished_proposers: list[str] = []

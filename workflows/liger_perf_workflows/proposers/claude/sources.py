@@ -1,29 +1,16 @@
-"""The code that a model is shown: the versions that it may edit, and what surrounds them in the checkout."""
+"""What surrounds the editable files in the checkout, which a model is shown beside them."""
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cache
 
 from liger_perf_workflows.lab.protocol import Lab
-from liger_perf_workflows.liger.paths import SHARED_HELPERS, locate
-from liger_perf_workflows.proposers.claude.reply import ORIGINAL, Sources
-from liger_perf_workflows.search.ranking import Ranking
 
 _PACKAGE = "liger_kernel"
 _LONGEST_HELPER = 4000
 
 
-def versions(lab: Lab, ranking: Ranking) -> dict[str, Sources]:
-    # The shared helpers only where a variant has added one, which a variant built on it has to keep.
-    added = [SHARED_HELPERS] * any(SHARED_HELPERS in each.patch.files for each in ranking.search_record.variants)
-    originals = {path: lab.read(path) for path in (*locate(ranking.request.kernel, lab).own, *added)}
-    return {ORIGINAL: originals} | {
-        each.name: {path: each.patch.sources.get(path, source) for path, source in originals.items()}
-        for each in ranking.search_record.variants
-    }
-
-
-def helpers(lab: Lab, sources: Sources) -> dict[str, str]:
+def helpers(lab: Lab, sources: Mapping[str, str]) -> dict[str, str]:
     """The short functions that the editable files import from the rest of the checkout, by their full names."""
     found = {}
     for module, name in (each for source in sources.values() for each in _imports(source)):
@@ -35,7 +22,7 @@ def helpers(lab: Lab, sources: Sources) -> dict[str, str]:
     return {name: code for name, code in found.items() if len(code) <= _LONGEST_HELPER}
 
 
-def names_used_elsewhere(lab: Lab, sources: Sources) -> list[str]:
+def names_used_elsewhere(lab: Lab, sources: Mapping[str, str]) -> list[str]:
     modules = {path.removeprefix("src/").removesuffix(".py").replace("/", ".") for path in sources}
     others = (lab.read(path) for path in lab.files(f"src/{_PACKAGE}/**/*.py") if path not in sources)
     users = (source for source in others if any(module in source for module in modules))

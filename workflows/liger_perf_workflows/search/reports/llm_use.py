@@ -11,16 +11,16 @@ def model_note(search_record: SearchRecord) -> str:
         nothing_ran = not search_record.variants and search_record.stop in (Stop.TARGET_MET, Stop.AT_THE_LIMIT)
         if use.absent_because and not nothing_ran:
             beside = ", beside the given files" if search_record.given else ""
-            return f"Only the sweep and the rewrites ran{beside}: {markdown.text(use.absent_because)}."
+            return f"Only the sweeps and the rewrites ran{beside}: {markdown.text(use.absent_because)}."
         if not use.token_budget:
             return ""
     names = ", ".join(map(markdown.code, sorted({call.model for call in use.calls} - {""})))
     failed, cached = len(failed_calls(use)), sum(call.cached_tokens for call in use.calls)
-    rejected = sum(each.written_by_model and bool(each.rejection) for each in search_record.variants)
+    submitted = [each for each in search_record.variants if each.from_call is not None]
     cause = use.stopped_because or use.absent_because
     return (
-        f"Calls to the model{f' ({names})' if names else ''}: {len(use.calls)}, of which {failed} failed "
-        f"and {rejected} gave a rejected variant. "
+        f"Calls to the model{f' ({names})' if names else ''}: {len(use.calls)}, of which {failed} failed. "
+        f"Its variants: {len(submitted)}, of which {sum(bool(each.rejection) for each in submitted)} rejected. "
         f"The job spent {use.tokens_spent:,} of its {use.token_budget:,} tokens ({cached:,} read from the cache)."
         + (f" The model was asked no more, because {markdown.text(cause)}." if cause else "")
     )
