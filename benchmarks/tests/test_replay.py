@@ -1,4 +1,4 @@
-"""The replay harness around a real dry run. The replies are fixtures for the toy kernel, not results."""
+"""The replay harness around a real dry run. The turns are fixtures for the toy kernel, not results."""
 
 import json
 import subprocess
@@ -13,12 +13,16 @@ KERNEL = "src/liger_kernel/ops/gain.py"
 PRODUCT = "upstream * weight"
 
 
-def reply(replace):
-    edits = [{"path": KERNEL, "find": PRODUCT, "replace": replace}]
-    return json.dumps({"hypothesis": "A fixture.", "technique": "reordered", "base": "original", "edits": edits})
+def edit(replace):
+    replacements = [{"path": KERNEL, "find": PRODUCT, "replace": replace}]
+    return {"name": "edit", "input": {"base": "original", "technique": "reordered", "replacements": replacements}}
 
 
-def test_given_files_and_replayed_replies_meet_in_one_job_that_stops_and_resumes(toy, tmp_path, cache, monkeypatch):
+def on(version, *tools, **more):
+    return [{"name": tool, "input": {"version": version, **more}} for tool in tools]
+
+
+def test_given_files_and_replayed_turns_meet_in_one_job_that_stops_and_resumes(toy, tmp_path, cache, monkeypatch):
     # All the code here is the test's own, and not every CI machine can isolate.
     monkeypatch.setenv("LIGER_PERF_ISOLATION", "off")
     recordings, workspace, source = tmp_path / "recordings", tmp_path / "job", (toy / KERNEL).read_text()
@@ -33,23 +37,26 @@ def test_given_files_and_replayed_replies_meet_in_one_job_that_stops_and_resumes
         assert done.returncode == (WAITING if results["waiting_for"] else 0), done.stderr
         return results
 
-    def answer(results, text):
-        (recordings / f"{results['waiting_for']}.reply").write_text(text)
+    def answer(results, *calls):
+        (recordings / f"{results['waiting_for']}.reply").write_text(json.dumps({"calls": calls}))
         return (workspace / "requests" / f"{results['waiting_for']}.txt").read_text()
 
-    first = replay("--variant", wrong, ugly, "scope=forward", "variants=5")
-    question = answer(first, reply("upstream * tl.no_such_function(weight)"))
+    first = replay("--variant", wrong, ugly, "only=claude", "variants=3")
+    drafts = edit("upstream * tl.no_such_function(weight)"), edit("upstream - weight"), edit("weight * upstream")
+    question = answer(first, *drafts, *on("d1", "compile"), *on("d2", "verify"), *on("d3", "time", "profile"))
     for part in (source, "`_gain_backward`: grid (132", "`wrong.py`", "Rejected. Wrong.", "F821"):
         assert part in question
 
     second = replay()
-    assert "no_such_function" in second["replies"][0]["failure"]
-    assert second["replies"][0]["failure"] in answer(second, reply("weight * upstream")).rpartition("= user =")[2]
+    added = answer(second, *on("d3", "submit", technique="reordered", hypothesis="A fixture.")).removeprefix(question)
+    for part in ("no attribute 'no_such_function'", "Wrong. At", "keeps every guardrail", "2 launches of Triton's"):
+        assert part in added
 
-    # The job has had its one idea, so a smaller budget ends it with the repair.
-    last, search_record = replay("variants=1"), Workspace(workspace).load("comparison", SearchRecord)
-    assert [each["request_sha256"] for each in last["replies"]] == [first["waiting_for"], second["waiting_for"]]
-    assert (last["failed_replies"], last["waiting_for"], search_record.attempt) == (1, None, 3)
-    assert (search_record.variants[-1].is_repair, search_record.variants[-1].rejection) == (True, "")
+    last, search_record = replay(), Workspace(workspace).load("comparison", SearchRecord)
+    assert [each["request_sha256"] for each in last["turns"]] == [first["waiting_for"], second["waiting_for"]]
+    assert ([each["rejection"] for each in last["submitted"]], last["waiting_for"]) == ([""], None)
+    swept = search_record.variants[-1]
+    assert (swept.builds_on, swept.is_follow_up, swept.written_by_model) == ("v3", True, True)
+    assert "weight * upstream" in swept.patch.diff
     assert LABEL in (workspace / "comparison.md").read_text()
     assert not [path for path in recordings.iterdir() if "def _gain_forward" in path.read_text()]

@@ -95,9 +95,8 @@ def test_each_recording_that_is_replayed_has_a_patch():
     assert [len(run.replayed) for run in speedups.RUNS.values() if run.recording] == [1, 1]
 
 
-def test_a_run_that_misses_its_target_fails_its_check():
-    held = [speedups.checks(speedups.RUNS["wide_rows"], speedups.Pass.BACKWARD, measured(each)) for each in (0.3, 0.4)]
-    assert [list(each.values()) for each in held] == [[True], [False]]
+def test_a_run_that_misses_its_target_fails_its_check(tmp_path):
+    assert list(outcome_of(tmp_path, {"backward": 0.8}, gate=False)["checks"].values()) == [False]
 
 
 def outcome_of(folder, behaviour, gate):

@@ -101,10 +101,6 @@ class _Thinking(_Listed):
     type: Literal["adaptive"]
 
 
-class _OutputConfig(_Listed):
-    format: dict[str, JsonValue]
-
-
 class _Request(_Listed):
     model: str
     max_tokens: int = Field(ge=1, le=LONGEST_REPLY_TOKENS)
@@ -112,7 +108,6 @@ class _Request(_Listed):
     messages: list[_Message]
     system: list[_Text] | None = None
     thinking: _Thinking | None = None
-    output_config: _OutputConfig | None = None
     tools: list[_Tool] | None = None
     cache_control: _CacheControl | None = None
 

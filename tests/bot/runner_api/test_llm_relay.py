@@ -1,4 +1,3 @@
-import json
 import socket
 import subprocess
 import sys
@@ -13,14 +12,17 @@ import pytest
 import uvicorn
 from fastapi import FastAPI, Header, HTTPException
 
-from fixtures.made_up import FILE, Job
+from fixtures.made_up import Job
 from fixtures.messages_server import Error, Stream, reply_events, serving
+from fixtures.model_turns import call, edit, submit, turn
 from liger_perf_bot.runner_api import llm_relay
 from liger_perf_workflows.llm.access import RELAY, Allowance, through_relay
 from liger_perf_workflows.llm.client import request_sha256
 
 KEY, TOKEN, JOB = "sk-the-bots-key", "a-jobs-token", 7
 MOST_OUTPUT = 1000
+OWN_TOOL = {"name": "read", "description": "Reads.", "input_schema": {"type": "object"}}
+RESULT = {"type": "tool_result", "tool_use_id": "a"}
 REPLY = reply_events("Hello", "upstream", input_tokens=30, cache_read_input_tokens=60, output_tokens=10)
 
 
@@ -99,11 +101,11 @@ def start():
 def test_a_call_goes_on_with_the_bots_key_and_model_and_costs_what_it_used(start):
     bot = start(Stream(REPLY))
     assert bot.ask(extra_headers={"anthropic-beta": "more"}) == [event["type"] for event in REPLY]
-    (call,) = bot.calls
-    assert (call.request["model"], bot.spent, "anthropic-beta" in call.headers) == ("the-operators", 100, False)
+    (sent,) = bot.calls
+    assert (sent.request["model"], bot.spent, "anthropic-beta" in sent.headers) == ("the-operators", 100, False)
     sdks_own = anthropic.Anthropic(api_key=KEY, base_url=bot.url).default_headers
     for name in ("Authorization", "anthropic-version"):
-        assert call.headers[name.lower()] == sdks_own[name]
+        assert sent.headers[name.lower()] == sdks_own[name]
 
 
 @pytest.mark.parametrize(
@@ -111,6 +113,11 @@ def test_a_call_goes_on_with_the_bots_key_and_model_and_costs_what_it_used(start
     [
         ({"token": "another"}, 401),
         ({"tools": [{"type": "web_search_20250305", "name": "web_search"}]}, 400),
+        ({"tools": [OWN_TOOL | {"type": "code_execution_20250825"}]}, 400),
+        ({"tools": [OWN_TOOL | {"allowed_callers": ["code_execution_20250825"]}]}, 400),
+        ({"extra_body": {"mcp_servers": []}}, 400),
+        ({"messages": [{"role": "user", "content": [RESULT | {"content": [{"type": "document"}]}]}]}, 400),
+        ({"messages": [{"role": "assistant", "content": [{"type": "server_tool_use", "id": "a"}]}]}, 400),
         ({"messages": [{"role": "user", "content": [{"type": "image", "source": {"type": "url", "url": "x"}}]}]}, 400),
         ({"extra_body": {"speed": "fast"}}, 400),
         ({"stream": False}, 400),
@@ -126,9 +133,7 @@ def test_what_is_refused_never_leaves_the_bot(start, changes, status):
 
 
 def test_a_searchs_calls_pass_unchanged_and_both_sides_count_the_same_tokens(start, tmp_path):
-    edits = [{"path": FILE, "find": "{}", "replace": '{"forward": 0.5}'}]
-    idea = json.dumps({"hypothesis": "It helps.", "technique": "tiles", "base": "original", "edits": edits})
-    answers = Stream(REPLY[:3]), Stream(REPLY), Stream(reply_events(idea, "upstream", input_tokens=5))
+    answers = Stream(REPLY[:3]), turn(edit(0.5), call("shell")), turn(submit())
     bot = start(*answers, budget=200_000)
     access = through_relay(
         Allowance(model="the-operators", token_budget=bot.budget), bot.url.removesuffix(RELAY), TOKEN
@@ -136,7 +141,7 @@ def test_a_searchs_calls_pass_unchanged_and_both_sides_count_the_same_tokens(sta
     job = Job(tmp_path, max_variants=1).search(llm=access)
     use = job.search_record.llm_use
     assert (job.offered, use.tokens_spent) == (["v1"], bot.spent)
-    assert [call.request_sha256 for call in use.calls] == [request_sha256(call.request) for call in bot.calls]
+    assert [each.request_sha256 for each in use.calls] == [request_sha256(each.request) for each in bot.calls]
 
 
 def test_with_no_key_there_is_no_relay(start, said):

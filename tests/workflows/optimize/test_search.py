@@ -106,10 +106,47 @@ def test_within_noise_a_clear_gain_on_other_shapes_beats_the_smaller_diff(tmp_pa
     assert Job(tmp_path).search(takes(0.9), takes(0.9, other=takes(0.6), indent=1)).offered[0] == "v2"
 
 
-def test_a_gain_outside_the_regime_alone_is_pointed_out_but_does_not_win(tmp_path, said):
-    job = Job(tmp_path).search({"other": takes(0.5)})
+def test_a_gain_outside_the_shapes_asked_for_is_pointed_out_but_does_not_win(tmp_path, said):
+    job = Job(tmp_path, shape={"hidden_size": 4096}).search({"other": takes(0.5)})
     assert job.offered == []
     said(job.outcome.message)
+
+
+def test_with_no_shape_asked_for_a_gain_at_other_models_wins_and_says_where(tmp_path, said):
+    pull_request = Job(tmp_path).search({"other": takes(0.9)}).finalize().pull_request
+    said(f"{pull_request.title}\n{pull_request.body.partition('|')[0]}")
+
+
+def test_a_gain_at_the_scripts_shapes_that_other_models_pay_for_does_not_win(tmp_path):
+    assert Job(tmp_path).search(takes(0.97, other=takes(1.04))).offered == []
+
+
+class WithASlowHost(MadeUpLab):
+    def _Measure(self, experiment):
+        def slowed(reading):
+            return reading.model_copy(update={"host_us": [3 * each for each in reading.host_us]})
+
+        versions, measured = ("original", "control", "variant"), super()._Measure(experiment)
+        cases = [m.model_copy(update={name: slowed(getattr(m, name)) for name in versions}) for m in measured.cases]
+        return measured.model_copy(update={"cases": cases})
+
+
+def test_less_host_time_wins_only_where_the_host_is_the_slower(tmp_path, said):
+    assert Job(tmp_path / "gpu").search({"host": 0.7}).offered == []
+    pull_request = Job(tmp_path, WithASlowHost()).search({"host": 0.7}).finalize().pull_request
+    said(f"{pull_request.title}\n{pull_request.body.partition('|')[0]}")
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "winner"),
+    [
+        (takes(0.8), takes(0.8, host=0.9), "v2"),
+        (takes(0.8), takes(1.04, host=0.79), "v1"),
+        (takes(0.8), {"host": 0.6}, "v2"),
+    ],
+)
+def test_a_step_feels_the_larger_gain_less_any_loss_on_the_gpu(tmp_path, first, second, winner):
+    assert Job(tmp_path, WithASlowHost()).search(first, second).offered[0] == winner
 
 
 def test_the_workspace_holds_each_variant_with_its_notes(tmp_path):

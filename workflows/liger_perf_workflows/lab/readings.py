@@ -12,6 +12,8 @@ from liger_perf_workflows.request import Pass
 # In a dry run's ranking, this many spilled bytes a thread weigh as much as halving the occupancy.
 _SPILL_WEIGHT_BYTES = 64
 _BEYOND_WAITING = 1.2
+# Of one call at every shape.
+_SLOW_US = 150_000
 
 
 class Launch(Record):
@@ -140,6 +142,11 @@ class Traces(Record):
     failures: dict[str, str] = {}
     # The one of them that cost the process its GPU, so that nothing was traced.
     fatal: Case | None = None
+
+    @property
+    def is_slow(self) -> bool:
+        """So that a hundred settings, or Liger's script, would take minutes."""
+        return sum(each.reading.cost(Pass.FULL) for each in self.cases if each.reading.timed) > _SLOW_US
 
     def of(self, case: Case) -> CaseTrace:
         return next(trace for trace in self.cases if trace.case.identity == case.identity)

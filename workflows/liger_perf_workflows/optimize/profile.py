@@ -52,7 +52,7 @@ def profile(context: StageContext[SearchRequest]) -> None:
     )
     if not machine.simulated:
         workspace.write(ROOFLINE, roofline_plot(kernel, result))
-    if script_runs.wanted(context, machine) and not casebook.script.failure:
+    if script_runs.wanted(context, machine) and not (casebook.script.failure or traces.is_slow):
         context.observer.step("Running Liger's benchmark script", 4, _STEPS)
         result = result.model_copy(update={"notes": result.notes + script_runs.run_script(context, result, "v0")})
     workspace.save("profile", result)

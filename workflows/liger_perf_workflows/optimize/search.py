@@ -113,8 +113,10 @@ class _Search:
 
 def _run_scripts(context: StageContext[SearchRequest], profile: Profile, notebook: Notebook) -> None:
     ranking, every = notebook.ranking, context.lab.script_runs == "all"
+    # The last stage runs it for the variant that is approved, so a slow op's table needn't wait.
+    is_slow = notebook.search_record.traces.is_slow
     measured = [each for each in notebook.search_record.variants if each.measurements and ranking.is_current(each)]
-    chosen = [each for each in measured if every or each == ranking.winner]
+    chosen = [each for each in measured if every or (each == ranking.winner and not is_slow)]
     if chosen and script_runs.wanted(context, notebook.search_record.machine):
         _report(context, notebook, "Running Liger's benchmark script")
         notebook.note(*script_runs.run_beside_original(context, profile, chosen))

@@ -13,6 +13,7 @@ from liger_perf_workflows.lab.machine import Ceilings
 from liger_perf_workflows.lab.protocol import ExperimentFailed
 from liger_perf_workflows.lab.readings import CaseTrace, Launch, Measurement, Measurements, Traces, Traffic
 from liger_perf_workflows.optimize.search import PROPOSERS, search
+from liger_perf_workflows.proposers.launch_settings.field import Field
 from liger_perf_workflows.proposers.launch_settings.proposer import LaunchSweep
 from liger_perf_workflows.proposers.rewrites.catalog import in_order_of
 from liger_perf_workflows.proposers.rewrites.proposer import Rewriter
@@ -175,7 +176,7 @@ def test_a_small_gain_at_a_rare_shape_is_taken_where_a_rewrite_has_slowed_it(tmp
         return 0.8 if lab.width != OTHER_WIDTH else slowed * (0.9 if settings.get("num_warps") == 8 else 1)
 
     lab = ModelLab(time=time)
-    with mock.patch("liger_perf_workflows.proposers.rewrites.proposer.weights", lambda shapes: [1 / 3] * 3 + [0.02]):
+    with mock.patch.object(Field, "of", lambda record: Field(record.shapes.every, [1 / 3] * 3 + [0.02], (3, 7, 15))):
         first = searched(tmp_path, lab, [Rewriter()]).variants[0]
     assert ("8 warps in forward at widths 4097–8192" in first.technique) == mended
 

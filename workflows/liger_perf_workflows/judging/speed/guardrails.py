@@ -14,6 +14,7 @@ OTHER_METRIC_LIMIT = 0.05
 PASS_LIMIT = 0.10
 CALL_LIMIT = 0.10
 _CONFIRMING_ROUNDS = 96
+_MEMORY = "peak memory"
 # Of a percentage. Ratios are kept as logarithms, so exactly 6% comes back a hair off.
 _DIGITS = 9
 
@@ -60,13 +61,14 @@ def _exceeds(ratio: Ratio, limit: float) -> bool:
 
 
 def _looks_bad(measurement: Measurement, request: SearchRequest) -> bool:
-    return any(_exceeds(ratio, limit) for _, ratio, limit in _guarded(measurement, request))
+    # Memory is the same every time.
+    return any(_exceeds(ratio, limit) for what, ratio, limit in _guarded(measurement, request) if what != _MEMORY)
 
 
 def _guarded(measurement: Measurement, request: SearchRequest) -> Iterator[tuple[str, Ratio, float]]:
     cost = "GPU time" if measurement.original.timed else "the score for spills and occupancy"
     if request.goal is not Goal.MEMORY:
-        yield "peak memory", memory_saving(measurement), memory_limit(request)
+        yield _MEMORY, memory_saving(measurement), memory_limit(request)
     if request.goal is not Goal.SPEED:
         yield cost, speedup(measurement, Pass.FULL), OTHER_METRIC_LIMIT
     for which in (Pass.FORWARD, Pass.BACKWARD):

@@ -4,7 +4,7 @@ import re
 
 from liger_perf_workflows.judging import wording
 from liger_perf_workflows.judging.portability.targets import TARGETS
-from liger_perf_workflows.judging.speed.ratios import geometric_mean, host_gain, memory_saving, speedup
+from liger_perf_workflows.judging.speed.ratios import geometric_mean, host_gain, memory_saving, speedup, step_speedup
 from liger_perf_workflows.lab.readings import Measurement
 from liger_perf_workflows.optimize.reports.final import checks, original_failures, results
 from liger_perf_workflows.options.kernel_requests import Goal
@@ -91,10 +91,11 @@ def _claim(ranking: Ranking, report: Report, settings_only: bool) -> str:
     if request.goal is Goal.MEMORY:
         return f"{-geometric_mean(map(memory_saving, regime)).worse_by:.0%} less memory on {_family(report)}"
     which = request.scope.timed_pass
-    is_by_models = _mean(regime, which) < 1 + LEAST_GAIN
+    is_by_models = geometric_mean(step_speedup(each, which) for each in regime).value < 1 + LEAST_GAIN
     models = ranking.among(report.measurements, ranking.search_record.shapes.models) if is_by_models else []
     cases, where = models or regime, " across models" * bool(models)
-    if (on_the_host := geometric_mean(map(host_gain, cases)).value) > _mean(cases, which):
+    on_the_host = geometric_mean(map(host_gain, cases)).value
+    if which is Pass.FULL and on_the_host > max(_mean(cases, which), 1):
         return f"{on_the_host:.2f}x faster calls{where} on {_family(report)}, by less host time"
     return f"{_mean(cases, which):.2f}x faster {'' if which is Pass.FULL else f'{which} '}on {_family(report)}{where}"
 

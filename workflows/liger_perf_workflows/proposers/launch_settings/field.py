@@ -3,15 +3,12 @@
 from dataclasses import dataclass
 
 from liger_perf_workflows.cases.case import Case
-from liger_perf_workflows.request import Pass
 from liger_perf_workflows.search.records import SearchRecord
 
 # The shapes that aren't judged together count this much beside the regime: enough to take a clear gain there.
 WEIGHT_OF_OTHERS = 0.25
 # The timing rounds of each heat. The best of many short timings owes much to luck, so the last heat starts anew.
 _HEATS, _SHORT_HEATS = (3, 7, 15), (2, 3, 5)
-# Of one call at every shape. Above it, a hundred settings would take minutes.
-_SLOW_US = 150_000
 
 
 @dataclass(frozen=True)
@@ -23,8 +20,8 @@ class Field:
     @classmethod
     def of(cls, record: SearchRecord) -> "Field":
         """A slow op is swept at the headline shape and at each other model's fewest rows."""
-        shapes, readings = record.shapes, [each.reading for each in record.traces.cases]
-        if is_slow := sum(each.cost(Pass.FULL) for each in readings if each.timed) > _SLOW_US:
+        shapes = record.shapes
+        if is_slow := record.traces.is_slow:
             smallest = {case.origin: case for case in sorted(shapes.others, key=lambda case: -case.rows)}
             shapes = shapes.keeping([shapes.headline, *smallest.values()])
         weights = dict.fromkeys(shapes.others, WEIGHT_OF_OTHERS / max(len(shapes.others), 1))

@@ -86,6 +86,10 @@ class Table:
             clauses = best
         return clauses
 
+    def promise(self, clauses: list[Clause]) -> float:
+        """Their mean log gain."""
+        return self._merit(clauses)[0] / sum(self.weights)
+
     def _exchanges(self, clauses: list[Clause]) -> Iterator[list[Clause]]:
         yield clauses
         for first, second in combinations_with_replacement(clauses, 2):

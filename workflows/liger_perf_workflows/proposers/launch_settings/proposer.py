@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from liger_perf_workflows.judging.speed.ratios import INDIFFERENCE
 from liger_perf_workflows.lab.protocol import ExperimentFailed, Lab
 from liger_perf_workflows.proposers.launch_settings.field import Field
 from liger_perf_workflows.proposers.launch_settings.fit import Clause
@@ -29,7 +30,10 @@ class LaunchSweep:
             notebook.note("The sweep found no Triton launch in the kernel's own files whose settings it can change.")
             return
         # Each leader costs a place in the budget and a full verification, so the whole fit goes first.
-        if len(whole := swept.table.simplest()) > 1:
+        whole = swept.table.simplest()
+        if base.parent and swept.table.promise(whole) < INDIFFERENCE:
+            return
+        if len(whole) > 1:
             yield (variant := self.variant(notebook, base, swept, whole))
             if not notebook.was_rejected(variant):
                 return
@@ -50,8 +54,8 @@ class LaunchSweep:
         kept: list[Clause] = []
         tried: set[Trial] = set()
         while clause := swept.table.best_addition(kept, tried):
-            # On the original, the best clause is judged whatever it promises, so that the table shows what settings do.
-            if (kept or tried or base.parent) and swept.table.worth(kept, clause) <= 0:
+            # The best clause is judged whatever it promises, so that the table shows what settings can do.
+            if (kept or tried) and swept.table.worth(kept, clause) <= 0:
                 return
             yield (variant := self.variant(notebook, base, swept, clauses := swept.table.extended(kept, clause)))
             if notebook.took_the_lead(variant):

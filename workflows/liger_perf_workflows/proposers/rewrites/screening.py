@@ -137,7 +137,8 @@ class Screening:
     def _score(self, project: Project) -> float | None:
         """The goal's log gain over the original, with the best settings. None if it can't run."""
         request, search_record = self.ranking.request, self.ranking.search_record
-        weights = [1 if search_record.shapes.in_regime(each) else WEIGHT_OF_OTHERS for each in self.probes]
+        judged = [case for group in search_record.shapes.judged for case in group]
+        weights = [1 if each in judged else WEIGHT_OF_OTHERS for each in self.probes]
         try:
             swept = self.sweep(project, self.probes, weights, () if request.goal is Goal.MEMORY else _HEATS)
         except ExperimentFailed:

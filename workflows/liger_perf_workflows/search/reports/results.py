@@ -4,6 +4,7 @@ from liger_perf_workflows.judging import wording
 from liger_perf_workflows.judging.speed.ratios import gain, geometric_mean, host_gain, memory_saving, speedup
 from liger_perf_workflows.lab.readings import Measurement
 from liger_perf_workflows.options.kernel_requests import Goal
+from liger_perf_workflows.request import Pass
 from liger_perf_workflows.search.ranking import LEAST_GAIN, Ranking
 from liger_perf_workflows.search.records import Profile, Variant
 from liger_perf_workflows.search.reports import tables
@@ -62,8 +63,12 @@ def achievement(ranking: Ranking, measurements: list[Measurement]) -> str:
     overall = f", and {mean} over the {len(regime)} shapes tuned for" if regime[1:] else ""
     if models := ranking.among(measurements, shapes.models):
         overall += f". Across the registry's other models, it is {wording.times(mean_speedup(models, which))}"
-    if (on_the_host := geometric_mean(map(host_gain, regime))).log:
-        overall += f". It saves host time too, so that a call alone is {wording.times(on_the_host)} faster"
+    on_the_host = geometric_mean(map(host_gain, regime))
+    if which is Pass.FULL and on_the_host.log > max(mean_speedup(regime, which).log, 0):
+        return (
+            f"takes less time on the host, which makes a call {wording.times(on_the_host)} faster at "
+            f"{wording.regime(shapes)}. Its speed-up in GPU time is {mean}"
+        )
     return f"makes {wording.PASS_NAMES[which]} {best} faster at {wording.shape(largest.case)}{overall}"
 
 
