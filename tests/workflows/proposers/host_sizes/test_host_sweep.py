@@ -15,6 +15,7 @@ from liger_perf_workflows.optimize.profile import profile
 from liger_perf_workflows.optimize.search import search
 from liger_perf_workflows.options.parsing import parse_request
 from liger_perf_workflows.proposers.host_sizes.choices import likely_sizes
+from liger_perf_workflows.proposers.host_sizes.lean_loops import leaner
 from liger_perf_workflows.proposers.host_sizes.proposer import HostSweep
 from liger_perf_workflows.request import Device, Pass
 from liger_perf_workflows.search.notebook import Notebook
@@ -134,3 +135,33 @@ def test_for_the_goal_of_memory_chunks_get_smaller(profiled):
         lab._timed = lambda reading: reading.model_copy(update={"forward_us": [50.0] * 5, "backward_us": [20.0] * 5})
         (variant,) = offers(context, lab, simulated=False)
     assert added_lines(variant)[-1] == "step = max(step // 8, 1)"
+
+
+def test_a_loop_that_holds_its_products_too_long_is_made_lean_for_larger_chunks(profiled):
+    wasteful = SOURCE.replace("            del scores\n", "").replace(
+        ".t()\n", ".t()\n            scores = scores * 1.0\n"
+    )
+    with profiled(wasteful) as context:
+        (variant,) = offers(context)
+    assert added_lines(variant)[-3:] == [
+        "step = max(step, (step + hidden // 11) // 32 * 32)",
+        "scores *= 1.0",
+        "del scores",
+    ]
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["part = x[i]", "part = part * 2"],
+        ["part = x[i].to(dtype)", "part = part * 2"],
+        ["part = torch.mm(x, x, out=x)", "part = part * 2"],
+        ["part = x @ x", "kept = part[0]", "part = part * 2"],
+        ["part = x @ x", "part = part * scale", "scale.sum()"],
+        ["total = part", "part = x @ x", "part = part * 2"],
+    ],
+)
+def test_what_may_be_another_tensors_memory_or_a_tensors_factor_is_not_scaled_in_place(lines):
+    source = "def op(x, dtype, scale):\n    for i in range(4):\n" + "".join(f"        {line}\n" for line in lines)
+    lean = leaner(Project({FILE: source}, {}))
+    assert "*=" not in (lean.sources[FILE] if lean else "")

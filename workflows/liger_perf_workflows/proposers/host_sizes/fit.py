@@ -125,6 +125,8 @@ class Fitting:
         size = trial or self.knob.chosen[case].value
         self.peaks.setdefault(case, {})[size] = reading.peak_bytes if reading else _OUT_OF_REACH
         if reading and beside:
+            # The guardrail is on the job's original, which may need more or less than this source.
+            beside = beside.model_copy(update={"peak_bytes": self.original_peaks[case]})
             self.measured[case, size] = Measurement(case=case, original=beside, control=beside, variant=reading)
         if reading:
             times = [f"{reading.cost(each):.1f}" if reading.timed else "" for each in (Pass.FORWARD, Pass.BACKWARD)]

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 
 from liger_perf_workflows.lab.experiments import TRIAL_VARIABLE
@@ -12,6 +13,7 @@ from liger_perf_workflows.proposers.host_sizes.choices import Choice, with_code
 from liger_perf_workflows.proposers.host_sizes.fit import Fitting
 from liger_perf_workflows.proposers.host_sizes.formulas import Formula
 from liger_perf_workflows.proposers.host_sizes.knobs import Knob, find_knobs
+from liger_perf_workflows.proposers.host_sizes.lean_loops import leaner
 from liger_perf_workflows.search.base import Base, base_for
 from liger_perf_workflows.search.notebook import Notebook
 from liger_perf_workflows.search.ranking import LEAST_GAIN
@@ -22,6 +24,9 @@ from liger_perf_workflows.source.op_files import Project
 # In per cent. The variant that shows the price of memory takes the first of these that gains this much more.
 _OFFERED_MEMORY = (25, 100)
 _WORTH_AN_OFFER = 1.1
+_WORTH_LEANER_LOOPS = 1.03
+_LEAN_TECHNIQUE = "fewer of a chunk's products alive at once"
+_LEAN_HYPOTHESIS = "Scaling them in place, and deleting each after its last use, leaves the memory for more rows."
 
 
 @dataclass(frozen=True)
@@ -38,39 +43,56 @@ class _Fit:
         return next(filter(None, (self.fitting.measurement(self.formula, case) for case in self.fitting.timed)))
 
 
+@dataclass(frozen=True)
+class _Source:
+    project: Project
+    fittings: list[Fitting]
+    is_lean: bool = False
+
+
 class HostSweep:
     name = "host-size sweep"
 
     def propose(self, lab: Lab, notebook: Notebook) -> Iterator[Variant]:
         request, base = notebook.request, base_for(lab, notebook, self.name)
-        project = Project(base.sources, {})
         try:
-            fittings = _fittings(lab, notebook, base, project)
-            fits = _fits(fittings, request)
-            dearer = [] if notebook.search_record.machine.simulated else _dearer(fittings, fits, request)
+            source, fits = _best_source(lab, notebook, base)
+            dearer = [] if notebook.search_record.machine.simulated else _dearer(source.fittings, fits, request)
         except ExperimentFailed as failure:
             notebook.note(f"The host's sizes could not be swept. {failure}")
             return
-        if fittings:
-            names = " and ".join(f"`{each.knob.choice.name}`" for each in fittings)
+        if source.fittings:
+            names = " and ".join(f"`{each.knob.choice.name}`" for each in source.fittings)
             notebook.note(f"The host's choice of {names} decides the number of launches, and was swept.")
-            lines = ["shape,size,forward_us,backward_us,peak_bytes", *(line for each in fittings for line in each.log)]
-            notebook.attach("sweep_sizes.csv", "\n".join(lines) + "\n")
+            lines = (line for each in source.fittings for line in each.log)
+            notebook.attach("sweep_sizes.csv", "\n".join(["shape,size,forward_us,backward_us,peak_bytes", *lines, ""]))
         for chosen in filter(None, (fits, dearer)):
-            yield self._variant(notebook, base, project, chosen)
+            yield self._variant(notebook, base, source, chosen)
 
-    def _variant(self, notebook: Notebook, base: Base, project: Project, fits: list[_Fit]) -> Variant:
+    def _variant(self, notebook: Notebook, base: Base, source: _Source, fits: list[_Fit]) -> Variant:
         shapes = notebook.search_record.shapes
-        added = {fit.choice: _code(fit, notebook) for fit in fits}
         changed = [case for case in shapes.regime if all(fit.fitting.measurement(fit.formula, case) for fit in fits)]
         return base.variant(
             notebook,
             proposer=self.name,
-            technique="; ".join(map(_technique, fits)),
-            hypothesis=" ".join(dict.fromkeys(map(_hypothesis, fits))),
-            sources=with_code(project, added),
+            technique="; ".join([*map(_technique, fits), *[_LEAN_TECHNIQUE] * source.is_lean]),
+            hypothesis=" ".join([*dict.fromkeys(map(_hypothesis, fits)), *[_LEAN_HYPOTHESIS] * source.is_lean]),
+            sources=with_code(source.project, {fit.choice: _code(fit, notebook) for fit in fits}),
             witnesses=changed[:1] or [shapes.headline],
         )
+
+
+def _best_source(lab: Lab, notebook: Notebook, base: Base) -> tuple[_Source, list[_Fit]]:
+    """The code as it is, or with leaner loops if the chunks that they make room for are worth their lines."""
+    request, project = notebook.request, Project(base.sources, {})
+    plain = _Source(project, _fittings(lab, notebook, base, project))
+    fits = _fits(plain.fittings, request)
+    if plain.fittings and (rewritten := leaner(project)):
+        with suppress(ExperimentFailed):
+            lean = _Source(rewritten, _fittings(lab, notebook, base, rewritten), is_lean=True)
+            if _gain(its := _fits(lean.fittings, request), request) >= _WORTH_LEANER_LOOPS * _gain(fits, request):
+                return lean, its
+    return plain, fits
 
 
 def _fittings(lab: Lab, notebook: Notebook, base: Base, project: Project) -> list[Fitting]:
