@@ -1,6 +1,6 @@
 import pytest
 
-from liger_perf_workflows.judging.static_checks import objection_to
+from liger_perf_workflows.judging.static_checks import doubt_about, objection_to
 from liger_perf_workflows.patch import FileChange, Patch
 
 ORIGINAL = """\
@@ -93,3 +93,14 @@ def test_the_line_and_the_deed_are_named(line, deed):
 )
 def test_what_others_call_stays(old, new, said):
     assert objection(old, new).partition(",")[0] == said
+
+
+@pytest.mark.parametrize(
+    ("removed", "is_doubted"),
+    [("x = x.clone()", True), ("torch._dynamo.mark_dynamic(x, 1)", True), ("print('compiled')", False)],
+)
+def test_a_dry_run_cannot_judge_code_that_is_there_for_the_compiler(removed, is_doubted):
+    lines = ["if compiled:", "  x = x.clone()", "torch._dynamo.mark_dynamic(x, 1)", "print('compiled')"]
+    before = "\n  ".join(["def f(x, compiled):", *lines])
+    patch = Patch(files={"a.py": FileChange(before=before, after=before.replace(removed, "pass"))})
+    assert (bool(doubt_about(patch, is_dry=True)), doubt_about(patch, is_dry=False)) == (is_doubted, "")

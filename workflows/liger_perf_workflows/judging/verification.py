@@ -169,7 +169,8 @@ def _verify(
     not_run = list(dict.fromkeys(place.line for place in gaps))
     run = list(dict.fromkeys(place.line for place in places if not place.is_removed and place.line not in not_run))
     verification = weigh(inquiry.checks).model_copy(update={"lines_run": run, "lines_not_run": not_run})
-    return verification.doubted(unreached_in_words(gaps)).doubted(doubt_about(patch) if places else "")
+    doubt = doubt_about(patch, lab.machine(kernel).simulated) if places else ""
+    return verification.doubted(unreached_in_words(gaps)).doubted(doubt)
 
 
 def _calls_of(lab: Lab, other: str, sizing: Sizing) -> list[Case]:

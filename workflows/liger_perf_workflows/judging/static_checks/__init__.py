@@ -5,13 +5,19 @@ This turns away cheats and accidents early and with a clear reason. It is no sec
 """
 
 import ast
+import re
 from collections import Counter
+from itertools import chain
 
+from liger_perf_workflows.coverage.statements import differing, meaning, statements_of
 from liger_perf_workflows.judging.static_checks.conduct import misconduct
 from liger_perf_workflows.judging.static_checks.signatures import changed_signatures
 from liger_perf_workflows.liger.paths import SHARED_HELPERS, Role, role_of
 from liger_perf_workflows.liger.top_level_names import definitions_in
 from liger_perf_workflows.patch import Patch
+
+# A name or an attribute, as `ast.dump` gives it.
+_FOR_THE_COMPILER = re.compile(r"(id|attr)='(_dynamo|compiled?|compiler)'")
 
 
 def objection_to(patch: Patch, imported_elsewhere: set[str]) -> str:
@@ -41,9 +47,12 @@ def objection_to(patch: Patch, imported_elsewhere: set[str]) -> str:
     return ""
 
 
-def doubt_about(patch: Patch) -> str:
+def doubt_about(patch: Patch, is_dry: bool) -> str:
     """What no run can show to be harmless. Empty if there is nothing."""
     for path, change in patch.files.items():
+        edited = chain(*differing(statements_of(change.old_text), statements_of(change.new_text)))
+        if is_dry and any(_FOR_THE_COMPILER.search(f"{each.guard} {meaning(each.header)}") for each in edited):
+            return f"It changes what `{path}` tells torch.compile, which a dry run doesn't use."
         if change.new_text.count("debug_barrier(") < change.old_text.count("debug_barrier("):
             return f"It removes a barrier from `{path}`, and no run can show that this leaves no race."
     return ""
