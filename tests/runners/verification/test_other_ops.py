@@ -111,6 +111,11 @@ def test_a_variant_may_write_what_the_original_leaves_unwritten(lab_with):
     assert shorter.reason.endswith("other than the original's (2,048 against 1,024, of 3,072).")
 
 
+def test_only_what_may_be_a_switch_is_tried_as_one(lab_with):
+    with lab_with((KERNEL, "forward(ctx, x, w)", "forward(ctx, x, w, block: int = None, fast=None)")) as lab:
+        assert {case.args[2:] for case in record_casebook(lab, "gain").tests} == {(None, None), (None, True)}
+
+
 def test_an_op_may_return_no_gradient_for_an_argument_that_its_callers_leave_out(lab_with):
     with lab_with((KERNEL, "forward(ctx, x, w)", "forward(ctx, x, w, block=None)")) as lab:
         found = verify(lab, "gain", edit(lab, "num_warps = 4", "num_warps = 8"), small_cases(lab, 3))

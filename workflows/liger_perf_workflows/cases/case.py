@@ -65,6 +65,8 @@ class Parameter(Record):
     default: Argument = None
     # The recorded call left it out. An op may return gradients only for the arguments that it was given.
     was_omitted: bool = False
+    # False if its annotation names other types only.
+    may_be_bool: bool = True
 
 
 class Settings(Record):

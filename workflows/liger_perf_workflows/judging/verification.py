@@ -25,6 +25,7 @@ from liger_perf_workflows.patch import Patch
 from liger_perf_workflows.record import Record
 
 _LEAST_SHARE_JUDGED = 0.25
+_GAPS_NAMED = 20
 
 
 class Rightness(StrEnum):
@@ -41,6 +42,8 @@ class Verification(Record):
     cases: int = 0
     lines_run: list[str] = []
     lines_not_run: list[str] = []
+    # The first few places that no case reached, each in words that complete "No case …".
+    gaps: list[str] = []
     # Cases that the original can't run either. They are no fault of the variant's.
     original_failures: list[str] = []
     # A sentence, where the tests gave no call of an op that the edit reaches.
@@ -168,7 +171,8 @@ def _verify(
     gaps = list(inquiry.unreached.values())
     not_run = list(dict.fromkeys(place.line for place in gaps))
     run = list(dict.fromkeys(place.line for place in places if not place.is_removed and place.line not in not_run))
-    verification = weigh(inquiry.checks).model_copy(update={"lines_run": run, "lines_not_run": not_run})
+    coverage = {"lines_run": run, "lines_not_run": not_run, "gaps": list(map(str, gaps[:_GAPS_NAMED]))}
+    verification = weigh(inquiry.checks).model_copy(update=coverage)
     doubt = doubt_about(patch, lab.machine(kernel).simulated) if places else ""
     return verification.doubted(unreached_in_words(gaps)).doubted(doubt)
 

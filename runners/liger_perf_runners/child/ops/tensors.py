@@ -36,6 +36,7 @@ def record_case(
             is_required=each.default is each.empty,
             default=_default(each),
             was_omitted=each.name not in given,
+            may_be_bool=each.annotation is each.empty or "bool" in str(each.annotation),
         )
         for each in declared
     ]

@@ -53,9 +53,10 @@ def _flag_values(calls: list[Case]) -> dict[int, dict[str, Argument]]:
         for index, arg in enumerate(call.args):
             if arg is None or isinstance(arg, bool | float | str | DtypeSpec | TensorSpec):
                 values.setdefault(index, {}).setdefault(_kind(arg), arg)
-    for its in values.values():
+    no_switches = {index for index, each in enumerate(calls[0].parameters) if not each.may_be_bool}
+    for index, its in values.items():
         # What no test sets, and is off by default, may be a switch too.
-        if any(type(value) is bool for value in its.values()) or list(its) == ["None"]:
+        if any(type(value) is bool for value in its.values()) or (list(its) == ["None"] and index not in no_switches):
             its |= {"True": True} | ({} if "None" in its else {"False": False})
     return {index: its for index, its in values.items() if len(its) > 1}
 

@@ -19,6 +19,10 @@ from liger_perf_workflows.search.reports.results import target_note
 from liger_perf_workflows.text import markdown
 
 _LATEST_DIFFS = 8
+_UNTIMED = (
+    "That GPU is simulated, so nothing is timed. The ranking and the guardrails on time use a score that grows with "
+    "launches and spills, and falls with occupancy. It is a poor guide: write what would be fastest on the real GPU."
+)
 
 
 def instructions() -> str:
@@ -39,6 +43,7 @@ def briefing(lab: Lab, ranking: Ranking, profile: Profile) -> str:
         target_note(ranking, None),
         "" if request.extra_memory is None else f"This job allows {request.extra_memory:g}% more peak memory.",
         _gpu(search_record.machine),
+        _UNTIMED * search_record.machine.simulated,
         f"The largest of those calls is `{_call(shapes.headline)}`. Other dtypes, sizes and flags are verified too.",
         f"# The editable files, version `{ORIGINAL}`",
         *_files(originals),

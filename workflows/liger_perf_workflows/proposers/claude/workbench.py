@@ -110,8 +110,8 @@ class Workbench:
         record = self.notebook.search_record
         found = verification.verify_fully(self.lab, self._kernel, patch, self._witnesses, record.shapes, self.casebook)
         if found.verdict is not Rightness.RIGHT:
-            unrun = f" Lines that never ran: {', '.join(found.lines_not_run)}." * bool(found.lines_not_run)
-            return f"{found.verdict.capitalize()}. {found.reason}{unrun * (found.verdict is Rightness.UNKNOWN)}"
+            gaps = [f"- No case {gap}." for gap in found.gaps[1:] if found.verdict is Rightness.UNKNOWN]
+            return "\n".join([f"{found.verdict.capitalize()}. {found.reason}", *gaps])
         if name in record.drafts:
             self.notebook.keep_draft(name, record.drafts[name].model_copy(update={"is_right": True}))
         return f"Right, on {wording.counted(found.cases, 'case')}."
