@@ -13,7 +13,7 @@ class Run:
     # What the winner has to reach: a speed-up, as a geometric mean over the job's shapes.
     least_speedup: float | None = None
     release: str = "0.8.7"
-    # A folder of benchmarks/recordings. Its patches are then the job's only variants.
+    # A folder of benchmarks/recordings. Its patches are the job's first variants.
     recording: str | None = None
 
     @property
@@ -53,6 +53,11 @@ RUNS = {
 }
 # One reply each, to a dry run's request, so they have no target.
 RUNS |= {
-    f"{name}_replayed": Run(RUNS[name].kernel, RUNS[name].options, recording=recording)
+    f"{name}_replayed": Run(RUNS[name].kernel, f"{RUNS[name].options} variants=1", recording=recording)
     for name, recording in {"wide_rows": "wide_rows", "group_norm": "group_norm_wide"}.items()
+}
+# The drafts that Claude submitted in a dry run's conversation. Their launch settings are swept, as they would have been.
+RUNS |= {
+    f"{kernel}_replayed": Run(kernel, "goal=speed only=sweeps", least_speedup, recording=kernel)
+    for kernel, least_speedup in {"cross_entropy": 1.45, "sparsemax": 3.0, "llama4_rope": 2.0, "attn_res": 1.5}.items()
 }

@@ -28,7 +28,7 @@ from liger_perf_workflows.judging.speed.ratios import geometric_mean, speedup
 from liger_perf_workflows.liger.releases import release
 from liger_perf_workflows.optimize.finalize import finalize
 from liger_perf_workflows.optimize.profile import profile
-from liger_perf_workflows.optimize.search import PROPOSERS, search
+from liger_perf_workflows.optimize.search import search
 from liger_perf_workflows.options.parsing import parse_request
 from liger_perf_workflows.proposers.given import GivenFiles
 from liger_perf_workflows.proposers.host_sizes.proposer import HostSweep
@@ -59,7 +59,7 @@ def perform(name: str, arguments: argparse.Namespace, turns: Turns) -> tuple[dic
         if not (resumed := workspace.has("profile")):
             profile(StageContext(request, workspace, lab, log))
         started = time.monotonic()
-        search(StageContext(request, workspace, lab, log, given=given), () if run.recording else PROPOSERS)
+        search(StageContext(request, workspace, lab, log, given=given))
         # A search that shared the GPU, or was stopped halfway, has no time of its own.
         if arguments.jobs == 1 and not resumed:
             workspace.write(SEARCH_SECONDS, str(round(time.monotonic() - started)))
@@ -98,12 +98,14 @@ def outcome(run: Run, ranking: Ranking, report: Report | None) -> dict:
         update={"compiled": search_record.pytorch_timings and search_record.pytorch_timings.compiled}
     )
     summary["peak_bytes"] = {"original": measured.original.peak_bytes, "optimized": measured.variant.peak_bytes}
+    sources = [SOURCES[each.proposer] for each in ranking.lineage(winner)]
+    source = REPLAY if REPLAY in sources else sources[-1]
     regime, which = ranking.in_regime((report or winner).measurements), request.scope.timed_pass
     summary["speedup_by_shape"] = {each.case.label: round(speedup(each, which).value, 3) for each in regime}
     summary["speedup"] = round(geometric_mean(speedup(each, which) for each in regime).value, 3)
     if run.least_speedup:
         summary["checks"][f"it is at least {run.least_speedup} times faster"] = summary["speedup"] >= run.least_speedup
-    return summary | {"rows": rows_of(run, request, SOURCES[winner.proposer], measured, search_record.traces)}
+    return summary | {"rows": rows_of(run, request, source, measured, search_record.traces)}
 
 
 def rows_of(run, request, source, measured, traces):

@@ -92,7 +92,7 @@ def test_the_published_rows_are_those_of_the_jobs_folders(tmp_path):
 
 
 def test_each_recording_that_is_replayed_has_a_patch():
-    assert [len(run.replayed) for run in speedups.RUNS.values() if run.recording] == [1, 1]
+    assert {bool(run.replayed) for run in speedups.RUNS.values() if run.recording} == {True}
 
 
 def test_a_run_that_misses_its_target_fails_its_check(tmp_path):

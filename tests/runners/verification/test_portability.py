@@ -2,6 +2,7 @@
 
 import pytest
 
+from fixtures.made_up import MACHINE
 from liger_perf_workflows.judging.calls.recording import record_casebook
 from liger_perf_workflows.judging.portability.other_gpus import launch_fault, spread_of
 from liger_perf_workflows.judging.portability.versions import too_new
@@ -9,6 +10,7 @@ from liger_perf_workflows.judging.verification import Rightness, verify
 from liger_perf_workflows.liger.paths import Texts
 from liger_perf_workflows.patch import FileChange, Patch
 from liger_perf_workflows.search.confinement import confined, odd_threshold
+from liger_perf_workflows.source.gating import Reach, gated
 from tests.runners.edits import edit, shapes_of, small_case
 
 WARPS = "        num_warps = 4\n"
@@ -46,10 +48,29 @@ def test_a_change_that_reaches_other_gpus_is_gated_and_all_of_that_runs(lab, edi
     ((path, change),) = edit(lab, *edits[0]).files.items()
     after = change.after.replace(*edits[-1]) if edits[1:] else change.after
     patch, shapes = Patch(files={path: FileChange(before=change.before, after=after)}), shapes_of(lab)
-    gated = confined(lab, "gain", patch, shapes)
-    assert has in gated.diff and spread_of(lab, "gain", gated, shapes) is None
-    verification = verify(lab, "gain", gated, [small_case(lab)])
+    kept = confined(lab, "gain", patch, shapes)
+    assert has in kept.diff and spread_of(lab, "gain", kept, shapes) is None
+    verification = verify(lab, "gain", kept, [small_case(lab)])
     assert (verification.verdict, verification.reason) == (Rightness.RIGHT, "")
+
+
+def test_another_gpu_answers_a_question_the_same_way_wherever_it_is_asked(lab):
+    asked, line = "torch.cuda.get_device_capability() == (9, 0)", "        # Each program sums"
+    twice = (
+        f"        if {asked}:\n            num_warps = 8\n        else:\n            programs = 0 if {asked} else 1\n"
+    )
+    verification = verify(lab, "gain", edit(lab, line, twice + line), [small_case(lab)])
+    assert (verification.verdict, verification.reason) == (Rightness.RIGHT, "")
+
+
+@pytest.mark.parametrize(("changed", "is_copied"), [(2, False), (30, True)])
+def test_a_kernel_that_is_changed_throughout_is_gated_as_a_second_one(changed, is_copied):
+    def source(changed):
+        body = "".join(f"    x += {number + 100 * (number < changed)}\n    y = {number}\n" for number in range(30))
+        return f"import triton\n\n@triton.jit\ndef _k(x):\n{body}\ndef run(x):\n    _k[(1,)](x)\n"
+
+    diff = gated(written(source(0), source(changed)), MACHINE, {"_k"}, Reach.EVERYTHING).diff
+    assert ("def _k_tuned(" in diff, "if TUNED:" in diff) == (is_copied, not is_copied)
 
 
 def test_the_same_instructions_need_no_gate(lab):

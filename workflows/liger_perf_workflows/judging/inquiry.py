@@ -89,12 +89,19 @@ class Inquiry:
         # The cases that first reached each place are likeliest to reach what stands in for it.
         cases += [first for first, *_ in self._reaching.values()] * counts
         still = {n: each for n, each in self.unreached.items() if counts and n not in numbers and not each.is_removed}
-        trial = replace(self, patch=forced(self.patch, places), unreached=dict(still), checks=[])
+        trial = replace(self, patch=forced(self.patch, self._alike(places)), unreached=dict(still), checks=[])
         for kernel in dict.fromkeys(kernel for kernel, _ in cases):
             trial.run(kernel, distinct([case for its, case in cases if its == kernel]))
         if not trial.has_a_fault and not any(c.changes or c.drifts or c.original_failure for c in trial.checks):
             for number in (*numbers, *(still.keys() - trial.unreached.keys())):
                 del self.unreached[number]
+
+    def _alike(self, places: list[Place]) -> list[Place]:
+        """Another machine answers a question the same way wherever it is asked, also where no case got to yet."""
+        first = places[0]
+        question = first.is_removed, first.condition, first.way
+        alike = [each for each in self._places.values() if (each.is_removed, each.condition, each.way) == question]
+        return alike if first.is_about_the_machine else places
 
     def _is_interpreted(self, kernel: str) -> bool:
         # The checkout has no original of a kernel that is held to its PyTorch version.

@@ -17,6 +17,8 @@ from liger_perf_workflows.source.gpu_checks import gpu_condition, with_gpu_check
 from liger_perf_workflows.source.insertions import passing, taking
 
 _FLAG, _SECOND = "TUNED", "_tuned"
+# What gating may add to a kernel. With more, the two versions share too little.
+_MOST_OF_THE_OLD_LINES, _A_FEW_LINES = 0.5, 10
 _LAUNCH = matchers.Call(func=matchers.Subscript(value=matchers.Name()))
 _OF_A_TENSOR = matchers.Attribute(value=matchers.Name(), attr=matchers.OneOf(*map(matchers.Name, ("shape", "device"))))
 _Block = Sequence[cst.BaseStatement]
@@ -35,14 +37,15 @@ class Reach(Enum):
 def gated(patch: Patch, machine: Machine, kernels: set[str], reach: Reach) -> Patch:
     """`kernels` are those whose own code is to be gated. Each gets a flag from its launches.
 
-    One that has lost or renamed a parameter can't hold its old code too, so it becomes a second kernel.
+    One that has lost or renamed a parameter can't hold its old code too, and one that is changed throughout couldn't be
+    read if it did. Each of those becomes a second kernel.
     """
     old, new = (
-        {name[-1]: _parameters(each) for source in sources for name, each in _functions(source).items()}
+        {name[-1]: each for source in sources for name, each in _functions(source).items()}
         for sources in ([change.old_text for change in patch.files.values()], patch.sources.values())
     )
     kernels = kernels & old.keys() & new.keys()
-    copied = {name for name in kernels if new[name][: len(old[name])] != old[name]}
+    copied = {name for name in kernels if not _can_hold_both(old[name], new[name], reach)}
     files = {}
     for path, change in patch.files.items():
         gate = _Gate(_functions(change.old_text), machine, kernels - copied, copied, reach)
@@ -53,6 +56,13 @@ def gated(patch: Patch, machine: Machine, kernels: set[str], reach: Reach) -> Pa
         )
         files[path] = FileChange(before=change.before, after=after)
     return Patch(files=files)
+
+
+def _can_hold_both(old: cst.FunctionDef, new: cst.FunctionDef, reach: Reach) -> bool:
+    merged = _Merge(_FLAG, reach, on_the_host=False).inside(old, new)
+    has_its_parameters = _parameters(new)[: len(_parameters(old))] == _parameters(old)
+    lines = len(_code(merged).splitlines()) - len(_code(new).splitlines())
+    return has_its_parameters and lines <= _MOST_OF_THE_OLD_LINES * len(_code(old.body).splitlines()) + _A_FEW_LINES
 
 
 def _functions(source: str) -> dict[tuple[str, ...], cst.FunctionDef]:
