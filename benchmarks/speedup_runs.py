@@ -56,7 +56,7 @@ RUNS |= {
     f"{name}_replayed": Run(RUNS[name].kernel, f"{RUNS[name].options} variants=1", recording=recording)
     for name, recording in {"wide_rows": "wide_rows", "group_norm": "group_norm_wide"}.items()
 }
-# The drafts that Claude submitted in a dry run's conversation. Their launch settings are swept, as they would have been.
+# The drafts that Claude submitted in a dry run's conversation. Their launch settings are swept.
 RUNS |= {
     f"{kernel}_replayed": Run(kernel, "goal=speed only=sweeps", least_speedup, recording=kernel)
     for kernel, least_speedup in {"cross_entropy": 1.45, "sparsemax": 3.0, "llama4_rope": 2.0, "attn_res": 1.5}.items()

@@ -56,7 +56,7 @@ def test_a_comment_becomes_a_draft_pull_request_on_real_liger(start, liger):
 
     (pull,) = thread.pull_requests
     assert (pull.draft, pull.changed_files) == (True, ["src/liger_kernel/ops/rms_norm.py"])
-    assert pull.title == "[Perf] Optimize rms_norm: launch settings for Hopper (unmeasured)"
+    assert pull.title == "[Perf] Optimize rms_norm: tuned settings for Hopper (unmeasured)"
     assert not any(claim in text for text in (table.text, pull.body) for claim in ("µs", "× faster"))
     workspace = Workspace(thread.workspace)
     report, search_record = workspace.load("report", Report), workspace.load("comparison", SearchRecord)

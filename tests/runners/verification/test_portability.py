@@ -55,11 +55,12 @@ def test_a_change_that_reaches_other_gpus_is_gated_and_all_of_that_runs(lab, edi
 
 
 def test_another_gpu_answers_a_question_the_same_way_wherever_it_is_asked(lab):
-    asked, line = "torch.cuda.get_device_capability() == (9, 0)", "        # Each program sums"
+    asked, line = 'infer_device_arch() == "hopper"', "        # Each program sums"
     twice = (
         f"        if {asked}:\n            num_warps = 8\n        else:\n            programs = 0 if {asked} else 1\n"
     )
-    verification = verify(lab, "gain", edit(lab, line, twice + line), [small_case(lab)])
+    importing = "        from liger_kernel.utils import infer_device_arch\n"
+    verification = verify(lab, "gain", edit(lab, line, importing + twice + line), [small_case(lab)])
     assert (verification.verdict, verification.reason) == (Rightness.RIGHT, "")
 
 

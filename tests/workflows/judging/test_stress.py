@@ -109,7 +109,7 @@ def test_values_far_below_zero_meet_padding_and_float_arguments_change():
     by_twist = {case.twists[0]: case for case in planned() if case.twists}
     negative = by_twist[Twist.NEGATIVE]
     assert (max(negative.main.quantiles), negative.width % 2, negative.main.dtype) == (-110, 1, "float32")
-    assert by_twist[Twist.OTHER_NUMBERS].args[2:] == (-100, 0.01, 0.375, 0.0)
+    assert by_twist[Twist.OTHER_NUMBERS].args[2:] == (-100, 0.01, 0.35, 0.0)
 
 
 def test_thresholds_on_edited_lines_come_first():

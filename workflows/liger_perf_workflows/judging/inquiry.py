@@ -93,7 +93,11 @@ class Inquiry:
         for kernel in dict.fromkeys(kernel for kernel, _ in cases):
             trial.run(kernel, distinct([case for its, case in cases if its == kernel]))
         if not trial.has_a_fault and not any(c.changes or c.drifts or c.original_failure for c in trial.checks):
-            for number in (*numbers, *(still.keys() - trial.unreached.keys())):
+            reached = [still[number] for number in still.keys() - trial.unreached.keys()]
+            # Where a question is only asked again after one answer, no machine gives the other.
+            again = {each.spot for each in reached if each.condition == places[0].condition}
+            settled = (n for n, each in still.items() if each in reached or (each.spot in again and not self._asked(n)))
+            for number in (*numbers, *settled):
                 del self.unreached[number]
 
     def _alike(self, places: list[Place]) -> list[Place]:

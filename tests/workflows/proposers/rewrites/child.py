@@ -1,15 +1,17 @@
-"""Runs in a process of its own, since Triton chooses between compiling and interpreting when it is imported."""
+"""Runs in a process of its own, since Triton chooses between compiling and interpreting once and for all."""
 
 import importlib
-import os
 import sys
 import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
+from liger_perf_runners.child.toolchain.interpreter import start_interpreting
+
 
 def start(interpret):
-    os.environ["TRITON_INTERPRET"] = str(int(interpret))
+    if interpret:
+        start_interpreting()
 
 
 @contextmanager
