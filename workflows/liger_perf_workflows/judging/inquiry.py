@@ -93,10 +93,10 @@ class Inquiry:
         for kernel in dict.fromkeys(kernel for kernel, _ in cases):
             trial.run(kernel, distinct([case for its, case in cases if its == kernel]))
         if not trial.has_a_fault and not any(c.changes or c.drifts or c.original_failure for c in trial.checks):
-            reached = [still[number] for number in still.keys() - trial.unreached.keys()]
-            # Where a question is only asked again after one answer, no machine gives the other.
-            again = {each.spot for each in reached if each.condition == places[0].condition}
-            settled = (n for n, each in still.items() if each in reached or (each.spot in again and not self._asked(n)))
+            # The question has now had both answers. The statements that depend on it are places of their own.
+            settled = [
+                n for n, its in still.items() if n not in trial.unreached or its.condition == places[0].condition
+            ]
             for number in (*numbers, *settled):
                 del self.unreached[number]
 

@@ -6,6 +6,7 @@ from typing import ClassVar, Generic, TypeVar
 from liger_perf_workflows.cases.case import Case, RecordedCalls, ScriptCases
 from liger_perf_workflows.cases.definition import PytorchVersion
 from liger_perf_workflows.coverage.places import Place
+from liger_perf_workflows.lab.host_choices import Choices
 from liger_perf_workflows.lab.machine import Machine
 from liger_perf_workflows.lab.readings import Measurements, Reading, Traces, Traffic
 from liger_perf_workflows.patch import Patch
@@ -130,29 +131,6 @@ class Sweep(OpExperiment[SweepReadings]):
     rounds: int = 7
     # Leaves out of the result the trials that spill badly, and more than trial 0.
     skip_spills: bool = False
-
-
-class Chosen(Record):
-    value: int
-    # The function's integers, and the sizes of its tensors, each by the code that gives it.
-    sizes: dict[str, int]
-
-
-class Workload(Record):
-    launches: int
-    # Of PyTorch's products.
-    operations: int
-    # By Triton kernel: the programs of all its launches.
-    programs: dict[str, int]
-    results: list[tuple[int, ...]]
-
-
-class Choices(Record):
-    # For each case: by their numbers, the choices that were made with an integer, in that order.
-    chosen: list[dict[int, Chosen]]
-    # On the first case: the work as it is, and with each choice doubled. One that then fails is left out.
-    workload: Workload
-    doubled: dict[int, Workload]
 
 
 class TraceChoices(OpExperiment[Choices]):

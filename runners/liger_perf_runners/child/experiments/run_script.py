@@ -4,9 +4,9 @@ import base64
 import csv
 import io
 
-from liger_perf_runners.child.experiments.writable_checkout import writable_checkout
 from liger_perf_runners.child.ops.versions import Version
 from liger_perf_runners.child.recording.script_plans import run_as_main
+from liger_perf_runners.child.recording.writable_checkout import writable_checkout
 from liger_perf_runners.exchange.child_task import ChildTask
 from liger_perf_workflows.lab.experiments import PlotScript, RunScript, ScriptPlots, ScriptRun
 from liger_perf_workflows.liger.paths import Folder, locate

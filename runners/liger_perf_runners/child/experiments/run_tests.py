@@ -11,9 +11,9 @@ from typing import Any
 import pytest
 import torch
 
-from liger_perf_runners.child.experiments.writable_checkout import writable_checkout
 from liger_perf_runners.child.ops.versions import Version
 from liger_perf_runners.child.recording import pytest_runs
+from liger_perf_runners.child.recording.writable_checkout import writable_checkout
 from liger_perf_runners.child.toolchain.failures import is_out_of_memory
 from liger_perf_runners.child.toolchain.launch_hooks import watching
 from liger_perf_runners.child.verification.playing.probing import Marks

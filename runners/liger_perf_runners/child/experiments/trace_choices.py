@@ -14,7 +14,8 @@ from liger_perf_runners.child.toolchain.launch_hooks import skipping_launches, w
 from liger_perf_runners.child.toolchain.shapes_only import ShapesOnly
 from liger_perf_runners.exchange.child_task import ChildTask
 from liger_perf_workflows.cases.case import Case
-from liger_perf_workflows.lab.experiments import CHOICE_FUNCTION, Choices, Chosen, TraceChoices, Workload
+from liger_perf_workflows.lab.experiments import CHOICE_FUNCTION, TraceChoices
+from liger_perf_workflows.lab.host_choices import Choices, Chosen, Workload
 
 
 @dataclass

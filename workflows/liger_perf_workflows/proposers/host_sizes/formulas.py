@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from liger_perf_workflows.lab.experiments import Chosen
+from liger_perf_workflows.lab.host_choices import Chosen
 
 _FACTORS = (2, 4, 8, 16, 32)
 _FLOORS = tuple(2**power for power in range(1, 17))

@@ -4,7 +4,8 @@ import math
 from dataclasses import dataclass
 
 from liger_perf_workflows.cases.case import Case
-from liger_perf_workflows.lab.experiments import CHOICE_FUNCTION, Chosen, TraceChoices, Workload
+from liger_perf_workflows.lab.experiments import CHOICE_FUNCTION, TraceChoices
+from liger_perf_workflows.lab.host_choices import Chosen, Workload
 from liger_perf_workflows.lab.protocol import Lab
 from liger_perf_workflows.proposers.host_sizes.choices import Choice, choices_in, with_code
 from liger_perf_workflows.search.base import Base

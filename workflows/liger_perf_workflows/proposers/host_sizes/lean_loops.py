@@ -8,7 +8,7 @@ import libcst as cst
 from liger_perf_workflows.source.edits import Edits
 from liger_perf_workflows.source.flow import Flow
 from liger_perf_workflows.source.op_files import Project
-from liger_perf_workflows.source.syntax import assignment, code, find, mentioned, statements
+from liger_perf_workflows.source.syntax import assignment, code, find, mentioned, statements, walk
 
 _PRODUCTS = ("torch.mm", "torch.addmm", "torch.bmm", "torch.matmul")
 _CASTS = ("to", "float")
@@ -71,7 +71,7 @@ def _make_lean(edits: Edits, name: str, following: Sequence[cst.BaseStatement], 
 
 def _is_a_setting(factor: cst.BaseExpression, host: Flow) -> bool:
     """A number, or an argument that the function never treats as a tensor."""
-    owners = {code(each.value) for kind in (cst.Attribute, cst.Subscript) for each in find(host.function, kind)}
+    owners = {code(each.value) for each in walk(host.function) if isinstance(each, cst.Attribute | cst.Subscript)}
     return isinstance(factor, cst.BaseNumber) or code(factor) in set(host.parameters) - owners
 
 
