@@ -12,6 +12,7 @@ from liger_perf_bot.launchers.local import visible_gpus
 from liger_perf_workflows.judging.stress.plan import Plan
 from liger_perf_workflows.liger.releases import release
 
+pytest_plugins = ["fixtures.toy_models"]
 # Their tests take up to two minutes each. One that started last would keep the other workers waiting.
 SLOW = ("tests/end_to_end/", "benchmarks/tests/test_bot_faults.py", "benchmarks/tests/test_replay.py")
 # What differs from run to run in a message.

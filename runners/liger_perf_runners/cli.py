@@ -21,7 +21,7 @@ from liger_perf_workflows.compare.request import parse_compare
 from liger_perf_workflows.options.kernel_requests import SearchRequest
 from liger_perf_workflows.options.parsing import kernel_name, parse_request
 from liger_perf_workflows.record import Refusal
-from liger_perf_workflows.regressions.requests import parse_bench, parse_bisect, parse_check
+from liger_perf_workflows.regressions.requests import parse_bench, parse_bisect, parse_check, parse_watched_steps
 from liger_perf_workflows.request import Device
 from liger_perf_workflows.workflow import Workflow
 
@@ -56,7 +56,7 @@ Folder = Annotated[Path | None, typer.Option("--workspace", help="Where to keep 
 
 
 def _add_command(workflow: Workflow[Any]) -> None:
-    words_help = _OPTIONS_HELP if workflow.request_type is SearchRequest else "As in a comment."
+    words_help = _OPTIONS_HELP if workflow.request_type is SearchRequest else f"As in a comment. {workflow.options}"
     applies, takes_variants = workflow.may_change is not None, workflow.takes_variants
 
     @app.command(workflow.name, help=f"{workflow.summary}.", context_settings=_WITH_JOB_OPTIONS)
@@ -163,6 +163,9 @@ def check(
     head: Annotated[str, typer.Option(metavar="REF", help="The commit to check.")] = "HEAD",
     baseline: Annotated[str | None, typer.Option(metavar="REF", help="Pin it. Default: the first head.")] = None,
     accept: Annotated[list[str] | None, typer.Option(metavar="KERNEL", help="Accept its last checked level.")] = None,
+    step: Annotated[
+        list[str] | None, typer.Option(metavar='"MODEL [options]"', help="Watch this training step too.")
+    ] = None,
     repo: Clone = None,
     device: On = Device.CUDA,
     as_json: Json = False,
@@ -173,6 +176,7 @@ def check(
 
     def work(terminal: Terminal) -> tuple[int, dict[str, Any]]:
         place, request = Place(terminal, repo, device, workspace), parse_check(words or [], {})
+        request = request.model_copy(update={"steps": list(map(job.with_its_file, parse_watched_steps(step or [])))})
         return regressions.check(place, request, state, head, baseline, list(map(kernel_name, accept or [])), force)
 
     _finish(work, as_json)

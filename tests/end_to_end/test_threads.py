@@ -3,13 +3,12 @@
 import os
 import shutil
 import sys
-from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 
 from fixtures import ROOT
-from liger_perf_bot.stand_in import READER, State, harness
+from liger_perf_bot.stand_in import READER, State
 from liger_perf_workflows.request import Device, Pass
 from liger_perf_workflows.search.records import Report, SearchRecord
 from liger_perf_workflows.workspace import Workspace
@@ -21,17 +20,6 @@ from liger_perf_runners.remote.run_job import run_job
 local.simulated_gpu = lambda _: simulated_gpus.simulated_gpu(local.GpuFamily.HOPPER)
 raise SystemExit(run_job())
 """
-
-
-@pytest.fixture
-def start(shared_cache):
-    with ExitStack() as stack:
-
-        def start(source, device=Device.CPU, **options):
-            environment = {"LIGER_PERF_CACHE": shared_cache, "CUDA_VISIBLE_DEVICES": ""}
-            return stack.enter_context(harness(source, device, environment, timeout=400, tick_seconds=0.4, **options))
-
-        yield start
 
 
 def assert_refused(thread, answer):

@@ -5,11 +5,14 @@ from typing import Any
 from liger_perf_workflows.compare.workflow import COMPARE
 from liger_perf_workflows.optimize.workflows import OPTIMIZE, PROFILE
 from liger_perf_workflows.regressions.workflows import BENCH, BISECT, CHECK
+from liger_perf_workflows.step.workflows import STEP, TUNE
 from liger_perf_workflows.workflow import Catalog, Workflow
 
 _LISTED: list[Workflow[Any]] = [
     OPTIMIZE,
     PROFILE,
+    STEP,
+    TUNE,
     BENCH,
     COMPARE,
     BISECT,

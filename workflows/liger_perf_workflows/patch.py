@@ -2,7 +2,7 @@
 
 import difflib
 import hashlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from liger_perf_workflows.record import Record
@@ -50,6 +50,9 @@ class Patch(Record):
         opcodes = (opcode for change in self.files.values() for opcode in _edits(change))
         return sum((i2 - i1) + (j2 - j1) for _, i1, i2, j1, j2 in opcodes)
 
+    def holds(self, part: "Patch") -> bool:
+        return all(self.files.get(path) == change for path, change in part.files.items())
+
     def new_lines(self, path: str) -> list[int]:
         """The numbers, from 1, of the lines that the patch writes; for a deletion, the line after it."""
         return [n + 1 for _, _, _, j1, j2 in _edits(self.files[path]) for n in range(j1, max(j2, j1 + 1))]
@@ -66,6 +69,11 @@ class Patch(Record):
         """A file that is no longer what the patch was made from. `read` gives None for one that isn't there."""
         expected = {path: None if each.before is None else each.before.encode() for path, each in self.files.items()}
         return next((path for path, content in expected.items() if read(path) != content), None)
+
+
+def joined_patches(patches: Iterable[Patch]) -> Patch:
+    """Where two change one file, the first stands."""
+    return Patch(files={path: change for each in reversed(list(patches)) for path, change in each.files.items()})
 
 
 def _lines(text: str) -> list[str]:

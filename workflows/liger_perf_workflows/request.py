@@ -1,11 +1,13 @@
 """What every job is asked, whatever its workflow."""
 
 from enum import StrEnum
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 from pydantic import AliasChoices, Field
 
 from liger_perf_workflows.record import Record
+
+LONGEST_TEXT = 2**20
 
 
 class Pass(StrEnum):
@@ -24,6 +26,16 @@ class GpuFamily(StrEnum):
 class Device(StrEnum):
     CUDA = "cuda"
     CPU = "cpu"
+
+
+class WantedText(NamedTuple):
+    """A file that belongs to a command. A terminal reads it, and a comment has it in a fenced block."""
+
+    # As it was typed. A comment needn't name one.
+    path: str
+    language: str
+    # To complete "It needs …".
+    content: str
 
 
 class Request(Record):
@@ -53,6 +65,14 @@ class Request(Record):
     def other_commits(self) -> set[str]:
         """Those that a runner may fetch beside the job's own."""
         return set()
+
+    @property
+    def wanted(self) -> WantedText | None:
+        return None
+
+    def with_text(self, text: str) -> Self:
+        """Takes what it wants. It raises `Refusal` if that can't be used."""
+        raise NotImplementedError
 
     def as_json(self) -> dict[str, Any]:
         """What `liger-perf-bot parse` prints."""

@@ -8,7 +8,7 @@ from enum import StrEnum
 from typing import TYPE_CHECKING, Any, Generic, Literal, Protocol, TypeVar
 
 from liger_perf_workflows.llm.access import LlmAccess
-from liger_perf_workflows.patch import Patch
+from liger_perf_workflows.patch import Patch, joined_patches
 from liger_perf_workflows.record import Record
 from liger_perf_workflows.request import Request
 from liger_perf_workflows.workspace import Workspace
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 
 Q = TypeVar("Q", bound=Request)
+Q_co = TypeVar("Q_co", bound=Request, covariant=True)
 Conclusion = Literal["success", "neutral", "failure", "action_required"]
 
 # Ends an `Outcome.approval_starts`. A terminal leaves it out, since it opens none.
@@ -43,8 +44,8 @@ class Observer(Protocol):
 
 
 @dataclass(frozen=True)
-class StageContext(Generic[Q]):
-    request: Q
+class StageContext(Generic[Q_co]):
+    request: Q_co
     workspace: Workspace
     lab: Lab
     observer: Observer
@@ -76,6 +77,8 @@ class PullRequest:
     body: str
     patch: Patch
     draft: bool
+    # Ends its branch's name, where a job opens several.
+    part: str = ""
 
 
 @dataclass(frozen=True)
@@ -85,6 +88,8 @@ class Figures:
     machine: Machine
     # The fields of `figure_of`. A runner wrote them, so the bot checks each row, and reading one may raise.
     rows: Iterable[dict[str, Any]]
+    # The same for training steps.
+    steps: Iterable[dict[str, Any]] = ()
 
 
 @dataclass(frozen=True)
@@ -112,11 +117,17 @@ class Outcome:
     images: list[str] = field(default_factory=list)
     # A plain approval takes the first.
     choices: list[Choice] = field(default_factory=list)
-    pull_request: PullRequest | None = None
+    pull_requests: list[PullRequest] = field(default_factory=list)
+    # The approved patch, where the pull requests hold only parts of it.
+    approved: Patch | None = None
     figures: Figures | None = None
     check_run: CheckRun | None = None
     # What the stage found, for `--json` and for a schedule's issues.
     result: Record | None = None
+
+    @property
+    def patch(self) -> Patch | None:
+        return joined_patches(each.patch for each in self.pull_requests) if self.pull_requests else None
 
 
 @dataclass(frozen=True)
@@ -150,6 +161,8 @@ class Workflow(Generic[Q]):
     may_change: Callable[[Q, str], bool] | None = None
     # Whether a stage reads `StageContext.given`.
     takes_variants: bool = False
+    # For the help, where they aren't those of a kernel's job.
+    options: str = ""
 
     def stage(self, name: str) -> Stage[Q]:
         return {stage.name: stage for stage in self.stages}[name]

@@ -14,7 +14,14 @@ from liger_perf_bot.background import leased_task, reaction_polling, sender, slo
 from liger_perf_bot.background.maintenance import Maintenance
 from liger_perf_bot.context import Bot
 from liger_perf_bot.inbox.deliveries import due_deliveries
-from liger_perf_bot.jobs import attempts, checkpoints, scheduled_checks, schedules, stage_results, write_pace
+from liger_perf_bot.jobs import (
+    attempts,
+    checkpoints,
+    publishing,
+    scheduled_checks,
+    schedules,
+    write_pace,
+)
 from liger_perf_bot.jobs.events import dispatch
 from liger_perf_bot.jobs.transaction import Transaction
 from liger_perf_bot.store.database import DATABASE_AWAY
@@ -26,7 +33,7 @@ _STEPS: dict[State, Callable[[Transaction], None]] = {
     State.QUEUED: attempts.wait_in_line,
     State.RUNNING: attempts.watch,
     State.AWAITING_APPROVAL: checkpoints.expire,
-    State.PUBLISHING: stage_results.await_pull_request,
+    State.PUBLISHING: publishing.await_pull_request,
 }
 _ROWS_A_ROUND = 50
 _LAUNCHES_A_ROUND = 10

@@ -15,6 +15,7 @@ from liger_perf_workflows.options.kernel_requests import MOST_VARIANTS
 from liger_perf_workflows.options.parsing import default_gpu, kernel_name, parse_request
 from liger_perf_workflows.options.values import quoted, suggestion
 from liger_perf_workflows.record import Refusal
+from liger_perf_workflows.regressions.requests import parse_watched_steps
 from liger_perf_workflows.request import GpuFamily
 
 FILE = exemptions.SETTINGS_FILE
@@ -28,7 +29,7 @@ _ROLES = ("admin", "maintain", "write", "triage", "read")
 _UNITS = {"s|secs?|seconds?": 1, "m|mins?|minutes?": 60, "h|hrs?|hours?": 3600, "d|days?": 86400, "w|weeks?": 604800}
 _MOST_MISTAKES_LISTED = 5
 _MOST_SCHEDULES = 20
-_ONE_CHECK = "Entries for one branch and GPU are one check, so they need the same `baseline` and `kernels`."
+_ONE_CHECK = "Entries for one branch and GPU are one check, so they need the same `baseline`, `kernels` and `steps`."
 
 
 def _listed(value: object) -> object:
@@ -88,6 +89,15 @@ def _kernel(word: str) -> str:
         return kernel_name(word)
     except Refusal as refusal:
         raise ValueError(str(refusal).rstrip(".")) from None
+
+
+def _steps(lines: tuple[str, ...]) -> tuple[str, ...]:
+    try:
+        if any(each.wanted for each in parse_watched_steps(lines)):
+            raise Refusal("A schedule can't read a config file. Name a model of the registry, a type or a Hub id.")
+    except Refusal as refusal:
+        raise ValueError(str(refusal).rstrip(".")) from None
+    return lines
 
 
 def _path(word: str) -> str:
@@ -153,6 +163,7 @@ class ScheduledCheck(_Section):
     gpu: Annotated[GpuFamily, BeforeValidator(_family)] | None = None
     baseline: _Ref | None = None
     kernels: Annotated[tuple[Annotated[str, AfterValidator(_kernel)], ...], BeforeValidator(_listed)] = ()
+    steps: Annotated[tuple[str, ...], BeforeValidator(_one_or_more), AfterValidator(_steps)] = ()
 
     @model_validator(mode="before")
     @classmethod
@@ -160,7 +171,7 @@ class ScheduledCheck(_Section):
         return {"cron": value} if isinstance(value, str) else value
 
     def agrees_with(self, other: Self) -> bool:
-        return (self.baseline, set(self.kernels)) == (other.baseline, set(other.kernels))
+        return (self.baseline, {*self.kernels, *self.steps}) == (other.baseline, {*other.kernels, *other.steps})
 
 
 @dataclass(frozen=True)

@@ -28,3 +28,23 @@ class Figure(Record):
     forward_limit_us: Microseconds | None = None
     backward_limit_us: Microseconds | None = None
     bound: str | None = None
+
+
+class OpFigure(Record):
+    kernel: str = Field(pattern=KERNEL_NAME)
+    gpu_us: Microseconds
+    limit_us: Microseconds | None
+    to_gain_us: Microseconds
+
+
+class StepFigure(Record):
+    model: str = Field(max_length=1000)
+    sizes: str = Field(pattern=r"^[\w ,.×]{1,120}$")
+    words: str = Field(max_length=1200)
+    tokens: int = Field(ge=1, le=2**40)
+    step_us: Microseconds = Field(ge=1)
+    gpu_us: Microseconds
+    peak_bytes: int = Field(ge=1, le=2**50)
+    plain_us: Microseconds | None = Field(default=None, ge=1)
+    plain_peak_bytes: int | None = Field(default=None, ge=1, le=2**50)
+    ops: list[OpFigure] = Field(max_length=64)

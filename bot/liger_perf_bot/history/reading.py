@@ -8,7 +8,7 @@ from typing import NamedTuple
 from sqlalchemy import ColumnElement, ScalarSelect, Select, func, select, tuple_
 from sqlalchemy.orm import Session, aliased
 
-from liger_perf_bot.store.history_tables import Point, Run, Series
+from liger_perf_bot.store.history_tables import Point, Run, Series, StepPoint
 from liger_perf_bot.store.tables import Job
 from liger_perf_workflows.liger.providers import LIGER, LIGER_COMPILED
 from liger_perf_workflows.request import GpuFamily
@@ -66,7 +66,9 @@ def places(session: Session, repository_id: int, kernel: str | None = None) -> l
     query = select(Series.branch, Series.gpu).where(Series.repository_id == repository_id)
     query = query.where(Series.kernel == kernel) if kernel else query
     ordered = query.group_by(Series.branch, Series.gpu).order_by(func.count().desc(), Series.gpu, Series.branch)
-    return [Place(repository_id, branch, gpu) for branch, gpu in session.execute(ordered)]
+    of_steps = select(StepPoint.branch, StepPoint.gpu).where(StepPoint.repository_id == repository_id).distinct()
+    found = [*session.execute(ordered), *(() if kernel else sorted(session.execute(of_steps)))]
+    return list(dict.fromkeys(Place(repository_id, branch, gpu) for branch, gpu in found))
 
 
 def latest(session: Session, place: Place, kernel: str | None = None) -> list[Latest]:

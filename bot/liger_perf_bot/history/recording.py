@@ -1,16 +1,16 @@
 """Keeps a finished stage's figures, once."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from itertools import islice
 
 from pydantic import ValidationError
 from sqlalchemy import insert, select
 
-from liger_perf_bot.history.figures import Figure
+from liger_perf_bot.history.figures import Figure, StepFigure
 from liger_perf_bot.store.database import Store
-from liger_perf_bot.store.history_tables import Point, Run, Series
+from liger_perf_bot.store.history_tables import Point, Run, Series, StepPoint
 from liger_perf_bot.store.tables import Job, Origin
 from liger_perf_workflows.judging.speed.figures import Fields
 from liger_perf_workflows.record import Refusal
@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 
 # A check of all Liger's kernels has about 500.
 MOST_FIGURES = 2000
+_MOST_STEPS = 20
 _LONGEST_GPU, _LONGEST_TOOLCHAIN = 80, 160
 _IDENTITY = ("kernel", "provider", "case_key", "model")
 _OF_THE_SERIES = {*_IDENTITY, "shape"}
@@ -33,17 +34,20 @@ def record(store: Store, job: Job, found: Figures | None) -> None:
         return
     try:
         figures, dropped = _within_bounds(found.rows)
+        steps = [StepFigure.model_validate(each) for each in islice(found.steps, _MOST_STEPS)]
     except NONSENSE:
         log.warning("A stage's records have no figures that the history can use", extra={"job": job.key})
         return
     if dropped:
         log.warning("Some of a stage's figures are out of bounds, and left out of the history", extra={"job": job.key})
     gpu, toolchain = _name(found.machine.gpu, _LONGEST_GPU), _name(found.machine.toolchain, _LONGEST_TOOLCHAIN)
-    if figures and gpu:
-        keep(store, job, gpu, toolchain, figures)
+    if (figures or steps) and gpu:
+        keep(store, job, gpu, toolchain, figures, steps)
 
 
-def keep(store: Store, job: Job, gpu: str, toolchain: str, figures: Iterable[Figure]) -> None:
+def keep(
+    store: Store, job: Job, gpu: str, toolchain: str, figures: Iterable[Figure], steps: Sequence[StepFigure] = ()
+) -> None:
     # The last of a kind counts, as in a check. Sorted, so that two replicas with the same series can't deadlock.
     by_identity = dict(sorted({tuple(getattr(each, name) for name in _IDENTITY): each for each in figures}.items()))
     place = {"repository_id": job.repository_id, "branch": job.base_branch, "gpu": gpu}
@@ -52,6 +56,9 @@ def keep(store: Store, job: Job, gpu: str, toolchain: str, figures: Iterable[Fig
         run_id = connection.scalar(store.insert(Run).values(run).on_conflict_do_nothing().returning(Run.id))
         if run_id is None:
             return
+        if steps:
+            when = {"run_id": run_id, "at": job.created_at}
+            connection.execute(insert(StepPoint), [place | when | each.model_dump(mode="json") for each in steps])
         listed = select(Series.id, *(getattr(Series, name) for name in _IDENTITY)).filter_by(**place)
 
         def series_ids() -> dict[tuple[str, ...], int]:
@@ -68,7 +75,8 @@ def keep(store: Store, job: Job, gpu: str, toolchain: str, figures: Iterable[Fig
             | {"series_id": ids[identity], "run_id": run_id, "at": job.created_at}
             for identity, each in by_identity.items()
         ]
-        connection.execute(insert(Point), points)
+        if points:
+            connection.execute(insert(Point), points)
 
 
 def _within_bounds(unchecked: Iterable[Fields]) -> tuple[list[Figure], bool]:

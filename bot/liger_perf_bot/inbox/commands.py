@@ -5,9 +5,10 @@ import re
 import shlex
 import unicodedata
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from itertools import pairwise, zip_longest
+from typing import NamedTuple
 
 from markdown_it import MarkdownIt
 from markdown_it.token import Token
@@ -97,20 +98,18 @@ def parse_comment(body: str, workflows: Catalog, defaults: Mapping[str, str] | N
         return Parsed(problems=[command_errors.comment_too_long(LONGEST_COMMENT)])
     parsed, verbs = Parsed(), [*workflows, *Verb]
     tokens = _MARKDOWN.parse(body) if is_addressed(body) else []
-    lines = [pair for block in _own_paragraphs(tokens) for pair in zip_longest(block, block[1:], fillvalue="")]
-    meant = [
-        (line, below) for line, below in lines if _COMMAND.match(line) or _hint(line, verbs, alone=len(lines) == 1)
-    ]
+    lines = list(_own_lines(tokens))
+    meant = [each for each in lines if _COMMAND.match(each.text) or _hint(each.text, verbs, alone=len(lines) == 1)]
     if len(meant) > MOST_COMMANDS:
         return Parsed(problems=[command_errors.too_many_commands(MOST_COMMANDS)])
-    for line, below in meant:
+    for line, below, block in meant:
         try:
             if not _COMMAND.match(line):
                 raise Refusal(_hint(line, verbs, alone=True))
             command = _command(line, workflows, defaults)
             if isinstance(command, Start) and _is_options(below):
                 raise Refusal(command_errors.options_below(below))
-            parsed.commands.append(command)
+            parsed.commands.append(_with_block(command, block) if isinstance(command, Start) else command)
         except Refusal as problem:
             parsed.problems.append(str(problem))
     if _has_swallowed_command(body, tokens):
@@ -128,13 +127,30 @@ def _without_html_comments(text: str) -> str:
     return _HTML_COMMENT.sub("", closed + end) + rest
 
 
-def _own_paragraphs(tokens: list[Token]) -> Iterator[list[str]]:
+class _Line(NamedTuple):
+    text: str
+    below: str
+    # The fenced block that follows its paragraph.
+    block: str | None
+
+
+def _with_block(command: Start, block: str | None) -> Start:
+    if (wanted := command.request.wanted) is None:
+        return command
+    if block is None:
+        raise Refusal(command_errors.no_block(wanted.content, wanted.language))
+    return replace(command, request=command.request.with_text(block))
+
+
+def _own_lines(tokens: list[Token]) -> Iterator[_Line]:
     """The lines that the author says, and doesn't quote, list, hide or show as code."""
-    for opening, token in pairwise(tokens):
+    for place, (opening, token) in enumerate(pairwise(tokens)):
         # A line of dashes under a command makes it a heading, which its author didn't mean.
         if token.type == "inline" and token.level == 1 and not opening.markup.startswith("#"):
             said = _without_html_comments(token.content)
-            yield [" ".join(_as_typed(line).split()) for line in said.split("\n")]
+            lines = [" ".join(_as_typed(line).split()) for line in said.split("\n")]
+            block = next((each.content for each in tokens[place + 3 : place + 4] if each.type == "fence"), None)
+            yield from (_Line(line, below, block) for line, below in zip_longest(lines, lines[1:], fillvalue=""))
 
 
 def _has_swallowed_command(body: str, tokens: list[Token]) -> bool:

@@ -22,7 +22,7 @@ from liger_perf_bot.store.database import latest_job
 from liger_perf_bot.store.tables import Origin, Schedule, State, Trigger
 from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.regressions.records import Check, Regression, Status
-from liger_perf_workflows.regressions.requests import KernelsRequest
+from liger_perf_workflows.regressions.requests import KernelsRequest, parse_watched_steps
 from liger_perf_workflows.regressions.workflows import CHECK
 from liger_perf_workflows.workflow import Outcome
 from liger_perf_workflows.workspace import Workspace
@@ -57,7 +57,10 @@ def _queue(bot: Bot, session: Session, schedule: Schedule) -> None:
     schedule.crons, schedule.next_at = list(entry.cron), cron.next_time(entry.cron, bot.calendar())
     span = commit_ranges.to_check(repo, schedule.branch, entry.baseline, schedule.watch)
     schedule.watch_json = span.watch.model_dump(mode="json")
-    command = Start(CHECK.name, KernelsRequest(kernels=list(entry.kernels), gpu=schedule.family, span=span))
+    steps = parse_watched_steps(entry.steps)
+    command = Start(
+        CHECK.name, KernelsRequest(kernels=list(entry.kernels), steps=steps, gpu=schedule.family, span=span)
+    )
     place = {name: getattr(schedule, name) for name in InRepository.model_fields}
     occasion = Occasion(**place, trigger=Trigger.SCHEDULE, issue=schedule.issue, author=AUTHOR)
     plan = Plan(command, policy, Origin.DEFAULT_BRANCH, schedule.branch, span.head)
@@ -176,7 +179,7 @@ def _report(
         finding = earlier.finding if earlier else ""
         latest = linked(checks.latest(regression, result, schedule))
         body = writes.fitted(session, job, checks.with_first_finding(latest, finding))
-    history = links.kernel_page(transaction.bot, job, regression.kernel)
+    history = None if regression.kernel in result.steps else links.kernel_page(transaction.bot, job, regression.kernel)
     body = checks.with_next_steps(body, regression.kernel, history)
     its_issues.report(regression.key, checks.regression_title(regression, schedule), body, why).finding = finding
 

@@ -18,7 +18,7 @@ from liger_perf_bot.jobs.transaction import Transaction
 from liger_perf_bot.messages import bench, command_errors
 from liger_perf_bot.outbox import bench_verdicts, report_links, writes
 from liger_perf_bot.store.tables import Job, Origin, State, Trigger
-from liger_perf_workflows.options.kernel_requests import SearchRequest
+from liger_perf_workflows.options.kernel_requests import Searching
 from liger_perf_workflows.options.parsing import default_gpu
 from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.regressions.requests import BenchRequest, BisectRequest
@@ -54,7 +54,7 @@ class Plan:
 def again(bot: Bot, job: Job, rules: Rules) -> Start:
     """The job's command, for the latest commit. The budget may have been lowered since."""
     request = bot.request_of(job).again()
-    if isinstance(request, SearchRequest):
+    if isinstance(request, Searching):
         request = request.model_copy(update={"max_variants": min(request.max_variants, rules.variants)})
     return Start(job.workflow, request)
 
@@ -110,7 +110,7 @@ def check_name(request: BenchRequest, policy: Policy) -> str:
 
 
 def _within_budget(request: Request, rules: Rules) -> Request:
-    if not isinstance(request, SearchRequest) or request.max_variants <= rules.variants:
+    if not isinstance(request, Searching) or request.max_variants <= rules.variants:
         return request
     if "max_variants" in request.model_fields_set:
         raise Refusal(command_errors.over_the_variant_budget(rules.variants))

@@ -96,6 +96,7 @@ def help_text(workflows: Catalog, defaults: Mapping[str, str]) -> str:
         ("`sha`", "on a fork's pull request, the whole hash of the head that you have read", "the bot asks"),
     ]
     fewer = "`bench`, `compare` and `bisect` take `model`, dimensions, `dtype` and `gpu`; the first two also `sha`."
+    fewer += "".join(f"\n\n{code(name)} takes {text(its.options)}." for name, its in workflows.items() if its.options)
     own = ", ".join(code(f"{name}={value}") for name, value in defaults.items())
     return paragraphs(
         "Start a line with `/liger-perf` and a command.",

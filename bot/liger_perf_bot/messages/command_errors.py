@@ -120,3 +120,7 @@ def good_after_bad(good: str, bad: str) -> str:
 
 def thread_has_a_job(workflow: str) -> str:
     return f"This pull request's {code(workflow)} job hasn't ended, and a thread has one job at a time."
+
+
+def no_block(content: str, language: str) -> str:
+    return f"A comment can't name a file. Put {content} in a fenced `{language}` block, straight under the command."

@@ -1,6 +1,6 @@
 """What a thread is told as its job goes on. Markdown."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from liger_perf_bot.messages.failures import duration
 from liger_perf_workflows.text.markdown import block, code, paragraphs, text
@@ -56,8 +56,13 @@ def expired(seconds: float) -> str:
     return f"**Expired:** nobody decided within {duration(seconds)}. Nothing was pushed. {_RETRY}"
 
 
-def pull_request_opened(number: int, url: str, draft: bool) -> str:
-    return f"**Next:** review the {'draft ' if draft else ''}pull request [#{number}]({url})."
+def pull_requests_opened(urls: Mapping[int, str], draft: bool) -> str:
+    links = ", ".join(f"[#{number}]({url})" for number, url in urls.items())
+    return f"**Next:** review the {'draft ' * draft}pull request{'s' * (len(urls) > 1)} {links}."
+
+
+def pull_request_lost(title: str, cause: str) -> str:
+    return f"**One pull request could not be opened:** {text(title)}. {text(cause)}"
 
 
 def patch_for_a_fork(commit: str, diff: str, link: str) -> str:

@@ -11,6 +11,7 @@ from pydantic import Field
 from liger_perf_bot.history import export, reading
 from liger_perf_bot.history.ranking import furthest_first, headline, slowest_pass
 from liger_perf_bot.history.reading import Latest, Place
+from liger_perf_bot.history.steps import most_to_gain, steps_at
 from liger_perf_bot.page_access.repositories import Repository
 from liger_perf_bot.pages import charts
 from liger_perf_bot.pages.visit import Problem, Query, Visit
@@ -44,8 +45,11 @@ def ranking(visit: Visit) -> Response:
     places = reading.places(visit.session, repository.id)
     place = _matching(places, query, repository)[0] if places else None
     ranked = furthest_first(reading.latest(visit.session, place)) if place else []
+    steps = steps_at(visit.session, place) if place else []
     return visit.page(
         "ranking.html",
+        steps=steps,
+        prospects=most_to_gain(steps),
         repository=repository,
         places=places,
         place=place,

@@ -59,6 +59,8 @@ def _environment() -> Environment:
     made.globals["paths"] = paths
     made.filters |= {
         "microseconds": wording.microseconds,
+        "milliseconds": wording.milliseconds,
+        "gigabytes": wording.gigabytes,
         "megabytes": wording.megabytes,
         "percent": wording.percent,
         "provider": lambda name: _PROVIDERS.get(name, name),

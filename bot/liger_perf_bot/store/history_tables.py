@@ -1,6 +1,6 @@
 """What was measured on a branch. Unlike a workspace, it is never pruned. Times are GPU microseconds."""
 
-from sqlalchemy import BigInteger, ForeignKey, Index, UniqueConstraint, text
+from sqlalchemy import JSON, BigInteger, ForeignKey, Index, UniqueConstraint, text
 from sqlalchemy.orm import Mapped, mapped_column
 
 from liger_perf_bot.store.base import Base, Json
@@ -65,6 +65,32 @@ class Point(Base):
     backward_limit_us: Mapped[float | None]
     # What bounds the kernel. Only on a profile's largest shape, by which kernels are ranked.
     bound: Mapped[str | None]
+
+
+class StepPoint(Base):
+    """A training step, as one run measured it. Its own times are by the clock."""
+
+    __tablename__ = "history_steps"
+    __table_args__ = (Index("ix_history_steps_place", "repository_id", "branch", "gpu", "at"),)
+
+    run_id: Mapped[int] = mapped_column(ForeignKey("history_runs.id"))
+    repository_id: Mapped[int] = mapped_column(BigInteger)
+    branch: Mapped[str]
+    gpu: Mapped[str]
+    at: Mapped[float]
+    model: Mapped[str]
+    sizes: Mapped[str]
+    # What asks for it again, after the command's name.
+    words: Mapped[str]
+    tokens: Mapped[int] = mapped_column(BigInteger)
+    step_us: Mapped[float]
+    gpu_us: Mapped[float]
+    peak_bytes: Mapped[int] = mapped_column(BigInteger)
+    # Without Liger. None where that doesn't fit.
+    plain_us: Mapped[float | None]
+    plain_peak_bytes: Mapped[int | None] = mapped_column(BigInteger)
+    # Each op's kernel, GPU time, limit and time to gain.
+    ops: Mapped[list[Json]] = mapped_column(JSON)
 
 
 class Visibility(Base):

@@ -171,10 +171,12 @@ class Job(_ThreadColumns, LeasedRow):
     status_id: Mapped[int] = mapped_column(ForeignKey("outbox.id"))
     status_text: Mapped[str]
     status_at: Mapped[float]
+    # The one that is being opened, or the last.
     pull_request_id: Mapped[int | None] = mapped_column(ForeignKey("outbox.id"))
 
     status: Mapped[Write] = relationship(foreign_keys=status_id)
     pull_request: Mapped[Write | None] = relationship(foreign_keys=pull_request_id)
+    opened: Mapped[list[OpenedPullRequest]] = relationship(back_populates="job", order_by="OpenedPullRequest.id")
     stages: Mapped[list[Stage]] = relationship(back_populates="job", order_by="Stage.position")
     verdict: Mapped[PullVerdict | None] = relationship(back_populates="job")
 
@@ -189,6 +191,16 @@ class Job(_ThreadColumns, LeasedRow):
     @property
     def attempt(self) -> Attempt:
         return self.stage.attempts[-1]
+
+
+class OpenedPullRequest(Base):
+    __tablename__ = "opened_pull_requests"
+
+    job_id: Mapped[int] = mapped_column(ForeignKey("jobs.id"), index=True)
+    number: Mapped[int] = mapped_column(BigInteger, index=True)
+    url: Mapped[str]
+
+    job: Mapped[Job] = relationship(back_populates="opened")
 
 
 class Stage(Base):

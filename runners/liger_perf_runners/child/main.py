@@ -27,6 +27,7 @@ from liger_perf_runners.child.recording import script_calls, test_calls
 from liger_perf_runners.child.toolchain.compile_cache import use_caches
 from liger_perf_runners.child.toolchain.failures import describe
 from liger_perf_runners.child.toolchain.simulated_gpu import simulate
+from liger_perf_runners.child.training import describing, longest, observing, steps
 from liger_perf_runners.child.verification.channel import Channel
 from liger_perf_runners.child.verification.reference_process import compare_with_variant
 from liger_perf_runners.child.verification.variant_process import run_variant
@@ -34,7 +35,7 @@ from liger_perf_runners.exchange.child_task import EXPERIMENT, FAILURE, FAILURES
 from liger_perf_runners.exchange.compiling_notes import keep_notes_in
 from liger_perf_runners.exchange.results import ending
 from liger_perf_runners.isolation import sandbox
-from liger_perf_workflows.lab import experiments
+from liger_perf_workflows.lab import experiments, model_experiments
 from liger_perf_workflows.record import Record
 
 Performer = Callable[[Any, ChildTask], Record | None]
@@ -56,13 +57,18 @@ _PERFORMERS: dict[type[Record], Performer] = {
     experiments.RunScript: run_script.run_script,
     experiments.PlotScript: run_script.plot_script,
     experiments.RunTests: run_tests.run_tests,
+    model_experiments.DescribeModel: describing.describe_model,
+    model_experiments.ObserveModel: observing.observe_model,
+    model_experiments.RunSteps: steps.run_steps,
+    model_experiments.FindLongest: longest.find_longest,
 }
+_EXPERIMENTS: dict[str, Any] = {kind.__name__: kind for kind in (*_PERFORMERS, experiments.Verify)}
 
 
 def start(folder: Path) -> int:
     task = _read(folder)
     if task.variant is None:
-        return _confined(task, _PERFORMERS[getattr(experiments, task.experiment)])
+        return _confined(task, _PERFORMERS[_EXPERIMENTS[task.experiment]])
     ours, theirs = Channel.pair()
 
     def supervise_variant(folder: Path) -> int:
@@ -102,7 +108,7 @@ def _perform(task: ChildTask, performer: Performer) -> int:
             # On a runner with a GPU too, where other GPUs are compiled for.
             os.environ["CUDA_VISIBLE_DEVICES"] = ""
             simulate(task.simulated, task.interpreted)
-        experiment = getattr(experiments, task.experiment).model_validate_json((folder / EXPERIMENT).read_bytes())
+        experiment = _EXPERIMENTS[task.experiment].model_validate_json((folder / EXPERIMENT).read_bytes())
         if result := performer(experiment, task):
             (folder / RESULT).write_text(result.model_dump_json())
     except BaseException as error:

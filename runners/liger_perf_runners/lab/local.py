@@ -16,7 +16,7 @@ from liger_perf_runners.exchange.child_task import EXPERIMENT, LOG, TASK, ChildT
 from liger_perf_runners.exchange.compiling_notes import still_compiling
 from liger_perf_runners.exchange.results import tail
 from liger_perf_runners.isolation.confinement import Confinement
-from liger_perf_runners.lab import children, style
+from liger_perf_runners.lab import children, hub, style
 from liger_perf_runners.lab.checkout import add_folders, fingerprint, make_scratch_copy
 from liger_perf_runners.lab.simulated_gpus import simulated_gpu
 from liger_perf_runners.settings import load_settings
@@ -99,7 +99,13 @@ class LocalLab:
     def undefined_names(self, patch: Patch) -> list[str]:
         return style.undefined_names(self._checkout, patch)
 
+    def hub_config(self, model_id: str) -> str:
+        return hub.hub_config(model_id)
+
     def run(self, experiment: Experiment[R]) -> R:
+        if not self._preloads.issuperset(experiment.preloads):
+            self._preloads, self._machine = self._preloads.union(experiment.preloads), None
+            self.machine()
         obtain = self._recall if experiment.is_cached else self._perform
         return cast(R, obtain(experiment))
 

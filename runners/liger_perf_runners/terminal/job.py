@@ -23,7 +23,7 @@ from liger_perf_workflows.liger.paths import Folder, content_of
 from liger_perf_workflows.liger.releases import cache_folder
 from liger_perf_workflows.patch import Patch
 from liger_perf_workflows.record import Refusal
-from liger_perf_workflows.request import Device, Request
+from liger_perf_workflows.request import LONGEST_TEXT, Device, Request
 from liger_perf_workflows.workflow import AND_A_PULL_REQUEST, Approval, Next, Outcome, Q, StageContext, Workflow
 
 
@@ -41,11 +41,13 @@ class Flags:
 
 def run(workflow: Workflow[Q], request: Q, terminal: Terminal, flags: Flags) -> tuple[int, dict[str, Any]]:
     source, commit = find_source(flags.repo)
+    request = with_its_file(request)
     _check_flags(workflow, flags, source)
     folder, model = flags.workspace or default_folder(source, request.subject), llm_from_environment()
     stopped = stopped_job(folder) if flags.resume else None
     request = stopped.continued_by(request) if stopped else request
     messages: dict[str, str] = {}
+    results: dict[str, Any] = {}
     status, approval = "done", None
     with open_lab(source, commit, flags.device, request.gpu) as lab:
         # First, so that a mistyped option doesn't move an earlier job aside.
@@ -62,6 +64,7 @@ def run(workflow: Workflow[Q], request: Q, terminal: Terminal, flags: Flags) -> 
                     stage.run(StageContext(request, workspace, lab, observer, approval, model, job.given))
             outcome = stage.conclude(request, workspace)
             messages[stage.name] = outcome.message
+            results |= {stage.name: outcome.result.model_dump(mode="json")} if outcome.result else {}
             terminal.show(outcome.message)
             if outcome.next is not Next.CHECKPOINT:
                 status = outcome.next.value
@@ -71,7 +74,7 @@ def run(workflow: Workflow[Q], request: Q, terminal: Terminal, flags: Flags) -> 
                 status = "stopped"
                 break
             approval = chosen or approval
-    if patch := outcome.pull_request.patch if outcome.pull_request else None:
+    if patch := outcome.patch:
         if foreign := workflow.foreign_files(request, patch):
             raise Refusal(f"The patch changes `{foreign[0]}`, which `{workflow.name}` may not.")
         workspace.write(name := f"{request.subject}{f'_{approval.variant}' if approval else ''}.patch", patch.diff)
@@ -81,8 +84,24 @@ def run(workflow: Workflow[Q], request: Q, terminal: Terminal, flags: Flags) -> 
     if any("liger-perf verify" in message for message in messages.values()):
         terminal.say(f"Run the table's commands in that folder, and add --repo {shlex.quote(str(source))}")
     diff = patch.diff if patch else None
-    result = {"status": status, "workspace": str(workspace.root), "messages": messages, "diff": diff}
+    result: dict[str, Any] = {"status": status, "workspace": str(workspace.root), "messages": messages, "diff": diff}
+    result |= {"results": results} if results else {}
     return int(status == Next.FAILED), request.model_dump(include={"subject"}) | result
+
+
+def with_its_file(request: Q) -> Q:
+    if (wanted := request.wanted) is None:
+        return request
+    if not wanted.path:
+        raise Refusal(f"It needs {wanted.content}: name the file with `--from`.")
+    if not (file := Path(wanted.path).expanduser()).is_file():
+        raise Refusal(f"There is no file `{file}`.")
+    if file.stat().st_size > LONGEST_TEXT:
+        raise Refusal(f"`{file}` is over {LONGEST_TEXT // 2**20} MB, so it can't be {wanted.content}.")
+    try:
+        return request.with_text(file.read_text(encoding="utf-8-sig"))
+    except UnicodeDecodeError:
+        raise Refusal(f"`{file}` is not UTF-8 text.") from None
 
 
 def _check_flags(workflow: Workflow[Q], flags: Flags, source: Path) -> None:

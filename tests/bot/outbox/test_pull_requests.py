@@ -157,3 +157,17 @@ def test_only_an_approvers_whole_hash_names_a_forks_commit(start, said):
         assert (thread.wait_for_end().stage, thread.job.machines) == ("confirmation", [])
     assert thread.comment(f"/liger-perf measure geglu sha={head}").wait_for_end().state is State.DONE
     said(stand_in.thread().comment(f"/liger-perf measure geglu sha={head}").last_answer)
+
+
+@pytest.mark.parametrize("is_stale", [False, True])
+def test_a_job_opens_a_pull_request_for_each_part_and_one_that_fails_costs_no_other(stand_in, thread, is_stale):
+    helpers = "src/liger_kernel/ops/utils.py"
+    stand_in.push({KERNEL: kernel_source(parts={"first": KERNEL, "second": helpers})})
+    table = thread.comment("/liger-perf tune geglu").wait_for_checkpoint()
+    if is_stale:
+        stand_in.push({KERNEL: "changed\n"})
+    table.react("+1")
+    assert thread.wait_for_end().state is State.DONE
+    assert [each.changed_files for each in thread.pull_requests] == [[KERNEL], [helpers]][is_stale:]
+    assert all(f"[#{each.number}]" in thread.last_answer for each in thread.pull_requests)
+    assert ("One pull request could not be opened" in thread.transcript()) is is_stale

@@ -39,7 +39,7 @@ def after_draft(request, workspace):
 
 def after_offer(request, workspace):
     pull_request = PullRequest(f"Add stubs for {request.subject}", "Stubs.", workspace.load("draft", Patch), False)
-    return Outcome(Next.DONE, "Here they are.", pull_request=pull_request)
+    return Outcome(Next.DONE, "Here they are.", pull_requests=[pull_request])
 
 
 STUBS = Workflow(

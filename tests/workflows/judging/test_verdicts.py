@@ -90,7 +90,7 @@ def test_a_timing_that_cannot_be_true_is_flagged(original, variant, beside_itsel
 
 def test_a_fault_that_compute_sanitizer_finds_opens_nothing(tmp_path, said):
     outcome = Job(tmp_path).search(STRAYS).finalize()
-    assert outcome.pull_request is None
+    assert outcome.pull_requests == []
     said(outcome.message)
 
 
@@ -99,7 +99,7 @@ def test_a_fault_that_the_original_shares_is_reported_and_not_ticked(tmp_path, s
     job.lab.original_strays = True
     outcome = job.finalize()
     said(outcome.message)
-    assert "compute-sanitizer" not in outcome.pull_request.body
+    assert "compute-sanitizer" not in outcome.pull_requests[0].body
 
 
 def test_the_kernels_that_run_an_edit_are_found_in_liger(liger):

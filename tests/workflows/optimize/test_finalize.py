@@ -15,7 +15,7 @@ def finalized(folder, behaviour=FAST, **test_runs):
 
 def test_a_winner_gets_a_pull_request_that_ticks_only_what_ran(tmp_path, said):
     outcome = finalized(tmp_path)
-    pull = outcome.pull_request
+    pull = outcome.pull_requests[0]
     assert (pull.title, pull.draft) == ("[Perf] Optimize gain: 1.25x faster on Hopper", False)
     said(pull.body)
     assert (tmp_path / outcome.images[0]).read_bytes().startswith(b"\x89PNG")
@@ -24,37 +24,37 @@ def test_a_winner_gets_a_pull_request_that_ticks_only_what_ran(tmp_path, said):
 
 def test_a_test_that_the_original_passes_blocks_the_pull_request(tmp_path, said):
     outcome = finalized(tmp_path, variant=(["test_a"], {"file.py::test_b": "AssertionError: off by 3"}))
-    assert (outcome.next, outcome.pull_request) == (Next.FAILED, None)
+    assert (outcome.next, outcome.pull_requests) == (Next.FAILED, [])
     said(outcome.message)
 
 
 def test_a_test_that_the_original_fails_too_is_listed(tmp_path, said):
     outcome = finalized(tmp_path, variant=(["test_a"], {"test_b": "flaky"}), original=([], {"test_b": "flaky"}))
-    assert outcome.pull_request
+    assert outcome.pull_requests
     said(outcome.message)
 
 
 def test_no_test_passed_is_not_a_pass(tmp_path, said):
     outcome = finalized(tmp_path, variant=([], {}))
-    assert outcome.pull_request is None
+    assert outcome.pull_requests == []
     said(outcome.message)
 
 
 @pytest.mark.parametrize(("message", "opens"), [("CUDA out of memory", True), ("AssertionError", False)])
 def test_only_a_test_that_ran_out_of_memory_gets_a_second_run(tmp_path, message, opens):
     outcome = finalized(tmp_path, variant=(["test_a"], {"test_b": message}), variant_alone=(["test_b"], {}))
-    assert bool(outcome.pull_request) is opens
+    assert bool(outcome.pull_requests) is opens
 
 
 def test_a_gain_that_is_gone_when_timed_again_opens_nothing(tmp_path, said):
     outcome = finalized(tmp_path, {"once": FAST})
-    assert outcome.pull_request is None
+    assert outcome.pull_requests == []
     said(outcome.message)
 
 
 def test_a_guardrail_broken_when_timed_again_opens_nothing(tmp_path, said):
     outcome = finalized(tmp_path, FAST | {"memory": 1.1, "once": {"memory": 1}})
-    assert outcome.pull_request is None
+    assert outcome.pull_requests == []
     said(outcome.message)
 
 
@@ -77,9 +77,11 @@ def test_the_scripts_rows_are_merged_into_three_providers():
 
 @pytest.mark.parametrize(("host", "said"), [(1.05, True), (1, False)])
 def test_a_pull_request_owns_up_to_the_host_time_that_it_adds(tmp_path, host, said):
-    assert ("adds about 5% to the host's time" in finalized(tmp_path, FAST | {"host": host}).pull_request.body) is said
+    assert (
+        "adds about 5% to the host's time" in finalized(tmp_path, FAST | {"host": host}).pull_requests[0].body
+    ) is said
 
 
 def test_a_pull_request_says_why_it_helps_and_where_it_applies(tmp_path, said):
-    body = finalized(tmp_path).pull_request.body
+    body = finalized(tmp_path).pull_requests[0].body
     said(body)

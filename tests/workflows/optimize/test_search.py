@@ -113,7 +113,7 @@ def test_a_gain_outside_the_shapes_asked_for_is_pointed_out_but_does_not_win(tmp
 
 
 def test_with_no_shape_asked_for_a_gain_at_other_models_wins_and_says_where(tmp_path, said):
-    pull_request = Job(tmp_path).search({"other": takes(0.9)}).finalize().pull_request
+    pull_request = Job(tmp_path).search({"other": takes(0.9)}).finalize().pull_requests[0]
     said(f"{pull_request.title}\n{pull_request.body.partition('|')[0]}")
 
 
@@ -133,7 +133,7 @@ class WithASlowHost(MadeUpLab):
 
 def test_less_host_time_wins_only_where_the_host_is_the_slower(tmp_path, said):
     assert Job(tmp_path / "gpu").search({"host": 0.7}).offered == []
-    pull_request = Job(tmp_path, WithASlowHost()).search({"host": 0.7}).finalize().pull_request
+    pull_request = Job(tmp_path, WithASlowHost()).search({"host": 0.7}).finalize().pull_requests[0]
     said(f"{pull_request.title}\n{pull_request.body.partition('|')[0]}")
 
 

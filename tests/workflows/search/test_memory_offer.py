@@ -50,7 +50,7 @@ def test_nothing_is_offered_where_memory_would_buy_nothing(tmp_path, variants):
 
 def test_the_offer_and_the_pull_request_state_the_price(tmp_path, said):
     said(Job(tmp_path / "first").search(taking(0.5, 1.2)).outcome.message)
-    said(Job(tmp_path / "second", memory=20).search(taking(0.5, 1.2)).finalize().pull_request.body)
+    said(Job(tmp_path / "second", memory=20).search(taking(0.5, 1.2)).finalize().pull_requests[0].body)
 
 
 @pytest.mark.parametrize(("allowed", "memory", "wins"), [(20, 1.2, True), (20, 1.21, False), (0, 1.01, False)])

@@ -65,7 +65,7 @@ def test_the_interval_stands_at_the_pass_that_is_judged(tmp_path):
 def test_the_thread_and_the_pull_request_say_when_torch_compile_is_faster_still(tmp_path, time, said):
     job = Job(tmp_path).search({"forward": time, "backward": time})
     sentence = "is faster still: 1.25× against 1.11× (its peak memory: same)"
-    assert [sentence in text for text in (job.outcome.message, job.finalize().pull_request.body)] == [said, said]
+    assert [sentence in text for text in (job.outcome.message, job.finalize().pull_requests[0].body)] == [said, said]
 
 
 @pytest.mark.parametrize("columns", [60, 80, 110, 130, 200])

@@ -33,6 +33,14 @@ def megabytes(value: float) -> str:
     return f"{value / 2**20:,.1f} MB"
 
 
+def gigabytes(value: float) -> str:
+    return f"{value / 2**30:,.1f} GB" if value >= 2**30 else megabytes(value)
+
+
+def milliseconds(us: float | None) -> str:
+    return "–" if us is None else f"{us / 1000:,.1f} ms"
+
+
 def percent(share: float | None) -> str:
     return "–" if share is None else f"{share:.0%}"
 

@@ -43,6 +43,8 @@ class Experiment(Record, Generic[R]):
     switch: ClassVar[str | None] = None
     # The checkout's large folders that it needs. A scratch copy leaves them out until then.
     large_folders: ClassVar[tuple[str, ...]] = ()
+    # Slow imports of installed libraries, which all such experiments can share.
+    preloads: ClassVar[tuple[str, ...]] = ()
 
     # The version under test; none means the original.
     patch: Patch | None = None

@@ -63,5 +63,8 @@ class Lab(Tree, Protocol):
     def undefined_names(self, patch: Patch) -> list[str]:
         """Each name that the patch starts to use and nothing defines, with its place."""
 
+    def hub_config(self, model_id: str) -> str:
+        """The text of a model's `config.json` on the Hugging Face Hub. Nothing else is fetched."""
+
     def run(self, experiment: Experiment[R]) -> R:
         """Runs in a child process of its own."""

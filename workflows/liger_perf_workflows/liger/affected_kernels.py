@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Mapping
 from enum import StrEnum
 
-from liger_perf_workflows.liger.name_graph import Package
+from liger_perf_workflows.liger.name_graph import Name, Package
 from liger_perf_workflows.liger.paths import PACKAGE_FOLDER, kernel_names
 
 Sources = Mapping[str, str]
@@ -27,6 +27,9 @@ def kernels_in(sources: Sources) -> list[str]:
 
 def code_digest(sources: Sources, kernel: str) -> str:
     """Equal for two commits in which the kernel runs the same code."""
-    package = Package(sources)
-    code = [(name, package.meaning(name)) for name in sorted(package.run_by(kernel))]
+    return digest_of(package := Package(sources), package.run_by(kernel))
+
+
+def digest_of(package: Package, names: set[Name]) -> str:
+    code = [(name, package.meaning(name)) for name in sorted(names)]
     return hashlib.sha256(repr(code).encode()).hexdigest()

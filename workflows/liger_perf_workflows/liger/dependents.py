@@ -4,6 +4,7 @@ import re
 from pathlib import PurePosixPath
 
 from liger_perf_workflows.liger.name_graph import Name, Package
+from liger_perf_workflows.liger.patched_models import patches_models
 from liger_perf_workflows.liger.paths import PACKAGE_FOLDER, Tree, kernel_names, locate
 from liger_perf_workflows.patch import Patch
 
@@ -29,7 +30,7 @@ def tests_calling(tree: Tree, kernel: str, ops: list[str]) -> list[str]:
     users: set[Name] = {(files.main, op) for op in ops}
     # A module, or a function of `functional.py`, and whatever builds on that.
     for _ in range(2):
-        users |= {user for name in users for user in package.users_of(name) if not _is_a_model(user)}
+        users |= {user for name in users for user in package.users_of(name) if not patches_models(user[0])}
     naming = re.compile("|".join(rf"\b{name}\b" for _, name in users if name) or "(?!)")
     texts, main = {path: tree.read(path) for path in tree.files("test/**/test_*.py")}, PurePosixPath(files.main)
     backends = {PurePosixPath(path).parent.name for path in package.files(f"{PACKAGE_FOLDER}/ops/*/__init__.py")} - {
@@ -54,8 +55,3 @@ def tests_calling(tree: Tree, kernel: str, ops: list[str]) -> list[str]:
         if path == files.tests or path.endswith(f"/test_{main.name}") or naming.search(text)
     )
     return sorted(found, key=unlikeliness)
-
-
-def _is_a_model(name: Name) -> bool:
-    """Their tests build whole models."""
-    return name[0].startswith(f"{PACKAGE_FOLDER}/transformers/model/") or name[0].endswith("monkey_patch.py")

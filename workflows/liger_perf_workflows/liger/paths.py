@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path, PurePosixPath
-from typing import Protocol
+from typing import Any, Protocol
 
 KERNEL_NAME = r"^[a-z][a-z0-9_]{0,63}$"
 PACKAGE = "liger_kernel"
@@ -16,8 +16,13 @@ PACKAGE_FOLDER = f"src/{PACKAGE}"
 PACKAGE_FILES = f"{PACKAGE_FOLDER}/**/*.py"
 # A variant may add a helper here, and change nothing that is there.
 SHARED_HELPERS = f"{PACKAGE_FOLDER}/ops/utils.py"
+MONKEY_PATCH = f"{PACKAGE_FOLDER}/transformers/monkey_patch.py"
+MODEL_FORWARDS = f"{PACKAGE_FOLDER}/transformers/model/"
+# The monkey patch's table of patch functions, by transformers' model type.
+TYPE_MAP = "MODEL_TYPE_TO_APPLY_LIGER_FN"
 
-_EXCEPTIONS: dict[str, dict[str, str]] = tomllib.loads(Path(__file__).with_name("irregular_kernels.toml").read_text())
+_EXCEPTIONS: dict[str, dict[str, Any]] = tomllib.loads(Path(__file__).with_name("irregular_names.toml").read_text())
+REGISTRY_SETTINGS = _EXCEPTIONS["models"]
 _CHUNKED_FOLDER = f"{PACKAGE_FOLDER}/chunked_loss"
 # Names a chunked loss whose own name a file of `ops/` has too.
 _CHUNKED_PREFIX = "chunked_"

@@ -43,10 +43,11 @@ def after_search(request: SearchRequest, workspace: Workspace) -> Outcome:
     )
 
 
-def after_finalize(request: SearchRequest, workspace: Workspace) -> Outcome:
+def after_finalize(request: SearchRequest, workspace: Workspace, plots: bool = True) -> Outcome:
     ranking = Ranking(request, workspace.load("comparison", SearchRecord))
     profile, report = workspace.load("profile", Profile), workspace.load("report", Report)
+    report = report if plots else report.model_copy(update={"plots": []})
     message = report_message(ranking, profile, report)
     if report.failure:
         return Outcome(Next.FAILED, message)
-    return Outcome(Next.DONE, message, images=report.plots, pull_request=pull_request(ranking, profile, report))
+    return Outcome(Next.DONE, message, images=report.plots, pull_requests=[pull_request(ranking, profile, report)])

@@ -2,10 +2,12 @@
 
 from functools import partial
 
+from liger_perf_workflows.cases.model import Training
 from liger_perf_workflows.judging import wording
 from liger_perf_workflows.judging.liger_tests import gate_objection, run_gate
 from liger_perf_workflows.judging.preflight import preflight
 from liger_perf_workflows.judging.speed.guardrails import first_breach, measure_and_confirm
+from liger_perf_workflows.judging.speed.ratios import INDIFFERENCE
 from liger_perf_workflows.judging.stress.plan import sanitizer_cases
 from liger_perf_workflows.judging.verification import sanitize
 from liger_perf_workflows.lab.experiments import Measure
@@ -15,19 +17,21 @@ from liger_perf_workflows.liger.paths import content_of
 from liger_perf_workflows.optimize import script_runs
 from liger_perf_workflows.optimize.reports.final import report_message
 from liger_perf_workflows.optimize.reports.timings_plot import paired_plot
-from liger_perf_workflows.options.kernel_requests import SearchRequest
+from liger_perf_workflows.options.kernel_requests import Goal, SearchRequest
 from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.search.evaluate import objection, verify_fully
 from liger_perf_workflows.search.ranking import LEAST_GAIN, Ranking
 from liger_perf_workflows.search.records import Profile, Report, SearchRecord, Variant
+from liger_perf_workflows.training.savings import saving_in, saving_of
 from liger_perf_workflows.workflow import StageContext
 
-_STEPS = 4
+_STEPS = 5
 _ROUNDS = 40
 _PAIRED_PLOT = "plots/paired.png"
 
 
-def finalize(context: StageContext[SearchRequest]) -> None:
+def finalize(context: StageContext[SearchRequest], training: Training | None = None) -> None:
+    """`training` is the step in which to measure the saving. Without one, a model that calls the op is found."""
     profile = context.workspace.load("profile", Profile)
     ranking = Ranking(context.request, context.workspace.load("comparison", SearchRecord))
     variant = _approved(context, ranking)
@@ -40,7 +44,7 @@ def finalize(context: StageContext[SearchRequest]) -> None:
         raise Refusal(f"{variant.name} was written by a model, so it won't run here. {context.lab.isolation_warning}")
 
     report = Report(machine=machine, variant=variant.name, patch=variant.patch)
-    for step in (_verify, _sanitize, _test, _time, _plot):
+    for step in (_verify, _sanitize, _test, _time, partial(_time_a_step, training), _plot):
         if (report := step(context, profile, ranking, variant, report)).failure:
             break
     context.workspace.save("report", report)
@@ -111,12 +115,33 @@ def _time(
     return report.model_copy(update={"measurements": measurements, "failure": failure, "notes": notes})
 
 
+def _time_a_step(
+    training: Training | None,
+    context: StageContext[SearchRequest],
+    profile: Profile,
+    ranking: Ranking,
+    variant: Variant,
+    report: Report,
+) -> Report:
+    context.observer.step("Measuring a training step", 3, _STEPS)
+    lab, request = context.lab, context.request
+    if training and not report.machine.simulated:
+        saving = saving_in(lab, training, variant.patch)
+    else:
+        saving = saving_of(lab, request.kernel, variant.patch, request.model)
+    is_slower = request.goal is not Goal.MEMORY and saving.pair and saving.pair.speedup().high < 1 - INDIFFERENCE
+    failure = (
+        f"It makes a training step slower: {wording.times(saving.pair.speedup())}." if is_slower and saving.pair else ""
+    )
+    return report.model_copy(update={"saving": saving, "failure": failure})
+
+
 def _plot(
     context: StageContext[SearchRequest], profile: Profile, ranking: Ranking, variant: Variant, report: Report
 ) -> Report:
     if report.machine.simulated:
         return report
-    context.observer.step("Drawing the plots", 3, _STEPS)
+    context.observer.step("Drawing the plots", 4, _STEPS)
     context.workspace.write(_PAIRED_PLOT, paired_plot(ranking, report))
     plots, notes = [_PAIRED_PLOT], list(report.notes)
     names = (script_runs.ORIGINAL, variant.name)

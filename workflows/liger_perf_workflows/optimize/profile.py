@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from liger_perf_workflows.cases.case import Case, Casebook
 from liger_perf_workflows.judging import wording
-from liger_perf_workflows.judging.calls.recording import record_casebook
+from liger_perf_workflows.judging.calls.recording import record_casebook, with_model
 from liger_perf_workflows.judging.calls.timed_shapes import Shapes, choose_shapes
 from liger_perf_workflows.judging.preflight import preflight
 from liger_perf_workflows.lab.experiments import Counters, ReadCounters, Trace
@@ -31,6 +31,8 @@ def profile(context: StageContext[SearchRequest]) -> None:
 
     context.observer.step("Recording the op's calls from Liger's script and tests", 1, _STEPS)
     casebook = record_casebook(lab, kernel)
+    if request.calls and request.model:
+        casebook = with_model(casebook, request.model, request.calls)
 
     context.observer.step("Tracing the op", 2, _STEPS)
     shapes, traces = trace_original(lab, kernel, choose_shapes(casebook, request))

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
+from liger_perf_workflows.cases.case import Case
 from liger_perf_workflows.liger.paths import KERNEL_NAME
 from liger_perf_workflows.record import Record
 from liger_perf_workflows.request import Pass, Request
@@ -71,21 +72,30 @@ class KernelRequest(Request):
         return {name: value for name, value in super().typed_options().items() if name != "shape"} | self.shape
 
 
-class SearchRequest(KernelRequest):
+class Searching(Request):
+    """The options of any job that searches for variants."""
+
     free_on_resume = ("autonomous", "max_variants", "only")
 
-    goal: Goal = Goal.BALANCED
-    scope: Scope = Scope.GENERAL
     max_variants: int = Field(default=8, ge=1, le=MOST_VARIANTS)
-    target: Target | None = None
     # In per cent of the original's peak. It takes the place of the guardrail's own limit.
     extra_memory: float | None = Field(default=None, alias="memory", ge=0, le=MOST_EXTRA_MEMORY)
     only: Source | None = None
+
+    def typed_options(self) -> dict[str, Any]:
+        return super().typed_options() | ({} if self.extra_memory is None else {"memory": f"+{self.extra_memory:g}%"})
+
+
+class SearchRequest(KernelRequest, Searching):
+    goal: Goal = Goal.BALANCED
+    scope: Scope = Scope.GENERAL
+    target: Target | None = None
+    # The model's calls, where a training step has shown them. The checkout's registry then doesn't have it.
+    calls: list[Case] = Field(default=[], exclude=True)
 
     def as_json(self) -> dict[str, Any]:
         unset = {name for name in ("extra_memory", "only") if getattr(self, name) is None}
         return self.model_dump(mode="json", exclude=unset)
 
     def typed_options(self) -> dict[str, Any]:
-        options = super().typed_options() | ({"target": f'"{self.target}"'} if self.target else {})
-        return options | ({} if self.extra_memory is None else {"memory": f"+{self.extra_memory:g}%"})
+        return super().typed_options() | ({"target": f'"{self.target}"'} if self.target else {})

@@ -1,7 +1,7 @@
 """Turns the words of a command, from a comment or a terminal, into a request."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 from liger_perf_workflows.liger.paths import KERNEL_NAME
@@ -138,6 +138,21 @@ def parse_sizes(verb: str, kernel: str, words: Sequence[str], defaults: Mapping[
         raise _no_option(verb, idle[0])
     gpu = request.gpu if "gpu" in request.model_fields_set else default_gpu(defaults)
     return {"kernel": request.kernel, "model": request.model, "shape": request.shape, "gpu": gpu}
+
+
+def parse_shared(
+    verb: str, words: Sequence[str], defaults: Mapping[str, str], fields: Collection[str], own: Collection[str]
+) -> dict[str, Any]:
+    """Those of a search's `fields` that are given, for a workflow that has taken its `own` options out of the words."""
+    names = [*own, *(_SEARCH_OPTIONS.get(field, field) for field in fields)]
+    try:
+        given = list(_options(joined(words)))
+    except UnknownOption as unknown:
+        given = [(unknown.key, "")]
+    if stray := next((name for name, _ in given if name not in names), None):
+        raise Refusal(f"`{verb}` has no option {quoted(stray)}.{suggestion(stray, names)} It takes {', '.join(names)}.")
+    request = parse_request("any", words, {key: its for key, its in defaults.items() if _NAMES.get(key) in names})
+    return {field: getattr(request, field) for field in fields if field in request.model_fields_set}
 
 
 def default_gpu(defaults: Mapping[str, str]) -> GpuFamily:

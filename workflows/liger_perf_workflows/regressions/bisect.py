@@ -6,14 +6,13 @@ from collections.abc import Callable, Sequence
 from liger_perf_workflows.judging.preflight import preflight
 from liger_perf_workflows.judging.speed.cells import Cell, Finding, worst_first
 from liger_perf_workflows.lab.protocol import CannotTime
-from liger_perf_workflows.liger.affected_kernels import code_digest
 from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.regressions import plots
 from liger_perf_workflows.regressions.commit_patches import sources_at
 from liger_perf_workflows.regressions.records import Bisect, Bisection, Step
 from liger_perf_workflows.regressions.reports import BISECT_PLOT, bisect_message
 from liger_perf_workflows.regressions.requests import BisectRequest
-from liger_perf_workflows.regressions.timing import CONFIRMING_ROUNDS, FIRST_ROUNDS, Subject
+from liger_perf_workflows.regressions.timing import CONFIRMING_ROUNDS, FIRST_ROUNDS, Subject, Timed
 from liger_perf_workflows.workflow import Next, Observer, Outcome, StageContext
 from liger_perf_workflows.workspace import Workspace
 
@@ -48,7 +47,7 @@ def after_bisect(request: BisectRequest, workspace: Workspace) -> Outcome:
     return Outcome(Next.DONE, bisect_message(result), images=[BISECT_PLOT] * bool(result.bisection), result=result)
 
 
-def find_culprit(subject: Subject, commits: Sequence[str], cell: Cell, observer: Observer) -> Bisection:
+def find_culprit(subject: Timed, commits: Sequence[str], cell: Cell, observer: Observer) -> Bisection:
     """`commits` run from the subject's own to the one at which `cell` is worse."""
     probe = _Probe(subject, cell, commits[-1])
     steps = {0: Step(commit=commits[0], cell=probe.unchanged), len(commits) - 1: probe.step(commits[-1])}
@@ -86,11 +85,11 @@ def _narrow(high: int, is_slow: Callable[[int], bool | None]) -> tuple[int, int]
 class _Probe:
     """Commits in which the kernel runs the same code share one measurement."""
 
-    def __init__(self, subject: Subject, cell: Cell, bad: str) -> None:
+    def __init__(self, subject: Timed, cell: Cell, bad: str) -> None:
         self._subject, self._cell = subject, cell
         self.unchanged = cell.model_copy(update={"head": cell.base, "log": 0, "margin": 0, "finding": Finding.SAME})
-        self._good_code = code_digest(subject.sources, subject.kernel)
-        self._known: dict[str, Cell | str] = {code_digest(sources_at(subject.lab, bad), subject.kernel): cell}
+        self._good_code = subject.code_digest(subject.sources)
+        self._known: dict[str, Cell | str] = {subject.code_digest(sources_at(subject.lab, bad)): cell}
 
     def step(self, commit: str, again: bool = False) -> Step:
         found = self._measure(commit, again)
@@ -105,12 +104,12 @@ class _Probe:
         subject = self._subject
         try:
             sources = sources_at(subject.lab, commit)
-            if (code := code_digest(sources, subject.kernel)) == self._good_code:
+            if (code := subject.code_digest(sources)) == self._good_code:
                 return self.unchanged
             if code in self._known and not again:
                 return self._known[code]
             for rounds in [CONFIRMING_ROUNDS] if again else [FIRST_ROUNDS, CONFIRMING_ROUNDS]:
-                cells = subject.measure(subject.patch_to(sources), [subject.case_of(self._cell)], rounds)
+                cells = subject.again(sources, [self._cell], rounds)
                 found = next(cell for cell in cells if cell.key == self._cell.key)
                 if abs(found.log - self._cell.log / 2) > found.margin:
                     break

@@ -13,6 +13,7 @@ from liger_perf_workflows.lab.machine import Machine
 from liger_perf_workflows.liger.affected_kernels import Change
 from liger_perf_workflows.record import Record
 from liger_perf_workflows.regressions.check_state import OpenRegression, Watch
+from liger_perf_workflows.training.steps import MeasuredStep
 
 
 class Verdict(StrEnum):
@@ -32,10 +33,12 @@ class Verdict(StrEnum):
 
 
 class KernelBench(Record):
-    # Or a file of wrappers, helpers or a backend, by its path in the package.
+    # Or a model's type, or a file of wrappers, helpers or a backend, by its path in the package.
     kernel: str
     change: Change
     verification: Verification | None = None
+    # Of a model: the ways in which a tiny one was patched and used.
+    trials: int = 0
     # Where its results are off, or don't repeat, by what rounding explains.
     lapses: list[str] = []
     # Where they differ from the base's because that is wrong, and where nothing says which is right.
@@ -44,7 +47,7 @@ class KernelBench(Record):
     cells: list[Cell] = []
     # A new kernel's times.
     side_by_side: SideBySide | None = None
-    # Shapes that only the head fails to run.
+    # Shapes that only the head fails to run, and trials of a model that only the head fails.
     failures: list[str] = []
     gate: Gate | None = None
     # Why a part of the judgement is missing.
@@ -166,6 +169,8 @@ class Check(Record):
     machine: Machine
     # By kernel, for those that were measured: the head against its last checked commit.
     cells: dict[str, list[Cell]]
+    # The watched steps that were measured at the head, by their names among the kernels.
+    steps: dict[str, MeasuredStep] = {}
     regressions: list[Regression]
     # The toolchain of the last check, if it was another.
     old_toolchain: str

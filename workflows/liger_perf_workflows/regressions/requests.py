@@ -7,6 +7,7 @@ from pydantic import Field
 
 from liger_perf_workflows.liger.paths import KERNEL_NAME
 from liger_perf_workflows.options.kernel_requests import KernelRequest
+from liger_perf_workflows.options.model_requests import StepRequest, parse_step
 from liger_perf_workflows.options.parsing import SWITCH, joined, kernel_name, parse_sizes, split_kernel, taken
 from liger_perf_workflows.options.values import one_of
 from liger_perf_workflows.record import Record, Refusal
@@ -14,6 +15,7 @@ from liger_perf_workflows.regressions.check_state import Watch
 
 # The subject of a job that finds its kernels, or is given several.
 SEVERAL_KERNELS = "kernels"
+_NOT_TYPED = ("span", "kernels", "steps")
 _FLAGS = {"force": "force=on", "--force": "force=on", "no-tests": "tests=off", "--no-tests": "tests=off"}
 
 
@@ -59,13 +61,15 @@ class SpanRequest(KernelRequest):
         return self.model_dump(mode="json", exclude={"autonomous", "span"})
 
     def typed_options(self) -> dict[str, Any]:
-        return {name: value for name, value in super().typed_options().items() if name not in ("span", "kernels")}
+        return {name: value for name, value in super().typed_options().items() if name not in _NOT_TYPED}
 
 
 class KernelsRequest(SpanRequest):
     subject: str = Field(default=SEVERAL_KERNELS, alias="kernel", pattern=KERNEL_NAME)
     # Empty means every kernel that changed.
     kernels: list[Annotated[str, Field(pattern=KERNEL_NAME)]] = []
+    # For `check`: the training steps that it watches too.
+    steps: list[StepRequest] = Field(default=[], exclude_if=lambda steps: not steps)
 
     @property
     def label(self) -> str:
@@ -94,6 +98,19 @@ class BisectRequest(SpanRequest):
 
 def parse_check(words: Sequence[str], defaults: Mapping[str, str]) -> KernelsRequest:
     return KernelsRequest.model_validate(_kernels_and_sizes("check", words, defaults))
+
+
+def watched_name(step: StepRequest) -> str:
+    """What a check calls it, where it would name a kernel."""
+    return f"step_{step.subject}"
+
+
+def parse_watched_steps(lines: Sequence[str]) -> list[StepRequest]:
+    """Each line is what would follow `step` in a command."""
+    steps = [parse_step(line.split(), {}) for line in lines]
+    if len({each.subject for each in steps}) < len(steps):
+        raise Refusal("A check watches one step of each model.")
+    return steps
 
 
 def parse_bench(words: Sequence[str], defaults: Mapping[str, str]) -> BenchRequest:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Protocol
 
 from liger_perf_workflows.cases.case import Case, Casebook
 from liger_perf_workflows.cases.twist import Twist
@@ -13,7 +14,7 @@ from liger_perf_workflows.judging.wording import throttling
 from liger_perf_workflows.lab.experiments import Measure
 from liger_perf_workflows.lab.protocol import ExperimentFailed, Lab
 from liger_perf_workflows.lab.readings import Measurement
-from liger_perf_workflows.liger.affected_kernels import Sources
+from liger_perf_workflows.liger.affected_kernels import Sources, code_digest
 from liger_perf_workflows.options.kernel_requests import KernelRequest
 from liger_perf_workflows.patch import Patch
 from liger_perf_workflows.record import Record, Refusal
@@ -31,6 +32,25 @@ class Timing(Record):
     # The shapes that the base runs and the head doesn't, each with the cause.
     failures: list[str] = []
     notes: list[str] = []
+
+
+class Timed(Protocol):
+    """What is timed across commits: a kernel, or a training step. The lab's commit is the base."""
+
+    @property
+    def lab(self) -> Lab: ...
+    @property
+    def kernel(self) -> str: ...
+    @property
+    def sources(self) -> Sources: ...
+
+    def against(self, head: Sources) -> Timing: ...
+
+    def again(self, head: Sources, cells: list[Cell], rounds: int) -> list[Cell]:
+        """These, and maybe others that are measured with them."""
+
+    def code_digest(self, sources: Sources) -> str:
+        """Equal for two commits in which it runs the same code."""
 
 
 @dataclass
@@ -72,8 +92,12 @@ class Subject:
             raise NotComparable(f"`{op}` is gone or takes other arguments, so the base's calls can't be made.")
         return patch_between(self.sources, head)
 
-    def case_of(self, cell: Cell) -> Case:
-        return next(case for case in self.cases if key_of(case, cell.metric) == cell.key)
+    def code_digest(self, sources: Sources) -> str:
+        return code_digest(sources, self.kernel)
+
+    def again(self, head: Sources, cells: list[Cell], rounds: int) -> list[Cell]:
+        cases = [case for case in self.cases if any(key_of(case, cell.metric) == cell.key for cell in cells)]
+        return self._measure(self.patch_to(head), cases, rounds)
 
     def against(self, head: Sources, persist: bool = True) -> Timing:
         """Whatever may be worse is measured again, for longer, in a new process."""
@@ -86,12 +110,12 @@ class Subject:
         cells = {cell.key: cell for cell in self._cells(measurements)}
         doubted = [each for each in measurements if any(cell.in_doubt for cell in self._cells([each]))]
         if doubted:
-            for second in self.measure(patch, [each.case for each in doubted], CONFIRMING_ROUNDS):
+            for second in self._measure(patch, [each.case for each in doubted], CONFIRMING_ROUNDS):
                 cells[second.key] = confirmed(cells[second.key], second)
         notes = [*self.unrunnable.values(), *throttling(each.variant for each in measurements)]
         return Timing(cells=list(cells.values()), failures=failures, notes=notes)
 
-    def measure(self, patch: Patch, cases: list[Case], rounds: int) -> list[Cell]:
+    def _measure(self, patch: Patch, cases: list[Case], rounds: int) -> list[Cell]:
         return self._cells(self._run(patch, cases, rounds))
 
     def _cells(self, measurements: list[Measurement]) -> list[Cell]:

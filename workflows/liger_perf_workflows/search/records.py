@@ -14,6 +14,7 @@ from liger_perf_workflows.lab.readings import Measurement, Traces
 from liger_perf_workflows.llm.records import LlmUse
 from liger_perf_workflows.patch import Patch
 from liger_perf_workflows.record import Record
+from liger_perf_workflows.training.savings import Saving
 
 
 class Profile(Record):
@@ -110,5 +111,6 @@ class Report(Record):
     sanitized: Sanitized | None = None
     gate: Gate | None = None
     measurements: list[Measurement] = []
+    saving: Saving | None = None
     plots: list[str] = []
     notes: list[str] = []

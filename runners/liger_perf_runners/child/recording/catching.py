@@ -1,10 +1,10 @@
 """Ends a script's or a test's own code at its call of an op."""
 
 import inspect
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 from unittest import mock
 
 import torch
@@ -31,6 +31,14 @@ class OpCall:
     declared: list[inspect.Parameter]
     # The names of those that the call itself gives.
     given: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, op: str, declared: list[inspect.Parameter], args: Sequence[Any], kwargs: dict[str, Any]) -> Self:
+        if any(each.kind is each.VAR_POSITIONAL for each in declared):
+            return cls(op, tuple(args), [])
+        given = tuple((bound := inspect.Signature(declared).bind(*args, **kwargs)).arguments)
+        bound.apply_defaults()
+        return cls(op, bound.args, declared[: len(bound.args)], given)
 
     def case(self, origin: str) -> Case:
         return record_case(self.op, self.args, origin, self.declared, self.given)
@@ -59,9 +67,4 @@ def refuse_if_crowded_out(error: BaseException) -> None:
 def _catch(op: Any, *args: Any, **kwargs: Any) -> None:
     if any(map(torch.is_autocast_enabled, ("cuda", "cpu"))):
         raise Unrecordable("the call is made under autocast, which verification adds by itself")
-    declared = declared_parameters(op)
-    if any(each.kind is each.VAR_POSITIONAL for each in declared):
-        raise Caught(OpCall(op.__name__, args, []))
-    given = tuple((bound := inspect.Signature(declared).bind(*args, **kwargs)).arguments)
-    bound.apply_defaults()
-    raise Caught(OpCall(op.__name__, bound.args, declared[: len(bound.args)], given))
+    raise Caught(OpCall.of(op.__name__, declared_parameters(op), args, kwargs))

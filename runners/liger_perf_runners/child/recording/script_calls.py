@@ -7,7 +7,7 @@ import torch
 
 from liger_perf_runners.child.ops.versions import Version
 from liger_perf_runners.child.recording.catching import OpCall, catching, refuse_if_crowded_out
-from liger_perf_runners.child.recording.script_plans import ScriptPlan, plans_of, registry_models
+from liger_perf_runners.child.recording.script_plans import ScriptPlan, plans_of, registry_of
 from liger_perf_runners.child.toolchain.failures import describe
 from liger_perf_runners.exchange.child_task import ChildTask
 from liger_perf_workflows.cases.case import Case, ScriptCases, ScriptPoint, growing_axis
@@ -25,7 +25,7 @@ def record_script(experiment: RecordScript, task: ChildTask) -> ScriptCases:
     del call
     with catching(version.ops()):
         own = _record(task, plan, provider, None, plan.x_values)
-        for model in registry_models(task):
+        for model in registry_of(task):
             try:
                 its = next(each for each in plans_of(task, version, kernel, model) if provider in each.providers)
                 by_model[model] = _record(task, its, provider, model, its.x_values[: len(plan.x_values)])

@@ -68,11 +68,12 @@ class ScriptPlan:
         raise LookupError(f"the provider `{provider}` never calls it")
 
 
-def registry_models(task: ChildTask) -> list[str]:
+def registry_of(task: ChildTask) -> dict[str, Any]:
     """Empty for the releases that have no registry."""
-    if not (task.checkout / "benchmark/scripts" / f"{_REGISTRY_MODULE}.py").is_file():
-        return []
-    return list(importlib.import_module(_REGISTRY_MODULE).MODEL_REGISTRY)
+    if not (file := task.checkout / "benchmark/scripts" / f"{_REGISTRY_MODULE}.py").is_file():
+        return {}
+    _import_beside(file.parent)
+    return dict(importlib.import_module(_REGISTRY_MODULE).MODEL_REGISTRY)
 
 
 def run_as_main(task: ChildTask, path: str, arguments: list[str]) -> None:
@@ -135,7 +136,7 @@ def _building(task: ChildTask) -> Iterator[None]:
             stack.enter_context(mock.patch("triton.testing.do_bench", lambda function, *_, **__: function()))
             # A script may draw a number, such as how many labels to ignore.
             stack.enter_context(mock.patch.object(torch.Tensor, "item", _item))
-            if registry_models(task):
+            if registry_of(task):
                 probe = f"{_REGISTRY_MODULE}.estimate_kernel_peak_memory"
                 stack.enter_context(mock.patch(probe, lambda *_, **__: 1, create=True))
         stack.enter_context(torch.device("meta" if task.simulated else "cuda"))

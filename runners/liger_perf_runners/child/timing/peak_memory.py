@@ -20,23 +20,25 @@ def peak_on_gpu(contender: Contender) -> int:
 
 def peak_by_counting(contender: Contender) -> int:
     """For a dry run: the most bytes that live tensors held at once."""
-    counter = _StorageCounter()
+    counter = StorageCounter()
     with counter:
         contender().run()
     return counter.peak
 
 
-class _StorageCounter(TorchDispatchMode):
+class StorageCounter(TorchDispatchMode):
     def __init__(self) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.peak = 0
         self._live: dict[int, int] = {}
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = func(*args, **(kwargs or {}))
-        for storage in (each.untyped_storage() for each in tree_leaves(result) if torch.is_tensor(each)):
+        self.count(result := func(*args, **(kwargs or {})))
+        return result
+
+    def count(self, tensors: Any) -> None:
+        for storage in (each.untyped_storage() for each in tree_leaves(tensors) if torch.is_tensor(each)):
             if id(storage) not in self._live:
                 self._live[id(storage)] = storage.nbytes()
                 weakref.finalize(storage, self._live.pop, id(storage))
         self.peak = max(self.peak, sum(self._live.values()))
-        return result

@@ -4,7 +4,8 @@ import gc
 import random
 import time
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from statistics import median
 from typing import Any, TypeVar
@@ -23,6 +24,7 @@ K = TypeVar("K", bound=Hashable)
 
 # The name of the tiny kernel. No op uses it, so it can mark where a pass starts and ends.
 _MARKER = "spin_kernel"
+_SHARED = "Another process keeps using the GPU, so times taken now would be wrong."
 _ATTEMPTS = 4
 _INTERRUPTED = 5
 # An idle GPU finishes a tiny kernel within tens of microseconds. A shared one first ends the other's time slice.
@@ -70,7 +72,7 @@ def time_on_gpu(contenders: Mapping[K, Contender], rounds: int) -> dict[K, Sampl
         if len(spans) != 2 * len(order):
             trouble = f"The profiler kept losing records ({len(spans)} of {2 * len(order)} passes). Is CUPTI in use?"
         elif was_interrupted(flushes_us) or wait_for_the_gpu() > _SHARED_ABOVE_SECONDS:
-            trouble = "Another process keeps using the GPU, so times taken now would be wrong."
+            trouble = _SHARED
         else:
             samples = {name: Samples(throttled=throttled) for name in contenders}
             for name, forward, backward in zip(order, spans[::2], spans[1::2], strict=True):
@@ -133,6 +135,22 @@ def split_at_markers(records: list[ActivityRecord]) -> tuple[list[Span], list[fl
     return spans, flushes_us
 
 
+def between_markers(records: list[ActivityRecord]) -> list[float]:
+    """The microseconds of the kernels from each marker to the next."""
+    stretches: list[float] = []
+    for name, us in records:
+        if _MARKER in name:
+            stretches.append(0)
+        elif stretches:
+            stretches[-1] += us
+    return stretches
+
+
+def refuse_a_shared_gpu() -> None:
+    if all(wait_for_the_gpu() > _SHARED_ABOVE_SECONDS for _ in range(_ATTEMPTS)):
+        raise CannotTime(_SHARED)
+
+
 def was_interrupted(flushes_us: list[float]) -> bool:
     """Every flush does the same work. One that took several times as long had to wait out another process."""
     return sum(us > _INTERRUPTED * median(flushes_us) for us in flushes_us) > 1
@@ -155,12 +173,26 @@ def _shuffled(names: list[K], rounds: int) -> list[K]:
     return [name for _ in range(rounds) for name in random.sample(names, len(names))]
 
 
-def _record(contenders: list[Contender]) -> tuple[list[ActivityRecord], set[str]]:
-    l2_filler = torch.empty(4 * torch.cuda.get_device_properties(0).L2_cache_size, dtype=torch.int8, device="cuda")
+@contextmanager
+def recording_the_gpu() -> Iterator[list[ActivityRecord]]:
+    """The list is filled at the end."""
+    records: list[ActivityRecord] = []
     torch.cuda.synchronize()
     session: Any = profile(activities=[ProfilerActivity.CUDA])
     with session, torch.autograd.set_multithreading_enabled(False):
         time.sleep(_MARGIN_SECONDS)
+        yield records
+        torch.cuda.synchronize()
+        time.sleep(_MARGIN_SECONDS)
+    events = torch_internals.gpu_events(session)
+    # In the order of their launch, so that work on a side stream is charged to the pass that started it.
+    events.sort(key=lambda event: (event.correlation_id(), event.start_ns()))
+    records += [(event.name(), event.duration_ns() / 1000) for event in events]
+
+
+def _record(contenders: list[Contender]) -> tuple[list[ActivityRecord], set[str]]:
+    l2_filler = torch.empty(4 * torch.cuda.get_device_properties(0).L2_cache_size, dtype=torch.int8, device="cuda")
+    with recording_the_gpu() as records:
         for contender in contenders:
             call = contender()
             for timed_pass in (call.forward, call.backward):
@@ -171,9 +203,4 @@ def _record(contenders: list[Contender]) -> tuple[list[ActivityRecord], set[str]
                 call.after_timed_pass()
             del call, timed_pass
         throttled = throttle_reasons()
-        torch.cuda.synchronize()
-        time.sleep(_MARGIN_SECONDS)
-    events = torch_internals.gpu_events(session)
-    # In the order of their launch, so that work on a side stream is charged to the pass that started it.
-    events.sort(key=lambda event: (event.correlation_id(), event.start_ns()))
-    return [(event.name(), event.duration_ns() / 1000) for event in events], throttled
+    return records, throttled

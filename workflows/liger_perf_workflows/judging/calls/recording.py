@@ -1,6 +1,7 @@
 """Gathers the calls that a checkout's benchmark script and tests make to an op."""
 
 import hashlib
+from collections.abc import Sequence
 
 from liger_perf_workflows.cases.case import (
     HALF_PRECISION,
@@ -54,6 +55,14 @@ def record_casebook(lab: Lab, kernel: str, ops: list[str] | None = None) -> Case
     script = script.model_copy(update={"own": studied(script.own), "by_model": by_model})
     untested = _untested(locate(kernel, lab).tests, recorded)
     return Casebook(script=script, tests=_studied(tests + crossed_flags(tests), every), untested=untested)
+
+
+def with_model(casebook: Casebook, model: str, calls: Sequence[Case]) -> Casebook:
+    """With one more model in its registry."""
+    named = [_with_row_axis(call, casebook.script.own[0]).named(model) for call in calls]
+    studied = sorted(_studied(named, [*casebook.every, *named]), key=lambda case: case.main.elements)
+    script = casebook.script.model_copy(update={"by_model": casebook.script.by_model | {model: studied}})
+    return casebook.model_copy(update={"script": script})
 
 
 def record_tests(lab: Lab, kernel: str) -> list[Case]:

@@ -83,6 +83,8 @@ def _at_the_target(regime: list[Case], request: SearchRequest, script: ScriptCas
 
 
 def _reshaped(cases: list[Case], shape: Shape, script: ScriptCases) -> list[Case]:
+    if not shape:
+        return distinct(cases)
     axes, places = {"rows": "rows", "width": "width"} | script.axes, _further_sizes(cases[-1], script)
     sizes: dict[str, int] = {}
     further: dict[tuple[int, int], int] = {}

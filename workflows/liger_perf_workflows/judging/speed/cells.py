@@ -20,6 +20,7 @@ class Metric(StrEnum):
     FORWARD = "forward"
     BACKWARD = "backward"
     MEMORY = "peak memory"
+    STEP = "step time"
 
 
 class Finding(StrEnum):
@@ -35,7 +36,7 @@ class Cell(Record):
     key: str
     compiled: bool
     metric: Metric
-    # GPU microseconds, or bytes.
+    # Microseconds, or bytes. A pass's are GPU time, and a step's are by the clock.
     base: float
     head: float
     # The logarithm of head over base, from paired rounds, and half the width of its interval.
@@ -94,10 +95,14 @@ def key_of(case: Case, metric: Metric) -> str:
 
 
 def _cell(case: Case, metric: Metric, base: float, head: float, ratio: Ratio) -> Cell:
+    return cell_at(case.label, key_of(case, metric), case.is_compiled, metric, base, head, ratio)
+
+
+def cell_at(shape: str, key: str, compiled: bool, metric: Metric, base: float, head: float, ratio: Ratio) -> Cell:
     cell = Cell(
-        shape=case.label,
-        key=key_of(case, metric),
-        compiled=case.is_compiled,
+        shape=shape,
+        key=key,
+        compiled=compiled,
         metric=metric,
         base=base,
         head=head,

@@ -53,7 +53,9 @@ class Ratio:
         return Ratio(self.log + other.log, self.margin + other.margin)
 
 
-def paired(original: Sequence[float], variant: Sequence[float], comparisons: int = 1) -> Ratio:
+def paired(
+    original: Sequence[float], variant: Sequence[float], comparisons: int = 1, trimmed: float = _TRIMMED
+) -> Ratio:
     """The trimmed mean of each round's log ratio, with Yuen's interval.
 
     The intervals of that many `comparisons` all hold at once (Bonferroni).
@@ -62,7 +64,7 @@ def paired(original: Sequence[float], variant: Sequence[float], comparisons: int
 
     # A pass with no GPU work takes no time in either version.
     logs = np.sort(np.log(np.maximum(original, 1e-3) / np.maximum(variant, 1e-3)))
-    cut = int(len(logs) * _TRIMMED)
+    cut = int(len(logs) * trimmed)
     kept = logs[cut : len(logs) - cut]
     if len(kept) < 2:
         return Ratio(float(kept.mean()))

@@ -38,6 +38,7 @@ def report_message(ranking: Ranking, profile: Profile, report: Report) -> str:
     paired, *script = [_image(path) for path in report.plots] or [""]
     return markdown.paragraphs(
         f"**{kernel}: {name} passed the final checks. It {achievement(ranking, report.measurements)}.**",
+        report.saving.sentence(ranking.request.kernel) if report.saving else "",
         results(ranking, report),
         paired,
         "\n".join(f"- {line}" for line in checks(ranking, report)),

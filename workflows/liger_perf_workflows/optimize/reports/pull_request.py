@@ -36,6 +36,7 @@ def pull_request(ranking: Ranking, profile: Profile, report: Report) -> PullRequ
         "## Summary",
         "**Unmeasured: time this on a GPU before merging.**" if machine.simulated else "",
         f"This change to {markdown.code(kernel)} {achievement(ranking, report.measurements)}.",
+        report.saving.sentence(kernel) if report.saving else "",
         _limits(ranking),
         *map(_idea, lineage),
         _reach(report, variant, settings_only) + _untimed(report),

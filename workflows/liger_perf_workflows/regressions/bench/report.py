@@ -70,7 +70,7 @@ def bench_message(result: Bench) -> str:
         bench_headline(result),
         cell_tables(shown_cells(result)),
         f"![The change at each shape]({BENCH_PLOT})" * bool(plotted_cells(result)),
-        markdown.table(["Kernel or file", "Verdict", "Results", "Liger's tests"], rows) if rows else "",
+        markdown.table(["Kernel, model or file", "Verdict", "Results", "Liger's tests"], rows) if rows else "",
         *(
             f"{markdown.code(each.kernel)} is new:\n\n{providers_table(its)}"
             for each in kernels
@@ -116,6 +116,15 @@ def _verdict(judged: KernelBench) -> str:
 
 
 def _results(judged: KernelBench) -> str:
+    if judged.trials:
+        kinds = {
+            "wrong": judged.failures,
+            "changed": judged.changes,
+            "mended": judged.fixes,
+            "in doubt": judged.obstacles,
+        }
+        outcome = next((kind for kind, its in kinds.items() if its), "right")
+        return f"{outcome}, after {judged.trials} trials of a tiny model"
     if (verification := judged.verification) is None:
         return "not compared" if judged.change is Change.CHANGED else f"{judged.change}: nothing to compare"
     found: str = verification.verdict

@@ -67,7 +67,7 @@ class Scope:
     @cached_property
     def code(self) -> Patch:
         """The files that are to be judged, less those in which only comments or layout changed."""
-        paths = {path for path, _ in self._changed} | (self.base.by_path.keys() ^ self.head.by_path.keys())
+        paths = {path for path, _ in self.changed} | (self.base.by_path.keys() ^ self.head.by_path.keys())
         return Patch(files={path: self.patch.files[path] for path in sorted(paths - {*self.exempt, *self.left_out})})
 
     @cached_property
@@ -97,7 +97,7 @@ class Scope:
         return sorted({*self.span.paths, *self.patch.files})
 
     @cached_property
-    def _changed(self) -> set[Name]:
+    def changed(self) -> set[Name]:
         return {name for name in self.base.changed_in(self.head) if name[0] not in self.exempt}
 
     @cached_property
@@ -105,7 +105,7 @@ class Scope:
         before = kernel_names(self.base)
         # A file that stays, with its op rewritten or broken, has to be judged.
         after = {*kernel_names(self.head), *(each for each in before if locate(each, self.head).own)}
-        suspects = self._changed | self._meddled_with()
+        suspects = self.changed | self._meddled_with()
         if self.span.forced:
             suspects |= set(self.head.names_in(*(self.patch.files.keys() - self.exempt)))
         units = []
@@ -123,7 +123,7 @@ class Scope:
         return units
 
     def _modules(self) -> Iterator[Unit]:
-        loose = {name for name in self._changed if not any(name in unit.runs for unit in self._kernels)}
+        loose = {name for name in self.changed if not any(name in unit.runs for unit in self._kernels)}
         # A constant or an import has no call of its own: it shows in what uses it.
         kept = (name for name in loose if name[1] and self.base.meaning(name) and self.head.meaning(name))
         users = (user for name in kept if name[1] not in self._callables(name[0]) for user in self.head.users_of(name))
@@ -135,7 +135,7 @@ class Scope:
 
     def _meddled_with(self) -> set[Name]:
         """What a package's changed statements name as it is imported, since they may alter it."""
-        packages = [name for name in self._changed if name[1] == EFFECTS and name[0].endswith("__init__.py")]
+        packages = [name for name in self.changed if name[1] == EFFECTS and name[0].endswith("__init__.py")]
         return {
             name for name in self.head.reached_from(packages) if name[1] in ops_in(self.head.by_path.get(name[0], ""))
         }

@@ -21,6 +21,7 @@ from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.regressions import plots
 from liger_perf_workflows.regressions.bench.check_run import check_run_of
 from liger_perf_workflows.regressions.bench.head_tests import Gates
+from liger_perf_workflows.regressions.bench.models import ModelJudge, changed_models
 from liger_perf_workflows.regressions.bench.report import BENCH_PLOT, bench_message, plotted_cells
 from liger_perf_workflows.regressions.bench.results import Results
 from liger_perf_workflows.regressions.bench.scope import Scope, Unit
@@ -91,13 +92,18 @@ def _by_running(context: StageContext[BenchRequest], head_lab: Lab, scope: Scope
     if found.faults:
         return result
     unreached = {number: place for number, place in enumerate(scope.places) if number not in found.reached}
+    types, models = changed_models(scope), list[KernelBench]()
+    for done, model_type in enumerate(types):
+        context.observer.step(f"Judging a small {model_type}, {done + 1} of {len(types)} models", done, len(types))
+        models.append(ModelJudge(lab, scope, unreached).judged(model_type, done))
     judge = _Judge(context, head_lab, scope, Gates(scope, lab, head_lab), unreached)
     for done, unit in enumerate(units):
         _save(context.workspace, result)
         context.observer.step(f"Judging {unit.name}, {done + 1} of {len(units)}{_so_far(result)}", done, len(units))
         judged = [*result.kernels, judge.judged(unit)]
         result = result.model_copy(update={"kernels": judged, "unfinished": result.unfinished[1:]})
-    return _with_gaps(result, scope, units, list(unreached.values()))
+    result = _with_gaps(result, scope, units, list(unreached.values()))
+    return result.model_copy(update={"kernels": [*models, *result.kernels]})
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,9 @@ from liger_perf_workflows.judging.preflight import check_family, check_files
 from liger_perf_workflows.judging.speed.cells import Cell, Finding, worst_first
 from liger_perf_workflows.lab.machine import Machine
 from liger_perf_workflows.lab.protocol import CannotTime, Lab
-from liger_perf_workflows.liger.affected_kernels import code_digest, kernels_in
+from liger_perf_workflows.liger.affected_kernels import kernels_in
+from liger_perf_workflows.liger.name_graph import Package
+from liger_perf_workflows.liger.patched_models import patch_functions
 from liger_perf_workflows.liger.paths import locate
 from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.regressions import plots
@@ -20,8 +22,11 @@ from liger_perf_workflows.regressions.check.report import check_message
 from liger_perf_workflows.regressions.check_state import OpenRegression, Watch
 from liger_perf_workflows.regressions.commit_patches import sources_of
 from liger_perf_workflows.regressions.records import Check, Regression, Shift, Status
-from liger_perf_workflows.regressions.requests import KernelsRequest
-from liger_perf_workflows.regressions.timing import NotComparable, Subject
+from liger_perf_workflows.regressions.requests import KernelsRequest, watched_name
+from liger_perf_workflows.regressions.step_timing import StepSubject
+from liger_perf_workflows.regressions.timing import NotComparable, Subject, Timed
+from liger_perf_workflows.training.setup import training_for
+from liger_perf_workflows.training.steps import MeasuredStep, measure_step
 from liger_perf_workflows.workflow import Figures, Next, Outcome, StageContext
 from liger_perf_workflows.workspace import Workspace
 
@@ -36,6 +41,7 @@ class _Found:
     notes: list[str] = field(default_factory=list)
     # The op's arguments changed, so that no earlier commit can be compared with from now on.
     starts_afresh: bool = False
+    step: MeasuredStep | None = None
 
 
 def check(context: StageContext[KernelsRequest]) -> None:
@@ -49,6 +55,8 @@ def check(context: StageContext[KernelsRequest]) -> None:
         raise Refusal(f"{lab.commit[:12]} has no kernel with a benchmark script.")
     machine = lab.machine(kernels[0])
     check_family(machine, request.gpu)
+    watched = list(map(watched_name, request.steps))
+    kernels, present = [*kernels, *watched], [*present, *watched]
     found: dict[str, _Found] = {}
     obstacles: dict[str, str] = {}
 
@@ -58,6 +66,7 @@ def check(context: StageContext[KernelsRequest]) -> None:
             head=lab.commit,
             machine=machine,
             cells={kernel: its.cells for kernel, its in found.items() if its.cells},
+            steps={name: its.step for name, its in found.items() if its.step},
             regressions=[each for its in found.values() for each in its.regressions],
             old_toolchain=watch.toolchain if toolchain.has_changed(watch, machine) else "",
             shifts=[each for its in found.values() for each in its.shifts],
@@ -87,7 +96,8 @@ def check(context: StageContext[KernelsRequest]) -> None:
 
 def after_check(request: KernelsRequest, workspace: Workspace) -> Outcome:
     result = workspace.load("check", Check)
-    images, figures = [each.plot for each in result.regressions], Figures(result.machine, figures_of(result))
+    steps = filter(None, (each.figure() for each in result.steps.values()))
+    images, figures = [each.plot for each in result.regressions], Figures(result.machine, figures_of(result), steps)
     return Outcome(Next.DONE, check_message(result), images=images, figures=figures, result=result)
 
 
@@ -128,7 +138,9 @@ class _Checker:
         self._head = sources_of(context.lab)
         self._sources = cache(lambda commit: sources_of(self._lab(commit)))
         self._labs: dict[str, Lab] = {context.lab.commit: context.lab}
-        self._compared: dict[tuple[str, str], tuple[Subject, list[Cell]]] = {}
+        self._compared: dict[tuple[str, str], tuple[Timed, list[Cell]]] = {}
+        self._steps = {watched_name(each): each for each in context.request.steps}
+        self._training = cache(lambda name: training_for(context.lab, self._steps[name]))
 
     def check(self, kernel: str, comparable: bool) -> _Found:
         watch, found, head = self._span.watch, _Found(), self._context.lab.commit
@@ -137,6 +149,10 @@ class _Checker:
         settled = kernel in watch.levels and comparable and not self._new_toolchain and not self._span.forced
         if settled and not self._differs(kernel, last):
             return found
+        if step := self._steps.get(kernel):
+            found.step = measure_step(self._context.lab, self._training(kernel), step.words, lambda doing: None)
+            if fault := found.step.agreement.fault:
+                raise Refusal(f"Liger changes the model's results. {fault}")
         try:
             subject, found.cells = self._compare(kernel, last if self._has(kernel, last) else head, found)
             if self._new_toolchain and comparable:
@@ -180,11 +196,9 @@ class _Checker:
         )
         return [new] * all(each.key != new.key for each in found.regressions)
 
-    def _compare(self, kernel: str, reference: str, found: _Found) -> tuple[Subject, list[Cell]]:
+    def _compare(self, kernel: str, reference: str, found: _Found) -> tuple[Timed, list[Cell]]:
         if (kernel, reference) not in self._compared:
-            # Two comparisons a kernel: with the last checked commit, and with the baseline.
-            subject = Subject(self._lab(reference), kernel, self._context.request, among=2 * self._kernels)
-            timing = subject.against(self._head)
+            timing = (subject := self._subject(kernel, reference)).against(self._head)
             if timing.failures or not timing.cells:
                 raise Refusal(f"It can't be measured. {' '.join([*timing.failures, *timing.notes][:1])}")
             found.notes += timing.notes
@@ -193,10 +207,19 @@ class _Checker:
         return self._compared[kernel, reference]
 
     def _has(self, kernel: str, commit: str) -> bool:
+        if kernel in self._steps:
+            return self._training(kernel).model.model_type in patch_functions(Package(self._sources(commit)))
         return kernel in kernels_in(self._sources(commit))
 
     def _differs(self, kernel: str, commit: str) -> bool:
-        return code_digest(self._sources(commit), kernel) != code_digest(self._head, kernel)
+        subject = self._subject(kernel, commit)
+        return subject.code_digest(self._sources(commit)) != subject.code_digest(self._head)
+
+    def _subject(self, kernel: str, commit: str) -> Timed:
+        if kernel in self._steps:
+            return StepSubject(self._lab(commit), kernel, self._training(kernel))
+        # Two comparisons a kernel: with the last checked commit, and with the baseline.
+        return Subject(self._lab(commit), kernel, self._context.request, among=2 * self._kernels)
 
     def _lab(self, commit: str) -> Lab:
         if commit not in self._labs:

@@ -8,10 +8,9 @@ import math
 
 from liger_perf_workflows.judging.speed.cells import LEAST_MICROSECONDS, Cell, Finding
 from liger_perf_workflows.lab.machine import Machine
-from liger_perf_workflows.patch import Patch
 from liger_perf_workflows.regressions.check_state import Watch
 from liger_perf_workflows.regressions.records import Shift
-from liger_perf_workflows.regressions.timing import CONFIRMING_ROUNDS, Subject
+from liger_perf_workflows.regressions.timing import CONFIRMING_ROUNDS, Timed
 
 # Twice the limit for paired times: these come from different days, and perhaps from different cards.
 SHIFT_LIMIT = 0.10
@@ -31,16 +30,15 @@ def moved_to(watch: Watch, machine: Machine) -> Watch:
     return watch.model_copy(update={"gpu": machine.gpu, "toolchain": machine.toolchain})
 
 
-def shifts(subject: Subject, cells: list[Cell], levels: dict[str, float]) -> list[Shift]:
+def shifts(subject: Timed, cells: list[Cell], levels: dict[str, float]) -> list[Shift]:
     """`subject` is at the commit whose `levels` were recorded, and is the base of `cells`."""
 
     def has_shifted(cell: Cell) -> bool:
         then = levels.get(cell.key)
         return bool(then and cell.base > max(then * (1 + SHIFT_LIMIT), then + LEAST_MICROSECONDS))
 
-    doubted = {cell.key: subject.case_of(cell) for cell in cells if has_shifted(cell)}
-    cases = list({case.identity: case for case in doubted.values()}.values())
-    again = subject.measure(Patch(files={}), cases, CONFIRMING_ROUNDS) if cases else []
+    doubted = {cell.key: cell for cell in cells if has_shifted(cell)}
+    again = subject.again(subject.sources, list(doubted.values()), CONFIRMING_ROUNDS) if doubted else []
     return [
         Shift(kernel=subject.kernel, cell=_since(levels[cell.key], cell))
         for cell in again

@@ -1,0 +1,76 @@
+"""Opens a finished job's pull requests, one after another."""
+
+import time
+
+from liger_perf_bot.jobs.transaction import Transaction
+from liger_perf_bot.messages import failures, progress
+from liger_perf_bot.outbox import pull_request_template, pull_requests, writes
+from liger_perf_bot.store.base import Json
+from liger_perf_bot.store.tables import Kind, OpenedPullRequest, State
+from liger_perf_workflows.patch import Patch
+from liger_perf_workflows.workflow import PullRequest
+
+_TICKS_BETWEEN_LOOKS = 6
+_LONGEST_TITLE = 256
+
+
+def propose(transaction: Transaction, wanted: list[PullRequest]) -> None:
+    template = pull_request_template.template_of(transaction.bot.repo(transaction.job))
+    _send_first(transaction, [_proposal(transaction, each, template).model_dump() for each in wanted])
+
+
+def await_pull_request(transaction: Transaction) -> None:
+    job, write = transaction.job, transaction.job.pull_request
+    assert write is not None
+    job.due_at, later = (
+        time.time() + _TICKS_BETWEEN_LOOKS * transaction.bot.settings.tick_seconds,
+        write.payload.get("later"),
+    )
+    if write.failure and not (later or job.opened):
+        transaction.fail(write.failure)
+        return
+    if write.failure:
+        transaction.say(progress.pull_request_lost(write.payload["title"], write.failure))
+    elif write.github_id and write.url:
+        job.opened.append(OpenedPullRequest(number=write.github_id, url=write.url))
+    else:
+        if transaction.overdue:
+            write.due_at = write.holder = None
+            transaction.fail(
+                failures.publishing_too_slow(transaction.bot.settings.publish_seconds, write.payload["branch"])
+            )
+        return
+    if later:
+        _send_first(transaction, later)
+    else:
+        links = progress.pull_requests_opened({each.number: each.url for each in job.opened}, write.payload["draft"])
+        transaction.end(State.DONE, job.stage.report or "", links)
+
+
+def post_patch(transaction: Transaction, report: str, patch: Patch) -> None:
+    """For a fork, to which the bot can't push."""
+    job = transaction.job
+    pull_requests.check_snapshot(transaction.bot.repo(job), patch, job.commit)
+    (link,) = writes.linked_files(transaction.session, job, {"fork.patch": patch.diff.encode()}).values()
+    transaction.say(report)
+    transaction.end(State.DONE, progress.patch_for_a_fork(job.commit, patch.diff, link))
+
+
+def _send_first(transaction: Transaction, proposals: list[Json]) -> None:
+    payload = proposals[0] | {"later": proposals[1:]}
+    transaction.job.pull_request = writes.add(transaction.session, transaction.job, Kind.PULL_REQUEST, payload)
+    transaction.enter(State.PUBLISHING)
+
+
+def _proposal(transaction: Transaction, pull_request: PullRequest, template: str | None) -> pull_requests.Proposal:
+    job = transaction.job
+    body = pull_request_template.follow(template, pull_request.body) if template else pull_request.body
+    return pull_requests.Proposal(
+        title=pull_request.title[:_LONGEST_TITLE],
+        body=writes.fitted(transaction.session, job, body),
+        draft=pull_request.draft,
+        patch=pull_request.patch,
+        branch="-".join(filter(None, [f"liger-perf/{job.workflow}", job.subject, pull_request.part, job.key])),
+        base_branch=job.base_branch,
+        snapshot=job.commit,
+    )

@@ -1,0 +1,1 @@
+"""The experiments on a whole model."""

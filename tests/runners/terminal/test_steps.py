@@ -1,0 +1,82 @@
+"""`step`, and `bench` and `check` on models, through real transformers and Triton's interpreter."""
+
+import json
+
+import pytest
+
+from fixtures.toy_models import FORWARD
+from liger_perf_workflows.liger.paths import MONKEY_PATCH
+from tests.runners.command_line import in_this_process
+from tests.runners.repositories import GAIN, Repository
+
+
+@pytest.fixture
+def repo(toy_with_models, cache):
+    return Repository(toy_with_models)
+
+
+def test_step_lists_the_ops_of_real_liger_and_counts_what_checkpointing_repeats(liger, cache, tmp_path):
+    (config := tmp_path / "my model.json").write_text('\ufeff{"model_type": "gemma2", "auto_map": {}}')
+    flags = ["--repo", liger, "--device", "cpu", "--json", "--workspace", tmp_path / "job"]
+    result = json.loads(in_this_process("step", config, "checkpointing=on", *flags).stdout)
+    ops = {each["op"]["kernel"]: each["op"] for each in result["results"]["step"]["shares"]}
+    assert {kernel: (its["forwards"], its["backwards"]) for kernel, its in ops.items()} == {
+        "rms_norm": (17, 9),
+        "geglu": (4, 2),
+        "rope": (4, 2),
+        "fused_linear_cross_entropy": (1, 1),
+    }
+    assert result["status"] == "done" and " ms" not in result["messages"]["step"]
+
+
+@pytest.mark.parametrize(
+    ("model", "answer"),
+    [
+        ("lama", "The nearest names are `llama`"),
+        ("mistral", "doesn't patch `mistral`"),
+        ("vit", "not a causal language model"),
+        ({"model_type": "mine", "auto_map": {"AutoConfig": "mine.Config"}}, "needs remote code"),
+        ({"model_type": "llama", "num_hidden_layers": 10**9}, "up to 1024 layers"),
+        ({"model_type": "llama", "hidden_size": "wide"}, "can't build"),
+        ("missing.json", "There is no file"),
+    ],
+)
+def test_a_model_that_cannot_be_used_gets_its_cause(repo, model, answer):
+    if isinstance(model, dict):
+        model = repo.write("config.json", json.dumps(model)).folder / "config.json"
+    status, result = repo.run("step", model)
+    assert (status, answer in result["error"]) == (2, True), result
+
+
+def test_a_patch_that_is_wrong_or_does_nothing_is_not_timed(repo):
+    status, result = repo.edit("self.variance_epsilon", "1e-6", FORWARD).run("step", "llama")
+    assert (status, "Liger changes the results" in result["messages"]["step"]) == (1, True)
+    status, result = repo.edit("elif gain:", "elif not gain:", MONKEY_PATCH).run("step", "llama")
+    assert (status, "none of its kernels ran" in result["error"]) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("path", "old", "new", "verdict", "answer"),
+    [
+        (FORWARD, "wide.pow(2)", "wide.square()", "fine", "right, after 14 trials"),
+        (FORWARD, "self.weight", "self.weight.detach()", "wrong", "doesn't give the gradient of"),
+        (MONKEY_PATCH, "LlamaRMSNorm.forward =", "LlamaRMSNorm.foward =", "wrong", "by class: none of Liger's ops"),
+        (MONKEY_PATCH, "in model.modules()", "in model.model.layers.modules()", "results changed", "less often"),
+    ],
+)
+def test_bench_judges_a_models_code_by_a_tiny_model(repo, path, old, new, verdict, answer):
+    repo.edit(old, new, path).commit()
+    _, result = repo.run("bench", "--base", repo.first)
+    assert (result["verdict"], answer in result["message"]) == (verdict, True), result["message"]
+
+
+def test_a_check_watches_a_step_and_finds_the_commit_that_costs_it_memory(repo):
+    words = ["check", "--state", repo.folder.parent / "state.json", "--step", "llama"]
+    assert repo.run(*words)[0] == 0
+    culprit = repo.edit("    wide =", "    self.kept = torch.zeros(2**19)\n    wide =", FORWARD).commit()
+    repo.edit("# Each program", "# Every program", GAIN).commit()
+    status, result = repo.run(*words)
+    assert (status, [(each["kernel"], each["culprit"]) for each in result["regressions"]]) == (
+        1,
+        [("step_llama", culprit)],
+    )

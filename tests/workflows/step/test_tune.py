@@ -1,0 +1,77 @@
+from functools import partial
+
+import pytest
+
+from fixtures.made_up import Job, Offers, Unwatched
+from fixtures.made_up_steps import MadeUpStepLab
+from liger_perf_workflows.lab.experiments import Measure
+from liger_perf_workflows.optimize.search import search
+from liger_perf_workflows.options.model_requests import parse_tune
+from liger_perf_workflows.record import Refusal
+from liger_perf_workflows.step import tuning
+from liger_perf_workflows.step.workflows import TUNE
+from liger_perf_workflows.workflow import Approval, Next, StageContext
+from liger_perf_workflows.workspace import Workspace
+
+FAST = {"forward": 0.5, "backward": 0.5, "memory": 1.04, "step": {"seconds": 0.0967, "peak": 20.2}}
+
+
+class Tune:
+    def __init__(self, folder, monkeypatch, told, words="llama_1b"):
+        monkeypatch.setattr(tuning, "search", partial(search, proposers=[Offers([told])]))
+        self.request, self.workspace, self.lab = parse_tune(words.split(), {}), Workspace(folder), MadeUpStepLab()
+        self.first, self.table = self.run("step"), self.run("tune")
+
+    def run(self, name, approval=None):
+        TUNE.stage(name).run(StageContext(self.request, self.workspace, self.lab, Unwatched(), approval))
+        return TUNE.stage(name).conclude(self.request, self.workspace)
+
+
+def test_an_op_is_optimized_at_the_steps_shapes_and_the_step_is_measured_again(tmp_path, monkeypatch, said):
+    job = Tune(tmp_path, monkeypatch, FAST)
+    assert job.first.approval_starts == "optimize `gain` at these shapes"
+    assert next(each for each in job.lab.asked if isinstance(each, Measure)).cases[0].main.shape == (8192, 2048)
+    said(job.table.message)
+    (choice,) = job.table.choices
+    (pull,) = job.run("finalize", Approval(variant=choice.variant, digest=choice.patch.digest)).pull_requests
+    assert (pull.part, pull.patch) == ("gain", choice.patch)
+    assert "the op's GPU time goes from 6.6 ms to 3.3 ms" in pull.body
+    with pytest.raises(Refusal, match="not that of this job's winners"):
+        job.run("finalize", Approval(variant="v1", digest="another"))
+
+
+@pytest.mark.parametrize(
+    ("in_the_step", "ending", "answer"),
+    [
+        ({"seconds": 0.1}, Next.DONE, "So there is no pull request"),
+        ({"seconds": 0.09, "peak": 20.5}, Next.DONE, "peak memory is over the limit"),
+        ({"fits": False}, Next.DONE, "peak memory is over the limit"),
+        ({"seconds": 0.09, "error": 0.2}, Next.FAILED, "the gradient of `w` wrong"),
+        ({"seconds": 0.09, "drift": 0.01}, Next.FAILED, "its losses move 0.06"),
+        ({"seconds": 0.09, "drift": float("nan")}, Next.FAILED, "its losses move inf"),
+    ],
+)
+def test_a_winner_that_fails_in_the_step_is_not_offered(tmp_path, monkeypatch, in_the_step, ending, answer):
+    table = Tune(tmp_path, monkeypatch, FAST | {"step": in_the_step}).table
+    assert (table.next, table.choices, answer in table.message) == (ending, [], True)
+
+
+def test_an_op_may_take_the_memory_that_the_step_can_spare(tmp_path, monkeypatch):
+    greedy = FAST | {"memory": 1.3, "step": {"seconds": 0.09, "peak": 21}}
+    assert not Tune(tmp_path / "default", monkeypatch, greedy).table.choices
+    assert Tune(tmp_path / "more", monkeypatch, greedy, "llama_1b memory=+10%").table.choices
+
+
+def test_a_finished_search_is_not_run_again(tmp_path, monkeypatch):
+    job = Tune(tmp_path, monkeypatch, FAST)
+    job.lab.asked.clear()
+    assert job.run("tune").choices == job.table.choices
+    assert not any(isinstance(each, Measure) for each in job.lab.asked)
+
+
+def test_a_pull_request_of_optimize_says_what_it_saves_in_a_step(tmp_path, monkeypatch):
+    monkeypatch.setattr("liger_perf_workflows.training.savings.models_that_may_call", lambda *_: ["llama"])
+    (pull,) = Job(tmp_path / "a", MadeUpStepLab()).search(FAST).finalize().pull_requests
+    assert "In a training step of `llama_3_8b` (16 layers, 2×2048 tokens, bfloat16, checkpointing)" in pull.body
+    slower = Job(tmp_path / "b", MadeUpStepLab()).search(FAST | {"step": {"seconds": 0.105}}).finalize()
+    assert slower.next is Next.FAILED and "It makes a training step slower" in slower.message

@@ -1,0 +1,80 @@
+"""A Hugging Face model as its config describes it, and the ways in which it is trained."""
+
+from enum import StrEnum
+
+from pydantic import JsonValue
+
+from liger_perf_workflows.record import Record
+
+Config = dict[str, JsonValue]
+
+# Its weight, its gradient and AdamW's two moments.
+COPIES_OF_A_PARAMETER = 4
+DTYPE_BYTES = {"bfloat16": 2, "float16": 2, "float32": 4}
+
+
+class Model(Record):
+    # As its user named it.
+    name: str
+    model_type: str
+    config: Config
+    layers: int
+    parameters: int
+    # Those of the parameters that lie in the layers.
+    layer_parameters: int
+    longest_sequence: int | None
+    is_causal: bool = True
+    notes: list[str] = []
+
+    def layers_that_fit(self, dtype: str, free_bytes: float) -> int:
+        room = free_bytes / (COPIES_OF_A_PARAMETER * DTYPE_BYTES[dtype]) - (self.parameters - self.layer_parameters)
+        return min(max(int(room * self.layers / max(self.layer_parameters, 1)), 0), self.layers)
+
+
+class Training(Record):
+    """All that decides the work of a step."""
+
+    model: Model
+    batch_size: int
+    seq_len: int
+    dtype: str
+    checkpointing: bool = False
+    compiled: bool = False
+
+    @property
+    def tokens(self) -> int:
+        return self.batch_size * self.seq_len
+
+    @property
+    def label(self) -> str:
+        switches = {"checkpointing": self.checkpointing, "torch.compile": self.compiled}
+        sizes = [f"{self.model.layers} layers", f"{self.batch_size}×{self.seq_len} tokens", self.dtype]
+        return ", ".join([*sizes, *(name for name, is_on in switches.items() if is_on)])
+
+
+class Use(StrEnum):
+    """What a trainer asks of a model's forward."""
+
+    TRAINING = "training"
+    IGNORED_LABELS = "padding and ignored labels"
+    SHIFTED_LABELS = "`shift_labels`"
+    ACCUMULATION = "gradient accumulation"
+    CHECKPOINTING = "gradient checkpointing"
+    OTHER_TYING = "the head's weight tied the other way"
+    MORE_ARGUMENTS = "embeddings, positions and hidden states"
+    TUPLES = "`return_dict=False`"
+    EVALUATION = "evaluation"
+    GENERATION = "a cached next token"
+
+
+class Trial(Record):
+    use: Use = Use.TRAINING
+    # Liger patches the classes before the model is built, and not the instance after.
+    by_class: bool = False
+    # Those of the patch function's flags that differ from their defaults.
+    flags: dict[str, bool] = {}
+
+    @property
+    def label(self) -> str:
+        flags = (f"`{name}={value}`" for name, value in self.flags.items())
+        return ", ".join([self.use, f"patched by {'class' if self.by_class else 'instance'}", *flags])

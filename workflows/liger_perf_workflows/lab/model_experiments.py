@@ -1,0 +1,121 @@
+"""What a workflow can ask of a lab about a whole model, each with the record that comes back."""
+
+from typing import Generic
+
+from liger_perf_workflows.cases.case import Case
+from liger_perf_workflows.cases.model import Config, Model, Training, Trial
+from liger_perf_workflows.coverage.places import Place
+from liger_perf_workflows.lab.experiments import Experiment, R
+from liger_perf_workflows.record import Record
+
+# A tensor's elements, with seeded signs, summed into a few buckets. Two sketches are as far apart as their tensors.
+Sketch = list[float]
+
+
+class ModelExperiment(Experiment[R], Generic[R]):
+    is_interpreted = True
+    preloads = ("transformers.modeling_utils", "transformers.modeling_layers", "transformers.models.auto.modeling_auto")
+
+
+class Description(Record):
+    model: Model
+    gpu_bytes: int
+
+
+class DescribeModel(ModelExperiment[Description]):
+    result = Description
+    # Without a config: a name in Liger's benchmark registry, or a model type.
+    name: str
+    config: Config | None = None
+    layers: int | None = None
+    # With each kind of layer, and few and narrow ones.
+    tiny: bool = False
+
+
+class Observation(Record):
+    # The loss, the outputs and each parameter's gradient.
+    sketches: dict[str, Sketch] = {}
+    loss: float | None = None
+    # By kernel: the calls of its ops.
+    calls: dict[str, int] = {}
+    # Names that the patch has set in transformers or torch: those that weren't there, and those of other models.
+    new_names: list[str] = []
+    foreign_names: list[str] = []
+    failure: str = ""
+    # The failure is a `NotImplementedError`.
+    is_declined: bool = False
+    out_of_memory: bool = False
+
+
+class Observations(Record):
+    trials: list[Observation]
+    reached: list[int] = []
+
+
+class ObserveModel(ModelExperiment[Observations]):
+    """Forward and backward for each trial, with the same weights and tokens in every process."""
+
+    result = Observations
+    training: Training
+    liger: bool
+    trials: list[Trial] = [Trial()]
+    # The same weights, in fp32.
+    widened: bool = False
+    places: dict[int, Place] = {}
+
+
+class CountedCall(Record):
+    case: Case
+    count: int
+
+
+class OpInStep(Record):
+    kernel: str
+    # A forward that checkpointing repeats counts twice.
+    forwards: int = 0
+    backwards: int = 0
+    triton_launches: int = 0
+    gpu_us: float = 0
+    calls: list[CountedCall] = []
+
+
+class StepProfile(Record):
+    # Of all kernels.
+    gpu_us: float
+    ops: list[OpInStep]
+
+
+class Run(Record):
+    """Some steps in one process."""
+
+    losses: list[float] = []
+    # Of the steps after the warm-up. Empty in a dry run.
+    seconds: list[float] = []
+    peak_bytes: int = 0
+    # The weights and the optimizer's state.
+    state_bytes: int = 0
+    profile: StepProfile | None = None
+    out_of_memory: bool = False
+
+
+class RunSteps(ModelExperiment[Run]):
+    result = Run
+    training: Training
+    liger: bool
+    # The batch's sequences are rotated by this, which changes only the order of sums.
+    turn: int = 0
+    profiled: bool = False
+
+
+class Longest(Record):
+    fits: int
+    # None if no length that was tried ran out of memory.
+    fails: int | None = None
+
+
+class FindLongest(ModelExperiment[Longest]):
+    """From the training's own length, which fits."""
+
+    result = Longest
+    training: Training
+    liger: bool

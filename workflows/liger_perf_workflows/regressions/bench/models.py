@@ -1,0 +1,93 @@
+"""A change to a model's forward or to the monkey patch, judged by a small model's outputs, gradients and step."""
+
+from dataclasses import dataclass
+
+from liger_perf_workflows.coverage.places import Place
+from liger_perf_workflows.lab.protocol import CannotTime, Lab
+from liger_perf_workflows.liger.affected_kernels import Change
+from liger_perf_workflows.liger.patched_models import flags_of, patch_functions, patches_models
+from liger_perf_workflows.liger.paths import MONKEY_PATCH
+from liger_perf_workflows.options.model_requests import StepRequest
+from liger_perf_workflows.record import Refusal
+from liger_perf_workflows.regressions.bench.scope import Scope
+from liger_perf_workflows.regressions.records import KernelBench
+from liger_perf_workflows.regressions.step_timing import StepSubject
+from liger_perf_workflows.training.setup import tiny_training, training_for
+from liger_perf_workflows.training.validation import BRIEF_TRIALS, TrialResult, Validator, every_trial
+
+# A shared helper reaches dozens of models. Those after the first few get the two plainest trials, and no timing.
+_MOST_IN_FULL = 3
+# A type's own widths, so that the GPU and not the host decides the time.
+_SMALL = {"num_layers": 2, "batch_size": 2, "seq_len": 1024}
+
+
+def changed_models(scope: Scope) -> list[str]:
+    """One type for each patch function that reaches the change, those that reach most of it first."""
+    changed = {name for name in scope.changed if patches_models(name[0])}
+    before, found = patch_functions(scope.base), dict[str, tuple[str, int]]()
+    for model_type, function in patch_functions(scope.head).items() if changed and not scope.named else ():
+        reached = {name for each in (scope.base, scope.head) for name in each.reached_from([(MONKEY_PATCH, function)])}
+        if before.get(model_type) != function:
+            found[model_type] = model_type, len(changed)
+        elif reached & changed:
+            found.setdefault(function, (model_type, len(reached & changed)))
+    return [model_type for model_type, _ in sorted(found.values(), key=lambda each: -each[1])]
+
+
+@dataclass(frozen=True)
+class ModelJudge:
+    lab: Lab
+    scope: Scope
+    # The change's places that haven't run yet, by number. Those that run here are taken out.
+    unreached: dict[int, Place]
+
+    def judged(self, model_type: str, position: int) -> KernelBench:
+        is_old = model_type in patch_functions(self.scope.base)
+        judged = KernelBench(kernel=model_type, change=Change.CHANGED if is_old else Change.NEW)
+        try:
+            judged = self._validated(judged, in_full=position < _MOST_IN_FULL)
+            return self._timed(judged) if is_old and position < _MOST_IN_FULL and not judged.fault else judged
+        except CannotTime:
+            raise
+        except Refusal as obstacle:
+            return judged.model_copy(update={"obstacles": [str(obstacle)]})
+
+    def _validated(self, judged: KernelBench, in_full: bool) -> KernelBench:
+        scope, validator = self.scope, Validator(self.lab, tiny_training(self.lab, judged.kernel))
+        trials = every_trial(flags_of(scope.head, judged.kernel)) if in_full else BRIEF_TRIALS
+        places = {number: its for number, its in self.unreached.items() if not (its.in_kernel or its.is_removed)}
+        head = validator.results(trials, scope.patch, places)
+        for number in validator.reached & self.unreached.keys():
+            del self.unreached[number]
+        base = validator.results(trials) if judged.change is Change.CHANGED else [None] * len(head)
+        found: dict[str, list[str]] = {"failures": [], "fixes": [], "changes": [], "obstacles": [], "notes": []}
+        for before, after in zip(base, head, strict=True):
+            if finding := _finding(before, after):
+                found[finding[0]].append(f"In {after.trial.label}: {finding[1]}")
+        return judged.model_copy(update={**found, "trials": sum(not each.skipped_because for each in head)})
+
+    def _timed(self, judged: KernelBench) -> KernelBench:
+        request = StepRequest.model_validate({"subject": "step", "model": judged.kernel, **_SMALL})
+        subject = StepSubject(self.lab, judged.kernel, training_for(self.lab, request, may_cut=True))
+        return judged.model_copy(update={"cells": subject.against(self.scope.head.by_path).cells})
+
+
+def _finding(before: TrialResult | None, after: TrialResult) -> tuple[str, str] | None:
+    """The field of a `KernelBench` that it belongs in, and its words."""
+    if after.fault and before and before.fault:
+        # A trial that can't be judged must not look as if it had passed.
+        is_inherited = before.fault == after.fault and after.trial not in BRIEF_TRIALS
+        return "notes" if is_inherited else "obstacles", f"the base is wrong too. {after.fault}"
+    if after.fault:
+        return "failures", after.fault
+    if after.skipped_because:
+        return ("changes", f"it is now refused. {after.skipped_because}") if before and before.calls else None
+    if before and before.fault:
+        return "fixes", f"the base is wrong. {before.fault}"
+    if not after.calls and after.trial in BRIEF_TRIALS and (before is None or before.calls):
+        return "failures", "none of Liger's ops runs."
+    if lost := sorted(
+        kernel for kernel, n in (before.calls if before else {}).items() if after.calls.get(kernel, 0) < n
+    ):
+        return "changes", f"`{lost[0]}` is called less often than at the base."
+    return None

@@ -1,0 +1,1 @@
+"""`step` and `tune`: a whole training step, measured and made faster."""

@@ -1,0 +1,44 @@
+"""The stage of `step`, which is also the first of `tune`."""
+
+from itertools import count
+
+from liger_perf_workflows.lab.model_experiments import FindLongest
+from liger_perf_workflows.options.model_requests import StepRequest
+from liger_perf_workflows.step.plot import STEP_PLOT, step_plot
+from liger_perf_workflows.step.report import step_message
+from liger_perf_workflows.training.setup import training_for
+from liger_perf_workflows.training.steps import MeasuredStep, measure_step
+from liger_perf_workflows.workflow import Figures, Next, Outcome, StageContext
+from liger_perf_workflows.workspace import Workspace
+
+_USUAL_STEPS = 9
+
+
+def step(context: StageContext[StepRequest], finds_longest: bool = True) -> None:
+    lab, request, done = context.lab, context.request, count()
+
+    def report(doing: str) -> None:
+        context.observer.step(doing, min(next(done), _USUAL_STEPS - 1), _USUAL_STEPS)
+
+    report("Reading the model's config")
+    result = measure_step(lab, training := training_for(lab, request), request.words, report)
+    if finds_longest and result.liger.timed:
+        report("Finding the longest sequence that fits")
+        fitting = {"longest_liger": True} | ({"longest_plain": False} if result.plain.timed else {})
+        longest = {name: lab.run(FindLongest(training=training, liger=is_on)) for name, is_on in fitting.items()}
+        result = result.model_copy(update=longest)
+    if result.liger.timed:
+        context.workspace.write(STEP_PLOT, step_plot(result))
+    context.workspace.save("step", result)
+    context.workspace.write("step.md", step_message(result))
+
+
+def after_step(request: StepRequest, workspace: Workspace) -> Outcome:
+    result = workspace.load("step", MeasuredStep)
+    return Outcome(
+        Next.FAILED if result.agreement.fault else Next.DONE,
+        step_message(result),
+        images=[STEP_PLOT] * result.liger.timed,
+        figures=Figures(result.machine, [], filter(None, [result.figure()])),
+        result=result,
+    )

@@ -1,0 +1,217 @@
+"""The second stage of `tune`: a search for each op with much to gain, and the step again with their winners."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from liger_perf_workflows.judging.preflight import check_family
+from liger_perf_workflows.judging.speed.guardrails import OTHER_METRIC_LIMIT
+from liger_perf_workflows.lab.machine import Machine
+from liger_perf_workflows.lab.model_experiments import RunSteps
+from liger_perf_workflows.lab.protocol import CannotTime
+from liger_perf_workflows.optimize.profile import profile
+from liger_perf_workflows.optimize.search import search
+from liger_perf_workflows.options.kernel_requests import Goal, SearchRequest
+from liger_perf_workflows.options.model_requests import TuneRequest
+from liger_perf_workflows.patch import Patch, joined_patches
+from liger_perf_workflows.record import Record, Refusal
+from liger_perf_workflows.search.ranking import Ranking
+from liger_perf_workflows.search.records import SearchRecord, Variant
+from liger_perf_workflows.step.report import worth_a_search
+from liger_perf_workflows.training.agreement import Agreement, check_step
+from liger_perf_workflows.training.alternation import Pair, Runs, alternate
+from liger_perf_workflows.training.shares import Share
+from liger_perf_workflows.training.steps import MeasuredStep
+from liger_perf_workflows.workflow import Observer, StageContext
+from liger_perf_workflows.workspace import Workspace
+
+# In per cent of the step's peak.
+_STEP_MEMORY = 2
+# In per cent of an op's own peak. Its pull request is for every model, and not all have this one's room.
+_MOST_OP_MEMORY = 100
+_MOST_OPS = 4
+_FEWEST_VARIANTS = 2
+
+
+class Searched(Record):
+    kernel: str
+    # Its search's options.
+    max_variants: int
+    extra_memory: float
+    # Why the search gave nothing, or why its winner isn't among those applied.
+    left_out_because: str = ""
+
+
+class Tuning(Record):
+    version: Literal[1] = 1
+    machine: Machine
+    searched: list[Searched]
+    # Of the winners together. There are none where no search has a winner.
+    agreement: Agreement | None = None
+    plain: Runs = Runs()
+    liger: Runs = Runs()
+    tuned: Runs = Runs()
+
+    @property
+    def pair(self) -> Pair:
+        return Pair(before=self.liger, after=self.tuned)
+
+
+@dataclass(frozen=True)
+class OpJob:
+    """One op's part of the job: an `optimize` in a folder of the workspace."""
+
+    request: SearchRequest
+    workspace: Workspace
+
+    @classmethod
+    def of(cls, request: TuneRequest, workspace: Workspace, step: MeasuredStep, searched: Searched) -> "OpJob":
+        calls = [call.case for each in step.shares if each.kernel == searched.kernel for call in each.op.calls]
+        options = searched.model_dump(include={"kernel", "max_variants", "extra_memory"})
+        options |= {"model": f"{request.subject} step", "calls": calls, "goal": Goal.SPEED, "only": request.only}
+        own = SearchRequest.model_validate(options)
+        return cls(own, Workspace(workspace.root / own.kernel))
+
+    @property
+    def ranking(self) -> Ranking | None:
+        has_searched = self.workspace.has("comparison")
+        return Ranking(self.request, self.workspace.load("comparison", SearchRecord)) if has_searched else None
+
+    @property
+    def winner(self) -> Variant | None:
+        return ranking.winner if (ranking := self.ranking) else None
+
+    def context_in(self, whole: StageContext[TuneRequest], tokens_spent: int = 0) -> StageContext[SearchRequest]:
+        llm = whole.llm
+        if llm and tokens_spent > llm.allowance.tokens_spent:
+            llm = replace(llm, allowance=llm.allowance.model_copy(update={"tokens_spent": tokens_spent}))
+        return StageContext(
+            self.request, self.workspace, whole.lab, _Named(whole.observer, self.request.kernel), llm=llm
+        )
+
+
+@dataclass(frozen=True)
+class _Named:
+    observer: Observer
+    kernel: str
+
+    def step(self, doing: str, done: int, total: int) -> None:
+        self.observer.step(f"{self.kernel}: {doing}", done, total)
+
+    def saved(self) -> None:
+        self.observer.saved()
+
+
+def ops_to_search(request: TuneRequest, step: MeasuredStep) -> list[Share]:
+    return worth_a_search(step)[: min(_MOST_OPS, max(request.max_variants // _FEWEST_VARIANTS, 1))]
+
+
+def step_memory_limit(request: TuneRequest) -> float:
+    return (_STEP_MEMORY if request.extra_memory is None else request.extra_memory) / 100
+
+
+def winners(request: TuneRequest, workspace: Workspace, searched: list[Searched]) -> dict[str, Variant]:
+    """Those that are applied, by kernel."""
+    step = workspace.load("step", MeasuredStep)
+    found = {e.kernel: OpJob.of(request, workspace, step, e).winner for e in searched if not e.left_out_because}
+    return {kernel: its for kernel, its in found.items() if its}
+
+
+def together(applied: dict[str, Variant]) -> Patch:
+    return joined_patches(each.patch for each in applied.values())
+
+
+def tune(context: StageContext[TuneRequest]) -> None:
+    request, workspace, lab = context.request, context.workspace, context.lab
+    step = workspace.load("step", MeasuredStep)
+    check_family(machine := lab.machine(), request.gpu)
+    searched = _without_clashes(context, _search_each(context, step))
+    while True:
+        tuning = _measured(context, step, Tuning(machine=machine, searched=searched))
+        if not (greedy := _over_the_memory_limit(context, tuning)):
+            break
+        searched = _leaving_out(searched, greedy, "With it, the step's peak memory is over the limit.")
+    workspace.save("tuning", tuning)
+
+
+def _search_each(context: StageContext[TuneRequest], step: MeasuredStep) -> list[Searched]:
+    """What one search leaves of its variants and its tokens goes to those after it."""
+    request, ops, searched = context.request, ops_to_search(context.request, step), list[Searched]()
+    left, tokens_spent = request.max_variants, 0
+    for position, op in enumerate(ops):
+        # The square root, since a small op needs as many tries for its gain as a large one.
+        weights = [math.sqrt(each.to_gain_us(step.liger)) or 1 for each in ops[position:]]
+        spare = left - _FEWEST_VARIANTS * len(weights)
+        variants = max(min(_FEWEST_VARIANTS + math.ceil(spare * weights[0] / sum(weights)), left), 1)
+        plan = Searched(kernel=op.kernel, max_variants=variants, extra_memory=_op_memory(request, step, op))
+        job = OpJob.of(request, context.workspace, step, plan)
+        try:
+            if not job.workspace.has("profile"):
+                profile(job.context_in(context))
+                context.observer.saved()
+            search(job.context_in(context, tokens_spent))
+        except CannotTime:
+            raise
+        except Refusal as failure:
+            plan = plan.model_copy(update={"left_out_because": str(failure)})
+        if ranking := job.ranking:
+            left -= sum(not each.is_follow_up for each in ranking.search_record.variants)
+            tokens_spent = max(tokens_spent, ranking.search_record.llm_use.tokens_spent)
+        searched.append(plan)
+    return searched
+
+
+def _op_memory(request: TuneRequest, step: MeasuredStep, op: Share) -> float:
+    """In per cent of the op's own peak: what the step can spare, even if every call kept its part."""
+    spare = step_memory_limit(request) * step.liger.peak_bytes / max(op.op.backwards, 1)
+    share = max(spare / op.peak_bytes if op.peak_bytes else 0, OTHER_METRIC_LIMIT)
+    return min(math.floor(100 * share), _MOST_OP_MEMORY)
+
+
+def _without_clashes(context: StageContext[TuneRequest], searched: list[Searched]) -> list[Searched]:
+    applied = winners(context.request, context.workspace, searched)
+    for kernel, variant in list(applied.items()):
+        if not together(applied).holds(variant.patch):
+            del applied[kernel]
+            searched = _leaving_out(searched, kernel, "It changes a file that a winner with more to gain changes too.")
+    return searched
+
+
+def _leaving_out(searched: list[Searched], kernel: str, why: str) -> list[Searched]:
+    return [each.model_copy(update={"left_out_because": why}) if each.kernel == kernel else each for each in searched]
+
+
+def _measured(context: StageContext[TuneRequest], step: MeasuredStep, tuning: Tuning) -> Tuning:
+    if not (applied := winners(context.request, context.workspace, tuning.searched)):
+        return tuning
+    lab, patch = context.lab, together(applied)
+    if any(each.written_by_model for each in applied.values()) and not lab.runs_untrusted_code:
+        raise Refusal(f"A model wrote one of the winners, so it won't run here. {lab.isolation_warning}")
+    context.observer.step("Comparing the loss and the gradients, with all winners applied", 0, 2)
+    if (agreement := check_step(lab, step.training, patch)).fault:
+        return tuning.model_copy(update={"agreement": agreement})
+    original = RunSteps(training=step.training, liger=True, profiled=True)
+    versions = [original.model_copy(update={"liger": False}), original, original.model_copy(update={"patch": patch})]
+    *plain, liger, tuned = alternate(
+        lab,
+        versions[not step.plain.timed :],
+        lambda done: context.observer.step(f"Measuring the step again, round {done + 1}", 1, 2),
+    )
+    if not liger.rounds:
+        raise Refusal("The step itself no longer fits this runner's GPU.")
+    found = {"agreement": agreement, "plain": next(iter(plain), Runs()), "liger": liger, "tuned": tuned}
+    return tuning.model_copy(update=found)
+
+
+def _over_the_memory_limit(context: StageContext[TuneRequest], tuning: Tuning) -> str | None:
+    """The kernel whose winner takes the most bytes more, if the step's peak has grown too much."""
+    request = context.request
+    if not tuning.liger.rounds or (tuning.tuned.rounds and tuning.pair.memory_growth <= step_memory_limit(request)):
+        return None
+
+    def more_bytes(kernel: str) -> int:
+        own = [each for each in applied[kernel].measurements if each.case.origin == f"{request.subject} step"]
+        return max((each.variant.peak_bytes - each.original.peak_bytes for each in own), default=0)
+
+    applied = winners(request, context.workspace, tuning.searched)
+    return max(applied, key=more_bytes)

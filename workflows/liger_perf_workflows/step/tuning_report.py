@@ -1,0 +1,137 @@
+"""What the searches of `tune` come to, and its message."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from liger_perf_workflows.judging import wording
+from liger_perf_workflows.judging.speed.ratios import geometric_mean, memory_saving, speedup
+from liger_perf_workflows.options.model_requests import TuneRequest
+from liger_perf_workflows.request import Pass
+from liger_perf_workflows.search.records import Variant
+from liger_perf_workflows.search.reports.llm_use import model_note
+from liger_perf_workflows.search.reports.variants import variants_table
+from liger_perf_workflows.step import report
+from liger_perf_workflows.step.tuning import OpJob, Searched, Tuning, step_memory_limit, winners
+from liger_perf_workflows.text import markdown
+from liger_perf_workflows.training.alternation import Pair, Runs
+from liger_perf_workflows.training.steps import MeasuredStep
+from liger_perf_workflows.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class Tuned:
+    request: TuneRequest
+    workspace: Workspace
+
+    @cached_property
+    def step(self) -> MeasuredStep:
+        return self.workspace.load("step", MeasuredStep)
+
+    @cached_property
+    def tuning(self) -> Tuning:
+        return self.workspace.load("tuning", Tuning)
+
+    @cached_property
+    def applied(self) -> dict[str, Variant]:
+        return winners(self.request, self.workspace, self.tuning.searched)
+
+    @cached_property
+    def jobs(self) -> dict[str, OpJob]:
+        return {each.kernel: OpJob.of(self.request, self.workspace, self.step, each) for each in self.tuning.searched}
+
+    @property
+    def fault(self) -> str:
+        """Why the winners together are wrong."""
+        agreement, pair, dtype = self.tuning.agreement, self.tuning.pair, self.step.training.dtype
+        if agreement is None or agreement.fault:
+            return agreement.fault if agreement else ""
+        if pair.drift > pair.allowed_drift(dtype):
+            reruns = f"whose reruns are {pair.rerun_gap:.2g} apart"
+            return f"Over a short run, its losses move {pair.drift:.2g} from the original's, {reruns}."
+        return ""
+
+    @property
+    def is_worth_opening(self) -> bool:
+        pair = self.tuning.pair
+        return (
+            bool(self.applied and pair.after.rounds) and not self.fault and (not pair.timed or pair.speedup().low > 1)
+        )
+
+    def message(self) -> str:
+        tuning, step = self.tuning, self.step
+        versions = {report.PLAIN: tuning.plain, report.LIGER: tuning.liger, "Liger, tuned": tuning.tuned}
+        timed = {name: its for name, its in versions.items() if its.timed}
+        return markdown.paragraphs(
+            self._headline(),
+            report.versions_table(timed, step.training.tokens) if tuning.pair.timed and not self.fault else "",
+            markdown.table(
+                ["Op", "Change", "GPU time in the step", "The op alone", "Its peak memory"],
+                map(self._row, tuning.searched),
+            ),
+            report.DRY_RUN * tuning.machine.simulated,
+            *(
+                markdown.details(f"The diff for {markdown.text(kernel)}", markdown.block(variant.patch.diff, "diff"))
+                for kernel, variant in self.applied.items()
+            ),
+            markdown.details("Every variant, and notes", markdown.paragraphs(*self._details())),
+            f"{wording.toolchain(tuning.machine, step.commit)}.",
+        )
+
+    def _headline(self) -> str:
+        tuning, model = self.tuning, report.model_in_words(self.step)
+        changes = wording.counted(len(self.applied), "change")
+        if not self.applied:
+            return f"**No search found a change that makes a step of {model} faster.**"
+        if self.fault:
+            return f"**No pull request: with {changes}, the step's results are wrong.** {markdown.text(self.fault)}"
+        if not tuning.pair.timed:
+            return f"**With {changes}, {model} keeps its loss and gradients.** Nothing shows that the step is faster."
+        against_plain = Pair(before=tuning.plain, after=tuning.tuned)
+        return (
+            f"**With {changes}, a step of {model} is {report.speed_in_words(tuning.pair.speedup())}.** "
+            f"Its peak memory changes by {tuning.pair.memory_growth:+z.1%}."
+            + f" Beside Hugging Face's, it is {report.speed_in_words(against_plain.speedup())}." * against_plain.timed
+            + " So there is no pull request." * (not self.is_worth_opening)
+        )
+
+    def _row(self, searched: Searched) -> list[str]:
+        name, ranking = markdown.code(searched.kernel), self.jobs[searched.kernel].ranking
+        if not (ranking and (variant := self.applied.get(searched.kernel))):
+            return [
+                name,
+                markdown.text(f"None. {searched.left_out_because[:300] or 'No variant gains 2%.'}"),
+                *["–"] * 3,
+            ]
+        own = ranking.in_regime(variant.measurements)
+        times = " → ".join(_op_time(its, searched.kernel) for its in (self.tuning.liger, self.tuning.tuned))
+        alone = wording.times(geometric_mean(speedup(each, Pass.FULL) for each in own))
+        return [
+            name,
+            markdown.text("; ".join(each.technique for each in ranking.lineage(variant))[:300]),
+            *([times, alone] if self.tuning.pair.timed else ["–"] * 2),
+            wording.growth(geometric_mean(map(memory_saving, own))),
+        ]
+
+    def _details(self) -> Iterator[str]:
+        tuning, pair = self.tuning, self.tuning.pair
+        rankings = {kernel: its for kernel, job in self.jobs.items() if (its := job.ranking)}
+        for kernel, ranking in rankings.items():
+            yield f"{markdown.code(kernel)}:\n\n{variants_table(ranking) or 'No variant was offered.'}"
+        yield from [model_note(each.search_record) for each in rankings.values()][-1:]
+        allowed = ", ".join(f"`{each.kernel}` {each.extra_memory:g}%" for each in tuning.searched)
+        notes = [
+            f"The step's peak may grow by {step_memory_limit(self.request):.0%}. For each op that allowed: {allowed}."
+        ]
+        if tuning.agreement and pair.after.rounds and not self.fault:
+            notes.append(f"Against Hugging Face: {report.agreement_in_words(tuning.agreement)}")
+            notes.append(
+                f"Over {len(pair.after.rounds[0].losses)} steps, the losses stay within {pair.drift:.2g} of the "
+                f"original's. Its own reruns are up to {pair.rerun_gap:.2g} apart, and "
+                f"{pair.allowed_drift(self.step.training.dtype):.2g} is allowed."
+            )
+        yield wording.bullets(notes)
+
+
+def _op_time(runs: Runs, kernel: str) -> str:
+    return wording.milliseconds(sum(op.gpu_us for op in runs.profile.ops if op.kernel == kernel))

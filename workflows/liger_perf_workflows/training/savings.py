@@ -1,0 +1,75 @@
+"""What a change to one kernel saves in a training step."""
+
+import re
+
+from liger_perf_workflows.cases.model import Training
+from liger_perf_workflows.judging import wording
+from liger_perf_workflows.lab.model_experiments import ObserveModel, RunSteps
+from liger_perf_workflows.lab.protocol import CannotTime, Lab
+from liger_perf_workflows.liger.name_graph import Package
+from liger_perf_workflows.liger.patched_models import models_that_may_call
+from liger_perf_workflows.liger.paths import REGISTRY_SETTINGS
+from liger_perf_workflows.options.model_requests import StepRequest
+from liger_perf_workflows.patch import Patch
+from liger_perf_workflows.record import Record, Refusal
+from liger_perf_workflows.text import markdown
+from liger_perf_workflows.training.alternation import Pair, alternate
+from liger_perf_workflows.training.setup import does_not_fit, tiny_training, training_for
+
+# Sizes at which a model of 8 billion parameters fits a GPU of 80 GB.
+_SIZES = {"batch_size": 2, "checkpointing": True}
+
+
+class Saving(Record):
+    training: Training | None = None
+    pair: Pair | None = None
+    # Where there is no pair.
+    absent_because: str = ""
+
+    def sentence(self, kernel: str) -> str:
+        """Markdown."""
+        if not (self.training and self.pair and self.pair.timed):
+            return markdown.text(self.absent_because or "What it saves in a training step was not measured.")
+        pair, ratio = self.pair, self.pair.speedup()
+        ops = [[op.gpu_us for op in its.profile.ops if op.kernel == kernel] for its in (pair.before, pair.after)]
+        steps = f"from {wording.milliseconds(pair.before.step_us)} to {wording.milliseconds(pair.after.step_us)}"
+        doubt = "" if ratio.verdict in ("faster", "slower") else ", which is no clear change"
+        return (
+            f"In a training step of {markdown.code(self.training.model.name)} ({markdown.text(self.training.label)}), "
+            f"the op's GPU time goes from {' to '.join(wording.milliseconds(sum(its)) for its in ops)}. The step goes "
+            f"{steps}, or {wording.times_with_interval(ratio)}{doubt}. Its peak memory changes by "
+            f"{pair.memory_growth:+z.1%}."
+        )
+
+
+def saving_in(lab: Lab, training: Training, patch: Patch) -> Saving:
+    original = RunSteps(training=training, liger=True, profiled=True)
+    before, after = alternate(lab, [original, original.model_copy(update={"patch": patch})])
+    if not (before.rounds and after.rounds):
+        return Saving(absent_because=f"What it saves in a training step was not measured. {does_not_fit(training)}")
+    return Saving(training=training, pair=Pair(before=before, after=after))
+
+
+def saving_of(lab: Lab, kernel: str, patch: Patch, preferred: str | None) -> Saving:
+    """In a model that calls the kernel: the preferred one of the registry, another of it, or a type's default."""
+    if not (types := models_that_may_call(Package.of(lab), kernel)):
+        return Saving(absent_because="No model that Liger patches calls this op, so no training step was measured.")
+    if lab.machine().simulated:
+        return Saving(absent_because="A dry run doesn't measure what it saves in a training step.")
+    registry = [name for name in (preferred, *REGISTRY_SETTINGS) if name and re.split(r"[._]\d", name)[0] in types]
+    failures = []
+    for name in dict.fromkeys([*registry, *types]):
+        try:
+            seen = lab.run(ObserveModel(training=tiny_training(lab, name, dtype="bfloat16"), liger=True)).trials[0]
+            if kernel in seen.calls:
+                request = StepRequest.model_validate({"subject": kernel, "model": name, **_SIZES})
+                return saving_in(lab, training_for(lab, request, may_cut=True), patch)
+            failures += [f"`{name}`: {seen.failure}"] * bool(seen.failure)
+        except CannotTime:
+            raise
+        except Refusal as failure:
+            failures.append(str(failure))
+    unknown = f" {wording.counted(len(failures), 'model')} could not be tried. {failures[0]}" if failures else ""
+    return Saving(
+        absent_because=f"No model that Liger patches was seen to call this op with its default flags.{unknown}"
+    )

@@ -1,0 +1,73 @@
+"""A step with and without Liger: whether they agree, their times and memory, and where Liger's time is."""
+
+from collections.abc import Callable
+from typing import Any, Literal
+
+from liger_perf_workflows.cases.model import Training
+from liger_perf_workflows.lab.machine import Machine
+from liger_perf_workflows.lab.model_experiments import Longest, RunSteps
+from liger_perf_workflows.lab.protocol import Lab
+from liger_perf_workflows.record import Record, Refusal
+from liger_perf_workflows.training.agreement import Agreement, check_step
+from liger_perf_workflows.training.alternation import Pair, Runs, alternate
+from liger_perf_workflows.training.setup import does_not_fit
+from liger_perf_workflows.training.shares import Share, shares_of
+
+
+class MeasuredStep(Record):
+    version: Literal[1] = 1
+    commit: str
+    machine: Machine
+    training: Training
+    # What would ask for it again, after the command's name.
+    words: str
+    agreement: Agreement
+    # Neither has a round if they disagree.
+    plain: Runs = Runs()
+    liger: Runs = Runs()
+    shares: list[Share] = []
+    longest_plain: Longest | None = None
+    longest_liger: Longest | None = None
+    notes: list[str] = []
+
+    @property
+    def pair(self) -> Pair:
+        return Pair(before=self.plain, after=self.liger)
+
+    def figure(self) -> dict[str, Any]:
+        """For a branch's history. Empty if nothing was timed."""
+        if not self.liger.timed:
+            return {}
+        ops = [
+            {"kernel": each.kernel, "gpu_us": each.op.gpu_us, "limit_us": each.limit_us}
+            | {"to_gain_us": each.to_gain_us(self.liger)}
+            for each in self.shares
+        ]
+        plain = {"plain_us": self.plain.step_us, "plain_peak_bytes": self.plain.peak_bytes} if self.plain.timed else {}
+        return plain | {
+            "model": self.training.model.name,
+            "sizes": self.training.label,
+            "words": self.words,
+            "tokens": self.training.tokens,
+            "step_us": self.liger.step_us,
+            "gpu_us": self.liger.profile.gpu_us,
+            "peak_bytes": self.liger.peak_bytes,
+            "ops": ops,
+        }
+
+
+def measure_step(lab: Lab, training: Training, words: str, report: Callable[[str], None]) -> MeasuredStep:
+    report("Comparing the loss and the gradients")
+    notes = [*training.model.notes, *filter(None, [lab.isolation_warning])]
+    checked = {"commit": lab.commit, "machine": lab.machine(), "training": training, "words": words, "notes": notes}
+    step = MeasuredStep.model_validate(checked | {"agreement": check_step(lab, training)})
+    if step.agreement.fault:
+        return step
+    versions = [RunSteps(training=training, liger=is_on, profiled=True) for is_on in (False, True)]
+    plain, liger = alternate(lab, versions, lambda done: report(f"Running both in turn, round {done + 1}"))
+    if not liger.rounds:
+        raise does_not_fit(training)
+    if not any(op.triton_launches for op in liger.profile.ops):
+        raise Refusal(f"Liger's patch for `{training.model.model_type}` does nothing here: none of its kernels ran.")
+    report("Finding each op's limit")
+    return step.model_copy(update={"plain": plain, "liger": liger, "shares": shares_of(lab, liger)})
