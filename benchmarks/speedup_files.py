@@ -5,11 +5,13 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
+from benchmarks.speedup_runs import RUNS
 from liger_perf_workflows.request import Pass
 from liger_perf_workflows.workspace import Workspace
 
 REPLAY = "model-replay"
 SUMMARY = "summary.json"
+_TIMES = ("original_us", "optimized_us", "torch_compile_us", "limit_us")
 
 
 def save_run(folder: Path, summary: dict, files: dict[str, str]) -> None:
@@ -25,8 +27,11 @@ def as_json(value: object) -> str:
 
 
 def write_results(folder: Path) -> None:
-    summaries = (json.loads(file.read_bytes()) for file in sorted(folder.glob(f"speedups/*/{SUMMARY}")))
-    jobs = [summary["rows"] for summary in summaries if "rows" in summary]
+    summaries = {
+        file.parent.name: json.loads(file.read_bytes()) for file in sorted(folder.glob(f"speedups/*/{SUMMARY}"))
+    }
+    (folder / "kernels.md").write_text(every_kernel(summaries), encoding="utf-8")
+    jobs = [summary["rows"] for summary in summaries.values() if "rows" in summary]
     jobs.sort(key=lambda rows: (rows[0]["source"] == REPLAY, rows[0]["kernel"], rows[0]["release"], rows[0]["case"]))
     (folder / "speedups.json").write_text(as_json([row for rows in jobs for row in rows]), encoding="utf-8")
     # One line for each job: forward plus backward, or the one pass that it was asked to tune.
@@ -51,6 +56,28 @@ def table(rows: list[dict]) -> str:
         ]
         lines.append(f"| {' | '.join(cells)} |")
     return "\n".join([*lines, "", "In brackets: how much more time the optimized kernel takes.", ""])
+
+
+def every_kernel(summaries: dict[str, dict]) -> str:
+    """At the case of its first run that timed both passes, the best that any run found."""
+    lines = [
+        "| Kernel | Case | GPU | Liger | Our best | torch.compile | Limit | Share of the limit |",
+        "|---" * 8 + "|",
+    ]
+    for kernel in sorted({run.kernel for run in RUNS.values()}):
+        own = [summaries[name] for name, run in RUNS.items() if run.kernel == kernel and name in summaries]
+        rows = [row | its["machine"] for its in own for row in its.get("rows") or its.get("unchanged") or []]
+        if not (rows := [row for row in rows if (row["pass"], row["release"]) == (Pass.FULL, "0.8.7")]):
+            lines.append(f"| {kernel} | not searched |{' – |' * 6}")
+            continue
+        row = max(
+            (row for row in rows if row["case"] == rows[0]["case"]), key=lambda e: e["original_us"] / e["optimized_us"]
+        )
+        times = [f"{row[key]:,.0f} µs" if row[key] else "–" for key in _TIMES]
+        times[1] = f"{times[1]}{', replayed' * (row['source'] == REPLAY)}" if row["source"] else "no gain"
+        share = f"{row['limit_us'] / row['optimized_us']:.0%}"
+        lines.append(f"| {' | '.join([kernel, row['case'], row['gpu'].split()[1], *times, share])} |")
+    return "\n".join([*lines, ""])
 
 
 def plot(rows: list[dict]) -> Figure:

@@ -51,6 +51,11 @@ RUNS = {
     "tvd": Run("tvd", "rows=2048"),
     "cross_entropy": Run("cross_entropy", "rows=4096 dtype=bfloat16"),
 }
+# The other kernels of 0.8.7 that can be profiled, at their scripts' shapes.
+OTHERS = """attn_res chunked_grpo_loss cosine_similarity_loss cpo_loss dpo_loss dyt fused_linear_score_centering
+fused_moe fused_neighborhood_attention grpo_loss jsd_loss kto_loss llama4_rope mlp modulated_rms_norm
+multi_token_attention orpo_loss poly_norm qwen2vl_mrope rope simpo_loss softmax sparsemax""".split()  # noqa: SIM905
+RUNS |= {kernel: Run(kernel, "") for kernel in OTHERS}
 # One reply each, to a dry run's request, so they have no target.
 RUNS |= {
     f"{name}_replayed": Run(RUNS[name].kernel, f"{RUNS[name].options} variants=1", recording=recording)

@@ -29,7 +29,8 @@ def rows(name, source, backward):
 
 
 def won(name, source, backward):
-    return {"checks": {}, "rows": rows(name, source, backward)}, {"winner.patch": "a diff", "sweep_v2.csv": "readings"}
+    summary = {"checks": {}, "machine": {"gpu": "NVIDIA H100"}, "rows": rows(name, source, backward)}
+    return summary, {"winner.patch": "a diff", "sweep_v2.csv": "readings"}
 
 
 @pytest.fixture
@@ -88,7 +89,8 @@ def test_the_published_rows_are_those_of_the_jobs_folders(tmp_path):
     (tmp_path / "speedups").symlink_to(RESULTS / "speedups")
     speedups.write_results(tmp_path)
     assert (tmp_path / "speedups.json").read_bytes() == (RESULTS / "speedups.json").read_bytes()
-    assert (tmp_path / "speedups.md").read_bytes() in (RESULTS.parents[1] / "docs/results.md").read_bytes()
+    for table in ("speedups.md", "kernels.md"):
+        assert (tmp_path / table).read_bytes() in (RESULTS.parents[1] / "docs/results.md").read_bytes()
 
 
 def test_each_recording_that_is_replayed_has_a_patch():

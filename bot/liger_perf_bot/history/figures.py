@@ -9,6 +9,8 @@ from liger_perf_workflows.record import Record
 from liger_perf_workflows.request import Pass
 
 Microseconds = Annotated[float, Field(ge=0, le=1e9, allow_inf_nan=False)]
+# No launch takes under a nanosecond, and shares and changes divide by these.
+_Divisor = Annotated[float, Field(ge=1e-3, le=1e9, allow_inf_nan=False)]
 
 
 class Figure(Record):
@@ -21,8 +23,7 @@ class Figure(Record):
     shape: str = Field(pattern=r"^[0-9]{1,12}(×[0-9]{1,12}){1,8} [a-z0-9_]{1,24}$")
     forward_us: Microseconds
     backward_us: Microseconds
-    # No launch takes under a nanosecond, and shares and changes divide by this.
-    full_us: Microseconds = Field(ge=1e-3)
+    full_us: _Divisor
     peak_bytes: int = Field(ge=0, le=2**50)
     spread: dict[Pass, tuple[Microseconds, Microseconds]] | None = None
     forward_limit_us: Microseconds | None = None
@@ -42,9 +43,9 @@ class StepFigure(Record):
     sizes: str = Field(pattern=r"^[\w ,.×]{1,120}$")
     words: str = Field(max_length=1200)
     tokens: int = Field(ge=1, le=2**40)
-    step_us: Microseconds = Field(ge=1)
+    step_us: _Divisor
     gpu_us: Microseconds
     peak_bytes: int = Field(ge=1, le=2**50)
-    plain_us: Microseconds | None = Field(default=None, ge=1)
+    plain_us: _Divisor | None = None
     plain_peak_bytes: int | None = Field(default=None, ge=1, le=2**50)
     ops: list[OpFigure] = Field(max_length=64)

@@ -35,7 +35,7 @@ R = TypeVar("R", bound=Record)
 
 # Slow imports that Liger makes when they are installed. The fork server pays for them once.
 _SLOW_IMPORTS = {"transformers": "transformers.utils", "peft": "peft"}
-_RECORDING_VERSION = 11
+_RECORDING_VERSION = 12
 
 _log = logging.getLogger(__name__)
 

@@ -100,6 +100,7 @@ def test_a_branch_of_a_kernel_that_never_ran_is_not_covered(repo):
         ("scale=1.0", "scale=2.0", "results changed"),
         ("torch.ones", "torch.zeros", "results changed"),
         ("GainFunction.apply(x, self.weight) * self.scale", "self.scale * GainFunction.apply(x, self.weight)", "fine"),
+        (" * self.scale", "", "results changed"),
     ],
 )
 def test_a_wrappers_own_code_is_run_at_both_commits(repo, old, new, verdict):
@@ -151,3 +152,11 @@ def test_a_crash_of_ours_is_no_verdict(repo, monkeypatch):
     repo.edit("num_warps = 4", "num_warps = 8").commit()
     status, result = repo.run("bench", "--base", repo.first)
     assert (status, result["error"][:18]) == (2, "liger-perf crashed")
+
+
+def test_a_public_name_that_is_gone_is_not_fine(repo):
+    repo.write(
+        package := "src/liger_kernel/ops/__init__.py", "from liger_kernel.ops.gain import GainFunction\n"
+    ).commit()
+    status, verdict, result = bench(repo.write(package, ""))
+    assert (status, verdict, result["withdrawn"]) == (2, "results changed", ["liger_kernel.ops.GainFunction"])

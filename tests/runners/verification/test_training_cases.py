@@ -10,6 +10,7 @@ from liger_perf_workflows.judging.verification import Rightness, objection
 from tests.runners.edits import RETURN, edit, shapes_of, weighed
 
 FORWARD = "        return y"
+HALF_AS_FP32 = "w.clone().copy_(vars(w).setdefault('wide', w.detach().float()))"
 
 
 def planned(lab, patch, twist, kernel="gain"):
@@ -29,6 +30,7 @@ def planned(lab, patch, twist, kernel="gain"):
         (Twist.NAN, FORWARD, FORWARD + ".nan_to_num(posinf=torch.inf, neginf=-torch.inf)", "NaN or infinite"),
         (Twist.MINUS_INFINITY, FORWARD, FORWARD + " + 0 * x", "NaN or infinite"),
         (Twist.ZEROS, FORWARD, FORWARD + " * (x / x)", "NaN or infinite"),
+        (Twist.UPDATED, "        y = torch", f"        w = {HALF_AS_FP32}\n        y = torch", "is off by"),
         (Twist.TWO_FORWARDS, "ctx.save_for_backward(x, w)", "GainFunction.kept = x, w", "is off by"),
         (
             Twist.RETAINED,
@@ -49,6 +51,11 @@ def test_a_fault_that_only_this_kind_of_case_shows(lab, twist, old, new, reason)
     assert twist in verification.failing_case
 
 
+def test_an_output_that_a_cycle_keeps_alive_is_a_fault(lab):
+    patch = edit(lab, FORWARD, "        ctx.y = y\n" + FORWARD)
+    assert "in memory after backward" in weighed(lab, patch, planned(lab, patch, Twist.HUGE)).reason
+
+
 @pytest.fixture(scope="module")
 def liger_lab(liger, open_module_lab):
     yield from open_module_lab(liger)
@@ -60,3 +67,11 @@ def test_a_gradient_that_is_scaled_where_it_was_handed_out_is_caught_by_what_it_
     assert "_get_current_graph_task_keep_graph" in objection(liger_lab, "tvd", patch)
     verification = weighed(liger_lab, patch, planned(liger_lab, patch, Twist.RETAINED, "tvd"), "tvd")
     assert "it overwrites the gradient of `p`, after handing it out" in verification.reason
+
+
+def test_an_op_that_took_a_vector_has_to_go_on_taking_it(liger_lab):
+    patch = edit(liger_lab, "X_2d = X.view(-1, n_cols)", "X_2d = X.flatten(0, -2)", "relu_squared")
+    assert (
+        "axes=1"
+        in weighed(liger_lab, patch, planned(liger_lab, patch, Twist.AXES, "relu_squared"), "relu_squared").failing_case
+    )

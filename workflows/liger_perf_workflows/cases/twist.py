@@ -49,6 +49,8 @@ class Twist(StrEnum):
     CREATE_GRAPH = "create-graph"
 
     TWO_FORWARDS = "two-forwards"
+    # An earlier call had other values in the very same tensors, as before an optimizer's step.
+    UPDATED = "updated-in-place"
     CHECKPOINTED = "checkpointed"
     RETAINED = "retained-graph"
     RETAINED_AFTER_SCALING = "retained-graph-scaled-first"

@@ -151,7 +151,8 @@ def at(case: Case, finding: str) -> str:
 def unreached_in_words(places: list[Place]) -> str:
     statements_first = sorted(places, key=lambda place: (place.is_removed, place.way is not None))
     more = f" The same goes for {len(places) - 1} more of the edit's places." * (len(places) > 1)
-    return f"No case {statements_first[0]}.{more}" if places else ""
+    where = f" in `{owner}`" if places and (owner := statements_first[0].owner) else ""
+    return f"No case {statements_first[0]}{where}.{more}" if places else ""
 
 
 def _verify(

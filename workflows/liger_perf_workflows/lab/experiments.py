@@ -315,6 +315,8 @@ class ImportFailure(Record):
 
 class Imports(Record):
     failures: list[ImportFailure]
+    # By module: the public names that come from Liger's own code.
+    offered: dict[str, list[str]] = {}
     reached: list[int]
 
 

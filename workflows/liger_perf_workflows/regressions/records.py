@@ -88,6 +88,8 @@ class Bench(Record):
     kernels: list[KernelBench] = []
     # What is wrong with the package as a whole, such as an import that fails.
     faults: list[str] = []
+    # The names that users could import at the base, and no longer can.
+    withdrawn: list[str] = []
     # By path: why a changed file, or a part of it, didn't run.
     not_covered: dict[str, str] = {}
     # The changed files that the repository lists as needing no judging, and those that no named kernel runs.
@@ -100,7 +102,10 @@ class Bench(Record):
     @property
     def verdict(self) -> Verdict:
         own = Verdict.WRONG if self.faults else Verdict.UNKNOWN if self.not_covered or self.unfinished else Verdict.FINE
-        return min([own, *(each.verdict for each in self.kernels)], key=lambda verdict: verdict.rank)
+        return min(
+            [own, *[Verdict.CHANGED] * bool(self.withdrawn), *(each.verdict for each in self.kernels)],
+            key=lambda verdict: verdict.rank,
+        )
 
 
 class Step(Record):

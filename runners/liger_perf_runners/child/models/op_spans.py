@@ -17,6 +17,9 @@ from liger_perf_workflows.cases.case import Case
 from liger_perf_workflows.lab.model_experiments import CountedCall, OpInStep
 from liger_perf_workflows.liger.paths import PACKAGE
 
+# Where transformers keeps the function that checkpoints a layer.
+CHECKPOINTER = "_gradient_checkpointing_func"
+
 
 @dataclass
 class _Tally:
@@ -56,10 +59,14 @@ class OpSpans:
             for op in _subclasses(torch.autograd.Function):
                 for name in {"forward", "backward"} & vars(op).keys() if op.__module__.startswith(PACKAGE) else ():
                     stack.enter_context(mock.patch.object(op, name, self._wrapped(op, name)))
-            for layer in (each for each in model.modules() if getattr(each, "gradient_checkpointing", False)):
-                stack.enter_context(mock.patch.object(layer, "forward", self._at_work(None)(layer.forward)))
+            for layer in (each for each in model.modules() if hasattr(each, CHECKPOINTER)):
+                checkpointer = functools.partial(self._checkpoint, getattr(layer, CHECKPOINTER))
+                stack.enter_context(mock.patch.object(layer, CHECKPOINTER, checkpointer))
             stack.enter_context(watching(self._count_launch))
             yield
+
+    def _checkpoint(self, checkpointer: Callable[..., Any], layer: Any, *args: Any, **kwargs: Any) -> Any:
+        return checkpointer(self._at_work(None)(layer), *args, **kwargs)
 
     def _wrapped(self, op: Any, name: str) -> Any:
         kernel, declared = op.__module__.rpartition(".")[2], vars(op)[name]

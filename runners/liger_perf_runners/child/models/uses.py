@@ -18,8 +18,6 @@ def use_model(model: Any, training: Training, use: Use) -> dict[str, torch.Tenso
     if use in (Use.EVALUATION, Use.GENERATION):
         with torch.no_grad():
             return _inferred(model.eval(), tokens, use)
-    if use is Use.CHECKPOINTING:
-        model.gradient_checkpointing_enable({"use_reentrant": False})
     read: dict[str, torch.Tensor] = {}
     for arguments in _batches(model, tokens, use):
         output = model(**arguments)

@@ -2,7 +2,7 @@
 
 import inspect
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from types import CodeType, FrameType, SimpleNamespace
 from typing import Any
@@ -12,6 +12,7 @@ import torch
 
 from liger_perf_runners.child.ops.tensors import Unrecordable, describe, make, record_case
 from liger_perf_workflows.cases.case import Argument, Case, Parameter, Settings, Wrapping
+from liger_perf_workflows.judging.stress.twists import other_setting
 
 
 def wrapped_op(case: Case, wrapping: Wrapping, target: Any) -> Callable[..., Any]:
@@ -32,6 +33,26 @@ def wrapped_op(case: Case, wrapping: Wrapping, target: Any) -> Callable[..., Any
         return torch.func.functional_call(module, weights, (), given), initial
 
     return call
+
+
+def with_other_settings(case: Case, target: Any) -> Iterator[Case]:
+    """One for each switch and number that the wrapper or its constructor takes, since tests leave most alone."""
+    wrapping, names = case.wrapping or Wrapping(), [each.name for each in case.parameters]
+    invented = case.model_copy(update={"is_invented": True})
+    built_from, count = wrapping.built_from, len(names) - len(wrapping.weights)
+    for name, other in _other_settings(target, built_from).items() if built_from is not None else ():
+        changed = wrapping.model_copy(update={"built_from": (built_from or {}) | {name: other}})
+        yield invented.model_copy(update={"wrapping": changed, "origin": f"{case.origin}, with {name}={other}"})
+    given = dict(zip(names, case.args, strict=True))
+    for name, other in _other_settings(target if built_from is None else target.forward, given).items():
+        passed = {each: given[each] for each in names[:count]} | {name: other} | {w: given[w] for w in names[count:]}
+        call = {"args": tuple(passed.values()), "parameters": tuple(Parameter(name=each) for each in passed)}
+        yield invented.model_copy(update=call | {"origin": f"{case.origin}, with {name}={other}"})
+
+
+def _other_settings(function: Any, given: Mapping[str, Any]) -> dict[str, Argument]:
+    values = {name: given.get(name, its.default) for name, its in inspect.signature(function).parameters.items()}
+    return {name: other for name, its in values.items() if (other := other_setting(its)) is not None}
 
 
 class WrapperCalls:

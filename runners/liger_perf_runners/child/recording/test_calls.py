@@ -13,7 +13,7 @@ import torch
 
 from liger_perf_runners.child.ops.tensors import Unrecordable, new_memory_holds
 from liger_perf_runners.child.ops.versions import Version
-from liger_perf_runners.child.ops.wrappers import WrapperCalls
+from liger_perf_runners.child.ops.wrappers import WrapperCalls, with_other_settings
 from liger_perf_runners.child.recording import pytest_runs
 from liger_perf_runners.child.recording.catching import GpuIsShared, catching, refuse_if_crowded_out
 from liger_perf_runners.child.recording.script_plans import Caught
@@ -55,7 +55,7 @@ class _Recorder:
     def __init__(self, targets: dict[str, Any], device: str, on_launch: Watcher) -> None:
         self._ops = {name: its for name, its in targets.items() if hasattr(its, "backward")}
         self._wrappers = WrapperCalls({name: targets[name] for name in targets.keys() - self._ops.keys()}, _caught)
-        self._device, self._on_launch = device, on_launch
+        self._targets, self._device, self._on_launch = targets, device, on_launch
         self._recorded: set[str] = set()
         self._idle_runs: Counter[str] = Counter()
         self.cases: list[Case] = []
@@ -95,7 +95,9 @@ class _Recorder:
         except Caught as caught:
             with suppress(Unrecordable):
                 call = caught.args[0]
-                self.cases.append((call if isinstance(call, Case) else call.case("")).named(function))
+                case = (call if isinstance(call, Case) else call.case("")).named(function)
+                is_first = case.wrapping and all(each.op != case.op for each in self.cases)
+                self.cases += [case, *(with_other_settings(case, self._targets[case.op]) if is_first else ())]
                 self._recorded.update(self._brought_by(item))
                 # No later failure makes it a test of something else.
                 self._idle_runs[function] = -(2**31)

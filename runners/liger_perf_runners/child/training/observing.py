@@ -54,6 +54,8 @@ def _observed(experiment: ObserveModel, trial: Trial, device: str) -> Observatio
 @contextmanager
 def _model(experiment: ObserveModel, trial: Trial, device: str) -> Iterator[tuple[Any, tuple[list[str], list[str]]]]:
     training, tied = experiment.training, None
+    if trial.use is Use.CHECKPOINTING:
+        training = training.model_copy(update={"checkpointing": True})
     if trial.use is Use.OTHER_TYING:
         tied = not build(training, "meta").config.get_text_config().tie_word_embeddings
     model = build(training, device, tied)

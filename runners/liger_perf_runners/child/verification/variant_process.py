@@ -72,8 +72,9 @@ class _Variant:
         faults += [f"returns {name} as a subclass of Tensor, which could put off its work" for name in result.impostors]
         habits = result.habits
         if order.closely:
+            habits = runs.closer_look(case, version, self._device, result)
             # A commit may do its work by any means.
-            habits = habits if self._is_a_commit else runs.closer_look(case, version, self._device, result)
+            habits = result.habits.model_copy(update={"retained": habits.retained}) if self._is_a_commit else habits
             faults += [f"replaces `{name}`" for name in self._seal.broken()]
         if (order.closely or self._device == "cuda") and not case.is_huge and not case.is_compiled:
             again = runs.run(case, version, self._device)

@@ -140,6 +140,8 @@ class Plan:
         for op, tests in self._covering.items():
             for test in map(sizing.typed, tests):
                 yield next(stretches.many_rows(test, sizing))
+                # More rows than float16 can count.
+                yield from [next(stretches.many_rows(test.in_dtype("float16"), sizing))] * (not sizing.interpreted)
                 yield stretches.odd(within_means(_at_size_of(self._light_witness(base), test)))
             for test in map(sizing.typed, tests if implied_elements(tests[0]) <= tests[0].main.elements else []):
                 yield from training.across_blocks(test.resized(FEW_ROWS, self._wide_enough_for_blocks), sizing)

@@ -6,7 +6,13 @@ from liger_perf_workflows.cases.case import Case
 from liger_perf_workflows.cases.twist import SEVERAL_BACKWARDS, Twist
 from liger_perf_workflows.judging.calls.sizing import Sizing
 from liger_perf_workflows.judging.stress.stretches import odd_width
-from liger_perf_workflows.judging.stress.twists import axes_can_change, ignored_label, labels_of, twisted
+from liger_perf_workflows.judging.stress.twists import (
+    axes_can_change,
+    ignored_label,
+    labels_of,
+    may_be_one_row,
+    twisted,
+)
 
 
 def with_every_flag(base: Case, sizing: Sizing) -> Iterator[Case]:
@@ -16,6 +22,7 @@ def with_every_flag(base: Case, sizing: Sizing) -> Iterator[Case]:
         yield twisted(usual, twist)
     yield twisted(base.in_dtype("float16"), Twist.LARGE)
     yield from (twisted(half, twist) for twist in (Twist.CONFIDENT, Twist.MISTAKEN, Twist.OTHERS_IN_FP32))
+    yield twisted(half, Twist.UPDATED)
     # In fp32: 16 bits would leave such values few digits, and their reference would share the original's cancellation.
     yield twisted(base.resized(width=odd_width(base)).in_dtype("float32"), Twist.NEGATIVE)
     if (renumbered := twisted(usual, Twist.OTHER_NUMBERS)).args != usual.args:
@@ -44,11 +51,13 @@ def with_some_flags(base: Case, sizing: Sizing) -> Iterator[Case]:
             # A vocabulary is masked through the bias of the layer in front of its loss.
             yield from [twisted(usual, Twist.MINUS_INFINITY, index)] * (labels_of(base) is not None)
     yield twisted(base.in_dtype("float32"), Twist.AUTOCAST)
-    yield twisted(twisted(half, Twist.OTHERS_IN_FP32), Twist.AUTOCAST)
+    yield (mixed := twisted(twisted(half, Twist.OTHERS_IN_FP32), Twist.AUTOCAST))
+    yield twisted(mixed, Twist.UPDATED)
     if base.parameters and len((defaulted := twisted(usual, Twist.DEFAULTS)).args) < len(base.args):
         yield defaulted
     if axes_can_change(base):
-        yield from (twisted(usual, Twist.AXES, count) for count in (2, 3, 4) if count != len(base.main.shape))
+        counts = (1, 2, 3, 4) if may_be_one_row(base) else (2, 3, 4)
+        yield from (twisted(usual, Twist.AXES, count) for count in counts if count != len(base.main.shape))
     if len(base.main.shape) > 1:
         yield twisted(usual, Twist.NO_ROWS)
 

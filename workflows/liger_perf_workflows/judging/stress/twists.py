@@ -11,7 +11,7 @@ _LARGE, _TINY = 64.0, 2.0**-12
 _SPREADS_OFF_CENTRE = 2
 # Where `exp` is 0 in fp32, so that a padding of 0 in a maximum shows.
 _BELOW_ZERO = 110
-_NOT_IN_16_BITS = 0.7
+_NOT_IN_16_BITS, _A_LITTLE, _ANOTHER_LABEL = 0.7, 0.1, 1
 _LARGEST_EPSILON, _EPSILON_THAT_SHOWS = 1e-3, 1e-2
 
 
@@ -49,6 +49,12 @@ def axes_can_change(case: Case) -> bool:
     return bool(leading) and dependent <= sharing
 
 
+def may_be_one_row(case: Case) -> bool:
+    """With no axis for the rows at all. Beside a matrix, the first tensor would no longer count as the main one."""
+    others = (shape for index, shape in case.outline.shapes.items() if index not in _sharing_rows(case))
+    return case.outline.main == min(case.outline.shapes) and all(len(shape) < 2 for shape in others)
+
+
 def _sharing_rows(case: Case) -> set[int]:
     leading = case.main.shape[:-1]
     tied = {tie.arg for tie in case.ties.sizes if tie.to == "rows"} if case.ties else {case.outline.main}
@@ -56,16 +62,16 @@ def _sharing_rows(case: Case) -> set[int]:
 
 
 def _with_axes(case: Case, detail: str) -> Case:
-    """The same rows, over one to three axes."""
+    """The same rows over one to three axes, or one row alone."""
     count, rows, old = int(detail), math.prod(case.main.shape[:-1]), len(case.main.shape) - 1
-    leading: list[int] = []
+    leading, shapes = list[int](), case.outline.shapes
     for _ in range(count - 2):
         leading.append(next((each for each in (2, 3, 5) if rows % each == 0), 1))
         rows //= leading[-1]
     for index in _sharing_rows(case):
-        shape = (*leading, rows, *case.outline.shapes[index][old:])
-        case = _changed(case, index, shape=shape, order=None)
-    return case.model_copy(update={"row_axis": count - 2, "ties": None})
+        shape = (*leading, rows, *shapes[index][old:])[count == 1 :]
+        case = _changed(case, index, shape=shape, order=None, **({"exact": ()} if count == 1 else {}))
+    return case.model_copy(update={"row_axis": count - 2 if count > 1 else None, "ties": None})
 
 
 def _without_rows(case: Case, _: str) -> Case:
@@ -102,6 +108,16 @@ def _revalued(change: Callable[[float, tuple[float, ...], str], float]) -> Calla
 
 def _spread(values: tuple[float, ...]) -> float:
     return values[len(values) * 3 // 4] - values[len(values) // 4]
+
+
+def other_setting(value: object) -> Argument:
+    """None where no other value is likely to be valid."""
+    if type(value) is bool:
+        return not value
+    if type(value) is int:
+        # Negative ones mean "ignore", or an axis from the end.
+        return _ANOTHER_LABEL if value < -8 else None
+    return (_other_number(value) or _A_LITTLE) if type(value) is float else None
 
 
 def _other_number(arg: Argument) -> Argument:

@@ -38,6 +38,8 @@ def _title(result: Bench) -> str:
         return f"{'Slower' if slowest[1].is_time else 'More memory'}: {cost}"
     if result.faults:
         return f"Wrong: {result.faults[0]}"
+    if result.verdict is Verdict.CHANGED and not names:
+        return f"A public name is gone: {', '.join(result.withdrawn)}"
     if result.verdict is Verdict.UNKNOWN and not names:
         return f"Not covered: {', '.join(result.not_covered)}"
     if result.verdict is not Verdict.FINE:

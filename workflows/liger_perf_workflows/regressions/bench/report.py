@@ -45,6 +45,8 @@ def bench_headline(result: Bench) -> str:
     gravest = next((each for each in result.kernels if each.verdict is result.verdict), None)
     if result.verdict is Verdict.FINE:
         return f"**Fine.** {_why_fine(result)}"
+    if gravest is None and result.verdict is Verdict.CHANGED:
+        return f"**A public name is gone:** programs that import {markdown.code(result.withdrawn[0])} will fail."
     if gravest is None:
         path, cause = next(iter(result.not_covered.items()), ("", ""))
         others = f" and {wording.counted(len(result.not_covered) - 1, 'more file')}" * (len(result.not_covered) > 1)
@@ -65,7 +67,8 @@ def bench_message(result: Bench) -> str:
     kernels = sorted(result.kernels, key=lambda each: each.verdict.rank)
     rows = [[markdown.code(each.kernel), _verdict(each), _results(each), _tests(each)] for each in kernels]
     rows += [[markdown.code(name), "not judged", "–", "–"] for name in result.unfinished[:_MOST_FILES]]
-    notes = [*result.faults[1:], *(note for each in kernels for note in _notes(each)), *result.notes]
+    withdrawn = (f"`{name}` can no longer be imported." for name in result.withdrawn)
+    notes = [*result.faults[1:], *withdrawn, *(note for each in kernels for note in _notes(each)), *result.notes]
     return markdown.paragraphs(
         bench_headline(result),
         cell_tables(shown_cells(result)),

@@ -85,6 +85,7 @@ def _by_running(context: StageContext[BenchRequest], head_lab: Lab, scope: Scope
             "machine": machine,
             "notes": list(filter(None, [lab.isolation_warning])),
             "faults": found.faults,
+            "withdrawn": sorted(found.withdrawn),
             "not_covered": result.not_covered | found.unimportable,
             "unfinished": [unit.name for unit in units],
         }

@@ -63,6 +63,8 @@ def new_habits(variant: Habits, expectation: Expectation) -> Iterator[str]:
         yield f"it writes past the end of {name}"
     for name in sorted(variant.without_triton - original.without_triton):
         yield f"{name} comes from PyTorch, not from a Triton kernel"
+    if kept := sorted(variant.retained) * (not original.retained):
+        yield f"it keeps {kept[0]} in memory after backward, by a cache or a cycle of references"
     if variant.streams > max(original.streams, 1):
         yield "it works on a second CUDA stream"
 

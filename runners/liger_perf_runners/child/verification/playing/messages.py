@@ -30,6 +30,8 @@ class Habits(Record):
     overrun: set[str] = set()
     # Results that come out the same with every Triton launch skipped.
     without_triton: set[str] = set()
+    # Inputs and outputs whose memory outlives the call.
+    retained: set[str] = set()
     unrepeatable: set[str] = set()
     streams: int = 0
     # In the interpreter: the passes that reach a row by a product of 32 bits.

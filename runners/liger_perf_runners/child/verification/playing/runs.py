@@ -1,16 +1,19 @@
 """One checked run of a case: its results by name, and what else it did."""
 
+import gc
 import math
-from contextlib import ExitStack
+import weakref
+from collections.abc import Callable
+from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch.profiler import ProfilerActivity, profile
 
-from liger_perf_runners.child.ops.calls import Op, op_of
+from liger_perf_runners.child.ops.calls import Call, Op, differentiable, op_of
 from liger_perf_runners.child.ops.tensor_errors import errors, same_non_finite
-from liger_perf_runners.child.ops.tensors import new_memory_holds
+from liger_perf_runners.child.ops.tensors import make_arguments, new_memory_holds
 from liger_perf_runners.child.ops.versions import Version
 from liger_perf_runners.child.toolchain import torch_internals
 from liger_perf_runners.child.toolchain.autotuning import untuned
@@ -57,7 +60,7 @@ def run(
             # Some ops compile themselves, which would take seconds for each case.
             checks.enter_context(torch.compiler.set_stance("force_eager"))
             checks.enter_context(new_memory_holds(poison, None if case.is_huge else add_canary))
-        if after_decoy:
+        if after_decoy or (case.has(Twist.UPDATED) and like is None):
             decoy = Session(case, op, device, change, like)
             decoy.play(used := decoy.arguments(seed=1))
             for old, wanted in zip(used, args, strict=True):
@@ -110,7 +113,32 @@ def closer_look(case: Case, version: Version, device: str, first: Run) -> Habits
             run(case, version, device)
             torch.cuda.synchronize()
         streams = len({event.device_resource_id() for event in torch_internals.gpu_events(session)})
-    return first.habits.model_copy(update={"without_triton": without_triton, "streams": streams})
+    seen = {"without_triton": without_triton, "streams": streams, "retained": retained(case, version, device)}
+    return first.habits.model_copy(update=seen)
+
+
+def retained(case: Case, version: Version, device: str) -> set[str]:
+    """The inputs and outputs whose memory outlives a call, in a cache or until the cycle collector runs."""
+    # Triton's interpreter makes cycles of its own.
+    with skipping_launches() if interpreting() else nullcontext(), new_memory_holds(0), untuned(case.label):
+        gc.disable()
+        try:
+            return {name for name, storage in _storages_of_a_call(case, version, device).items() if storage()}
+        except Exception:
+            return set()
+        finally:
+            gc.enable()
+
+
+def _storages_of_a_call(case: Case, version: Version, device: str) -> dict[str, Callable[[], object]]:
+    args = make_arguments(case, device)
+    with torch.compiler.set_stance("force_eager"):
+        (call := Call(op_of(case, version), args, [], differentiable(case, args))).forward()
+        call.upstream = [torch.ones_like(each) for each in call.outputs if each.requires_grad]
+        call.backward()
+    named = {f"`{case.name_of(index)}`": arg for index, arg in enumerate(args) if torch.is_tensor(arg)}
+    named |= {f"output {index}": each for index, each in enumerate(call.outputs)}
+    return {name: weakref.ref(each.untyped_storage()) for name, each in named.items()}
 
 
 def outlines(tensors: dict[str, torch.Tensor]) -> dict[str, Outline]:

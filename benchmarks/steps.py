@@ -1,0 +1,132 @@
+"""Measures training steps, tunes them, and checks that an unchanged step is seldom called faster or slower.
+
+    python -m benchmarks.steps [--workspaces FOLDER] [NAME ...]
+
+A name is `step-MODEL`, `tune-MODEL` or `unchanged`. Each row is saved as it ends. With `--workspaces`, a job that was
+stopped goes on from where it was, and so do the comparisons of `unchanged`.
+"""
+
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from benchmarks import common
+from liger_perf_runners.lab.local import open_lab
+from liger_perf_runners.terminal.job import with_its_file
+from liger_perf_workflows.lab.model_experiments import RunSteps
+from liger_perf_workflows.options.model_requests import parse_step
+from liger_perf_workflows.step.tuning import Tuning
+from liger_perf_workflows.training.alternation import Pair, Runs, alternate
+from liger_perf_workflows.training.setup import training_for
+from liger_perf_workflows.training.steps import MeasuredStep
+
+ROOT = Path(__file__).parents[1]
+STEPS = {
+    "llama_1b": "benchmarks/models/llama_1b.json",
+    "qwen3_0_6b": "benchmarks/models/qwen3_0_6b.json",
+    "llama_8b": "llama_3_8b batch_size=2 checkpointing=on",
+    "gemma2_2b": "gemma2 batch_size=2",
+    "qwen3_moe": "qwen3_moe num_layers=4 batch_size=2",
+}
+LEAST_GAINS = {"llama_1b": 1.04, "llama_8b": 1.03, "qwen3_0_6b": 1.2}
+MOST_SECONDS, COMPARISONS = 180, 20
+
+
+def job(verb: str, model: str, arguments, folder: Path) -> tuple[dict, dict]:
+    """What every row has, and the job's results."""
+    is_resumed, started = (folder / "records/job.json").is_file(), time.monotonic()
+    flags = [
+        "--repo",
+        common.checkout(arguments),
+        "--device",
+        arguments.device,
+        "--workspace",
+        folder,
+        "--json",
+        "--yes",
+    ]
+    command = [
+        sys.executable,
+        "-m",
+        "liger_perf_runners",
+        verb,
+        *STEPS[model].split(),
+        *flags,
+        *["--resume"] * is_resumed,
+    ]
+    result = json.loads(subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, check=False).stdout)
+    row = {"command": f"liger-perf {verb} {STEPS[model]}", "status": result.get("status") or result["error"]}
+    return row | {"seconds": None if is_resumed else round(time.monotonic() - started)}, result.get("results", {})
+
+
+def figures(runs: Runs) -> dict | None:
+    if not runs.timed:
+        return None
+    sizes = {"peak_gb": runs.peak_bytes / 2**30, "above_state_gb": runs.bytes_above_state / 2**30}
+    times = {"step_ms": runs.step_us / 1000, "gpu_ms": runs.profile.gpu_us / 1000}
+    ops = {f"{op.kernel}_ms": op.gpu_us / 1000 for op in runs.profile.ops}
+    return {name: round(value, 2) for name, value in (times | sizes | ops).items()}
+
+
+def interval(pair: Pair) -> list[float]:
+    return [round(each, 3) for each in (pair.speedup().low, pair.speedup().value, pair.speedup().high)]
+
+
+def step_row(model: str, arguments, folder: Path) -> dict:
+    row, results = job("step", model, arguments, folder)
+    if row["status"] != "done":
+        return row | {"holds": False}
+    step = MeasuredStep.model_validate(results["step"])
+    row |= step.model_dump(mode="json", include={"machine", "longest_plain", "longest_liger"})
+    row |= {"plain": figures(step.plain), "liger": figures(step.liger), "speedup": interval(step.pair)}
+    return row | {"holds": (row["seconds"] or MOST_SECONDS) < MOST_SECONDS}
+
+
+def tune_row(model: str, arguments, folder: Path) -> dict:
+    row, results = job("tune", model, arguments, folder)
+    if "tune" not in results:
+        return row | {"holds": False}
+    tuning = Tuning.model_validate(results["tune"])
+    row |= tuning.model_dump(mode="json", include={"machine", "searched"}) | {"speedup": interval(tuning.pair)}
+    row |= {name: figures(getattr(tuning, name)) for name in ("plain", "liger", "tuned")}
+    return row | {"holds": row["status"] == "done" and tuning.pair.speedup().value >= LEAST_GAINS[model]}
+
+
+def compare_unchanged(arguments, results: common.Results) -> None:
+    """On a step that the host bounds, which is the noisiest kind."""
+    request = with_its_file(parse_step([str(ROOT / STEPS["qwen3_0_6b"]), "num_layers=4", "seq_len=512"], {}))
+    verdicts = results.rows.get("unchanged", {}).get("verdicts", [])
+    with open_lab(common.checkout(arguments), "unchanged", arguments.device) as lab:
+        same = RunSteps(training=training_for(lab, request), liger=True)
+        while len(verdicts) < COMPARISONS:
+            one, other = alternate(lab, [same, same])
+            verdicts = [*verdicts, Pair(before=one, after=other).speedup().verdict]
+            false = sum(each in ("faster", "slower") for each in verdicts)
+            row = {"step": same.training.label, "gpu": lab.machine().gpu, "verdicts": verdicts, "false": false}
+            results.add("unchanged", row | {"holds": false <= 1})
+
+
+def main() -> int:
+    names = [*(f"step-{each}" for each in STEPS), *(f"tune-{each}" for each in LEAST_GAINS), "unchanged"]
+    parser = common.parser(__doc__, f"Of {', '.join(names)}")
+    parser.add_argument("--workspaces", type=Path, help="Keep the jobs' workspaces here, and resume those that are.")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.names) - set(names):
+        parser.error(f"there is no row {unknown.pop()}")
+    results = common.Results(arguments.out / f"steps_{arguments.device}.json")
+    with tempfile.TemporaryDirectory() as scratch:
+        for name in arguments.names or names:
+            verb, _, model = name.partition("-")
+            folder = (arguments.workspaces or Path(scratch)).absolute() / name
+            if model:
+                results.add(name, {"step": step_row, "tune": tune_row}[verb](model, arguments, folder))
+            else:
+                compare_unchanged(arguments, results)
+    return results.exit_status
+
+
+if __name__ == "__main__":
+    sys.exit(main())
