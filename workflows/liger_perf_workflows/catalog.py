@@ -3,6 +3,7 @@
 from typing import Any
 
 from liger_perf_workflows.compare.workflow import COMPARE
+from liger_perf_workflows.create.workflow import CREATE
 from liger_perf_workflows.optimize.workflows import OPTIMIZE, PROFILE
 from liger_perf_workflows.regressions.workflows import BENCH, BISECT, CHECK
 from liger_perf_workflows.step.workflows import STEP, TUNE
@@ -13,6 +14,7 @@ _LISTED: list[Workflow[Any]] = [
     PROFILE,
     STEP,
     TUNE,
+    CREATE,
     BENCH,
     COMPARE,
     BISECT,

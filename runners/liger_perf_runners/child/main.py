@@ -22,6 +22,7 @@ from liger_perf_runners.child.experiments import (
     trace,
     trace_choices,
 )
+from liger_perf_runners.child.formulas import analysis
 from liger_perf_runners.child.ops import identify
 from liger_perf_runners.child.recording import script_calls, test_calls
 from liger_perf_runners.child.toolchain.compile_cache import use_caches
@@ -35,7 +36,7 @@ from liger_perf_runners.exchange.child_task import EXPERIMENT, FAILURE, FAILURES
 from liger_perf_runners.exchange.compiling_notes import keep_notes_in
 from liger_perf_runners.exchange.results import ending
 from liger_perf_runners.isolation import sandbox
-from liger_perf_workflows.lab import experiments, model_experiments
+from liger_perf_workflows.lab import experiments, formula_experiments, model_experiments
 from liger_perf_workflows.record import Record
 
 Performer = Callable[[Any, ChildTask], Record | None]
@@ -57,12 +58,13 @@ _PERFORMERS: dict[type[Record], Performer] = {
     experiments.RunScript: run_script.run_script,
     experiments.PlotScript: run_script.plot_script,
     experiments.RunTests: run_tests.run_tests,
+    formula_experiments.AnalyzeOp: analysis.analyze_op,
     model_experiments.DescribeModel: describing.describe_model,
     model_experiments.ObserveModel: observing.observe_model,
     model_experiments.RunSteps: steps.run_steps,
     model_experiments.FindLongest: longest.find_longest,
 }
-_EXPERIMENTS: dict[str, Any] = {kind.__name__: kind for kind in (*_PERFORMERS, experiments.Verify)}
+_EXPERIMENTS: dict[str, Any] = {kind.__name__: kind for kind in _PERFORMERS} | {"Verify": experiments.Verify}
 
 
 def start(folder: Path) -> int:

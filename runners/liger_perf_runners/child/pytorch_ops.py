@@ -1,9 +1,11 @@
 """An op in plain PyTorch, to call on any of its cases: its definition, or else its benchmark script's provider."""
 
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import islice, permutations, product
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -24,8 +26,17 @@ _MOST_READINGS = 8
 def defined_op(pytorch: PytorchVersion, case: Case) -> Op | None:
     if (places := pytorch.places_in(case)) is None:
         return None
-    function = eval(f"({pytorch.functions[case.op]})", {"torch": torch, "F": torch.nn.functional})
+    function = eval(f"({pytorch.functions[case.op]})", _scope(pytorch.source))
     return lambda *args: function(**{name: args[place] for name, place in places.items()})
+
+
+@cache
+def _scope(source: str) -> dict[str, Any]:
+    # torch.compile finds a function's globals by its module's name.
+    name = f"pytorch_version_{abs(hash(source))}"
+    module = sys.modules[name] = ModuleType(name)
+    exec(f"{source}\nimport torch\nimport torch.nn.functional as F", vars(module))
+    return vars(module)
 
 
 def required_op(pytorch: PytorchVersion, case: Case) -> Op:

@@ -12,7 +12,7 @@ from pathlib import Path
 from liger_perf_workflows.liger.releases import DEFAULT_RELEASE, release
 from liger_perf_workflows.record import Refusal
 
-NEEDED = ("src", "test", "benchmark", "pyproject.toml", "ruff.toml", ".ruff.toml", "setup.cfg", "setup.py")
+NEEDED = ("src", "test", "benchmark", "pyproject.toml", "ruff.toml", ".ruff.toml", "setup.cfg", "setup.py", "README.md")
 _BUILT = ("__pycache__", "*.egg-info")
 # Outside `src`, where a folder of any name may hold code.
 _LARGE = ("resources", "convergence", "visualizations")

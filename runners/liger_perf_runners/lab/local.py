@@ -81,6 +81,15 @@ class LocalLab:
     def at(self, commit: str, trusted: bool = True) -> AbstractContextManager["LocalLab"]:
         return self._open_other(commit, trusted)
 
+    @contextmanager
+    def with_patch(self, patch: Patch) -> Iterator["LocalLab"]:
+        with tempfile.TemporaryDirectory(prefix="patched-", dir=self._scratch, ignore_cleanup_errors=True) as scratch:
+            other = LocalLab(
+                self._source, self.commit, self._simulated, Path(scratch), lambda _: None, False, self._open_other
+            )
+            patch.write_to(other._checkout)
+            yield other
+
     def machine(self, kernel: str | None = None) -> Machine:
         if self._machine is None:
             try:

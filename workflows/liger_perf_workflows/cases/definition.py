@@ -12,6 +12,8 @@ class PytorchVersion(Record):
     # By the op's name: a lambda over its own parameters, with `torch` and `F` in scope. It covers the calls whose
     # other arguments have their defaults.
     functions: dict[str, str] = {}
+    # Python that defines more names for them.
+    source: str = ""
     # Whether the benchmark script's PyTorch provider stands in where there is no function.
     or_the_script: bool = False
 

@@ -60,6 +60,8 @@ class Baseline(StrEnum):
     ORIGINAL = "original"
     # The op's PyTorch version, on the cases that it knows. The checkout then needn't have the op.
     PYTORCH = "pytorch"
+    # The same, where the op is made from it, and so is held to it on every kind of case.
+    DEFINITION = "definition"
 
 
 class Identify(Experiment[Machine]):
@@ -300,6 +302,8 @@ class BuildFor(OpExperiment[Builds]):
     cases_by_target: dict[str, list[Case]]
     # Without it, the original is compiled only where the variant fails, and `Step.code` says nothing.
     compare_code: bool = False
+    # The op has no original, so any failure is its own.
+    is_new: bool = False
 
 
 class ImportFailure(Record):

@@ -54,6 +54,9 @@ class Lab(Tree, Protocol):
         It refuses a commit that isn't `trusted` where kernel code can't be isolated.
         """
 
+    def with_patch(self, patch: Patch) -> AbstractContextManager["Lab"]:
+        """A lab whose checkout has the patch. It is untrusted, and so refused where code can't be isolated."""
+
     def machine(self, kernel: str | None = None) -> Machine:
         """The first call also checks that the package imports, with that kernel."""
 

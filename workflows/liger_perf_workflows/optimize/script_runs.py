@@ -17,7 +17,7 @@ ORIGINAL = "original"
 
 
 def wanted(context: StageContext[SearchRequest], machine: Machine) -> bool:
-    return not (machine.simulated or context.request.calls) and context.lab.script_runs != "none"
+    return not machine.simulated and context.request.runs_the_script and context.lab.script_runs != "none"
 
 
 def results_file(name: str) -> str:

@@ -92,6 +92,8 @@ class SearchRequest(KernelRequest, Searching):
     target: Target | None = None
     # The model's calls, where a training step has shown them. The checkout's registry then doesn't have it.
     calls: list[Case] = Field(default=[], exclude=True)
+    # Whether Liger's benchmark script is run beside the search, for context.
+    runs_the_script: bool = Field(default=True, exclude=True)
 
     def as_json(self) -> dict[str, Any]:
         unset = {name for name in ("extra_memory", "only") if getattr(self, name) is None}

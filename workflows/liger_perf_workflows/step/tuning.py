@@ -69,7 +69,7 @@ class OpJob:
         calls = [call.case for each in step.shares if each.kernel == searched.kernel for call in each.op.calls]
         options = searched.model_dump(include={"kernel", "max_variants", "extra_memory"})
         options |= {"model": f"{request.subject} step", "calls": calls, "goal": Goal.SPEED, "only": request.only}
-        own = SearchRequest.model_validate(options)
+        own = SearchRequest.model_validate(options | {"runs_the_script": False})
         return cls(own, Workspace(workspace.root / own.kernel))
 
     @property

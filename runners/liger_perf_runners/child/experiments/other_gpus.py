@@ -56,7 +56,10 @@ class _Target:
         simulate(TARGETS[name], interpreted=False)
         task = task.model_copy(update={"simulated": TARGETS[name]})
         before, after = (Version(task, experiment.kernel, patch) for patch in (None, experiment.patch))
-        calls = [(case, self._call(case, before), self._call(case, after)) for case in cases]
+        calls = [
+            (case, _Call() if experiment.is_new else self._call(case, before), self._call(case, after))
+            for case in cases
+        ]
         # A shape that the original refuses is no concern of the variant's.
         self._calls = [(case, original, variant) for case, original, variant in calls if not original.failure]
         # Compiling every launch would take minutes.

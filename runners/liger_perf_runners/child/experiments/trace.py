@@ -50,7 +50,7 @@ def trace(experiment: Trace, task: ChildTask) -> Traces:
             reading = timing.time(contenders_of(timing.inputs(case)), reading, len(reading["original"].host_us))
             its = dots.added_to(its, timing.inputs(case), reading["original"].launches)
         traces.append(CaseTrace(case=case, reading=reading["original"], work=its))
-    return Traces(cases=traces, failures=failures, ceilings=None if timing.dry else _ceilings())
+    return Traces(cases=traces, failures=failures, ceilings=None if timing.dry else ceilings())
 
 
 def _tried(timing: TimingSession, case: Case, version: Version) -> dict[Pass, Traffic]:
@@ -95,7 +95,7 @@ def _sizes(values: Iterable[object]) -> dict[int, int]:
     return {each.data_ptr(): each.numel() * each.element_size() for each in values if isinstance(each, torch.Tensor)}
 
 
-def _ceilings() -> Ceilings:
+def ceilings() -> Ceilings:
     source = torch.randn(_COPIED_BYTES // 4, device="cuda")
     target = torch.empty_like(source)
     matrix = torch.randn(_MATRIX_SIDE, _MATRIX_SIDE, device="cuda", dtype=torch.bfloat16)

@@ -5,6 +5,7 @@ import ctypes
 import dataclasses
 import functools
 import inspect
+import operator
 import sys
 from collections.abc import Iterator
 from types import SimpleNamespace
@@ -14,13 +15,19 @@ import numpy as np
 import torch
 import triton
 import triton.language as tl
+from scipy import special
 from triton.language.extra import libdevice
 from triton.runtime import interpreter
 
 from liger_perf_runners.child.toolchain.failures import NOT_INTERPRETED
 
 # Not the `fast_` ones: their errors are the GPU's own.
-_ALSO_IN_NUMPY = ("tanh", "sin", "cos", "exp", "exp2", "expm1", "log", "log2", "log1p", "sqrt", "floor", "ceil")
+_IN_NUMPY = "tanh sin cos tan sinh cosh exp exp2 expm1 log log2 log10 log1p sqrt floor ceil rint"
+_LIBRARY = {
+    **{name: getattr(np, name) for name in _IN_NUMPY.split()},
+    **{f"a{name}": getattr(np, f"arc{name}") for name in ("tan", "sin", "cos", "sinh", "tanh")},
+    **{"erf": special.erf, "erfc": special.erfc, "pow": np.power},
+}
 _FEW_POINTERS = 256
 _ADDRESS_SPACE = 2**47
 
@@ -99,10 +106,12 @@ def _typed_range(*bounds: Any, step: Any = None, **_: Any) -> Iterator[Any]:
         yield tl.tensor(interpreter.TensorHandle(np.array([value], dtype=numpy_type), triton_type), triton_type)
 
 
-def _through_numpy(name: str, value: Any, *_: Any) -> Any:
-    if name not in _ALSO_IN_NUMPY:
+def _through_numpy(name: str, *operands: Any) -> Any:
+    if name not in _LIBRARY:
         raise NotImplementedError(f"libdevice.{name} {NOT_INTERPRETED}")
-    return tl.tensor(interpreter.TensorHandle(getattr(np, name)(value.handle.data), value.handle.dtype), value.type)
+    like = functools.reduce(operator.add, operands)
+    data = _LIBRARY[name](*(each.handle.data if isinstance(each, tl.tensor) else each for each in operands))
+    return tl.tensor(interpreter.TensorHandle(data.astype(like.handle.data.dtype), like.handle.dtype), like.type)
 
 
 def _speed_up() -> None:

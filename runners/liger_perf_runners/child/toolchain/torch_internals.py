@@ -5,6 +5,7 @@ from typing import Any
 import torch
 import torch._functorch.config
 import torch._inductor.config
+from torch._decomp import decomposition_table
 from torch._dynamo import symbolic_convert
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map
@@ -25,6 +26,13 @@ def keep_recompiling() -> None:
 def ignore_cached_graphs() -> None:
     torch._inductor.config.fx_graph_cache = False
     torch._functorch.config.enable_autograd_cache = False
+
+
+def decomposed(operator: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """Its result by way of simpler operators, or `NotImplemented`."""
+    if (result := operator.decompose(*args, **kwargs)) is not NotImplemented:
+        return result
+    return decomposition_table[operator](*args, **kwargs) if operator in decomposition_table else NotImplemented
 
 
 def launch_a_tiny_kernel() -> None:

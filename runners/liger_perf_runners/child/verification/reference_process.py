@@ -2,10 +2,12 @@
 
 import torch
 
-from liger_perf_runners.child.ops.calls import raised_by_the_op
+from liger_perf_runners.child.ops.calls import Op, raised_by_the_op
+from liger_perf_runners.child.pytorch_ops import required_op
 from liger_perf_runners.child.toolchain.failures import cause_of, context_is_lost, describe
 from liger_perf_runners.child.verification.channel import Channel, VariantLost
 from liger_perf_runners.child.verification.comparing.another_commit import AnotherCommit
+from liger_perf_runners.child.verification.comparing.definition import Definition
 from liger_perf_runners.child.verification.comparing.discrepancies import (
     Discrepancies,
     doubts,
@@ -76,6 +78,7 @@ class _Trial:
             else None
         )
         self._unreached, self._is_against_pytorch = dict(experiment.places), experiment.baseline is Baseline.PYTORCH
+        self._definition = experiment.pytorch if experiment.baseline is Baseline.DEFINITION else None
         self.cut_short = False
         self._looked_closely = not experiment.closely
 
@@ -88,6 +91,8 @@ class _Trial:
     def _check(self, index: int, case: Case, at_once: bool) -> CaseCheck:
         sides, reply = {place.is_removed for place in self._unreached.values()}, Reply(self._channel, self._device)
         order = Order(index=index, closely=not self._looked_closely and not case.twists, probed=False in sides)
+        if self._definition:
+            return self._against_the_definition(case, required_op(self._definition, case), order, reply)
         if self._commit and self._is_against_pytorch:
             unknown = CaseCheck(case=case, original_failure="no PyTorch version knows this call")
             if not self._commit.has_a_truth(case):
@@ -116,6 +121,21 @@ class _Trial:
             self._channel.send(order)
         try:
             return self._compare(expectation, reply)
+        except VariantLost as error:
+            return CaseCheck(case=case, faults=[f"its process {error}"], cause=error.cause)
+
+    def _against_the_definition(self, case: Case, op: Op, order: Order, reply: Reply) -> CaseCheck:
+        try:
+            definition = Definition(case, op, self._device)
+        except Exception as error:
+            self.cut_short = context_is_lost(self._device)
+            if not (self.cut_short or raised_by_the_op(error) or isinstance(error, torch.OutOfMemoryError)):
+                raise
+            return CaseCheck(case=case, original_failure=describe(error))
+        self._channel.send(order)
+        self._looked_closely |= order.closely
+        try:
+            return definition.check(case, reply.answer, reply.keep())
         except VariantLost as error:
             return CaseCheck(case=case, faults=[f"its process {error}"], cause=error.cause)
 

@@ -31,8 +31,8 @@ class Spread:
     fault: str
 
 
-def launch_fault(lab: Lab, kernel: str, patch: Patch, shapes: Shapes, casebook: Casebook) -> str:
-    """Empty if it compiles and fits wherever the original does."""
+def launch_fault(lab: Lab, kernel: str, patch: Patch, shapes: Shapes, casebook: Casebook, is_new: bool = False) -> str:
+    """Empty if it compiles and fits wherever the original does, or everywhere if the op is new."""
     machine = lab.machine(kernel)
     cases = dict.fromkeys(TARGETS, _widest_cases(patch, shapes, machine))
     if machine.simulated:
@@ -40,8 +40,8 @@ def launch_fault(lab: Lab, kernel: str, patch: Patch, shapes: Shapes, casebook: 
         tests = covering(flag_sets(casebook.tests, Sizing(machine, casebook)))
         home = next(name for name, each in TARGETS.items() if each.capability == machine.capability)
         cases[home] = distinct([*cases[home], *(case.in_dtype("bfloat16") for case in (shapes.headline, *tests))])
-    builds = lab.run(BuildFor(kernel=kernel, patch=patch, cases_by_target=cases)).builds if patch.files else []
-    return _first_fault(builds)
+    wanted = BuildFor(kernel=kernel, patch=Patch(files={}) if is_new else patch, cases_by_target=cases, is_new=is_new)
+    return _first_fault(lab.run(wanted).builds if patch.files else [])
 
 
 def spread_of(lab: Lab, kernel: str, patch: Patch, shapes: Shapes) -> Spread | None:

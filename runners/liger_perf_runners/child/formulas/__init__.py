@@ -1,0 +1,1 @@
+"""From an op in PyTorch to its formula."""

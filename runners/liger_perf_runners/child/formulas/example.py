@@ -1,0 +1,168 @@
+"""An op's own example, and the same call at other sizes and with other numbers."""
+
+import inspect
+import keyword
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any
+
+import torch
+
+from liger_perf_runners.child.formulas.loading import WithoutValues, blaming, literal
+from liger_perf_workflows.cases.module_op import Number, Operand
+from liger_perf_workflows.record import Refusal
+
+Shape = tuple[int, ...]
+_MOST_PARTS = 4
+# The generated code uses these itself.
+RESERVED = re.compile(
+    r"rows?|cols|shape|ctx|grid|start|torch|triton|tl|math|device|dtype|n_(rows|cols|programs)|num_warps"
+)
+
+
+@dataclass
+class Example:
+    model_class: Any
+    shape: Shape
+    # Python over `shape`.
+    constructor: dict[str, str]
+    forward: dict[str, str]
+    tensors: list[Operand]
+    numbers: list[Number]
+
+    @classmethod
+    def of(cls, module: ModuleType) -> "Example":
+        with WithoutValues():
+            with blaming("Its example can't be made"):
+                inputs, settings = list(module.get_inputs()), list(getattr(module, "get_init_inputs", list)())
+            with blaming("`Model` can't be built from `get_init_inputs()`"):
+                model, built = module.Model(*settings), _bound(module.Model, settings)
+            with blaming("`Model.forward` doesn't take `get_inputs()`"):
+                given = _bound(model.forward, inputs)
+        floats = [its for its in given.values() if torch.is_tensor(its) and its.is_floating_point() and its.dim()]
+        if not floats:
+            raise Refusal(
+                "`get_inputs()` gives no tensor of floats with an axis, so there is nothing to differentiate."
+            )
+        main = max(floats, key=lambda each: (each.dim(), each.numel()))
+        shape, names = tuple(main.shape), _Names()
+        owned = [("parameter", model.named_parameters()), ("buffer", model.named_buffers())]
+        found = [("input", name, its) for name, its in given.items() if torch.is_tensor(its)]
+        found.sort(key=lambda each: each[2] is not main)
+        found += [(role, _access(path), its) for role, named in owned for path, its in named]
+        tensors = [
+            Operand(name=names.of(at), access=at, shape=_shape_code(its, shape), dtype=str(its.dtype)[6:], role=role)
+            for role, at, its in found
+        ]
+        values = {name: its for name, its in given.items() if type(its) is float} | _float_attributes(model)
+        numbers = [Number(name=names.of(at), access=at, value=its) for at, its in values.items()]
+        by_access = {each.access: each.name for each in tensors} | {each.access: each.name for each in numbers}
+        forward = {name: by_access.get(name) or _code(name, its, ()) for name, its in given.items()}
+        constructor = {name: _code(name, its, shape) for name, its in built.items()}
+        return cls(module.Model, shape, constructor, forward, tensors, numbers)
+
+    def build(self, shape: Shape, **other: Any) -> Any:
+        return self.model_class(**{name: evaluated(its, shape) for name, its in self.constructor.items()} | other)
+
+    def drawn(self, shape: Shape, dtype: torch.dtype = torch.float32) -> dict[str, torch.Tensor]:
+        """Valid values of each tensor."""
+        made = {}
+        for each in self.tensors:
+            size = evaluated(each.shape, shape)
+            floats = (0.1 + 0.8 * torch.rand(size) if each.is_a_share else torch.randn(size)).to(dtype)
+            made[each.name] = floats if each.is_float else torch.randint(2, size).to(getattr(torch, each.dtype))
+        return made
+
+    def call(self, model: Any, tensors: Mapping[str, torch.Tensor], numbers: Mapping[str, float]) -> list[torch.Tensor]:
+        values = {each.name: numbers.get(each.name, each.value) for each in self.numbers}
+        for each in (each for each in self.numbers if each.access.startswith("self")):
+            exec(f"{each.access} = value", {"self": model, "value": values[each.name]})
+        weights = {state_name(each.access): tensors[each.name] for each in self.tensors if each.role != "input"}
+        inputs = {name: eval(its, {"torch": torch, **values, **tensors}) for name, its in self.forward.items()}
+        result = torch.func.functional_call(model, weights, (), inputs)
+        outputs = list(result) if isinstance(result, tuple | list) else [result]
+        if not outputs or not all(map(torch.is_tensor, outputs)):
+            raise Refusal("`Model.forward` has to return a tensor, or a tuple of tensors.")
+        return outputs
+
+
+class _Names:
+    """Each is its own last word, unless that is taken."""
+
+    def __init__(self) -> None:
+        self._taken: set[str] = set()
+
+    def of(self, access: str) -> str:
+        words = re.findall(r"\w+", access.removeprefix("self"))
+        offers = ["_".join(words[-count:]) for count in range(1, len(words) + 1)]
+        offers += [f"{offers[-1]}_{word}" for word in ("in", *range(2, len(self._taken) + 3))]
+        usable = (
+            each for each in offers if each.isidentifier() and not (keyword.iskeyword(each) or RESERVED.fullmatch(each))
+        )
+        self._taken.add(name := next(each for each in usable if each not in self._taken))
+        return name
+
+
+def evaluated(code: str, shape: Shape) -> Any:
+    return eval(code, {"shape": shape, "torch": torch})
+
+
+def state_name(access: str) -> str:
+    return ".".join(re.findall(r"\w+", access)[1:])
+
+
+def _access(path: str) -> str:
+    return "self" + "".join(f"[{part}]" if part.isdigit() else f".{part}" for part in path.split("."))
+
+
+def _bound(function: Callable[..., Any], values: list[Any]) -> dict[str, Any]:
+    (bound := inspect.signature(function).bind(*values)).apply_defaults()
+    kinds = {name: its.kind for name, its in bound.signature.parameters.items()}
+    packed = {
+        name
+        for name, kind in kinds.items()
+        if kind in (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
+    }
+    if any(bound.arguments[name] for name in packed):
+        raise Refusal("It takes its example through `*args`. Give each argument a name.")
+    return {name: its for name, its in bound.arguments.items() if name not in packed}
+
+
+def _float_attributes(model: Any) -> dict[str, float]:
+    paths = (
+        (f"{path}.{name}".lstrip("."), its) for path, each in model.named_modules() for name, its in vars(each).items()
+    )
+    return {_access(path): its for path, its in paths if type(its) is float}
+
+
+def _code(name: str, value: Any, shape: Shape) -> str:
+    if shape and type(value) in (tuple, list, torch.Size) and len(value) and all(type(each) is int for each in value):
+        return f"({', '.join(_size_code(each, shape, axis - len(value)) for axis, each in enumerate(value))},)"
+    if shape and type(value) is int and value > len(shape):
+        return _size_code(value, shape, -1)
+    if (written := literal(value)) is None:
+        raise Refusal(
+            f"Its argument `{name}` is a {type(value).__name__}. Only tensors and plain values are supported."
+        )
+    return written
+
+
+def _shape_code(tensor: torch.Tensor, shape: Shape) -> str:
+    """As far as it goes, for any number of axes."""
+    own = tuple(tensor.shape)
+    if own == shape:
+        return "shape"
+    if len(shape) > 1 and own == shape[:-1] and not (own == shape[-1:] and tensor.is_floating_point()):
+        return "shape[:-1]"
+    if len(shape) > 1 and own[:-1] == shape[:-1]:
+        return f"(*shape[:-1], {_size_code(own[-1], shape, -1)})"
+    return f"({''.join(f'{_size_code(each, shape, axis - len(own))}, ' for axis, each in enumerate(own)).rstrip()})"
+
+
+def _size_code(size: int, shape: Shape, axis: int) -> str:
+    """The axis that it would be broadcast along comes first."""
+    axes = [each for each in (axis, *range(-1, -len(shape) - 1, -1)) if -each <= len(shape) and shape[each] == size > 1]
+    parts = [count for count in range(2, _MOST_PARTS + 1) if size * count == shape[-1] and size > 1 and axis == -1]
+    return f"shape[{axes[0]}]" if axes else f"shape[-1] // {parts[0]}" if parts else str(size)

@@ -1,0 +1,1 @@
+"""`create`: from an op in PyTorch to a Liger kernel's pull request."""

@@ -1,0 +1,225 @@
+"""The host's side of a generated op: a function for each pass, and what the autograd function does with them."""
+
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from textwrap import indent
+
+from liger_perf_workflows.cases.formula import ALONG_A_ROW, LOAD, Formula, Kind, Port
+from liger_perf_workflows.generator.expressions import Scope
+from liger_perf_workflows.generator.kernels import KernelWriter
+from liger_perf_workflows.generator.naming import Names
+from liger_perf_workflows.generator.passes import IN_A_KERNEL, PassPlan, Plans
+from liger_perf_workflows.generator.primitives import ATOM, PRIMITIVES
+
+# A row of this many columns still fits a program's registers in backward.
+_WIDEST_ROW, _ELEMENTS_OF_A_PROGRAM = 8192, 2048
+_HELPERS = f"""
+def _as_rows(tensor):
+    rows = tensor.reshape(-1, tensor.shape[-1])
+    return rows if rows.stride(1) == 1 else rows.contiguous()
+
+
+def _block_settings(n_cols):
+    BLOCK_SIZE = min(triton.next_power_of_2(n_cols), {{widest}})
+    # Narrow rows share a program, so that it still has enough loads in flight.
+    BLOCK_ROWS = max({_ELEMENTS_OF_A_PROGRAM} // BLOCK_SIZE, 1)
+    return BLOCK_ROWS, BLOCK_SIZE, BLOCK_ROWS * BLOCK_SIZE // 512
+"""
+_PROGRAMS = """
+sm_count = 64
+if {0}.device.type == "cuda":
+    sm_count = torch.cuda.get_device_properties({0}.device).multi_processor_count
+# Each program sums its own rows, and the parts are added afterwards. Atomics would make the result vary.
+n_programs = min(triton.cdiv(n_rows, BLOCK_ROWS), triton.cdiv(sm_count * 16, num_warps * n_blocks))"""
+
+
+@dataclass(frozen=True)
+class GeneratedOp:
+    formula: Formula
+    op_name: str
+    # The op's floats, in the order of its arguments.
+    numbers: list[str]
+
+    @property
+    def library_functions(self) -> list[str]:
+        nodes = {*self._plans.forward.in_the_kernel, *self._plans.backward.in_the_kernel}
+        ops = (self.formula.nodes[each].op for each in nodes)
+        return sorted({PRIMITIVES[op].library for op in ops if op in PRIMITIVES} - {""})
+
+    @property
+    def definitions(self) -> str:
+        """The kernels, their helpers and the two functions that launch them."""
+        writers = [each for each in self._writers if each.plan.roots]
+        kernels = [kernel.source for each in writers for kernel in (each.main, each.for_wide_rows) if kernel]
+        widest = _WIDEST_ROW if any(each.plan.reductions for each in writers) else _ELEMENTS_OF_A_PROGRAM
+        return "\n\n\n".join([*kernels, _HELPERS.format(widest=widest).strip(), self._forward(), self._backward()])
+
+    @property
+    def forward_statements(self) -> list[str]:
+        """For `forward(ctx, …)`. The outputs are then in their variables."""
+        outputs, kept = [each.name for each in self.formula.outputs], self._kept
+        frozen = [each for each in outputs if all(f"d_{each}" != its.name for its in self.formula.upstream)]
+        return [
+            f"{', '.join([*outputs, *self._sums])} = {self.op_name}_forward({', '.join(self._arguments)})",
+            f"ctx.save_for_backward({', '.join(kept)})",
+            *(f"ctx.{name} = {name}" for name in self.numbers),
+            *[f"ctx.mark_non_differentiable({', '.join(frozen)})"] * bool(frozen),
+        ]
+
+    def backward_statements(self, upstream: dict[str, str]) -> list[str]:
+        """For `backward(ctx, …)`, given the names of its arguments by output. Then `d_NAME` holds each gradient."""
+        given = [upstream[each.name.removeprefix("d_")] for each in self.formula.upstream]
+        passed = ", ".join([*given, "*ctx.saved_tensors", *(f"ctx.{name}" for name in self.numbers)])
+        return [f"{', '.join(each.name for each in self._plans.backward.results)} = {self.op_name}_backward({passed})"]
+
+    @cached_property
+    def _plans(self) -> Plans:
+        return Plans.of(self.formula)
+
+    @cached_property
+    def _names(self) -> Names:
+        return Names(self.formula, self.numbers)
+
+    @cached_property
+    def _writers(self) -> tuple[KernelWriter, KernelWriter]:
+        forward = KernelWriter(self._plans.forward, self._names, self.op_name, frozenset(self._plans.saved_sums))
+        return forward, KernelWriter(self._plans.backward, self._names, self.op_name)
+
+    @property
+    def _main(self) -> Port:
+        return self.formula.inputs[0]
+
+    @property
+    def _arguments(self) -> list[str]:
+        return [*(each.name for each in self.formula.inputs), *self.numbers]
+
+    @property
+    def _sums(self) -> list[str]:
+        return list(map(self._names.of, self._plans.saved_sums))
+
+    @property
+    def _kept_inputs(self) -> list[Port]:
+        """A gradient takes its shape and dtype from its input."""
+        wanted = {self._main.name, *(each.name for each in (*self._plans.saved_inputs, *self.formula.gradients))}
+        return [each for each in self.formula.inputs if each.name in wanted]
+
+    @property
+    def _kept(self) -> list[str]:
+        return [*(each.name for each in self._kept_inputs), *self._sums]
+
+    def _forward(self) -> str:
+        checks = [_check(each, self._main) for each in self.formula.inputs[1:]]
+        if (parts := len(self._main.nodes)) > 1:
+            checks.append(f'assert shape[-1] % {parts} == 0, "the last axis must split into {parts} equal parts"')
+        layouts = {each.name: (each.shape, _dtype_code(each)) for each in self.formula.outputs}
+        return self._function(self._writers[0], self._arguments, checks, layouts, self._sums)
+
+    def _backward(self) -> str:
+        parameters = [*(each.name for each in self.formula.upstream), *self._kept, *self.numbers]
+        shapes = {each.name: "shape" if each == self._main else f"{each.name}_shape" for each in self.formula.inputs}
+        inputs = [each for each in self.formula.gradients if each.name != self._main.name]
+        noted = [f"{shapes[each.name]} = {each.name}.shape" for each in inputs]
+        layouts = {f"d_{each.name}": (shapes[each.name], f"{each.name}.dtype") for each in self.formula.gradients}
+        return self._function(self._writers[1], parameters, noted, layouts, [])
+
+    def _function(
+        self,
+        writer: KernelWriter,
+        parameters: list[str],
+        first: list[str],
+        layouts: dict[str, tuple[str, str]],
+        more: list[str],
+    ) -> str:
+        """`layouts` has each result's shape and dtype."""
+        plan, main = writer.plan, self._main.name
+        parts = f" // {len(self._main.nodes)}" * (len(self._main.nodes) > 1)
+        lines = [f"shape = {main}.shape", f"n_cols = shape[-1]{parts}", *first]
+        for port in dict.fromkeys([self._main, *plan.loads([*plan.in_the_kernel, *plan.on_the_host])]):
+            flat = f"_as_rows({port.name})" if port.kind is Kind.TILE else f"{port.name}.contiguous().view(-1)"
+            lines.append(f"{port.name} = {flat}")
+        lines += [f"n_rows = {main}.shape[0]", *self._derived(plan), ""]
+        for port in plan.stored:
+            size = f"(n_rows, {_width(port)})" if port.kind is Kind.TILE else "n_rows"
+            lines.append(f"{port.name} = torch.empty({size}, dtype={layouts[port.name][1]}, device={main}.device)")
+        lines += self._launches(writer) if plan.roots else []
+        scope = self._host_scope(plan)
+        results = [
+            f"{port.name}.view({layouts[port.name][0]})"
+            if port.kind in IN_A_KERNEL
+            else _from_sums(scope, port, *layouts[port.name])
+            for port in plan.results
+        ]
+        lines += [*scope.lines, f"return {', '.join([*results, *more])}"]
+        return f"def {self.op_name}_{plan.name}({', '.join(parameters)}):\n{indent(chr(10).join(lines), '    ')}"
+
+    def _derived(self, plan: PassPlan) -> list[str]:
+        symbols = [each for each in plan.symbols([*plan.in_the_kernel, *plan.on_the_host]) if each not in self.numbers]
+        limit = f"torch.finfo({self._main.name}.dtype)"
+        return [
+            f"{name} = abs({rest}) ** 0.5" if kind == "sqrt" else f"{name} = {limit}.{rest}"
+            for name in symbols
+            for kind, _, rest in [name.partition("_")]
+        ]
+
+    def _launches(self, writer: KernelWriter) -> list[str]:
+        plan, main = writer.plan, self._main.name
+        empty = f"torch.empty({{}}, dtype=torch.float32, device={main}.device)".format
+        lines = [f"{self._names.of(each)} = {empty('n_rows')}" for each in plan.reductions]
+        lines += [
+            "BLOCK_ROWS, BLOCK_SIZE, num_warps = _block_settings(n_cols)",
+            "n_blocks = triton.cdiv(n_cols, BLOCK_SIZE)",
+        ]
+        lines += [_PROGRAMS.format(main)] * bool(plan.totals)
+        sizes = {"column_total": "(n_programs, n_cols)", "total": "n_programs * n_blocks", "row_total": "n_programs"}
+        lines += [
+            f"{self._names.of(each)}_partial = {empty(sizes[self.formula.nodes[each].op])}" for each in plan.totals
+        ]
+        if wide := writer.for_wide_rows:
+            lines += ["", "ROW_FITS = n_blocks == 1", "if not ROW_FITS:", indent(wide.launch("(n_rows,)"), "    ")]
+        lines.append(
+            writer.main.launch(f"({'n_programs' if plan.totals else 'triton.cdiv(n_rows, BLOCK_ROWS)'}, n_blocks)")
+        )
+        return [*lines, *(f"{(name := self._names.of(each))} = {name}_partial.sum(0)" for each in plan.totals)]
+
+    def _host_scope(self, plan: PassPlan) -> Scope:
+        def leaf(index: int) -> str:
+            node = self.formula.nodes[index]
+            if node.op in ALONG_A_ROW:
+                return f"{scope.text(node.args[0], ATOM)}.expand(n_cols).{node.op.removeprefix('row_')}()"
+            if node.op != LOAD:
+                return self._names.of(index)
+            parts = len((port := plan.loads([index])[0]).nodes)
+            piece = f"[{node.part}::{parts}]" if self.formula.interleaved else f".chunk({parts})[{node.part}]"
+            return f"{node.text}{'.float()' * port.is_float}{piece * (parts > 1)}"
+
+        scope = Scope(self.formula, self._names, leaf, is_triton=False)
+        roots = [index for each in plan.results if each.kind not in IN_A_KERNEL for index in each.nodes]
+        scope.expect(roots, [each for each in plan.on_the_host if each not in (*plan.totals, *plan.known)])
+        return scope
+
+
+def _from_sums(scope: Scope, port: Port, shape: str, dtype: str) -> str:
+    parts = [scope.text(each, ATOM) for each in port.nodes]
+    joined = f"torch.stack([{', '.join(parts)}], {int(scope.formula.interleaved)})" if parts[1:] else parts[0]
+    return f"{joined}.to({dtype}).view({shape})"
+
+
+def _width(port: Port) -> str:
+    return "n_cols" if len(port.nodes) == 1 else f"{len(port.nodes)} * n_cols"
+
+
+def _dtype_code(port: Port) -> str:
+    dtypes = [f"{name}.dtype" for name in port.dtype_of] or ["torch.float32"]
+    return reduce(lambda one, other: f"torch.promote_types({one}, {other})", dtypes)
+
+
+def _check(port: Port, main: Port) -> str:
+    """PyTorch would broadcast another shape, and a kernel would read past its end."""
+    same = "shape" if len(port.nodes) == len(main.nodes) else f"(*shape[:-1], {_width(port)})"
+    condition, wanted = {
+        Kind.TILE: (f"{port.name}.shape == {same}", f"a row for each row of {main.name}"),
+        Kind.ROW: (f"{port.name}.shape in (shape[:-1], (*shape[:-1], 1))", "one value for each row"),
+        Kind.COLUMN: (f"{port.name}.numel() == {port.name}.shape[-1] == {_width(port)}", "one value for each column"),
+        Kind.SCALAR: (f"{port.name}.numel() == 1", "a single value"),
+    }[port.kind]
+    return f'assert {condition}, "{port.name} must have {wanted}"'
