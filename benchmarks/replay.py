@@ -1,10 +1,11 @@
-"""Runs `liger-perf optimize` against recorded turns of a model, which are found by the hash of their request.
+"""Runs a command of `liger-perf` against recorded turns of a model, which are found by the hash of their request.
 
-    python -m benchmarks.replay --recordings FOLDER --workspace FOLDER [--wait SECONDS] KERNEL [OPTIONS OF optimize ...]
+    python -m benchmarks.replay --recordings FOLDER --workspace FOLDER [--wait SECONDS] [create] KERNEL [OPTIONS ...]
 
-A request with no recording is written into the workspace's `requests/`. Have a model answer it, and save the reply
-unedited as RECORDINGS/HASH.reply. If none comes within `--wait`, the job stops and this exits with 3; the same command
-resumes it, and sends the same request. Results go to RECORDINGS/results.json.
+Without `create` the command is `optimize`, whose results go to RECORDINGS/results.json. A request with no recording is
+written into the workspace's `requests/`. Have a model answer it, and save the reply unedited as RECORDINGS/HASH.reply.
+If none comes within `--wait`, the job stops and this exits with 3; the same command resumes it, and sends the same
+request.
 """
 
 import argparse
@@ -100,7 +101,8 @@ def readable(request: dict[str, Any]) -> str:
 
 
 def run_job(replayer: Replayer, workspace: Workspace, words: list[str]) -> int:
-    command = [sys.executable, "-m", "liger_perf_runners", "optimize", *words, "--workspace", str(workspace.root)]
+    words = words if words[:1] == ["create"] else ["optimize", *words]
+    command = [sys.executable, "-m", "liger_perf_runners", *words, "--workspace", str(workspace.root)]
     # Yes to the search alone. `--auto` among the words takes the winner through the final checks too.
     answers = "" if workspace.has("comparison") else "y\n"
     with serving(replayer.answer) as url:

@@ -34,7 +34,7 @@ _WITH_JOB_OPTIONS = {"ignore_unknown_options": True}
 _OPTIONS_HELP = (
     "As in a comment: goal=speed|memory|balanced, scope=forward|backward|general, model=NAME, sizes such as "
     'rows=2048 hidden_size=4096 dtype=bfloat16, gpu=ampere|hopper|blackwell, variants=N, target="…", '
-    "memory=+N%, only=sweeps|rewrites|claude, auto."
+    "memory=+N%, only=sweeps|rewrites|generator|claude, auto."
 )
 _VARIANT_HELP = "Your own replacements for the kernel's file, or patches, to judge first."
 Kernel = Annotated[str, typer.Argument(help="A file of src/liger_kernel/ops or chunked_loss, by name.")]

@@ -139,14 +139,12 @@ class GeneratedOp:
             lines.append(f"{port.name} = {flat}")
         lines += [f"n_rows = {main}.shape[0]", *self._derived(plan), ""]
         for port in plan.stored:
-            size = f"(n_rows, {_width(port)})" if port.kind is Kind.TILE else "n_rows"
-            lines.append(f"{port.name} = torch.empty({size}, dtype={layouts[port.name][1]}, device={main}.device)")
+            size, dtype = layouts[port.name]
+            lines.append(f"{port.name} = torch.empty({size}, dtype={dtype}, device={main}.device)")
         lines += self._launches(writer) if plan.roots else []
         scope = self._host_scope(plan)
         results = [
-            f"{port.name}.view({layouts[port.name][0]})"
-            if port.kind in IN_A_KERNEL
-            else _from_sums(scope, port, *layouts[port.name])
+            port.name if port.kind in IN_A_KERNEL else _from_sums(scope, port, *layouts[port.name])
             for port in plan.results
         ]
         lines += [*scope.lines, f"return {', '.join([*results, *more])}"]
@@ -201,7 +199,8 @@ class GeneratedOp:
 def _from_sums(scope: Scope, port: Port, shape: str, dtype: str) -> str:
     parts = [scope.text(each, ATOM) for each in port.nodes]
     joined = f"torch.stack([{', '.join(parts)}], {int(scope.formula.interleaved)})" if parts[1:] else parts[0]
-    return f"{joined}.to({dtype}).view({shape})"
+    # Autograd forbids changing a view that a custom function returns.
+    return f"{joined}.view({shape}).to({dtype}{', copy=True' * (port in scope.formula.outputs)})"
 
 
 def _width(port: Port) -> str:

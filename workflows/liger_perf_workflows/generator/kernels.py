@@ -198,14 +198,17 @@ class KernelWriter:
         columns = f"{f'{part} * ' * (part > 1)}n_cols + cols" if part else "cols"
         if self.plan.formula.interleaved and len(port.nodes) > 1:
             columns = f"{len(port.nodes)} * cols{f' + {part}' * bool(part)}"
-        offsets = {Kind.TILE: [f"rows * {port.name}_stride", columns], Kind.ROW: ["rows"], Kind.COLUMN: [columns]}
+        width = "n_cols" if len(port.nodes) == 1 else f"{len(port.nodes)} * n_cols"
+        stride = width if port in self.plan.stored else f"{port.name}_stride"
+        offsets = {Kind.TILE: [f"rows * {stride}", columns], Kind.ROW: ["rows"], Kind.COLUMN: [columns]}
         return " + ".join([f"{port.name}_ptr", *offsets.get(port.kind, [])])
 
     def _arguments(self, nodes: list[int], stored: list[Port], buffers: list[str]) -> dict[str, str]:
         arguments = {}
         for port in (*stored, *self.plan.loads(nodes)):
             arguments[f"{port.name}_ptr"] = port.name
-            arguments |= {f"{port.name}_stride": f"{port.name}.stride(0)"} if port.kind is Kind.TILE else {}
+            if port.kind is Kind.TILE and port not in stored:
+                arguments[f"{port.name}_stride"] = f"{port.name}.stride(0)"
         known = [self.names.of(each) for each in nodes if each in self.plan.known]
         arguments |= {f"{name}_ptr": name for name in (*known, *buffers)}
         return (

@@ -25,10 +25,10 @@ def op_file(formula: Formula, op_name: str, class_name: str, numbers: list[str])
     forward = [*op.forward_statements, f"return {', '.join(outputs)}"]
     backward = [*op.backward_statements({name: f"d_{name}" for name in outputs}), f"return {', '.join(gradients)}"]
     methods = [
-        f"@staticmethod\ndef {name}(ctx, {', '.join(parameters)}):\n{indent(chr(10).join(body), '    ')}"
-        for name, parameters, body in (
-            ("forward", arguments, forward),
-            ("backward", [f"d_{n}" for n in outputs], backward),
+        f"@staticmethod\n{decorator}def {name}(ctx, {', '.join(parameters)}):\n{indent(chr(10).join(body), '    ')}"
+        for name, decorator, parameters, body in (
+            ("forward", "", arguments, forward),
+            ("backward", "@torch.autograd.function.once_differentiable\n", [f"d_{n}" for n in outputs], backward),
         )
     ]
     function = f"class {class_name}(torch.autograd.Function):\n{indent((chr(10) * 2).join(methods), '    ')}"

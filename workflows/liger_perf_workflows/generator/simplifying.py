@@ -51,6 +51,8 @@ class _Builder:
                 return self._op("sub", args[0], self.nodes[args[1]].args[0])
             case ("add", _, _) if args[0] == args[1]:
                 return self._op("mul", self._number(2.0), args[0])
+            case ("sub", _, _) if factored := self._factored(*args):
+                return factored
             case ("pow", None, float(exponent)):
                 return self._power(args[0], exponent)
             case ("pow", float(base), None) if base > 0:
@@ -59,6 +61,15 @@ class _Builder:
                 value, bound = sorted(args, key=lambda each: self.nodes[each].op == NUMBER)
                 return self._op("at_least" if op == "maximum" else "at_most", value, bound)
         return None
+
+    def _factored(self, left: int, right: int) -> int | None:
+        """A difference that is taken before the product loses fewer digits."""
+        one, other = self.nodes[left], self.nodes[right]
+        shared = [each for each in one.args if each in other.args] if one.op == other.op == "mul" else []
+        if not shared:
+            return None
+        rests = (each.args[each.args[0] == shared[0]] for each in (one, other))
+        return self._op("mul", shared[0], self._op("sub", *rests))
 
     def _power(self, base: int, exponent: float) -> int | None:
         if exponent in (0, 1):

@@ -9,6 +9,7 @@ from liger_perf_workflows.optimize.pytorch_timings import time_pytorch
 from liger_perf_workflows.optimize.resume import earlier_notebook, open_notebook
 from liger_perf_workflows.options.kernel_requests import SearchRequest, Source
 from liger_perf_workflows.proposers.claude.proposer import Claude, account_for_llm, why_no_llm
+from liger_perf_workflows.proposers.generated import Generator
 from liger_perf_workflows.proposers.given import GivenFiles
 from liger_perf_workflows.proposers.host_sizes.proposer import HostSweep
 from liger_perf_workflows.proposers.launch_settings.proposer import LaunchSweep
@@ -22,10 +23,11 @@ from liger_perf_workflows.search.reports.results import search_message
 from liger_perf_workflows.workflow import StageContext
 
 # In their order. Given files come before them, and the model after them where a job has one.
-PROPOSERS: tuple[Proposer, ...] = (HostSweep(), LaunchSweep(), Rewriter())
+PROPOSERS: tuple[Proposer, ...] = (HostSweep(), LaunchSweep(), Rewriter(), Generator())
 _SOURCES: dict[Source, tuple[type, ...]] = {
     Source.SWEEPS: (HostSweep, LaunchSweep),
     Source.REWRITES: (Rewriter,),
+    Source.GENERATOR: (Generator,),
     Source.CLAUDE: (Claude,),
 }
 
@@ -70,13 +72,15 @@ class _Search:
         for position, proposer in enumerate(proposers):
             if proposer.name in notebook.search_record.finished_proposers:
                 continue
-            # What one proposer leaves of its share goes to those after it.
-            share = (notebook.budget_left + notebook.budget_spent(proposer.name)) / (len(proposers) - position)
+            # What one proposer leaves of its share goes to those after it. The generator has one variant at most.
+            sharing = 1 + sum(not isinstance(each, Generator) for each in proposers[position + 1 :])
+            share = (notebook.budget_left + notebook.budget_spent(proposer.name)) / sharing
             if reason := self._give_turn(proposer, math.ceil(share)):
                 return reason
             notebook.update(finished_proposers=[*notebook.search_record.finished_proposers, proposer.name])
             self.context.observer.saved()
-        stalled = bool(proposers) and notebook.has_stalled(proposers[-1].name)
+        last = [each.name for each in proposers if not isinstance(each, Generator)][-1:]
+        stalled = any(map(notebook.has_stalled, last))
         return notebook.reason_to_stop() or (Stop.SMALL_GAINS if stalled else Stop.NO_MORE_IDEAS)
 
     def _give_turn(self, proposer: Proposer, share: int) -> Stop | None:

@@ -28,6 +28,7 @@ class Source(StrEnum):
 
     SWEEPS = "sweeps"
     REWRITES = "rewrites"
+    GENERATOR = "generator"
     CLAUDE = "claude"
 
 

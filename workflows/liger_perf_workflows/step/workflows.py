@@ -120,5 +120,5 @@ TUNE = Workflow[TuneRequest](
     preflight=_preflight,
     sources=STEP.sources,
     may_change=lambda request, path: may_change(PurePosixPath(path).stem, path),
-    options=f"{STEP.options}, variants=N, memory=+N% of the step's peak, only=sweeps|rewrites|claude, auto",
+    options=f"{STEP.options}, variants=N, memory=+N% of the step's peak, only=sweeps|rewrites|generator|claude, auto",
 )

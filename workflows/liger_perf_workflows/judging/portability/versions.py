@@ -55,6 +55,13 @@ def _uses(tree: ast.Module) -> Iterator[_Use]:
 def _names_in(node: ast.AST, aliases: dict[str, str], in_kernel: bool) -> Iterator[_Use]:
     if isinstance(node, ast.If) and "version" in ast.unparse(node.test):
         return
+    if (
+        isinstance(node, ast.Try)
+        and node.handlers
+        and all(_imported(each.body) == _imported(node.body) for each in node.handlers)
+    ):
+        # An old version takes the last way to the same names.
+        node = node.handlers[-1] if _imported(node.body) else node
     full_names = []
     if isinstance(node, ast.ImportFrom):
         full_names = [f"{node.module}", *(f"{node.module}.{each.name}" for each in node.names)]
@@ -68,6 +75,12 @@ def _names_in(node: ast.AST, aliases: dict[str, str], in_kernel: bool) -> Iterat
         yield from ((library, full_name.removeprefix(p)) for library, p in _PREFIXES.items() if full_name.startswith(p))
     for child in ast.iter_child_nodes(node):
         yield from _names_in(child, aliases, in_kernel or is_kernel(node))
+
+
+def _imported(body: list[ast.stmt]) -> set[str]:
+    """Empty if it does anything else."""
+    imports = [each for each in body if isinstance(each, ast.ImportFrom)]
+    return {its.asname or its.name for each in imports for its in each.names} if imports == body else set()
 
 
 def _full_name(node: ast.expr, aliases: dict[str, str]) -> str:

@@ -10,8 +10,7 @@ def model_note(search_record: SearchRecord) -> str:
     if not use.calls:
         nothing_ran = not search_record.variants and search_record.stop in (Stop.TARGET_MET, Stop.AT_THE_LIMIT)
         if use.absent_because and not nothing_ran:
-            beside = ", beside the given files" if search_record.given else ""
-            return f"Only the sweeps and the rewrites ran{beside}: {markdown.text(use.absent_because)}."
+            return f"Claude took no part: {markdown.text(use.absent_because)}."
         if not use.token_budget:
             return ""
     names = ", ".join(map(markdown.code, sorted({call.model for call in use.calls} - {""})))

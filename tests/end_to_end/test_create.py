@@ -1,0 +1,106 @@
+"""`create` as a dry run on real Liger: from a comment, from the terminal, and with Claude."""
+
+import json
+import shutil
+
+import pytest
+
+from fixtures import ROOT
+from fixtures.messages_server import serving
+from fixtures.model_turns import call, turn
+from liger_perf_bot.stand_in import State
+from liger_perf_runners.lab.checkout import NEEDED
+from liger_perf_workflows.create.contribution import files_of
+from tests.runners.command_line import in_this_process
+
+GATE = ROOT / "benchmarks/ops/sigmoid_gate.py"
+# The generator can't reverse a row.
+FLIP = GATE.read_text().replace("torch.sigmoid(gate)", "gate.flip(-1)")
+FLIP_KERNELS = """import torch
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def _product_kernel(out, a, b, n_cols, FLIP_A: tl.constexpr, BLOCK_SIZE: tl.constexpr):
+    row, cols = tl.program_id(0).to(tl.int64) * n_cols, tl.program_id(1) * BLOCK_SIZE + tl.arange(0, BLOCK_SIZE)
+    mask, flipped = cols < n_cols, n_cols - 1 - cols
+    left = tl.load(a + row + (flipped if FLIP_A else cols), mask=mask).to(tl.float32)
+    tl.store(out + row + cols, left * tl.load(b + row + flipped, mask=mask).to(tl.float32), mask=mask)
+
+
+def _product(a, b, flip_a, dtype):
+    out, n_cols = torch.empty(a.shape, dtype=dtype, device=a.device), a.shape[-1]
+    grid = (a.numel() // n_cols, triton.cdiv(n_cols, 1024))
+    _product_kernel[grid](out, a.contiguous(), b.contiguous(), n_cols, FLIP_A=flip_a, BLOCK_SIZE=1024)
+    return out
+
+
+class LigerFlipGateFunction(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x, gate):
+        ctx.save_for_backward(x, gate)
+        return _product(x, gate, False, torch.promote_types(x.dtype, gate.dtype))
+
+    @staticmethod
+    def backward(ctx, grad):
+        x, gate = ctx.saved_tensors
+        return _product(grad, gate, False, x.dtype), _product(grad, x, True, gate.dtype)
+"""
+
+
+@pytest.fixture
+def checkout(liger, tmp_path):
+    def unneeded(folder, names):
+        return [each for each in names if (each not in NEEDED if folder == str(liger) else each == "resources")]
+
+    return shutil.copytree(liger, tmp_path / "liger", ignore=unneeded)
+
+
+def run(checkout, *words):
+    done = in_this_process(
+        *words, "--repo", checkout, "--device", "cpu", "--json", "--workspace", checkout.parent / words[0]
+    )
+    return json.loads(done.stdout)
+
+
+def test_a_comment_becomes_the_whole_contribution(start, liger):
+    thread = start(liger).thread().comment(f"/liger-perf create sigmoid_gate\n```python\n{GATE.read_text()}```")
+    analysis = thread.wait_for_checkpoint()
+    assert "works on each element, and the generator can write it" in analysis.text
+    analysis.react("+1")
+    table = thread.wait_for_checkpoint()
+    assert "_sigmoid_gate_backward_kernel" in table.text and not thread.pull_requests
+    table.react("+1")
+    assert thread.wait_for_end().state is State.DONE, thread.transcript()
+    (pull,) = thread.pull_requests
+    assert (pull.draft, sorted(pull.changed_files)) == (True, sorted(files_of("sigmoid_gate")))
+    assert "as fast" not in pull.body
+
+
+def test_claude_is_told_what_is_wrong_and_its_kernel_is_then_like_any_other(
+    checkout, cache, few_cases, tmp_path, monkeypatch
+):
+    (file := tmp_path / "flip.py").write_text(FLIP)
+    words = ["create", "flip_gate", "--from", file, "--yes", "--apply"]
+    assert "it calls `flip`" in run(checkout, *words)["error"]
+    versions, requests = [FLIP_KERNELS.replace("x, True", "x, False"), FLIP_KERNELS], []
+
+    def answer(asked):
+        requests.append(asked.request)
+        return turn(call("hand_in", source=versions.pop(0)))
+
+    with serving(answer) as url:
+        monkeypatch.setenv("ANTHROPIC_BASE_URL", url)
+        monkeypatch.setenv("ANTHROPIC_API_KEY", "not-a-key")
+        result = run(checkout, *words)
+    assert result.get("status") == "done", result
+    assert "the gradient of `gate` is off" in requests[1]["messages"][-1]["content"][0]["content"]
+    assert run(checkout, "profile", "flip_gate")["status"] == "done"
+
+
+def test_the_generator_proposes_a_variant_that_is_right(checkout, cache, few_cases):
+    assert run(checkout, "optimize", "softmax", "only=generator", "--yes")["status"]
+    variant = checkout.parent / "optimize/softmax_v1.patch"
+    verdict = in_this_process("verify", "softmax", "--variant", variant, "--repo", checkout, "--device", "cpu")
+    assert verdict.returncode == 0, verdict.stdout

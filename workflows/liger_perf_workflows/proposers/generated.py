@@ -1,0 +1,143 @@
+"""The generator as a proposer: new kernels from the op's PyTorch definition, for the calls that it covers."""
+
+import ast
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from textwrap import indent
+
+from liger_perf_workflows.cases.case import Case, TensorSpec
+from liger_perf_workflows.generator.host import GeneratedOp
+from liger_perf_workflows.generator.op_file import library_imports
+from liger_perf_workflows.lab.formula_experiments import AnalyzeOp, OpAnalysis
+from liger_perf_workflows.lab.protocol import ExperimentFailed, Lab
+from liger_perf_workflows.liger.known_ops import KNOWN_OPS
+from liger_perf_workflows.options.kernel_requests import Source
+from liger_perf_workflows.proposers.launch_settings.field import Field
+from liger_perf_workflows.proposers.rewrites.screening import Screening
+from liger_perf_workflows.record import Refusal
+from liger_perf_workflows.search.base import base_on
+from liger_perf_workflows.search.notebook import Notebook
+from liger_perf_workflows.search.records import Variant
+from liger_perf_workflows.source.op_files import Project
+
+_HYPOTHESIS = (
+    "These kernels were derived from the op's definition. Each pass reads its tensors once, narrow rows share a "
+    "program, and backward recomputes what it needs. Other calls run the code that they ran before."
+)
+
+
+class Generator:
+    name = "the generator"
+
+    def propose(self, lab: Lab, notebook: Notebook) -> Iterator[Variant]:
+        record = notebook.search_record
+        # Only time could speak for this much new code.
+        is_wanted = notebook.request.only is Source.GENERATOR or not record.machine.simulated
+        if not is_wanted or (places := KNOWN_OPS.places_in(record.shapes.headline)) is None:
+            return
+        original, field = Project.of(notebook.request.kernel, lab), Field.of(record)
+        try:
+            sources = _Call(record.shapes.headline, places).written_into(original.sources, lab, notebook.request.kernel)
+            project = Project(sources, original.others)
+            swept = Screening(lab, notebook.ranking, original).sweep(project, field.cases, field.weights, field.heats)
+        except (Refusal, ExperimentFailed) as failure:
+            notebook.note(f"The generator has no variant. {failure}")
+            return
+        clauses = swept.table.simplest()
+        yield base_on(lab, notebook, None).variant(
+            notebook,
+            proposer=self.name,
+            technique="; ".join(filter(None, ["kernels generated from the definition", swept.technique(clauses)])),
+            hypothesis=_HYPOTHESIS,
+            sources=sources | swept.patch(clauses).sources,
+            witnesses=[*swept.witnesses(clauses), record.shapes.headline],
+        )
+
+
+@dataclass(frozen=True)
+class _Call:
+    case: Case
+    # By the definition's parameter.
+    places: dict[str, int]
+
+    def written_into(self, sources: dict[str, str], lab: Lab, kernel: str) -> dict[str, str]:
+        found = lab.run(AnalyzeOp(source=self._as_a_module()))
+        if found.formula is None:
+            raise Refusal(found.obstacle)
+        op = GeneratedOp(found.formula, f"fused_{kernel}", [each.name for each in found.op.numbers])
+        for path, source in sources.items():
+            if function := _named(ast.parse(source).body, self.case.op):
+                return sources | {path: self._with_a_branch(source, function, op, found)}
+        raise Refusal(f"`{self.case.op}` is not in the kernel's own files.")
+
+    def _as_a_module(self) -> str:
+        definition = ast.parse(f"({KNOWN_OPS.functions[self.case.op]})", mode="eval").body
+        read = {each.id for each in ast.walk(definition) if isinstance(each, ast.Name)}
+        given = {name: self.case.args[place] for name, place in self.places.items() if name in read}
+        passed = ", ".join(f"{name}={name if name in given else None}" for name in self.places)
+        return (
+            f"import torch\nimport torch.nn.functional as F\n\ndefinition = {ast.unparse(definition)}\n"
+            f"class Model(torch.nn.Module):\n    def forward(self, {', '.join(given)}):\n"
+            f"        return definition({passed})\n"
+            f"def get_inputs():\n    return [{', '.join(map(_example, given.values()))}]\n"
+        )
+
+    def _with_a_branch(self, source: str, function: ast.stmt, op: GeneratedOp, found: OpAnalysis) -> str:
+        forward, backward = (_named(getattr(function, "body", []), name) for name in ("forward", "backward"))
+        if not (isinstance(forward, ast.FunctionDef) and isinstance(backward, ast.FunctionDef)):
+            raise Refusal(f"`{self.case.op}` has no forward and backward of its own.")
+        arguments, upstream = ([each.arg for each in its.args.args[1:]] for its in (forward, backward))
+        outputs, trained = ([each.name for each in its] for its in (op.formula.outputs, op.formula.gradients))
+        if len(upstream) != len(outputs) or not set(found.op.argument_names) <= set(arguments):
+            raise Refusal(f"`{self.case.op}` takes or returns other things than its definition.")
+        gradients = ", ".join(f"d_{name}" if name in trained else "None" for name in arguments)
+        branches = {
+            backward: _branch(
+                [*op.backward_statements(dict(zip(outputs, upstream, strict=True))), f"return {gradients}"]
+            ),
+            forward: f"ctx.is_fused = {self._condition(found)}\n"
+            + _branch([*op.forward_statements, f"return {', '.join(outputs)}"]),
+        }
+        added = {
+            _first_line(its.body[bool(ast.get_docstring(its))]): indent(text, " " * 8) for its, text in branches.items()
+        }
+        lacking = [each for each in op.library_functions if not re.search(rf"(?m)import {each}$", source)]
+        first = next(each for each in ast.parse(source).body if isinstance(each, ast.FunctionDef | ast.ClassDef))
+        added[_first_line(function)] = f"{op.definitions}\n\n\n"
+        added[_first_line(first)] = f"{library_imports(lacking)}\n\n\n" * bool(lacking) + added.get(
+            _first_line(first), ""
+        )
+        lines = enumerate(source.splitlines(keepends=True), 1)
+        return "".join(added.get(number, "") + line for number, line in lines)
+
+    def _condition(self, found: OpAnalysis) -> str:
+        """A DTensor, a missing tensor and any setting that wasn't traced, keep the old code."""
+        tensors = [each.name for each in found.op.tensors]
+        others = {each.name: repr(each.default) for each in self.case.parameters if each.name not in self.places}
+        fixed = others | found.op.fixed_in_forward
+        conditions = [f'torch.is_tensor({name}) and not hasattr({name}, "device_mesh")' for name in tensors]
+        conditions += [
+            f"{name} {'is' if its in ('None', 'True', 'False') else '=='} {its}" for name, its in fixed.items()
+        ]
+        return " and ".join(
+            [*conditions, *[f"{tensors[0]}.dim() == {len(found.op.example_shape)}"] * (not found.op.takes_any_axes)]
+        )
+
+
+def _example(argument: object) -> str:
+    if not isinstance(argument, TensorSpec):
+        return repr(argument)
+    return f"torch.zeros({argument.shape}, dtype=torch.{'float32' if argument.is_float else argument.dtype})"
+
+
+def _branch(statements: list[str]) -> str:
+    return f"if ctx.is_fused:\n{indent(chr(10).join(statements), '    ')}\n\n"
+
+
+def _named(body: list[ast.stmt], name: str) -> ast.stmt | None:
+    return next((each for each in body if getattr(each, "name", None) == name), None)
+
+
+def _first_line(statement: ast.stmt) -> int:
+    return min(each.lineno for each in (statement, *getattr(statement, "decorator_list", ())))
