@@ -100,7 +100,7 @@ def test_claude_is_told_what_is_wrong_and_its_kernel_is_then_like_any_other(
 
 
 def test_the_generator_proposes_a_variant_that_is_right(checkout, cache, few_cases):
-    assert run(checkout, "optimize", "softmax", "only=generator", "--yes")["status"]
-    variant = checkout.parent / "optimize/softmax_v1.patch"
-    verdict = in_this_process("verify", "softmax", "--variant", variant, "--repo", checkout, "--device", "cpu")
+    assert run(checkout, "optimize", "relu_squared", "only=generator", "--yes")["status"]
+    variant = checkout.parent / "optimize/relu_squared_v1.patch"
+    verdict = in_this_process("verify", "relu_squared", "--variant", variant, "--repo", checkout, "--device", "cpu")
     assert verdict.returncode == 0, verdict.stdout

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from liger_perf_workflows.autopatch.workflow import AUTOPATCH
 from liger_perf_workflows.compare.workflow import COMPARE
 from liger_perf_workflows.create.workflow import CREATE
 from liger_perf_workflows.optimize.workflows import OPTIMIZE, PROFILE
@@ -15,6 +16,7 @@ _LISTED: list[Workflow[Any]] = [
     STEP,
     TUNE,
     CREATE,
+    AUTOPATCH,
     BENCH,
     COMPARE,
     BISECT,

@@ -23,6 +23,7 @@ from liger_perf_runners.child.experiments import (
     trace_choices,
 )
 from liger_perf_runners.child.formulas import analysis
+from liger_perf_runners.child.model_parts import inspecting
 from liger_perf_runners.child.ops import identify
 from liger_perf_runners.child.recording import script_calls, test_calls
 from liger_perf_runners.child.toolchain.compile_cache import use_caches
@@ -58,8 +59,10 @@ _PERFORMERS: dict[type[Record], Performer] = {
     experiments.RunScript: run_script.run_script,
     experiments.PlotScript: run_script.plot_script,
     experiments.RunTests: run_tests.run_tests,
+    experiments.RunTestsWithData: run_tests.run_tests,
     formula_experiments.AnalyzeOp: analysis.analyze_op,
     model_experiments.DescribeModel: describing.describe_model,
+    model_experiments.InspectModel: inspecting.inspect_model,
     model_experiments.ObserveModel: observing.observe_model,
     model_experiments.RunSteps: steps.run_steps,
     model_experiments.FindLongest: longest.find_longest,

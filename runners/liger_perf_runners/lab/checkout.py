@@ -15,7 +15,7 @@ from liger_perf_workflows.record import Refusal
 NEEDED = ("src", "test", "benchmark", "pyproject.toml", "ruff.toml", ".ruff.toml", "setup.cfg", "setup.py", "README.md")
 _BUILT = ("__pycache__", "*.egg-info")
 # Outside `src`, where a folder of any name may hold code.
-_LARGE = ("resources", "convergence", "visualizations")
+_LARGE = ("resources", "visualizations")
 
 
 def is_liger(folder: Path) -> bool:

@@ -24,6 +24,8 @@ class Model(Record):
     layer_parameters: int
     longest_sequence: int | None
     is_causal: bool = True
+    # By the use that stands for it: what is changed in the config.
+    other_settings: dict[str, Config] = {}
     notes: list[str] = []
 
     def layers_that_fit(self, dtype: str, free_bytes: float) -> int:
@@ -65,6 +67,14 @@ class Use(StrEnum):
     TUPLES = "`return_dict=False`"
     EVALUATION = "evaluation"
     GENERATION = "a cached next token"
+    ADAPTERS = "adapters on its linear layers"
+    ADAPTER_ON_THE_HEAD = "an adapter on its head"
+    OTHER_SETTINGS = "settings that aren't the defaults"
+    OTHER_ACTIVATION = "another activation"
+
+
+# Liger's own forwards ignore such an adapter, and the others need their settings.
+RARER_USES = (Use.ADAPTER_ON_THE_HEAD, Use.OTHER_SETTINGS, Use.OTHER_ACTIVATION)
 
 
 class Trial(Record):

@@ -12,6 +12,7 @@ from liger_perf_workflows.judging import wording
 from liger_perf_workflows.judging.portability.targets import TARGETS
 from liger_perf_workflows.lab.readings import Measurement, Reading
 from liger_perf_workflows.liger.paths import kernel_file
+from liger_perf_workflows.liger.pull_template import testing_done
 from liger_perf_workflows.request import Pass
 from liger_perf_workflows.search.ranking import Ranking
 from liger_perf_workflows.search.reports.variants import variants_table
@@ -19,7 +20,6 @@ from liger_perf_workflows.text import markdown
 from liger_perf_workflows.workflow import Choice, PullRequest
 
 _BFLOAT16_BYTES = 2
-_TEMPLATE_BOXES = {"make test": "correctness", "make checkstyle": "code style", "make test-convergence": "convergence"}
 
 
 def analysis_message(it: Contribution, analysis: Analysis) -> str:
@@ -83,7 +83,6 @@ def pull_request(it: Contribution, analysis: Analysis, result: Validation) -> Pu
         if formula
         else ""
     )
-    hardware = "none (unmeasured dry run)" if is_dry else markdown.text(result.machine.gpu)
     body = markdown.paragraphs(
         "## Summary",
         "**Unmeasured: time this on a GPU before merging.**" * is_dry,
@@ -94,14 +93,7 @@ def pull_request(it: Contribution, analysis: Analysis, result: Validation) -> Pu
         "A language model wrote the kernels." * result.written_by_model,
         _figures(result),
         markdown.details("The op in PyTorch", markdown.block(it.op.reference, "python")),
-        "## Testing Done",
-        "\n".join(
-            [
-                f"- Hardware Type: {hardware}",
-                *(f"- [x] {each}" for each in _checks(result)),
-                *(f"- [ ] run `{command}` to ensure {aim}" for command, aim in _TEMPLATE_BOXES.items()),
-            ]
-        ),
+        testing_done(None if is_dry else result.machine.gpu, _checks(result)),
         f"{wording.toolchain(result.machine, analysis.commit)}.",
     )
     return PullRequest(f"Add a Triton kernel for {it.kernel}", body, result.patch, draft=is_dry)

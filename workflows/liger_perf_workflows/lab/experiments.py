@@ -396,3 +396,7 @@ class RunTests(Experiment[GateRun]):
     alone: bool = False
     # With these, it stops once all have run.
     places: dict[int, Place] = {}
+
+
+class RunTestsWithData(RunTests):
+    large_folders = ("test/resources",)

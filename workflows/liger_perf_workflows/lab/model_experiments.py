@@ -4,6 +4,7 @@ from typing import Generic
 
 from liger_perf_workflows.cases.case import Case
 from liger_perf_workflows.cases.model import Config, Model, Training, Trial
+from liger_perf_workflows.cases.model_parts import Gap, Part
 from liger_perf_workflows.coverage.places import Place
 from liger_perf_workflows.lab.experiments import Experiment, R
 from liger_perf_workflows.record import Record
@@ -62,6 +63,30 @@ class ObserveModel(ModelExperiment[Observations]):
     # The same weights, in fp32.
     widened: bool = False
     places: dict[int, Place] = {}
+
+
+class Inspection(Record):
+    """What experiments on a tiny model say about its parts."""
+
+    # It has the other settings that were tried.
+    model: Model
+    transformers: str
+    # The model's class and its config's, each with its Python module.
+    model_class: tuple[str, str]
+    config_class: tuple[str, str]
+    # What makes the config tiny.
+    changed_settings: Config
+    parts: list[Part]
+    gaps: list[Gap]
+    # The classes that text alone never runs, such as a vision tower's.
+    unused: list[str]
+
+
+class InspectModel(ModelExperiment[Inspection]):
+    result = Inspection
+    training: Training
+    # Leave the parts out, and find only the other settings.
+    only_settings: bool = False
 
 
 class CountedCall(Record):

@@ -5,7 +5,7 @@ from pathlib import PurePosixPath
 
 from liger_perf_workflows.liger.name_graph import Name, Package
 from liger_perf_workflows.liger.patched_models import patches_models
-from liger_perf_workflows.liger.paths import PACKAGE_FOLDER, Tree, kernel_names, locate
+from liger_perf_workflows.liger.paths import CONVERGENCE_TESTS, PACKAGE_FOLDER, Tree, kernel_names, locate
 from liger_perf_workflows.patch import Patch
 
 
@@ -32,7 +32,8 @@ def tests_calling(tree: Tree, kernel: str, ops: list[str]) -> list[str]:
     for _ in range(2):
         users |= {user for name in users for user in package.users_of(name) if not patches_models(user[0])}
     naming = re.compile("|".join(rf"\b{name}\b" for _, name in users if name) or "(?!)")
-    texts, main = {path: tree.read(path) for path in tree.files("test/**/test_*.py")}, PurePosixPath(files.main)
+    paths = (path for path in tree.files("test/**/test_*.py") if not path.startswith(CONVERGENCE_TESTS))
+    texts, main = {path: tree.read(path) for path in paths}, PurePosixPath(files.main)
     backends = {PurePosixPath(path).parent.name for path in package.files(f"{PACKAGE_FOLDER}/ops/*/__init__.py")} - {
         "ops"
     }

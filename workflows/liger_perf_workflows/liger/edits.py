@@ -33,9 +33,23 @@ def with_lines(body: Sequence[cst.BaseStatement], statements: Sequence[str]) -> 
     return lines
 
 
-def with_entries(source: str, beside: str, entries: Sequence[str]) -> str:
-    """In each list or dict that has an entry matching `beside`: after the last such that sorts before it."""
-    return cst.parse_module(source).visit(_Entries(re.compile(beside), entries)).code
+def with_import_beside(source: str, beside: str, statement: str) -> str:
+    """In each indented block that has several imports matching `beside`."""
+    return cst.parse_module(source).visit(_Blocks(re.compile(beside), statement)).code
+
+
+def with_definitions(source: str, before: str, definitions: str) -> str:
+    """Above the first top-level statement that matches `before`, and its comments. Without one, at the end."""
+    module = cst.parse_module(source)
+    body = list(module.body)
+    place = next((at for at, each in enumerate(body) if re.match(before, _code(each))), len(body))
+    new = cst.parse_module(f"pass\n\n\n{definitions}\n").body[1:]
+    return module.with_changes(body=[*body[:place], *new, *body[place:]]).code
+
+
+def with_entries(source: str, beside: str, entries: Sequence[str], at_the_end: bool = False) -> str:
+    """In each list, set or dict that has an entry matching `beside`: after the last such that sorts before it."""
+    return cst.parse_module(source).visit(_Entries(re.compile(beside), entries, at_the_end)).code
 
 
 def with_table_row(markdown: str, heading: str, cells: Sequence[str]) -> str:
@@ -47,11 +61,25 @@ def with_table_row(markdown: str, heading: str, cells: Sequence[str]) -> str:
     return f"{markdown[: table.end()]}| {row} |\n{markdown[table.end() :]}"
 
 
+class _Blocks(cst.CSTTransformer):
+    def __init__(self, beside: re.Pattern[str], statement: str) -> None:
+        self._beside, self._statement = beside, statement
+
+    def leave_IndentedBlock(self, original_node: cst.IndentedBlock, updated_node: cst.IndentedBlock) -> cst.BaseSuite:
+        lines = (each for each in updated_node.body if isinstance(each, cst.SimpleStatementLine))
+        if sum(bool(self._beside.match(_code(each))) for each in lines) < 2:
+            return updated_node
+        return updated_node.with_changes(body=with_lines(updated_node.body, [self._statement]))
+
+
 class _Entries(cst.CSTTransformer):
-    def __init__(self, beside: re.Pattern[str], entries: Sequence[str]) -> None:
-        self._beside, self._entries = beside, entries
+    def __init__(self, beside: re.Pattern[str], entries: Sequence[str], at_the_end: bool) -> None:
+        self._beside, self._entries, self._at_the_end = beside, entries, at_the_end
 
     def leave_List(self, original_node: cst.List, updated_node: cst.List) -> cst.List:
+        return updated_node.with_changes(elements=self._extended(updated_node.elements, are_pairs=False))
+
+    def leave_Set(self, original_node: cst.Set, updated_node: cst.Set) -> cst.Set:
         return updated_node.with_changes(elements=self._extended(updated_node.elements, are_pairs=False))
 
     def leave_Dict(self, original_node: cst.Dict, updated_node: cst.Dict) -> cst.Dict:
@@ -59,10 +87,10 @@ class _Entries(cst.CSTTransformer):
 
     def _extended(self, old: Sequence[Any], are_pairs: bool) -> list[Any]:
         elements = list(old)
-        for entry in (each for each in self._entries if (":" in each) == are_pairs):
+        for entry in (each for each in self._entries if bool(re.match(r'"[^"]*":', each)) == are_pairs):
             if not (alike := [place for place, each in enumerate(elements) if self._beside.match(_code(each))]):
                 continue
-            place = max((each for each in alike if _code(elements[each]) < entry), default=alike[0])
+            place = max((each for each in alike if self._at_the_end or _code(elements[each]) < entry), default=alike[0])
             holder: Any = cst.parse_expression(f"{{{entry},}}")
             # A comma holds the line break after it, and the last one's differs.
             elements[place : place + 1] = [

@@ -19,6 +19,7 @@ SHARED_HELPERS = f"{PACKAGE_FOLDER}/ops/utils.py"
 MONKEY_PATCH = f"{PACKAGE_FOLDER}/transformers/monkey_patch.py"
 MODEL_FORWARDS = f"{PACKAGE_FOLDER}/transformers/model/"
 # The monkey patch's table of patch functions, by transformers' model type.
+CONVERGENCE_TESTS = "test/convergence/"
 TYPE_MAP = "MODEL_TYPE_TO_APPLY_LIGER_FN"
 
 _EXCEPTIONS: dict[str, dict[str, Any]] = tomllib.loads(Path(__file__).with_name("irregular_names.toml").read_text())

@@ -83,6 +83,11 @@ def parse_tune(words: Sequence[str], defaults: Mapping[str, str]) -> TuneRequest
     return TuneRequest.model_validate(_step_fields("tune", words, defaults, shared))
 
 
+def parse_autopatch(words: Sequence[str], defaults: Mapping[str, str]) -> StepRequest:
+    """The step is the one that its pull request reports."""
+    return StepRequest.model_validate(_step_fields("autopatch", words, defaults, ["gpu", "autonomous"]))
+
+
 def split_model(verb: str, words: Sequence[str]) -> tuple[dict[str, str], list[str]]:
     """The fields of a `ModelRequest`, and the other words."""
     first, *rest = joined(words) or [""]

@@ -71,4 +71,5 @@ def _too_large(found: Description, dtype: str) -> Refusal:
 
 def _refuse_unpatched(lab: Lab, model: Model) -> None:
     if model.model_type not in patch_functions(Package.of(lab)):
-        raise Refusal(f"This checkout's Liger doesn't patch `{model.model_type}` models.")
+        name = model.model_type
+        raise Refusal(f"This checkout's Liger doesn't patch `{name}` models. `autopatch {name}` would add that.")

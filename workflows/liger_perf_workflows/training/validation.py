@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from liger_perf_workflows.cases.model import Training, Trial, Use
+from liger_perf_workflows.cases.model import RARER_USES, Training, Trial, Use
 from liger_perf_workflows.coverage.places import Place
 from liger_perf_workflows.lab.model_experiments import Observation, ObserveModel
 from liger_perf_workflows.lab.protocol import Lab
@@ -30,7 +30,7 @@ def every_trial(flags: Mapping[str, bool]) -> list[Trial]:
     """Each flag is tried off, and alone, which shows what it does."""
     without = [Trial(flags={name: False}, by_class=bool(n % 2)) for n, name in enumerate(flags) if flags[name]]
     alone = [Trial(flags=alone_flags(flags, name), by_class=way) for name in flags for way in (False, True)]
-    return [*BRIEF_TRIALS, *(Trial(use=use) for use in Use if use is not Use.TRAINING), *without, *alone]
+    return [*BRIEF_TRIALS, *(Trial(use=use) for use in Use if use not in (Use.TRAINING, *RARER_USES)), *without, *alone]
 
 
 def alone_flags(flags: Mapping[str, bool], name: str) -> dict[str, bool]:

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from liger_perf_runners.child.models.configs import auto_class, config_of
-from liger_perf_workflows.cases.model import Training
+from liger_perf_workflows.cases.model import Config, Training
 from liger_perf_workflows.liger.paths import MONKEY_PATCH, TYPE_MAP, module_of
 
 # Norms start as all ones or all zeros, and biases as zeros, which would hide a patch that ignores them.
@@ -29,6 +29,13 @@ def build(training: Training, device: str, tied: bool | None = None) -> Any:
     if training.checkpointing:
         model.gradient_checkpointing_enable({"use_reentrant": False})
     return model.train()
+
+
+def with_settings(training: Training, changes: Config) -> Training:
+    """They are of the text's model, where there are several."""
+    config: dict[str, Any] = training.model.config
+    config = config | ({"text_config": config["text_config"] | changes} if config.get("text_config") else changes)
+    return training.model_copy(update={"model": training.model.model_copy(update={"config": config})})
 
 
 def patch_function(model_type: str) -> Any:

@@ -17,6 +17,9 @@ class Namespaces:
         modules = [its for name, its in list(sys.modules.items()) if name.startswith(_PATCHED_MODULES)]
         classes = (its for module in modules for its in vars(module).values() if _is_defined_in(module, its))
         self._before = [(owner, dict(vars(owner))) for owner in (*modules, *classes)]
+        # transformers' table of activations is shared by all models.
+        self.table: dict[str, Any] = getattr(sys.modules.get("transformers.activations"), "ACT2FN", {})
+        self.entries = dict(self.table.items())
 
     def changes(self) -> Iterator[tuple[Any, str, Any]]:
         """Each owner and name, with the old value."""
@@ -32,7 +35,8 @@ class Namespaces:
 
     def names_outside(self, packages: set[str]) -> list[str]:
         homes = ((owner, getattr(owner, "__module__", owner.__name__), name) for owner, name, _ in self.changes())
-        return [f"{owner.__name__}.{name}" for owner, home, name in homes if home.rpartition(".")[0] not in packages]
+        names = [f"{owner.__name__}.{name}" for owner, home, name in homes if home.rpartition(".")[0] not in packages]
+        return names + [f"ACT2FN[{key!r}]" for key, its in self.table.items() if its is not self.entries.get(key)]
 
 
 @contextmanager
@@ -42,6 +46,7 @@ def taken_back() -> Iterator[Namespaces]:
     finally:
         for owner, name, old in list(namespaces.changes()):
             delattr(owner, name) if old is _ABSENT else setattr(owner, name, old)
+        namespaces.table.update(namespaces.entries)
 
 
 def _is_defined_in(module: ModuleType, value: Any) -> bool:

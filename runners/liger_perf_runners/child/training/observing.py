@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from liger_perf_runners.child.models.building import build, patch_function
+from liger_perf_runners.child.models.adapters import add_adapters
+from liger_perf_runners.child.models.building import build, patch_function, with_settings
 from liger_perf_runners.child.models.global_patches import taken_back
 from liger_perf_runners.child.models.op_spans import OpSpans
 from liger_perf_runners.child.models.sketches import sketch_of
@@ -56,9 +57,13 @@ def _model(experiment: ObserveModel, trial: Trial, device: str) -> Iterator[tupl
     training, tied = experiment.training, None
     if trial.use is Use.CHECKPOINTING:
         training = training.model_copy(update={"checkpointing": True})
+    if changes := training.model.other_settings.get(trial.use):
+        training = with_settings(training, changes)
     if trial.use is Use.OTHER_TYING:
         tied = not build(training, "meta").config.get_text_config().tie_word_embeddings
     model = build(training, device, tied)
+    if trial.use in (Use.ADAPTERS, Use.ADAPTER_ON_THE_HEAD):
+        add_adapters(model, on_the_head=trial.use is Use.ADAPTER_ON_THE_HEAD)
     if not experiment.liger:
         yield _widened(model) if experiment.widened else model, ([], [])
         return

@@ -6,6 +6,7 @@ from liger_perf_workflows.judging import wording
 from liger_perf_workflows.judging.portability.targets import TARGETS
 from liger_perf_workflows.judging.speed.ratios import geometric_mean, host_gain, memory_saving, speedup, step_speedup
 from liger_perf_workflows.lab.readings import Measurement
+from liger_perf_workflows.liger.pull_template import testing_done
 from liger_perf_workflows.optimize.reports.final import checks, original_failures, results
 from liger_perf_workflows.options.kernel_requests import Goal
 from liger_perf_workflows.proposers.host_sizes.proposer import HostSweep
@@ -20,7 +21,7 @@ from liger_perf_workflows.text import markdown
 from liger_perf_workflows.workflow import PullRequest
 
 # The template's boxes. Each covers the whole repository, which a job never runs, so none is ticked.
-_TEMPLATE_BOXES = {"make test": "correctness", "make checkstyle": "code style", "make test-convergence": "convergence"}
+
 _LONGEST_REASON = 1500
 
 
@@ -31,7 +32,6 @@ def pull_request(ranking: Ranking, profile: Profile, report: Report) -> PullRequ
         raise Refusal("The runner's report is incomplete, so no pull request can rest on it.")
     lineage = ranking.lineage(variant)
     settings_only = all(each.proposer in (HostSweep.name, LaunchSweep.name) for each in lineage)
-    hardware = "none (unmeasured dry run)" if machine.simulated else markdown.text(machine.gpu)
     body = markdown.paragraphs(
         "## Summary",
         "**Unmeasured: time this on a GPU before merging.**" if machine.simulated else "",
@@ -42,14 +42,7 @@ def pull_request(ranking: Ranking, profile: Profile, report: Report) -> PullRequ
         _reach(report, variant, settings_only) + _untimed(report),
         "A language model wrote this change." if variant.written_by_model else "",
         results(ranking, report),
-        "## Testing Done",
-        "\n".join(
-            [
-                f"- Hardware Type: {hardware}",
-                *(f"- [x] {line}" for line in checks(ranking, report)),
-                *(f"- [ ] run `{command}` to ensure {aim}" for command, aim in _TEMPLATE_BOXES.items()),
-            ]
-        ),
+        testing_done(None if machine.simulated else machine.gpu, checks(ranking, report)),
         original_failures(report.verification),
         f"{wording.toolchain(machine, profile.commit)}.",
     )

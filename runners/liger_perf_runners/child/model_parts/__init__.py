@@ -1,0 +1,1 @@
+"""Finds by experiment which parts of a model Liger's ops can take over."""

@@ -1,0 +1,115 @@
+"""`autopatch` as a dry run on real Liger and transformers."""
+
+import json
+
+import pytest
+
+from liger_perf_bot.stand_in import State
+from liger_perf_runners.lab.local import open_lab
+from liger_perf_workflows.autopatch.contribution import EDITED, Contribution
+from liger_perf_workflows.autopatch.trials import Trials
+from liger_perf_workflows.cases.model import Trial, Use
+from liger_perf_workflows.lab.model_experiments import InspectModel
+from liger_perf_workflows.patch import Patch
+from liger_perf_workflows.request import Device
+from liger_perf_workflows.training.setup import tiny_training
+from liger_perf_workflows.training.validation import Validator
+from tests.runners.command_line import in_this_process
+
+_FUSED_CALL = "            shift_labels=shift_labels,\n"
+# Faults that Liger's own patches have had: the old text, the new, and a trial that shows each.
+SHIPPED_BUGS = {
+    "no offset": ("1.0, ", "0.0, ", Trial()),
+    "a shared gradient overwritten": ('"gemma", False', '"gemma", True', Trial()),
+    "an attribute that instances lack": ("self.eps", "self.missing_eps", Trial()),
+    "the wrong module": ("patches.mlp_forward", "patches.rms_norm_forward", Trial(by_class=True)),
+    "keyword arguments dropped": (
+        "use_cache=use_cache,\n        **kwargs,",
+        "use_cache=use_cache,",
+        Trial(use=Use.MORE_ARGUMENTS),
+    ),
+    "accumulation mis-scaled": (
+        _FUSED_CALL,
+        f'{_FUSED_CALL}bias=kwargs.pop("num_items_in_batch", None) and None,',
+        Trial(use=Use.ACCUMULATION),
+    ),
+    "shift_labels ignored": (_FUSED_CALL, "shift_labels=None,", Trial(use=Use.SHIFTED_LABELS)),
+    "adapters passed by": ("self.up_proj(x)", "x @ self.up_proj.weight.T", Trial(use=Use.ADAPTERS)),
+    "a crash behind a flag": (
+        "reshape(-1, vocab_size)",
+        "reshape(vocab)",
+        Trial(flags={"cross_entropy": True, "fused_linear_cross_entropy": False}),
+    ),
+    "no softcap": ("final_logit_softcapping=self.config.final_logit_softcapping,", "", Trial()),
+}
+
+
+@pytest.fixture(scope="module")
+def lab(liger, shared_cache):
+    with pytest.MonkeyPatch.context() as environment:
+        environment.setenv("LIGER_PERF_CACHE", shared_cache)
+        with open_lab(liger, "test", Device.CPU) as opened:
+            yield opened
+
+
+def inspected(lab, model_type):
+    return lab.run(InspectModel(training=tiny_training(lab, model_type)))
+
+
+def changed(patch, old, new):
+    files = {
+        path: its.model_copy(update={"after": new.join(its.after.rsplit(old, 1))})
+        for path, its in patch.files.items()
+        if path.startswith("src/") and old in its.after and (its.before is None or old not in its.before)
+    }
+    assert files, old
+    return Patch(files=patch.files | files)
+
+
+def test_a_comment_becomes_a_models_support(start, liger):
+    thread = start(liger).thread().comment("/liger-perf autopatch cohere2")
+    profile = thread.wait_for_checkpoint()
+    assert "`* self.logit_scale`" in profile.text and "`apply_rotary_pos_emb`: The nearest" in profile.text
+    profile.react("+1")
+    thread.wait_for_checkpoint().react("+1")
+    assert thread.wait_for_end().state is State.DONE, thread.transcript()
+    (pull,) = thread.pull_requests
+    assert set(pull.changed_files) == {*EDITED, "src/liger_kernel/transformers/model/cohere2.py"}
+
+
+def test_each_bug_that_has_shipped_fails_a_trial(lab):
+    # It has an offset, a softcap, and norms whose results are added to the residual.
+    found = inspected(lab, "gemma2")
+    (norm,) = (each.replacement.settings for each in found.parts if each.replacement.flag == "rms_norm")
+    assert (norm["offset"], norm["casting_mode"], norm["in_place"]) == ("1.0", "gemma", "False")
+    patch = lab.restyle(Contribution(found, found.parts, lab).patch())
+    validator = Validator(lab, tiny_training(lab, "gemma2"))
+    assert not any(each.fault for each in validator.results([its[2] for its in SHIPPED_BUGS.values()], patch))
+    passing = [
+        name
+        for name, (old, new, trial) in SHIPPED_BUGS.items()
+        if not validator.results([trial], changed(patch, old, new))[0].fault
+    ]
+    assert passing == []
+
+
+def test_a_patch_that_does_nothing_or_reaches_other_models_fails(lab):
+    found = inspected(lab, "gpt2")
+    patch = lab.restyle(Contribution(found, found.parts, lab).patch())
+    idle = changed(
+        patch,
+        "_patch_forward(modeling_gpt2.GPT2LMHeadModel, patches.lce_forward, model)",
+        "__import__('torch').nn.Bilinear.forward = patches.lce_forward",
+    )
+    faults = " ".join(Trials(lab, found.model).validate(found.parts, idle)[0].faults)
+    assert (
+        "`fused_linear_cross_entropy` never runs" in faults and "`Bilinear.forward`, which other models use" in faults
+    )
+
+
+@pytest.mark.parametrize(("model", "cause"), [("cohere22", "`cohere2`"), ("vit", "not a causal language model")])
+def test_what_is_no_causal_model_is_told_so(liger, cache, tmp_path, model, cause):
+    done = in_this_process(
+        "autopatch", model, "--repo", liger, "--device", "cpu", "--json", "--workspace", tmp_path / "job"
+    )
+    assert (done.returncode, cause in json.loads(done.stdout)["error"]) == (2, True)

@@ -1,0 +1,152 @@
+"""The messages of `autopatch`, and its pull request."""
+
+from collections.abc import Iterator, Sequence
+
+from liger_perf_workflows.autopatch.contribution import name_of
+from liger_perf_workflows.autopatch.records import Findings, Profile, Validation, Written
+from liger_perf_workflows.cases.model_parts import Gap, Part
+from liger_perf_workflows.judging import wording
+from liger_perf_workflows.liger.pull_template import testing_done
+from liger_perf_workflows.step.report import DRY_RUN, LIGER, PLAIN, model_in_words, speed_in_words, versions_table
+from liger_perf_workflows.text import markdown
+from liger_perf_workflows.workflow import PullRequest
+
+_MOST_SHOWN = 12
+
+
+def audit_message(profile: Profile, audit: Findings) -> str:
+    subject = f"Liger's patch for {_name(profile)}"
+    version, count = (
+        f"transformers {markdown.text(profile.found.transformers)}",
+        wording.counted(len(audit.faults), "fault"),
+    )
+    headline = (
+        f"**{subject} has {count} with {version}.**" if audit.faults else f"**{subject} is right with {version}.**"
+    )
+    rest = markdown.details("The others", wording.bullets(audit.faults[_MOST_SHOWN:])) * (
+        len(audit.faults) > _MOST_SHOWN
+    )
+    method = f"A tiny copy was compared with the plain model in {_trials(audit)}."
+    return markdown.paragraphs(
+        headline, wording.bullets(audit.faults[:_MOST_SHOWN]), rest, method, _untried(audit), _footer(profile)
+    )
+
+
+def profile_message(profile: Profile) -> str:
+    found = profile.found
+    count = wording.counted(len({each.title for each in found.parts}), "part") if found.parts else "no part"
+    evidence = wording.bullets(
+        [f"`{each.title}`, with {each.replacement.label}: {each.evidence}" for each in found.parts]
+    )
+    others = [f"{key}={its}" for each in found.model.other_settings.values() for key, its in each.items()]
+    settings = f"Each part was also tried with {', '.join(map(markdown.code, others))}." * bool(others)
+    return markdown.paragraphs(
+        f"**Liger's ops can take over {count} of {_name(profile)}.**",
+        _parts_table(found.parts),
+        _left_alone(found.gaps, found.unused),
+        markdown.details("The evidence", markdown.paragraphs(evidence, settings)) * bool(found.parts),
+        _footer(profile),
+    )
+
+
+def written_message(profile: Profile, written: Written) -> str:
+    return markdown.paragraphs(
+        f"**The patch for {_name(profile)} is written.** It has {_labels(written)}.",
+        _left_alone(written.dropped, []),
+        markdown.details(f"The diff, {written.patch.digest[:12]}", markdown.block(written.patch.diff, "diff")),
+    )
+
+
+def validation_message(profile: Profile, result: Validation) -> str:
+    if result.failure:
+        broken = [
+            f"{test}: {why}" for its in (result.gate, result.convergence) if its for test, why in its.broken.items()
+        ]
+        headline = f"**No pull request: the patch for {_name(profile)} did not pass validation.** "
+        headline += markdown.text(result.failure)
+        return markdown.paragraphs(
+            headline, wording.bullets([*result.findings.faults[1:_MOST_SHOWN], *broken[:4]]), _footer(profile)
+        )
+    checks = "\n".join(f"- {each}" for each in _checks(result))
+    headline = f"**The patch for {_name(profile)} passed validation.**"
+    return markdown.paragraphs(
+        headline, _figures(result), checks, wording.bullets(result.notes), _untried(result.findings), _footer(profile)
+    )
+
+
+def pull_request(profile: Profile, written: Written, result: Validation) -> PullRequest:
+    found, is_dry = profile.found, result.machine.simulated
+    body = markdown.paragraphs(
+        "## Summary",
+        "**Unmeasured: run this on a GPU before merging.**" * is_dry,
+        f"Adds {markdown.code(f'apply_liger_kernel_to_{name_of(found)}')}, with {_labels(written)}. "
+        "The model's classes keep their constructors and weights, and get a new `forward`. "
+        f"Those are derived from transformers {markdown.text(found.transformers)}.",
+        _parts_table(written.parts),
+        _left_alone([*found.gaps, *written.dropped], found.unused),
+        _figures(result),
+        testing_done(None if is_dry else result.machine.gpu, _checks(result)),
+        wording.bullets(result.notes),
+        _untried(result.findings),
+        _footer(profile),
+    )
+    return PullRequest(f"Add Liger support for {name_of(found)}", body, result.patch, draft=is_dry)
+
+
+def _name(profile: Profile) -> str:
+    return markdown.code(profile.found.model.model_type)
+
+
+def _footer(profile: Profile) -> str:
+    return f"{wording.toolchain(profile.machine, profile.commit)}."
+
+
+def _labels(written: Written) -> str:
+    return markdown.text(", ".join(dict.fromkeys(each.replacement.label for each in written.parts)))
+
+
+def _trials(findings: Findings) -> str:
+    return markdown.text(f"{findings.trials} trials, in {' and '.join(findings.dtypes)}")
+
+
+def _untried(findings: Findings) -> str:
+    return markdown.details("Not tried", wording.bullets(findings.untried)) * bool(findings.untried)
+
+
+def _parts_table(parts: Sequence[Part]) -> str:
+    def row(part: Part) -> list[str]:
+        places = f" ({', '.join(map(markdown.code, part.places))})" * any(part.places)
+        settings = (
+            f"{markdown.text(name)} {markdown.code(its.strip(', '))}"
+            for name, its in part.replacement.settings.items()
+            if its
+        )
+        return [markdown.code(part.title) + places, markdown.text(part.replacement.label), ", ".join(settings)]
+
+    return markdown.table(["Part", "Liger's op", "Settings"], map(row, parts)) * bool(parts)
+
+
+def _left_alone(gaps: Sequence[Gap], unused: Sequence[str]) -> str:
+    lines = [
+        f"`{each.title}`: {each.reason}" + f" `{each.command}` would write a kernel." * bool(each.command)
+        for each in gaps
+    ]
+    lines += [f"Text alone never runs {', '.join(f'`{each}`' for each in unused)}."] * bool(unused)
+    return f"Left alone:\n\n{wording.bullets(lines)}" * bool(lines)
+
+
+def _figures(result: Validation) -> str:
+    if not (step := result.step) or not step.liger.timed:
+        return DRY_RUN
+    speed = f"is {speed_in_words(step.pair.speedup())}" if step.plain.timed else "fits only with the patch"
+    table = versions_table({PLAIN: step.plain, LIGER: step.liger}, step.training.tokens)
+    return f"A training step of {model_in_words(step)} {speed}.\n\n{table}"
+
+
+def _checks(result: Validation) -> Iterator[str]:
+    yield f"A tiny copy gives the plain model's logits, loss and gradients in {_trials(result.findings)}"
+    yield "Each kernel runs when its flag is on, and only then. No other model is touched"
+    yield "Its instance test passes"
+    if result.convergence:
+        yield f"Its convergence tests pass: {result.convergence.passed}"
+    yield "`ruff check` and `ruff format` find nothing new"

@@ -1,0 +1,45 @@
+"""The parts of a model that Liger's ops can take over, and those that they can't."""
+
+from liger_perf_workflows.record import Record
+
+FUSED_LOSS, PLAIN_LOSS = "fused_linear_cross_entropy", "cross_entropy"
+
+
+class Replacement(Record):
+    """A function for the model's file in Liger."""
+
+    # Of the patch function, and the kernel's name in Liger's README.
+    flag: str
+    label: str
+    name: str
+    source: str
+    imports: list[str] = []
+    # Top-level definitions that it needs.
+    helpers: list[str] = []
+    settings: dict[str, str] = {}
+
+
+class Part(Record):
+    # The Python module, and the class there. None for a function of the module's own.
+    module: str
+    owner: str | None
+    attribute: str
+    replacement: Replacement
+    # Those that ran in its place.
+    kernels: list[str] = []
+    evidence: str
+    # The model's names for it.
+    places: list[str] = []
+
+    @property
+    def title(self) -> str:
+        return self.owner or self.attribute
+
+
+class Gap(Record):
+    """A part that is left alone."""
+
+    title: str
+    reason: str
+    # What would write the missing kernel.
+    command: str = ""
