@@ -4,6 +4,7 @@
 FROM python:3.11-slim-bookworm AS wheel
 WORKDIR /source
 COPY pyproject.toml README.md LICENSE ./
+COPY backend backend
 COPY bot bot
 COPY runners runners
 COPY workflows workflows

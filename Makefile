@@ -14,7 +14,7 @@ demo: install
 
 # Hundreds of processes import the three packages, and in a sandbox none can save its bytecode.
 test: install
-	$(VENV)/bin/python -m compileall -q bot runners workflows
+	$(VENV)/bin/python -m compileall -q backend bot runners workflows
 	$(VENV)/bin/pytest -n 3 --dist worksteal -m "not gpu"
 
 lint: install

@@ -27,7 +27,7 @@ from liger_perf_bot.pages import site
 from liger_perf_bot.runner_api import routes
 from liger_perf_bot.service import logs
 from liger_perf_bot.service.request_body import body_within
-from liger_perf_bot.store.database import DATABASE_AWAY
+from liger_perf_bot.store.database import DATABASE_AWAY, is_nearly_full
 from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.workflow import Catalog
 
@@ -109,7 +109,10 @@ def create_app(bot: Bot) -> FastAPI:
 
     @app.get("/readyz")
     async def readiness() -> Response:
-        await asyncio.to_thread(bot.timers.until, "readiness")
+        # A write, since a full or read-only database can still be read.
+        await asyncio.to_thread(bot.timers.set, "readiness", time.time())
+        if is_nearly_full(bot.settings.data_folder):
+            raise HTTPException(503, http_errors.disk_full())
         return await health()
 
     @app.get("/metrics")

@@ -1,5 +1,6 @@
 """`liger-perf`: the same jobs as the bot's, in a terminal."""
 
+import io
 import json
 import os
 import signal
@@ -12,7 +13,7 @@ from typing import Annotated, Any
 import typer
 
 from liger_perf_runners.remote.run_job import run_job
-from liger_perf_runners.terminal import candidates, job, kernels, regressions, verify
+from liger_perf_runners.terminal import candidates, job, kernels, registry, regressions, verify
 from liger_perf_runners.terminal.job import Flags
 from liger_perf_runners.terminal.regressions import Place
 from liger_perf_runners.terminal.screen import Terminal
@@ -219,6 +220,67 @@ def list_kernels(
     _finish(lambda terminal: kernels.run(names or [], terminal, repo, device, try_them), as_json)
 
 
+_registry = typer.Typer(invoke_without_command=True, rich_markup_mode=None)
+app.add_typer(_registry, name="registry")
+
+
+@_registry.callback()
+def list_registry(context: typer.Context, as_json: Json = False) -> None:
+    """List the kernels that torch.compile's backend liger_perf chooses from, or change them."""
+    if context.invoked_subcommand is None:
+        _finish(registry.listing, as_json)
+
+
+@_registry.command("list")
+def list_entries(as_json: Json = False) -> None:
+    """List the entries and their measurements. Exits with 1 if a file is damaged."""
+    _finish(registry.listing, as_json)
+
+
+@_registry.command("add")
+def add_entries(
+    names: Annotated[
+        list[str] | None, typer.Argument(help="Default: all with a definition.", show_default=False)
+    ] = None,
+    repo: Repo = None,
+    device: On = Device.CUDA,
+    as_json: Json = False,
+) -> None:
+    """Take in kernels of a checkout, as they are there."""
+    _finish(lambda terminal: registry.add(terminal, names or [], repo, device), as_json)
+
+
+@_registry.command("measure", context_settings=_WITH_JOB_OPTIONS)
+def measure_entries(
+    words: Annotated[list[str], typer.Argument(metavar="MODEL [step's options] | KERNEL [rows= width= dtype=]")],
+    repo: Repo = None,
+    device: On = Device.CUDA,
+    as_json: Json = False,
+) -> None:
+    """Check and time the entries beside Inductor, at a model's calls or at one shape."""
+    _finish(lambda terminal: registry.measure(terminal, words, repo, device), as_json)
+
+
+@_registry.command("export")
+def export_registry(file: Path, as_json: Json = False) -> None:
+    """Write all of it into one file."""
+    _finish(lambda terminal: registry.export(terminal, file), as_json)
+
+
+@_registry.command("import")
+def import_registry(
+    file: Path, yes: Annotated[bool, typer.Option("--yes", help="Trust its code.")] = False, as_json: Json = False
+) -> None:
+    """Add what `export` wrote."""
+    _finish(lambda terminal: registry.take_in(terminal, file, yes), as_json)
+
+
+@_registry.command("remove")
+def remove_entry(name: Annotated[str, typer.Argument(help="An entry, or a kernel.")], as_json: Json = False) -> None:
+    """Delete entries, with their measurements."""
+    _finish(lambda terminal: registry.remove(terminal, name), as_json)
+
+
 @app.command("run-job")
 def run_for_the_bot() -> None:
     """Claim a stage from the bot and run it. A launcher starts this."""
@@ -232,6 +294,8 @@ def _names_a_file(word: str) -> bool:
 def _finish(work: Callable[[Terminal], tuple[int, object]], as_json: bool) -> None:
     # As an exception, so that child processes and scratch folders are cleaned up.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    for stream in (each for each in (sys.stdout, sys.stderr) if isinstance(each, io.TextIOWrapper)):
+        stream.reconfigure(errors="replace")
     terminal = Terminal(quiet_stdout=as_json)
     try:
         status, result = work(terminal)
@@ -244,7 +308,7 @@ def _finish(work: Callable[[Terminal], tuple[int, object]], as_json: bool) -> No
         terminal.complain(crash := f"liger-perf crashed, which is no verdict. {type(error).__name__}: {error}")
         status, result = COULD_NOT_RUN, {"error": crash}
     if as_json:
-        print(json.dumps(result, indent=2, ensure_ascii=False))
+        print(json.dumps(result, indent=2, ensure_ascii=not sys.stdout.encoding.lower().startswith("utf")))
     raise typer.Exit(status)
 
 

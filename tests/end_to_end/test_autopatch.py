@@ -80,9 +80,13 @@ def test_a_comment_becomes_a_models_support(start, liger):
 def test_each_bug_that_has_shipped_fails_a_trial(lab):
     # It has an offset, a softcap, and norms whose results are added to the residual.
     found = inspected(lab, "gemma2")
+    with_another_name = found.model.model_copy(update={"model_type": "hidden"})
     (norm,) = (each.replacement.settings for each in found.parts if each.replacement.flag == "rms_norm")
     assert (norm["offset"], norm["casting_mode"], norm["in_place"]) == ("1.0", "gemma", "False")
-    patch = lab.restyle(Contribution(found, found.parts, lab).patch())
+    # Ours is defined later, and so hides Liger's own.
+    patch = Contribution(found.model_copy(update={"model": with_another_name}), found.parts, lab).patch()
+    patch = changed(lab.restyle(patch), '"hidden": apply_liger_kernel_to_hidden,', "")
+    patch = changed(patch, "def apply_liger_kernel_to_hidden(", "def apply_liger_kernel_to_gemma2(")
     validator = Validator(lab, tiny_training(lab, "gemma2"))
     assert not any(each.fault for each in validator.results([its[2] for its in SHIPPED_BUGS.values()], patch))
     passing = [

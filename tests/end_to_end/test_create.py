@@ -97,10 +97,12 @@ def test_claude_is_told_what_is_wrong_and_its_kernel_is_then_like_any_other(
     assert result.get("status") == "done", result
     assert "the gradient of `gate` is off" in requests[1]["messages"][-1]["content"][0]["content"]
     assert run(checkout, "profile", "flip_gate")["status"] == "done"
+    checked = in_this_process("registry", "measure", "flip_gate", "--repo", checkout, "--device", "cpu")
+    assert (checked.returncode, "Checked 1 call" in checked.stdout) == (0, True), checked.stderr
 
 
 def test_the_generator_proposes_a_variant_that_is_right(checkout, cache, few_cases):
-    assert run(checkout, "optimize", "relu_squared", "only=generator", "--yes")["status"]
-    variant = checkout.parent / "optimize/relu_squared_v1.patch"
-    verdict = in_this_process("verify", "relu_squared", "--variant", variant, "--repo", checkout, "--device", "cpu")
+    assert run(checkout, "optimize", "dyt", "only=generator", "--yes")["status"]
+    variant = checkout.parent / "optimize/dyt_v1.patch"
+    verdict = in_this_process("verify", "dyt", "--variant", variant, "--repo", checkout, "--device", "cpu")
     assert verdict.returncode == 0, verdict.stdout

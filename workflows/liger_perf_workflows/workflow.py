@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from liger_perf_workflows.lab.machine import Machine
     from liger_perf_workflows.lab.protocol import Lab
     from liger_perf_workflows.liger.paths import Tree
+    from liger_perf_workflows.registry_entries import Implementation
 
 
 Q = TypeVar("Q", bound=Request)
@@ -122,6 +123,8 @@ class Outcome:
     approved: Patch | None = None
     figures: Figures | None = None
     check_run: CheckRun | None = None
+    # What the pull requests make of kernels, for the backend's registry.
+    implementations: list[Implementation] = field(default_factory=list)
     # What the stage found, for `--json` and for a schedule's issues.
     result: Record | None = None
 

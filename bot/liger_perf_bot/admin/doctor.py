@@ -24,6 +24,7 @@ from liger_perf_bot.launchers.local import visible_gpus
 from liger_perf_bot.messages import failures
 from liger_perf_bot.store import database
 from liger_perf_workflows.llm.access import DEFAULT_MODEL, workspace_header
+from liger_perf_workflows.options.values import suggestion
 from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.request import Device, GpuFamily
 
@@ -45,6 +46,11 @@ class Finding:
 def examine(settings: Settings) -> Iterator[Finding]:
     yield from _app(settings)
     yield from (check(settings) for check in (_database, _launcher, _model))
+    for name in ("command_roles", "approver_roles"):
+        for role in (each for each in getattr(settings, name) if each.lower() not in repository.ROLES):
+            # Any other word may be an organization's own role.
+            if hint := suggestion(role, repository.ROLES):
+                yield Finding("roles", f"`{role}` isn't one of GitHub's.{hint}", f"Correct {PREFIX}{name.upper()}.")
 
 
 def _app(settings: Settings) -> Iterator[Finding]:
@@ -135,6 +141,8 @@ def _database(settings: Settings) -> Finding:
         return Finding(
             "database", f"{nearest} isn't a folder that can be written", f"Change it, or {PREFIX}DATA_FOLDER."
         )
+    if database.is_nearly_full(nearest):
+        return Finding("database", f"the disk of {nearest} is nearly full", "Make room there.")
     url = settings.database_url.get_secret_value() if settings.database_url else None
     if url is None and not (folder / "jobs.sqlite").exists():
         return Finding("database", f"SQLite; `serve` will make it in {folder}")
@@ -144,6 +152,9 @@ def _database(settings: Settings) -> Finding:
         with engine.connect() as connection:
             revision = database.revision_of(connection)
             may_create = not url or connection.exec_driver_sql(_MAY_CREATE).scalar()
+            if revision:
+                # It changes nothing, and is rolled back.
+                connection.exec_driver_sql("UPDATE alembic_version SET version_num = version_num")
         engine.dispose()
     except database.OtherSchema as schema:
         return Finding("database", schema.finding, schema.fix)

@@ -12,7 +12,7 @@ from sqlalchemy.orm.exc import StaleDataError
 
 from liger_perf_bot.background import sender
 from liger_perf_bot.context import Bot
-from liger_perf_bot.github.errors import GITHUB_ERRORS, describe, is_lasting, rate_limit_wait
+from liger_perf_bot.github.errors import GITHUB_ERRORS, describe, is_lasting, may_pass, rate_limit_wait
 from liger_perf_bot.jobs import scheduled_checks
 from liger_perf_bot.jobs.events import dispatch
 from liger_perf_bot.jobs.transaction import Transaction
@@ -88,7 +88,7 @@ def _postpone_or_explain(bot: Bot, row: LeasedRow, error: Exception) -> str | No
     bot.github.learn_from(error)
     asked = rate_limit_wait(error)
     bot.metrics.failures.labels("rate_limit" if asked else "github").inc()
-    if is_lasting(error) or row.tries >= _MOST_TRIES:
+    if (is_lasting(error) and not may_pass(error, row.tries)) or row.tries >= _MOST_TRIES:
         return failures.github_refused(describe(error))
     _postpone(row, asked or min(bot.settings.backoff_seconds * 2 ** min(row.tries, 20), _LONGEST_BACKOFF_SECONDS))
     row.tries += not asked

@@ -1,18 +1,21 @@
 """What the bot does now and then: fetch the deliveries that it missed, reread settings, and delete what is old."""
 
 import logging
+import math
 import shutil
 import time
 from itertools import takewhile
 
 from sqlalchemy import delete, select, update
 
+from liger_perf_bot.background import reaction_polling
 from liger_perf_bot.context import Bot
 from liger_perf_bot.github.app import DeliveryAttempt
 from liger_perf_bot.github.errors import GITHUB_ERRORS, describe, is_lasting
 from liger_perf_bot.inbox import deliveries, events
-from liger_perf_bot.jobs import schedules
-from liger_perf_bot.store.tables import Delivery, Job, Stage, Upload, Write
+from liger_perf_bot.jobs import schedules, write_pace
+from liger_perf_bot.store.tables import Delivery, Job, Stage, State, Upload, Write
+from liger_perf_bot.store.timers import CLOCK_SKEW_SECONDS
 
 log = logging.getLogger(__name__)
 
@@ -26,6 +29,7 @@ class Maintenance:
     def __init__(self, bot: Bot) -> None:
         self._bot = bot
         self._folder_pruned_at = 0.0
+        self._last_look = math.inf
         self._without_commands: set[str] = set()
         # What an App was sent before this database existed is not for it to act on.
         if not bot.timers.until(_FIRST_START):
@@ -33,6 +37,7 @@ class Maintenance:
 
     def do_those_due(self) -> bool:
         bot, settings = self._bot, self._bot.settings
+        self._follow_the_clock()
         if not bot.github.is_limited and bot.timers.take_turn("catching up", settings.catch_up_seconds):
             try:
                 self.catch_up()
@@ -69,6 +74,29 @@ class Maintenance:
             if guid not in self._without_commands:
                 self._fetch(attempt)
         bot.timers.set(_CAUGHT_UP, began)
+
+    def _follow_the_clock(self) -> None:
+        """At the start, and once it has been put back: what was due by the old time must not wait for it again."""
+        bot, now = self._bot, time.time()
+        was_ahead, self._last_look = self._last_look > now + CLOCK_SKEW_SECONDS, now
+        if not was_ahead:
+            return
+        write_pace.follow_the_clock(bot)
+        bot.timers.shorten(reaction_polling.DUTY, bot.settings.worker_lease_seconds)
+        for name in (_CAUGHT_UP, _FIRST_START):
+            if bot.timers.left(name) > CLOCK_SKEW_SECONDS:
+                bot.timers.set(name, int(now))
+        ahead = now + CLOCK_SKEW_SECONDS
+        with bot.store.engine.begin() as connection:
+            for table in (Delivery, Write):
+                connection.execute(
+                    update(table)
+                    .where(table.due_at > ahead, table.created_at > ahead)
+                    .values(due_at=now, created_at=now)
+                )
+            at_work = Job.state.in_([State.RUNNING, State.PUBLISHING])
+            connection.execute(update(Job).where(at_work, Job.due_at > ahead).values(due_at=now))
+            connection.execute(update(Job).where(Job.due_at > 0, Job.poll_at > ahead).values(poll_at=now))
 
     def _fetch(self, attempt: DeliveryAttempt) -> None:
         bot, guid = self._bot, attempt.guid

@@ -25,10 +25,11 @@ LARGEST_FILE = 32 * 2**10
 # It becomes part of an address. A colon would name another repository's branch.
 REF = r"(?!.*\.\.)\w[\w./@^~+-]{0,199}"
 
-_ROLES = ("admin", "maintain", "write", "triage", "read")
+ROLES = ("admin", "maintain", "write", "triage", "read")
 _UNITS = {"s|secs?|seconds?": 1, "m|mins?|minutes?": 60, "h|hrs?|hours?": 3600, "d|days?": 86400, "w|weeks?": 604800}
-_MOST_MISTAKES_LISTED = 5
-_MOST_SCHEDULES = 20
+# Finding a mistake's line reads the file again.
+_MOST_MISTAKES_LISTED, _MOST_MISTAKES_READ = 5, 20
+_MOST_SCHEDULES, _MOST_DEFAULTS = 20, 30
 _ONE_CHECK = "Entries for one branch and GPU are one check, so they need the same `baseline`, `kernels` and `steps`."
 
 
@@ -63,9 +64,9 @@ def _whole(value: object) -> object:
 def _role(word: str) -> str:
     if word.lower() in ("true", "false", "on", "off", "yes", "no"):
         raise ValueError("This takes roles, like `[admin, maintain, write]`, and not a yes or a no")
-    if word.lower() not in _ROLES:
-        advice = f"{suggestion(word, _ROLES)} A custom role goes under `custom_roles`, and a person under `users`"
-        raise ValueError(f"{quoted(word)} isn't one of GitHub's roles ({', '.join(_ROLES)}).{advice}")
+    if word.lower() not in ROLES:
+        advice = f"{suggestion(word, ROLES)} A custom role goes under `custom_roles`, and a person under `users`"
+        raise ValueError(f"{quoted(word)} isn't one of GitHub's roles ({', '.join(ROLES)}).{advice}")
     return word.lower()
 
 
@@ -254,7 +255,7 @@ def parse_policy(content: bytes | None) -> Policy:
     except ValidationError as error:
         # A list whose only item is wrong is reported as too short as well.
         faults = [each for each in error.errors() if each["type"] != "too_short" or not each["input"]]
-        mistakes = [(_line(document, fault["loc"]), _explained(fault)) for fault in faults]
+        mistakes = [(_line(document, fault["loc"]), _explained(fault)) for fault in faults[:_MOST_MISTAKES_READ]]
     if mistakes:
         listed = sorted(mistakes)[:_MOST_MISTAKES_LISTED]
         raise Refusal("\n".join(f"`{FILE}`, line {line}: {cause}" for line, cause in listed))
@@ -263,6 +264,8 @@ def parse_policy(content: bytes | None) -> Policy:
 
 def _mistaken_defaults(policy: Policy, document: yaml_file.Document) -> list[tuple[int, str]]:
     mistakes, good = [], dict[str, str]()
+    if len(policy.defaults) > _MOST_DEFAULTS:
+        return [(document.line(("defaults",)), f"`defaults` can have at most {_MOST_DEFAULTS} options.")]
     for name, value in policy.defaults.items():
         try:
             request = parse_request("kernel", [f"{key}={word}" for key, word in {**good, name: value}.items()])

@@ -145,7 +145,7 @@ class GitHubApp:
 
     def _app_token(self) -> str:
         # Signing reads the key anew each time, which takes longer than a call.
-        if time.time() - self._signed[1] > _SIGNATURE_SECONDS:
+        if abs(time.time() - self._signed[1]) > _SIGNATURE_SECONDS:
             self._signed = self._signer.create_jwt(), time.time()
         return self._signed[0]
 

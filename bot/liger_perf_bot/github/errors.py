@@ -7,6 +7,7 @@ import requests
 from github import GithubException, RateLimitExceededException
 
 _UNSTATED_WAIT_SECONDS = 60
+_TRIES_WHEN_FORBIDDEN = 5
 
 
 class Later(Exception):
@@ -38,6 +39,13 @@ def is_lasting(error: Exception) -> bool:
     """Whether the same call would be refused again."""
     refused = isinstance(error, GithubException) and 400 <= error.status < 500 and error.status not in (401, 408, 409)
     return refused and rate_limit_wait(error) is None
+
+
+def may_pass(error: Exception, tries: int) -> bool:
+    """Whether a 403 is worth another try. A suspension or a lock may last for days, and another cause for moments."""
+    if not isinstance(error, GithubException) or error.status != 403:
+        return False
+    return tries < _TRIES_WHEN_FORBIDDEN or any(word in describe(error) for word in ("suspended", "locked"))
 
 
 def describe(error: Exception) -> str:

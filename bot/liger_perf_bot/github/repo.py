@@ -1,7 +1,7 @@
 """The calls that the bot makes on one repository."""
 
 import base64
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -18,6 +18,7 @@ from github.Repository import Repository
 from liger_perf_bot.github.errors import Later
 
 PAGE = 100
+_EXECUTABLE = "100755"
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,7 @@ class Repo:
     def role(self, login: str) -> str:
         # The reply's `permission` shows maintain as write and triage as read.
         try:
-            return self._api.get_collaborator_role_name(login) or "none"
+            return self.call("GET", f"/collaborators/{quote(login)}/permission").get("role_name") or "none"
         except NotFound:
             return "none"
 
@@ -157,13 +158,16 @@ class Repo:
             reply.raise_for_status()
             yield from reply.iter_content(2**20)
 
-    def commit(self, parent: str | None, files: Mapping[str, bytes | None], message: str) -> str:
+    def commit(
+        self, parent: str | None, files: Mapping[str, bytes | None], message: str, keeps_modes: bool = False
+    ) -> str:
         """None deletes a file. With no author or committer, GitHub signs the commit as the App."""
-        entries = []
+        entries, parents = [], [self._api.get_git_commit(parent)] if parent else []
+        executables = self._executables(parents[0].tree.sha, files) if parents and keeps_modes else set()
         for path, content in files.items():
             blob = None if content is None else self._api.create_git_blob(base64.b64encode(content).decode(), "base64")
-            entries.append(InputGitTreeElement(path, "100644", "blob", sha=blob.sha if blob else None))
-        parents = [self._api.get_git_commit(parent)] if parent else []
+            mode = _EXECUTABLE if path in executables else "100644"
+            entries.append(InputGitTreeElement(path, mode, "blob", sha=blob.sha if blob else None))
         tree = self._api.create_git_tree(entries, parents[0].tree if parents else NotSet)
         return self._api.create_git_commit(message, tree, parents).sha
 
@@ -228,6 +232,17 @@ class Repo:
             if error.status not in (404, 409):  # It has ended already.
                 raise
 
+    def _executables(self, tree: str, paths: Collection[str], prefix: str = "") -> set[str]:
+        """Folder by folder, since a whole tree's listing may be cut short."""
+        found = set()
+        for entry in self.call("GET", f"/git/trees/{tree}")["tree"]:
+            path = prefix + entry["path"]
+            if entry["type"] == "tree" and any(each.startswith(f"{path}/") for each in paths):
+                found |= self._executables(entry["sha"], paths, f"{path}/")
+            elif entry["mode"] == _EXECUTABLE:
+                found.add(path)
+        return found
+
     def _contents(self, path: str, commit: str | None) -> Any:
         try:
             return self.call("GET", f"/contents/{quote(path)}{f'?ref={commit}' if commit else ''}")
@@ -235,7 +250,13 @@ class Repo:
             return None
 
     def call(self, method: str, path: str, fields: Mapping[str, object] | None = None) -> Any:
-        return self._api.requester.requestJsonAndCheck(method, self._api.url + path, input=fields)[1]
+        try:
+            return self._api.requester.requestJsonAndCheck(method, self._api.url + path, input=fields)[1]
+        except GithubException as error:
+            # PyGithub goes by the words, and GitHub also says "is not a user" and "No common ancestor".
+            if error.status == 404:
+                raise NotFound(error.status, error.data, error.headers) from error
+            raise
 
 
 def is_bot(login: str, kind: str) -> bool:

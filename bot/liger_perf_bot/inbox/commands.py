@@ -13,6 +13,7 @@ from typing import NamedTuple
 from markdown_it import MarkdownIt
 from markdown_it.token import Token
 
+from liger_perf_bot.inbox.mail import without_history
 from liger_perf_bot.messages import command_errors
 from liger_perf_workflows.options.parsing import parse_request
 from liger_perf_workflows.record import Refusal
@@ -44,6 +45,8 @@ _AS_TYPED = {
     **dict.fromkeys(map(ord, "\u2010\u2011\u2212"), "-"),
     **dict.fromkeys(map(ord, "\u200b\u200c\u200d\u200e\u200f\u2060\ufeff\u00ad"), None),
 }
+_PLEASE = re.compile(r",? please\b[,.!]*(?= |$)", re.IGNORECASE)
+_PIECE, _NARROWEST_MAIL = 64, 70
 _LONG_DASH = re.compile("(?<= )[\u2013\u2014](?=\\w)")
 # Only the blocks matter, and reading inline markup is the slow part.
 _MARKDOWN = MarkdownIt("commonmark").disable("inline")
@@ -96,7 +99,7 @@ def is_addressed(body: str) -> bool:
 def parse_comment(body: str, workflows: Catalog, defaults: Mapping[str, str] | None = None) -> Parsed:
     if len(body) > LONGEST_COMMENT:
         return Parsed(problems=[command_errors.comment_too_long(LONGEST_COMMENT)])
-    parsed, verbs = Parsed(), [*workflows, *Verb]
+    parsed, verbs, body = Parsed(), [*workflows, *Verb], without_history(body)
     tokens = _MARKDOWN.parse(body) if is_addressed(body) else []
     lines = list(_own_lines(tokens))
     meant = [each for each in lines if _COMMAND.match(each.text) or _hint(each.text, verbs, alone=len(lines) == 1)]
@@ -109,6 +112,8 @@ def parse_comment(body: str, workflows: Catalog, defaults: Mapping[str, str] | N
             command = _command(line, workflows, defaults)
             if isinstance(command, Start) and _is_options(below):
                 raise Refusal(command_errors.options_below(below))
+            if _is_wrapped(line, below, workflows):
+                raise Refusal(command_errors.wrapped(below))
             parsed.commands.append(_with_block(command, block) if isinstance(command, Start) else command)
         except Refusal as problem:
             parsed.problems.append(str(problem))
@@ -118,7 +123,9 @@ def parse_comment(body: str, workflows: Catalog, defaults: Mapping[str, str] | N
 
 
 def _as_typed(text: str) -> str:
-    return unicodedata.normalize("NFKC", text).translate(_AS_TYPED)
+    # In pieces, since it sorts each run of combining marks in quadratic time.
+    pieces = (text[start : start + _PIECE] for start in range(0, len(text), _PIECE))
+    return "".join(unicodedata.normalize("NFKC", each) for each in pieces).translate(_AS_TYPED)
 
 
 def _without_html_comments(text: str) -> str:
@@ -175,6 +182,17 @@ def _is_options(line: str) -> bool:
     return line[:1].isalpha()
 
 
+def _is_wrapped(line: str, below: str, workflows: Catalog) -> bool:
+    """Whether the line below would change the command, and is there because a mail client broke the line."""
+    first = below.partition(" ")[0]
+    if not below or _COMMAND.match(below) or ("_" not in first and len(f"{line} {first}") < _NARROWEST_MAIL):
+        return False
+    try:
+        return _command(f"{line} {below}", workflows, None) != _command(line, workflows, None)
+    except Refusal:
+        return False
+
+
 def _hint(line: str, verbs: Collection[str], alone: bool) -> str | None:
     """For a line that isn't a command, but was probably meant as one."""
     if len(line) > LONGEST_COMMAND:
@@ -201,7 +219,7 @@ def _hint(line: str, verbs: Collection[str], alone: bool) -> str | None:
 def _command(line: str, workflows: Catalog, defaults: Mapping[str, str] | None) -> Start | Steer:
     if len(line) > LONGEST_COMMAND:
         raise Refusal(command_errors.command_too_long(LONGEST_COMMAND))
-    line = _LONG_DASH.sub("--", line)
+    line = _PLEASE.sub("", _LONG_DASH.sub("--", line))
     verb, *rest = _words(line) or [Verb.HELP.value]
     verb = verb.lower().rstrip(".,!?:").removeprefix("--")
     if verb in list(Verb):

@@ -8,7 +8,7 @@ from liger_perf_bot.inbox.commands import is_addressed
 from liger_perf_bot.store.base import Json
 
 # What the App subscribes to, with each one's name in the App's settings. It gets the others unasked.
-SUBSCRIPTIONS = {"issue_comment": "Issue comment", "pull_request": "Pull request", "push": "Push"}
+SUBSCRIPTIONS = {"issue_comment": "Issue comment", "issues": "Issues", "pull_request": "Pull request", "push": "Push"}
 
 
 class Event(BaseModel):
@@ -50,6 +50,15 @@ class Comment(InRepository):
     @property
     def digest(self) -> str:
         return f"comment {self.repository_id}/{self.id}"
+
+
+class IssueChange(InRepository):
+    action: str
+    issue: int = Field(validation_alias=AliasPath("issue", "number"), lt=2**31)
+
+    @property
+    def matters(self) -> bool:
+        return self.action in _GONE
 
 
 class PullChange(InRepository):
@@ -100,7 +109,9 @@ class Installation(Event):
 
 
 _PULL_ACTIONS = ("opened", "reopened", "ready_for_review", "synchronize", "closed")
+_GONE = ("deleted", "transferred")
 _KINDS: dict[str, type[Event]] = {
+    "issues": IssueChange,
     "issue_comment": Comment,
     "pull_request": PullChange,
     "check_run": Rerun,
@@ -110,7 +121,11 @@ _KINDS: dict[str, type[Event]] = {
     "installation_repositories": Installation,
 }
 # By event and action, what is fetched after a failed delivery. The settings are read again in any case.
-WORTH_FETCHING = {("issue_comment", "created"), *(("pull_request", action) for action in _PULL_ACTIONS)}
+WORTH_FETCHING = {
+    ("issue_comment", "created"),
+    *(("issues", action) for action in _GONE),
+    *(("pull_request", action) for action in _PULL_ACTIONS),
+}
 
 
 def read(name: str, payload: object) -> Event | None:

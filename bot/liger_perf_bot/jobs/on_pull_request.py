@@ -15,7 +15,7 @@ from liger_perf_bot.inbox.events import Comment, PullChange, Rerun
 from liger_perf_bot.jobs import start, threads
 from liger_perf_bot.jobs.start import Occasion
 from liger_perf_bot.jobs.transaction import Transaction
-from liger_perf_bot.messages import answers, bench, command_errors, failures
+from liger_perf_bot.messages import answers, bench, command_errors, failures, progress
 from liger_perf_bot.outbox import bench_verdicts, writes
 from liger_perf_bot.store.tables import Job, PullVerdict, State, Trigger, Write
 from liger_perf_workflows.record import Refusal
@@ -28,6 +28,9 @@ def follow(bot: Bot, session: Session, change: PullChange, held: ExitStack) -> N
     if not bot.settings.serves(change.repository):
         return
     repo, transaction = bot.repo(change), threads.latest_transaction(bot, session, change, held)
+    is_at_work = transaction and not (transaction.job.state.ended or transaction.job.verdict)
+    if transaction and is_at_work and change.action == "closed" and not repo.pull_request_head(change.issue).is_open:
+        threads.stop(transaction, progress.closed())
     standing = [each for each in bench_verdicts.in_thread(session, change) if not each.replaced_by]
     policy = _policy_that_judges(bot, repo, change)
     if not (standing or policy):

@@ -2,11 +2,14 @@
 
 import time
 
+from sqlalchemy import select
+
 from liger_perf_bot.jobs.transaction import Transaction
 from liger_perf_bot.messages import failures, progress
 from liger_perf_bot.outbox import pull_request_template, pull_requests, writes
 from liger_perf_bot.store.base import Json
-from liger_perf_bot.store.tables import Kind, OpenedPullRequest, State
+from liger_perf_bot.store.leases import Busy
+from liger_perf_bot.store.tables import Job, Kind, OpenedPullRequest, Stage, State
 from liger_perf_workflows.patch import Patch
 from liger_perf_workflows.workflow import PullRequest
 
@@ -15,6 +18,9 @@ _LONGEST_TITLE = 256
 
 
 def propose(transaction: Transaction, wanted: list[PullRequest]) -> None:
+    if twins := _open_twins(transaction):
+        transaction.end(State.DONE, transaction.job.stage.report or "", progress.already_open(twins))
+        return
     template = pull_request_template.template_of(transaction.bot.repo(transaction.job))
     _send_first(transaction, [_proposal(transaction, each, template).model_dump() for each in wanted])
 
@@ -56,6 +62,18 @@ def post_patch(transaction: Transaction, report: str, patch: Patch) -> None:
     transaction.end(State.DONE, progress.patch_for_a_fork(job.commit, patch.diff, link))
 
 
+def _open_twins(transaction: Transaction) -> dict[int, str]:
+    """The pull requests that other threads have opened with the same diff, and that are still open."""
+    job, repo = transaction.job, transaction.bot.repo(transaction.job)
+    alike = (Job.repository_id == job.repository_id, Job.base_branch == job.base_branch, Job.id != job.id)
+    approved = select(Job).join(Job.stages).where(*alike, Stage.approved_digest == job.stage.approved_digest)
+    others = transaction.session.scalars(approved).unique().all()
+    if any(each.state is State.PUBLISHING for each in others):
+        raise Busy
+    opened = (its for each in others for its in each.opened)
+    return {each.number: each.url for each in opened if repo.pull_request_head(each.number).is_open}
+
+
 def _send_first(transaction: Transaction, proposals: list[Json]) -> None:
     payload = proposals[0] | {"later": proposals[1:]}
     transaction.job.pull_request = writes.add(transaction.session, transaction.job, Kind.PULL_REQUEST, payload)
@@ -70,7 +88,9 @@ def _proposal(transaction: Transaction, pull_request: PullRequest, template: str
         body=writes.fitted(transaction.session, job, body),
         draft=pull_request.draft,
         patch=pull_request.patch,
-        branch="-".join(filter(None, [f"liger-perf/{job.workflow}", job.subject, pull_request.part, job.key])),
+        branch="-".join(
+            filter(None, [f"{pull_requests.BRANCHES}/{job.workflow}", job.subject, pull_request.part, job.key])
+        ),
         base_branch=job.base_branch,
         snapshot=job.commit,
     )

@@ -17,6 +17,7 @@ from liger_perf_bot.jobs.commits import commit_ranges
 from liger_perf_bot.jobs.transaction import Transaction
 from liger_perf_bot.messages import bench, command_errors
 from liger_perf_bot.outbox import bench_verdicts, report_links, writes
+from liger_perf_bot.outbox.pull_requests import BRANCHES
 from liger_perf_bot.store.tables import Job, Origin, State, Trigger
 from liger_perf_workflows.options.kernel_requests import Searching
 from liger_perf_workflows.options.parsing import default_gpu
@@ -63,6 +64,9 @@ def plan(bot: Bot, session: Session, occasion: Occasion, command: Start, policy:
     """Changes nothing. Raises `Refusal` if the job can't start."""
     rules = policy.over(bot.settings)
     planned = _pinned(bot, occasion, replace(command, request=_within_budget(command.request, rules)), policy)
+    # Git can't have a branch and a folder of branches by one name.
+    if bot.workflows[command.workflow].may_change and bot.repo(occasion).head(BRANCHES):
+        raise Refusal(command_errors.branch_in_the_way(BRANCHES))
     unended = Job.state.in_([state for state in State if not state.ended])
     open_jobs = session.execute(select(Job.author, Job.issue).where(unended, Job.repository == occasion.repository))
     elsewhere = sorted(issue for author, issue in open_jobs if author == occasion.author and issue != occasion.issue)

@@ -91,7 +91,7 @@ def help_text(workflows: Catalog, defaults: Mapping[str, str]) -> str:
         ("`variants`", "1 to 64", "8"),
         ("`target`", '`"forward under 0.3ms at hidden_size=4096"`', "none"),
         ("`memory`", "how much more peak memory a variant may use, such as `+20%`", "+5%"),
-        ("`only`", "sweeps, rewrites, claude: the one source of variants", "all three"),
+        ("`only`", "sweeps, rewrites, generator, claude: the one source of variants", "all"),
         ("`auto`", "go through the checkpoints without asking", "off"),
         ("`sha`", "on a fork's pull request, the whole hash of the head that you have read", "the bot asks"),
     ]

@@ -32,6 +32,14 @@ def options_below(line: str) -> str:
     return f"{quoted(line)} looks like options. Put them on the command's line, or a blank line before a remark."
 
 
+def wrapped(line: str) -> str:
+    return f"{quoted(line)} looks like the rest of the command. Put it on one line, or a blank line before a remark."
+
+
+def branch_in_the_way(branch: str) -> str:
+    return f"The branch `{branch}` keeps the bot from making its own, which start with `{branch}/`. Rename it."
+
+
 def no_blank_line() -> str:
     return "A command straight after a list, a quotation or HTML counts as part of that. Put a blank line before it."
 

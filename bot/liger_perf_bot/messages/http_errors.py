@@ -67,3 +67,7 @@ def attempt_taken() -> str:
 
 def not_the_jobs_commit() -> str:
     return "That commit isn't one of this job's."
+
+
+def disk_full() -> str:
+    return "The data folder's disk is nearly full."

@@ -56,6 +56,15 @@ def expired(seconds: float) -> str:
     return f"**Expired:** nobody decided within {duration(seconds)}. Nothing was pushed. {_RETRY}"
 
 
+def already_open(urls: Mapping[int, str]) -> str:
+    links = ", ".join(f"[#{number}]({url})" for number, url in urls.items())
+    return f"**Next:** review {links}, which another thread has opened with the same diff."
+
+
+def closed() -> str:
+    return "**Stopped**, since this pull request was closed. Nothing was pushed."
+
+
 def pull_requests_opened(urls: Mapping[int, str], draft: bool) -> str:
     links = ", ".join(f"[#{number}]({url})" for number, url in urls.items())
     return f"**Next:** review the {'draft ' * draft}pull request{'s' * (len(urls) > 1)} {links}."

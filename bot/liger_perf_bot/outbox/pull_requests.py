@@ -8,8 +8,9 @@ from liger_perf_bot.messages import failures
 from liger_perf_workflows.patch import Patch
 from liger_perf_workflows.record import Record, Refusal
 
+BRANCHES = "liger-perf"
 # An App can't upload attachments, and images don't belong in the project's history.
-PLOTS_BRANCH = "liger-perf/plots"
+PLOTS_BRANCH = f"{BRANCHES}/plots"
 
 
 class Proposal(Record):
@@ -35,7 +36,7 @@ def open_pull_request(repo: Repo, proposal: Proposal, body: str) -> Posted:
     files = {path: None if each.after is None else each.after.encode() for path, each in proposal.patch.files.items()}
     pushed = repo.head(proposal.branch)
     if pushed is None:
-        repo.move_branch(proposal.branch, repo.commit(base, files, proposal.title), None)
+        repo.move_branch(proposal.branch, repo.commit(base, files, proposal.title, keeps_modes=True), None)
     elif any(repo.file(path, pushed) != content for path, content in files.items()):
         raise Refusal(failures.branch_taken(proposal.branch))
     return repo.open_pull_request(proposal.base_branch, proposal.branch, proposal.title, body, proposal.draft)

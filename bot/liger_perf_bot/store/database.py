@@ -1,5 +1,6 @@
 """Opens the store, on SQLite or on PostgreSQL."""
 
+import shutil
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,8 @@ from liger_perf_bot.store.tables import Job
 from liger_perf_workflows.record import Refusal
 
 DATABASE_AWAY = (OperationalError, InterfaceError, InternalError, PoolTimeout)
+# A workspace and a source archive take about this much.
+_LEAST_FREE_BYTES = 64 * 2**20
 _MIGRATION_LOCK = 0x11_6E_12
 
 
@@ -104,6 +107,10 @@ def revision_of(connection: Connection) -> str | None:
     if revision < known[-1]:
         raise OtherSchema(f"its schema {revision} is too old", "Start commit 5010328 of liger-perf on it once.")
     raise OtherSchema(f"its schema {revision} was made by a newer liger-perf", "Upgrade liger-perf.")
+
+
+def is_nearly_full(folder: Path) -> bool:
+    return shutil.disk_usage(folder).free < _LEAST_FREE_BYTES
 
 
 def cause_of(error: DBAPIError) -> str:

@@ -8,6 +8,9 @@ from sqlalchemy import ColumnElement, case, select, update
 from liger_perf_bot.store.database import Store
 from liger_perf_bot.store.tables import Timer
 
+# Between replicas. A moment that is further ahead than it could be was set before the clock was put back.
+CLOCK_SKEW_SECONDS = 30
+
 
 class Timers:
     def __init__(self, store: Store) -> None:
@@ -21,6 +24,11 @@ class Timers:
     def left(self, name: str) -> float:
         return max(self.until(name) - time.time(), 0.0)
 
+    def shorten(self, name: str, most_seconds: float) -> None:
+        """For one that was set before the clock was put back."""
+        if self.left(name) > most_seconds + CLOCK_SKEW_SECONDS:
+            self.set(name, 0)
+
     def set(self, name: str, until: float) -> None:
         self._write(name, until, until)
 
@@ -33,7 +41,9 @@ class Timers:
     def take_turn(self, name: str, seconds: float) -> bool:
         """True for one replica, once in that many seconds."""
         now = time.time()
-        return self.until(name) <= now and self._write(name, now + seconds, now + seconds, Timer.until <= now)
+        is_over = (Timer.until <= now) | (Timer.until > now + seconds + CLOCK_SKEW_SECONDS)
+        is_running = now < self.until(name) <= now + seconds + CLOCK_SKEW_SECONDS
+        return not is_running and self._write(name, now + seconds, now + seconds, is_over)
 
     def hold(self, name: str, seconds: float) -> bool:
         """True for one replica, for as long as it keeps asking."""

@@ -29,7 +29,7 @@ from liger_perf_runners.child.recording import script_calls, test_calls
 from liger_perf_runners.child.toolchain.compile_cache import use_caches
 from liger_perf_runners.child.toolchain.failures import describe
 from liger_perf_runners.child.toolchain.simulated_gpu import simulate
-from liger_perf_runners.child.training import describing, longest, observing, steps
+from liger_perf_runners.child.training import describing, longest, observing, registry_entries, steps
 from liger_perf_runners.child.verification.channel import Channel
 from liger_perf_runners.child.verification.reference_process import compare_with_variant
 from liger_perf_runners.child.verification.variant_process import run_variant
@@ -37,7 +37,7 @@ from liger_perf_runners.exchange.child_task import EXPERIMENT, FAILURE, FAILURES
 from liger_perf_runners.exchange.compiling_notes import keep_notes_in
 from liger_perf_runners.exchange.results import ending
 from liger_perf_runners.isolation import sandbox
-from liger_perf_workflows.lab import experiments, formula_experiments, model_experiments
+from liger_perf_workflows.lab import experiments, formula_experiments, model_experiments, registry_experiments
 from liger_perf_workflows.record import Record
 
 Performer = Callable[[Any, ChildTask], Record | None]
@@ -63,6 +63,8 @@ _PERFORMERS: dict[type[Record], Performer] = {
     formula_experiments.AnalyzeOp: analysis.analyze_op,
     model_experiments.DescribeModel: describing.describe_model,
     model_experiments.InspectModel: inspecting.inspect_model,
+    registry_experiments.FindCalls: registry_entries.find_calls,
+    registry_experiments.MeasureEntry: registry_entries.measure_entry,
     model_experiments.ObserveModel: observing.observe_model,
     model_experiments.RunSteps: steps.run_steps,
     model_experiments.FindLongest: longest.find_longest,

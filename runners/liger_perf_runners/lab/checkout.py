@@ -74,9 +74,9 @@ def add_folders(source: Path, checkout: Path, folders: Sequence[str]) -> None:
 
 
 def _drop_links_out_of(checkout: Path) -> None:
-    """The runner reads these files outside the sandbox, and posts what it reads."""
+    """The runner reads these files outside the sandbox, and posts what it reads. A dangling link goes too."""
     for path in checkout.rglob("*"):
-        if path.is_symlink() and not Path(os.path.realpath(path)).is_relative_to(checkout):
+        if path.is_symlink() and not (path.exists() and Path(os.path.realpath(path)).is_relative_to(checkout)):
             path.unlink()
 
 

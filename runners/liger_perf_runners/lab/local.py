@@ -6,7 +6,7 @@ import logging
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar, cast
 
@@ -121,9 +121,11 @@ class LocalLab:
     def _recall(self, experiment: Experiment[R]) -> Record:
         about = [_RECORDING_VERSION, fingerprint(self._checkout), self.machine(), repr(experiment)]
         cache, key = Workspace(cache_folder() / "cases"), hashlib.sha256(repr(about).encode()).hexdigest()
-        if not cache.has(key):
-            cache.save(key, self._perform(experiment))
-        return cache.load(key, experiment.result)
+        # One that is missing or damaged is made again.
+        with suppress(Refusal):
+            return cache.load(key, experiment.result)
+        cache.save(key, result := self._perform(experiment))
+        return result
 
     def _perform(self, experiment: Experiment[R]) -> Record:
         if experiment.switch and not getattr(self._settings, experiment.switch):

@@ -14,7 +14,7 @@ from liger_perf_runners.lab.checkout import find_source
 from liger_perf_runners.lab.local import open_lab
 from liger_perf_runners.terminal.git_history import GitHistory
 from liger_perf_runners.terminal.screen import Terminal
-from liger_perf_runners.terminal.workspace import default_folder, empty_workspace
+from liger_perf_runners.terminal.workspace import claimed, default_folder, empty_workspace
 from liger_perf_workflows.catalog import WORKFLOWS
 from liger_perf_workflows.compare.records import SideBySide
 from liger_perf_workflows.compare.request import CompareRequest
@@ -137,11 +137,11 @@ def _run_across(
 def _run(
     workflow: str, place: Place, request: KernelRequest, lab: Lab, checkout: Path
 ) -> tuple[Workspace, dict[str, str]]:
-    workspace = empty_workspace(place.workspace or default_folder(checkout, f"{workflow}-{request.kernel}"))
+    folder = place.workspace or default_folder(checkout, f"{workflow}-{request.kernel}")
     (stage,) = WORKFLOWS[workflow].stages
-    with place.terminal.progress(workflow.capitalize()) as observer:
-        stage.run(StageContext(request, workspace, lab, observer))
-    message = stage.conclude(request, workspace).message
+    with claimed(folder), place.terminal.progress(workflow.capitalize()) as observer:
+        stage.run(StageContext(request, workspace := empty_workspace(folder), lab, observer))
+        message = stage.conclude(request, workspace).message
     place.terminal.show(message)
     place.terminal.say(f"The job's files are in {workspace.root}")
     return workspace, {"message": message, "workspace": str(workspace.root)}

@@ -36,12 +36,19 @@ def read_variant(file: Path, kernel: str, lab: Lab) -> Patch:
 def read_against(file: Path, originals: dict[str, str]) -> Patch:
     """The kernel's main file is the first of `originals`."""
     text, main = _read_text(file), next(iter(originals))
+    if renamed := re.search(r"(?m)^(?:rename|copy) from (.*)\n(?:rename|copy) to ", text):
+        raise Refusal(f"`{file}` renames or copies `{renamed[1]}`, which a variant may not.")
     is_patch = re.search(r"(?m)^--- .*\n\+\+\+ .*\n@@ ", text)
     if not is_patch and (known := _defined(originals[main])) and not known & _defined(text):
         raise Refusal(f"`{file}` is no version of `{main}`: it has none of its functions or classes.")
-    sources = _patched(text, originals, file) if is_patch else {main: text}
-    changed = {path: source for path, source in sources.items() if source != originals[path]}
-    return Patch(files={path: FileChange(before=originals[path], after=source) for path, source in changed.items()})
+    plain = {path: source.replace("\r\n", "\n") for path, source in originals.items()}
+    sources = _patched(text, plain, file) if is_patch else {main: text}
+    sources = {
+        path: its.replace("\n", "\r\n") if "\r\n" in originals[path] else its
+        for path, its in sources.items()
+        if its != plain[path]
+    }
+    return Patch(files={path: FileChange(before=originals[path], after=source) for path, source in sources.items()})
 
 
 def _defined(source: str) -> set[str]:
@@ -69,11 +76,14 @@ def _read_text(file: Path) -> str:
 def _patched(diff: str, originals: dict[str, str], file: Path) -> dict[str, str]:
     def own_name(header: re.Match[str]) -> str:
         # `diff -u old new` and `git diff` in a subfolder name the file in their own ways.
-        names = [name.partition("\t")[0].strip() for name in header.groups()]
+        names = [name.partition("\t")[0].strip().strip('"') for name in header.groups()]
         ends = (path for name in names for path in originals if name.endswith(path.removeprefix("src/liger_kernel/")))
         by_name = (path for name in names for path in originals if Path(name).name == Path(path).name)
         in_liger = any("liger_kernel/" in name or name.startswith(("a/test/", "a/benchmark/")) for name in names)
-        if (path := next(ends, None) or (None if in_liger else next(by_name, None))) is None:
+        # Two copies under names of their own can only be of the main file.
+        is_of_copies = names[0].removeprefix("a/") != names[1].removeprefix("b/") and "/dev/null" not in names
+        outside = next(by_name, next(iter(originals)) if is_of_copies else None)
+        if (path := next(ends, None) or (None if in_liger else outside)) is None:
             raise Refusal(f"`{file}` changes `{names[1]}`, but a variant may change only: {', '.join(originals)}.")
         return f"--- a/{path}\n+++ b/{path}\n"
 

@@ -1,13 +1,16 @@
 """A terminal job's folder: a new one, or that of a stopped job, if it still fits the checkout and the GPU."""
 
+import fcntl
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 from typing import Self
 
 from pydantic import JsonValue, ValidationError
 
+from liger_perf_runners.lab.checkout import is_liger
 from liger_perf_workflows.lab.machine import Machine
 from liger_perf_workflows.lab.protocol import Lab
 from liger_perf_workflows.liger.releases import cache_folder
@@ -57,6 +60,21 @@ def default_folder(source: Path, name: str) -> Path:
     return (cache_folder() if inside else Path.cwd()) / "optimization" / name
 
 
+@contextmanager
+def claimed(folder: Path) -> Iterator[None]:
+    """The lock lies elsewhere, since the folder may be moved aside."""
+    root = _at(folder).root
+    (locks := cache_folder() / "locks").mkdir(parents=True, exist_ok=True)
+    with (locks / hashlib.sha256(bytes(root)).hexdigest()).open("w") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise Refusal(
+                f"Another job is using `{root}`. Wait for it, or give `--workspace` another folder."
+            ) from None
+        yield
+
+
 def new_workspace(folder: Path, job: TerminalJob) -> Workspace:
     (workspace := empty_workspace(folder)).save(_RECORD, job)
     return workspace
@@ -66,7 +84,7 @@ def empty_workspace(folder: Path) -> Workspace:
     """An earlier job's workspace moves aside to `NAME.1`, `NAME.2` and so on."""
     workspace = _at(folder)
     if (folder := workspace.root).exists() and any(folder.iterdir()):
-        if not (folder / "records").is_dir() and not any(folder.glob("*_original.py")):
+        if not workspace.has("format") or (folder / ".git").exists() or is_liger(folder):
             raise Refusal(f"`{folder}` holds files that are not a job's. Give `--workspace` a new or empty folder.")
         folder.rename(next(aside for n in count(1) if not (aside := Path(f"{folder}.{n}")).exists()))
     return workspace

@@ -84,7 +84,7 @@ def test_a_result_that_cannot_be_trusted_is_not_pushed(start, script, answer):
 
 
 def test_a_pull_request_that_github_refuses_is_explained(stand_in, thread, said):
-    stand_in.github.fail("POST", "/pulls$", 403)
+    stand_in.github.fail("POST", "/pulls$", 403, times=9)
     assert thread.comment("/liger-perf tune geglu auto").wait_for_end().state is State.FAILED
     said(thread.last_answer)
     assert not stand_in.github.pull_requests

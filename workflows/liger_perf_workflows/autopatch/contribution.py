@@ -132,9 +132,9 @@ class Contribution:
         ]
         if not entries:
             return source
-        usual = Counter(
-            ", ".join(str(ast.get_source_segment(source, its)) for its in each.args[1:]) for each in entries[:60]
-        ).most_common(1)[0][0]
+        numbers = [tuple(map(ast.unparse, each.args[1:])) for each in entries]
+        typical, lines = entries[numbers.index(Counter(numbers).most_common(1)[0][0])], source.splitlines()
+        usual = ", ".join(lines[each.lineno - 1][each.col_offset : each.end_col_offset] for each in typical.args[1:])
         imports = [
             f"from {PACKAGE}.transformers import {_APPLY}{self.name}",
             f"from test.utils import revert_liger_kernel_to_{self.name}",

@@ -41,7 +41,7 @@ def analyze(context: StageContext[StepRequest]) -> None:
         raise Refusal(f"`{request.model}` is not a causal language model. Try the type of its text model.")
     context.observer.step("Trying Liger's patch" if is_patched else "Trying Liger's ops on each part", 1, 2)
     found = lab.run(InspectModel(training=training, only_settings=is_patched))
-    audit = Trials(lab, found.model).audit(flags_of(package, model_type)) if is_patched else None
+    audit = Trials(lab, found.model).audit(flags_of(package, model_type), bool(found.unused)) if is_patched else None
     context.workspace.save("parts", Profile(commit=lab.commit, machine=machine, found=found, audit=audit))
 
 

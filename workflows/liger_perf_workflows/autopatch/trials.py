@@ -30,9 +30,17 @@ class Trials:
     lab: Lab
     model: Model
 
-    def audit(self, flags: Flags) -> Findings:
+    def audit(self, flags: Flags, has_unused_parts: bool) -> Findings:
         results = self._results([*every_trial(flags), *self._rarer], None)
-        return self._findings(results, [each for its in results for each in _idle_flags(its, flags)])
+        idle = {name: where for its in results for name, where in _idle_flags(its, flags)}
+        # Such a flag may serve a part that only images reach, unless it sets a name that isn't there.
+        astray = [each.trial.flags for its in results for each in its if each.new_names]
+        unsure = [name for name in idle if has_unused_parts and alone_flags(flags, name) not in astray]
+        found = self._findings(
+            results, [f"`{name}=True` does nothing{its}." for name, its in idle.items() if name not in unsure]
+        )
+        untried = [f"`{name}=True` runs nothing on text, and no other input is tried." for name in unsure]
+        return found.model_copy(update={"untried": [*found.untried, *untried]})
 
     def validate(self, parts: Sequence[Part], patch: Patch) -> tuple[Findings, list[Trial]]:
         """Also the trials whose results are wrong."""
@@ -90,7 +98,8 @@ def _distinct(trials: list[Trial]) -> Iterator[Trial]:
     return iter({each.label: each for each in trials}.values())
 
 
-def _idle_flags(results: list[TrialResult], flags: Flags) -> Iterator[str]:
+def _idle_flags(results: list[TrialResult], flags: Flags) -> Iterator[tuple[str, str]]:
+    """Each with the way of patching in which it runs none of Liger's ops, if that is only one."""
     for name in flags:
         alone = [
             each for each in results if each.trial.flags == alone_flags(flags, name) and each.trial.use is Use.TRAINING
@@ -98,7 +107,7 @@ def _idle_flags(results: list[TrialResult], flags: Flags) -> Iterator[str]:
         idle = {each.trial.by_class for each in alone if not (each.calls or each.fault or each.skipped_because)}
         if idle:
             where = "" if len(idle) == 2 else f" when patched by {'class' if True in idle else 'instance'}"
-            yield f"`{name}=True` does nothing{where}: none of Liger's ops runs on text."
+            yield name, where
 
 
 def _unproven(result: TrialResult, parts: Sequence[Part], defaults: Flags) -> Iterator[str]:

@@ -25,7 +25,7 @@ class Part(Record):
     owner: str | None
     attribute: str
     replacement: Replacement
-    # Those that ran in its place.
+    # Those that run in its place, under the model's own settings.
     kernels: list[str] = []
     evidence: str
     # The model's names for it.

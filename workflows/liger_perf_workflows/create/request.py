@@ -13,7 +13,7 @@ from liger_perf_workflows.lab.formula_experiments import Installed
 from liger_perf_workflows.liger.paths import KERNEL_NAME
 from liger_perf_workflows.options.kernel_requests import MOST_VARIANTS, Searching
 from liger_perf_workflows.options.parsing import SWITCH, joined, kernel_name, parse_shared, taken
-from liger_perf_workflows.options.values import LARGEST_DIMENSION, count, quoted
+from liger_perf_workflows.options.values import LARGEST_DIMENSION, count, quoted, snake_case
 from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.request import WantedText
 
@@ -59,7 +59,7 @@ def parse_create(words: Sequence[str], defaults: Mapping[str, str]) -> CreateReq
     if not first or first.startswith("--") or "=" in first or first.endswith(".py"):
         raise Refusal("`create` needs the new kernel's name first, as in `create relu_squared`.")
     # `ReluSquared` names the same as `relu_squared`.
-    name = kernel_name(re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", first))
+    name = kernel_name(snake_case(first.removeprefix("Liger")))
     if keyword.iskeyword(name):
         raise Refusal(f"{quoted(name)} is a keyword of Python, so no module can have that name.")
     own, rest = taken(options, ("from", "width"))

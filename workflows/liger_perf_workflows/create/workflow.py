@@ -7,6 +7,7 @@ from liger_perf_workflows.create.request import CreateRequest, parse_create
 from liger_perf_workflows.create.versions import ranking_in, versions_in
 from liger_perf_workflows.liger.paths import SHARED_HELPERS
 from liger_perf_workflows.record import Refusal
+from liger_perf_workflows.registry_entries import Implementation
 from liger_perf_workflows.workflow import AND_A_PULL_REQUEST, Next, Outcome, Stage, Workflow
 from liger_perf_workflows.workspace import Workspace
 
@@ -35,9 +36,10 @@ def _after_validation(request: CreateRequest, workspace: Workspace) -> Outcome:
     message = reports.validation_message(contribution, result, analysis.commit)
     if result.failure:
         return Outcome(Next.FAILED, message, result=result)
-    return Outcome(
-        Next.DONE, message, pull_requests=[reports.pull_request(contribution, analysis, result)], result=result
-    )
+    origin, verdict = f"`create` on Liger at {analysis.commit}", f"verified on {result.machine.gpu}"
+    made = Implementation(request.kernel, result.measurements[-1].case, contribution.definition, origin, verdict)
+    opened = reports.pull_request(contribution, analysis, result)
+    return Outcome(Next.DONE, message, pull_requests=[opened], implementations=[made], result=result)
 
 
 CREATE = Workflow(

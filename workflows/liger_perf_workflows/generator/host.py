@@ -16,7 +16,7 @@ _WIDEST_ROW, _ELEMENTS_OF_A_PROGRAM = 8192, 2048
 _HELPERS = f"""
 def _as_rows(tensor):
     rows = tensor.reshape(-1, tensor.shape[-1])
-    return rows if rows.stride(1) == 1 else rows.contiguous()
+    return {{rows}}
 
 
 def _block_settings(n_cols):
@@ -39,6 +39,8 @@ class GeneratedOp:
     op_name: str
     # The op's floats, in the order of its arguments.
     numbers: list[str]
+    # Whether the op's own decorator has already made its inputs so.
+    is_contiguous: bool = False
 
     @property
     def library_functions(self) -> list[str]:
@@ -52,7 +54,9 @@ class GeneratedOp:
         writers = [each for each in self._writers if each.plan.roots]
         kernels = [kernel.source for each in writers for kernel in (each.main, each.for_wide_rows) if kernel]
         widest = _WIDEST_ROW if any(each.plan.reductions for each in writers) else _ELEMENTS_OF_A_PROGRAM
-        return "\n\n\n".join([*kernels, _HELPERS.format(widest=widest).strip(), self._forward(), self._backward()])
+        rows = "rows.contiguous()" if self.is_contiguous else "rows if rows.stride(1) == 1 else rows.contiguous()"
+        helpers = _HELPERS.format(widest=widest, rows=rows).strip()
+        return "\n\n\n".join([*kernels, helpers, self._forward(), self._backward()])
 
     @property
     def forward_statements(self) -> list[str]:

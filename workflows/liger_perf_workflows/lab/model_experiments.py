@@ -1,6 +1,6 @@
 """What a workflow can ask of a lab about a whole model, each with the record that comes back."""
 
-from typing import Generic
+from typing import Any, Generic
 
 from liger_perf_workflows.cases.case import Case
 from liger_perf_workflows.cases.model import Config, Model, Training, Trial
@@ -130,6 +130,8 @@ class RunSteps(ModelExperiment[Run]):
     # The batch's sequences are rotated by this, which changes only the order of sums.
     turn: int = 0
     profiled: bool = False
+    # The stored records that the backend `liger_perf` compiles it with. None for Inductor alone.
+    registry: list[dict[str, Any]] | None = None
 
 
 class Longest(Record):

@@ -18,12 +18,12 @@ PACKAGE_FILES = f"{PACKAGE_FOLDER}/**/*.py"
 SHARED_HELPERS = f"{PACKAGE_FOLDER}/ops/utils.py"
 MONKEY_PATCH = f"{PACKAGE_FOLDER}/transformers/monkey_patch.py"
 MODEL_FORWARDS = f"{PACKAGE_FOLDER}/transformers/model/"
-# The monkey patch's table of patch functions, by transformers' model type.
 CONVERGENCE_TESTS = "test/convergence/"
+# The monkey patch's table of patch functions, by transformers' model type.
 TYPE_MAP = "MODEL_TYPE_TO_APPLY_LIGER_FN"
 
 _EXCEPTIONS: dict[str, dict[str, Any]] = tomllib.loads(Path(__file__).with_name("irregular_names.toml").read_text())
-REGISTRY_SETTINGS = _EXCEPTIONS["models"]
+REGISTRY_SETTINGS, IRREGULAR_CLASSES = _EXCEPTIONS["models"], _EXCEPTIONS["classes"]
 _CHUNKED_FOLDER = f"{PACKAGE_FOLDER}/chunked_loss"
 # Names a chunked loss whose own name a file of `ops/` has too.
 _CHUNKED_PREFIX = "chunked_"

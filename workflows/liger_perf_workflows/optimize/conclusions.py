@@ -2,10 +2,12 @@
 
 from dataclasses import replace
 
+from liger_perf_workflows.liger.known_ops import KNOWN_OPS
 from liger_perf_workflows.optimize import figures
 from liger_perf_workflows.optimize.reports.final import report_message
 from liger_perf_workflows.optimize.reports.pull_request import pull_request
 from liger_perf_workflows.options.kernel_requests import SearchRequest
+from liger_perf_workflows.registry_entries import Implementation
 from liger_perf_workflows.search.ranking import Ranking
 from liger_perf_workflows.search.records import Profile, Report, SearchRecord
 from liger_perf_workflows.search.reports.profile import profile_message
@@ -50,4 +52,7 @@ def after_finalize(request: SearchRequest, workspace: Workspace, plots: bool = T
     message = report_message(ranking, profile, report)
     if report.failure:
         return Outcome(Next.FAILED, message)
-    return Outcome(Next.DONE, message, images=report.plots, pull_requests=[pull_request(ranking, profile, report)])
+    opened = pull_request(ranking, profile, report)
+    origin, verdict = f"`optimize` on Liger at {profile.commit}", f"verified on {report.machine.gpu}"
+    winner = Implementation(request.kernel, profile.shapes.headline, KNOWN_OPS, origin, verdict)
+    return Outcome(Next.DONE, message, images=report.plots, pull_requests=[opened], implementations=[winner])

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
-from liger_perf_workflows.liger.paths import KERNEL_NAME
+from liger_perf_workflows.liger.paths import IRREGULAR_CLASSES, KERNEL_NAME
 from liger_perf_workflows.options.kernel_requests import MOST_VARIANTS, Goal, Scope, SearchRequest, Source
 from liger_perf_workflows.options.values import (
     SHAPE_NAMES,
@@ -15,6 +15,7 @@ from liger_perf_workflows.options.values import (
     parse_target,
     quoted,
     shape_value,
+    snake_case,
     suggestion,
 )
 from liger_perf_workflows.record import Refusal
@@ -66,6 +67,7 @@ _FAMILIES_OF_CARDS = {
 }
 _PUNCTUATION = ",.;!"
 _KERNEL_PATH = re.compile(r"(?:(?:(?:\./)?src/)?liger_kernel/)?(ops|chunked_loss)/")
+_CLASS = re.compile(r"Liger([A-Z][A-Za-z0-9]{0,60}?)(?:For[A-Z]\w{0,40})?(?:Loss)?(?:Function)?")
 _OPEN_OPTION = re.compile(r"[\w-]+[=:]")
 _NEW_OPTION = re.compile(r"--|[\w-]+[=:]")
 _MODEL = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
@@ -81,8 +83,11 @@ class UnknownOption(Refusal):
 
 
 def kernel_name(text: str) -> str:
-    """Takes `rms_norm`, `RMS-Norm`, either in backticks, or the path of the kernel's file."""
-    name = text.strip().rstrip(_PUNCTUATION).strip("`").lower()
+    """Takes `rms_norm`, `RMS-Norm`, `LigerRMSNorm`, any of them in backticks, or the path of the kernel's file."""
+    name = text.strip().rstrip(_PUNCTUATION).strip("`")
+    if found := _CLASS.fullmatch(name):
+        name = next((its for end, its in IRREGULAR_CLASSES.items() if found[1].endswith(end)), snake_case(found[1]))
+    name = name.lower()
     if folder := _KERNEL_PATH.match(name):
         name = "chunked_" * (folder[1] != "ops") + name[folder.end() :]
     name = name.removesuffix(".py").replace("-", "_")

@@ -115,3 +115,7 @@ def _target_shape(words: str) -> Shape:
             raise Refusal(f"`{name}` is given twice in the target.")
         shape[name] = shape_value(name, value)
     return shape
+
+
+def snake_case(name: str) -> str:
+    return re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", name).lower()

@@ -66,10 +66,6 @@ def numbered(arguments: Sequence[str]) -> dict[str, str]:
     return {str(place): name for place, name in enumerate(arguments)}
 
 
-def snake_case(name: str) -> str:
-    return re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", name).lower()
-
-
 def file_of(replacements: Sequence[Replacement]) -> str:
     """The formatter sorts its imports."""
     imports = dict.fromkeys(line for each in replacements for line in each.imports)

@@ -65,7 +65,15 @@ class _Call:
         found = lab.run(AnalyzeOp(source=self._as_a_module()))
         if found.formula is None:
             raise Refusal(found.obstacle)
-        op = GeneratedOp(found.formula, f"fused_{kernel}", [each.name for each in found.op.numbers])
+        # Liger's ops keep their first input's dtype, where PyTorch would promote it.
+        outputs = [
+            each.model_copy(update={"dtype_of": (found.formula.inputs[0].name,)}) for each in found.formula.outputs
+        ]
+        formula, numbers = (
+            found.formula.model_copy(update={"outputs": outputs}),
+            [each.name for each in found.op.numbers],
+        )
+        op = GeneratedOp(formula, f"fused_{kernel}", numbers, is_contiguous=True)
         for path, source in sources.items():
             if function := _named(ast.parse(source).body, self.case.op):
                 return sources | {path: self._with_a_branch(source, function, op, found)}

@@ -29,10 +29,11 @@ def step_message(step: MeasuredStep, advises: bool = True) -> str:
         headline = f"**Liger's kernels run in {model}, and give Hugging Face's loss and gradients.**"
         rows = ([markdown.code(each.kernel), str(each.op.forwards), _shapes(each)] for each in step.shares)
         return markdown.paragraphs(headline, markdown.table(["Op", "Calls", "Shapes"], rows), DRY_RUN, notes, footer)
+    backend = {"Backend `liger_perf`": step.backend} if step.backend.timed else {}
     longest = {PLAIN: step.longest_plain, LIGER: step.longest_liger} if step.longest_liger else {}
     return markdown.paragraphs(
         f"**{_headline(step)}**",
-        versions_table({PLAIN: step.plain, LIGER: step.liger}, step.training.tokens, longest),
+        versions_table({PLAIN: step.plain, LIGER: step.liger, **backend}, step.training.tokens, longest),
         _ops_table(step),
         _advice(step) * advises,
         f"![The step, and each op beside its limit]({STEP_PLOT})",

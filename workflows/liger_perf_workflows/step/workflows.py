@@ -84,7 +84,11 @@ def _after_finalizing(request: TuneRequest, workspace: Workspace) -> Outcome:
         *(f"{verdict}\n\n{markdown.details('Its report', rest)}" for verdict, _, rest in reports),
     )
     return Outcome(
-        Next.DONE if opened else Next.FAILED, message, pull_requests=opened, approved=together(tuned.applied)
+        Next.DONE if opened else Next.FAILED,
+        message,
+        pull_requests=opened,
+        approved=together(tuned.applied),
+        implementations=[each for its in outcomes.values() for each in its.implementations],
     )
 
 

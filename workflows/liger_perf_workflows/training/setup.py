@@ -1,5 +1,8 @@
 """From a request to the model and the batch that this machine will run."""
 
+from collections.abc import Callable
+from functools import partial
+
 from liger_perf_workflows.cases.model import COPIES_OF_A_PARAMETER, DTYPE_BYTES, Config, Model, Training
 from liger_perf_workflows.judging import wording
 from liger_perf_workflows.judging.preflight import check_family
@@ -27,15 +30,21 @@ def tiny_training(lab: Lab, name: str, config: Config | None = None, dtype: str 
 
 def training_for(lab: Lab, request: StepRequest, may_cut: bool = False) -> Training:
     """With `may_cut`, a model that is too large loses layers."""
+    return any_training_for(lab, request, may_cut, partial(_refuse_unpatched, lab))
+
+
+def any_training_for(
+    lab: Lab, request: StepRequest, may_cut: bool = False, check: Callable[[Model], None] = lambda model: None
+) -> Training:
     check_family(machine := lab.machine(), request.gpu)
     asked = DescribeModel(name=request.model, config=config_for(lab, request), layers=request.num_layers)
     if machine.simulated:
         # Triton's interpreter has no bfloat16.
         training = tiny_training(lab, asked.name, asked.config)
-        _refuse_unpatched(lab, training.model)
+        check(training.model)
         return training.model_copy(update={"checkpointing": request.checkpointing})
     found = lab.run(asked)
-    _refuse_unpatched(lab, model := found.model)
+    check(model := found.model)
     if may_cut and 0 < (layers := model.layers_that_fit(request.dtype, _ROOMY * found.gpu_bytes)) < model.layers:
         model = with_layers(lab, model, layers)
     elif model.layers_that_fit(request.dtype, found.gpu_bytes) < model.layers:

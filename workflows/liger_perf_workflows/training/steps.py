@@ -1,8 +1,10 @@
 """A step with and without Liger: whether they agree, their times and memory, and where Liger's time is."""
 
+import math
 from collections.abc import Callable
 from typing import Any, Literal
 
+from liger_perf_backend.registry import Registry, sealed
 from liger_perf_workflows.cases.model import Training
 from liger_perf_workflows.lab.machine import Machine
 from liger_perf_workflows.lab.model_experiments import Longest, RunSteps
@@ -12,6 +14,9 @@ from liger_perf_workflows.training.agreement import Agreement, check_step
 from liger_perf_workflows.training.alternation import Pair, Runs, alternate
 from liger_perf_workflows.training.setup import does_not_fit
 from liger_perf_workflows.training.shares import Share, shares_of
+
+# Over a run's few steps, each of which builds on the gradients before it.
+_SAME_LOSS = 0.01
 
 
 class MeasuredStep(Record):
@@ -25,6 +30,8 @@ class MeasuredStep(Record):
     # Neither has a round if they disagree.
     plain: Runs = Runs()
     liger: Runs = Runs()
+    # The plain model under the backend `liger_perf`.
+    backend: Runs = Runs()
     shares: list[Share] = []
     longest_plain: Longest | None = None
     longest_liger: Longest | None = None
@@ -64,10 +71,17 @@ def measure_step(lab: Lab, training: Training, words: str, report: Callable[[str
     if step.agreement.fault:
         return step
     versions = [RunSteps(training=training, liger=is_on, profiled=True) for is_on in (False, True)]
-    plain, liger = alternate(lab, versions, lambda done: report(f"Running both in turn, round {done + 1}"))
+    if training.compiled and (registry := Registry().read()).measurements:
+        versions.append(versions[0].model_copy(update={"registry": list(map(sealed, registry.records))}))
+    plain, liger, *others = alternate(lab, versions, lambda done: report(f"Running both in turn, round {done + 1}"))
     if not liger.rounds:
         raise does_not_fit(training)
     if not any(op.triton_launches for op in liger.profile.ops):
         raise Refusal(f"Liger's patch for `{training.model.model_type}` does nothing here: none of its kernels ran.")
+    for backend in (each for each in others if each.rounds):
+        losses = zip(backend.rounds[0].losses, (plain.rounds or liger.rounds)[0].losses, strict=True)
+        is_right = all(math.isclose(*each, rel_tol=_SAME_LOSS) for each in losses)
+        fault = "The backend `liger_perf` is left out: its losses differ from the plain model's."
+        step = step.model_copy(update={"backend": backend} if is_right else {"notes": [*notes, fault]})
     report("Finding each op's limit")
     return step.model_copy(update={"plain": plain, "liger": liger, "shares": shares_of(lab, liger)})

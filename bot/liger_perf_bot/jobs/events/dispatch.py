@@ -6,7 +6,7 @@ from sqlalchemy.orm import Session
 
 from liger_perf_bot.context import Bot
 from liger_perf_bot.inbox import events
-from liger_perf_bot.jobs import on_pull_request, schedules
+from liger_perf_bot.jobs import on_pull_request, schedules, threads
 from liger_perf_bot.jobs.events import on_comment, on_push
 from liger_perf_bot.messages import answers
 from liger_perf_bot.outbox import writes
@@ -20,6 +20,10 @@ def handle(bot: Bot, session: Session, delivery: Delivery) -> None:
                 on_comment.Conversation(bot, session, event, held).answer(delivery)
             case events.PullChange():
                 on_pull_request.follow(bot, session, event, held)
+            case events.IssueChange():
+                transaction = threads.latest_transaction(bot, session, event, held)
+                if transaction and not transaction.job.state.ended:
+                    threads.stop(transaction, None)
             case events.Rerun():
                 on_pull_request.rerun(bot, session, event, held)
             case events.Push():

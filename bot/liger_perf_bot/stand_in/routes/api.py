@@ -83,7 +83,7 @@ class _Switchboard:
             await self.app(scope, receive_again, hold)
         if fault:
             sent.clear()
-            failure = _error("A switched-on failure", fault.status)
+            failure = _error(fault.message, fault.status)
             failure.headers.update(fault.headers)
             await failure(scope, receive_again, hold)
         call = Call(scope["method"], scope["path"], sent[0]["status"])
@@ -97,6 +97,11 @@ class _Switchboard:
         return None
 
     async def _fault(self, method: str, path: str) -> Fault | None:
+        thread = re.search(r"/issues/(\d+)/comments$", path) if method == "POST" else None
+        if self.github.is_suspended and ("/repos/" in path or path.endswith("/access_tokens")):
+            return Fault(method, path, 403, message="This installation has been suspended")
+        if thread and int(thread[1]) in self.github.locked_issues:
+            return Fault(method, path, 403, message="Unable to create comment because issue is locked.")
         for fault in self.github.faults:
             if fault.times and fault.method == method and re.search(fault.path, path):
                 fault.times -= 1

@@ -57,7 +57,10 @@ def routes(github: StandIn) -> APIRouter:
     @router.post("/git/trees", status_code=201)
     def create_tree(fields: Json) -> Json:
         entries = [(entry["mode"], entry["sha"], entry["path"]) for entry in fields["tree"]]
-        tree = git.tree(fields.get("base_tree"), entries)
+        return get_tree(git.tree(fields.get("base_tree"), entries))
+
+    @router.get("/git/trees/{tree}")
+    def get_tree(tree: str) -> Json:
         listing = [dict(zip(("mode", "type", "sha", "path"), entry, strict=True)) for entry in git.entries(tree)]
         return {**object_json("tree", tree), "tree": listing, "truncated": False}
 

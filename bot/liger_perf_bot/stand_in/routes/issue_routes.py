@@ -37,6 +37,8 @@ def routes(github: StandIn) -> APIRouter:
 
     @router.post("/issues/{issue}/comments", status_code=201)
     def create_comment(issue: int, fields: Json) -> Json:
+        if issue in github.deleted_issues:
+            raise HTTPException(410, "This issue was deleted")
         return shapes.comment(github, github.add_comment(issue, APP, _body(fields)))
 
     @router.patch("/issues/comments/{comment_id}")

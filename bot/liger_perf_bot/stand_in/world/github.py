@@ -77,6 +77,12 @@ class StandIn(Records):
                 self.announce_pull(pull, "synchronize", by)
         return commit
 
+    def delete_issue(self, number: int) -> None:
+        self.deleted_issues.add(number)
+        for comment in [each for each in self.comments.values() if each.issue == number]:
+            del self.comments[comment.id]
+        self.announce("issues", shapes.event(self, MAINTAINER, action="deleted", issue={"number": number}))
+
     def rerun(self, run: CheckRun, by: User = MAINTAINER) -> None:
         self.announce("check_run", shapes.event(self, by, action="rerequested", check_run=shapes.check_run(self, run)))
 

@@ -118,6 +118,7 @@ class Fault:
     times: int = 1
     after_effect: bool = False
     headers: Mapping[str, str] = field(default_factory=dict)
+    message: str = "A switched-on failure"
 
 
 @dataclass(frozen=True)
@@ -153,8 +154,11 @@ class Records:
         self.app_key = key_for("app")
         writes = ("actions", "checks", "contents", "issues", "pull_requests")
         self.permissions = dict.fromkeys(writes, "write") | {"metadata": "read"}
-        self.events = ["issue_comment", "pull_request", "push"]
+        self.events = ["issue_comment", "issues", "pull_request", "push"]
         self.private = False
+        self.is_suspended = False
+        self.locked_issues: set[int] = set()
+        self.deleted_issues: set[int] = set()
         self.tokens: set[str] = set()
         self.token_seconds = 3600.0
         self.roles = {user.login: user.role for user in (MAINTAINER, READER, OTHER_BOT)}

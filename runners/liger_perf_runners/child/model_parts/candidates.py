@@ -13,9 +13,10 @@ import torch
 
 from liger_perf_runners.child.model_parts.recording import Call, switches_of
 from liger_perf_workflows.cases.model_parts import Replacement
+from liger_perf_workflows.options.values import snake_case
 from liger_perf_workflows.patching.activations import activation_class, with_activation
 from liger_perf_workflows.patching.copied_code import Copy, Unfit
-from liger_perf_workflows.patching.templates import TEMPLATES, Template, filled, numbered, snake_case
+from liger_perf_workflows.patching.templates import TEMPLATES, Template, filled, numbered
 
 # A longer forward is a layer of attention or the like, which a patch shouldn't copy.
 _MOST_STATEMENTS = 10

@@ -25,9 +25,9 @@ from liger_perf_runners.exchange.child_task import ChildTask
 from liger_perf_workflows.cases.model import Config, Training, Use
 from liger_perf_workflows.cases.model_parts import FUSED_LOSS, PLAIN_LOSS, Gap, Part, Replacement
 from liger_perf_workflows.lab.model_experiments import Inspection, InspectModel
+from liger_perf_workflows.options.values import snake_case
 from liger_perf_workflows.patching.copied_code import Unfit
 from liger_perf_workflows.patching.head import PLAIN_LOSS_FUNCTION, Head, fused_forward
-from liger_perf_workflows.patching.templates import snake_case
 from liger_perf_workflows.record import Refusal
 
 # Few, since the interpreter is slow. No other axis is as long as the sequence.
@@ -44,12 +44,13 @@ def inspect_model(experiment: InspectModel, task: ChildTask) -> Inspection:
         recording.record(model := build(training, task.device), training, usages)
     except Exception as error:
         raise Refusal(f"A tiny `{training.model.model_type}` fails without Liger too. {describe(error)}") from error
+    usual = {target for target, its in usages.items() if its.calls}
     others, models = other_settings(training, task.device), [model]
     if changes := others.get(Use.OTHER_SETTINGS):
         models.append(build(with_settings(training, changes), task.device))
         recording.record(models[-1], training, usages)
     with untuned():
-        found = [] if experiment.only_settings else list(_Inspector(training, models, usages).findings())
+        found = [] if experiment.only_settings else list(_Inspector(training, models, usages, usual).findings())
     return Inspection(
         model=training.model.model_copy(update={"other_settings": others}),
         transformers=__version__,
@@ -67,6 +68,8 @@ class _Inspector:
     training: Training
     models: list[Any]
     usages: dict[Any, Usage]
+    # Those that run under the model's own settings.
+    usual: set[Any]
 
     def findings(self) -> Iterator[Part | Gap]:
         for target, usage in self.usages.items():
@@ -130,7 +133,7 @@ class _Inspector:
             owner=target.__name__ if is_a_class else None,
             attribute="forward" if is_a_class else target.__name__,
             replacement=best,
-            kernels=[each.kernel for each in spans.ops],
+            kernels=[each.kernel for each in spans.ops if target in self.usual],
             evidence=evidence,
             places=[each for each in self.usages[target].places if not each.isdigit()],
         )

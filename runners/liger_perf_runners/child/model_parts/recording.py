@@ -57,7 +57,7 @@ def record(model: Any, training: Training, usages: dict[Any, Usage]) -> None:
 
     def note(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         called.add(module)
-        usages[type(module)].note(module, args, kwargs)
+        usages.setdefault(type(module), Usage()).note(module, args, kwargs)
 
     with ExitStack() as stack:
         for name, module in model.named_modules():
@@ -68,7 +68,7 @@ def record(model: Any, training: Training, usages: dict[Any, Usage]) -> None:
                 stack.enter_context(mock.patch.object(file, function.__name__, _noting(function, usages)))
         use_model(model, training, Use.TRAINING)
     for module in set(model.modules()) - called:
-        usages[type(module)].has_idle_instances = True
+        usages.setdefault(type(module), Usage()).has_idle_instances = True
 
 
 def is_the_models(target: Any) -> bool:

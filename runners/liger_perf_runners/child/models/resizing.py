@@ -8,6 +8,7 @@ Settings = dict[str, Any]
 _DEPTHS = ("num_hidden_layers", "n_layer", "n_layers", "num_layers", "decoder_layers", "encoder_layers", "depth")
 _HIDDEN = ("hidden_size", "n_embd", "d_model", "embed_dim")
 _HEADS = ("num_attention_heads", "n_head", "n_heads", "num_heads", "decoder_attention_heads", "attention_heads")
+_BY_INDEX = "per_layer_config"
 _TINY_HEADS, _TINY_VOCABULARY, _MOST_TINY_LAYERS = 2, 320, 8
 # Sizes that keep their proportion to the hidden size.
 _IN_PROPORTION = re.compile(r".*(heads?|n_groups|hidden_size|embd|d_model|embed_dim|embedding_(size|dim)|d_ssm|width)")
@@ -35,18 +36,33 @@ def with_layers(settings: Settings, kept: list[int]) -> Settings:
     depth = settings[name := depth_name(settings) or ""]
     by_layer = {key: [its[index % depth] for index in kept] for key, its in _by_layer(settings, depth).items()}
     patterns = {key: "".join(its) for key, its in by_layer.items() if isinstance(settings[key], str)}
-    return settings | by_layer | patterns | {name: len(kept)}
+    own = settings.get(_BY_INDEX)
+    moved = (
+        {_BY_INDEX: {str(new): its for new, old in enumerate(kept) if (its := _own_of(settings, old % depth))}}
+        if own
+        else {}
+    )
+    return settings | by_layer | patterns | moved | {name: len(kept)}
 
 
 def tiny(settings: Settings) -> Settings:
     """Heads keep their size, which rotations and sections of a head depend on."""
-    settings = {key: tiny(its) if key.endswith("_config") and its else its for key, its in settings.items()}
+    settings = {
+        key: tiny(its) if key.endswith("_config") and key != _BY_INDEX and its else its for key, its in settings.items()
+    }
     if name := depth_name(settings):
         settings = with_layers(settings, _one_of_each_kind(settings, settings[name]))
     heads = next((settings[key] for key in _HEADS if type(settings.get(key)) is int), None)
     hidden = next((settings[key] for key in _HIDDEN if type(settings.get(key)) is int), 0)
     divisor = heads / _TINY_HEADS if heads else hidden / 128
     small = {key: _shrunk(key, its, max(divisor, 1)) for key, its in settings.items()}
+    for index, own in (settings.get(_BY_INDEX) or {}).items():
+        small[_BY_INDEX] = small[_BY_INDEX] | {
+            index: {key: _shrunk(key, its, max(divisor, 1)) for key, its in own.items()}
+        }
+    if any("expert" in key for key in small):
+        # PyTorch's grouped products need rows of a multiple of 16 bytes.
+        small |= {key: small[key] + -small[key] % 8 for key in _HIDDEN if type(small.get(key)) is int}
     tokens = sorted({its for key, its in small.items() if _is_a_large_token(key, its)})
     return {
         key: _TINY_VOCABULARY - 1 - tokens.index(its) if _is_a_large_token(key, its) else its
@@ -79,8 +95,13 @@ def _by_layer(settings: Settings, depth: int) -> Settings:
     return {key: its for key, its in settings.items() if is_by_layer(key, its)}
 
 
+def _own_of(settings: Settings, layer: int) -> Any:
+    return next((its for index, its in (settings.get(_BY_INDEX) or {}).items() if int(index) == layer), None)
+
+
 def _one_of_each_kind(settings: Settings, depth: int) -> list[int]:
     first: dict[str, int] = {}
     for index in range(depth):
-        first.setdefault(repr([its[index] for its in _by_layer(settings, depth).values()]), index)
+        kind = [*(its[index] for its in _by_layer(settings, depth).values()), _own_of(settings, index)]
+        first.setdefault(repr(kind), index)
     return sorted({*list(first.values())[:_MOST_TINY_LAYERS], *([] if len(first) > 1 else range(min(depth, 2)))})

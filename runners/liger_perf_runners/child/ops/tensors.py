@@ -134,7 +134,7 @@ def make(arg: Argument, device: str, generator: torch.Generator, filled: bool) -
     if arg.exact:
         return torch.tensor(arg.exact, device=device).to(getattr(torch, arg.dtype)).view(arg.shape)
     tensor = _drawn(arg, device, generator, filled)
-    if arg.ascending and arg.quantiles:
+    if arg.ascending and arg.quantiles and tensor.dim():
         tensor.copy_(tensor.long().sort().values)
         tensor[0], tensor[-1] = int(arg.quantiles[0]), int(arg.quantiles[-1])
     return tensor
@@ -144,7 +144,12 @@ def _drawn(arg: TensorSpec, device: str, generator: torch.Generator, filled: boo
     dtype, order = getattr(torch, arg.dtype), arg.order or tuple(range(len(arg.shape)))
     if not arg.elements or (not filled and arg.is_float and arg.elements > _SAMPLED):
         return torch.empty_permuted(arg.shape, order, dtype=dtype, device=device)
-    if arg.unrepeated and arg.quantiles and 0 <= arg.quantiles[0] <= arg.quantiles[-1] + 1 - arg.shape[-1]:
+    if (
+        arg.unrepeated
+        and arg.shape
+        and arg.quantiles
+        and 0 <= arg.quantiles[0] <= arg.quantiles[-1] + 1 - arg.shape[-1]
+    ):
         return torch.empty_permuted(arg.shape, order, dtype=dtype, device=device).copy_(_unrepeated(arg, generator))
     draw = partial(_draw, arg, min(arg.elements, _POOL), device, generator)
     pool = (torch.complex(draw(), draw()) if dtype.is_complex else draw()).to(dtype)

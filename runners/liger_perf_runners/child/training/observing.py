@@ -60,7 +60,8 @@ def _model(experiment: ObserveModel, trial: Trial, device: str) -> Iterator[tupl
     if changes := training.model.other_settings.get(trial.use):
         training = with_settings(training, changes)
     if trial.use is Use.OTHER_TYING:
-        tied = not build(training, "meta").config.get_text_config().tie_word_embeddings
+        config = build(training, "meta").config
+        tied = not getattr(config, "tie_word_embeddings", False)
     model = build(training, device, tied)
     if trial.use in (Use.ADAPTERS, Use.ADAPTER_ON_THE_HEAD):
         add_adapters(model, on_the_head=trial.use is Use.ADAPTER_ON_THE_HEAD)

@@ -23,7 +23,7 @@ _ATTEMPTS = 3
 
 def run_steps(experiment: RunSteps, task: ChildTask) -> Run:
     try:
-        trainer = Trainer(task, experiment.training, experiment.liger, experiment.patch)
+        trainer = Trainer(task, experiment.training, experiment.liger, experiment.patch, experiment.registry)
         trainer.tokens = trainer.tokens.roll(experiment.turn, 0)
         run = _counted(trainer) if task.simulated else _timed(trainer)
         if not experiment.profiled:

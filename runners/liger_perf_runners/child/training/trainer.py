@@ -4,6 +4,8 @@ from typing import Any
 
 import torch
 
+from liger_perf_backend.backend import liger_perf
+from liger_perf_backend.registry import Registry, unsealed
 from liger_perf_runners.child.models.building import build, patch_function, tokens_for
 from liger_perf_runners.child.ops.versions import Version
 from liger_perf_runners.child.toolchain.autotuning import tune_briefly
@@ -16,21 +18,36 @@ _LEARNING_RATE = 1e-4
 
 
 class Trainer:
-    def __init__(self, task: ChildTask, training: Training, liger: bool, patch: Patch | None) -> None:
+    def __init__(
+        self,
+        task: ChildTask,
+        training: Training,
+        liger: bool,
+        patch: Patch | None,
+        registry: list[dict[str, Any]] | None = None,
+    ) -> None:
         self.model = build(training, task.device)
         if liger:
             tune_briefly()
             Version(task, None, patch)
             # As transformers' own Trainer does it.
             patch_function(training.model.model_type)(model=self.model)
-        self._forward: Any = torch.compile(self.model) if training.compiled else self.model
+        self._loss: Any = lambda tokens: self.model(input_ids=tokens, labels=tokens).loss
+        if registry is not None:
+            for record in registry:
+                Registry(task.folder / "registry").add(unsealed(record))
+            self._loss = torch.compile(
+                self._loss, backend=liger_perf, options={"registry": str(task.folder / "registry")}
+            )
+        elif training.compiled:
+            self._loss = torch.compile(self._loss)
         self._optimizer = torch.optim.AdamW(self.model.parameters(), lr=_LEARNING_RATE, fused=True)
         self.tokens = tokens_for(self.model, training.batch_size, training.seq_len)
 
     def step(self) -> float:
         """Reading the loss waits for the GPU."""
         self._optimizer.zero_grad()
-        loss = self._forward(input_ids=self.tokens, labels=self.tokens).loss
+        loss = self._loss(self.tokens)
         loss.backward()
         self._optimizer.step()
         return float(loss.detach())

@@ -60,7 +60,7 @@ class Definition:
     def _non_finite_fault(self, name: str, actual: torch.Tensor) -> str:
         rounded, is_known = self._rounded.tensors[name], self._is_known(name)
         is_lost = ~(rounded.isfinite() | self._exact[name].isfinite())
-        if self._case.has(*POISONED) and is_lost.any() and actual.isfinite().all():
+        if self._case.has(*POISONED) and not self._is_undefined(name) and is_lost.any() and actual.isfinite().all():
             return f"{name} is finite, though a NaN went in and PyTorch's has it"
         # How far a NaN spreads through a gradient depends on the order of products with zero.
         may_spread = self._case.has(*POISONED, Twist.MINUS_INFINITY, Twist.MASKED_START) and "gradient" in name
@@ -75,9 +75,16 @@ class Definition:
     def _is_all_finite(self) -> bool:
         return all(self._is_known(name).all() for name in self._exact)
 
+    def _is_undefined(self, name: str) -> bool:
+        """The slope at a NaN: PyTorch's own kernels and their decompositions differ there. The output must show it."""
+        return self._case.has(Twist.NAN) and "gradient" in name
+
     def _is_known(self, name: str) -> torch.Tensor:
         rounded = self._rounded.tensors[name]
-        return rounded.isfinite() & self._exact[name].to(rounded.dtype).isfinite()
+        known = rounded.isfinite() & self._exact[name].to(rounded.dtype).isfinite()
+        for output in (its for key, its in self._exact.items() if self._is_undefined(name) and "gradient" not in key):
+            known = known & ~output.isnan() if output.shape == known.shape else known
+        return known
 
     def _measured(self, name: str, actual: torch.Tensor) -> TensorCheck:
         counts = self._is_known(name) & actual.isfinite()
@@ -94,7 +101,8 @@ class Definition:
             moved = (
                 errors(each[name].where(counts & each[name].isfinite(), exact), exact) for each in self._neighbours
             )
-            return check.model_copy(update={"original": widest([check.original, *moved])})
+            nearby = (errors(rounded[name], its[name]) for rounded, its in self._nearby)
+            return check.model_copy(update={"original": widest([check.original, *moved, *nearby])})
         return check
 
     @cached_property
@@ -102,6 +110,16 @@ class Definition:
         """What one rounding of the inputs in fp32 does. PyTorch's own error can be smaller than that by luck."""
         wide, nudges = in_precision(torch.float32), map(nudged, range(_DRAWS))
         return [self._in_fp64(lambda value, nudge=nudge: nudge(wide(value))) for nudge in nudges]
+
+    @cached_property
+    def _nearby(self) -> list[tuple[dict[str, torch.Tensor], dict[str, torch.Tensor]]]:
+        """PyTorch's results and the exact ones on like inputs. One number's error says little of the next one's."""
+
+        def shifted(share: float) -> Any:
+            return lambda value: value * share if torch.is_tensor(value) and value.is_floating_point() else value
+
+        changes = [shifted(1 - 2**-7 * draw) for draw in range(1, _DRAWS + 1)]
+        return [(runs.run(self._case, self._op, self._device, each).tensors, self._in_fp64(each)) for each in changes]
 
     def _in_fp64(self, change: Any) -> dict[str, torch.Tensor]:
         widen = in_precision(torch.float64)

@@ -1,0 +1,123 @@
+"""`torch.compile(model, backend="liger_perf")`: puts kernels where they win, and hands the graph to Inductor."""
+
+import logging
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.fx import GraphModule
+
+from liger_perf_backend.choosing import Decision, Goal, decide
+from liger_perf_backend.loading import definition_of, function_of
+from liger_perf_backend.matching import Match, matches_in
+from liger_perf_backend.operators import operator_for
+from liger_perf_backend.regions import Region, regions_in, value_of
+from liger_perf_backend.registry import ROWS, Contents, Entry, Layout, Registry
+
+_log = logging.getLogger("liger_perf")
+
+
+def liger_perf(
+    module: GraphModule, inputs: Sequence[Any], options: dict[str, Any] | None = None, mode: str | None = None
+) -> Any:
+    options = dict(options or {})
+    if mode not in (None, "default"):
+        raise ValueError(f"liger_perf takes no mode={mode!r}. Give Inductor's own settings in `options`.")
+    if (goal := options.pop("goal", Goal.SPEED)) not in list(Goal):
+        raise ValueError(f"liger_perf's goal is 'speed' or 'memory', not {goal!r}.")
+    folder, say = options.pop("registry", None), print if options.pop("explain", False) else _log.info
+    contents = (Registry(Path(folder).expanduser()) if folder else Registry()).read()
+    for line in replace_in(module, contents, Goal(goal)):
+        say(f"liger_perf: {line}")
+    # PyTorch's manual on custom backends names this function.
+    then: Any = torch._dynamo.lookup_backend(options.pop("then", "inductor"))  # noqa: TID251
+    return then(module, inputs, **{"config_patches": options} if options else {})
+
+
+def replace_in(module: GraphModule, contents: Contents, goal: Goal) -> list[str]:
+    """Says what it found, what it chose and why."""
+    lines, entries = Counter[str](), _usable(contents)
+    for problem in contents.problems:
+        _log.warning("liger_perf: %s", problem)
+    for graph in (each for each in module.modules() if isinstance(each, GraphModule)):
+        chosen = []
+        for whole, matches, take in sites_in(graph, entries):
+            decisions = [decide(each, each.region_in(whole), contents.measurements, goal) for each in matches]
+            winners = sorted(
+                (each for each in decisions if each.measurement), key=lambda each: (-len(each.match.nodes), each.rank)
+            )
+            best = next((each for each in winners if _loads(function_of, each.match.entry)), None)
+            lines.update([_in_words(best or decisions[0], best is not None)])
+            if best and best.measurement:
+                take(best.match)
+                chosen.append((best.match, best.match.region_in(whole), best.measurement.layout))
+        # From the last back, so that no region's input has been replaced before it is read.
+        for each in chosen:
+            _replace(graph, *each)
+        graph.recompile()
+    return [f"{count} × {line}" for line, count in lines.items()] or [
+        f"none of the registry's {len(entries)} ops is here."
+    ]
+
+
+def sites_in(
+    graph: GraphModule, entries: Sequence[Entry]
+) -> Iterator[tuple[Region, list[Match], Callable[[Match], None]]]:
+    """Each with a function to call for the match that is used, whose nodes are then no part of another site."""
+    known, taken = dict[str, list[Match]](), set[torch.fx.Node]()
+    for whole in regions_in(graph.graph) if entries else ():
+        if whole.root not in taken:
+            if whole.signature not in known:
+                known[whole.signature] = matches_in(whole, entries)
+            if matches := known[whole.signature]:
+                yield whole, matches, lambda match, whole=whole: taken.update(match.region_in(whole).nodes)  # type: ignore[misc]
+
+
+def call_of(entry: Entry, layout: Layout) -> Callable[..., torch.Tensor]:
+    """The kernel, for tensors with any leading axes. It casts them to `dtypes`."""
+    operator = operator_for(entry, layout)
+
+    def kernel(
+        tensors: Sequence[torch.Tensor], numbers: Sequence[float], dtypes: Sequence[str], axes: int
+    ) -> torch.Tensor:
+        flat = [
+            (its.flatten(0, its.dim() - len(own)) if ROWS in own else its).to(getattr(torch, dtype))
+            for its, own, dtype in zip(tensors, entry.tensors.values(), dtypes, strict=True)
+        ]
+        output, leading = operator(flat, list(numbers))[0], tensors[0].shape[:-1]
+        return output.reshape(() if not axes else leading if axes == len(leading) else (*leading, -1))
+
+    return kernel
+
+
+def _replace(graph: GraphModule, match: Match, region: Region, layout: Layout) -> None:
+    tensors = [region.leaves[each] for each in match.leaves]
+    numbers = [region.inputs[each[0]] if isinstance(each, list) else each for each in match.numbers]
+    with graph.graph.inserting_after(region.root):
+        arguments = (tensors, numbers, match.shape.dtypes, value_of(region.root).dim())
+        new = graph.graph.call_function(call_of(match.entry, layout), arguments)
+    new.meta = dict(region.root.meta)
+    region.root.replace_all_uses_with(new)
+    for node in reversed(region.nodes):
+        graph.graph.erase_node(node)
+
+
+def _usable(contents: Contents) -> list[Entry]:
+    return [each for each in contents.entries.values() if _loads(definition_of, each)]
+
+
+def _loads(load: Callable[[Entry], object], entry: Entry) -> bool:
+    try:
+        load(entry)
+    except Exception as error:
+        _log.warning("liger_perf: `%s` is left out, since it can't be imported here: %r", entry.name, error)
+        return False
+    return True
+
+
+def _in_words(decision: Decision, is_used: bool) -> str:
+    match = decision.match
+    choice = f"uses {match.entry.name}" if is_used else f"keeps Inductor over {match.entry.name}"
+    return f"{match.entry.kernel} at {match.shape.label}: {choice}: {decision.reason}."

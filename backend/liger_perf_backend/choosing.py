@@ -1,0 +1,92 @@
+"""Whether a kernel beats Inductor in one place of a graph, where Inductor would also fuse with the neighbours."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+
+import torch
+
+from liger_perf_backend.matching import Match
+from liger_perf_backend.regions import Region, bytes_of, is_pointwise, name_of, shape_of, value_of
+from liger_perf_backend.registry import ROWS, Cost, Measurement
+
+# Smaller differences are within what an op timed alone can say of a step.
+_LEAST_GAIN, _LEAST_SAVING = 0.03, 0.1
+# Of the op's own time, for the goal of memory.
+_MOST_SLOWDOWN = 0.25
+_VIEWS = ("view", "reshape", "flatten", "transpose", "permute", "getitem", "unsqueeze", "squeeze", "chunk", "split")
+
+
+class Goal(StrEnum):
+    SPEED = "speed"
+    MEMORY = "memory"
+
+
+@dataclass(frozen=True)
+class Decision:
+    match: Match
+    reason: str
+    # None to leave it to Inductor.
+    measurement: Measurement | None = None
+    # Lower is better.
+    rank: float = 0
+
+
+def toolchain() -> str:
+    import triton
+
+    return f"torch {torch.__version__}, Triton {triton.__version__}"
+
+
+def device_name(device: torch.device) -> str:
+    return torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
+
+
+def decide(match: Match, region: Region, measurements: Sequence[Measurement], goal: Goal) -> Decision:
+    here = (match.entry.digest, device_name(value_of(region.root).device), toolchain())
+    alike = [
+        each
+        for each in measurements
+        if (each.entry, each.device, each.toolchain) == here and each.shape.is_like(match.shape)
+    ]
+    found = min(alike, key=lambda each: abs(each.shape.sizes[ROWS] - match.shape.sizes[ROWS]), default=None)
+    if found is None or found.kernel is None or found.inductor is None:
+        return Decision(match, f"it has no timing of such a call on {here[1]} with {here[2]}")
+    if found.layout.made[0][1] != match.output_dtype:
+        return Decision(match, f"it gives {found.layout.made[0][1]}, and the model wants {match.output_dtype}")
+    lost_us = _unfused_bytes(region) * found.shape.sizes[ROWS] / match.shape.sizes[ROWS] / found.bytes_per_us
+    time, memory = _time(found.kernel, found.inductor, lost_us), found.kernel.peak_bytes / found.inductor.peak_bytes
+    figures = (
+        f"{found.kernel.gpu_us:.0f} µs, and {lost_us:.0f} µs of lost fusion, "
+        f"against Inductor's {found.inductor.gpu_us:.0f} µs; "
+        f"{found.kernel.host_us:.0f} µs on the host against {found.inductor.host_us:.0f} µs; {memory:.0%} of its memory"
+    )
+    is_faster = time <= 1 - _LEAST_GAIN
+    if goal is Goal.MEMORY:
+        wins = (is_faster and memory <= 1) or (memory <= 1 - _LEAST_SAVING and time <= 1 + _MOST_SLOWDOWN)
+        return Decision(match, figures, found if wins else None, memory)
+    return Decision(match, figures, found if is_faster else None, time)
+
+
+def _time(kernel: Cost, inductor: Cost, lost_us: float) -> float:
+    """As a share of Inductor's. Host time beyond Inductor's counts where it would keep the GPU waiting."""
+    return max(kernel.gpu_us + lost_us, kernel.host_us - inductor.host_us) / inductor.gpu_us
+
+
+def _unfused_bytes(region: Region) -> int:
+    """What forward and backward then move besides, since the op's inputs and result have to pass through memory."""
+    large = [
+        each
+        for each in region.leaves
+        if value_of(each).is_floating_point() and len(shape_of(each)) > 1 and each.op != "placeholder"
+    ]
+    passes = 0
+    for leaf in large:
+        has_other_users = not set(region.nodes).issuperset(leaf.users)
+        # With other users it is written anyway, but its gradients are then added in a pass of their own.
+        passes += bytes_of(leaf) * ((is_pointwise(leaf) + 2) if has_other_users else 4 * is_pointwise(leaf))
+    return passes + 4 * bytes_of(region.root) * _feeds_arithmetic(region.root)
+
+
+def _feeds_arithmetic(node: torch.fx.Node) -> bool:
+    return any(is_pointwise(each) or (name_of(each) in _VIEWS and _feeds_arithmetic(each)) for each in node.users)

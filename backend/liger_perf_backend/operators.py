@@ -1,0 +1,124 @@
+"""A kernel as a pair of `torch.library` operators that change nothing that they are given."""
+
+import hashlib
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from liger_perf_backend.passes import UPSTREAM, Context, Tensors, run_backward, run_forward, sizes_of
+from liger_perf_backend.registry import Entry, Layout
+
+Operator = Callable[[Tensors, Sequence[float]], Tensors]
+_defined: dict[str, Operator] = {}
+
+
+def operator_for(entry: Entry, layout: Layout) -> Operator:
+    """Its first result is the output. Its name has a hash of all that it does, for the compiler's cache keys."""
+    name = f"liger_perf::{entry.kernel}_{hashlib.sha256(repr([entry.digest, layout]).encode()).hexdigest()[:16]}"
+    if name not in _defined:
+        _defined[name] = _Pair(entry, layout).define(name)
+    return _defined[name]
+
+
+class _Pair:
+    def __init__(self, entry: Entry, layout: Layout) -> None:
+        self._entry, self._layout = entry, layout
+        # What forward notes for backward, such as a block's size. It follows from the sizes and the numbers alone.
+        self._notes: dict[tuple[float, ...], tuple[dict[str, Any], int]] = {}
+        self._kept = [each for each in dict.fromkeys(layout.saved) if each is not None]
+
+    def define(self, name: str) -> Operator:
+        forward = torch.library.custom_op(
+            name, self._forward, mutates_args=(), schema="(Tensor[] tensors, float[] numbers) -> Tensor[]"
+        )
+        schema = "(Tensor upstream, Tensor[] kept, SymInt[] sizes, ScalarType[] dtypes, float[] numbers) -> Tensor[]"
+        backward = torch.library.custom_op(f"{name}_backward", self._backward, mutates_args=(), schema=schema)
+        forward.register_fake(self._forward_outlines)
+        backward.register_fake(self._backward_outlines)
+
+        def differentiate(ctx: Any, gradients: Tensors) -> tuple[Any, ...]:
+            found = iter(backward(gradients[0], list(ctx.saved_tensors), ctx.sizes, ctx.dtypes, ctx.numbers))
+            # Autograd takes an empty list for one of tensors.
+            return [
+                None if each in self._entry.integers else next(found) for each in self._entry.tensors
+            ], None if ctx.numbers else []
+
+        forward.register_autograd(differentiate, setup_context=self._keep)
+        return forward
+
+    def _keep(self, ctx: Any, inputs: tuple[Tensors, list[float]], output: Tensors) -> None:
+        tensors, ctx.numbers = inputs
+        given = dict(zip(self._entry.tensors, tensors, strict=True))
+        ctx.save_for_backward(*(given[each] if isinstance(each, str) else output[each] for each in self._kept))
+        ctx.mark_non_differentiable(*output[1:])
+        ctx.sizes, ctx.dtypes = list(self._sizes(tensors).values()), [each.dtype for each in tensors]
+
+    def _forward(self, tensors: Tensors, numbers: list[float]) -> Tensors:
+        layout, pairs = self._layout, zip(self._entry.tensors, tensors, strict=True)
+        given = [_own(its) if name in layout.spoilt_by_forward else its.contiguous() for name, its in pairs]
+        output, context, results = run_forward(self._entry, given, numbers)
+        made = {0: output} | {
+            key: its
+            for key, its in zip(layout.saved, context.saved_tensors, strict=True)
+            if isinstance(key, int) and key and its is not None
+        }
+        del context.saved_tensors
+        self._notes[(*self._sizes(tensors).values(), *numbers)] = vars(context), results
+        return _apart_from(list(made.values()), tensors)
+
+    def _backward(
+        self, upstream: torch.Tensor, kept: Tensors, sizes: list[int], dtypes: list[torch.dtype], numbers: list[float]
+    ) -> Tensors:
+        held = dict(zip([UPSTREAM, *self._kept], [upstream, *kept], strict=True))
+        held = {
+            key: _own(its) if key in self._layout.spoilt_by_backward else its.contiguous() for key, its in held.items()
+        }
+        (notes, results), context = self._notes[(*sizes, *numbers)], Context(())
+        vars(context).update(
+            notes, saved_tensors=tuple(None if each is None else held[each] for each in self._layout.saved)
+        )
+        gradients = run_backward(self._entry, context, held[UPSTREAM], results)
+        outlines = zip(gradients, self._gradient_outlines(sizes, dtypes), strict=True)
+        return _apart_from([its.reshape(shape).to(dtype) for its, (shape, dtype) in outlines], [upstream, *kept])
+
+    def _forward_outlines(self, tensors: Tensors, numbers: list[float]) -> Tensors:
+        sizes = self._sizes(tensors)
+        return [
+            tensors[0].new_empty(sizes_of(axes, sizes), dtype=getattr(torch, dtype))
+            for axes, dtype in self._layout.made
+        ]
+
+    def _backward_outlines(
+        self, upstream: torch.Tensor, kept: Tensors, sizes: list[int], dtypes: list[torch.dtype], numbers: list[float]
+    ) -> Tensors:
+        return [upstream.new_empty(shape, dtype=dtype) for shape, dtype in self._gradient_outlines(sizes, dtypes)]
+
+    def _gradient_outlines(self, sizes: list[int], dtypes: list[torch.dtype]) -> list[tuple[list[int], torch.dtype]]:
+        entry = self._entry
+        names = dict.fromkeys(each for axes in entry.tensors.values() for each in axes if isinstance(each, str))
+        named, pairs = dict(zip(names, sizes, strict=True)), zip(entry.tensors.items(), dtypes, strict=True)
+        return [(sizes_of(axes, named), dtype) for (name, axes), dtype in pairs if name not in entry.integers]
+
+    def _sizes(self, tensors: Tensors) -> dict[str, Any]:
+        pairs = zip(self._entry.tensors.values(), tensors, strict=True)
+        return {
+            name: size
+            for axes, its in pairs
+            for name, size in zip(axes, its.shape, strict=True)
+            if isinstance(name, str)
+        }
+
+
+def _own(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.clone(memory_format=torch.contiguous_format)
+
+
+def _apart_from(results: Tensors, given: Tensors) -> Tensors:
+    """An operator's results may share memory with nothing, and have to be laid out as it has promised."""
+    taken, apart = {each.untyped_storage().data_ptr() for each in given}, []
+    for each in results:
+        is_shared = each.untyped_storage().data_ptr() in taken or each.storage_offset()
+        apart.append(_own(each.detach()) if is_shared else each.detach().contiguous())
+        taken.add(apart[-1].untyped_storage().data_ptr())
+    return apart

@@ -1,0 +1,128 @@
+"""Runs a kernel's forward and backward by hand, and learns what they keep and what they write over."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+
+from liger_perf_backend.loading import function_of
+from liger_perf_backend.registry import ROWS, WIDTH, Axes, Entry, Layout, Shape
+
+UPSTREAM = "upstream"
+IGNORED_LABEL = -100
+Tensors = list[torch.Tensor]
+
+
+class UnfitError(Exception):
+    """Says why a kernel can't be made an operator, as a sentence."""
+
+
+class Context:
+    """In place of autograd's."""
+
+    def __init__(self, needs_input_grad: Sequence[bool]) -> None:
+        self.needs_input_grad = tuple(needs_input_grad)
+        self.saved_tensors: Sequence[torch.Tensor | None] = ()
+
+    def save_for_backward(self, *tensors: torch.Tensor | None) -> None:
+        self.saved_tensors = tensors
+
+    def mark_non_differentiable(self, *tensors: torch.Tensor) -> None:
+        """Only the first output is used."""
+
+    def set_materialize_grads(self, value: bool) -> None:
+        """Backward always gets the first output's gradient."""
+
+
+def run_forward(entry: Entry, tensors: Tensors, numbers: Sequence[float]) -> tuple[torch.Tensor, Context, int]:
+    """Also how many results there were. Every float gets a gradient, so that the layout is always the same."""
+    leaves = [each.detach().requires_grad_(each.is_floating_point()) for each in tensors]
+    names = dict(zip([*entry.tensors, *entry.numbers], [*leaves, *numbers], strict=True))
+    arguments = [names[each] if each in names else eval(each, {"torch": torch}) for each in entry.arguments]
+    context = Context([getattr(each, "requires_grad", False) for each in arguments])
+    with torch.no_grad(), torch.autocast(tensors[0].device.type, enabled=False):
+        result = function_of(entry).forward(context, *arguments)
+    results = result if isinstance(result, tuple) else (result,)
+    return results[0], context, len(results)
+
+
+def run_backward(entry: Entry, context: Context, upstream: torch.Tensor, results: int) -> Tensors:
+    """The gradient of each float tensor."""
+    with torch.no_grad():
+        found = function_of(entry).backward(context, upstream, *[None] * (results - 1))
+    gradients = found if isinstance(found, tuple) else (found,)
+    return [gradients[entry.arguments.index(name)] for name in entry.tensors if name not in entry.integers]
+
+
+def sizes_of(axes: Axes, sizes: Mapping[str, Any]) -> list[Any]:
+    return [sizes[each] if isinstance(each, str) else each for each in axes]
+
+
+def classes_of(sizes: Mapping[str, int]) -> int:
+    """What a label picks from."""
+    return next((its for name, its in sizes.items() if name not in (ROWS, WIDTH)), sizes[WIDTH])
+
+
+def drawn(entry: Entry, shape: Shape, device: str) -> Tensors:
+    def tensor(name: str, dtype: str) -> torch.Tensor:
+        sizes = sizes_of(entry.tensors[name], shape.sizes)
+        if name not in entry.integers:
+            # A matrix of weights keeps its product near 1.
+            scale = sizes[-1] ** -0.5 if len(sizes) > 1 and ROWS not in entry.tensors[name] else 1
+            return (scale * torch.randn(sizes, device=device)).to(getattr(torch, dtype))
+        labels = torch.randint(classes_of(shape.sizes), sizes, device=device, dtype=getattr(torch, dtype))
+        return labels.masked_fill(torch.rand(sizes, device=device) < 0.2, IGNORED_LABEL)
+
+    return [tensor(name, dtype) for name, dtype in zip(entry.tensors, shape.dtypes, strict=True)]
+
+
+def learn_layout(entry: Entry, shape: Shape, device: str) -> Layout:
+    """It has to be the same for other values and for other rows, which a dynamic shape may bring."""
+    others = (rows for rows in (7, 11, 13) if rows not in shape.sizes.values())
+    few = Shape(shape.sizes | {ROWS: next(others)}, shape.dtypes, shape.trained)
+    (layout, attributes), (again, attributes_again) = (_observed(entry, few, device, None) for _ in range(2))
+    if repr(attributes) != repr(attributes_again) or any(map(torch.is_tensor, attributes.values())):
+        raise UnfitError("It hands backward something of its data, besides its saved tensors.")
+    if not layout == again == _observed(entry, shape, device, layout)[0]:
+        raise UnfitError("What it saves or writes over depends on the number of rows.")
+    return layout
+
+
+def _observed(entry: Entry, shape: Shape, device: str, expected: Layout | None) -> tuple[Layout, dict[str, Any]]:
+    tensors = dict(zip(entry.tensors, drawn(entry, shape, device), strict=True))
+    before = {name: its.clone() for name, its in tensors.items()}
+    output, context, results = run_forward(entry, list(tensors.values()), list(entry.numbers.values()))
+    spoilt = [name for name, its in tensors.items() if not torch.equal(its, before[name])]
+    held: dict[str | int, torch.Tensor] = {name: its for name, its in tensors.items() if name not in spoilt}
+    made, saved = [output], list[str | int | None]()
+    held[0] = output
+    for tensor in context.saved_tensors:
+        place = (
+            None if tensor is None else next((key for key, its in held.items() if _is_the_same(its, tensor)), len(made))
+        )
+        if tensor is not None and place == len(made):
+            held[len(made)] = tensor
+            made.append(tensor)
+        saved.append(place)
+    attributes = {name: its for name, its in vars(context).items() if name != "saved_tensors"}
+    held[UPSTREAM] = 3 * torch.rand_like(output) + 2
+    copies = {key: its.clone() for key, its in held.items()}
+    run_backward(entry, context, held[UPSTREAM], results)
+    overwritten = [key for key, its in held.items() if not torch.equal(its.nan_to_num(), copies[key].nan_to_num())]
+    names = {size: name for name, size in shape.sizes.items()}
+    outlines: list[tuple[Axes, str]] = [([names.get(n, n) for n in each.shape], str(each.dtype)[6:]) for each in made]
+    # Where the rows equal the width, only the earlier run can tell them apart.
+    if expected and [(sizes_of(a, shape.sizes), b) for a, b in expected.made] == [
+        (sizes_of(a, shape.sizes), b) for a, b in outlines
+    ]:
+        outlines = expected.made
+    return Layout(outlines, saved, spoilt, overwritten), attributes
+
+
+def _is_the_same(one: torch.Tensor, other: torch.Tensor) -> bool:
+    return (one.data_ptr(), one.shape, one.stride(), one.dtype) == (
+        other.data_ptr(),
+        other.shape,
+        other.stride(),
+        other.dtype,
+    )

@@ -1,0 +1,170 @@
+import json
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch.utils.checkpoint import checkpoint
+
+from liger_perf_backend.loading import function_of
+
+
+def tensors(*shapes, dtype=torch.float32):
+    return [torch.randn(each, dtype=dtype, requires_grad=True) for each in shapes]
+
+
+def norm(x, weight):
+    wide = x.to(torch.float32)
+    return weight * (wide * torch.rsqrt(wide.pow(2).mean(-1, keepdim=True) + 1e-5)).to(x.dtype)
+
+
+def loss(x, weight, labels, **options):
+    return F.cross_entropy(F.linear(x, weight).float().view(-1, 50), labels, **options)
+
+
+def labelled():
+    return [*tensors((2, 12, 32), (50, 32)), torch.arange(24).masked_fill(torch.arange(24) % 5 == 0, -100)]
+
+
+def layer(x, weight, matrix):
+    """The norm's gradient is the residual's too, and the gate's inputs are read again."""
+    hidden = x @ matrix
+    hidden = hidden + norm(x, weight)
+    gate, up = hidden @ matrix / 32, x @ matrix
+    return F.silu(gate) * up + gate * up
+
+
+def with_a_second_reader(x, weight):
+    scale = torch.rsqrt(x.pow(2).mean(-1, keepdim=True) + 1e-5)
+    return weight * (x * scale) + scale
+
+
+def with_a_write_between(x, weight):
+    x = x * 1
+    scale = torch.rsqrt(x.detach().pow(2).mean(-1, keepdim=True) + 1e-5)
+    x.add_(1)
+    return weight * (x * scale)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        norm,
+        lambda x, weight: F.rms_norm(x, (32,), weight, 0.25),
+        lambda x, weight: x / (x.square().sum(2, keepdim=True) / 32 + 3e-4).sqrt() * weight,
+    ],
+)
+def test_an_op_is_found_however_it_is_written(registry, compiled, function):
+    registry.stock("norm")
+    assert compiled(function, *tensors((2, 12, 32), (32,)))[0] == ["norm"]
+
+
+def test_the_kernel_gets_the_models_own_epsilon(registry, compiled):
+    (entry,) = registry.stock("norm").read().entries.values()
+    compiled(lambda x, weight: F.rms_norm(x, (32,), weight, 1e-12), *tensors((24, 32), (32,)))
+    assert function_of(entry).calls[-1] == 1e-12
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, weight: weight * x / (x.pow(2).mean(-1, keepdim=True).sqrt() + 1e-9),
+        lambda x, weight: weight * x * torch.rsqrt(x.pow(2).mean(-1, keepdim=True).clamp(min=1e-12)),
+        lambda x, weight: weight * x * torch.rsqrt(x.pow(2).mean(1, keepdim=True) + 1e-5),
+        lambda x, weight: weight * (x * torch.rsqrt(x.pow(2).mean(-1, keepdim=True) + 1e-5)).half().float(),
+        lambda x, weight: weight * (x * torch.rsqrt(x.double().pow(2).mean(-1, keepdim=True) + 1e-5)).float(),
+        lambda x, weight: weight * x * torch.rsqrt(x.detach().pow(2).mean(-1, keepdim=True) + 1e-5),
+        lambda x, weight: weight * x * torch.rsqrt(x.clamp(max=6e4).pow(2).mean(-1, keepdim=True) + 1e-5),
+        with_a_second_reader,
+        with_a_write_between,
+    ],
+)
+def test_a_near_miss_is_left_alone(registry, compiled, function):
+    registry.stock("norm")
+    assert "none of the registry's 1 ops" in compiled(function, *tensors((2, 12, 32), (32,)))[1]
+
+
+def test_a_loss_is_fused_only_if_nothing_else_reads_its_logits(registry, compiled):
+    def with_logits(x, weight, labels):
+        return F.cross_entropy((logits := F.linear(x, weight)).view(-1, 50), labels) + logits.mean()
+
+    registry.stock("loss")
+    assert compiled(loss, *labelled())[0] == ["loss"]
+    for other in (with_logits, lambda *its: loss(*its, reduction="sum"), lambda *its: loss(*its, label_smoothing=1e-3)):
+        assert compiled(other, *labelled())[0] == []
+
+
+@pytest.mark.parametrize("then", ["aot_eager", "inductor"])
+def test_nothing_that_is_still_read_is_written_over(registry, compiled, then):
+    registry.stock("norm").stock("gate")
+    assert compiled(layer, *tensors((2, 12, 32), (32,), (32, 32)), then=then, tolerance=2e-3)[0] == ["gate", "norm"]
+
+
+def test_checkpointing_frozen_weights_and_autocast(registry, compiled):
+    registry.stock("norm", trained=[True, False]).stock("loss", ["bfloat16", "bfloat16", "int64"])
+    x, weight = tensors((2, 12, 32), (32,))
+    assert compiled(lambda *its: checkpoint(norm, *its, use_reentrant=False), x, weight.detach())[0] == ["norm"]
+    assert compiled(torch.autocast("cpu")(loss), *labelled(), tolerance=0.03)[0] == ["loss"]
+
+
+def test_dynamic_rows_take_one_compile(registry):
+    (entry,) = registry.stock("norm").read().entries.values()
+    fast = torch.compile(norm, backend="liger_perf", dynamic=True, options={"then": "aot_eager"})
+    fast(*tensors((2, 12, 32), (32,)))
+    with torch.compiler.set_stance("fail_on_recompile"):
+        given, before = tensors((3, 5, 32), (32,)), len(function_of(entry).calls)
+        torch.testing.assert_close(*(torch.autograd.grad(each(*given).square().sum(), given) for each in (fast, norm)))
+    assert len(function_of(entry).calls) == before + 1
+
+
+@pytest.mark.parametrize(
+    ("stocked", "goal", "is_used"),
+    [
+        ({"kernel_us": 90}, "speed", True),
+        ({"kernel_us": 99}, "speed", False),
+        ({"kernel_us": 110, "kernel_bytes": 50}, "speed", False),
+        ({"kernel_us": 110, "kernel_bytes": 50}, "memory", True),
+        ({"kernel_us": 200, "kernel_bytes": 50}, "memory", False),
+        ({"kernel_us": 50, "kernel_bytes": 150}, "memory", False),
+        ({"device": "NVIDIA H100"}, "speed", False),
+        ({"toolchain": "torch 1.0"}, "speed", False),
+        ({"trained": [True, False]}, "speed", False),
+    ],
+)
+def test_a_kernel_is_used_only_where_it_was_measured_to_win(registry, compiled, stocked, goal, is_used):
+    registry.stock("norm", **stocked)
+    used, said = compiled(norm, *tensors((24, 32), (32,)), goal=goal)
+    assert (bool(used), "keeps Inductor" in said) == (is_used, not is_used)
+
+
+def test_the_fusion_that_inductor_would_lose_counts(registry, compiled):
+    registry.stock("norm", kernel_us=80, bytes_per_us=500)
+    given = tensors((24, 32), (32,), (32, 32))
+    assert compiled(lambda x, weight, matrix: norm(x @ matrix, weight) @ matrix, *given)[0] == ["norm"]
+    assert compiled(lambda x, weight, matrix: norm((x @ matrix).tanh(), weight) @ matrix, *given)[0] == []
+
+
+@pytest.mark.parametrize("damage", [lambda text: text.replace("rsqrt", "sqrt"), lambda text: text[:99], lambda _: "[]"])
+def test_a_damaged_entry_is_left_out_with_a_warning(registry, compiled, caplog, damage):
+    (file,) = registry.stock("norm").folder.glob("*/entry.json")
+    file.write_text(damage(file.read_text()))
+    assert compiled(layer, *tensors((24, 32), (32,), (32, 32)), registry=registry.stock("gate").folder)[0] == ["gate"]
+    assert str(file) in caplog.text
+
+
+def test_writers_at_once_lose_nothing(registry):
+    (first,) = registry.stock("norm").read().measurements
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(lambda number: registry.add(replace(first, device=f"GPU {number % 40}")), range(120)))
+    assert (len(registry.read().measurements), registry.read().problems) == (41, [])
+
+
+def test_it_imports_neither_the_bot_nor_a_runner():
+    code = "import json, sys, liger_perf_backend.backend; print(json.dumps(list(sys.modules)))"
+    modules = json.loads(subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stdout)
+    assert {each.partition(".")[0] for each in modules if each.startswith(("liger", "pydantic"))} == {
+        "liger_perf_backend"
+    }
