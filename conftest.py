@@ -9,6 +9,7 @@ import pytest
 from fixtures import TOY
 from fixtures.postgres import postgresql
 from liger_perf_bot.launchers.local import visible_gpus
+from liger_perf_workflows.cases.twist import Twist
 from liger_perf_workflows.judging.stress.plan import Plan
 from liger_perf_workflows.liger.releases import release
 
@@ -91,7 +92,11 @@ def few_cases(monkeypatch):
     """An eighth of the stress cases, for a test of what is done with a verdict. All of them take a minute."""
 
     def few(cases):
-        return [case for number, case in enumerate(cases) if number % 8 == 0 or case.rows == 1]
+        return [
+            case
+            for number, case in enumerate(cases)
+            if number % 8 == 0 or case.rows == 1 or case.has(Twist.CREATE_GRAPH)
+        ]
 
     in_training, stretched = Plan._as_in_training, Plan._stretched
     monkeypatch.setattr(Plan, "_as_in_training", lambda plan: few(in_training(plan)))

@@ -193,6 +193,8 @@ def rig(
         kernel.parent.mkdir(parents=True)
         kernel.write_text(scripted.kernel_source(seconds=0.4))
         github = stack.enter_context(github_on_loopback(folder / "source"))
+        # Every thread finds the same diff, and the bot opens none that is open already.
+        github.observers.append(lambda _: [setattr(each, "is_open", False) for each in github.pull_requests[-3:]])
         store = Store(folder, database_url)
         stack.callback(store.engine.dispose)
         fill(store, github)

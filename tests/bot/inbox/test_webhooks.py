@@ -172,7 +172,13 @@ def test_each_official_sample_is_handled(stand_in):
             reply = github.deliver(Webhook(f"{event}-{number}", json.dumps(sample).encode(), event))
             assert reply.status_code == 202
             stored |= {(event, sample.get("action"))} if reply.text == "Stored." else set()
-    assert {event for event, _ in stored} == {"pull_request", "check_run", "installation", "installation_repositories"}
+    assert {event for event, _ in stored} == {
+        "issues",
+        "pull_request",
+        "check_run",
+        "installation",
+        "installation_repositories",
+    }
     assert {("pull_request", "synchronize"), ("check_run", "rerequested")} <= stored
 
     samples = official.samples("issue_comment")

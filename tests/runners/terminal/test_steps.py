@@ -58,7 +58,7 @@ def test_a_patch_that_is_wrong_or_does_nothing_is_not_timed(repo):
 @pytest.mark.parametrize(
     ("path", "old", "new", "verdict", "answer"),
     [
-        (FORWARD, "wide.pow(2)", "wide.square()", "fine", "right, after 14 trials"),
+        (FORWARD, "wide.pow(2)", "wide.square()", "fine", "right, after 15 trials"),
         (FORWARD, "self.weight", "self.weight.detach()", "wrong", "doesn't give the gradient of"),
         (MONKEY_PATCH, "LlamaRMSNorm.forward =", "LlamaRMSNorm.foward =", "wrong", "by class: none of Liger's ops"),
         (MONKEY_PATCH, "in model.modules()", "in model.model.layers.modules()", "results changed", "less often"),

@@ -31,7 +31,7 @@ def planned(lab, patch, twist, kernel="gain"):
         (Twist.MINUS_INFINITY, FORWARD, FORWARD + " + 0 * x", "NaN or infinite"),
         (Twist.ZEROS, FORWARD, FORWARD + " * (x / x)", "NaN or infinite"),
         (Twist.UPDATED, "        y = torch", f"        w = {HALF_AS_FP32}\n        y = torch", "is off by"),
-        (Twist.TWO_FORWARDS, "ctx.save_for_backward(x, w)", "GainFunction.kept = x, w", "is off by"),
+        (Twist.TWO_FORWARDS, "ctx.save_for_backward(x, w)", "GainFunction.kept = x.clone(), w.clone()", "is off by"),
         (
             Twist.RETAINED,
             RETURN,

@@ -87,7 +87,7 @@ def test_one_wrong_element_is_enough(lab):
 def test_an_edit_that_never_runs_cannot_be_judged(lab):
     verification = verdict_on(lab, edit(lab, "class Gain", "def unused():\n    return 1\n\n\nclass Gain"))
     assert verification.verdict is Rightness.UNKNOWN
-    assert verification.reason.startswith("No case runs `src/liger_kernel/ops/gain.py:31`.")
+    assert verification.reason.startswith("No case runs `src/liger_kernel/ops/gain.py:31` in `unused`.")
 
 
 @pytest.mark.parametrize(

@@ -78,7 +78,7 @@ def test_each_input_is_frozen_in_turn_and_gets_fp32_beside_16_bits():
     assert trained == {(True, True, True), (False, True, True), (True, False, True), (True, True, False), (False,) * 3}
     in_fp32 = {tuple(spec.dtype == "float32" for spec in case.tensors) for case in cases}
     assert {(True, False, False), (False, True, False), (False, False, True), (False, True, True)} < in_fp32
-    assert {len(case.main.shape) for case in cases} == {2, 3, 4} and any(case.rows == 0 for case in cases)
+    assert {len(case.main.shape) for case in cases} == {1, 2, 3, 4} and any(case.rows == 0 for case in cases)
 
 
 def test_a_mode_that_no_test_asks_for_is_tried_by_the_word_that_the_source_compares_with():

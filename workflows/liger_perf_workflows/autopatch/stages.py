@@ -8,9 +8,9 @@ from liger_perf_workflows.autopatch.trials import Trials
 from liger_perf_workflows.cases.model_parts import Gap, Part
 from liger_perf_workflows.judging.liger_tests import gate_objection, gate_of
 from liger_perf_workflows.judging.preflight import check_family
-from liger_perf_workflows.lab.experiments import RunTests, RunTestsWithData
+from liger_perf_workflows.lab.experiments import RunTests
 from liger_perf_workflows.lab.machine import Machine
-from liger_perf_workflows.lab.model_experiments import Inspection, InspectModel
+from liger_perf_workflows.lab.model_experiments import Inspection, InspectModel, RunTestsWithData
 from liger_perf_workflows.lab.protocol import CannotTime, Lab
 from liger_perf_workflows.liger.name_graph import Package
 from liger_perf_workflows.liger.patched_models import flags_of, patch_functions

@@ -396,7 +396,3 @@ class RunTests(Experiment[GateRun]):
     alone: bool = False
     # With these, it stops once all have run.
     places: dict[int, Place] = {}
-
-
-class RunTestsWithData(RunTests):
-    large_folders = ("test/resources",)

@@ -6,7 +6,7 @@ from liger_perf_workflows.cases.case import Case
 from liger_perf_workflows.cases.model import Config, Model, Training, Trial
 from liger_perf_workflows.cases.model_parts import Gap, Part
 from liger_perf_workflows.coverage.places import Place
-from liger_perf_workflows.lab.experiments import Experiment, R
+from liger_perf_workflows.lab.experiments import Experiment, R, RunTests
 from liger_perf_workflows.record import Record
 
 # A tensor's elements, with seeded signs, summed into a few buckets. Two sketches are as far apart as their tensors.
@@ -146,3 +146,9 @@ class FindLongest(ModelExperiment[Longest]):
     result = Longest
     training: Training
     liger: bool
+
+
+class RunTestsWithData(RunTests):
+    """For the convergence tests."""
+
+    large_folders = ("test/resources",)

@@ -161,7 +161,7 @@ def test_a_runner_without_isolation_never_asks_the_model(tmp_path, model):
     claude, lab = model(idea(0.8)), MadeUpLab()
     lab.runs_untrusted_code = False
     message = Job(tmp_path, lab).search({"forward": 0.9}, llm=claude.access).outcome.message
-    assert (claude.calls, "rewrites ran: this runner can't isolate" in message) == ([], True)
+    assert (claude.calls, "took no part: this runner can't isolate" in message) == ([], True)
 
 
 def test_a_resumed_search_sends_its_open_question_again_although_its_timings_differ(tmp_path, model):
