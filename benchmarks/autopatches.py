@@ -24,6 +24,7 @@ from liger_perf_workflows.liger.name_graph import Package
 from liger_perf_workflows.liger.patched_models import patch_functions
 from liger_perf_workflows.liger.paths import Folder
 from liger_perf_workflows.record import Refusal
+from liger_perf_workflows.text import markdown
 from liger_perf_workflows.training.setup import tiny_training
 
 # Of a norm's call.
@@ -57,6 +58,15 @@ def supported(lab, model_type: str) -> dict:
     return row | {"evidence": reasons if ours != theirs else {}, "holds": True}
 
 
+def table(rows: dict[str, dict]) -> str:
+    def cells(name: str, row: dict) -> list[str]:
+        left = row.get("refused") or ", ".join(f"`{each}`" for each in row["left_alone"])
+        return [markdown.code(name), ", ".join(map(markdown.code, row.get("flags", []))), markdown.text(left[:200])]
+
+    header = ["Model type", "On by default", "Left alone, or why it is refused"]
+    return markdown.table(header, (cells(*each) for each in sorted(rows.items()))) + "\n"
+
+
 def main() -> int:
     parser = common.parser(__doc__, "Model types")
     parser.add_argument("--supported", action="store_true")
@@ -84,6 +94,8 @@ def main() -> int:
 
     with ThreadPoolExecutor(arguments.jobs) as pool:
         list(pool.map(work, range(arguments.jobs)))
+    if not arguments.supported:
+        (arguments.out / f"{kind}_{arguments.device}.md").write_text(table(results.rows), encoding="utf-8")
     return results.exit_status
 
 

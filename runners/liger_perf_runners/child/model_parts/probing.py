@@ -60,6 +60,8 @@ def compare(original: Function, replacement: Replacement, calls: list[Call]) -> 
         if _error(got := run(function, calls[0], 1.0, half(), False), wanted) > _ALLOWED_IN_HALF:
             return Finding(worst, "In 16 bits it gives other values, or another dtype.")
         return Finding(worst, same_in_half=(got[0] == wanted[0]).float().mean().item())
+    except ImportError:
+        return Finding(math.inf, "This checkout lacks it.")
     except Exception as error:
         return Finding(math.inf, f"It raises {describe(error)}")
 

@@ -77,6 +77,7 @@ def completed(given: Settings, layers: int | None, shrunk: bool) -> Settings:
         raise Refusal(f"A model may have up to {MOST_LAYERS} layers.")
     written = config_of(_without_code(given)).to_json_string(use_diff=False)
     settings: Settings = _without_code(json.loads(written)) | {"model_type": model_type}
+    settings |= _implied(settings)
     if layers and _depth(text := settings.get("text_config") or settings):
         text = with_layers(text, list(range(layers)))
         settings = settings | {"text_config": text} if settings.get("text_config") else text
@@ -94,6 +95,17 @@ def _from_the_registry(name: str, sizes: Settings, types: list[str]) -> tuple[Se
     depth = "" if name in REGISTRY_SETTINGS else ", and the depth,"
     note = f"The widths are from Liger's registry. Other settings{depth} are transformers' defaults for `{model_type}`."
     return settings | {"model_type": model_type}, [note]
+
+
+def _implied(settings: Settings) -> Settings:
+    """Some types leave these unset by default, and then can't be built."""
+    heads, hidden = settings.get("num_attention_heads", 0), settings.get("hidden_size", 0)
+    usual = (
+        {"num_key_value_heads": heads, "head_dim": hidden // heads}
+        if type(heads) is type(hidden) is int and heads
+        else {}
+    )
+    return {name: its for name, its in usual.items() if settings.get(name, 0) is None}
 
 
 def _without_code(settings: Settings) -> Settings:
