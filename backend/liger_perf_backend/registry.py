@@ -107,9 +107,13 @@ class Measurement:
         return cls(**fields | nested)
 
 
+def cache_folder() -> Path:
+    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "liger-perf"
+    return Path(os.environ.get("LIGER_PERF_CACHE") or default).absolute()
+
+
 def default_folder() -> Path:
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "liger-perf"
-    return Path(os.environ.get("LIGER_PERF_REGISTRY") or Path(os.environ.get("LIGER_PERF_CACHE") or cache) / "registry")
+    return Path(os.environ.get("LIGER_PERF_REGISTRY") or cache_folder() / "registry")
 
 
 def sealed(record: Entry | Measurement) -> dict[str, Any]:
@@ -163,13 +167,17 @@ class Registry:
         found.measurements = [each for each in found.measurements if each.entry in found.entries]
         return found
 
+    def folder_of(self, digest: str) -> Path:
+        """An imported record's text must not become a path."""
+        return self.folder / "".join(filter(str.isalnum, digest))[:16]
+
     def add(self, record: Entry | Measurement) -> None:
         """A measurement takes the place of an earlier one of the same call."""
         if isinstance(record, Entry):
-            file = self.folder / record.digest[:16] / "entry.json"
+            file = self.folder_of(record.digest) / "entry.json"
         else:
             key = _hash([record.device, record.toolchain, asdict(record.shape)])
-            file = self.folder / _hash_prefix(record.entry) / f"{key[:16]}.json"
+            file = self.folder_of(record.entry) / f"{key[:16]}.json"
         file.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.NamedTemporaryFile("w", dir=file.parent, suffix=".part", delete=False) as part:
             json.dump(sealed(record), part, indent=1)
@@ -179,8 +187,3 @@ class Registry:
 
 def _hash(content: object) -> str:
     return hashlib.sha256(json.dumps(content).encode()).hexdigest()
-
-
-def _hash_prefix(digest: str) -> str:
-    """An imported record's text must not become a path."""
-    return "".join(filter(str.isalnum, digest))[:16]

@@ -79,14 +79,14 @@ def run(workflow: Workflow[Q], request: Q, terminal: Terminal, flags: Flags) -> 
                 status = "stopped"
                 break
             approval = chosen or approval
-        package = Package.of(lab).with_patch(outcome.patch) if outcome.patch else None
+        package = Package.of(lab) if outcome.implementations else Package({})
     if patch := outcome.patch:
         if foreign := workflow.foreign_files(request, patch):
             raise Refusal(f"The patch changes `{foreign[0]}`, which `{workflow.name}` may not.")
         workspace.write(name := f"{request.subject}{f'_{approval.variant}' if approval else ''}.patch", patch.diff)
         file = workspace.root / name
         for each in outcome.implementations:
-            _register(each, package or Folder(source), terminal)
+            _register(each, package.with_patch(patch), terminal)
         terminal.say(_apply(patch, source, file) if flags.apply else f"To take the change: git apply {file}")
     terminal.say(f"The job's files are in {workspace.root}")
     if any("liger-perf verify" in message for message in messages.values()):

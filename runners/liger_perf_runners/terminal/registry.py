@@ -153,7 +153,7 @@ def remove(terminal: Terminal, name: str) -> Result:
     if not (found := _named(Registry().read(), name)):
         raise Refusal(f"The registry has no entry `{name}`.")
     for entry in found:
-        shutil.rmtree(Registry().folder / entry.digest[:16])
+        shutil.rmtree(Registry().folder_of(entry.digest))
         terminal.say(f"Removed {entry.name}")
     return 0, {"removed": [each.name for each in found]}
 

@@ -46,6 +46,11 @@ class Port(Record):
     shape: str = ""
     dtype_of: tuple[str, ...] = ()
 
+    @property
+    def width(self) -> str:
+        """Python for the length of its rows."""
+        return "n_cols" if len(self.nodes) == 1 else f"{len(self.nodes)} * n_cols"
+
 
 class Formula(Record):
     nodes: list[Node]

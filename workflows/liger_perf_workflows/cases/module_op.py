@@ -1,5 +1,6 @@
 """An op that is given as a PyTorch module: what it takes, and what of its source a Liger module needs."""
 
+import re
 from typing import Literal
 
 from liger_perf_workflows.record import Record
@@ -20,6 +21,11 @@ class Operand(Record):
     @property
     def is_float(self) -> bool:
         return "float" in self.dtype
+
+    @property
+    def state_name(self) -> str:
+        """Its key in the module's state dict."""
+        return ".".join(re.findall(r"\w+", self.access)[1:])
 
     @property
     def is_trained(self) -> bool:

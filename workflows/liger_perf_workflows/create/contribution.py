@@ -159,5 +159,4 @@ def _templates() -> Environment:
         keep_trailing_newline=True,
     )
     made.globals |= {"refusal": refusal, "split_imports": _split_imports}
-    made.filters["state_name"] = lambda access: ".".join(re.findall(r"\w+", access)[1:])
     return made

@@ -207,10 +207,6 @@ def _from_sums(scope: Scope, port: Port, shape: str, dtype: str) -> str:
     return f"{joined}.view({shape}).to({dtype}{', copy=True' * (port in scope.formula.outputs)})"
 
 
-def _width(port: Port) -> str:
-    return "n_cols" if len(port.nodes) == 1 else f"{len(port.nodes)} * n_cols"
-
-
 def _dtype_code(port: Port) -> str:
     dtypes = [f"{name}.dtype" for name in port.dtype_of] or ["torch.float32"]
     return reduce(lambda one, other: f"torch.promote_types({one}, {other})", dtypes)
@@ -218,11 +214,11 @@ def _dtype_code(port: Port) -> str:
 
 def _check(port: Port, main: Port) -> str:
     """PyTorch would broadcast another shape, and a kernel would read past its end."""
-    same = "shape" if len(port.nodes) == len(main.nodes) else f"(*shape[:-1], {_width(port)})"
+    same = "shape" if len(port.nodes) == len(main.nodes) else f"(*shape[:-1], {port.width})"
     condition, wanted = {
         Kind.TILE: (f"{port.name}.shape == {same}", f"a row for each row of {main.name}"),
         Kind.ROW: (f"{port.name}.shape in (shape[:-1], (*shape[:-1], 1))", "one value for each row"),
-        Kind.COLUMN: (f"{port.name}.numel() == {port.name}.shape[-1] == {_width(port)}", "one value for each column"),
+        Kind.COLUMN: (f"{port.name}.numel() == {port.name}.shape[-1] == {port.width}", "one value for each column"),
         Kind.SCALAR: (f"{port.name}.numel() == 1", "a single value"),
     }[port.kind]
     return f'assert {condition}, "{port.name} must have {wanted}"'

@@ -198,8 +198,7 @@ class KernelWriter:
         columns = f"{f'{part} * ' * (part > 1)}n_cols + cols" if part else "cols"
         if self.plan.formula.interleaved and len(port.nodes) > 1:
             columns = f"{len(port.nodes)} * cols{f' + {part}' * bool(part)}"
-        width = "n_cols" if len(port.nodes) == 1 else f"{len(port.nodes)} * n_cols"
-        stride = width if port in self.plan.stored else f"{port.name}_stride"
+        stride = port.width if port in self.plan.stored else f"{port.name}_stride"
         offsets = {Kind.TILE: [f"rows * {stride}", columns], Kind.ROW: ["rows"], Kind.COLUMN: [columns]}
         return " + ".join([f"{port.name}_ptr", *offsets.get(port.kind, [])])
 

@@ -1,12 +1,12 @@
 """Downloads Liger-Kernel's source releases, each of which is the whole repository."""
 
-import os
 import subprocess
 import sys
 import tarfile
 import tempfile
 from pathlib import Path
 
+from liger_perf_backend.registry import cache_folder as cache_folder
 from liger_perf_workflows.record import Refusal
 
 DEFAULT_RELEASE = "0.8.7"
@@ -19,11 +19,6 @@ _SHA256 = {
     "0.6.3": "436f5164e5cf94a5cf4c6b8e7831d755b74d2fba5a61e2378ddfb779a5f4e25a",
     "0.6.0": "e172c088ffc75e091640ac93f852bb75b73fdf46542b16ed281233b2b677647c",
 }
-
-
-def cache_folder() -> Path:
-    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "liger-perf"
-    return Path(os.environ.get("LIGER_PERF_CACHE") or default).absolute()
 
 
 def release(version: str = DEFAULT_RELEASE) -> Path:

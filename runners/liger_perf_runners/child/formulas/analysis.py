@@ -12,7 +12,7 @@ import torch
 from liger_perf_runners.child.experiments.trace import ceilings
 from liger_perf_runners.child.formulas import loading, module_parts
 from liger_perf_runners.child.formulas.deriving import Derivation, small_shape
-from liger_perf_runners.child.formulas.example import Example, Shape, evaluated, state_name
+from liger_perf_runners.child.formulas.example import Example, Shape, evaluated
 from liger_perf_runners.child.formulas.graph import Beyond
 from liger_perf_runners.child.formulas.tracing import Screen
 from liger_perf_runners.exchange.child_task import ChildTask
@@ -135,9 +135,7 @@ def _screened(example: Example, shape: Shape) -> tuple[Example, int]:
 def _weights_fit(example: Example, shape: Shape) -> bool:
     with loading.WithoutValues():
         state = dict((model := example.build(shape)).named_parameters()) | dict(model.named_buffers())
-    return all(
-        state[state_name(e.access)].shape == evaluated(e.shape, shape) for e in example.tensors if e.role != "input"
-    )
+    return all(state[e.state_name].shape == evaluated(e.shape, shape) for e in example.tensors if e.role != "input")
 
 
 def _with_fixed_arguments(op: ModuleOp, derivation: Derivation, formula: Formula | None) -> ModuleOp:

@@ -196,8 +196,7 @@ class Derivation:
 
 
 def _shape_code(port: Port, result: torch.Tensor, shape: Shape) -> str:
-    own = tuple(result.shape)
-    width = "n_cols" if len(port.nodes) == 1 else f"{len(port.nodes)} * n_cols"
+    own, width = tuple(result.shape), port.width
     if port.kind in (Kind.COLUMN, Kind.SCALAR):
         return f"({''.join(f'{1 if each == 1 else width}, ' for each in own).rstrip()})"
     forms = ["shape", "shape[:-1]", "(*shape[:-1], 1)"]

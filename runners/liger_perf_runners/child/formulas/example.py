@@ -79,7 +79,7 @@ class Example:
         values = {each.name: numbers.get(each.name, each.value) for each in self.numbers}
         for each in (each for each in self.numbers if each.access.startswith("self")):
             exec(f"{each.access} = value", {"self": model, "value": values[each.name]})
-        weights = {state_name(each.access): tensors[each.name] for each in self.tensors if each.role != "input"}
+        weights = {each.state_name: tensors[each.name] for each in self.tensors if each.role != "input"}
         inputs = {name: eval(its, {"torch": torch, **values, **tensors}) for name, its in self.forward.items()}
         result = torch.func.functional_call(model, weights, (), inputs)
         outputs = list(result) if isinstance(result, tuple | list) else [result]
@@ -107,10 +107,6 @@ class _Names:
 
 def evaluated(code: str, shape: Shape) -> Any:
     return eval(code, {"shape": shape, "torch": torch})
-
-
-def state_name(access: str) -> str:
-    return ".".join(re.findall(r"\w+", access)[1:])
 
 
 def _access(path: str) -> str:
