@@ -1,4 +1,5 @@
 import re
+import subprocess
 
 import pytest
 from markdown_it import MarkdownIt
@@ -24,4 +25,5 @@ def test_each_link_leads_somewhere(page):
         path, _, anchor = link.partition("#")
         target = page.parent / path if path else page
         assert target.exists(), link
+        assert subprocess.run(["git", "check-ignore", "-q", target], cwd=ROOT).returncode != 0, f"git ignores {link}"
         assert not anchor or anchor in anchors_of(target), link
