@@ -17,6 +17,9 @@ from liger_perf_bot.config.settings import FILE, GITHUB_COM, PREFIX, Settings, l
 from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.request import Device
 
+# A dry run can't time, so its kernel is one with a gain that can be counted.
+_DEMO_COMMENTS = {Device.CUDA: "/liger-perf optimize rms_norm", Device.CPU: "/liger-perf optimize jsd"}
+
 app = typer.Typer(
     help="The GitHub App that optimizes and guards Liger-Kernel's kernels.",
     no_args_is_help=True,
@@ -76,7 +79,9 @@ def doctor(file: SettingsFile = FILE) -> None:
 
 @app.command()
 def demo(
-    comment: Annotated[str, typer.Argument(help="What the maintainer writes.")] = "/liger-perf optimize rms_norm",
+    comment: Annotated[
+        str | None, typer.Argument(help="What the maintainer writes.", show_default="a job of `optimize`")
+    ] = None,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Give every 👍 without asking.")] = False,
     repo: Annotated[
         Path | None,
@@ -100,10 +105,10 @@ def demo(
     # Unwinding is what stops the runner.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with _refusals():
-        parsed = parse_comment(comment, WORKFLOWS)
+        device = device or (Device.CUDA if visible_gpus(os.environ) else Device.CPU)
+        parsed = parse_comment(comment := _DEMO_COMMENTS[device] if comment is None else comment, WORKFLOWS)
         if parsed.problems or not parsed.commands:
             raise Refusal(" ".join(parsed.problems) or "The comment has no line that starts with `/liger-perf`.")
-        device = device or (Device.CUDA if visible_gpus(os.environ) else Device.CPU)
         source, console = repo or release(), Console()
         files = change.to_judge(parsed.commands, source, head)
         where = "the GPU" if device is Device.CUDA else "the CPU, as a dry run that measures no time"

@@ -6,6 +6,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 from pydantic import AliasChoices, Field
 
 from liger_perf_workflows.record import Record
+from liger_perf_workflows.revision import Revision
 
 LONGEST_TEXT = 2**20
 
@@ -50,6 +51,8 @@ class Request(Record):
     )
     gpu: GpuFamily = GpuFamily.AUTO
     autonomous: bool = False
+    # What reviewers have asked of the job, oldest first.
+    revisions: list[Revision] = Field(default=[], exclude_if=lambda its: not its)
 
     @property
     def label(self) -> str:
@@ -70,6 +73,15 @@ class Request(Record):
     def wanted(self) -> WantedText | None:
         return None
 
+    @property
+    def left_out(self) -> set[str]:
+        """The keys of the changes that reviewers don't want."""
+        return {change.key for each in self.revisions for change in each.left_out}
+
+    def revised(self, revision: Revision) -> Self:
+        """Whoever asks for a change wants to see it before it is pushed."""
+        return self.model_copy(update={"revisions": [*self.revisions, revision], "autonomous": False})
+
     def with_text(self, text: str) -> Self:
         """Takes what it wants. It raises `Refusal` if that can't be used."""
         raise NotImplementedError
@@ -80,7 +92,7 @@ class Request(Record):
 
     def typed_options(self) -> dict[str, Any]:
         """Those that aren't the default, much as they were typed."""
-        return self.model_dump(mode="json", exclude_defaults=True, exclude={"subject"})
+        return self.model_dump(mode="json", exclude_defaults=True, exclude={"subject", "revisions"})
 
     def again(self) -> Self:
         """For `retry`: without what was pinned when the job started."""

@@ -11,6 +11,7 @@ from liger_perf_workflows.llm.access import LlmAccess
 from liger_perf_workflows.patch import Patch, joined_patches
 from liger_perf_workflows.record import Record
 from liger_perf_workflows.request import Request
+from liger_perf_workflows.revision import Change
 from liger_perf_workflows.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -147,6 +148,18 @@ class Stage(Generic[Q]):
 
 
 @dataclass(frozen=True)
+class Revising(Generic[Q]):
+    """How a workflow takes up `revise`: a new job goes on from the old one's workspace."""
+
+    # The stage that reads the request's revisions.
+    stage: str
+    # Those of what the workspace offers or has opened, given the pull request's `part`.
+    changes: Callable[[Q, Workspace, str], list[Change]] = lambda request, workspace, part: []
+    # Whether a model can act on any other words.
+    asks_a_model: bool = True
+
+
+@dataclass(frozen=True)
 class Workflow(Generic[Q]):
     name: str
     summary: str
@@ -166,6 +179,7 @@ class Workflow(Generic[Q]):
     takes_variants: bool = False
     # For the help, where they aren't those of a kernel's job.
     options: str = ""
+    revising: Revising[Q] | None = None
 
     def stage(self, name: str) -> Stage[Q]:
         return {stage.name: stage for stage in self.stages}[name]

@@ -26,7 +26,7 @@ from liger_perf_bot.service.loopback import LOOPBACK, serving, url_of
 from liger_perf_workflows.record import Refusal
 
 _WRITES = ("actions", "checks", "contents", "issues", "pull_requests")
-PERMISSIONS = {**dict.fromkeys(_WRITES, "write"), "metadata": "read"}
+PERMISSIONS = {**dict.fromkeys(_WRITES, "write"), "merge_queues": "read", "metadata": "read"}
 # GitHub's code is good for an hour.
 _PATIENCE_SECONDS = 3600
 _LONGEST_NAME = 34

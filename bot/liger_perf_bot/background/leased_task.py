@@ -12,8 +12,8 @@ from sqlalchemy.orm.exc import StaleDataError
 
 from liger_perf_bot.background import sender
 from liger_perf_bot.context import Bot
-from liger_perf_bot.github.errors import GITHUB_ERRORS, describe, is_lasting, may_pass, rate_limit_wait
-from liger_perf_bot.jobs import scheduled_checks
+from liger_perf_bot.github.errors import GITHUB_ERRORS, Moved, describe, is_lasting, may_pass, rate_limit_wait
+from liger_perf_bot.jobs import scheduled_checks, schedules
 from liger_perf_bot.jobs.events import dispatch
 from liger_perf_bot.jobs.transaction import Transaction
 from liger_perf_bot.messages import failures
@@ -86,6 +86,8 @@ def _postpone_or_explain(bot: Bot, row: LeasedRow, error: Exception) -> str | No
         return failures.internal_error()
     log.warning("A call to GitHub failed: %s", describe(error), extra=where)
     bot.github.learn_from(error)
+    if isinstance(error, Moved):
+        bot.timers.set(schedules.REREADING, 0)
     asked = rate_limit_wait(error)
     bot.metrics.failures.labels("rate_limit" if asked else "github").inc()
     if (is_lasting(error) and not may_pass(error, row.tries)) or row.tries >= _MOST_TRIES:

@@ -8,7 +8,7 @@ from sqlalchemy import Select, exists, select
 from sqlalchemy.orm import Session, aliased
 
 from liger_perf_bot.context import Bot
-from liger_perf_bot.github import check_runs, issues
+from liger_perf_bot.github import check_runs, issues, reviews
 from liger_perf_bot.github.repo import Posted, Repo
 from liger_perf_bot.jobs import write_pace
 from liger_perf_bot.outbox import pull_requests, writes
@@ -76,13 +76,16 @@ def _send(bot: Bot, session: Session, write: Write, resending: bool) -> Posted |
                         repo.delete_comment(write.issue, copy.id)
         case Kind.REACTION:
             # GitHub keeps one reaction of a kind for each user, so a resend is harmless.
-            repo.react(write.issue, payload["comment"], payload["content"])
+            if payload.get("inline"):
+                reviews.react(repo, payload["comment"], payload["content"])
+            else:
+                repo.react(write.issue, payload["comment"], payload["content"])
         case Kind.FILES:
             files = {path: base64.b64decode(content) for path, content in payload["files"].items()}
             pull_requests.push_files(repo, files, payload["message"])
         case Kind.PULL_REQUEST:
             proposal = pull_requests.Proposal.model_validate(payload)
-            return pull_requests.open_pull_request(repo, proposal, _marked(write, proposal.body))
+            return pull_requests.publish(repo, proposal, _marked(write, proposal.body))
         case Kind.DISPATCH:
             found = repo.find_run(payload["workflow"], payload["title"]) if resending else None
             return found or repo.dispatch(payload["workflow"], payload["branch"], payload["inputs"])

@@ -6,17 +6,17 @@ from rich.syntax import Syntax
 from rich.text import Text
 
 from liger_perf_bot.stand_in import CheckRun, Comment, PullRequest
-from liger_perf_workflows.text.terminal import for_terminal
+from liger_perf_workflows.text.terminal import folded, for_terminal
 
 
 def show_comment(console: Console, comment: Comment) -> None:
     colour = "blue" if comment.author.type == "Bot" else "green"
-    _panel(console, for_terminal(comment.body), comment.author.login, colour)
+    _panel(console, for_terminal(folded(comment.body)), comment.author.login, colour)
 
 
 def show_pull_request(console: Console, pull: PullRequest) -> None:
     title = f"{'Draft pull' if pull.draft else 'Pull'} request #{pull.number}: {pull.title}"
-    _panel(console, for_terminal(pull.body), title, "magenta")
+    _panel(console, for_terminal(folded(pull.body)), title, "magenta")
 
 
 def show_check_run(console: Console, run: CheckRun) -> None:

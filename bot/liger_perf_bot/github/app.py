@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
+from http import HTTPStatus
 from typing import Any
 
 from github import Auth, Github, GithubException
@@ -13,7 +14,7 @@ from requests.utils import parse_header_links
 from urllib3 import Retry
 
 from liger_perf_bot.config.settings import Settings
-from liger_perf_bot.github.errors import Later, rate_limit_wait
+from liger_perf_bot.github.errors import Later, Moved, rate_limit_wait
 from liger_perf_bot.github.repo import PAGE, Repo
 from liger_perf_workflows.record import Refusal
 
@@ -21,8 +22,19 @@ from liger_perf_workflows.record import Refusal
 _TIMEOUT_SECONDS = 15
 _TOKEN_MARGIN_SECONDS = 120
 _SIGNATURE_SECONDS = 60
+
+
+class _NoticingMoves(Retry):
+    """PyGithub would take a 307 for success."""
+
+    def is_retry(self, method: str, status_code: int, has_retry_after: bool = False) -> bool:
+        if status_code == HTTPStatus.TEMPORARY_REDIRECT:
+            raise Moved("the repository has been renamed or moved")
+        return super().is_retry(method, status_code, has_retry_after)
+
+
 # PyGithub's default resends a POST that may have taken effect, and sleeps through a rate limit.
-_READS_ONLY = Retry(
+_READS_ONLY = _NoticingMoves(
     total=1,
     allowed_methods=["GET"],
     status_forcelist=[500, 502, 503, 504],

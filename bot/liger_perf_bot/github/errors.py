@@ -18,6 +18,10 @@ class Later(Exception):
         self.seconds = seconds
 
 
+class Moved(Later):
+    """The repository has another name, and the write had no effect."""
+
+
 GITHUB_ERRORS = (GithubException, requests.RequestException, Later)
 
 

@@ -199,6 +199,9 @@ class Repo:
             raise
         return Posted(pull.number, pull.html_url)
 
+    def edit_pull_request(self, number: int, title: str, body: str) -> Posted:
+        return Posted(number, self.call("PATCH", f"/pulls/{number}", {"title": title, "body": body})["html_url"])
+
     def dispatch(self, workflow: str, branch: str, inputs: Mapping[str, str]) -> Posted | None:
         """None where GitHub doesn't say which run it started."""
         path, fields = f"/actions/workflows/{workflow}/dispatches", {"ref": branch, "inputs": inputs}

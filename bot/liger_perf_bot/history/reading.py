@@ -59,6 +59,7 @@ class Course(NamedTuple):
     backward_us: Sequence[float]
     peak_bytes: Sequence[float]
     toolchain: Sequence[str]
+    commit: Sequence[str]
 
 
 def places(session: Session, repository_id: int, kernel: str | None = None) -> list[Place]:
@@ -94,7 +95,7 @@ def length(session: Session, series: Series) -> int:
 
 def course(session: Session, series: Series, most: int, skip: int) -> Course:
     """Counted from the newest. There must be a point there."""
-    query = select(Point.at, Point.forward_us, Point.backward_us, Point.peak_bytes, Run.toolchain).join(Run)
+    query = select(Point.at, Point.forward_us, Point.backward_us, Point.peak_bytes, Run.toolchain, Run.commit).join(Run)
     query = query.where(Point.id.in_(_stretch(series, most, skip))).order_by(Point.at, Point.id)
     return Course(*zip(*session.connection().execute(query).all(), strict=True))
 

@@ -45,6 +45,16 @@ def record(store: Store, job: Job, found: Figures | None) -> None:
         keep(store, job, gpu, toolchain, figures, steps)
 
 
+def gpu_of(job: Job) -> str | None:
+    """As the history names it. None for a dry run."""
+    machines = [attempt.machine for stage in job.stages for attempt in stage.attempts if attempt.machine]
+    return (
+        _name(str(machines[-1].get("gpu", "")), _LONGEST_GPU)
+        if machines and not machines[-1].get("simulated")
+        else None
+    )
+
+
 def keep(
     store: Store, job: Job, gpu: str, toolchain: str, figures: Iterable[Figure], steps: Sequence[StepFigure] = ()
 ) -> None:

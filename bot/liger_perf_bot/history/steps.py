@@ -9,6 +9,7 @@ from liger_perf_bot.history.figures import OpFigure
 from liger_perf_bot.history.reading import Place
 from liger_perf_bot.store.history_tables import Run, StepPoint
 from liger_perf_bot.store.tables import Job
+from liger_perf_workflows.request import GpuFamily
 
 _MOST_READ = 500
 
@@ -18,6 +19,7 @@ class StepEntry:
     point: StepPoint
     commit: str
     job_key: str
+    family: GpuFamily
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,7 @@ class Prospect:
 
     op: OpFigure
     step: StepPoint
+    family: GpuFamily
 
     @property
     def share(self) -> float:
@@ -36,15 +39,20 @@ def steps_at(session: Session, place: Place) -> list[list[StepEntry]]:
     """For each model and its sizes, the newest first."""
     own = select(StepPoint).filter_by(**place._asdict()).order_by(StepPoint.at.desc(), StepPoint.id.desc())
     found: dict[tuple[str, str], list[StepEntry]] = {}
-    for point, commit, key in session.execute(
-        own.add_columns(Run.commit, Job.key).join(Run, Run.id == StepPoint.run_id).join(Job).limit(_MOST_READ)
+    for point, commit, key, family in session.execute(
+        own.add_columns(Run.commit, Job.key, Job.family)
+        .join(Run, Run.id == StepPoint.run_id)
+        .join(Job)
+        .limit(_MOST_READ)
     ):
-        found.setdefault((point.model, point.sizes), []).append(StepEntry(point, commit, key))
+        found.setdefault((point.model, point.sizes), []).append(StepEntry(point, commit, key, family))
     return list(found.values())
 
 
 def most_to_gain(steps: list[list[StepEntry]]) -> list[Prospect]:
-    every = [Prospect(OpFigure.model_validate(op), its[0].point) for its in steps for op in its[0].point.ops]
+    every = [
+        Prospect(OpFigure.model_validate(op), its[0].point, its[0].family) for its in steps for op in its[0].point.ops
+    ]
     best: dict[str, Prospect] = {}
     for each in sorted(every, key=lambda each: -each.share):
         best.setdefault(each.op.kernel, each)

@@ -7,7 +7,7 @@ import unicodedata
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from itertools import pairwise, zip_longest
+from itertools import pairwise, takewhile, zip_longest
 from typing import NamedTuple
 
 from markdown_it import MarkdownIt
@@ -18,6 +18,7 @@ from liger_perf_bot.messages import command_errors
 from liger_perf_workflows.options.parsing import parse_request
 from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.request import Request
+from liger_perf_workflows.revision import LONGEST_REVISION
 from liger_perf_workflows.workflow import Catalog
 
 PREFIX = "/liger-perf"
@@ -27,6 +28,7 @@ LONGEST_COMMENT = 65_536
 
 
 _COMMAND = re.compile(rf"{PREFIX}[:,]?(\s|$)", re.IGNORECASE)
+_WITH_TEXT = re.compile(rf"{PREFIX}[:,]? (?:please,? )?(revise|reject)(?:[.,:!]+ ?| |$)(.*)", re.IGNORECASE)
 _IN_MARKUP = re.compile(rf"([`*_\"']{{1,3}}) ?{PREFIX}( .*)?\1\.?", re.IGNORECASE)
 # A slip leaves one half of the name whole.
 _NAME = re.compile(r"(?:^|[/@!\\]) ?liger|liger\W?per|(?<=\w)[-_]?perf\b", re.IGNORECASE | re.MULTILINE)
@@ -55,6 +57,7 @@ _MARKDOWN = MarkdownIt("commonmark").disable("inline")
 class Verb(StrEnum):
     APPROVE = "approve"
     REJECT = "reject"
+    REVISE = "revise"
     CANCEL = "cancel"
     RETRY = "retry"
     STATUS = "status"
@@ -79,9 +82,12 @@ class Start:
 class Steer:
     verb: Verb
     variant: str | None = None
+    # What `revise` asks for, or the reason for `reject`.
+    text: str = ""
 
     def as_json(self) -> dict[str, object]:
-        return {"verb": self.verb.value, "kernel": None, "variant": self.variant}
+        text = {"text": self.text} if self.text else {}
+        return {"verb": self.verb.value, "kernel": None, "variant": self.variant, **text}
 
 
 @dataclass(frozen=True)
@@ -105,8 +111,11 @@ def parse_comment(body: str, workflows: Catalog, defaults: Mapping[str, str] | N
     meant = [each for each in lines if _COMMAND.match(each.text) or _hint(each.text, verbs, alone=len(lines) == 1)]
     if len(meant) > MOST_COMMANDS:
         return Parsed(problems=[command_errors.too_many_commands(MOST_COMMANDS)])
-    for line, below, block in meant:
+    for line, below, block, number in meant:
         try:
+            if said := _WITH_TEXT.match(line):
+                parsed.commands.append(_with_text(Verb(said[1].lower()), said[2], body, number))
+                continue
             if not _COMMAND.match(line):
                 raise Refusal(_hint(line, verbs, alone=True))
             command = _command(line, workflows, defaults)
@@ -139,6 +148,17 @@ class _Line(NamedTuple):
     below: str
     # The fenced block that follows its paragraph.
     block: str | None
+    # From 0, in the comment.
+    number: int
+
+
+def _with_text(verb: Verb, first: str, body: str, number: int) -> Steer:
+    """The text runs to the next command. What a reader of the thread can't see is no part of it."""
+    below = _without_html_comments("\n".join(re.split(r"\r\n?|\n", body)[number + 1 :])).split("\n")
+    text = "\n".join([first, *takewhile(lambda line: not _COMMAND.match(_as_typed(line).strip()), below)]).strip()
+    if len(text) > LONGEST_REVISION:
+        raise Refusal(command_errors.text_too_long(verb, LONGEST_REVISION))
+    return Steer(verb, text=text)
 
 
 def _with_block(command: Start, block: str | None) -> Start:
@@ -157,7 +177,8 @@ def _own_lines(tokens: list[Token]) -> Iterator[_Line]:
             said = _without_html_comments(token.content)
             lines = [" ".join(_as_typed(line).split()) for line in said.split("\n")]
             block = next((each.content for each in tokens[place + 3 : place + 4] if each.type == "fence"), None)
-            yield from (_Line(line, below, block) for line, below in zip_longest(lines, lines[1:], fillvalue=""))
+            pairs = enumerate(zip_longest(lines, lines[1:], fillvalue=""), token.map[0] if token.map else 0)
+            yield from (_Line(line, below, block, number) for number, (line, below) in pairs)
 
 
 def _has_swallowed_command(body: str, tokens: list[Token]) -> bool:

@@ -34,7 +34,7 @@ def row_for(guid: str, event: Event) -> Json:
         "repository": fields.get("repository", ""),
         "issue": fields.get("issue", 0),
         "comment": event.id if isinstance(event, Comment) else 0,
-        "author": event.author if isinstance(event, Comment) else "",
+        "author": event.author if isinstance(event, Comment | events.Review | events.InlineComment) else "",
         "version": 1,
     }
 

@@ -8,7 +8,16 @@ from liger_perf_bot.inbox.commands import is_addressed
 from liger_perf_bot.store.base import Json
 
 # What the App subscribes to, with each one's name in the App's settings. It gets the others unasked.
-SUBSCRIPTIONS = {"issue_comment": "Issue comment", "issues": "Issues", "pull_request": "Pull request", "push": "Push"}
+SUBSCRIPTIONS = {
+    "issue_comment": "Issue comment",
+    "issues": "Issues",
+    "merge_group": "Merge group",
+    "pull_request": "Pull request",
+    "pull_request_review": "Pull request review",
+    "pull_request_review_comment": "Pull request review comment",
+    "push": "Push",
+    "repository": "Repository",
+}
 
 
 class Event(BaseModel):
@@ -50,6 +59,75 @@ class Comment(InRepository):
     @property
     def digest(self) -> str:
         return f"comment {self.repository_id}/{self.id}"
+
+
+class Review(InRepository):
+    action: str
+    issue: int = Field(validation_alias=AliasPath("pull_request", "number"), lt=2**31)
+    opener_type: str = Field(validation_alias=AliasPath("pull_request", "user", "type"))
+    id: int = Field(validation_alias=AliasPath("review", "id"), lt=2**63)
+    body: str | None = Field(validation_alias=AliasPath("review", "body"))
+    state: str = Field(validation_alias=AliasPath("review", "state"))
+    author: str = Field(validation_alias=AliasPath("review", "user", "login"))
+    author_type: str = Field(validation_alias=AliasPath("review", "user", "type"))
+    written_at: str = Field(validation_alias=AliasPath("review", "submitted_at"))
+
+    @property
+    def asks_a_bot_for_changes(self) -> bool:
+        return self.state.lower() == "changes_requested" and self.opener_type == "Bot"
+
+    @property
+    def matters(self) -> bool:
+        is_for_us = self.asks_a_bot_for_changes or is_addressed(self.body or "")
+        return self.action == "submitted" and not is_bot(self.author, self.author_type) and is_for_us
+
+    @property
+    def digest(self) -> str:
+        return f"review {self.repository_id}/{self.id}"
+
+
+class InlineComment(InRepository):
+    action: str
+    issue: int = Field(validation_alias=AliasPath("pull_request", "number"), lt=2**31)
+    id: int = Field(validation_alias=AliasPath("comment", "id"), lt=2**63)
+    body: str = Field(validation_alias=AliasPath("comment", "body"))
+    path: str = Field(validation_alias=AliasPath("comment", "path"))
+    diff_hunk: str = Field(validation_alias=AliasPath("comment", "diff_hunk"))
+    author: str = Field(validation_alias=AliasPath("comment", "user", "login"))
+    author_type: str = Field(validation_alias=AliasPath("comment", "user", "type"))
+    written_at: str = Field(validation_alias=AliasPath("comment", "created_at"))
+
+    @property
+    def matters(self) -> bool:
+        return self.action == "created" and not is_bot(self.author, self.author_type) and is_addressed(self.body)
+
+    @property
+    def digest(self) -> str:
+        return f"inline {self.repository_id}/{self.id}"
+
+
+class MergeGroup(InRepository):
+    action: str
+    head: str = Field(validation_alias=AliasPath("merge_group", "head_sha"), pattern="^[0-9a-f]+$")
+    ref: str = Field(validation_alias=AliasPath("merge_group", "head_ref"))
+
+    @property
+    def matters(self) -> bool:
+        return self.action == "checks_requested"
+
+    @property
+    def digest(self) -> str:
+        return f"group {self.repository_id}/{self.head}"
+
+
+class RepositoryChange(InRepository):
+    """Its name or its default branch may be another."""
+
+    action: str
+
+    @property
+    def matters(self) -> bool:
+        return self.action in ("renamed", "transferred", "edited")
 
 
 class IssueChange(InRepository):
@@ -114,6 +192,10 @@ _KINDS: dict[str, type[Event]] = {
     "issues": IssueChange,
     "issue_comment": Comment,
     "pull_request": PullChange,
+    "pull_request_review": Review,
+    "pull_request_review_comment": InlineComment,
+    "merge_group": MergeGroup,
+    "repository": RepositoryChange,
     "check_run": Rerun,
     "check_suite": Rerun,
     "push": Push,
@@ -123,6 +205,9 @@ _KINDS: dict[str, type[Event]] = {
 # By event and action, what is fetched after a failed delivery. The settings are read again in any case.
 WORTH_FETCHING = {
     ("issue_comment", "created"),
+    ("pull_request_review", "submitted"),
+    ("pull_request_review_comment", "created"),
+    ("merge_group", "checks_requested"),
     *(("issues", action) for action in _GONE),
     *(("pull_request", action) for action in _PULL_ACTIONS),
 }

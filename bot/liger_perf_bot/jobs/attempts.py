@@ -29,7 +29,7 @@ def digest(secret: str) -> str:
 
 
 def free_slot(bot: Bot, session: Session, job: Job) -> Slot | None:
-    if not bot.settings.serves(job.repository):
+    if not bot.serves(job.repository):
         raise Refusal(command_errors.not_served(job.repository))
     taken = queue.taken_slots(session)
     return next((slot for slot in bot.launcher.slots(job.family, bot.rules_of(job)) if slot.name not in taken), None)

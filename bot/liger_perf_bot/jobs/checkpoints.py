@@ -7,6 +7,7 @@ from functools import cache
 from liger_perf_bot.config.repository import People
 from liger_perf_bot.github.repo import Reaction
 from liger_perf_bot.inbox.commands import Steer, Verb
+from liger_perf_bot.jobs import revisions
 from liger_perf_bot.jobs.transaction import Transaction
 from liger_perf_bot.messages import answers, failures, progress
 from liger_perf_bot.store.leases import Busy
@@ -31,12 +32,13 @@ def post(transaction: Transaction, outcome: Outcome) -> None:
     if goes_on:
         last_line = progress.going_on(job.author, next(iter(variants), None))
     else:
-        last_line = progress.next_step(outcome.approval_starts, variants, held)
+        last_line = progress.next_step(outcome.approval_starts, variants, held, bool(transaction.workflow.revising))
     choices = [
         {"variant": choice.variant, "digest": choice.patch.digest, "by_model": choice.written_by_model}
         for choice in outcome.choices
     ]
-    checkpoint = job.stage.checkpoint = Checkpoint(comment=transaction.say(outcome.message, last_line), choices=choices)
+    comment = transaction.say(outcome.message, last_line)
+    checkpoint = job.stage.checkpoint = Checkpoint(comment=comment, choices=choices, starts=outcome.approval_starts)
     if goes_on:
         _approve(transaction, checkpoint, job.author)
     else:
@@ -48,7 +50,8 @@ def ask_about_commit(transaction: Transaction) -> None:
     job = transaction.job
     head = job.verdict.head if job.verdict else job.commit
     question = transaction.say(progress.confirm_commit(head, f"{job.repository_url}/pull/{job.issue}/files/{head}"))
-    job.stages.append(Stage(position=-1, name="confirmation", checkpoint=Checkpoint(comment=question, choices=[])))
+    checkpoint = Checkpoint(comment=question, choices=[], starts=progress.running_a_forks_code())
+    job.stages.append(Stage(position=-1, name="confirmation", checkpoint=checkpoint))
     transaction.enter(State.AWAITING_APPROVAL)
 
 
@@ -83,18 +86,24 @@ def poll(transaction: Transaction) -> int | None:
     return reactions.cost + len(votes) + bool(votes)
 
 
-def decide_by_command(transaction: Transaction, command: Steer, login: str, comment_id: int) -> str | None:
+def seen_by(transaction: Transaction, comment_id: int) -> Checkpoint | None:
+    """The waiting checkpoint, if it was there when that comment was written."""
     checkpoint = transaction.job.stage.checkpoint if transaction.job.state is State.AWAITING_APPROVAL else None
     posted_id = checkpoint.comment.github_id if checkpoint else None
     if checkpoint and posted_id is None and checkpoint.comment.maybe_sent and checkpoint.comment.due_at:
         # GitHub may be showing the table though its reply was lost. The outbox is about to find out.
         raise Busy
     # Comment ids grow, so a delivery that comes late can't approve a table that its author hadn't seen.
-    if checkpoint is None or posted_id is None or comment_id < posted_id:
+    return None if posted_id is None or comment_id < posted_id else checkpoint
+
+
+def decide_by_command(transaction: Transaction, command: Steer, login: str, comment_id: int) -> str | None:
+    if (checkpoint := seen_by(transaction, comment_id)) is None:
         return answers.nothing_to_decide()
     variants = [choice["variant"] for choice in checkpoint.choices]
     if command.verb is Verb.REJECT:
-        transaction.end(State.REJECTED, progress.rejected(login))
+        about_the_reason = revisions.keep_for_a_retry(transaction, login, command.text) if command.text else ""
+        transaction.end(State.REJECTED, progress.rejected(login), about_the_reason)
     elif command.variant and command.variant not in variants:
         return answers.no_such_choice(command.variant, variants)
     else:

@@ -25,7 +25,7 @@ from liger_perf_workflows.workflow import CheckRun
 
 
 def follow(bot: Bot, session: Session, change: PullChange, held: ExitStack) -> None:
-    if not bot.settings.serves(change.repository):
+    if not bot.serves(change.repository):
         return
     repo, transaction = bot.repo(change), threads.latest_transaction(bot, session, change, held)
     is_at_work = transaction and not (transaction.job.state.ended or transaction.job.verdict)
@@ -56,7 +56,7 @@ def rerun(bot: Bot, session: Session, request: Rerun, held: ExitStack) -> None:
     its = select(PullVerdict).join(PullVerdict.check_run).where(PullVerdict.repository == request.repository, meant)
     # A thread has one job at a time, so of a commit's runs it is the widest, which has the shortest name.
     verdict = session.scalars(its.order_by(func.length(PullVerdict.name), PullVerdict.id.desc())).first()
-    if verdict is None or not bot.settings.serves(request.repository):
+    if verdict is None or not bot.serves(request.repository):
         return
     repo, transaction = bot.repo(request), threads.latest_transaction(bot, session, verdict, held)
     try:
@@ -153,6 +153,7 @@ def _stop_if_superseded(transaction: Transaction, verdict: PullVerdict, head: He
         return
     why = bench.overtaken_by_a_push(head.commit, judged_again) if head.is_open else bench.overtaken_by_closing()
     threads.stop(transaction, why if asked else None)
+    transaction.keep_ending(why)
 
 
 def _whole_bench(policy: Policy, commit: str) -> Start:

@@ -11,6 +11,7 @@ from liger_perf_bot.store.base import Json
 from liger_perf_bot.store.leases import Busy
 from liger_perf_bot.store.tables import Job, Kind, OpenedPullRequest, Stage, State
 from liger_perf_workflows.patch import Patch
+from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.workflow import PullRequest
 
 _TICKS_BETWEEN_LOOKS = 6
@@ -18,7 +19,10 @@ _LONGEST_TITLE = 256
 
 
 def propose(transaction: Transaction, wanted: list[PullRequest]) -> None:
-    if twins := _open_twins(transaction):
+    if update := transaction.job.updated_pull:
+        if not (wanted := [each for each in wanted if each.part == update["part"]]):
+            raise Refusal(failures.part_not_published(update["part"]))
+    elif twins := _open_twins(transaction):
         transaction.end(State.DONE, transaction.job.stage.report or "", progress.already_open(twins))
         return
     template = pull_request_template.template_of(transaction.bot.repo(transaction.job))
@@ -38,7 +42,7 @@ def await_pull_request(transaction: Transaction) -> None:
     if write.failure:
         transaction.say(progress.pull_request_lost(write.payload["title"], write.failure))
     elif write.github_id and write.url:
-        job.opened.append(OpenedPullRequest(number=write.github_id, url=write.url))
+        job.opened.append(OpenedPullRequest(number=write.github_id, url=write.url, part=write.payload.get("part", "")))
     else:
         if transaction.overdue:
             write.due_at = write.holder = None
@@ -48,6 +52,9 @@ def await_pull_request(transaction: Transaction) -> None:
         return
     if later:
         _send_first(transaction, later)
+    elif job.updated_pull:
+        head = transaction.bot.repo(job).head(job.updated_pull["branch"])
+        transaction.end(State.DONE, job.stage.report or "", progress.pull_request_updated(head))
     else:
         links = progress.pull_requests_opened({each.number: each.url for each in job.opened}, write.payload["draft"])
         transaction.end(State.DONE, job.stage.report or "", links)
@@ -93,4 +100,6 @@ def _proposal(transaction: Transaction, pull_request: PullRequest, template: str
         ),
         base_branch=job.base_branch,
         snapshot=job.commit,
+        part=pull_request.part,
+        update=pull_requests.Update.model_validate(job.updated_pull) if job.updated_pull else None,
     )

@@ -8,6 +8,7 @@ from liger_perf_bot.config import cron
 from liger_perf_bot.config.repository import Policy, find_policy
 from liger_perf_bot.context import Bot
 from liger_perf_bot.github import commits, issues
+from liger_perf_bot.inbox import renames
 from liger_perf_bot.inbox.commands import Start
 from liger_perf_bot.inbox.events import Comment, InRepository
 from liger_perf_bot.jobs import schedules
@@ -36,7 +37,10 @@ _LARGEST_WATCH = 2 * 2**20
 def start(bot: Bot, session: Session, schedule: Schedule) -> None:
     if schedule.next_at > bot.calendar():
         return  # Another replica came first.
-    if not bot.settings.serves(schedule.repository):
+    # A rename's webhook may have been lost, and the check would report its branch as gone.
+    renames.follow_all(bot.store, bot.github)
+    session.refresh(schedule, [*InRepository.model_fields, "branch"])
+    if not bot.serves(schedule.repository):
         schedule.due_at = None
         return
     # Now, since a failure is reported where GitHub can't be asked.
@@ -81,6 +85,7 @@ def conclude(transaction: Transaction, outcome: Outcome, workspace: Workspace, f
     watch = result.watch.with_acceptances(request.pinned.watch, before)
     schedule.watch_json = watch.model_dump(mode="json")
     its_issues, still_open = Tracker(transaction.session, schedule), {each.key for each in watch.open}
+    transaction.job.regressions = sorted(still_open)
     for regression in {each.key: each for each in result.regressions}.values():
         if regression.key in still_open or regression.status is Status.RECOVERED:
             _report(transaction, its_issues, regression, result, workspace)

@@ -12,6 +12,7 @@ from liger_perf_bot.config import cron
 from liger_perf_bot.config.repository import Policy
 from liger_perf_bot.context import Bot
 from liger_perf_bot.github.errors import GITHUB_ERRORS, is_lasting
+from liger_perf_bot.inbox import renames
 from liger_perf_bot.inbox.events import InRepository
 from liger_perf_bot.page_access import visibility
 from liger_perf_bot.store.base import NOW
@@ -67,7 +68,7 @@ def follow(bot: Bot, session: Session, place: InRepository, read: Callable[[], P
 def reread(bot: Bot, session: Session, place: InRepository) -> None:
     """A mistake in the file leaves the schedules as they are. Their next check fails, and reports it."""
     try:
-        if bot.settings.serves(place.repository):
+        if bot.serves(place.repository):
             follow(bot, session, place, lambda: bot.current_policy(place))
     except Refusal:
         return
@@ -75,12 +76,13 @@ def reread(bot: Bot, session: Session, place: InRepository) -> None:
 
 def reread_all(bot: Bot) -> None:
     began, served = time.time(), list[int]()
-    for listed in bot.github.repositories():
-        place = InRepository.model_validate(listed)
+    listing = list(bot.github.repositories())
+    renames.follow(bot.store, bot.github, places := [InRepository.model_validate(each) for each in listing])
+    for listed, place in zip(listing, places, strict=True):
         if bot.stopping.is_set():
             bot.timers.set(REREADING, 0)
             return
-        served += [place.repository_id] * bot.settings.serves(place.repository)
+        served += [place.repository_id] * bot.serves(place.repository)
         # It decides whether the links in a check's issues are signed.
         visibility.note(bot, listed)
         try:

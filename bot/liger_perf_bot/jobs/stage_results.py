@@ -1,10 +1,6 @@
 """Acts on a finished stage, of whatever workflow."""
 
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
-from pathlib import Path
 
 from liger_perf_bot.history import recording
 from liger_perf_bot.jobs import checkpoints, on_pull_request, publishing, scheduled_checks
@@ -21,7 +17,7 @@ from liger_perf_workflows.workspace import Workspace
 
 def conclude(transaction: Transaction) -> None:
     job = transaction.job
-    with _workspace(transaction) as workspace:
+    with workspaces.scratch_workspace(transaction.session, job) as workspace:
         outcome = _recorded_outcome(transaction, workspace)
         for choice in outcome.choices:
             _check_paths(transaction, choice.patch)
@@ -54,7 +50,7 @@ def cut_short(transaction: Transaction, cause: str) -> None:
     """Fails the job. A check keeps the kernels that it got through, or one that is too long would never end."""
     job = transaction.job
     if job.trigger is Trigger.SCHEDULE:
-        with _workspace(transaction) as workspace:
+        with workspaces.scratch_workspace(transaction.session, job) as workspace:
             if workspace.has(job.stage.name):
                 outcome = _recorded_outcome(transaction, workspace)
                 scheduled_checks.conclude(transaction, outcome, workspace, failure=cause)
@@ -62,15 +58,11 @@ def cut_short(transaction: Transaction, cause: str) -> None:
     transaction.fail(cause)
 
 
-@contextmanager
-def _workspace(transaction: Transaction) -> Iterator[Workspace]:
-    with tempfile.TemporaryDirectory(prefix="liger-perf-outcome-") as scratch:
-        yield workspaces.unpacked_workspace(transaction.session, transaction.job, Path(scratch))
-
-
 def _recorded_outcome(transaction: Transaction, workspace: Workspace) -> Outcome:
     outcome = transaction.workflow.stage(transaction.job.stage.name).conclude(transaction.request, workspace)
-    recording.record(transaction.bot.store, transaction.job, outcome.figures)
+    # A revision works on a commit that may be old, and the history dates figures by their job.
+    if transaction.job.revised_job_id is None:
+        recording.record(transaction.bot.store, transaction.job, outcome.figures)
     return outcome
 
 

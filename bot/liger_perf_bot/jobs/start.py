@@ -17,8 +17,9 @@ from liger_perf_bot.jobs.commits import commit_ranges
 from liger_perf_bot.jobs.transaction import Transaction
 from liger_perf_bot.messages import bench, command_errors
 from liger_perf_bot.outbox import bench_verdicts, report_links, writes
-from liger_perf_bot.outbox.pull_requests import BRANCHES
-from liger_perf_bot.store.tables import Job, Origin, State, Trigger
+from liger_perf_bot.outbox.pull_requests import BRANCHES, Update
+from liger_perf_bot.store import workspaces
+from liger_perf_bot.store.tables import Job, Origin, Stage, State, Trigger
 from liger_perf_workflows.options.kernel_requests import Searching
 from liger_perf_workflows.options.parsing import default_gpu
 from liger_perf_workflows.record import Refusal
@@ -46,6 +47,9 @@ class Plan:
     commit: str
     # For a job that needs no runner.
     outcome: Outcome | None = None
+    # For a revision.
+    revises: Job | None = None
+    update: Update | None = None
 
     @property
     def head(self) -> str:
@@ -67,12 +71,17 @@ def plan(bot: Bot, session: Session, occasion: Occasion, command: Start, policy:
     # Git can't have a branch and a folder of branches by one name.
     if bot.workflows[command.workflow].may_change and bot.repo(occasion).head(BRANCHES):
         raise Refusal(command_errors.branch_in_the_way(BRANCHES))
+    if planned.outcome is None:
+        check_room(session, occasion, rules)
+    return planned
+
+
+def check_room(session: Session, occasion: Occasion, rules: Rules) -> None:
     unended = Job.state.in_([state for state in State if not state.ended])
     open_jobs = session.execute(select(Job.author, Job.issue).where(unended, Job.repository == occasion.repository))
     elsewhere = sorted(issue for author, issue in open_jobs if author == occasion.author and issue != occasion.issue)
-    if planned.outcome is None and len(elsewhere) >= rules.jobs_per_person:
+    if len(elsewhere) >= rules.jobs_per_person:
         raise Refusal(command_errors.too_many_jobs(occasion.author, elsewhere, rules.jobs_per_person))
-    return planned
 
 
 def begin(bot: Bot, session: Session, occasion: Occasion, plan: Plan, vouches: bool) -> Transaction | None:
@@ -101,12 +110,29 @@ def begin(bot: Bot, session: Session, occasion: Occasion, plan: Plan, vouches: b
     )
     session.add(job)
     transaction = Transaction(bot, session, job)
+    if plan.revises:
+        _go_on_from(transaction, plan.revises, plan.update)
     # Only the whole hash names a commit: another with the same first digits is cheap to make.
-    if plan.origin is Origin.FORK and not (vouches and command.sha == plan.head):
+    elif plan.origin is Origin.FORK and not (vouches and command.sha == plan.head):
         checkpoints.ask_about_commit(transaction)
     else:
         transaction.queue_next_stage(None)
     return transaction
+
+
+def _go_on_from(transaction: Transaction, earlier: Job, update: Update | None) -> None:
+    job, workflow = transaction.job, transaction.workflow
+    assert workflow.revising is not None
+    job.revised_job_id, job.family, job.updated_pull = (
+        earlier.id,
+        earlier.family,
+        update.model_dump() if update else None,
+    )
+    names = [each.name for each in workflow.stages]
+    done = names[: names.index(workflow.revising.stage)]
+    job.stages = [Stage(position=position, name=name, report="") for position, name in enumerate(done)]
+    transaction.queue_next_stage(None)
+    workspaces.hand_on(transaction.session, earlier, job)
 
 
 def check_name(request: BenchRequest, policy: Policy) -> str:

@@ -33,5 +33,6 @@ def stop(transaction: Transaction, farewell: str | None) -> str | None:
         pull_request.due_at = None
     if farewell:
         transaction.say(farewell)
+        transaction.keep_ending(farewell)
     transaction.enter(State.CANCELLED)
     return None

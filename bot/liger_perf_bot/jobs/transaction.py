@@ -22,6 +22,8 @@ from liger_perf_workflows.workflow import Approval, Workflow
 
 log = logging.getLogger(__name__)
 
+_LONGEST_ENDING = 10_000
+
 
 @dataclass(frozen=True)
 class Transaction:
@@ -86,12 +88,18 @@ class Transaction:
 
     def end(self, state: State, body: str, last_line: str = "") -> None:
         self.say(body, last_line)
+        self.keep_ending(body)
         self.enter(state)
+
+    def keep_ending(self, body: str) -> None:
+        """Its first paragraph is the verdict."""
+        self.job.ending = body.partition("\n")[0][:_LONGEST_ENDING]
 
     def fail(self, cause: str) -> None:
         job = self.job
         dispatch = job.attempt.dispatch if job.state is State.RUNNING and job.stage.attempts else None
         log_url = dispatch.url if dispatch else None
+        self.keep_ending(progress.failed(job.stage.name, cause))
         if job.verdict:
             bench_verdicts.show_state(self.session, job.verdict, State.FAILED, cause)
         if job.trigger is Trigger.SCHEDULE:

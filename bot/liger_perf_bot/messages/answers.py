@@ -6,6 +6,7 @@ from liger_perf_bot.config.repository import People
 from liger_perf_bot.messages import status
 from liger_perf_bot.store.tables import Job
 from liger_perf_workflows.request import Request
+from liger_perf_workflows.revision import Change, numbered
 from liger_perf_workflows.text.markdown import code, details, paragraphs, table, text
 from liger_perf_workflows.workflow import Catalog
 
@@ -21,6 +22,11 @@ def mistaken_settings(mistakes: str) -> str:
 
 def not_handled(cause: str) -> str:
     return f"**Nothing was done.** {text(cause)}"
+
+
+def not_revised(cause: str, changes: Sequence[Change]) -> str:
+    offer = "It can leave out any of these changes, with `/liger-perf revise drop NUMBER`:"
+    return paragraphs(not_handled(cause), *([offer, numbered(changes)] if changes[1:] else []))
 
 
 def not_allowed(login: str, role: str, verb: str, people: People) -> str:
@@ -76,7 +82,8 @@ def no_such_choice(variant: str, choices: Sequence[str]) -> str:
 def help_text(workflows: Catalog, defaults: Mapping[str, str]) -> str:
     starts = [(code(f"{name} {workflow.usage}"), workflow.summary) for name, workflow in workflows.items()]
     steering = [
-        ("`approve [vN]`, `reject`", "Decide the waiting checkpoint, as 👍 and 👎 do"),
+        ("`approve [vN]`, `reject [REASON]`", "Decide the waiting checkpoint, as 👍 and 👎 do"),
+        ("`revise TEXT`", "At a checkpoint or on the bot's pull request, ask for a change, such as `drop 2`"),
         ("`cancel`, `retry`, `status`", "Stop this thread's job, start it again, or say where it is"),
         (
             "`accept`",

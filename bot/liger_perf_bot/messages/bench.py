@@ -91,3 +91,8 @@ def overtaken_by_closing() -> str:
 
 def rerun_of_an_old_head(head: str) -> str:
     return f"**Nothing was started:** {reports.commit(head)} is no longer the head. {_AGAIN}"
+
+
+def carried_over(title: str, number: int, head: str) -> dict[str, str]:
+    summary = f"This is the verdict on {code(head[:7])}, the head of #{number}. The merged code was not run."
+    return {"title": f"From #{number}: {title}", "summary": summary}

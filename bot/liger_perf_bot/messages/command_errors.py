@@ -132,3 +132,39 @@ def thread_has_a_job(workflow: str) -> str:
 
 def no_block(content: str, language: str) -> str:
     return f"A comment can't name a file. Put {content} in a fenced `{language}` block, straight under the command."
+
+
+def text_too_long(verb: str, longest: int) -> str:
+    return f"`{verb}` takes at most {longest:,} characters."
+
+
+def nothing_to_revise() -> str:
+    return "`revise` works at a checkpoint that was waiting when it was written, or on a pull request of the bot's."
+
+
+def cannot_be_revised(workflow: str) -> str:
+    return f"A job of `{workflow}` can't be revised."
+
+
+def revision_without_words() -> str:
+    return "Say what should change, as in `/liger-perf revise drop 2` or `/liger-perf revise use one kernel`."
+
+
+def options_in_a_revision(command: str) -> str:
+    return f"`revise` changes no options. End this job, and comment `/liger-perf {command}` with the new ones."
+
+
+def nothing_would_be_left() -> str:
+    return "That leaves none of its changes. Use `reject`, or close the pull request."
+
+
+def workspace_pruned() -> str:
+    return "The job that made this pull request is too old to go on from: its workspace has been pruned."
+
+
+def no_key() -> str:
+    return "That takes a model, and this bot has no Anthropic key, or no budget of tokens."
+
+
+def no_model_in(workflow: str) -> str:
+    return f"That takes a model, and `{workflow}` uses none."

@@ -149,3 +149,15 @@ def too_many_regressions(most: int) -> str:
 
 def watch_too_large(most_bytes: int) -> str:
     return f"The state that the runner left for the next check is larger than {most_bytes // 2**20} MB."
+
+
+def changed_on_the_branch(path: str) -> str:
+    return f"Someone has changed {code(path)} on this pull request's branch, and a revision would overwrite that."
+
+
+def closed_meanwhile() -> str:
+    return "The pull request has been closed."
+
+
+def part_not_published(part: str) -> str:
+    return f"The revised change to {code(part)} did not pass, so this pull request stays as it is."

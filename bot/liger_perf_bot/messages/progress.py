@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from liger_perf_bot.messages.failures import duration
+from liger_perf_workflows.revision import Revision
 from liger_perf_workflows.text.markdown import block, code, paragraphs, text
 
 _RETRY = "Comment `/liger-perf retry` to start again from the latest commit."
@@ -14,10 +15,12 @@ def retry() -> str:
     return _RETRY
 
 
-def next_step(starts: str, choices: Sequence[str], model_code_held: bool) -> str:
+def next_step(starts: str, choices: Sequence[str], model_code_held: bool, may_be_revised: bool = False) -> str:
     line = f"**Next:** react to this comment with 👍 to {starts.rstrip('.') or 'go on'}, or with 👎 to stop."
     if len(choices) > 1:
         line += f" To take another variant, comment `/liger-perf approve vN` ({', '.join(map(code, choices[1:]))})."
+    if may_be_revised:
+        line += " `/liger-perf revise TEXT` asks for a change."
     if model_code_held:
         line += " A model wrote this code, so it needs an approval even under `auto`."
     return line
@@ -31,6 +34,10 @@ def confirm_commit(commit: str, link: str) -> str:
     )
 
 
+def running_a_forks_code() -> str:
+    return "run this fork's code on a GPU runner"
+
+
 def going_on(login: str, variant: str | None) -> str:
     return f"Going on{f' with {code(variant)}' if variant else ''}, as {code(login)} asked for `auto`."
 
@@ -42,6 +49,32 @@ def failed(stage: str, cause: str, run_url: str | None = None) -> str:
 
 def rejected(login: str) -> str:
     return f"**Rejected** by {code(login)}. Nothing was pushed. {_RETRY}"
+
+
+def revising(revision: Revision, is_partial: bool) -> str:
+    rest = " The rest of those words would take a model, and is not acted on." * is_partial
+    return f"**Revising,** as {code(revision.by)} asked: {_plan(revision)}.{rest} It will need an approval of its own."
+
+
+def reason_kept(revision: Revision) -> str:
+    return f"In a retry, {_plan(revision)}."
+
+
+def reason_of_no_use(cause: str) -> str:
+    return f"A retry can't act on that reason. {text(cause)}"
+
+
+def _plan(revision: Revision) -> str:
+    left_out = " and ".join(f"“{text(each.words)}”" for each in revision.left_out)
+    return f"{left_out} will be left out" if left_out else "Claude will be given those words"
+
+
+def pull_request_updated(commit: str | None) -> str:
+    return f"**Next:** review this pull request again. Its text is new, and its head is {code((commit or '')[:7])}."
+
+
+def issue_gone() -> str:
+    return "**Stopped**, since its issue was deleted or transferred."
 
 
 def cancelled(login: str) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from liger_perf_bot.messages.failures import duration
 from liger_perf_bot.store.tables import Job
-from liger_perf_workflows.request import Request
+from liger_perf_workflows.request import GpuFamily, Request
 from liger_perf_workflows.text.markdown import code, paragraphs, table, text
 from liger_perf_workflows.wire import Progress
 
@@ -48,6 +48,15 @@ def stage_running(attempt: int, progress: Progress | None, run_url: str | None) 
     steps = f" ({progress.done} of {progress.total})" if progress and progress.total else ""
     where = f", in [this run]({run_url})" if run_url else ""
     return f"{doing}{steps}{f', attempt {attempt}' if attempt > 1 else ''}{where}"
+
+
+def why_queued(job: Job, place: int | None) -> str:
+    gpu = "" if job.family is GpuFamily.AUTO else f" {job.family}"
+    return f"It waits for a free{gpu} GPU{f', and is number {place} in the queue' if place else ''}."
+
+
+def why_waiting(starts: str | None) -> str:
+    return f"It waits for an approver's 👍, to {starts or 'go on'}."
 
 
 def last_heard(seconds: float | None) -> str:

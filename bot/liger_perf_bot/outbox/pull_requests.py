@@ -13,6 +13,17 @@ BRANCHES = "liger-perf"
 PLOTS_BRANCH = f"{BRANCHES}/plots"
 
 
+class Update(Record):
+    """One of the bot's pull requests, as it stood when a revision was asked for."""
+
+    number: int
+    part: str
+    branch: str
+    head: str
+    # Those that it changes.
+    paths: list[str]
+
+
 class Proposal(Record):
     title: str
     body: str
@@ -21,6 +32,12 @@ class Proposal(Record):
     branch: str
     base_branch: str
     snapshot: str
+    part: str = ""
+    update: Update | None = None
+
+    @property
+    def files(self) -> dict[str, bytes | None]:
+        return {path: None if each.after is None else each.after.encode() for path, each in self.patch.files.items()}
 
 
 def push_files(repo: Repo, files: Mapping[str, bytes], message: str) -> None:
@@ -29,11 +46,30 @@ def push_files(repo: Repo, files: Mapping[str, bytes], message: str) -> None:
         repo.move_branch(PLOTS_BRANCH, repo.commit(head, missing, message), head)
 
 
-def open_pull_request(repo: Repo, proposal: Proposal, body: str) -> Posted:
+def publish(repo: Repo, proposal: Proposal, body: str) -> Posted:
+    return _add_to(repo, proposal.update, proposal, body) if proposal.update else _open(repo, proposal, body)
+
+
+def _add_to(repo: Repo, update: Update, proposal: Proposal, body: str) -> Posted:
+    """A commit on top, so that the reviews keep their places. What others have pushed stays."""
+    if not (head := repo.pull_request_head(update.number)).is_open:
+        raise Refusal(failures.closed_meanwhile())
+    check_snapshot(repo, proposal.patch, proposal.snapshot)
+    wanted = {path: repo.file(path, proposal.snapshot) for path in update.paths} | proposal.files
+    there = {path: repo.file(path, head.commit) for path in wanted}
+    files = {path: its for path, its in wanted.items() if there[path] != its}
+    for path in files:
+        if there[path] != repo.file(path, update.head if path in update.paths else proposal.snapshot):
+            raise Refusal(failures.changed_on_the_branch(path))
+    if files:
+        repo.move_branch(head.branch, repo.commit(head.commit, files, proposal.title, keeps_modes=True), head.commit)
+    return repo.edit_pull_request(update.number, proposal.title, body)
+
+
+def _open(repo: Repo, proposal: Proposal, body: str) -> Posted:
     if opened := repo.find_pull_request(proposal.branch):
         return opened
-    base = _unchanged_base(repo, proposal)
-    files = {path: None if each.after is None else each.after.encode() for path, each in proposal.patch.files.items()}
+    base, files = _unchanged_base(repo, proposal), proposal.files
     pushed = repo.head(proposal.branch)
     if pushed is None:
         repo.move_branch(proposal.branch, repo.commit(base, files, proposal.title, keeps_modes=True), None)

@@ -8,6 +8,7 @@ import jwt
 
 from liger_perf_bot.config.settings import Settings
 from liger_perf_bot.context import Bot
+from liger_perf_bot.history.recording import gpu_of
 from liger_perf_bot.page_access import paths, visibility
 from liger_perf_bot.store.history_tables import Visibility
 from liger_perf_bot.store.tables import Job
@@ -23,8 +24,9 @@ def job_page(bot: Bot, job: Job) -> str | None:
 
 
 def kernel_page(bot: Bot, job: Job, kernel: str) -> str | None:
-    """The kernel's history on the job's branch."""
-    return _link(bot, job, paths.kernel(job.repository, kernel), branch=job.base_branch)
+    """The kernel's history on the job's branch and GPU."""
+    gpu = {"gpu": name} if (name := gpu_of(job)) else {}
+    return _link(bot, job, paths.kernel(job.repository, kernel), **gpu, branch=job.base_branch)
 
 
 def opens(settings: Settings, key: str, known: Visibility) -> bool:

@@ -68,7 +68,7 @@ class _Told(BaseModel):
 def note(bot: Bot, payload: object) -> None:
     """From a webhook, or anything of its shape. It may be old or replayed, so it can close pages but not open them."""
     told = _told(payload)
-    if told is None or bot.settings.page_access != "public" or not bot.settings.serves(told.name):
+    if told is None or bot.settings.page_access != "public" or not bot.serves(told.name):
         return
     if told.private:
         _write(bot.store, told.id, {"private": True})

@@ -6,6 +6,7 @@ Measurements are evenly spaced, since checks come in bursts and are skipped whil
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from heapq import nlargest
 from itertools import pairwise
 
 from liger_perf_bot.history.reading import Course
@@ -16,6 +17,7 @@ from liger_perf_workflows.judging import wording
 MOST_DOTS = 60
 MOST_COLUMNS = 400
 _MOST_MARKS = 40
+_STEPS_DOTTED = 10
 _DATES = 3
 
 
@@ -30,6 +32,7 @@ class Dot:
     x: float
     y: float
     words: str
+    commit: str
 
 
 @dataclass(frozen=True)
@@ -59,9 +62,9 @@ def of(course: Course, profiled: Point | None) -> Charts:
     megabytes = [each / 2**20 for each in course.peak_bytes]
     return Charts(
         each=[
-            _chart("Forward", "µs", course.forward_us, course.at, limits[0], wording.microseconds),
-            _chart("Backward", "µs", course.backward_us, course.at, limits[1], wording.microseconds),
-            _chart("Peak memory", "MB", megabytes, course.at, None, lambda value: f"{value:,.1f} MB"),
+            _chart("Forward", "µs", course.forward_us, course, limits[0], wording.microseconds),
+            _chart("Backward", "µs", course.backward_us, course, limits[1], wording.microseconds),
+            _chart("Peak memory", "MB", megabytes, course, None, lambda value: f"{value:,.1f} MB"),
         ],
         dates=[Label(_x(index, count), day(course.at[index])) for index in dated],
         marks=[
@@ -75,7 +78,7 @@ def _chart(
     title: str,
     unit: str,
     values: Sequence[float],
-    at: Sequence[float],
+    course: Course,
     limit: float | None,
     written: Callable[[float], str],
 ) -> Chart:
@@ -85,14 +88,18 @@ def _chart(
     def y(value: float) -> float:
         return round(100 * (levels[-1] - value) / (levels[-1] - levels[0]), 2)
 
-    dotted = range(count) if count <= MOST_DOTS else [count - 1]
+    def dot(index: int) -> Dot:
+        words = f"{day(course.at[index])}, {course.commit[index][:7]}: {written(values[index])}"
+        return Dot(_x(index, count), y(values[index]), words, course.commit[index])
+
+    # In a long history, the last and those that made the largest steps.
+    steps = nlargest(_STEPS_DOTTED, range(1, count), key=lambda index: abs(values[index] - values[index - 1]))
+    dotted = range(count) if count <= MOST_DOTS else sorted({*steps, count - 1})
     return Chart(
         title=f"{title}, {unit}",
         summary=f"{title}: from {written(values[0])} to {written(values[-1])}, and {written(most)} at most",
         line=" ".join(f"{_x(index, count)},{y(values[index])}" for index in _extremes(values)),
-        dots=[
-            Dot(_x(index, count), y(values[index]), f"{day(at[index])}: {written(values[index])}") for index in dotted
-        ],
+        dots=list(map(dot, dotted)),
         levels=[Label(y(level), f"{level:,.6g}") for level in levels],
         limit=y(limit) if limit else None,
     )

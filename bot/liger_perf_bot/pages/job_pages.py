@@ -8,12 +8,14 @@ from markupsafe import Markup
 from sqlalchemy import select
 
 from liger_perf_bot.history import reading
-from liger_perf_bot.history.recording import NONSENSE
+from liger_perf_bot.history.recording import NONSENSE, gpu_of
+from liger_perf_bot.messages import status
 from liger_perf_bot.page_access import paths
 from liger_perf_bot.page_access.repositories import Repository
-from liger_perf_bot.pages import rendering, reports, uploads
-from liger_perf_bot.pages.visit import Closed, Problem, Query, Visit
-from liger_perf_bot.store.tables import Job
+from liger_perf_bot.pages import regressions, rendering, reports, uploads
+from liger_perf_bot.pages.visit import Closed, Problem, Visit
+from liger_perf_bot.store.queue import in_order
+from liger_perf_bot.store.tables import Job, State
 from liger_perf_workflows.judging import wording
 from liger_perf_workflows.options.kernel_requests import SearchRequest
 from liger_perf_workflows.request import Request
@@ -68,7 +70,11 @@ def job(visit: Visit) -> Response:
         goal=wording.goal(request) if isinstance(request, SearchRequest) else "",
         reports={stage.name: reports.report(stage.report, plot_for) for stage in job.stages if stage.report},
         not_started=[stage.name for stage in (workflow.stages if workflow else ()) if stage.name not in started],
-        has_history=bool(reading.places(visit.session, repository.id, job.subject)),
+        place=_place(visit, job),
+        why=_why(visit, job),
+        regressions=regressions.of_check(visit.session, job),
+        revised=visit.session.get(Job, job.revised_job_id) if job.revised_job_id else None,
+        revisions=request.revisions,
         variants=variants,
         plots=plots_left,
     )
@@ -93,6 +99,7 @@ def variant(visit: Visit) -> Response:
         "variant.html",
         job=job,
         repository=repository,
+        place=_place(visit, job),
         judged=judged,
         count=count,
         goal=wording.goal(ranking.request),
@@ -110,11 +117,26 @@ def plot(visit: Visit) -> Response:
 
 
 def _job(visit: Visit) -> tuple[Job, Repository]:
-    visit.query(Query)
     job = visit.session.scalar(select(Job).where(Job.key == visit.request.path_params["key"]))
     if job is None:
         raise Closed
     return job, visit.repository(lambda each: each.id == job.repository_id)
+
+
+def _place(visit: Visit, job: Job) -> reading.Place | None:
+    """Where the history has the job's kernel, on its own branch and GPU."""
+    places = reading.places(visit.session, job.repository_id, job.subject)
+    return next((each for each in places if each.branch == job.base_branch and gpu_of(job) in (None, each.gpu)), None)
+
+
+def _why(visit: Visit, job: Job) -> Markup | None:
+    """Why it waits, or was stopped."""
+    if job.state is State.QUEUED:
+        place = next((each.place for each in in_order(visit.session) if each.id == job.id), None)
+        return reports.inline(status.why_queued(job, place))
+    if job.state is State.AWAITING_APPROVAL and job.stage.checkpoint:
+        return reports.inline(status.why_waiting(job.stage.checkpoint.starts))
+    return reports.inline(job.ending) if job.ending and job.state is not State.DONE else None
 
 
 def _ranking(request: Request, record: bytes) -> Ranking:

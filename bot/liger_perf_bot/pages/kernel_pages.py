@@ -3,18 +3,22 @@
 import re
 from collections import defaultdict
 from itertools import zip_longest
+from operator import attrgetter
 
 from fastapi import Response
 from fastapi.responses import StreamingResponse
 from pydantic import Field
+from sqlalchemy.orm import Session
 
 from liger_perf_bot.history import export, reading
 from liger_perf_bot.history.ranking import furthest_first, headline, slowest_pass
 from liger_perf_bot.history.reading import Latest, Place
 from liger_perf_bot.history.steps import most_to_gain, steps_at
 from liger_perf_bot.page_access.repositories import Repository
-from liger_perf_bot.pages import charts
+from liger_perf_bot.pages import charts, regressions
+from liger_perf_bot.pages.commands import Commands
 from liger_perf_bot.pages.visit import Problem, Query, Visit
+from liger_perf_bot.store.history_tables import Series
 from liger_perf_workflows.judging.speed.cells import LIMIT
 from liger_perf_workflows.liger.paths import KERNEL_NAME
 from liger_perf_workflows.search.diagnosis import AT_THE_LIMIT
@@ -31,7 +35,7 @@ class _Where(Query):
 
 
 class _Shown(_Where):
-    series: int | None = None
+    series: int | None = Field(default=None, ge=0, lt=2**31)
     page: int = Field(default=1, ge=1, le=10**6)
 
 
@@ -56,6 +60,7 @@ def ranking(visit: Visit) -> Response:
         ranked=ranked[:_MOST_ROWS],
         slowest_pass=slowest_pass,
         at_the_limit=AT_THE_LIMIT,
+        commands=Commands(place is None or place.branch == repository.default_branch),
     )
 
 
@@ -65,7 +70,7 @@ def history(visit: Visit) -> Response:
     places = _places_of(visit, repository, kernel)
     place = _matching(places, query, repository)[0]
     every = reading.latest(session, place, kernel)
-    shown = _chosen(every, query.series)
+    shown, lacking = _chosen(session, every, query.series)
     count, skip = reading.length(session, shown.series), (query.page - 1) * _ENTRIES_A_PAGE
     if skip >= count:
         raise Problem(404, "The history isn't that long", f"This shape has {count:,} measurements.")
@@ -81,6 +86,9 @@ def history(visit: Visit) -> Response:
         every=every[:_MOST_ROWS],
         lookalikes=_lookalikes(every),
         shown=shown,
+        lacking=lacking,
+        regressions=regressions.of_kernel(session, place, kernel),
+        bisection=Commands(place.branch == repository.default_branch).bisect(shown, entries[:_ENTRIES_A_PAGE]),
         count=count,
         charted=len(course.at),
         charts=charts.of(course, shown.profiled),
@@ -131,9 +139,13 @@ def _lookalikes(every: list[Latest]) -> set[int]:
     return {each for ids in alike.values() if ids[1:] for each in ids}
 
 
-def _chosen(every: list[Latest], series: int | None) -> Latest:
-    if series is None:
-        return headline(every)
-    if found := next((each for each in every if each.series.id == series), None):
-        return found
-    raise Problem(404, "The kernel has no such series on this GPU", "Leave out `series` to get the list of them.")
+def _chosen(session: Session, every: list[Latest], number: int | None) -> tuple[Latest, str | None]:
+    """A tab brings another GPU's or branch's series along. Also gives its shape, if that wasn't measured here."""
+    if number is None:
+        return headline(every), None
+    here, wanted = every[0].series, session.get(Series, number)
+    if wanted is None or (wanted.repository_id, wanted.kernel) != (here.repository_id, here.kernel):
+        raise Problem(404, "The kernel has no such series", "Leave out `series` to get the list of them.")
+    identity = attrgetter("provider", "case_key", "model")
+    found = next((each for each in every if identity(each.series) == identity(wanted)), None)
+    return (found, None) if found else (headline(every), wanted.shape)

@@ -20,9 +20,9 @@ COOKIE = "liger_perf_{}"
 
 
 class Query(BaseModel):
-    """A page's parameters."""
+    """A page's parameters. Others are ignored, since chat and mail programs add their own to a link."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True)
+    model_config = ConfigDict(frozen=True)
 
 
 Q = TypeVar("Q", bound=Query)
@@ -68,17 +68,16 @@ class Visit:
 
     def repository_in_path(self) -> Repository:
         name = "{owner}/{name}".format_map(self.request.path_params).lower()
-        return self.repository(lambda each: each.name.lower() == name)
+        if any(each.name.lower() == name for each in self._known.values()):
+            return self.repository(lambda each: each.name.lower() == name)
+        return self.repository(lambda each: name in map(str.lower, each.former_names))
 
     def query(self, kind: type[Q]) -> Q:
-        given = {name: value for name, value in self.request.query_params.items() if name != links.KEY}
         try:
-            return kind.model_validate(given)
+            return kind.model_validate(dict(self.request.query_params))
         except ValidationError as error:
             fault = error.errors()[0]
-            takes = ", ".join(f"`{name}`" for name in kind.model_fields) or "none"
-            advice = f"It takes {takes}." if fault["type"] == "extra_forbidden" else f"{fault['msg']}."
-            raise Problem(400, f"This page can't use the parameter “{str(fault['loc'][0])[:40]}”", advice) from None
+            raise Problem(400, f"This page can't use the parameter “{fault['loc'][0]}”", f"{fault['msg']}.") from None
 
     def page(self, template: str, **values: object) -> HTMLResponse:
         def command(job: Job) -> str:

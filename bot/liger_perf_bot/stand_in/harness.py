@@ -20,7 +20,7 @@ from liger_perf_bot.launchers.local import RUN_JOB, LocalLauncher
 from liger_perf_bot.service.loopback import LOOPBACK, serving, url_of
 from liger_perf_bot.stand_in.routes.api import create_api
 from liger_perf_bot.stand_in.thread import Thread
-from liger_perf_bot.stand_in.world.git import DEFAULT_BRANCH, Files, GitRepository
+from liger_perf_bot.stand_in.world.git import Files, GitRepository
 from liger_perf_bot.stand_in.world.github import StandIn
 from liger_perf_bot.stand_in.world.state import APP_ID, MAINTAINER, READER, REPOSITORY, User
 from liger_perf_bot.store.tables import Delivery, Job, Kind, Schedule, Write
@@ -63,9 +63,9 @@ class Harness:
         thread.settle()
         return thread
 
-    def push(self, files: Files, branch: str = DEFAULT_BRANCH, message: str = "Change upstream") -> str:
+    def push(self, files: Files, branch: str | None = None, message: str = "Change upstream") -> str:
         """Commits these files, as someone upstream would."""
-        return self.github.push(files, branch, message, MAINTAINER)
+        return self.github.push(files, branch or self.github.git.default_branch, message, MAINTAINER)
 
     def wait_for_checks(self, meanwhile: Callable[[], object] = lambda: None) -> list[Thread]:
         """Until no check is due, none runs, and all is said. Returns a view of each schedule's latest job."""
@@ -85,7 +85,7 @@ class Harness:
         with self.bot.store.session() as session:
             return [self.thread(each.issue) for each in session.scalars(select(Schedule).order_by(Schedule.id))]
 
-    def read(self, path: str, branch: str = DEFAULT_BRANCH) -> bytes:
+    def read(self, path: str, branch: str = "HEAD") -> bytes:
         content = self.github.git.read(path, branch)
         if content is None:
             raise FileNotFoundError(f"{branch}:{path}")

@@ -2,20 +2,30 @@
 
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self, TypeVar
 
 from sqlalchemy import select
+from sqlalchemy.orm import Session
 
 from liger_perf_bot.context import Bot
 from liger_perf_bot.stand_in.world.git import Files
 from liger_perf_bot.stand_in.world.github import StandIn
-from liger_perf_bot.stand_in.world.state import APP, MAINTAINER, REPOSITORY, CheckRun, Comment, Json, PullRequest, User
+from liger_perf_bot.stand_in.world.state import (
+    APP,
+    MAINTAINER,
+    REPOSITORY_ID,
+    CheckRun,
+    Comment,
+    Json,
+    PullRequest,
+    Review,
+    User,
+)
 from liger_perf_bot.store import workspaces
-from liger_perf_bot.store.database import latest_job
-from liger_perf_bot.store.tables import Delivery, Kind, State, Write
+from liger_perf_bot.store.tables import Delivery, Job, Kind, State, Write
 from liger_perf_workflows.wire import Progress
 
 T = TypeVar("T")
@@ -54,24 +64,36 @@ class Thread:
         self.wait_until(self._is_quiet)
         return self
 
+    def review(self, body: str, state: str = "commented", inline: Sequence[str] = (), by: User = MAINTAINER) -> Review:
+        """Of this pull request. Returns once the bot has answered."""
+        # GitHub's times are whole seconds, and nobody reads a comment in less.
+        time.sleep(1.01 - time.time() % 1)
+        review = self._github.add_review(self._pull, by, body, state, inline)
+        self.wait_until(self._is_quiet)
+        return review
+
+    @property
+    def _pull(self) -> PullRequest:
+        if pull := self._github.pull(self.number):
+            return pull
+        raise self._unexpected("The thread is no pull request")
+
     def push(self, files: Files, by: User | None = None) -> str:
         """To this pull request, by its author unless another is named. Returns once the bot has answered."""
-        pull = self._github.contributions[self.number]
-        commit = self._github.push(files, pull.branch, "Change the pull request", by or pull.author)
+        commit = self._github.push(files, self._pull.branch, "Change the pull request", by or self._pull.author)
         self.wait_until(self._is_quiet)
         return commit
 
     def close(self) -> None:
         """This pull request."""
-        pull = self._github.contributions[self.number]
-        pull.is_open = False
-        self._github.announce_pull(pull, "closed", MAINTAINER)
+        self._pull.is_open = False
+        self._github.announce_pull(self._pull, "closed", MAINTAINER)
         self.wait_until(self._is_quiet)
 
     @property
     def head(self) -> str | None:
         """None for an issue."""
-        pull = self._github.contributions.get(self.number)
+        pull = self._github.pull(self.number)
         return self._github.git.head(pull.branch) if pull else None
 
     @property
@@ -107,7 +129,7 @@ class Thread:
             session.connection().exec_driver_sql(
                 "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ" if shared else "BEGIN"
             )
-            job = latest_job(session, REPOSITORY, self.number)
+            job = self._latest_job(session)
             if job is None:
                 return None
             progress = job.attempt.progress if job.state is State.RUNNING else None
@@ -127,7 +149,7 @@ class Thread:
     def workspace(self) -> Path:
         """A copy of the job's last upload. It is deleted when the harness closes."""
         with self._bot.store.session() as session:
-            if job := latest_job(session, REPOSITORY, self.number):
+            if job := self._latest_job(session):
                 folder = tempfile.mkdtemp(dir=self._github.git.folder.parent)
                 return workspaces.unpacked_workspace(session, job, Path(folder)).root
         raise self._unexpected("The thread has no job")
@@ -188,6 +210,11 @@ class Thread:
 
     def transcript(self) -> str:
         return "\n\n".join(f"--- {comment.author.login}\n{comment.text}" for comment in self.comments)
+
+    def _latest_job(self, session: Session) -> Job | None:
+        """By the repository's id, since the bot may not know its new name yet."""
+        own = select(Job).filter_by(repository_id=REPOSITORY_ID, issue=self.number)
+        return session.scalars(own.order_by(Job.id.desc()).limit(1)).first()
 
     def _is_quiet(self) -> bool:
         unhandled = select(Delivery.id).where(Delivery.due_at.is_not(None))

@@ -173,6 +173,12 @@ class Job(_ThreadColumns, LeasedRow):
     status_at: Mapped[float]
     # The one that is being opened, or the last.
     pull_request_id: Mapped[int | None] = mapped_column(ForeignKey("outbox.id"))
+    # For a revision: the job whose workspace it went on from, and the pull request that it adds a commit to.
+    revised_job_id: Mapped[int | None]
+    updated_pull: Mapped[Json | None]
+    # These outlast pruning: why it was stopped, in Markdown, and the keys of a check's regressions.
+    ending: Mapped[str | None]
+    regressions: Mapped[list[str] | None] = mapped_column(JSON)
 
     status: Mapped[Write] = relationship(foreign_keys=status_id)
     pull_request: Mapped[Write | None] = relationship(foreign_keys=pull_request_id)
@@ -199,6 +205,7 @@ class OpenedPullRequest(Base):
     job_id: Mapped[int] = mapped_column(ForeignKey("jobs.id"), index=True)
     number: Mapped[int] = mapped_column(BigInteger, index=True)
     url: Mapped[str]
+    part: Mapped[str] = mapped_column(default="")
 
     job: Mapped[Job] = relationship(back_populates="opened")
 
@@ -267,6 +274,8 @@ class Checkpoint(Base):
     # The reactions that didn't count, by id, with who gave each.
     ignored: Mapped[Json] = mapped_column(default=dict)
     approved_by: Mapped[str | None]
+    # What an approval does, in Markdown.
+    starts: Mapped[str | None]
 
     comment: Mapped[Write] = relationship()
 

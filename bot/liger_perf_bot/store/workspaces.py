@@ -1,6 +1,9 @@
 """Workspaces, which are in the database."""
 
+import tempfile
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from sqlalchemy import select
@@ -20,3 +23,15 @@ def unpacked_workspace(session: Session, job: Job, folder: Path) -> Workspace:
     root = folder / job.subject
     archive.unpack(latest_upload(session, job.id), root)
     return Workspace(root)
+
+
+@contextmanager
+def scratch_workspace(session: Session, job: Job) -> Iterator[Workspace]:
+    with tempfile.TemporaryDirectory(prefix="liger-perf-outcome-") as scratch:
+        yield unpacked_workspace(session, job, Path(scratch))
+
+
+def hand_on(session: Session, earlier: Job, later: Job) -> None:
+    session.flush()
+    if deflated := session.scalar(select(Upload.deflated_tar).where(Upload.job_id == earlier.id)):
+        session.add(Upload(job_id=later.id, deflated_tar=deflated))

@@ -105,3 +105,36 @@ def test_it_is_not_ready_with_a_full_disk_or_a_database_that_takes_no_writes(sta
         connection.execute("ALTER TABLE timers RENAME TO kept")
         connection.execute("CREATE VIEW timers AS SELECT * FROM kept")
     assert status() == 503
+
+
+@pytest.mark.parametrize("webhook", ["arrives", "is lost"])
+def test_a_job_goes_on_in_a_renamed_repository(stand_in, thread, webhook):
+    github, checkpoint = stand_in.github, thread.comment("/liger-perf tune geglu").wait_for_checkpoint()
+    if webhook == "is lost":
+        github.events.remove("repository")
+    github.rename("Kernels")
+    checkpoint.react("+1")
+    assert thread.wait_for_end().state is State.DONE, thread.transcript()
+    assert "/stand-in/Kernels/pull/" in thread.last_answer
+    assert "done" in thread.comment("/liger-perf status").last_answer
+    old_page = github.webhook_url.replace("/webhook", "/repos/stand-in/Liger-Kernel")
+    assert "Kernels of stand-in/Kernels" in requests.get(old_page).text
+
+
+def test_a_late_delivery_does_not_bring_the_old_name_back(stand_in, thread):
+    github = stand_in.github
+    thread.comment("/liger-perf tune geglu").wait_for_checkpoint()
+    github.courier = (held := []).append
+    thread.comment("/liger-perf cancel")
+    github.courier = github.deliver
+    github.rename("Kernels")
+    github.deliver(held[0])
+    assert thread.wait_for_end().state is State.CANCELLED
+
+
+def test_a_job_goes_on_when_the_default_branch_is_renamed(stand_in, thread):
+    checkpoint = thread.comment("/liger-perf tune geglu").wait_for_checkpoint()
+    stand_in.github.rename_default_branch("trunk")
+    checkpoint.react("+1")
+    assert thread.wait_for_end().state is State.DONE, thread.transcript()
+    assert [each.base for each in thread.pull_requests] == ["trunk"]

@@ -1,6 +1,6 @@
 """The three stages of `autopatch`: find a model's parts, write its patch, and validate that."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from liger_perf_workflows.autopatch.contribution import CONVERGENCE, INSTANCE_TESTS, Contribution, name_of
 from liger_perf_workflows.autopatch.records import Findings, Profile, Validation, Written
@@ -23,6 +23,7 @@ from liger_perf_workflows.training.steps import measure_step
 from liger_perf_workflows.workflow import StageContext
 
 _NO_LIBRARY = "ModuleNotFoundError"
+_NOT_WANTED = "A reviewer asked to leave it out."
 
 
 def preflight(lab: Lab, request: StepRequest) -> Machine:
@@ -47,14 +48,15 @@ def analyze(context: StageContext[StepRequest]) -> None:
 
 def generate(context: StageContext[StepRequest]) -> None:
     context.observer.step("Writing the patch, and trying it on the whole model", 0, 1)
-    written, _ = settled(context.lab, context.workspace.load("parts", Profile).found)
+    written, _ = settled(context.lab, context.workspace.load("parts", Profile).found, context.request.left_out)
     context.workspace.write(f"{context.request.subject}.patch", written.patch.diff)
     context.workspace.save("written", written)
 
 
-def settled(lab: Lab, found: Inspection) -> tuple[Written, Findings]:
+def settled(lab: Lab, found: Inspection, left_out: Collection[str] = ()) -> tuple[Written, Findings]:
     """Without the parts that change the whole model's results, though each agreed alone."""
-    trials, parts, dropped = Trials(lab, found.model), found.parts, list[Gap]()
+    trials, parts = Trials(lab, found.model), [each for each in found.parts if each.title not in left_out]
+    dropped = [Gap(title=each.title, reason=_NOT_WANTED) for each in found.parts if each not in parts]
     while parts:
         findings, failed = trials.validate(parts, patch := _patch(lab, found, parts))
         if not findings.faults:

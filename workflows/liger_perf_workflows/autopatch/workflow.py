@@ -8,8 +8,9 @@ from liger_perf_workflows.autopatch.records import Profile, Validation, Written
 from liger_perf_workflows.liger.paths import MODEL_FORWARDS
 from liger_perf_workflows.options.model_requests import StepRequest, parse_autopatch
 from liger_perf_workflows.record import Refusal
+from liger_perf_workflows.revision import Change
 from liger_perf_workflows.step.workflows import STEP
-from liger_perf_workflows.workflow import AND_A_PULL_REQUEST, Choice, Next, Outcome, Stage, Workflow
+from liger_perf_workflows.workflow import AND_A_PULL_REQUEST, Choice, Next, Outcome, Revising, Stage, Workflow
 from liger_perf_workflows.workspace import Workspace
 
 
@@ -40,6 +41,13 @@ def _after_validation(request: StepRequest, workspace: Workspace) -> Outcome:
     return Outcome(Next.DONE, reports.validation_message(profile, result), pull_requests=[pull_request], result=result)
 
 
+def _changes(request: StepRequest, workspace: Workspace, part: str) -> list[Change]:
+    source = workspace.load("written", Written) if workspace.has("written") else workspace.load("parts", Profile).found
+    return [
+        Change(key=each.title, words=f"`{each.title}`, for the flag `{each.replacement.flag}`") for each in source.parts
+    ]
+
+
 AUTOPATCH = Workflow(
     "autopatch",
     "Add Liger support for a Hugging Face model, or audit the support that it has",
@@ -55,4 +63,5 @@ AUTOPATCH = Workflow(
     sources=lambda tree, request: [path for each in EDITED for path in tree.files(each)],
     may_change=lambda request, path: path in EDITED or bool(re.fullmatch(rf"{MODEL_FORWARDS}\w+\.py", path)),
     options=f"{STEP.options}, auto",
+    revising=Revising("generate", _changes, asks_a_model=False),
 )

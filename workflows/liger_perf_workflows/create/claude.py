@@ -16,8 +16,11 @@ from liger_perf_workflows.llm.access import LlmAccess
 from liger_perf_workflows.llm.agent import Agent, Tool
 from liger_perf_workflows.llm.records import LlmUse
 from liger_perf_workflows.patch import Patch
+from liger_perf_workflows.revision import as_told_to_a_model
 from liger_perf_workflows.text import markdown
 from liger_perf_workflows.workflow import StageContext
+
+_REVISING = "The last of those is about this version of the file. Make that change to it, and no other:"
 
 
 class HandIn(Tool):
@@ -92,7 +95,9 @@ class Author:
             "\n".join([*tensors, *numbers]),
             f"It is tested at the shapes {op.test_shapes} and many others, "
             f"and timed in bfloat16 at {it.timed_shapes[-1]}.",
-            f"The generator could not write it. {obstacle}",
+            f"The generator could not write it. {obstacle}" * bool(obstacle),
+            as_told_to_a_model(self.context.request.revisions),
+            f"{_REVISING}\n\n{markdown.block(self.record.revised, 'python')}" * bool(self.record.revised),
         )
 
     def _report(self, doing: str) -> None:

@@ -31,6 +31,9 @@ class FirstVersion(Record):
     # Why there is none.
     failure: str = ""
     llm_use: LlmUse = LlmUse()
+    # How many of the request's revisions it has taken up, and the op's file that the last is about.
+    revisions: int = 0
+    revised: str = ""
 
 
 class Generation(Record):

@@ -1,5 +1,6 @@
 """The three stages of `create`: analyze the op, generate and tune its kernels, and validate the contribution."""
 
+import shutil
 from dataclasses import replace
 
 from liger_perf_workflows.create.claude import Author
@@ -18,7 +19,7 @@ from liger_perf_workflows.lab.machine import Machine
 from liger_perf_workflows.lab.protocol import CannotTime, Lab
 from liger_perf_workflows.liger.known_ops import KNOWN_OPS
 from liger_perf_workflows.liger.name_graph import Package
-from liger_perf_workflows.liger.paths import kernel_names, locate, ops_in
+from liger_perf_workflows.liger.paths import kernel_file, kernel_names, locate, ops_in
 from liger_perf_workflows.optimize.profile import profile
 from liger_perf_workflows.optimize.search import search
 from liger_perf_workflows.patch import Patch
@@ -26,6 +27,7 @@ from liger_perf_workflows.proposers.launch_settings.proposer import LaunchSweep
 from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.request import Pass
 from liger_perf_workflows.workflow import StageContext
+from liger_perf_workflows.workspace import Workspace
 
 _NOTHING = Patch(files={})
 
@@ -63,8 +65,8 @@ def generate(context: StageContext[CreateRequest]) -> None:
     machine, found = preflight(context.lab, request), workspace.load("analysis", Analysis).found
     contribution = Contribution(request, found.op)
     with context.lab.with_patch(_NOTHING) as bare:
-        first = workspace.load("first", FirstVersion) if workspace.has("first") else FirstVersion()
-        if first.patch is None and found.formula:
+        first = _first_version(request, workspace)
+        if first.patch is None and found.formula and not (request.revisions and context.llm):
             context.observer.step("Writing the kernels", 0, 3)
             source = op_file(found.formula, request.kernel, contribution.function, [e.name for e in found.op.numbers])
             workspace.save("first", first := FirstVersion(patch=bare.restyle(contribution.patch(bare, source))))
@@ -79,9 +81,24 @@ def generate(context: StageContext[CreateRequest]) -> None:
             if (verification := candidate.verification(briefly=True)).verdict is not Rightness.RIGHT:
                 raise Refusal(f"The first version of the kernel is not right. {verification.reason}")
             measurements = candidate.measurements()
-            # A dry run has nothing to tune by.
-            failure = "" if machine.simulated else _search(context, patched, first)
+            # A dry run has nothing to tune by, and a revision is to change only what was asked.
+            failure = "" if machine.simulated or first.revised else _search(context, patched, first)
     workspace.save("generation", Generation(machine=machine, measurements=measurements, search_failure=failure))
+
+
+def _first_version(request: CreateRequest, workspace: Workspace) -> FirstVersion:
+    """What an earlier attempt left, unless a revision has come since."""
+    fresh = FirstVersion(revisions=len(request.revisions))
+    if not workspace.has("first"):
+        return fresh
+    if (first := workspace.load("first", FirstVersion)).revisions == fresh.revisions:
+        return first
+    approved = workspace.load("validation", Validation).patch if workspace.has("validation") else None
+    source = (approved or versions_in(request, workspace)[0].patch).sources[kernel_file(request.kernel)]
+    workspace.save("first", fresh := fresh.model_copy(update={"revised": source}))
+    (workspace.root / "records/validation.json").unlink(missing_ok=True)
+    shutil.rmtree(search_workspace(workspace).root, ignore_errors=True)
+    return fresh
 
 
 def _search(context: StageContext[CreateRequest], lab: Lab, first: FirstVersion) -> str:

@@ -8,7 +8,7 @@ from liger_perf_workflows.create.versions import ranking_in, versions_in
 from liger_perf_workflows.liger.paths import SHARED_HELPERS
 from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.registry_entries import Implementation
-from liger_perf_workflows.workflow import AND_A_PULL_REQUEST, Next, Outcome, Stage, Workflow
+from liger_perf_workflows.workflow import AND_A_PULL_REQUEST, Next, Outcome, Revising, Stage, Workflow
 from liger_perf_workflows.workspace import Workspace
 
 
@@ -59,4 +59,5 @@ CREATE = Workflow(
     sources=lambda tree, request: [path for each in files_of(request.kernel) for path in tree.files(each)],
     may_change=lambda request, path: path in (*files_of(request.kernel), SHARED_HELPERS),
     options="the op as a fenced python block or from=…, a class's own arguments, width=N, variants=N, gpu=FAMILY, auto",
+    revising=Revising("generate"),
 )

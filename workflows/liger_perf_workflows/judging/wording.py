@@ -12,10 +12,7 @@ from liger_perf_workflows.request import Pass
 from liger_perf_workflows.text import markdown
 
 PASS_NAMES = {Pass.FORWARD: "forward", Pass.BACKWARD: "backward", Pass.FULL: "forward plus backward"}
-DRY_RUN = (
-    "This is a dry run with no GPU: nothing was timed, and no speed-up is claimed. "
-    "Kernels were compiled for the GPU and run in Triton's interpreter."
-)
+DRY_RUN = "This is a dry run with no GPU: nothing was timed, and no speed-up is claimed."
 _UNREMARKABLE_ORIGINS = ("script", "requested")
 
 

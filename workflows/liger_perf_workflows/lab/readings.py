@@ -9,8 +9,10 @@ from liger_perf_workflows.lab.machine import Ceilings
 from liger_perf_workflows.record import Record
 from liger_perf_workflows.request import Pass
 
-# In a dry run's ranking, this many spilled bytes a thread weigh as much as halving the occupancy.
+# In a dry run's count, this many spilled bytes a thread weigh as much as a launch's tensors.
 _SPILL_WEIGHT_BYTES = 64
+# And a launch weighs as much as this many bytes, which an H100 moves in a microsecond or two.
+_LAUNCH_WEIGHT_BYTES = 2**22
 _BEYOND_WAITING = 1.2
 # Of one call at every shape.
 _SLOW_US = 150_000
@@ -36,6 +38,8 @@ class Launch(Record):
     occupancy: float
     # The same, were there programs enough.
     possible_occupancy: float
+    # Of its arguments.
+    tensor_bytes: int = 0
 
 
 class Product(Record):
@@ -60,6 +64,9 @@ class HostWork(Record):
     launches: int = 0
     allocations: int = 0
     synchronizations: int = 0
+    # By pass: those launches, and the bytes of the tensors that they take and give.
+    launches_in: dict[Pass, int] = {}
+    bytes_in: dict[Pass, int] = {}
 
 
 class Activity(Record):
@@ -87,12 +94,25 @@ class Reading(Record):
     def timed(self) -> bool:
         return bool(self.forward_us)
 
+    def bytes_moved(self, which: Pass = Pass.FULL) -> int:
+        """If each launch passes once over each of its tensors."""
+        own = sum(each.tensor_bytes for each in self.launches if which in (Pass.FULL, each.in_pass))
+        return own + _sum_in(self.host_work.bytes_in, which)
+
+    @property
+    def spill_bytes(self) -> int:
+        return sum(each.spill_bytes for each in self.launches)
+
     def costs(self, which: Pass) -> list[float]:
-        """GPU microseconds; in a dry run, one score that grows with launches and spills, and falls with occupancy."""
+        """GPU microseconds; in a dry run, one count of bytes, launches and spills.
+
+        Occupancy is no part of it: the settings with the most are often the slower ones.
+        """
         if not self.timed:
-            launches = [launch for launch in self.launches if which in (Pass.FULL, launch.in_pass)]
-            products = sum(each.count for each in self.host_work.products if which in (Pass.FULL, each.in_pass))
-            return [products + sum((1 + each.spill_bytes / _SPILL_WEIGHT_BYTES) / each.occupancy for each in launches)]
+            launches = [each for each in self.launches if which in (Pass.FULL, each.in_pass)]
+            spills = sum(each.tensor_bytes * each.spill_bytes / _SPILL_WEIGHT_BYTES for each in launches)
+            starts = _LAUNCH_WEIGHT_BYTES * (len(launches) + _sum_in(self.host_work.launches_in, which))
+            return [self.bytes_moved(which) + spills + starts]
         if which is Pass.FULL:
             return [forward + backward for forward, backward in zip(self.forward_us, self.backward_us, strict=True)]
         return self.forward_us if which is Pass.FORWARD else self.backward_us
@@ -118,6 +138,10 @@ class Reading(Record):
         """What a caller waits for: the slower of the host and the GPU."""
         gpu_us = self.cost(Pass.FULL)
         return [max(host, gpu_us) for host in self.host_us]
+
+
+def _sum_in(by_pass: dict[Pass, int], which: Pass) -> int:
+    return sum(its for each, its in by_pass.items() if which in (Pass.FULL, each))
 
 
 class Traffic(Record):

@@ -6,8 +6,10 @@ from liger_perf_workflows.liger.known_ops import KNOWN_OPS
 from liger_perf_workflows.optimize import figures
 from liger_perf_workflows.optimize.reports.final import report_message
 from liger_perf_workflows.optimize.reports.pull_request import pull_request
+from liger_perf_workflows.optimize.resume import variant_at_issue
 from liger_perf_workflows.options.kernel_requests import SearchRequest
 from liger_perf_workflows.registry_entries import Implementation
+from liger_perf_workflows.revision import Change
 from liger_perf_workflows.search.ranking import Ranking
 from liger_perf_workflows.search.records import Profile, Report, SearchRecord
 from liger_perf_workflows.search.reports.profile import profile_message
@@ -43,6 +45,13 @@ def after_search(request: SearchRequest, workspace: Workspace) -> Outcome:
         choices=[Choice(each.name, each.patch, each.written_by_model) for each in (winner, *others)],
         figures=measured,
     )
+
+
+def changes_at_issue(request: SearchRequest, workspace: Workspace, part: str = "") -> list[Change]:
+    if not workspace.has("comparison"):
+        return []
+    ranking = Ranking(request, workspace.load("comparison", SearchRecord))
+    return ranking.changes_of(variant_at_issue(ranking, workspace))
 
 
 def after_finalize(request: SearchRequest, workspace: Workspace, plots: bool = True) -> Outcome:

@@ -1,13 +1,16 @@
 """Opens a search's notebook: a new one, or the one that a stopped attempt left in the workspace."""
 
 from liger_perf_workflows.judging.preflight import preflight
+from liger_perf_workflows.llm.records import LlmUse
 from liger_perf_workflows.optimize import script_runs
 from liger_perf_workflows.optimize.profile import trace_original
 from liger_perf_workflows.options.kernel_requests import SearchRequest
 from liger_perf_workflows.search.evaluate import evaluate
 from liger_perf_workflows.search.notebook import Notebook
-from liger_perf_workflows.search.records import Profile, SearchRecord
+from liger_perf_workflows.search.ranking import Ranking
+from liger_perf_workflows.search.records import Profile, Report, SearchRecord, Variant
 from liger_perf_workflows.workflow import StageContext
+from liger_perf_workflows.workspace import Workspace
 
 
 def earlier_notebook(context: StageContext[SearchRequest]) -> Notebook | None:
@@ -21,7 +24,7 @@ def open_notebook(context: StageContext[SearchRequest], profile: Profile, earlie
     context.observer.step("Tracing the original on this GPU", 0, request.max_variants)
     machine = preflight(context.lab, request)
     shapes, traces = trace_original(context.lab, request.kernel, profile.shapes)
-    fresh = SearchRecord(machine=machine, shapes=shapes, traces=traces)
+    fresh = SearchRecord(machine=machine, shapes=shapes, traces=traces, revisions=len(request.revisions))
     # The script's rows are timings too.
     _remove(context, script_runs.results_file(script_runs.ORIGINAL), script_runs.results_file("v[1-9]*"))
     if earlier is None:
@@ -36,6 +39,9 @@ def open_notebook(context: StageContext[SearchRequest], profile: Profile, earlie
         notebook.note(f"The search began again, since an earlier attempt ran on another GPU ({before.machine.gpu}).")
         return notebook
 
+    if before.revisions < len(request.revisions):
+        earlier.update(**_for_a_revision(earlier, context.workspace))
+        _remove(context, "records/report.json", "report.md")
     earlier.update(
         machine=machine,
         shapes=shapes,
@@ -49,9 +55,30 @@ def open_notebook(context: StageContext[SearchRequest], profile: Profile, earlie
     return earlier
 
 
+def variant_at_issue(ranking: Ranking, workspace: Workspace) -> Variant | None:
+    """The one that was approved, or else the one that is offered."""
+    return ranking.named(workspace.load("report", Report).variant) if workspace.has("report") else ranking.winner
+
+
+def _for_a_revision(notebook: Notebook, workspace: Workspace) -> dict[str, object]:
+    """The earlier variants stay to be read, and the budgets start anew."""
+    record, revised = notebook.search_record, variant_at_issue(notebook.ranking, workspace)
+    closed = {"is_right": False, "was_swept": True}
+    return {
+        "revisions": len(notebook.request.revisions),
+        "revised_after": len(record.variants),
+        "revised": revised.name if revised else None,
+        "drafts": {name: each.model_copy(update=closed) for name, each in record.drafts.items()},
+        "llm_use": LlmUse(),
+        "finished_proposers": [],
+        "small_gains": {},
+        "notes": [],
+    }
+
+
 def _find_the_leader_again(context: StageContext[SearchRequest], profile: Profile, notebook: Notebook) -> None:
     """The last leader is judged afresh. If it no longer holds, so is the one before it."""
-    for variant in reversed([each for each in notebook.search_record.variants if each.has_led]):
+    for variant in reversed([each for each in notebook.ranking.offered if each.has_led]):
         if variant.written_by_model and not context.lab.runs_untrusted_code:
             notebook.note(f"{variant.name} was not run again: a model wrote it, and this runner can't isolate code.")
             continue

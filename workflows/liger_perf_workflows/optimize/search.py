@@ -30,6 +30,16 @@ _SOURCES: dict[Source, tuple[type, ...]] = {
     Source.GENERATOR: (Generator,),
     Source.CLAUDE: (Claude,),
 }
+_AS_OFFERED = {
+    "proposer",
+    "technique",
+    "hypothesis",
+    "patch",
+    "builds_on",
+    "written_by_model",
+    "witnesses",
+    "was_gated",
+}
 
 
 def search(context: StageContext[SearchRequest], proposers: Sequence[Proposer] = PROPOSERS) -> None:
@@ -41,12 +51,14 @@ def search(context: StageContext[SearchRequest], proposers: Sequence[Proposer] =
     if context.llm and not why_no_llm(context):
         proposers = [*proposers, Claude(context.llm, profile, context.observer)]
     if only := context.request.only:
-        proposers = [each for each in proposers if isinstance(each, _SOURCES[only])]
+        is_asked = any(not each.left_out for each in context.request.revisions)
+        proposers = [each for each in proposers if isinstance(each, _SOURCES[only] + (Claude,) * is_asked)]
     notebook = earlier_notebook(context)
     if notebook is None or given.has_more(notebook) or not _is_over(notebook, proposers):
         notebook = open_notebook(context, profile, notebook)
         account_for_llm(context, notebook)
-        stop = _Search(context, profile, notebook).explore(given, proposers)
+        searching = _Search(context, profile, notebook)
+        stop = searching.revise(proposers) if notebook.search_record.revised else searching.explore(given, proposers)
         time_pytorch(context, profile, notebook)
         _run_scripts(context, profile, notebook)
         notebook.close(stop)
@@ -54,8 +66,11 @@ def search(context: StageContext[SearchRequest], proposers: Sequence[Proposer] =
 
 
 def _is_over(notebook: Notebook, proposers: Sequence[Proposer]) -> bool:
-    all_finished = all(each.name in notebook.search_record.finished_proposers for each in proposers)
-    return notebook.search_record.stop is not None and (all_finished or notebook.reason_to_stop() is not None)
+    record = notebook.search_record
+    if record.stop is None or record.revisions < len(notebook.request.revisions):
+        return False
+    all_finished = all(each.name in record.finished_proposers for each in proposers)
+    return all_finished or record.revised is not None or notebook.reason_to_stop() is not None
 
 
 @dataclass(frozen=True)
@@ -82,6 +97,25 @@ class _Search:
         last = [each.name for each in proposers if not isinstance(each, Generator)][-1:]
         stalled = any(map(notebook.has_stalled, last))
         return notebook.reason_to_stop() or (Stop.SMALL_GAINS if stalled else Stop.NO_MORE_IDEAS)
+
+    def revise(self, proposers: Sequence[Proposer]) -> Stop:
+        """Changes that are left out need no model, and other words need nothing else."""
+        notebook, leaves_out = self.notebook, bool(self.context.request.revisions[-1].left_out)
+        if leaves_out:
+            self._offer_again(notebook.ranking.intact)
+        elif why := why_no_llm(self.context):
+            raise Refusal(f"Claude can't make that change, since {why}.")
+        stop = self.explore(GivenFiles({}), [each for each in proposers if isinstance(each, Claude) != leaves_out])
+        # So that a revision which comes to nothing loses nothing.
+        revised, left_out = notebook.ranking.named(notebook.search_record.revised), notebook.request.left_out
+        if notebook.ranking.winner is None and any(e.key not in left_out for e in notebook.ranking.changes_of(revised)):
+            self._offer_again(revised)
+        return stop
+
+    def _offer_again(self, earlier: Variant | None) -> None:
+        if earlier and (self.context.lab.runs_untrusted_code or not earlier.written_by_model):
+            offered = earlier.model_dump(include=_AS_OFFERED) | {"parts": earlier.changes}
+            self._consider(Variant(name=self.notebook.next_name, is_follow_up=True, **offered))
 
     def _give_turn(self, proposer: Proposer, share: int) -> Stop | None:
         lab, notebook = self.context.lab, self.notebook

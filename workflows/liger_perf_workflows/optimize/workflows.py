@@ -14,7 +14,7 @@ from liger_perf_workflows.optimize.profile import profile
 from liger_perf_workflows.optimize.search import search
 from liger_perf_workflows.options.kernel_requests import SearchRequest
 from liger_perf_workflows.options.parsing import parse_request, split_kernel
-from liger_perf_workflows.workflow import Stage, Workflow
+from liger_perf_workflows.workflow import Revising, Stage, Workflow
 
 
 def _preflight(lab: Lab, request: SearchRequest) -> Machine:
@@ -56,4 +56,5 @@ OPTIMIZE = replace(
     ),
     may_change=lambda request, path: may_change(request.kernel, path),
     takes_variants=True,
+    revising=Revising("search", conclusions.changes_at_issue),
 )

@@ -16,6 +16,7 @@ from liger_perf_workflows.options.kernel_requests import Source
 from liger_perf_workflows.proposers.launch_settings.field import Field
 from liger_perf_workflows.proposers.rewrites.screening import Screening
 from liger_perf_workflows.record import Refusal
+from liger_perf_workflows.revision import Change
 from liger_perf_workflows.search.base import base_on
 from liger_perf_workflows.search.notebook import Notebook
 from liger_perf_workflows.search.records import Variant
@@ -34,6 +35,7 @@ class Generator:
         record = notebook.search_record
         # Only time could speak for this much new code.
         is_wanted = notebook.request.only is Source.GENERATOR or not record.machine.simulated
+        is_wanted &= notebook.ranking.allows(self.name)
         if not is_wanted or (places := KNOWN_OPS.places_in(record.shapes.headline)) is None:
             return
         original, field = Project.of(notebook.request.kernel, lab), Field.of(record)
@@ -48,7 +50,7 @@ class Generator:
         yield base_on(lab, notebook, None).variant(
             notebook,
             proposer=self.name,
-            technique="; ".join(filter(None, ["kernels generated from the definition", swept.technique(clauses)])),
+            changes=[Change(key=self.name, words="kernels generated from the definition"), *swept.changes(clauses)],
             hypothesis=_HYPOTHESIS,
             sources=sources | swept.patch(clauses).sources,
             witnesses=[*swept.witnesses(clauses), record.shapes.headline],

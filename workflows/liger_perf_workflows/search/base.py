@@ -1,6 +1,6 @@
 """What a proposer builds on: the best variant so far, or else the original."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from liger_perf_workflows.cases.case import Case
@@ -8,6 +8,7 @@ from liger_perf_workflows.lab.protocol import Lab
 from liger_perf_workflows.lab.readings import CaseTrace
 from liger_perf_workflows.liger.paths import SHARED_HELPERS, editable_sources
 from liger_perf_workflows.patch import FileChange, Patch
+from liger_perf_workflows.revision import Change
 from liger_perf_workflows.search.notebook import Notebook
 from liger_perf_workflows.search.records import Variant
 
@@ -38,18 +39,19 @@ class Base:
         self,
         notebook: Notebook,
         proposer: str,
-        technique: str,
+        changes: Sequence[Change],
         hypothesis: str,
         sources: Mapping[str, str],
         witnesses: list[Case],
     ) -> Variant:
-        """`technique` and `hypothesis` are about the new change alone."""
+        """`changes` and `hypothesis` are about what it adds to the parent."""
         own = map(notebook.search_record.shapes.every.index, witnesses)
         parent = self.parent
         return Variant(
             name=notebook.next_name,
             proposer=proposer,
-            technique=technique,
+            technique="; ".join(each.words for each in changes),
+            parts=list(changes),
             hypothesis=hypothesis,
             patch=self.patch_to(sources),
             builds_on=parent.name if parent else None,

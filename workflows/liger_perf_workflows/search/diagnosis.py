@@ -126,11 +126,12 @@ def _about(launch: Launch) -> Iterator[Finding]:
         yield Finding(Cause.SPILLS, problem, _other_settings(launch), by_sweep=True)
         yield Finding(Cause.SPILLS, problem, f"column tiles or shorter live ranges in {launch.in_pass}", by_sweep=False)
     if launch.occupancy < 0.75 * launch.possible_occupancy:
-        problem = f"{launch.in_pass} has too few programs, and fills {launch.occupancy:.0%} of the warp slots"
+        problem = f"{launch.in_pass} has too few programs, and keeps {launch.occupancy:.0%} of the GPU's threads busy"
         yield Finding(Cause.FEW_PROGRAMS, problem, f"a wider grid in {launch.in_pass}", by_sweep=True)
     elif launch.possible_occupancy <= 0.5:
         problem = (
-            f"{launch.in_pass} needs {launch.registers} registers, and fills {launch.occupancy:.0%} of the warp slots"
+            f"{launch.in_pass} needs {launch.registers} registers a thread, so only "
+            f"{launch.occupancy:.0%} of the GPU's threads can run"
         )
         yield Finding(Cause.REGISTERS, problem, _other_settings(launch), by_sweep=True)
 

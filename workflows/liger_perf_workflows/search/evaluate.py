@@ -34,7 +34,7 @@ def admitted(lab: Lab, variant: Variant, ranking: Ranking) -> Variant:
         return rejected(variant, str(failure))
     except ExperimentFailed as failure:
         return rejected(variant, f"It could not be compiled for other GPUs. {failure}")
-    return variant.model_copy(update={"patch": patch, "was_gated": patch != variant.patch})
+    return variant.model_copy(update={"patch": patch, "was_gated": variant.was_gated or patch != variant.patch})
 
 
 def evaluate(lab: Lab, variant: Variant, ranking: Ranking, casebook: Casebook) -> Variant:

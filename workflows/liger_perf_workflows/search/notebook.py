@@ -34,10 +34,10 @@ class Notebook:
         return max(self.request.max_variants - self.budget_spent(), 0)
 
     def budget_spent(self, proposer: str | None = None) -> int:
-        return sum(not each.is_follow_up and proposer in (None, each.proposer) for each in self.search_record.variants)
+        return sum(not each.is_follow_up and proposer in (None, each.proposer) for each in self.ranking.offered)
 
     def twin_of(self, patch: Patch) -> Variant | None:
-        return next((each for each in self.search_record.variants if each.patch.digest == patch.digest), None)
+        return next((each for each in self.ranking.offered if each.patch.digest == patch.digest), None)
 
     def took_the_lead(self, offered: Variant) -> bool:
         return any(each.has_led for each in self._as_judged(offered))

@@ -8,6 +8,7 @@ from liger_perf_workflows.judging.speed.ratios import INDIFFERENCE, Ratio, gain,
 from liger_perf_workflows.lab.readings import Measurement, Reading
 from liger_perf_workflows.options.kernel_requests import SearchRequest, Target
 from liger_perf_workflows.request import Pass
+from liger_perf_workflows.revision import Change
 from liger_perf_workflows.search.diagnosis import AT_THE_LIMIT
 from liger_perf_workflows.search.records import SearchRecord, Variant
 
@@ -31,11 +32,16 @@ class Ranking:
 
     @property
     def leader(self) -> Variant | None:
-        return next((each for each in self.search_record.variants if each.name == self.search_record.leader), None)
+        return self.named(self.search_record.leader)
 
     @property
     def winner(self) -> Variant | None:
         return self.leader if self.leader and self.may_win(self.leader) else None
+
+    @property
+    def offered(self) -> list[Variant]:
+        """The variants since the last revision."""
+        return self.search_record.variants[self.search_record.revised_after :]
 
     def lineage(self, variant: Variant | None) -> list[Variant]:
         """The variants that it was made from, oldest first, and itself."""
@@ -46,6 +52,27 @@ class Ranking:
             earlier = list(takewhile(lambda each: each.name != found[0].name, earlier))
             variant = next((each for each in earlier if each.name == found[0].builds_on), None)
         return found
+
+    def changes_of(self, variant: Variant | None) -> list[Change]:
+        return [change for each in self.lineage(variant) for change in each.changes]
+
+    def named(self, name: str | None) -> Variant | None:
+        return next((each for each in self.search_record.variants if each.name == name), None)
+
+    @property
+    def intact(self) -> Variant | None:
+        """The last in the revised variant's lineage that has no change which is left out."""
+        lineage = self.lineage(self.named(self.search_record.revised))
+        wanted = takewhile(lambda each: self.request.left_out.isdisjoint(its.key for its in each.changes), lineage)
+        return next(reversed(list(wanted)), None)
+
+    def allows(self, key: str) -> bool:
+        """Whether a proposer may make that change. A revision brings in none that its variant lacked."""
+        if key in self.request.left_out:
+            return False
+        if (revised := self.named(self.search_record.revised)) is None:
+            return True
+        return key in (each.key for each in self.changes_of(revised)[len(self.changes_of(self.intact)) :])
 
     def in_regime(self, measurements: list[Measurement]) -> list[Measurement]:
         return self.among(measurements, self.search_record.shapes.regime)

@@ -14,6 +14,7 @@ from liger_perf_workflows.lab.readings import Measurement, Traces
 from liger_perf_workflows.llm.records import LlmUse
 from liger_perf_workflows.patch import Patch
 from liger_perf_workflows.record import Record
+from liger_perf_workflows.revision import Change
 from liger_perf_workflows.training.savings import Saving
 
 
@@ -34,6 +35,8 @@ class Variant(Record):
     technique: str
     hypothesis: str
     patch: Patch
+    # What `technique` lists, if that is more than one whole.
+    parts: list[Change] = []
     # The variant that it was made from. Its technique and hypothesis are about what it adds.
     builds_on: str | None = None
     written_by_model: bool = False
@@ -57,6 +60,10 @@ class Variant(Record):
     attempt: int = 1
     # The full verification. Only a variant that took the lead has one.
     verification: Verification | None = None
+
+    @property
+    def changes(self) -> list[Change]:
+        return self.parts or [Change(key=self.patch.digest, words=self.technique)]
 
     @property
     def has_led(self) -> bool:
@@ -88,6 +95,11 @@ class SearchRecord(Record):
     attempt: int = 1
     variants: list[Variant] = []
     leader: str | None = None
+    # How many of the request's revisions the search has taken up, and how many variants came before the last.
+    revisions: int = 0
+    revised_after: int = 0
+    # The variant that the last one is about.
+    revised: str | None = None
     # PyTorch and torch.compile beside the original, at the headline shape.
     pytorch_timings: Measurement | None = Field(default=None, alias="peers")
     llm_use: LlmUse = Field(default=LlmUse(), alias="model_use")

@@ -1,6 +1,7 @@
 """The second stage of `tune`: a search for each op with much to gain, and the step again with their winners."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -9,12 +10,14 @@ from liger_perf_workflows.judging.speed.guardrails import OTHER_METRIC_LIMIT
 from liger_perf_workflows.lab.machine import Machine
 from liger_perf_workflows.lab.model_experiments import RunSteps
 from liger_perf_workflows.lab.protocol import CannotTime
+from liger_perf_workflows.optimize.conclusions import changes_at_issue
 from liger_perf_workflows.optimize.profile import profile
 from liger_perf_workflows.optimize.search import search
 from liger_perf_workflows.options.kernel_requests import Goal, SearchRequest
 from liger_perf_workflows.options.model_requests import TuneRequest
 from liger_perf_workflows.patch import Patch, joined_patches
 from liger_perf_workflows.record import Record, Refusal
+from liger_perf_workflows.revision import Change, Revision
 from liger_perf_workflows.search.ranking import Ranking
 from liger_perf_workflows.search.records import SearchRecord, Variant
 from liger_perf_workflows.step.report import worth_a_search
@@ -69,7 +72,8 @@ class OpJob:
         calls = [call.case for each in step.shares if each.kernel == searched.kernel for call in each.op.calls]
         options = searched.model_dump(include={"kernel", "max_variants", "extra_memory"})
         options |= {"model": f"{request.subject} step", "calls": calls, "goal": Goal.SPEED, "only": request.only}
-        own = SearchRequest.model_validate(options | {"runs_the_script": False})
+        options |= {"runs_the_script": False, "revisions": list(_revisions_of(searched.kernel, request.revisions))}
+        own = SearchRequest.model_validate(options)
         return cls(own, Workspace(workspace.root / own.kernel))
 
     @property
@@ -88,6 +92,29 @@ class OpJob:
         return StageContext(
             self.request, self.workspace, whole.lab, _Named(whole.observer, self.request.kernel), llm=llm
         )
+
+
+def _revisions_of(kernel: str, revisions: list[Revision]) -> Iterator[Revision]:
+    prefix = f"{kernel}: "
+    for revision in (each for each in revisions if each.part in ("", kernel)):
+        own = [each for each in revision.left_out if each.key.startswith(prefix)]
+        if own or not revision.left_out:
+            left_out = [Change(key=each.key.removeprefix(prefix), words=each.words) for each in own]
+            yield revision.model_copy(update={"left_out": left_out})
+
+
+def changes_of_each(request: TuneRequest, workspace: Workspace, part: str) -> list[Change]:
+    if not workspace.has("tuning"):
+        return []
+    step, searched = workspace.load("step", MeasuredStep), workspace.load("tuning", Tuning).searched
+    jobs = [
+        OpJob.of(request, workspace, step, e) for e in searched if part in ("", e.kernel) and not e.left_out_because
+    ]
+    return [
+        Change(key=f"{job.request.kernel}: {each.key}", words=f"`{job.request.kernel}`: {each.words}")
+        for job in jobs
+        for each in changes_at_issue(job.request, job.workspace)
+    ]
 
 
 @dataclass(frozen=True)
@@ -155,7 +182,7 @@ def _search_each(context: StageContext[TuneRequest], step: MeasuredStep) -> list
         except Refusal as failure:
             plan = plan.model_copy(update={"left_out_because": str(failure)})
         if ranking := job.ranking:
-            left -= sum(not each.is_follow_up for each in ranking.search_record.variants)
+            left -= sum(not each.is_follow_up for each in ranking.offered)
             tokens_spent = max(tokens_spent, ranking.search_record.llm_use.tokens_spent)
         searched.append(plan)
     return searched
@@ -173,7 +200,7 @@ def _without_clashes(context: StageContext[TuneRequest], searched: list[Searched
     for kernel, variant in list(applied.items()):
         if not together(applied).holds(variant.patch):
             del applied[kernel]
-            searched = _leaving_out(searched, kernel, "It changes a file that a winner with more to gain changes too.")
+            searched = _leaving_out(searched, kernel, "It changes a file that an op with more to gain changes too.")
     return searched
 
 
@@ -187,7 +214,7 @@ def _measured(context: StageContext[TuneRequest], step: MeasuredStep, tuning: Tu
     lab, patch = context.lab, together(applied)
     if any(each.written_by_model for each in applied.values()) and not lab.runs_untrusted_code:
         raise Refusal(f"A model wrote one of the winners, so it won't run here. {lab.isolation_warning}")
-    context.observer.step("Comparing the loss and the gradients, with all winners applied", 0, 2)
+    context.observer.step("Comparing the loss and the gradients, with all changes applied", 0, 2)
     if (agreement := check_step(lab, step.training, patch)).fault:
         return tuning.model_copy(update={"agreement": agreement})
     original = RunSteps(training=step.training, liger=True, profiled=True)

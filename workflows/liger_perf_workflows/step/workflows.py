@@ -13,7 +13,7 @@ from liger_perf_workflows.options.model_requests import StepRequest, TuneRequest
 from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.step.report import step_message
 from liger_perf_workflows.step.stage import after_step, step
-from liger_perf_workflows.step.tuning import ops_to_search, together, tune
+from liger_perf_workflows.step.tuning import changes_of_each, ops_to_search, together, tune
 from liger_perf_workflows.step.tuning_report import Tuned
 from liger_perf_workflows.text import markdown
 from liger_perf_workflows.training.setup import training_for
@@ -24,6 +24,7 @@ from liger_perf_workflows.workflow import (
     Choice,
     Next,
     Outcome,
+    Revising,
     Stage,
     StageContext,
     Workflow,
@@ -125,4 +126,5 @@ TUNE = Workflow[TuneRequest](
     sources=STEP.sources,
     may_change=lambda request, path: may_change(PurePosixPath(path).stem, path),
     options=f"{STEP.options}, variants=N, memory=+N% of the step's peak, only=sweeps|rewrites|generator|claude, auto",
+    revising=Revising("tune", changes_of_each),
 )

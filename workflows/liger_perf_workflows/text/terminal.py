@@ -30,6 +30,13 @@ def readable(body: str) -> str:
     return body.strip()
 
 
+def folded(body: str) -> str:
+    """With its folds shut, as GitHub first shows it."""
+    innermost = r"(?s)<details>\s*<summary>((?:(?!</summary>).)*)</summary>(?:(?!<details>).)*?</details>"
+    shut, count = re.subn(innermost, r"▸ \1", body)
+    return folded(shut) if count else re.sub(r"(?m)^(▸ .*)\n\n(?=▸)", r"\1 ", body)
+
+
 def for_terminal(body: str) -> Markdown:
     return _Markdown(readable(body))
 

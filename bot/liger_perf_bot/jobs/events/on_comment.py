@@ -1,6 +1,7 @@
 """Acts on the commands in a new comment."""
 
 import time
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import cached_property
 
@@ -9,9 +10,11 @@ from sqlalchemy.orm import Session
 
 from liger_perf_bot.config.repository import Policy, Rules, find_policy
 from liger_perf_bot.context import Bot
+from liger_perf_bot.github.reviews import Remark
 from liger_perf_bot.inbox.commands import Start, Steer, Verb, parse_comment
-from liger_perf_bot.inbox.events import Comment
-from liger_perf_bot.jobs import checkpoints, scheduled_checks, start, threads
+from liger_perf_bot.inbox.events import Comment, InlineComment, Review
+from liger_perf_bot.jobs import checkpoints, revisions, scheduled_checks, start, threads
+from liger_perf_bot.jobs.events import on_revise
 from liger_perf_bot.jobs.on_pull_request import accept as accept_changed_results
 from liger_perf_bot.jobs.transaction import Transaction
 from liger_perf_bot.messages import answers, command_errors, progress, status
@@ -27,7 +30,16 @@ MOST_ANSWERS_AN_HOUR = 10
 
 
 class Conversation:
-    def __init__(self, bot: Bot, session: Session, comment: Comment, held: ExitStack) -> None:
+    def __init__(
+        self,
+        bot: Bot,
+        session: Session,
+        comment: Comment,
+        held: ExitStack,
+        review: Review | InlineComment | None = None,
+    ) -> None:
+        """A review's words come as a comment too, whose id is that of the last one before them."""
+        self._review = review
         self._bot = bot
         self._session = session
         self._comment = comment
@@ -62,7 +74,7 @@ class Conversation:
             return
         if self._is_flooding():
             return
-        if not self._bot.settings.serves(comment.repository):
+        if not self._bot.serves(comment.repository):
             self._refuse(answers.not_handled(command_errors.not_served(comment.repository)))
             return
         parsed = parse_comment(comment.body, workflows, self._rules.defaults)
@@ -78,13 +90,22 @@ class Conversation:
                 if reply := self._start(command) if isinstance(command, Start) else self._steer(command):
                     writes.comment(self._session, comment, reply)
 
+    def take_up_review(self, remarks: Sequence[Remark]) -> None:
+        """One that requests changes. It names no command, so whoever it isn't for hears nothing."""
+        comment = self._comment
+        is_own = self._bot.serves(comment.repository) and on_revise.own_pull_request(self._session, comment)
+        if is_own and self._rules.approvers.include(comment.author, self._role):
+            self._transaction = threads.latest_transaction(self._bot, self._session, comment, self._held)
+            if reply := self._objection(Steer(Verb.REVISE)) or self._revise(remarks):
+                writes.comment(self._session, comment, reply)
+
     def _is_flooding(self) -> bool:
         comment = self._comment
         recent = (Delivery.author == comment.author) & (Delivery.created_at > time.time() - 3600)
         earlier = self._session.scalar(select(func.count()).where(recent, Delivery.comment < comment.id)) or 0
         if earlier < MOST_ANSWERS_AN_HOUR:
             return False
-        if self._bot.settings.serves(comment.repository) and any(
+        if self._bot.serves(comment.repository) and any(
             people.include(comment.author, self._role) for people in (self._rules.commanders, self._rules.approvers)
         ):
             return False
@@ -96,15 +117,36 @@ class Conversation:
         verb = command.verb if isinstance(command, Steer) else None
         if verb in (Verb.HELP, Verb.STATUS):
             return None
-        if verb in (None, Verb.RETRY, Verb.CHECK) and isinstance(self._policy, Refusal):
+        if verb in (None, Verb.RETRY, Verb.REVISE, Verb.CHECK) and isinstance(self._policy, Refusal):
             return answers.mistaken_settings(str(self._policy))
-        decides = verb in (Verb.APPROVE, Verb.REJECT, Verb.ACCEPT)
+        decides = verb in (Verb.APPROVE, Verb.REJECT, Verb.REVISE, Verb.ACCEPT)
         people = self._rules.approvers if decides else self._rules.commanders
         if people.include(self._comment.author, self._role):
             return None
         return answers.not_allowed(self._comment.author, self._role, verb or "start", people)
 
+    @property
+    def _occasion(self) -> start.Occasion:
+        comment = self._comment
+        fields = comment.model_dump() | {"comment": comment.id, "on_pull_request": comment.pull_request is not None}
+        return start.Occasion(**fields, trigger=Trigger.COMMENT)
+
     def _start(self, command: Start, replacing: bool = False) -> str | None:
+        return self._replace_by(
+            lambda policy: (start.plan(self._bot, self._session, self._occasion, command, policy), ""), replacing
+        )
+
+    def _revise(self, remarks: Sequence[Remark]) -> str | None:
+        earlier = self._transaction
+
+        def planned(policy: Policy) -> tuple[start.Plan, str]:
+            start.check_room(self._session, self._occasion, self._rules)
+            return on_revise.plan(self._bot, self._session, self._comment, earlier, remarks, policy)
+
+        return self._replace_by(planned, replacing=bool(earlier and checkpoints.seen_by(earlier, self._comment.id)))
+
+    def _replace_by(self, planned: Callable[[Policy], tuple[start.Plan, str]], replacing: bool) -> str | None:
+        """Starts the thread's next job. With its plan come any words that announce it."""
         comment, earlier = self._comment, self._transaction
         if earlier and comment.id < earlier.job.comment:
             return answers.overtaken()
@@ -114,25 +156,31 @@ class Conversation:
         if earlier and not earlier.job.state.ended and asked and not (replacing or is_stale):
             return answers.busy(earlier.job, earlier.request)
         assert isinstance(self._policy, Policy)
-        on_pull_request = comment.pull_request is not None
-        occasion = start.Occasion(
-            **comment.model_dump(), trigger=Trigger.COMMENT, comment=comment.id, on_pull_request=on_pull_request
-        )
         try:
-            plan = start.plan(self._bot, self._session, occasion, command, self._policy)
+            plan, announcement = planned(self._policy)
+        except revisions.NeedsAModel as refusal:
+            return answers.not_revised(str(refusal), refusal.changes)
         except Refusal as refusal:
             return answers.not_handled(str(refusal))
-        farewell = progress.superseded(comment.author) if asked else None
-        if earlier and not earlier.job.state.ended and (late := threads.stop(earlier, farewell)):
-            return late
+        farewell = announcement or (progress.superseded(comment.author) if asked else None)
+        if earlier and not earlier.job.state.ended:
+            if late := threads.stop(earlier, farewell):
+                return late
+        elif announcement:
+            writes.comment(self._session, comment, announcement)
         by_approver = self._rules.approvers.include(comment.author, self._role)
-        self._transaction = start.begin(self._bot, self._session, occasion, plan, by_approver) or earlier
+        self._transaction = start.begin(self._bot, self._session, self._occasion, plan, by_approver) or earlier
         return None
 
     def _steer(self, command: Steer) -> str | None:
         transaction, comment = self._transaction, self._comment
         if command.verb is Verb.HELP:
             return answers.help_text(self._bot.workflows, self._rules.defaults)
+        if command.verb is Verb.REVISE:
+            inline = self._review if isinstance(self._review, InlineComment) else None
+            return self._revise(
+                [Remark(command.text, inline.path, inline.diff_hunk) if inline else Remark(command.text)]
+            )
         if command.verb is Verb.ACCEPT and comment.pull_request is not None:
             return accept_changed_results(self._bot, self._session, comment)
         if command.verb is Verb.ACCEPT:
@@ -152,6 +200,8 @@ class Conversation:
         match command.verb:
             case Verb.STATUS:
                 return _status(transaction)
+            case Verb.RETRY if transaction.job.updated_pull:
+                return self._replace_by(lambda policy: (on_revise.again(transaction, policy), ""), replacing=True)
             case Verb.RETRY:
                 return self._start(start.again(self._bot, transaction.job, self._rules), replacing=True)
             case Verb.CANCEL if comment.id < transaction.job.comment:
@@ -173,7 +223,10 @@ class Conversation:
         writes.comment(self._session, self._comment, reply)
 
     def _react(self, content: str) -> None:
-        writes.add(self._session, self._comment, Kind.REACTION, {"comment": self._comment.id, "content": content})
+        # A review's own text takes none.
+        if not isinstance(self._review, Review):
+            reaction = {"comment": (self._review or self._comment).id, "content": content, "inline": bool(self._review)}
+            writes.add(self._session, self._comment, Kind.REACTION, reaction)
 
 
 def _status(transaction: Transaction) -> str:

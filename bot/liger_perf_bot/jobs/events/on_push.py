@@ -16,7 +16,7 @@ from liger_perf_workflows.record import Refusal
 
 def take_up(bot: Bot, session: Session, push: Push) -> None:
     schedules.reread(bot, session, push)
-    if not (push.after and bot.settings.serves(push.repository)):
+    if not (push.after and bot.serves(push.repository)):
         return
     try:
         policy = find_policy(partial(bot.repo(push).file, commit=push.after))

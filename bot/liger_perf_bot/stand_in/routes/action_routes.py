@@ -7,7 +7,6 @@ from fastapi.responses import JSONResponse
 from jwt.algorithms import RSAAlgorithm
 
 from liger_perf_bot.stand_in.world import shapes
-from liger_perf_bot.stand_in.world.git import DEFAULT_BRANCH
 from liger_perf_bot.stand_in.world.github import StandIn
 from liger_perf_bot.stand_in.world.runs import ISSUER, KEY_ID, BadDispatch, Run
 from liger_perf_bot.stand_in.world.state import APP, Json, key_for
@@ -32,7 +31,7 @@ def routes(github: StandIn) -> APIRouter:
             "path": f".github/workflows/{run.workflow}",
             "workflow_id": 1,
             "run_number": actions.runs.index(run) + 1,
-            "head_branch": DEFAULT_BRANCH,
+            "head_branch": github.git.default_branch,
             "head_sha": github.git.head(),
             "head_commit": None,
             "pull_requests": [],

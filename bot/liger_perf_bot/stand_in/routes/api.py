@@ -70,7 +70,11 @@ class _Switchboard:
             body = await Request(scope, receive).body()
         except ClientDisconnect:
             return None
-        fault = await self._fault(scope["method"], scope["path"])
+        fault = self._moved(scope) or await self._fault(scope["method"], scope["path"])
+        if not fault:
+            # The routes know the repository by its first name.
+            now, first = (f"/repos/{each}" for each in (self.github.name, REPOSITORY))
+            scope = {**scope, "path": re.sub(rf"{re.escape(now)}(?=/|$)", first, scope["path"])}
         sent: list[Message] = []
 
         async def receive_again() -> Message:
@@ -95,6 +99,13 @@ class _Switchboard:
         for message in sent:
             await send(message)
         return None
+
+    def _moved(self, scope: Scope) -> Fault | None:
+        method, named = scope["method"], re.fullmatch(rf"{API}/repos/([^/]+/[^/]+)(.*)", scope["path"])
+        if not named or named[1] == self.github.name or named[1] not in self.github.former_names:
+            return None
+        place = "?".join(filter(None, [self.github.api(named[2]), scope["query_string"].decode()]))
+        return Fault(method, "", 301 if method == "GET" else 307, headers={"Location": place}, message="Moved")
 
     async def _fault(self, method: str, path: str) -> Fault | None:
         thread = re.search(r"/issues/(\d+)/comments$", path) if method == "POST" else None

@@ -12,7 +12,7 @@ from fastapi.responses import JSONResponse, RedirectResponse
 
 from liger_perf_bot.stand_in.world import shapes
 from liger_perf_bot.stand_in.world.github import Delivered, StandIn
-from liger_perf_bot.stand_in.world.state import API, APP_ID, INSTALLATION, REPOSITORY, REPOSITORY_ID, Json
+from liger_perf_bot.stand_in.world.state import API, APP_ID, INSTALLATION, REPOSITORY_ID, Json
 
 
 def routes(github: StandIn) -> APIRouter:
@@ -41,7 +41,7 @@ def routes(github: StandIn) -> APIRouter:
 
     @router.get("/repos/{owner}/{name}/installation")
     def installation(owner: str, name: str) -> Json:
-        if f"{owner}/{name}".lower() != REPOSITORY.lower():
+        if f"{owner}/{name}".lower() != github.name.lower():
             raise HTTPException(404, "Not Found")
         return shapes.installation(github)
 

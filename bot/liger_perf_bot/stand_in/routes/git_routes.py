@@ -8,7 +8,6 @@ from fastapi import APIRouter, Header, HTTPException, Response
 from fastapi.responses import RedirectResponse
 
 from liger_perf_bot.stand_in.world import shapes
-from liger_perf_bot.stand_in.world.git import DEFAULT_BRANCH
 from liger_perf_bot.stand_in.world.github import StandIn
 from liger_perf_bot.stand_in.world.state import APP, Json
 
@@ -113,7 +112,7 @@ def routes(github: StandIn) -> APIRouter:
         return {**names, **elsewhere, "url": url, "_links": {"self": url, "git": None, "html": None}}
 
     @router.get("/contents/{path:path}")
-    def contents(path: str, ref: str = DEFAULT_BRANCH) -> Json | list[Json]:
+    def contents(path: str, ref: str = "HEAD") -> Json | list[Json]:
         sha = found(f"{ref}:{path}")
         if (content := git.read_blob(sha)) is None:
             entries = (("dir" if kind == "tree" else "file", name, each) for _, kind, each, name in git.entries(sha))

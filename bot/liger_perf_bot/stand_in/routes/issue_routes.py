@@ -105,12 +105,31 @@ def routes(github: StandIn) -> APIRouter:
         pulls = [pull for pull in github.pull_requests if head in (None, f"{shapes.OWNER.login}:{pull.branch}")]
         return _page(request, [shapes.pull_request(github, pull) for pull in pulls])
 
+    def pull_with(number: int) -> PullRequest:
+        if (pull := github.pull(number)) is None:
+            raise HTTPException(404, "Not Found")
+        return pull
+
     @router.get("/pulls/{number}")
     def get_pull(number: int) -> Json:
-        for pull in (*github.contributions.values(), *github.pull_requests):
-            if pull.number == number:
-                return shapes.pull_request(github, pull)
-        raise HTTPException(404, "Not Found")
+        return shapes.pull_request(github, pull_with(number))
+
+    @router.patch("/pulls/{number}")
+    def edit_pull(number: int, fields: Json) -> Json:
+        (pull := pull_with(number)).title, pull.body = fields["title"], _body(fields)
+        pull.diff = github.git.diff(pull.base, pull.branch)
+        pull.changed_files = github.git.changed_files(pull.base, pull.branch)
+        return shapes.pull_request(github, pull)
+
+    @router.get("/pulls/{number}/reviews/{review}/comments")
+    def list_inline_comments(number: int, review: int, request: Request) -> Response:
+        found = github.reviews[review]
+        return _page(request, [shapes.inline_comment(github, found, *each) for each in found.inline])
+
+    @router.post("/pulls/comments/{comment_id}/reactions", status_code=201)
+    def react_inline(comment_id: int, fields: Json) -> Json:
+        comment = next(its for each in github.reviews.values() for _, its in each.inline if its.id == comment_id)
+        return shapes.reaction(github, comment.react(fields["content"], by=APP), fields["content"], APP)
 
     @router.post("/pulls", status_code=201)
     def create_pull(fields: Json) -> Json:

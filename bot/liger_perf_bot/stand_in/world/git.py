@@ -32,7 +32,7 @@ class GitRepository:
     def __init__(self, folder: Path, source: Path) -> None:
         if not source.is_dir():
             raise Refusal(f"{source} isn't a folder.")
-        self.folder = folder.absolute()
+        self.folder, self.default_branch = folder.absolute(), DEFAULT_BRANCH
         try:
             self._git("init", "--quiet", "--bare", f"--initial-branch={DEFAULT_BRANCH}")
             self._git("config", "core.compression", "1")
@@ -51,13 +51,13 @@ class GitRepository:
         except GitError:
             return None
 
-    def head(self, branch: str = DEFAULT_BRANCH) -> str | None:
-        return self.resolve(f"refs/heads/{branch}")
+    def head(self, branch: str | None = None) -> str | None:
+        return self.resolve(f"refs/heads/{branch or self.default_branch}")
 
     def branches(self) -> list[str]:
         return self._text("for-each-ref", "--format=%(refname:lstrip=2)", "refs/heads").split()
 
-    def read(self, path: str, revision: str = DEFAULT_BRANCH) -> bytes | None:
+    def read(self, path: str, revision: str = "HEAD") -> bytes | None:
         return self.read_blob(f"{revision}:{path}")
 
     def read_blob(self, name: str) -> bytes | None:
@@ -101,8 +101,8 @@ class GitRepository:
             self._git("merge-base", "--is-ancestor", previous, commit)
         self._git("update-ref", f"refs/heads/{branch}", commit, previous or "")
 
-    def push(self, files: Files, message: str = "Change upstream", branch: str = DEFAULT_BRANCH) -> str:
-        head = self.head(branch)
+    def push(self, files: Files, message: str = "Change upstream", branch: str | None = None) -> str:
+        head = self.head(branch := branch or self.default_branch)
         assert head is not None
         entries = [
             ("100644", None if content is None else self.blob(content.encode()), path)
@@ -111,6 +111,10 @@ class GitRepository:
         commit = self.commit(self.tree(head, entries), [head], message)
         self.set_branch(branch, commit, head)
         return commit
+
+    def rename_default_branch(self, name: str) -> None:
+        self._git("branch", "--move", self.default_branch, name)
+        self.default_branch = name
 
     def tag(self, name: str, commit: str) -> None:
         self._git("update-ref", f"refs/tags/{name}", commit)

@@ -4,16 +4,26 @@ import hashlib
 import hmac
 import json
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 import requests
 
 from liger_perf_bot.stand_in.world import shapes
-from liger_perf_bot.stand_in.world.git import DEFAULT_BRANCH, Files, GitRepository
+from liger_perf_bot.stand_in.world.git import Files, GitRepository
 from liger_perf_bot.stand_in.world.runs import Actions
-from liger_perf_bot.stand_in.world.state import MAINTAINER, CheckRun, Comment, Json, PullRequest, Records, User, ids
+from liger_perf_bot.stand_in.world.state import (
+    MAINTAINER,
+    CheckRun,
+    Comment,
+    Json,
+    PullRequest,
+    Records,
+    Review,
+    User,
+    ids,
+)
 
 
 @dataclass(frozen=True)
@@ -62,8 +72,8 @@ class StandIn(Records):
         branch = f"{author.login}/change-{number}"
         self.git.set_branch(branch, head, previous=None)
         self.git.push(files, branch=branch)
-        diff = self.git.diff(DEFAULT_BRANCH, branch)
-        pull = PullRequest(number, "A change", "", draft, DEFAULT_BRANCH, branch, list(files), diff, author, in_fork)
+        diff = self.git.diff(base := self.git.default_branch, branch)
+        pull = PullRequest(number, "A change", "", draft, base, branch, list(files), diff, author, in_fork)
         self.contributions[number] = pull
         self.announce_pull(pull, "opened", author)
         return pull
@@ -76,6 +86,41 @@ class StandIn(Records):
             if pull.branch == branch and pull.is_open:
                 self.announce_pull(pull, "synchronize", by)
         return commit
+
+    def add_review(self, pull: PullRequest, author: User, body: str, state: str, inline: Sequence[str] = ()) -> Review:
+        """Inline comments go on the pull request's first file."""
+        self.roles.setdefault(author.login, author.role)
+        # Reviews are numbered apart from comments.
+        text, *others = (Comment(pull.number, author, each, next(ids) - 2**31) for each in (body, *inline))
+        review = self.reviews[text.id] = Review(pull, state, text, [(pull.changed_files[0], each) for each in others])
+        about = shapes.event(self, author, pull_request=shapes.pull_request(self, pull))
+        self.announce("pull_request_review", about | {"action": "submitted", "review": shapes.review(self, review)})
+        for each in review.inline:
+            said = {"action": "created", "comment": shapes.inline_comment(self, review, *each)}
+            self.announce("pull_request_review_comment", about | said)
+        return review
+
+    def enqueue(self, pull: PullRequest) -> str:
+        """In a merge queue. Returns the group's commit."""
+        base, head = self.git.head(), self.git.head(pull.branch)
+        assert base and head
+        commit = self.git.commit(self.git.describe(head)[0], [base, head], "Merge")
+        ref = f"refs/heads/gh-readonly-queue/{pull.base}/pr-{pull.number}-{base}"
+        group = {"head_sha": commit, "head_ref": ref, "base_sha": base}
+        self.announce("merge_group", shapes.event(self, MAINTAINER, action="checks_requested", merge_group=group))
+        return commit
+
+    def rename(self, name: str) -> None:
+        """The repository, under the same owner."""
+        self.former_names.append(self.name)
+        self.name = f"{shapes.OWNER.login}/{name}"
+        self.announce("repository", shapes.event(self, MAINTAINER, action="renamed"))
+
+    def rename_default_branch(self, name: str) -> None:
+        for pull in (*self.contributions.values(), *self.pull_requests):
+            pull.base = name if pull.base == self.git.default_branch else pull.base
+        self.git.rename_default_branch(name)
+        self.announce("repository", shapes.event(self, MAINTAINER, action="edited"))
 
     def delete_issue(self, number: int) -> None:
         self.deleted_issues.add(number)

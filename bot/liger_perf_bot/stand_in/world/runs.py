@@ -14,8 +14,7 @@ from pathlib import Path
 import jwt
 import yaml
 
-from liger_perf_bot.stand_in.world.git import DEFAULT_BRANCH
-from liger_perf_bot.stand_in.world.state import REPOSITORY, REPOSITORY_ID, Json, Records, ids, key_for
+from liger_perf_bot.stand_in.world.state import REPOSITORY_ID, Json, Records, ids, key_for
 
 ISSUER = "/_services/token"
 KEY_ID = "stand-in"
@@ -115,10 +114,11 @@ class Actions:
             "aud": audience,
             "iat": now,
             "exp": now + 300,
-            "repository": REPOSITORY,
+            "repository": self._github.name,
             "repository_id": str(REPOSITORY_ID),
             "event_name": "workflow_dispatch",
-            "workflow_ref": f"{REPOSITORY}/.github/workflows/{run.workflow}@refs/heads/{DEFAULT_BRANCH}",
+            "workflow_ref": f"{self._github.name}/.github/workflows/{run.workflow}"
+            f"@refs/heads/{self._github.git.default_branch}",
             "run_id": str(run.id),
             "run_attempt": "1",
         }

@@ -3,7 +3,6 @@
 import zlib
 from datetime import UTC, datetime
 
-from liger_perf_bot.stand_in.world.git import DEFAULT_BRANCH
 from liger_perf_bot.stand_in.world.state import (
     API,
     APP,
@@ -17,6 +16,7 @@ from liger_perf_bot.stand_in.world.state import (
     Json,
     PullRequest,
     Records,
+    Review,
     User,
 )
 
@@ -62,7 +62,7 @@ def user(github: Records, who: User) -> Json:
 
 
 def repository(github: Records, fork_of: User | None = None) -> Json:
-    owner, name = fork_of or OWNER, REPOSITORY.partition("/")[2]
+    owner, name = fork_of or OWNER, github.name.partition("/")[2]
     return {
         **node(REPOSITORY_ID + bool(fork_of), github.api(""), _REPOSITORY_LINKS),
         **dict.fromkeys(_REPOSITORY_COUNTS.split(), 0),
@@ -78,7 +78,7 @@ def repository(github: Records, fork_of: User | None = None) -> Json:
         "has_issues": True,
         "private": github.private,
         "visibility": "private" if github.private else "public",
-        "default_branch": DEFAULT_BRANCH,
+        "default_branch": github.git.default_branch,
     }
 
 
@@ -90,6 +90,26 @@ def comment(github: Records, each: Comment) -> Json:
         "issue_url": github.api(f"/issues/{each.issue}"),
         "body": each.body,
         "user": user(github, each.author),
+    }
+
+
+def review(github: Records, each: Review) -> Json:
+    said = {name: comment(github, each.text)[name] for name in ("id", "user")}
+    return said | {"body": each.text.body or None, "state": each.state, "submitted_at": timestamp(each.text.created_at)}
+
+
+def inline_comment(github: Records, of: Review, path: str, each: Comment) -> Json:
+    url, commit = github.api(f"/pulls/{each.issue}"), github.git.head(of.pull.branch)
+    return comment(github, each) | {
+        **dict.fromkeys(("commit_id", "original_commit_id"), commit),
+        **dict.fromkeys(("position", "original_position"), 1),
+        "_links": {name: {"href": url} for name in ("self", "html", "pull_request")},
+        "pull_request_review_id": of.text.id,
+        "pull_request_url": url,
+        "author_association": "NONE",
+        "path": path,
+        # As if it were on the diff's last line.
+        "diff_hunk": "@@" + of.pull.diff.rpartition("\n@@")[2].rstrip("\n"),
     }
 
 
@@ -204,7 +224,6 @@ def event(github: Records, sender: User, **fields: object) -> Json:
 
 
 def comment_event(github: Records, action: str, each: Comment) -> Json:
-    is_pull = each.issue in github.contributions or any(pull.number == each.issue for pull in github.pull_requests)
-    pull = {"pull_request": {"url": github.api(f"/pulls/{each.issue}")}} if is_pull else {}
+    pull = {"pull_request": {"url": github.api(f"/pulls/{each.issue}")}} if github.pull(each.issue) else {}
     thread = {"number": each.issue, **pull}
     return event(github, each.author, action=action, issue=thread, comment=comment(github, each))

@@ -80,6 +80,15 @@ class PullRequest:
 
 
 @dataclass
+class Review:
+    pull: PullRequest
+    state: str
+    text: Comment
+    # Each with its file's path.
+    inline: list[tuple[str, Comment]]
+
+
+@dataclass
 class Issue:
     """One that the App opened."""
 
@@ -153,8 +162,12 @@ class Records:
         self.webhook_secret = secrets.token_hex(16)
         self.app_key = key_for("app")
         writes = ("actions", "checks", "contents", "issues", "pull_requests")
-        self.permissions = dict.fromkeys(writes, "write") | {"metadata": "read"}
-        self.events = ["issue_comment", "issues", "pull_request", "push"]
+        self.permissions = dict.fromkeys(writes, "write") | {"merge_queues": "read", "metadata": "read"}
+        self.events = ["issue_comment", "issues", "merge_group", "pull_request", "push", "repository"]
+        self.events += ["pull_request_review", "pull_request_review_comment"]
+        self.name = REPOSITORY
+        self.former_names: list[str] = []
+        self.reviews: dict[int, Review] = {}
         self.private = False
         self.is_suspended = False
         self.locked_issues: set[int] = set()
@@ -193,8 +206,13 @@ class Records:
         """Fails the next calls whose path matches this regular expression, before or after they take effect."""
         self.faults.append(Fault(method, path, status, times, after_effect, headers or {}))
 
+    def pull(self, number: int) -> PullRequest | None:
+        return next(
+            (each for each in (*self.contributions.values(), *self.pull_requests) if each.number == number), None
+        )
+
     def page(self, path: str) -> str:
-        return f"{self.url}/{REPOSITORY}{path}"
+        return f"{self.url}/{self.name}{path}"
 
     def api(self, path: str) -> str:
-        return f"{self.url}{API}/repos/{REPOSITORY}{path}"
+        return f"{self.url}{API}/repos/{self.name}{path}"

@@ -92,14 +92,10 @@ def sweep(experiment: Sweep, task: ChildTask) -> SweepReadings:
             with suppress(Exception):
                 readings[trial] = timing.inspect(contenders[trial])
         if experiment.skip_spills:
-            most = max(_spilled(readings[0]), _TOLERABLE_SPILL_BYTES)
-            readings = {trial: reading for trial, reading in readings.items() if _spilled(reading) <= most}
+            most = max(readings[0].spill_bytes, _TOLERABLE_SPILL_BYTES)
+            readings = {trial: reading for trial, reading in readings.items() if reading.spill_bytes <= most}
         results.append(timing.time(contenders, readings, experiment.rounds))
     return SweepReadings(plans=results)
-
-
-def _spilled(reading: Reading) -> int:
-    return sum(launch.spill_bytes for launch in reading.launches)
 
 
 def host_is_sure(host_us: dict[str, list[float]]) -> bool:

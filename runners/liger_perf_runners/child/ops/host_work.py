@@ -26,11 +26,14 @@ class HostWorkCounter(TorchDispatchMode):
         self._arguments = {_extent(arg): place for place, arg in enumerate(call.args) if torch.is_tensor(arg)}
         self._products: Counter[Product] = Counter()
         self._counts: Counter[str] = Counter()
+        self._launches: Counter[Pass] = Counter()
+        self._bytes: Counter[Pass] = Counter()
 
     @property
     def work(self) -> HostWork:
         products = [each.model_copy(update={"count": count}) for each, count in self._products.items()]
-        return HostWork.model_validate({"products": products, **self._counts})
+        by_pass = {"launches": self._launches.total(), "launches_in": self._launches, "bytes_in": self._bytes}
+        return HostWork.model_validate({"products": products, **by_pass, **self._counts})
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result, name = func(*args, **kwargs or {}), func.overloadpacket.__name__
@@ -38,7 +41,10 @@ class HostWorkCounter(TorchDispatchMode):
             return result
         is_masking = name == "index" and any(each is not None and each.dtype == torch.bool for each in args[1])
         self._counts["synchronizations"] += name in _WAITING or is_masking
-        self._counts["launches"] += "empty" not in name and name != "_local_scalar_dense"
+        if "empty" not in name and name != "_local_scalar_dense":
+            self._launches[self.in_pass] += 1
+            # `zeros_like` and its kin read only a shape.
+            self._bytes[self.in_pass] += bytes_of(result if name.endswith("_like") else (args, result))
         self._counts["allocations"] += 0 if func._schema.is_mutable else len(_tensors(result))
         if product := self._product(func, args, kwargs or {}, result):
             self._products[product] += 1
@@ -65,6 +71,11 @@ def counting_host_work(call: Call) -> Iterator[HostWorkCounter]:
     # What an op compiles for itself would be hidden from the count.
     with torch.compiler.set_stance("force_eager"), HostWorkCounter(call) as counter:
         yield counter
+
+
+def bytes_of(values: Any) -> int:
+    """Of the tensors among them. A broadcast one holds fewer than its shape says."""
+    return sum(min(e.nbytes, e.untyped_storage().nbytes()) for e in _tensors(values) if e.layout is torch.strided)
 
 
 def _extent(tensor: torch.Tensor) -> tuple[int, int]:

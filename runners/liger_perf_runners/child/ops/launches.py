@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from liger_perf_runners.child.ops.calls import Contender
-from liger_perf_runners.child.ops.host_work import counting_host_work
+from liger_perf_runners.child.ops.host_work import bytes_of, counting_host_work
 from liger_perf_runners.child.ops.tensors import new_memory_holds
 from liger_perf_runners.child.toolchain.autotuning import trying_every_config
 from liger_perf_runners.child.toolchain.compiler import Compiler, Specialization, fill_cache
@@ -67,6 +67,7 @@ class _Tracer:
             spill_bytes=resources.spill_bytes,
             occupancy=self.compiler.occupancy(num_warps, min(resources.resident_programs, offered)),
             possible_occupancy=self.compiler.occupancy(num_warps, resources.resident_programs),
+            tensor_bytes=bytes_of((args, kwargs)),
         )
         self.launches.append(launch)
         return not self.compiler.machine.simulated

@@ -66,7 +66,7 @@ def _looks_bad(measurement: Measurement, request: SearchRequest) -> bool:
 
 
 def _guarded(measurement: Measurement, request: SearchRequest) -> Iterator[tuple[str, Ratio, float]]:
-    cost = "GPU time" if measurement.original.timed else "the score for spills and occupancy"
+    cost = "GPU time" if measurement.original.timed else "the count of bytes, launches and spills"
     if request.goal is not Goal.MEMORY:
         yield _MEMORY, memory_saving(measurement), memory_limit(request)
     if request.goal is not Goal.SPEED:

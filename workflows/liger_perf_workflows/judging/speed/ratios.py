@@ -110,6 +110,10 @@ def memory_saving(measurement: Measurement) -> Ratio:
     return Ratio(math.log(measurement.original.peak_bytes / measurement.variant.peak_bytes))
 
 
+def traffic_saving(measurement: Measurement) -> Ratio:
+    return Ratio(math.log(max(measurement.original.bytes_moved(), 1) / max(measurement.variant.bytes_moved(), 1)))
+
+
 def gain(measurement: Measurement, request: SearchRequest) -> Ratio:
     """The goal's own figure. Under `balanced`, speed bought with memory has to pay for it."""
     time, memory = step_speedup(measurement, request.scope.timed_pass), memory_saving(measurement)

@@ -35,14 +35,15 @@ def report_message(ranking: Ranking, profile: Profile, report: Report) -> str:
             _inherited(report.gate),
             f"{wording.toolchain(report.machine, profile.commit)}.",
         )
+    checked = "\n".join(f"- {line}" for line in checks(ranking, report))
     paired, *script = [_image(path) for path in report.plots] or [""]
     return markdown.paragraphs(
         f"**{kernel}: {name} passed the final checks. It {achievement(ranking, report.measurements)}.**",
         report.saving.sentence(ranking.request.kernel) if report.saving else "",
-        results(ranking, report),
-        paired,
-        "\n".join(f"- {line}" for line in checks(ranking, report)),
-        wording.bullets([*_sanitizer_note(report), *report.notes]),
+        tables.before_and_after([ranking.at_the_headline(report.measurements)], ranking.request.scope.timed_pass),
+        markdown.details("What was checked", markdown.paragraphs(checked, wording.bullets(_sanitizer_note(report)))),
+        wording.bullets(report.notes),
+        markdown.details("Every shape", markdown.paragraphs(results(ranking, report), paired)),
         model_note(ranking.search_record) if ranking.search_record.llm_use.calls else "",
         original_failures(report.verification),
         _inherited(report.gate),

@@ -13,6 +13,7 @@ from liger_perf_workflows.proposers.host_sizes.proposer import HostSweep
 from liger_perf_workflows.proposers.launch_settings.proposer import LaunchSweep
 from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.request import Pass
+from liger_perf_workflows.revision import numbered
 from liger_perf_workflows.search.diagnosis import findings
 from liger_perf_workflows.search.ranking import LEAST_GAIN, Ranking
 from liger_perf_workflows.search.records import Profile, Report, Variant
@@ -20,9 +21,8 @@ from liger_perf_workflows.search.reports.results import achievement
 from liger_perf_workflows.text import markdown
 from liger_perf_workflows.workflow import PullRequest
 
-# The template's boxes. Each covers the whole repository, which a job never runs, so none is ticked.
-
 _LONGEST_REASON = 1500
+_HOW_TO_REVISE = "To leave one out, comment `/liger-perf revise drop NUMBER`."
 
 
 def pull_request(ranking: Ranking, profile: Profile, report: Report) -> PullRequest:
@@ -31,6 +31,7 @@ def pull_request(ranking: Ranking, profile: Profile, report: Report) -> PullRequ
     if variant is None or not (report.gate and report.verification and report.measurements):
         raise Refusal("The runner's report is incomplete, so no pull request can rest on it.")
     lineage = ranking.lineage(variant)
+    changes = ranking.changes_of(variant)
     settings_only = all(each.proposer in (HostSweep.name, LaunchSweep.name) for each in lineage)
     body = markdown.paragraphs(
         "## Summary",
@@ -39,6 +40,7 @@ def pull_request(ranking: Ranking, profile: Profile, report: Report) -> PullRequ
         report.saving.sentence(kernel) if report.saving else "",
         _limits(ranking),
         *map(_idea, lineage),
+        markdown.details("Its changes, by number", f"{numbered(changes)}\n\n{_HOW_TO_REVISE}") if changes[1:] else "",
         _reach(report, variant, settings_only) + _untimed(report),
         "A language model wrote this change." if variant.written_by_model else "",
         results(ranking, report),
@@ -62,6 +64,8 @@ def _limits(ranking: Ranking) -> str:
 
 def _reach(report: Report, variant: Variant, settings_only: bool) -> str:
     compiled = f"It was compiled for {', '.join(TARGETS)}."
+    if report.machine.simulated and not (settings_only or variant.was_gated):
+        return compiled
     if settings_only or variant.was_gated:
         return f"It applies on {_family(report)} only: other GPUs run what they ran before. {compiled}"
     return f"It was timed on {_family(report)} only. Other GPUs run what they ran before, or strictly less. {compiled}"
@@ -81,7 +85,7 @@ def _untimed(report: Report) -> str:
 def _claim(ranking: Ranking, report: Report, settings_only: bool) -> str:
     request, regime = ranking.request, ranking.in_regime(report.measurements)
     if report.machine.simulated:
-        return f"{'tuned settings' if settings_only else 'a rewrite'} for {_family(report)} (unmeasured)"
+        return f"{'fewer spills' if settings_only else 'a rewrite'} for {_family(report)} (unmeasured)"
     if request.goal is Goal.MEMORY:
         return f"{-geometric_mean(map(memory_saving, regime)).worse_by:.0%} less memory on {_family(report)}"
     which = request.scope.timed_pass

@@ -11,6 +11,7 @@ from liger_perf_workflows.liger.paths import SHARED_HELPERS, locate
 from liger_perf_workflows.proposers.claude.figures import about_kernels, about_variant, one_for_each_width, plain
 from liger_perf_workflows.proposers.claude.sources import helpers, names_used_elsewhere
 from liger_perf_workflows.proposers.claude.tools import ORIGINAL
+from liger_perf_workflows.revision import as_told_to_a_model
 from liger_perf_workflows.search.notebook import Notebook
 from liger_perf_workflows.search.ranking import Ranking
 from liger_perf_workflows.search.records import Profile
@@ -20,8 +21,13 @@ from liger_perf_workflows.text import markdown
 
 _LATEST_DIFFS = 8
 _UNTIMED = (
-    "That GPU is simulated, so nothing is timed. The ranking and the guardrails on time use a score that grows with "
-    "launches and spills, and falls with occupancy. It is a poor guide: write what would be fastest on the real GPU."
+    "That GPU is simulated, so nothing is timed. The ranking and the guardrails on time use a count of bytes "
+    "moved, launches and spills. It is a poor guide: write what would be fastest on the real GPU."
+)
+_REVISING = (
+    "The last of those is about `{}`. Make that change to it, change nothing else, and submit the draft even if it is "
+    "slower. Nothing will be swept. Its technique and hypothesis become the pull request's text, so they describe the "
+    "whole diff. If it can't be done, submit nothing and say why."
 )
 
 
@@ -62,14 +68,17 @@ def briefing(lab: Lab, ranking: Ranking, profile: Profile) -> str:
 
 def notes(notebook: Notebook) -> str:
     ranking, record = notebook.ranking, notebook.search_record
-    with_diff, leader = {each.name for each in record.variants[-_LATEST_DIFFS:]}, ranking.leader
+    with_diff = {each.name for each in record.variants[-_LATEST_DIFFS:]}
+    leader = ranking.leader or ranking.named(record.revised)
     return plain(
         "# The notebook",
         *(about_variant(ranking, each, each.name in with_diff) for each in record.variants),
         "" if record.variants else "No variant has been tried yet.",
         "\n".join(f"- {note}" for note in record.notes),
         *([f"# The files that `{leader.name}` changes", *_files(leader.patch.sources)] if leader else []),
+        as_told_to_a_model(notebook.request.revisions),
         "# Your turn",
+        _REVISING.format(record.revised) if record.revised else "",
         _standing(notebook),
     )
 

@@ -78,6 +78,8 @@ class Claude:
         for name, draft in notebook.search_record.drafts.items():
             if not draft.was_swept and (variant := _submitted(notebook, name)):
                 is_sound = not variant.rejection or variant.rejection.startswith(GUARDRAIL)
+                # A sweep would add settings that no reviewer has asked for, or just asked to be rid of.
+                is_sound &= notebook.search_record.revised is None
                 tuned = (
                     self._swept(lab, notebook, variant) if is_sound and notebook.ranking.is_current(variant) else None
                 )

@@ -14,6 +14,7 @@ from liger_perf_workflows.proposers.host_sizes.fit import Fitting
 from liger_perf_workflows.proposers.host_sizes.formulas import Formula
 from liger_perf_workflows.proposers.host_sizes.knobs import Knob, find_knobs
 from liger_perf_workflows.proposers.host_sizes.lean_loops import leaner
+from liger_perf_workflows.revision import Change
 from liger_perf_workflows.search.base import Base, base_for
 from liger_perf_workflows.search.notebook import Notebook
 from liger_perf_workflows.search.ranking import LEAST_GAIN
@@ -54,6 +55,8 @@ class HostSweep:
     name = "host-size sweep"
 
     def propose(self, lab: Lab, notebook: Notebook) -> Iterator[Variant]:
+        if not notebook.ranking.allows(self.name):
+            return
         request, base = notebook.request, base_for(lab, notebook, self.name)
         try:
             source, fits = _best_source(lab, notebook, base)
@@ -75,7 +78,9 @@ class HostSweep:
         return base.variant(
             notebook,
             proposer=self.name,
-            technique="; ".join([*map(_technique, fits), *[_LEAN_TECHNIQUE] * source.is_lean]),
+            changes=[
+                Change(key=self.name, words="; ".join([*map(_technique, fits), *[_LEAN_TECHNIQUE] * source.is_lean]))
+            ],
             hypothesis=" ".join([*dict.fromkeys(map(_hypothesis, fits)), *[_LEAN_HYPOTHESIS] * source.is_lean]),
             sources=with_code(source.project, {fit.choice: _code(fit, notebook) for fit in fits}),
             witnesses=changed[:1] or [shapes.headline],

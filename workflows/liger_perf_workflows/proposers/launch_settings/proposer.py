@@ -13,6 +13,9 @@ from liger_perf_workflows.search.base import Base, base_for
 from liger_perf_workflows.search.notebook import Notebook
 from liger_perf_workflows.search.records import Variant
 
+_NO_SETTINGS = "The sweep found no Triton launch in the kernel's own files whose settings it can change."
+_NO_SPILLS = "A dry run sweeps only the settings of a launch that spills registers, and found none."
+
 
 class LaunchSweep:
     name = "launch-settings sweep"
@@ -27,7 +30,8 @@ class LaunchSweep:
             notebook.note(f"{base.parent.name} could not be swept. {failure}")
             return
         if swept is None:
-            notebook.note("The sweep found no Triton launch in the kernel's own files whose settings it can change.")
+            if not notebook.request.left_out:
+                notebook.note(_NO_SPILLS if notebook.search_record.machine.simulated else _NO_SETTINGS)
             return
         # Each leader costs a place in the budget and a full verification, so the whole fit goes first.
         whole = swept.table.simplest()
@@ -44,7 +48,7 @@ class LaunchSweep:
         return base.variant(
             notebook,
             proposer=self.name,
-            technique=swept.technique(clauses),
+            changes=swept.changes(clauses),
             hypothesis=" ".join(swept.hypothesis(clause) for clause in clauses if clause in first_of_each_site),
             sources=swept.patch(clauses).sources,
             witnesses=swept.witnesses(clauses),
@@ -67,7 +71,8 @@ class LaunchSweep:
 def sweep(lab: Lab, notebook: Notebook, base: Base) -> Swept | None:
     """None if there is no setting to change."""
     field, machine = Field.of(notebook.search_record), notebook.search_record.machine
-    trials = Trials(notebook.request, machine, base.sources, base.traces(notebook, field.cases), field.weights)
+    traces = base.traces(notebook, field.cases)
+    trials = Trials(notebook.request, machine, base.sources, traces, field.weights, notebook.ranking.allows)
     if not trials.numbers:
         return None
     swept, runs = Swept.of(lab, trials, field.heats), sum(",original," not in line for line in trials.log)

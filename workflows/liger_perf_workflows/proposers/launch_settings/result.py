@@ -12,6 +12,7 @@ from liger_perf_workflows.proposers.launch_settings.edit import Branch, Edit, wr
 from liger_perf_workflows.proposers.launch_settings.fit import Clause, Table
 from liger_perf_workflows.proposers.launch_settings.trials import Trials
 from liger_perf_workflows.request import Pass
+from liger_perf_workflows.revision import Change
 from liger_perf_workflows.source.gpu_checks import gpu_condition
 
 
@@ -40,8 +41,10 @@ class Swept:
             edits.append(Edit(ordered[0].site, gpu_condition(machine, ordered[0].site.tensor_name) or "", branches))
         return write_back(self.trials.sources, edits)
 
-    def technique(self, clauses: list[Clause]) -> str:
-        return "; ".join(", else ".join(map(wording.change, ordered)) for ordered in _by_site(clauses))
+    def changes(self, clauses: list[Clause]) -> list[Change]:
+        return [
+            Change(key=its[0].site.key, words=", else ".join(map(wording.change, its))) for its in _by_site(clauses)
+        ]
 
     def hypothesis(self, clause: Clause) -> str:
         return wording.hypothesis(clause, *self._launches(clause), self.table.cases[self._showcase(clause)].label)

@@ -33,6 +33,11 @@ class Site:
     # The original launch, by the index of each case that makes it.
     launches: dict[int, Launch]
 
+    @property
+    def key(self) -> str:
+        """The same in another search, and in rewritten source."""
+        return f"settings of {next(iter(self.launches.values())).name} in {self.in_pass}"
+
     def width(self, index: int) -> int:
         return self.launches[index].integers[self.width_name] if self.width_name else 0
 

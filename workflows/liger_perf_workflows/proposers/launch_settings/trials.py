@@ -1,6 +1,6 @@
 """Runs every candidate at every shape, halves the field, and times the finalists afresh."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 from liger_perf_workflows.cases.case import Case
@@ -38,12 +38,15 @@ class Trials:
     # Of those sources, with the weight that each case has in the fit.
     traces: Sequence[CaseTrace]
     weights: list[float]
+    # By a site's key.
+    allows: Callable[[str], bool] = lambda key: True
     measured: dict[Trial, dict[int, Measurement]] = field(default_factory=dict)
     # A line of CSV for each reading of each heat.
     log: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         sites = find_sites(self.sources, list(self.traces), self.request.scope.timed_pass)
+        sites = [each for each in sites if self.allows(each.key)]
         if self.machine.simulated:
             # The interpreter's cases keep only the input's last axis, so none would reach a bound on another size.
             sites = [each if self._is_bound_by_width(each) else replace(each, width_name=None) for each in sites]
@@ -72,6 +75,10 @@ class Trials:
         return self._table()
 
     def _matters(self, site: Site) -> bool:
+        if self.machine.simulated:
+            # Spills are all that a setting changes of what a dry run counts.
+            return any(each.spill_bytes for each in site.launches.values())
+
         def share(index: int) -> float:
             activities, name = self.traces[index].reading.activities, site.launches[index].name
             own = sum(each.us for each in activities if (each.name, each.in_pass) == (name, site.in_pass))

@@ -64,7 +64,7 @@ class Rewriter:
         return base.variant(
             notebook,
             proposer=self.name,
-            technique="; ".join(filter(None, [*techniques, swept.technique(clauses)])),
+            changes=[*(each.change for each in steps), *swept.changes(clauses)],
             hypothesis=" ".join(hypotheses),
             sources=rewritten.sources | swept.patch(clauses).sources,
             witnesses=[*swept.witnesses(clauses), notebook.search_record.shapes.headline],

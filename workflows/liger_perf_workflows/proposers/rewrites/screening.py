@@ -21,6 +21,7 @@ from liger_perf_workflows.proposers.launch_settings.trials import Trials
 from liger_perf_workflows.proposers.rewrites.catalog import in_order_of
 from liger_perf_workflows.proposers.rewrites.rule import Rule
 from liger_perf_workflows.request import Pass
+from liger_perf_workflows.revision import Change
 from liger_perf_workflows.search.diagnosis import Cause, findings
 from liger_perf_workflows.search.ranking import Ranking
 from liger_perf_workflows.source.op_files import Project
@@ -43,6 +44,10 @@ class Step:
     def technique(self) -> str:
         return f"{self.rule.technique} in {self.in_pass}"
 
+    @property
+    def change(self) -> Change:
+        return Change(key=f"{self.rule.name} in {self.subject}", words=self.technique)
+
     def is_idle(self, clauses: list[Clause]) -> bool:
         """Whether those settings make no use of what it frees."""
         own = [each for each in clauses if any(its.name == self.subject for its in each.site.launches.values())]
@@ -63,7 +68,7 @@ class Screening:
     outcomes: list[str] = field(default_factory=list)
 
     def choose(self, project: Project) -> list[Step]:
-        steps = list(self._steps(project))
+        steps = [each for each in self._steps(project) if self.ranking.allows(each.change.key)]
         if not steps or (best := self._score(project)) is None:
             return []
         chosen: list[Step] = []
@@ -111,7 +116,7 @@ class Screening:
             # No setting lowers the peak, but one may win back the time that a rewrite has cost.
             request, weights = request.model_copy(update={"goal": Goal.BALANCED}), [0] * len(own)
         weights = [max(weight, self._urgency(each)) for weight, each in zip(weights, own, strict=True)]
-        trials = Trials(request, search_record.machine, project.sources, own, weights)
+        trials = Trials(request, search_record.machine, project.sources, own, weights, self.ranking.allows)
         return Swept.of(self.lab, trials, heats if any(weights) else ())
 
     @cached_property
@@ -171,8 +176,8 @@ class Screening:
         ranking, spills = self.ranking, any(each.spill_bytes for each in launches)
         if self._saves_memory(step.rule) or ranking.request.goal is Goal.MEMORY:
             return self._saves_memory(step.rule)
-        # A dry run can count spills and bytes, and has no evidence for any other rewrite.
+        # A dry run can count spills, bytes and launches, and has no evidence for any other rewrite.
         if ranking.search_record.machine.simulated:
-            return spills and Cause.SPILLS in step.rule.answers
+            return Cause.HELPER_PASSES in step.rule.answers or (spills and Cause.SPILLS in step.rule.answers)
         shares = [ranking.share_of_limit(ranking.leader, case, step.in_pass) or 0 for case in self.probes]
         return min(shares) < _NO_ROOM_LEFT and (spills or not step.rule.needs_spills)

@@ -15,7 +15,7 @@ def model_note(search_record: SearchRecord) -> str:
             return ""
     names = ", ".join(map(markdown.code, sorted({call.model for call in use.calls} - {""})))
     failed, cached = len(failed_calls(use)), sum(call.cached_tokens for call in use.calls)
-    submitted = [each for each in search_record.variants if each.from_call is not None]
+    submitted = [each for each in search_record.variants[search_record.revised_after :] if each.from_call is not None]
     cause = use.stopped_because or use.absent_because
     return (
         f"Calls to the model{f' ({names})' if names else ''}: {len(use.calls)}, of which {failed} failed. "

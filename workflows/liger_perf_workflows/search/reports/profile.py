@@ -15,21 +15,33 @@ from liger_perf_workflows.text import markdown
 
 _LAUNCHES_SHOWN = 12
 _NO_ROOM = "No launch setting can speed that shape up. A sweep can still help the shapes that are short of the limit."
+_BY_COUNTING = "The search will offer only what it can count: less memory, or fewer bytes, launches or spills."
+_KINDS = {
+    "element-wise": "The op works on each element alone.",
+    "reduction": "The op reduces along an axis.",
+    "fused": "The op has matrix products, or several kernels.",
+}
+_BOUNDS = {
+    "host": "the cost of starting kernels",
+    "memory": "memory traffic",
+    "compute": "arithmetic",
+    "latency": "waiting for memory, with too little other work in flight",
+}
 
 
 def profile_message(request: SearchRequest, profile: Profile) -> str:
     which, trace = request.scope.timed_pass, profile.traces.of(profile.shapes.headline)
     found, bound = diagnosis.findings(profile, which), diagnosis.bound(profile)
-    kind = f"Tier: {markdown.text(profile.tier)}." + (f" Bound: {bound}." if bound else "")
+    kind = _KINDS.get(profile.tier, "") + (f" It is bound by {_BOUNDS[bound]}." if bound else "")
     others = profile.shapes.others
     at_limit = (profile.traces.share_of_limit(trace.case, trace.reading, which) or 0) >= diagnosis.AT_THE_LIMIT
     return markdown.paragraphs(
         f"**{_verdict(request, profile, found)}**",
         _table(profile, profile.shapes.regime, which),
         f"{kind} {wording.DRY_RUN if profile.machine.simulated else host_note(trace.case, trace.reading)}".strip(),
-        _NO_ROOM if at_limit else _strategies(found),
-        "" if profile.machine.simulated else f"![Roofline]({ROOFLINE})",
+        _BY_COUNTING if profile.machine.simulated else _NO_ROOM if at_limit else _strategies(found),
         wording.bullets(profile.notes),
+        "" if profile.machine.simulated else markdown.details("The roofline", f"![Roofline]({ROOFLINE})"),
         markdown.details(f"Launches at {wording.shape(trace.case)}", _launches(profile, trace)),
         markdown.details("The other shapes that guardrails cover", _table(profile, others, which)) if others else "",
         markdown.details("Method", _method(profile)),
@@ -63,8 +75,11 @@ def host_note(case: Case, reading: Reading) -> str:
 def _verdict(request: SearchRequest, profile: Profile, found: list[diagnosis.Finding]) -> str:
     case, problem = profile.shapes.headline, f" {wording.sentence(found[0].problem)}" if found else ""
     if profile.machine.simulated:
-        where = f"{markdown.text(profile.machine.gpu)}, at {markdown.text(case.label)}"
-        return f"Profile of {markdown.code(request.kernel)} on a {where}.{problem}"
+        reading = profile.traces.of(case).reading
+        return (
+            f"At {markdown.text(case.label)}, {markdown.code(request.kernel)} moves about "
+            f"{wording.gigabytes(reading.bytes_moved())} on a {markdown.text(profile.machine.gpu)}.{problem}"
+        )
     statement = limit_statement(request.kernel, profile.traces, case, request.scope.timed_pass, profile.machine.gpu)
     return f"{statement}.{problem}"
 
@@ -73,7 +88,7 @@ def _table(profile: Profile, cases: list[Case], which: Pass) -> str:
     def row(case: Case) -> list[str]:
         reading = profile.traces.of(case).reading
         if not reading.timed:
-            return [tables.occupancy(reading), str(tables.spilled(reading)), wording.megabytes(reading.peak_bytes)]
+            return [*tables.counts(reading), wording.gigabytes(reading.peak_bytes)]
         return [
             *(wording.microseconds(reading.cost(each)) for each in Pass),
             wording.microseconds(profile.traces.limit_us(case, which)),
@@ -84,7 +99,7 @@ def _table(profile: Profile, cases: list[Case], which: Pass) -> str:
 
     limit = "Limit" if which is Pass.FULL else f"Limit of {which}"
     timed = ["Forward", "Backward", "Both", limit, "Share of limit", "Host time"]
-    columns = ["Occupancy (forward, backward)", "Spilled bytes"] if profile.machine.simulated else timed
+    columns = tables.COUNTS if profile.machine.simulated else timed
     return markdown.table(["Shape", *columns, "Peak memory"], ([wording.shape(case), *row(case)] for case in cases))
 
 
@@ -153,7 +168,7 @@ def _launch_row(profile: Profile, launch: Launch, time: str) -> list[str]:
 def _method(profile: Profile) -> str:
     where = f"{wording.toolchain(profile.machine, profile.commit)}."
     if (ceilings := profile.traces.ceilings) is None:
-        return f"{where} Registers and spills are the compiler's; memory is counted from the tensors."
+        return f"{where} Registers and spills are the compiler's. Memory and bytes are counted from the tensors."
     return (
         f"{where} Times are medians of the GPU's kernel records for the op alone, with a cold L2 cache. The limit is "
         f"the bytes that must move at a copy's {ceilings.bytes_per_us / 1e6:.2f} TB/s, or the operations at a matrix "

@@ -1,17 +1,31 @@
 """The search's message, for `comparison.md` and the second checkpoint."""
 
 from liger_perf_workflows.judging import wording
-from liger_perf_workflows.judging.speed.ratios import gain, geometric_mean, host_gain, memory_saving, speedup
+from liger_perf_workflows.judging.speed.ratios import (
+    gain,
+    geometric_mean,
+    host_gain,
+    memory_saving,
+    speedup,
+    traffic_saving,
+)
 from liger_perf_workflows.lab.readings import Measurement
 from liger_perf_workflows.options.kernel_requests import Goal
 from liger_perf_workflows.request import Pass
+from liger_perf_workflows.revision import numbered
 from liger_perf_workflows.search.ranking import LEAST_GAIN, Ranking
 from liger_perf_workflows.search.records import Profile, Variant
 from liger_perf_workflows.search.reports import tables
 from liger_perf_workflows.search.reports.llm_use import failed_calls, model_note
 from liger_perf_workflows.search.reports.memory_offer import memory_offer
 from liger_perf_workflows.search.reports.profile import limit_statement
-from liger_perf_workflows.search.reports.variants import legend, mean_speedup, torch_compile_note, variants_table
+from liger_perf_workflows.search.reports.variants import (
+    legend,
+    mean_speedup,
+    summary_table,
+    torch_compile_note,
+    variants_table,
+)
 from liger_perf_workflows.text import markdown
 
 # A gain outside the regime that is worth a job of its own.
@@ -22,29 +36,23 @@ def search_message(ranking: Ranking, profile: Profile) -> str:
     search_record, winner = ranking.search_record, ranking.winner
     shown = winner or next(iter(_ranked(ranking)), None)
     which = ranking.request.scope.timed_pass
+    method = "" if search_record.machine.simulated else legend(ranking)
+    every_shape = tables.before_and_after(shown.measurements, which) if shown else ""
+    every_figure = variants_table(ranking) * bool(search_record.variants or search_record.pytorch_timings)
+    stop = f"The search stopped because {search_record.stop}."
     return markdown.paragraphs(
         f"**{_headline(ranking)}**",
-        variants_table(ranking),
-        wording.DRY_RUN if search_record.machine.simulated else legend(ranking),
+        summary_table(ranking),
+        wording.DRY_RUN * search_record.machine.simulated,
         torch_compile_note(ranking, winner.measurements) if winner else "",
-        " ".join(
-            filter(None, [f"The search stopped because {search_record.stop}.", target_note(ranking, ranking.leader)])
-        ),
+        target_note(ranking, ranking.leader),
         memory_offer(ranking),
-        model_note(search_record),
         "" if winner else _gain_elsewhere(ranking, profile),
-        f"{markdown.text(winner.name)} is diff {markdown.code(winner.patch.digest[:12])}:" if winner else "",
-        markdown.block(winner.patch.diff, "diff") if winner else "",
-        markdown.details(
-            f"{markdown.text(shown.name)} at every shape", tables.before_and_after(shown.measurements, which)
-        )
-        if shown
-        else "",
-        *(
-            markdown.details(f"The diff of {markdown.text(each.name)}", markdown.block(each.patch.diff, "diff"))
-            for each in search_record.variants
-            if each != winner and ranking.may_win(each)
-        ),
+        model_note(search_record),
+        *(_diff(ranking, each) for each in [winner] if each),
+        *(_diff(ranking, each) for each in search_record.variants if each != winner and ranking.may_win(each)),
+        markdown.details("Every figure, and each verdict's reason", markdown.paragraphs(every_figure, method, stop)),
+        markdown.details(f"{markdown.text(shown.name)} at every shape", every_shape) if shown else "",
         markdown.details("Notes", _notes(ranking, profile)),
     )
 
@@ -53,7 +61,7 @@ def achievement(ranking: Ranking, measurements: list[Measurement]) -> str:
     """A clause such as "makes forward plus backward 1.11× faster over …"."""
     request, shapes, regime = ranking.request, ranking.search_record.shapes, ranking.in_regime(measurements)
     if ranking.search_record.machine.simulated:
-        return "ranks best by launches, spills and occupancy"
+        return _counted_gains(ranking.at_the_headline(measurements))
     if request.goal is Goal.MEMORY:
         saved = -geometric_mean(map(memory_saving, regime)).worse_by
         return f"cuts peak memory by {saved:.1%} at {wording.regime(shapes)}"
@@ -85,6 +93,26 @@ def target_note(ranking: Ranking, variant: Variant | None) -> str:
     return f"{wanted} is {'met' if ranking.target_met(variant) else 'not met'}: {who} takes {worst:.3g} {target.unit}."
 
 
+def _counted_gains(measurement: Measurement) -> str:
+    before, after = measurement.original, measurement.variant
+    shares = {"moves {:.0%} fewer bytes": traffic_saving, "needs {:.0%} less peak memory": memory_saving}
+    saved = {words: -saving(measurement).worse_by for words, saving in shares.items()}
+    gains = [words.format(share) for words, share in saved.items() if round(share, 2) > 0]
+    if after.launch_count < before.launch_count:
+        gains.append(f"makes {after.launch_count} launches in place of {before.launch_count}")
+    if after.spill_bytes < before.spill_bytes:
+        gains.append(f"spills {after.spill_bytes} bytes a thread in place of {before.spill_bytes}")
+    if not gains:
+        return "counts fewer bytes, launches or spills at other shapes than the largest"
+    return f"{' and '.join(filter(None, [', '.join(gains[:-1]), gains[-1]]))} at {wording.shape(measurement.case)}"
+
+
+def _diff(ranking: Ranking, variant: Variant) -> str:
+    patch, changes = variant.patch, numbered(ranking.changes_of(variant))
+    summary = f"The diff of {markdown.text(variant.name)} ({patch.lines_changed} lines, {patch.digest[:12]})"
+    return markdown.details(summary, markdown.paragraphs(changes, markdown.block(patch.diff, "diff")))
+
+
 def _ranked(ranking: Ranking) -> list[Variant]:
     return [each for each in ranking.search_record.variants if ranking.is_current(each) and not each.rejection]
 
@@ -92,11 +120,13 @@ def _ranked(ranking: Ranking) -> list[Variant]:
 def _headline(ranking: Ranking) -> str:
     request, search_record = ranking.request, ranking.search_record
     if winner := ranking.winner:
-        claim = achievement(ranking, winner.measurements)
+        claim, revised = achievement(ranking, winner.measurements), ranking.named(search_record.revised)
+        if revised and revised.patch == winner.patch:
+            claim = f"is {markdown.text(revised.name)} unchanged, since no revised variant passes and gains. It {claim}"
         return f"{markdown.code(request.kernel)}: {markdown.text(winner.name)} {claim}."
     nothing = f"No variant gains {LEAST_GAIN:.0%}" if search_record.variants else "There is no variant to offer"
     if search_record.machine.simulated:
-        nothing = "No variant scores better" if search_record.variants else nothing
+        nothing = "No variant counts better" if search_record.variants else nothing
         return f"{nothing} for {markdown.code(request.kernel)}, so no pull request follows."
     which, case = request.scope.timed_pass, search_record.shapes.headline
     statement = limit_statement(request.kernel, search_record.traces, case, which, search_record.machine.gpu)

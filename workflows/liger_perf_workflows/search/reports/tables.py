@@ -6,11 +6,13 @@ from liger_perf_workflows.lab.readings import Measurement, Reading
 from liger_perf_workflows.request import Pass
 from liger_perf_workflows.text import markdown
 
+# What a dry run has in place of times.
+COUNTS = ["Bytes moved", "Launches", "Spilled bytes"]
+
 
 def before_and_after(measurements: list[Measurement], which: Pass) -> str:
     if not measurements[0].original.timed:
-        header = ["Shape", "Occupancy (forward, backward)", "Spilled bytes", "Peak memory"]
-        return markdown.table(header, map(_compiled_row, measurements))
+        return markdown.table(["Shape", *COUNTS, "Peak memory"], map(_counted_row, measurements))
     pytorch = any(each.pytorch for each in measurements)
     passes = ["Forward", "Backward"] if which is Pass.FULL else ["Forward plus backward"]
     header = [
@@ -25,12 +27,9 @@ def before_and_after(measurements: list[Measurement], which: Pass) -> str:
     return markdown.table(header, (_timed_row(each, which, pytorch) for each in measurements))
 
 
-def occupancy(reading: Reading) -> str:
-    return ", ".join(wording.percent(launch.occupancy) for launch in reading.launches[:4]) or "–"
-
-
-def spilled(reading: Reading) -> int:
-    return sum(launch.spill_bytes for launch in reading.launches)
+def counts(reading: Reading) -> list[str]:
+    """Under `COUNTS`."""
+    return [wording.gigabytes(reading.bytes_moved()), str(reading.launch_count), str(reading.spill_bytes)]
 
 
 def _timed_row(measurement: Measurement, which: Pass, with_pytorch: bool) -> list[str]:
@@ -47,14 +46,9 @@ def _timed_row(measurement: Measurement, which: Pass, with_pytorch: bool) -> lis
     ]
 
 
-def _compiled_row(measurement: Measurement) -> list[str]:
-    before, after = measurement.original, measurement.variant
-    return [
-        wording.shape(measurement.case),
-        _change(occupancy(before), occupancy(after)),
-        _change(str(spilled(before)), str(spilled(after))),
-        wording.growth(memory_saving(measurement)),
-    ]
+def _counted_row(measurement: Measurement) -> list[str]:
+    changes = map(_change, counts(measurement.original), counts(measurement.variant))
+    return [wording.shape(measurement.case), *changes, wording.growth(memory_saving(measurement))]
 
 
 def _change(before: str, after: str) -> str:

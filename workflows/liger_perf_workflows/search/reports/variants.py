@@ -1,9 +1,12 @@
-"""Every variant in one table, between the original and PyTorch."""
+"""The variants beside PyTorch: in a small table, and with every figure."""
+
+from textwrap import shorten
 
 from liger_perf_workflows.judging import wording
-from liger_perf_workflows.judging.speed.ratios import Ratio, geometric_mean, memory_saving, speedup
+from liger_perf_workflows.judging.speed.ratios import Ratio, geometric_mean, memory_saving, speedup, traffic_saving
 from liger_perf_workflows.lab.readings import Measurement, Reading
 from liger_perf_workflows.request import Pass
+from liger_perf_workflows.search.evaluate import GUARDRAIL
 from liger_perf_workflows.search.ranking import LEAST_GAIN, Ranking
 from liger_perf_workflows.search.records import Variant
 from liger_perf_workflows.search.reports import tables
@@ -12,18 +15,41 @@ from liger_perf_workflows.text import markdown
 _NONE = "–"
 _PASSES = {Pass.FORWARD: "Forward", Pass.BACKWARD: "Backward", Pass.FULL: "Both"}
 _TIMED = ["Worst shape", "Time", "Share of limit", "Peak memory, worst"]
-_COMPILED = ["Occupancy (forward, backward)", "Spilled bytes", "Peak memory, worst"]
+_COUNTED = [*tables.COUNTS, "Peak memory, worst"]
+_LONGEST_CHANGE = 70
+
+
+def summary_table(ranking: Ranking) -> str:
+    """The few columns that a decision needs."""
+    record, which = ranking.search_record, ranking.request.scope.timed_pass
+
+    def figures(judged: list[Measurement], every: list[Measurement]) -> list[str]:
+        if not judged:
+            return [_NONE, _NONE]
+        memory = wording.growth(min(map(memory_saving, every), key=lambda each: each.log))
+        if record.machine.simulated:
+            return [wording.growth(geometric_mean(map(traffic_saving, judged))), memory]
+        return [wording.times_with_interval(mean_speedup(judged, which)), memory]
+
+    def row(variant: Variant) -> list[str]:
+        change = markdown.text(shorten(_change(variant), _LONGEST_CHANGE, placeholder=" …")) + _by_whom(variant)
+        cells = figures(ranking.in_regime(variant.measurements), variant.measurements)
+        return [markdown.text(variant.name), change, *cells, _short_verdict(ranking, variant)]
+
+    rows = [row(each) for each in ranking.offered]
+    for name, its in _pytorch_as_variants(ranking).items():
+        rows.append([name, f"at {markdown.text(its.case.label)} only", *figures([its], [its]), _NONE])
+    gain = "Bytes moved" if record.machine.simulated else "Speed-up (95% interval)"
+    return markdown.table(["Variant", "Change", gain, "Peak memory", "Verdict"], rows) if rows else ""
 
 
 def variants_table(ranking: Ranking) -> str:
     passes = [name + " (95% interval)" * (each is ranking.request.scope.timed_pass) for each, name in _PASSES.items()]
-    columns = _COMPILED if ranking.search_record.machine.simulated else [*passes, *_TIMED]
+    columns = _COUNTED if ranking.search_record.machine.simulated else [*passes, *_TIMED]
 
     def row(variant: Variant) -> list[str]:
         cells = _variant_cells(ranking, variant) if variant.measurements else [_NONE] * len(columns)
-        technique = f"{variant.builds_on}, and {variant.technique}" if variant.builds_on else variant.technique
-        change = markdown.text(technique) + " (written by a model)" * variant.written_by_model
-        lines = str(variant.patch.lines_changed)
+        change, lines = markdown.text(_change(variant)) + _by_whom(variant), str(variant.patch.lines_changed)
         return [markdown.text(variant.name), change, *cells, lines, verdict_on(ranking, variant)]
 
     original = ["original", _NONE, *_original_cells(ranking), _NONE, _NONE]
@@ -60,14 +86,16 @@ def torch_compile_note(ranking: Ranking, measurements: list[Measurement]) -> str
 def verdict_on(ranking: Ranking, variant: Variant) -> str:
     if variant.rejection:
         return f"Rejected. {markdown.text(variant.rejection)}"
+    if variant not in ranking.offered:
+        return "From before the revision"
     if not ranking.is_current(variant):
         return "Judged by an earlier attempt, so not ranked"
     if variant == ranking.winner:
-        return "**Winner**"
+        return "**Offered**, untimed" if ranking.search_record.machine.simulated else "**Winner**"
     if ranking.may_win(variant):
         return "Passes"
     if ranking.search_record.machine.simulated:
-        return "Scores no better"
+        return "Counts no better"
     ratio = ranking.gain(variant.measurements)
     if ratio.value >= 1 + LEAST_GAIN:
         return "Can't tell it from the original"
@@ -76,6 +104,24 @@ def verdict_on(ranking: Ranking, variant: Variant) -> str:
 
 def mean_speedup(measurements: list[Measurement], which: Pass) -> Ratio:
     return geometric_mean(speedup(each, which) for each in measurements)
+
+
+def _change(variant: Variant) -> str:
+    return f"{variant.builds_on}, and {variant.technique}" if variant.builds_on else variant.technique
+
+
+def _by_whom(variant: Variant) -> str:
+    return " (written by a model)" * variant.written_by_model
+
+
+def _short_verdict(ranking: Ranking, variant: Variant) -> str:
+    if variant.needs_memory:
+        return "Rejected for its memory"
+    if variant.rejection.startswith(GUARDRAIL):
+        return "Rejected: worse at some shape"
+    if variant.rejection:
+        return "Rejected: wrong" if variant.rejection.startswith("Wrong") else "Rejected"
+    return verdict_on(ranking, variant)
 
 
 def _original_cells(ranking: Ranking) -> list[str]:
@@ -103,21 +149,24 @@ def _variant_cells(ranking: Ranking, variant: Variant) -> list[str]:
     ]
 
 
-def _pytorch_rows(ranking: Ranking) -> list[list[str]]:
+def _pytorch_as_variants(ranking: Ranking) -> dict[str, Measurement]:
     if (timed := ranking.search_record.pytorch_timings) is None:
-        return []
+        return {}
+    readings = {"PyTorch": timed.pytorch, "torch.compile": timed.compiled}
+    return {name: timed.model_copy(update={"variant": its}) for name, its in readings.items() if its}
 
-    def row(name: str, reading: Reading) -> list[str]:
-        as_variant = timed.model_copy(update={"variant": reading})
+
+def _pytorch_rows(ranking: Ranking) -> list[list[str]]:
+    def row(name: str, timed: Measurement) -> list[str]:
         cells = [
-            *_speedups([as_variant], ranking.request.scope.timed_pass),
+            *_speedups([timed], ranking.request.scope.timed_pass),
             _NONE,
-            *_at_the_headline(ranking, reading),
+            *_at_the_headline(ranking, timed.variant),
         ]
         where = f"at {markdown.text(timed.case.label)} only"
-        return [name, where, *cells, wording.growth(memory_saving(as_variant)), _NONE, _NONE]
+        return [name, where, *cells, wording.growth(memory_saving(timed)), _NONE, _NONE]
 
-    return [row(name, its) for name, its in {"PyTorch": timed.pytorch, "torch.compile": timed.compiled}.items() if its]
+    return [row(name, its) for name, its in _pytorch_as_variants(ranking).items()]
 
 
 def _speedups(measurements: list[Measurement], judged: Pass) -> list[str]:
@@ -129,7 +178,7 @@ def _speedups(measurements: list[Measurement], judged: Pass) -> list[str]:
 
 def _at_the_headline(ranking: Ranking, reading: Reading) -> list[str]:
     if not reading.timed:
-        return [tables.occupancy(reading), str(tables.spilled(reading))]
+        return tables.counts(reading)
     search_record, which = ranking.search_record, ranking.request.scope.timed_pass
     share = search_record.traces.share_of_limit(search_record.shapes.headline, reading, which)
     return [wording.microseconds(reading.cost(which)), wording.percent(share)]

@@ -1,0 +1,74 @@
+"""Plans the job that a revision starts: at the same commit, from the workspace of the job that it revises."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from liger_perf_bot.config.repository import Policy
+from liger_perf_bot.context import Bot
+from liger_perf_bot.github.reviews import Remark
+from liger_perf_bot.inbox.commands import Start
+from liger_perf_bot.inbox.events import Comment
+from liger_perf_bot.jobs import checkpoints, revisions
+from liger_perf_bot.jobs.start import Plan
+from liger_perf_bot.jobs.transaction import Transaction
+from liger_perf_bot.messages import command_errors, failures, progress
+from liger_perf_bot.outbox.pull_requests import Update
+from liger_perf_bot.store import workspaces
+from liger_perf_bot.store.tables import Job, OpenedPullRequest
+from liger_perf_workflows.record import Refusal
+
+
+def own_pull_request(session: Session, comment: Comment) -> OpenedPullRequest | None:
+    """As the last job that pushed to it left it."""
+    here = Job.repository_id == comment.repository_id, OpenedPullRequest.number == comment.issue
+    return session.scalars(
+        select(OpenedPullRequest).join(Job).where(*here).order_by(OpenedPullRequest.id.desc())
+    ).first()
+
+
+def plan(
+    bot: Bot, session: Session, comment: Comment, earlier: Transaction | None, remarks: Sequence[Remark], policy: Policy
+) -> tuple[Plan, str]:
+    """And what the thread is told. It changes nothing."""
+    if earlier and earlier.job.stage.position >= 0 and checkpoints.seen_by(earlier, comment.id):
+        source, update = earlier, _update_of(earlier.job)
+    elif opened := own_pull_request(session, comment):
+        source = Transaction(bot, session, opened.job)
+        update = _as_it_stands(source, opened)
+    else:
+        raise Refusal(command_errors.nothing_to_revise())
+    revision, is_partial = revisions.read(source, comment.author, remarks, update.part if update else "")
+    command = Start(source.job.workflow, source.request.revised(revision))
+    return replace(again(source, policy), command=command, update=update), progress.revising(revision, is_partial)
+
+
+def again(source: Transaction, policy: Policy) -> Plan:
+    job = _unpruned(source.job)
+    command = Start(job.workflow, source.request)
+    return Plan(command, policy, job.origin, job.base_branch, job.commit, revises=job, update=_update_of(job))
+
+
+def _update_of(job: Job) -> Update | None:
+    return Update.model_validate(job.updated_pull) if job.updated_pull else None
+
+
+def _unpruned(job: Job) -> Job:
+    if job.state.ended and job.prune_at is None:
+        raise Refusal(command_errors.workspace_pruned())
+    return job
+
+
+def _as_it_stands(source: Transaction, opened: OpenedPullRequest) -> Update:
+    repo = source.bot.repo(job := _unpruned(source.job))
+    if not (head := repo.pull_request_head(opened.number)).is_open:
+        raise Refusal(command_errors.pull_request_closed())
+    with workspaces.scratch_workspace(source.session, job) as workspace:
+        outcome = source.workflow.stages[-1].conclude(source.request, workspace)
+    (patch,) = (each.patch for each in outcome.pull_requests if each.part == opened.part)
+    for path, change in patch.files.items():
+        if repo.file(path, head.commit) != (None if change.after is None else change.after.encode()):
+            raise Refusal(failures.changed_on_the_branch(path))
+    return Update(number=opened.number, part=opened.part, branch=head.branch, head=head.commit, paths=list(patch.files))
