@@ -33,7 +33,7 @@ RUN apt-get update \
     && rm -rf /var/lib/apt/lists/*
 RUN pip install --no-cache-dir 'torch==2.11.*' 'triton==3.6.*'
 COPY --from=wheel /wheel /wheel
-RUN pip install --no-cache-dir "$(echo /wheel/*.whl)[runner]" 'numpy<2.4' \
+RUN pip install --no-cache-dir "$(echo /wheel/*.whl)[runner]" \
     && useradd --create-home --uid 10001 liger-perf \
     && install -d -o liger-perf /cache
 USER 10001

@@ -35,7 +35,6 @@ $(VENV)/tools/bin/actionlint: | $(INSTALLED)
 install: $(INSTALLED)
 
 # A second Python's venv over the first would mix the one's binary with the other's library.
-# Triton comes last, since torch may ask for another.
 # pip would compile on one core, and the packages' own tests too. A few of their files are for a later Python.
 $(INSTALLED): pyproject.toml Makefile
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11, 4) and "liger-perf needs Python 3.11.4 or later: set PYTHON=…")'
@@ -43,6 +42,5 @@ $(INSTALLED): pyproject.toml Makefile
 	$(PIP) install --upgrade pip
 	$(PIP) install --no-compile '$(TORCH)'
 	$(PIP) install --no-compile --editable '.[bot,runner,dev]'
-	$(PIP) install --no-compile 'triton==3.6.*'
 	$(VENV)/bin/python -m compileall -qq -j 0 -x /tests/ $(VENV)/lib || true
 	touch $@

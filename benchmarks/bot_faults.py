@@ -1,4 +1,4 @@
-"""Runs jobs through kills, lost replies, muddled deliveries, rate limits and an outage, and counts what went wrong.
+"""Runs jobs through kills, lost replies, muddled deliveries, outages, suspensions and renames, and counts the harm.
 
     python -m benchmarks.bot_faults sqlite|postgresql [--jobs N] [--kills N] [--seed N] [--control] [--out FOLDER]
 
@@ -33,11 +33,23 @@ from liger_perf_bot.stand_in.world.github import Delivered, Webhook
 from liger_perf_bot.stand_in.world.state import APP, Fault
 from liger_perf_bot.store.tables import Job
 
+REVISED = "/liger-perf tune geglu variants=2"
 # By command, how the bot's comments must begin: each once, in this order.
 THREADS = {
     "/liger-perf measure geglu": ["**`measure geglu`: done.**", "Measured"],
     "/liger-perf tune geglu auto": ["**`tune geglu`: done.**", "Table", "Report"],
     "/liger-perf tune geglu": ["**`tune geglu`: done.**", "Table", "Report"],
+    # It opens two pull requests.
+    "/liger-perf tune swiglu": ["**`tune swiglu`: done.**", "Table", "Report"],
+    REVISED: ["**`tune geglu`: cancelled.**", "Table", "**Revising,**", "**`tune geglu`: done.**", "Table", "Report"],
+    "/liger-perf step geglu": ["**`step geglu`: done.**", "Measured"],
+    "/liger-perf autopatch geglu auto": ["**`autopatch geglu`: done.**", "Profile", "Table", "Report"],
+    "/liger-perf create geglu auto\n```python\ndef op(x): ...\n```": [
+        "**`create geglu`: done.**",
+        "Profile",
+        "Table",
+        "Report",
+    ],
 }
 HELP = "Start a line with"
 # Short leases and waits, so that recovery takes seconds. Runners are killed too often for the usual three attempts.
@@ -54,6 +66,7 @@ SETTINGS = UNPACED | {
     "slots": 10,
 }
 OUTAGE_SECONDS = 6
+SUSPENSION_SECONDS = 3
 MOST_OPEN_JOBS = 40
 
 
@@ -90,6 +103,15 @@ class Trouble:
 
     def outage(self) -> None:
         self._github_back_at = time.time() + OUTAGE_SECONDS
+
+    def suspend(self) -> None:
+        self._bot.github.is_suspended = True
+        threading.Timer(SUSPENSION_SECONDS, setattr, [self._bot.github, "is_suspended", False]).start()
+        self._count("suspensions")
+
+    def rename(self, number: int) -> None:
+        self._bot.github.rename(f"Kernels-{number}")
+        self._count("renames")
 
     def _count(self, what: str) -> None:
         with self._lock:
@@ -139,6 +161,7 @@ class People:
     def __init__(self, bot: Rig, chance: random.Random) -> None:
         self._github, self._chance = bot.github, chance
         self._decided: set[int] = set()
+        self._revised: set[int] = set()
         self.commands: dict[int, str] = {}
         self.asked_for_help: set[int] = set()
 
@@ -156,7 +179,10 @@ class People:
         for comment in comments:
             if "**Next:** react" in comment.body and comment.id not in self._decided:
                 self._decided.add(comment.id)
-                if self._chance.random() < 0.5:
+                if self.commands[comment.issue] == REVISED and comment.issue not in self._revised:
+                    self._revised.add(comment.issue)
+                    self._github.add_comment(comment.issue, MAINTAINER, "/liger-perf revise drop 1")
+                elif self._chance.random() < 0.5:
                     comment.react("+1")
                 else:
                     self._github.add_comment(comment.issue, MAINTAINER, "/liger-perf approve")
@@ -192,6 +218,10 @@ def run(database_url: str | None, jobs: int, kills: int, seed: int, control: boo
         for number in range(rounds):
             if number == rounds // 2:
                 trouble.outage()
+            if number % 10 == 1:
+                trouble.rename(number)
+            if number % 10 == 3:
+                trouble.suspend()
             while len(people.commands) < jobs * (number + 1) / rounds:
                 people.start_a_job()
             # However slow the machine, the kills are spread over the jobs' whole course.
@@ -209,7 +239,7 @@ def run(database_url: str | None, jobs: int, kills: int, seed: int, control: boo
                 trouble.kill_a_runner()
             time.sleep(0.5)
             with bot.store.engine.connect() as connection:
-                begun = len(connection.scalars(select(Job.id)).all())
+                begun = len(set(connection.scalars(select(Job.issue))))
             helped = {comment.issue for comment in list(bot.github.comments.values()) if comment.text.startswith(HELP)}
             return begun >= jobs and helped >= people.asked_for_help and is_idle(bot.store) and not bot.cluster.alive()
 
@@ -236,11 +266,12 @@ def judge(bot: Rig, people: People) -> dict[str, Any]:
     github, lost, twice, pulls_twice = bot.github, [], 0, 0
     made = [each for each in (*github.comments.values(), *github.deleted_comments) if each.author == APP]
     with bot.store.engine.connect() as connection:
-        jobs = connection.execute(select(Job.issue, Job.key, Job.state)).all()
+        jobs = connection.execute(select(Job.issue, Job.key, Job.state).order_by(Job.id)).all()
     for issue, command in people.commands.items():
         said = [each.text for each in made if each.issue == issue]
         course = [text for text in said if not text.startswith(HELP)]
-        expected, wants_pull = THREADS[command], "tune" in command
+        expected = THREADS[command]
+        wants_pull, states = ("Report" in expected) + ("swiglu" in command), [State.CANCELLED] * (command == REVISED)
         twice += max(len(said) - len(expected) - (issue in people.asked_for_help), 0)
         own = [job for job in jobs if job.issue == issue]
         pulls = [pull for pull in github.pull_requests if any(job.key in pull.branch for job in own)]
@@ -248,7 +279,7 @@ def judge(bot: Rig, people: People) -> dict[str, Any]:
         in_order = iter(course)
         told = all(any(text.startswith(start) for text in in_order) for start in expected)
         helped = issue not in people.asked_for_help or len(said) > len(course)
-        if [job.state for job in own] != [State.DONE] or len(pulls) < wants_pull or not (told and helped):
+        if [job.state for job in own] != [*states, State.DONE] or len(pulls) < wants_pull or not (told and helped):
             lost.append({"command": command, "states": [job.state for job in own], "said": said})
     claims, launched = bot.cluster.claims, Counter(runner.launch for runner in bot.cluster.runners)
     claimed, winners = Counter(launch for launch, _ in claims), {pid for _, pid in claims}

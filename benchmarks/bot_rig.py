@@ -15,7 +15,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from multiprocessing.process import BaseProcess
 from pathlib import Path
 from typing import Any
@@ -29,7 +29,9 @@ from liger_perf_bot.stand_in.harness import github_on_loopback, settings_for
 from liger_perf_bot.stand_in.world.github import StandIn
 from liger_perf_bot.store.database import Store
 from liger_perf_workflows import wire
+from liger_perf_workflows.catalog import WORKFLOWS
 from liger_perf_workflows.liger.paths import kernel_file
+from liger_perf_workflows.workflow import Workflow
 
 # Starting a process polls the others, and two threads that poll one process can lose its exit code.
 _PROCESS_LOCK = threading.Lock()
@@ -42,8 +44,15 @@ def wait_until(condition: Callable[[], object], seconds: float) -> bool:
     return met
 
 
+def _scripted_like(real: Workflow[Any]) -> Workflow[Any]:
+    """With the real one's command and request."""
+    model = scripted.WORKFLOWS["measure" if len(real.stages) == 1 else "optimize"]
+    return replace(real, stages=model.stages, revising=model.revising, may_change=lambda request, path: True)
+
+
 def serve_scripted() -> None:
-    serve(load_settings(), scripted.WORKFLOWS)
+    like_the_real = {name: _scripted_like(WORKFLOWS[name]) for name in ("step", "create", "autopatch")}
+    serve(load_settings(), scripted.WORKFLOWS | like_the_real)
 
 
 def _fork(target: Callable[..., None], *arguments: object) -> BaseProcess:
@@ -192,9 +201,11 @@ def rig(
         kernel = folder / "source" / kernel_file("geglu")
         kernel.parent.mkdir(parents=True)
         kernel.write_text(scripted.kernel_source(seconds=0.4))
+        parts = {"one": kernel_file("swiglu"), "other": "src/liger_kernel/ops/backends/_triton/swiglu.py"}
+        kernel.with_stem("swiglu").write_text(scripted.kernel_source(seconds=0.4, parts=parts))
         github = stack.enter_context(github_on_loopback(folder / "source"))
         # Every thread finds the same diff, and the bot opens none that is open already.
-        github.observers.append(lambda _: [setattr(each, "is_open", False) for each in github.pull_requests[-3:]])
+        github.observers.append(lambda _: [setattr(each, "is_open", False) for each in github.pull_requests[-6:]])
         store = Store(folder, database_url)
         stack.callback(store.engine.dispose)
         fill(store, github)

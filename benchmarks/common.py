@@ -14,9 +14,10 @@ from liger_perf_workflows.request import Device
 RESULTS = Path(__file__).parent / "results"
 
 
-def parser(description: str | None, names: str) -> argparse.ArgumentParser:
+def parser(description: str | None, names: str = "") -> argparse.ArgumentParser:
     made = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
-    made.add_argument("names", nargs="*", metavar="NAME", help=f"{names}. Default: all.")
+    if names:
+        made.add_argument("names", nargs="*", metavar="NAME", help=f"{names}. Default: all.")
     made.add_argument("--repo", type=Path, help="A checkout of Liger 0.8.7. Default: the release.")
     made.add_argument("--device", type=Device, default=Device.CUDA)
     made.add_argument("--out", type=Path, default=RESULTS)

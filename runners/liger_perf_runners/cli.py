@@ -7,6 +7,7 @@ import signal
 import sys
 import traceback
 from collections.abc import Callable
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -24,6 +25,7 @@ from liger_perf_workflows.options.parsing import kernel_name, parse_request
 from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.regressions.requests import parse_bench, parse_bisect, parse_check, parse_watched_steps
 from liger_perf_workflows.request import Device
+from liger_perf_workflows.text import markdown
 from liger_perf_workflows.workflow import Workflow
 
 COULD_NOT_RUN = 2
@@ -279,6 +281,19 @@ def import_registry(
 def remove_entry(name: Annotated[str, typer.Argument(help="An entry, or a kernel.")], as_json: Json = False) -> None:
     """Delete entries, with their measurements."""
     _finish(lambda terminal: registry.remove(terminal, name), as_json)
+
+
+@app.command("doctor")
+def check_this_machine(device: On = Device.CUDA, as_json: Json = False) -> None:
+    """Check that this machine can run jobs: the versions, the sandbox, the C compiler and the driver."""
+    from liger_perf_runners.terminal.doctor import examine
+
+    def work(terminal: Terminal) -> tuple[int, object]:
+        findings = list(examine(device))
+        terminal.show(markdown.block("\n".join(map(str, findings))))
+        return int(any(each.fix for each in findings)), list(map(asdict, findings))
+
+    _finish(work, as_json)
 
 
 @app.command("run-job")

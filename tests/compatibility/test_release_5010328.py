@@ -1,6 +1,7 @@
 """What commit 5010328 stored and printed. `files.tar.gz` holds its dry runs on the toy checkout."""
 
 import json
+import re
 import subprocess
 import tarfile
 from pathlib import Path
@@ -48,12 +49,12 @@ def test_a_finished_stage_is_read_whole(files, name):
     assert result.verdict == "slower"
 
 
-def test_a_stopped_job_goes_on_to_its_checkpoint(files):
+def test_a_stopped_dry_run_goes_on_and_judges_its_variant_by_what_it_can_count(files):
     place = ["--repo", files / "checkout", "--workspace", files / "stopped", "--device", "cpu"]
     done = in_this_process("optimize", "gain", *place, "--resume", "--json")
     result = json.loads(done.stdout)
-    assert (result["kernel"], result["status"], list(result["messages"])) == ("gain", "stopped", ["search"])
-    assert "put v1 through" in done.stderr
+    assert (result["kernel"], result["status"], list(result["messages"])) == ("gain", "done", ["search"])
+    assert re.search(r"\| v1 \| .*warps.* \| Counts no better \|", result["messages"]["search"])
 
 
 def test_a_check_takes_up_its_open_regression(files):

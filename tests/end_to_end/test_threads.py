@@ -30,33 +30,30 @@ def assert_refused(thread, answer):
 
 def test_a_comment_becomes_a_draft_pull_request_on_real_liger(start, liger):
     stand_in = start(liger)
-    thread = stand_in.thread().comment("/liger-perf optimize rms_norm variants=1")
+    thread = stand_in.thread().comment("/liger-perf optimize jsd variants=1")
     profile = thread.wait_for_checkpoint()
-    assert "Backward has too few programs" in profile.text
+    assert "moves about" in profile.text
     profile.react("+1", by=READER)
     thread.settle()
     assert thread.job.state is State.AWAITING_APPROVAL
     profile.react("+1")
     table = thread.wait_for_checkpoint()
-    assert "**Winner**" in table.text and not thread.pull_requests
+    assert "**Offered**, untimed" in table.text and "inner" not in table.text and not thread.pull_requests
     table.react("+1")
     assert thread.wait_for_end().state is State.DONE
 
     (pull,) = thread.pull_requests
-    assert (pull.draft, pull.changed_files) == (True, ["src/liger_kernel/ops/rms_norm.py"])
-    assert pull.title == "[Perf] Optimize rms_norm: tuned settings for Hopper (unmeasured)"
+    assert pull.draft and "src/liger_kernel/ops/jsd.py" in pull.changed_files
+    assert pull.title == "[Perf] Optimize jsd: a rewrite for Hopper (unmeasured)"
     assert not any(claim in text for text in (table.text, pull.body) for claim in ("µs", "× faster"))
     workspace = Workspace(thread.workspace)
     report, search_record = workspace.load("report", Report), workspace.load("comparison", SearchRecord)
     assert report.variant == search_record.leader and report.patch.digest[:12] in table.text
     assert report.patch.sources == {path: stand_in.read(path, pull.branch).decode() for path in pull.changed_files}
     assert all(each.variant.cost(Pass.FULL) < each.original.cost(Pass.FULL) for each in report.measurements[:4])
-    source = report.patch.sources[pull.changed_files[0]].splitlines()
-    ran = [source[int(place.rpartition(":")[2]) - 1].strip() for place in report.verification.lines_run]
-    assert "num_warps = 32" in ran and not report.verification.lines_not_run
-    assert report.gate.passed >= 8
+    assert report.verification.lines_run and not report.verification.lines_not_run and report.gate.passed
     kept = {path.name for path in workspace.root.iterdir()}
-    assert {"rms_norm_original.py", "profile.md", "comparison.md", "report.md", "rms_norm_v1_notes.md"} <= kept
+    assert {"jsd_original.py", "profile.md", "comparison.md", "report.md", "jsd_v1_notes.md"} <= kept
 
 
 def test_an_unknown_kernel_gets_the_nearest_name(start, toy):

@@ -1,11 +1,12 @@
 """`doctor`: checks a set-up without changing it, and says how to fix what is wrong."""
 
-import importlib.util
+import json
 import os
 import re
 import shutil
+import subprocess
+import sys
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 
 import requests
 from github import UnknownObjectException as NotFound
@@ -23,6 +24,7 @@ from liger_perf_bot.launchers.choice import launcher_for
 from liger_perf_bot.launchers.local import visible_gpus
 from liger_perf_bot.messages import failures
 from liger_perf_bot.store import database
+from liger_perf_workflows.finding import Finding
 from liger_perf_workflows.llm.access import DEFAULT_MODEL, workspace_header
 from liger_perf_workflows.options.values import suggestion
 from liger_perf_workflows.record import Refusal
@@ -32,20 +34,11 @@ _TIMEOUT_SECONDS = 15
 _LOCAL_WORKFLOW = re.compile(r"""^ *uses: *["']?\./(\.github/workflows/[\w.-]+)""", re.MULTILINE)
 
 
-@dataclass(frozen=True)
-class Finding:
-    subject: str
-    state: str
-    fix: str | None = None
-
-    def __str__(self) -> str:
-        line = f"{'FAIL' if self.fix else 'ok  '} {self.subject}: {self.state}".replace("\n", "\n     ")
-        return f"{line}\n     Fix: {self.fix}" if self.fix else line
-
-
 def examine(settings: Settings) -> Iterator[Finding]:
     yield from _app(settings)
     yield from (check(settings) for check in (_database, _launcher, _model))
+    if settings.launcher == "local":
+        yield from _local_runner(settings)
     for name in ("command_roles", "approver_roles"):
         for role in (each for each in getattr(settings, name) if each.lower() not in repository.ROLES):
             # Any other word may be an organization's own role.
@@ -195,17 +188,20 @@ def _launcher(settings: Settings) -> Finding:
         return Finding(
             subject, f"the issuer answers; the Actions variable LIGER_PERF_URL must be {settings.public_url}"
         )
-    if missing := [name for name in ("torch", "triton", "pytest") if not importlib.util.find_spec(name)]:
-        return Finding(
-            subject, f"{', '.join(missing)} can't be imported", "Run `make install`, or use another launcher."
-        )
     if settings.device is Device.CPU:
         return Finding(subject, "every job is a dry run on the CPU")
-    if gpus := visible_gpus(os.environ):
-        return Finding(subject, f"{len(settings.gpus or gpus)} GPU(s)")
-    return Finding(
-        subject, "nvidia-smi lists no GPU", f"Install the driver, use another launcher, or set {PREFIX}DEVICE=cpu."
-    )
+    return Finding(subject, f"{len(settings.gpus or visible_gpus(os.environ))} GPU(s)")
+
+
+def _local_runner(settings: Settings) -> Iterator[Finding]:
+    """The bot can't import the runner, so it asks the runner's own `doctor`."""
+    command = [sys.executable, "-P", "-m", "liger_perf_runners", "doctor", "--device", settings.device, "--json"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    if not done.stdout.startswith("["):
+        cause = (done.stdout + done.stderr).strip().rpartition("\n")[2]
+        yield Finding("runner", cause, "Run `make install`, or use another launcher.")
+        return
+    yield from (Finding(**each) for each in json.loads(done.stdout))
 
 
 def _model(settings: Settings) -> Finding:

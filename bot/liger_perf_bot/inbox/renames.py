@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Sequence
 
-from sqlalchemy import exists, select, update
+from sqlalchemy import delete, exists, select, update
 from sqlalchemy.orm import Session
 
 from liger_perf_bot.github.app import GitHubApp
@@ -40,7 +40,10 @@ def follow_all(store: Store, github: GitHubApp) -> list[InRepository]:
 
 def follow(store: Store, github: GitHubApp, places: Sequence[InRepository]) -> None:
     """`places` are all that the App has."""
-    taken = {each.repository for each in places}
+    taken, ids = {each.repository for each in places}, [each.repository_id for each in places]
+    replaced = KnownRepository.repository.in_(taken) & KnownRepository.repository_id.not_in(ids)
+    with store.engine.begin() as connection:
+        connection.execute(delete(KnownRepository).where(replaced))
     for place in places:
         with store.session.begin() as session:
             known = session.scalar(select(KnownRepository).filter_by(repository_id=place.repository_id))

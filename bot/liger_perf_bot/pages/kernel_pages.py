@@ -35,7 +35,7 @@ class _Where(Query):
 
 
 class _Shown(_Where):
-    series: int | None = Field(default=None, ge=0, lt=2**31)
+    series: int | None = None
     page: int = Field(default=1, ge=1, le=10**6)
 
 
@@ -143,7 +143,7 @@ def _chosen(session: Session, every: list[Latest], number: int | None) -> tuple[
     """A tab brings another GPU's or branch's series along. Also gives its shape, if that wasn't measured here."""
     if number is None:
         return headline(every), None
-    here, wanted = every[0].series, session.get(Series, number)
+    here, wanted = every[0].series, session.get(Series, number) if 0 < number < 2**31 else None
     if wanted is None or (wanted.repository_id, wanted.kernel) != (here.repository_id, here.kernel):
         raise Problem(404, "The kernel has no such series", "Leave out `series` to get the list of them.")
     identity = attrgetter("provider", "case_key", "model")

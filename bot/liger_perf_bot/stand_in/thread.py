@@ -16,7 +16,6 @@ from liger_perf_bot.stand_in.world.github import StandIn
 from liger_perf_bot.stand_in.world.state import (
     APP,
     MAINTAINER,
-    REPOSITORY_ID,
     CheckRun,
     Comment,
     Json,
@@ -212,8 +211,9 @@ class Thread:
         return "\n\n".join(f"--- {comment.author.login}\n{comment.text}" for comment in self.comments)
 
     def _latest_job(self, session: Session) -> Job | None:
-        """By the repository's id, since the bot may not know its new name yet."""
-        own = select(Job).filter_by(repository_id=REPOSITORY_ID, issue=self.number)
+        """The bot may not know the repository's new name yet."""
+        names = [self._github.name, *self._github.former_names]
+        own = select(Job).where(Job.repository.in_(names), Job.issue == self.number)
         return session.scalars(own.order_by(Job.id.desc()).limit(1)).first()
 
     def _is_quiet(self) -> bool:

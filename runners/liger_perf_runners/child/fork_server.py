@@ -10,10 +10,10 @@ import os
 import sys
 from pathlib import Path
 
-from liger_perf_runners.child.toolchain.supported import check_versions
 from liger_perf_runners.exchange.child_task import LOG
 from liger_perf_runners.isolation.linux import die_with_parent
 from liger_perf_runners.isolation.sandbox import exit_status
+from liger_perf_runners.supported import check_versions
 
 _ALWAYS_PRELOADED = (
     "torch.distributed.tensor",

@@ -3,7 +3,8 @@
 import os
 from pathlib import Path
 
-from liger_perf_runners.isolation.sandbox import obstacle
+from liger_perf_runners.isolation import driver
+from liger_perf_runners.isolation.sandbox import can_have_own_processes, obstacle
 from liger_perf_runners.isolation.view import View, toolchain_paths
 from liger_perf_runners.settings import RunnerSettings
 from liger_perf_workflows.liger.releases import cache_folder
@@ -22,6 +23,8 @@ class Confinement:
                 f"This runner can't isolate kernel code ({why_not}), so it won't run this checkout. Allow "
                 "unprivileged user namespaces, or set `LIGER_PERF_ISOLATION=off` on a machine that holds no secrets."
             )
+        if not why_not and environment.get("CUDA_VISIBLE_DEVICES") != "":
+            driver.make_devices(environment)
         self.shared_compile_cache = cache_folder() / "triton"
         self.shared_compile_cache.mkdir(parents=True, exist_ok=True)
         extra = [Path(path).absolute() for path in settings.readable.split(os.pathsep) if path]
@@ -44,4 +47,5 @@ class Confinement:
         # The driver grants its counters to the machine's own administrator, which nobody is in a user namespace.
         if self.warning or (reads_counters and self._trusted):
             return None
-        return View(readable=self._readable, writable=[folder, compile_cache], memory_bytes=self._memory_bytes)
+        limits = {"memory_bytes": self._memory_bytes, "has_own_processes": can_have_own_processes()}
+        return View.model_validate({"readable": self._readable, "writable": [folder, compile_cache], **limits})

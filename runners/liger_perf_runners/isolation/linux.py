@@ -1,6 +1,7 @@
 """The system calls that Python 3.11 has no wrapper for, or none when built for an old glibc, as conda's is."""
 
 import ctypes
+import errno
 import fcntl
 import os
 import platform
@@ -23,6 +24,11 @@ _SET_DEATH_SIGNAL, _DROP_FROM_BOUNDING_SET, _NO_NEW_PRIVILEGES = 1, 24, 38
 _CAPABILITY_VERSION_3 = 0x20080522
 _SET_INTERFACE_FLAGS, _INTERFACE_UP = 0x8914, 0x1
 _ALLOW_SEALING, _ADD_SEALS, _SEAL_SHRINK = 0x2, 1033, 0x2
+_SET_SUBREAPER, _SET_SECCOMP, _FILTER = 36, 22, 2
+_ARCHITECTURE_SETPGID_SETSID = {"x86_64": (0xC000003E, 109, 112), "aarch64": (0xC00000B7, 154, 157)}
+_LOAD, _IF_EQUAL, _IF_AT_LEAST, _RETURN = 0x20, 0x15, 0x35, 0x06
+_OTHER_ABI, _FAIL_WITH, _ALLOW = 0x40000000, 0x50000, 0x7FFF0000
+_CREATE_RULES, _RESTRICT_SELF, _SIGNALS = 444, 446, 0x2
 
 
 def unshare(flags: int) -> None:
@@ -62,6 +68,27 @@ def drop_privileges() -> None:
     _prctl(_NO_NEW_PRIVILEGES, 1)
     header = ctypes.create_string_buffer(struct.pack("Ii", _CAPABILITY_VERSION_3, 0))
     _call("capset", _LIBC.capset(header, bytes(24)))
+
+
+def keep_descendants() -> None:
+    """Orphans become this process's children, and none can leave its process group."""
+    _prctl(_SET_SUBREAPER, 1)
+    architecture, *leaving = _ARCHITECTURE_SETPGID_SETSID[platform.machine()]
+    # Each is an opcode, the steps to skip if a test holds and if it doesn't, and a value.
+    steps = [(_LOAD, 0, 0, 4), (_IF_EQUAL, 0, 4, architecture), (_LOAD, 0, 0, 0), (_IF_AT_LEAST, 2, 0, _OTHER_ABI)]
+    steps += [(_IF_EQUAL, 2, 0, leaving[0]), (_IF_EQUAL, 1, 2, leaving[1])]
+    steps += [(_RETURN, 0, 0, action) for action in (_FAIL_WITH | errno.ENOSYS, _FAIL_WITH | 0, _ALLOW)]
+    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *each) for each in steps))
+    program = ctypes.create_string_buffer(struct.pack("HP", len(steps), ctypes.addressof(code)))
+    _call("seccomp", _LIBC.prctl(_SET_SECCOMP, ctypes.c_ulong(_FILTER), program))
+
+
+def signal_only_descendants() -> None:
+    """It does nothing before Linux 6.12, or where Landlock is off."""
+    scopes = struct.pack("3Q", 0, 0, _SIGNALS)
+    if (rules := _LIBC.syscall(_CREATE_RULES, scopes, ctypes.c_size_t(len(scopes)), 0)) >= 0:
+        _call("landlock_restrict_self", _LIBC.syscall(_RESTRICT_SELF, rules, 0))
+        os.close(rules)
 
 
 def die_with_parent() -> None:

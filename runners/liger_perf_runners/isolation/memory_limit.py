@@ -8,6 +8,7 @@ import re
 import select
 import signal
 import sys
+from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
 
@@ -17,7 +18,7 @@ _SECONDS_BETWEEN_LOOKS = 0.25
 
 
 def wait_within(process: int, limit_bytes: int) -> int:
-    """Returns `waitpid`'s status. The caller must be a PID namespace's first process, since all of /proc counts."""
+    """Returns `waitpid`'s status. All the caller's descendants count, so orphans have to come to it."""
     ended = open_process(process)
     while not select.select([ended], [], [], _SECONDS_BETWEEN_LOOKS)[0]:
         # The first sum is quick, but counts a page once for each process that shares it.
@@ -30,7 +31,18 @@ def wait_within(process: int, limit_bytes: int) -> int:
 
 def _total(file: str, fields: str) -> int:
     kilobytes = 0
-    for path in Path("/proc").glob(f"[0-9]*/{file}"):
+    for process in _family():
         with suppress(OSError):
-            kilobytes += sum(map(int, re.findall(rf"(?m)^{fields}:\s+(\d+)", path.read_text())))
+            kilobytes += sum(map(int, re.findall(rf"(?m)^{fields}:\s+(\d+)".encode(), (process / file).read_bytes())))
     return kilobytes * 1024
+
+
+def _family() -> list[Path]:
+    children = defaultdict[int, list[int]](list)
+    for process in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError, IndexError):
+            children[int((process / "stat").read_bytes().rpartition(b")")[2].split()[1])].append(int(process.name))
+    found = [os.getpid()]
+    for each in found:
+        found += children.pop(each, [])
+    return [Path("/proc", str(each)) for each in found]

@@ -10,6 +10,7 @@ import sys
 import tempfile
 import traceback
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
@@ -43,7 +44,8 @@ def exit_status(waited: int) -> int:
 def run_isolated(work: Callable[[], int], view: View) -> int:
     """The caller must have one thread, and is left in the new namespaces."""
     user, group = os.getuid(), os.getgid()
-    linux.unshare(linux.NEW_USER | linux.NEW_MOUNT | linux.NEW_PID | linux.NEW_NETWORK | linux.NEW_IPC)
+    processes = linux.NEW_PID * view.has_own_processes
+    linux.unshare(linux.NEW_USER | linux.NEW_MOUNT | linux.NEW_NETWORK | linux.NEW_IPC | processes)
     for name, text in (("setgroups", "deny"), ("uid_map", f"{user} {user} 1"), ("gid_map", f"{group} {group} 1")):
         Path("/proc/self", name).write_text(text)
 
@@ -52,16 +54,34 @@ def run_isolated(work: Callable[[], int], view: View) -> int:
         # Liger's tests start processes that talk to each other.
         linux.raise_loopback()
         linux.drop_privileges()
+        if not view.has_own_processes:
+            # Whoever started the sandbox ends its process group.
+            linux.keep_descendants()
         # A namespace's first process ignores most signals, and takes all others with it when it ends.
-        return exit_status(wait_within(fork(work), view.memory_bytes))
+        return exit_status(wait_within(fork(confined_work), view.memory_bytes))
+
+    def confined_work() -> int:
+        if not view.has_own_processes:
+            linux.signal_only_descendants()
+        return work()
 
     return wait(fork(first_process))
 
 
-@functools.cache
 def obstacle() -> str:
     """Why this machine can't isolate; empty if it can."""
-    trial = subprocess.run([sys.executable, "-P", "-m", __name__], capture_output=True, text=True)
+    return "" if can_have_own_processes() else _failure(has_own_processes=False)
+
+
+def can_have_own_processes() -> bool:
+    """Not where part of /proc is covered, as NVIDIA's container runtime does."""
+    return not _failure(has_own_processes=True)
+
+
+@functools.cache
+def _failure(has_own_processes: bool) -> str:
+    command = [sys.executable, "-P", "-m", __name__, str(int(has_own_processes))]
+    trial = subprocess.run(command, capture_output=True, text=True)
     return (trial.stderr.strip().rpartition("\n")[2].rpartition("] ")[2] or "no message") if trial.returncode else ""
 
 
@@ -93,13 +113,25 @@ def _change_root(view: View) -> None:
     for device in (device for pattern in _DEVICES for device in Path("/dev").glob(pattern)):
         _show(device, root)
     (root / "dev/fd").symlink_to("/proc/self/fd")
-    linux.mount("proc", root / "proc", "proc")
+    linux.mount("proc", root / "proc", "proc") if view.has_own_processes else _borrow_proc(root)
     for path in (root / "proc" / name for name in _MACHINE_WIDE):
         if path.exists():
             linux.mount(path, path, flags=linux.BIND | linux.RECURSIVE)
             linux.make_read_only(path)
     linux.make_read_only(root, recursive=False)
     linux.replace_root(root)
+
+
+def _borrow_proc(root: Path) -> None:
+    """With the processes so far covered. In a PID namespace it would break CUDA, which looks up its threads by id."""
+    _show(Path("/proc"), root)
+    (empty := root / "empty").mkdir(mode=0)
+    for process in (root / "proc").glob("[0-9]*"):
+        if process.name != str(os.getpid()):
+            # It may have ended.
+            with suppress(OSError):
+                linux.mount(empty, process, flags=linux.BIND)
+                linux.make_read_only(process)
 
 
 def _outermost(paths: list[Path]) -> list[Path]:
@@ -117,11 +149,12 @@ def _show(path: Path, root: Path, flags: int = linux.BIND | linux.RECURSIVE) -> 
     return target
 
 
-def _try() -> int:
+def try_out(work: Callable[[], int], readable: list[Path], has_own_processes: bool) -> int:
     with tempfile.TemporaryDirectory() as scratch:
-        view = View(readable=[Path("/sys")], writable=[Path(scratch).resolve()], memory_bytes=2**40)
-        return wait(fork(lambda: run_isolated(lambda: 0, view)))
+        writable = [Path(scratch).resolve()]
+        view = View(readable=readable, writable=writable, memory_bytes=2**40, has_own_processes=has_own_processes)
+        return wait(fork(lambda: run_isolated(work, view)))
 
 
 if __name__ == "__main__":
-    sys.exit(_try())
+    sys.exit(try_out(lambda: 0, [Path("/sys")], sys.argv[1] == "1"))

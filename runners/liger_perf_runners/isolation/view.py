@@ -42,6 +42,8 @@ class View(Record):
     readable: list[Path]
     writable: list[Path]
     memory_bytes: int
+    # False where Linux won't mount a new /proc, and so there can be no PID namespace.
+    has_own_processes: bool = True
 
 
 def toolchain_paths(environment: dict[str, str]) -> list[Path]:

@@ -5,12 +5,15 @@ import json
 import logging
 import os
 import re
+import shutil
 import signal
 import socket
 import subprocess
 import sys
 import time
+from types import SimpleNamespace
 
+import psycopg
 import pytest
 import requests
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
@@ -25,6 +28,7 @@ from liger_perf_bot.service.loopback import serving, url_of
 from liger_perf_bot.stand_in import MAINTAINER
 from liger_perf_bot.stand_in.harness import github_on_loopback, settings_for
 from liger_perf_bot.stand_in.world.state import key_for
+from liger_perf_bot.store.database import Store
 from liger_perf_workflows.record import Refusal
 
 BOT = [sys.executable, "-m", "liger_perf_bot"]
@@ -74,7 +78,7 @@ def test_from_nothing_to_a_first_answer(github, tmp_path):
             setup.kill()
     assert (tmp_path / "liger-perf.env").stat().st_mode & 0o777 == 0o600
     checked = subprocess.run([*BOT, "doctor"], capture_output=True, **place)
-    assert (checked.returncode, checked.stdout.count("ok  ")) == (0, 7), checked.stdout
+    assert (checked.returncode, checked.stdout.count("ok  ")) == (0, 9), checked.stdout
 
     with (tmp_path / "log").open("w") as log, subprocess.Popen([*BOT, "serve"], stderr=log, **place) as server:
         try:
@@ -168,9 +172,21 @@ def test_doctor_leads_from_a_bad_key_to_working_actions(github):
     assert faults(github, **actions) == ""
 
 
-def test_doctor_says_how_to_install_torch(github, monkeypatch):
-    monkeypatch.setitem(sys.modules, "torch", None)
-    assert "Run `make install`" in faults(github)
+def test_doctor_asks_the_local_runner_about_its_machine(github, tmp_path, monkeypatch):
+    (tmp_path / "triton-3.9.0.dist-info").mkdir()
+    (tmp_path / "triton-3.9.0.dist-info/METADATA").write_text("Name: triton\nVersion: 3.9.0\n")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    assert "triton 3.9.0 is installed" in faults(github)
+
+
+def test_doctor_finds_a_full_disk_a_read_only_database_and_a_misspelt_role(github, postgres, monkeypatch):
+    assert "Did you mean `maintain`?" in faults(github, approver_roles="maintainer")
+    Store(github.git.folder.parent, url := postgres.new_database()).engine.dispose()
+    with psycopg.connect(url, autocommit=True) as connection:
+        connection.execute(f"ALTER DATABASE {connection.info.dbname} SET default_transaction_read_only = on")
+    assert "read-only" in faults(github, database_url=url)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=0))
+    assert "nearly full" in faults(github)
 
 
 def test_doctor_asks_anthropic_about_the_key_and_the_model(github):

@@ -6,6 +6,7 @@ import pytest
 import requests
 
 from liger_perf_bot.app import LARGEST_WEBHOOK
+from liger_perf_bot.inbox import events
 from liger_perf_bot.jobs.events.on_comment import MOST_ANSWERS_AN_HOUR
 from liger_perf_bot.stand_in import MAINTAINER, OTHER_BOT, READER, Comment, State, User
 from liger_perf_bot.stand_in.world.github import Webhook
@@ -174,11 +175,15 @@ def test_each_official_sample_is_handled(stand_in):
             stored |= {(event, sample.get("action"))} if reply.text == "Stored." else set()
     assert {event for event, _ in stored} == {
         "issues",
+        "merge_group",
+        "repository",
         "pull_request",
         "check_run",
         "installation",
         "installation_repositories",
     }
+    for name in ("pull_request_review", "pull_request_review_comment"):
+        assert all(events.read(name, each | {"installation": {"id": 1}}) for each in official.samples(name))
     assert {("pull_request", "synchronize"), ("check_run", "rerequested")} <= stored
 
     samples = official.samples("issue_comment")

@@ -1,9 +1,11 @@
 """What happens to a repository, its issues and the bot's machine while a job is under way."""
 
+import re
 import shutil
 import sqlite3
 from types import SimpleNamespace
 
+import pytest
 import requests
 
 from liger_perf_bot.stand_in import State, User
@@ -138,3 +140,19 @@ def test_a_job_goes_on_when_the_default_branch_is_renamed(stand_in, thread):
     checkpoint.react("+1")
     assert thread.wait_for_end().state is State.DONE, thread.transcript()
     assert [each.base for each in thread.pull_requests] == ["trunk"]
+
+
+def test_a_jobs_page_says_why_it_failed_also_after_pruning(start):
+    thread = start({"refuse": "No such shape."}, keep_seconds=0.01, prune_seconds=0.05).thread()
+    thread.comment("/liger-perf tune geglu").wait_for_end()
+    assert "No such shape." in thread.wait_until(lambda: "been pruned" in (text := page_of(thread)) and text)
+
+
+def test_a_waiting_jobs_page_says_what_an_approval_starts(thread):
+    thread.comment("/liger-perf optimize geglu").wait_for_checkpoint()
+    assert "👍, to start the search." in page_of(thread)
+    assert "<strong>Rejected</strong> by <code>maintainer</code>" in page_of(thread.comment("/liger-perf reject"))
+
+
+def page_of(thread):
+    return requests.get(re.search(r"\[Details\]\((.*?)\)", thread.job.status.text)[1]).text

@@ -9,6 +9,7 @@ from markupsafe import Markup
 from fixtures.programs import require
 from liger_perf_bot.page_access import links
 from liger_perf_bot.store.tables import State
+from liger_perf_workflows.request import GpuFamily
 from tests.bot.pages.site import KERNELS, MARKUP, PNG, figure
 
 # A machine that only runs the GPU's tests still collects these.
@@ -63,7 +64,7 @@ def test_a_signed_link_leads_from_a_job_to_its_diff_its_history_and_the_csv(star
     tab.get_by_role("link", name="stand-in/Liger-Kernel").click()
     expect(tab.locator("#ranking")).to_contain_text("/liger-perf optimize gain")
     tab.get_by_role("link", name="gain", exact=True).click()
-    line = tab.get_by_role("img", name="Backward: from 100").locator("polyline").bounding_box()
+    line = tab.get_by_role("group", name="Backward: from 100").locator("polyline").bounding_box()
     assert line["width"] > 250 and line["height"] > 40
 
     tab.get_by_role("link", name="1024×4096 bfloat16").click()
@@ -94,3 +95,32 @@ def test_the_policy_stops_a_script_that_got_past_the_escaping(site, browser, mon
         tab = context.new_page()
         tab.goto(f"{site.url}/jobs/{added.key}")
         assert (tab.locator("script").count(), tab.title()) == (1, "optimize gain · liger-perf")
+
+
+def test_commands_stages_and_verdicts_stay_in_view(site, job, tab):
+    added = fill(site, job)
+    site.measure(figure("fused_linear_cross_entropy", limit=1), family=GpuFamily.HOPPER)
+    wanted = {KERNELS: ".command", "/": "#unended td:nth-child(3)", f"/jobs/{added.key}": "#variants td:last-child"}
+    for width in (PHONE["width"], 800, 1280):
+        tab.set_viewport_size({"width": width, "height": 740})
+        for path, cells in wanted.items():
+            tab.goto(site.url + path)
+            boxes = [each.bounding_box() for each in tab.locator(cells).all()]
+            assert boxes and all(each["x"] + each["width"] <= width - 15 for each in boxes), (path, width)
+
+
+def test_links_and_tabs_keep_the_gpu_the_branch_and_the_shape(site, tab):
+    for gpu in ("NVIDIA A100", "NVIDIA H100"):
+        site.measure(figure(), figure(rows=1024), gpu=gpu)
+    for _ in range(2):
+        added = site.measure(figure(limit=1), figure(rows=1024), base_branch="release", family=GpuFamily.HOPPER)
+    tab.goto(f"{site.url}{KERNELS}/kernels/gain?utm_source=chat")
+    tab.get_by_role("link", name="1024×4096 bfloat16").click()
+    tab.get_by_role("link", name="NVIDIA H100 on release").click()
+    expect(tab).to_have_title("gain at 1024×4096 bfloat16, NVIDIA H100 on release · liger-perf")
+    expect(tab.locator(".command")).to_contain_text(
+        f"bad={added.commit[:12]} rows=1024 width=4096 dtype=bfloat16 gpu=hopper"
+    )
+    expect(tab.locator(".chart a").last).to_have_attribute("href", f"{added.repository_url}/commit/{added.commit}")
+    tab.get_by_role("link", name="stand-in/Liger-Kernel").click()
+    expect(tab.locator(".lead")).to_contain_text("Run liger-perf optimize gain gpu=hopper in a checkout of release.")

@@ -80,8 +80,9 @@ def test_a_long_history_has_pages(site, monkeypatch):
 def test_a_thinned_chart_keeps_its_spike_and_stays_small():
     count = 5000
     times = [10.0] * count
-    times[4321] = 20
-    drawn = charts.of(Course(range(count), times, [0] * count, [0] * count, ["torch"] * count), None)
+    times[4321], commits = 20, list(map(str, range(count)))
+    drawn = charts.of(Course(range(count), times, [0] * count, [0] * count, ["torch"] * count, commits), None)
+    assert {"4321", "4999"} <= {each.commit for each in drawn.each[0].dots}
     heights = [float(point.partition(",")[2]) for point in drawn.each[0].line.split()]
     assert len(heights) <= 2 * charts.MOST_COLUMNS + 2
     assert len(set(heights)) == 2 and all(0 <= height <= 100 for height in heights)
@@ -102,7 +103,7 @@ def test_a_bad_address_gets_a_page_that_says_what_is_wrong(site_on_each_database
         (f"{GAIN}?series={10**30}", 404, "no such series"),
         (f"{GAIN}?page={10**30}", 400, "can't use the parameter “page”"),
         (f"{GAIN}?series=one", 400, "should be a valid integer"),
-        (f"{GAIN}?gpus=H100", 400, "It takes gpu, branch, series, page."),
+        (f"{GAIN}?gpus=H100", 200, "Shapes, as last measured"),
         (f"{KERNELS}/history.csv?kernel=a%0d%0ab", 400, "can't use the parameter “kernel”"),
     ):
         assert words in site.page(path, status).text, path

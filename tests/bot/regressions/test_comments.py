@@ -267,3 +267,13 @@ def test_a_head_that_is_too_large_for_the_bot_to_read_is_fetched_and_read_by_a_r
         pull = stand_in.pull_request({GAIN: None, "src/liger_kernel/table.py": "#" * 2**20})
         assert pull.comment("/liger-perf bench").wait_for_end().state is State.DONE
         assert "| `gain` | fine | removed: nothing to compare |" in pull.last_answer
+
+
+@pytest.mark.parametrize(("backward", "conclusion"), [(1, "neutral"), (1.2, "failure")])
+def test_a_merge_queue_gets_the_heads_verdict_and_never_a_green_one(start, gpu, backward, conclusion):
+    pull = (stand_in := start()).pull_request(gain(backward=backward, step=1))
+    judged(pull.comment("/liger-perf bench"), gpu)
+    group = stand_in.github.enqueue(stand_in.github.pull(pull.number))
+    pull.settle()
+    (run,) = (each for each in stand_in.github.check_runs if each.head_sha == group)
+    assert (run.name, run.conclusion, "was not run" in run.summary) == ("liger-perf bench", conclusion, True)

@@ -3,6 +3,7 @@
 import re
 
 import pytest
+import requests
 
 from fixtures.made_up import FILE, script_file
 from liger_perf_bot.stand_in import READER
@@ -204,3 +205,19 @@ def test_a_check_that_is_cut_short_keeps_the_kernels_that_it_got_through(nightly
     said(failure.text)
     assert [each.state for each in next_night(stand_in, gpu)] == ["open", "closed"]
     assert {each.kernel for each in gpu.branch.measurements} == {"loss"}
+
+
+@pytest.mark.parametrize("webhook", ["arrives", "is lost"])
+def test_checks_keep_their_baseline_through_renames_and_the_pages_name_the_issue(nightly, gpu, webhook):
+    stand_in = nightly(keep_seconds=0.01, prune_seconds=0.05)
+    if webhook == "is lost":
+        stand_in.github.events.remove("repository")
+    stand_in.github.rename("Kernels")
+    stand_in.github.rename_default_branch("trunk")
+    culprit = stand_in.push(gain(backward=1.2))
+    (issue,) = next_night(stand_in, gpu)
+    assert issue.title == f"[Perf] gain regressed at {culprit[:12]}"
+    (check,) = stand_in.wait_for_checks()
+    for path in (f"jobs/{check.job.key}", "repos/stand-in/Kernels/kernels/gain"):
+        page = requests.get(f"{stand_in.bot.settings.public_url}/{path}").text.partition('id="regressions"')[2]
+        assert f"/commit/{culprit}" in page and f"/Kernels/issues/{issue.number}" in page

@@ -1,3 +1,4 @@
+import os
 import socket
 import time
 from pathlib import Path
@@ -78,6 +79,24 @@ def test_it_sees_no_secret_and_no_process_but_its_own(lab):
     assert what_it_says(lab, code) == "SystemError: (['1', '2'], False)"
 
 
+def test_whether_or_not_proc_is_covered_cuda_can_name_its_threads_and_no_process_gets_away(lab):
+    code = f"""
+import threading, time
+open(f'/proc/self/task/{{threading.get_native_id()}}/comm', 'w').write('named')
+if not os.fork():
+    os.setsid()
+    with open('/proc/self/comm', 'w') as name:
+        name.write('away {os.getpid()}')
+    time.sleep(20)
+    os._exit(0)
+time.sleep(0.2)
+raise SystemError(os.access('/proc/{os.getpid()}/cmdline', os.R_OK))
+"""
+    assert what_it_says(lab, code) == "SystemError: False"
+    time.sleep(0.5)
+    assert f"away {os.getpid()}" not in "".join(map(name_of, Path("/proc").glob("[0-9]*")))
+
+
 @pytest.mark.parametrize("path", ["'src/liger_kernel/utils.py'", "os.environ['TRITON_SHARED_CACHE_DIR'] + '/planted'"])
 def test_it_cannot_change_the_checkout_or_the_shared_compile_cache(lab, path):
     assert "Read-only file system" in what_it_says(lab, f"open({path}, 'w')")
@@ -101,10 +120,10 @@ def test_it_is_held_to_the_memory_limit(lab):
     ],
 )
 def test_a_variant_that_hangs_or_crashes_is_wrong_and_leaves_no_process(lab, code, reason):
-    naming = "open('/proc/self/comm', 'w').write('doomed variant')"
+    naming = f"open('/proc/self/comm', 'w').write('doomed {os.getpid()}')"
     assert reason in verdict_unread(lab, edit(lab, "        return y", f"        {naming}; {code}")).reason
     time.sleep(0.5)
-    assert "doomed variant" not in "".join(map(name_of, Path("/proc").glob("[0-9]*")))
+    assert f"doomed {os.getpid()}" not in "".join(map(name_of, Path("/proc").glob("[0-9]*")))
     assert lab.run(Identify(kernel="gain")).simulated
 
 

@@ -33,10 +33,11 @@ def test_a_dry_trace_compiles_for_the_gpu_and_times_nothing(lab):
     (trace,) = lab.run(Trace(kernel="gain", cases=shapes_of(lab).regime[-1:])).cases
     forward, backward = trace.reading.launches
     assert (forward.grid, backward.grid, backward.in_pass) == ((4096,), (132,), Pass.BACKWARD)
-    assert (backward.occupancy, backward.spill_bytes, backward.integers["programs"]) == (4 / 64, 0, 132)
+    assert (backward.occupancy, forward.spill_bytes, backward.integers["programs"]) == (4 / 64, 0, 132)
     assert not trace.reading.timed
     tensor, weight = 4096 * 1024 * 2, 1024 * 2
     assert [work.bytes_moved for work in trace.work.values()] == [2 * tensor + weight, 3 * tensor + 2 * weight]
+    assert (trace.reading.bytes_moved(Pass.FORWARD), trace.reading.launch_count) == (2 * tensor + weight, 4)
 
 
 def test_peak_memory_counts_inputs_and_the_upstream_gradient(lab):
@@ -47,10 +48,8 @@ def test_peak_memory_counts_inputs_and_the_upstream_gradient(lab):
 
 
 def test_spills_are_read_from_the_compiler(lab):
-    measurement = measure(
-        lab, edit(lab, "        BLOCK_SIZE = triton.next_power_of_2(n_cols)", "        BLOCK_SIZE = 16384")
-    )
-    assert measurement.original.launches[1].spill_bytes == 0 < measurement.variant.launches[1].spill_bytes
+    measurement = measure(lab, edit(lab, "maxnreg=24", "maxnreg=128"))
+    assert measurement.variant.launches[1].spill_bytes == 0 < measurement.original.launches[1].spill_bytes
 
 
 def test_a_crash_costs_one_child_and_the_lab_goes_on(lab):

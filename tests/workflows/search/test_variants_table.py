@@ -10,7 +10,7 @@ from liger_perf_workflows.text.terminal import for_terminal
 
 
 def rows(job):
-    lines = job.outcome.message.split("\n\n")[1].splitlines()
+    lines = job.outcome.message.partition("<summary>Every figure")[2].split("\n\n")[1].splitlines()
     header, _, *body = (line.strip("| ").split(" | ") for line in lines)
     return {cells[0]: dict(zip(header, cells, strict=True)) for cells in body}
 

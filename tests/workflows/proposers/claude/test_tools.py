@@ -112,7 +112,7 @@ def test_a_models_words_stay_text(tmp_path, model):
     words = "@all <img src=x> | [a](http://b)\n# c"
     claude = model(turn(edit(), submit(technique=words, hypothesis=words)), Error(400, words))
     prose = re.sub(r"`[^`\n]*`", "", Job(tmp_path).search(llm=claude.access).outcome.message)
-    assert prose.count("@\u200ball &lt;img src=x&gt; \\| \\[a\\]") == 4
+    assert prose.count("@\u200ball &lt;img src=x&gt; \\| \\[a\\]") == 6
     assert not re.search(r"@all|<img|\n# c", prose)
 
 
