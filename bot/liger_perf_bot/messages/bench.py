@@ -21,7 +21,7 @@ _WITHOUT_A_VERDICT = {
 
 def check_name(request: BenchRequest, default_gpu: GpuFamily) -> str:
     """A narrower run has a name of its own, so that its success can't hide the whole one's failure."""
-    options = {"model": request.model, **request.shape, "gpu": request.gpu is not default_gpu and request.gpu}
+    options = {"model": request.model, **request.typed_shape, "gpu": request.gpu is not default_gpu and request.gpu}
     words = [*request.kernels, *(f"{name}={value}" for name, value in options.items() if value)]
     return " ".join(["liger-perf bench", *words, *["no-tests"] * (not request.tests)])[:100]
 

@@ -104,7 +104,7 @@ def test_an_oversized_checkpoint_is_shortened_and_linked_and_keeps_its_next_step
     profile = stand_in.thread().comment("/liger-perf optimize geglu").wait_for_checkpoint()
     assert len(profile.body) < 65_536
     assert "a line of detail\n```\n\n*Shortened to fit" in profile.text
-    assert profile.text.endswith("or with 👎 to stop.")
+    assert profile.text.splitlines()[-1].startswith("**Next:** react")
     path = re.search(rf"\[Read the whole text\]\(http\S+/blob/{PLOTS_BRANCH}/(\S+\.md)\)", profile.text)[1]
     assert stand_in.read(path, PLOTS_BRANCH).count(b"a line of detail") == 10_000
 

@@ -21,6 +21,17 @@ def test_cases_come_from_the_checkouts_script_and_tests(lab):
     assert {case.label for case in casebook.tests} == {"4×8 float32", "4×8 bfloat16", "7×33 float32"}
 
 
+def test_a_damaged_recording_is_made_again(toy, tmp_path, monkeypatch):
+    monkeypatch.setenv("LIGER_PERF_CACHE", str(tmp_path / "cache"))
+    with open_lab(toy, "test", Device.CPU) as lab:
+        whole = record_casebook(lab, "gain")
+        saved = {file: file.read_bytes() for file in (tmp_path / "cache/cases").rglob("*.json")}
+        for file, content in saved.items():
+            file.write_bytes(content[: len(content) // 2])
+        assert saved and record_casebook(lab, "gain") == whole
+    assert saved == {file: file.read_bytes() for file in saved}
+
+
 def test_a_script_and_tests_that_both_fail_are_named_with_the_cause(toy, cache):
     for file in ("benchmark/scripts/benchmark_gain.py", "test/transformers/test_gain.py"):
         (toy / file).write_text("from torch import dropped_since\n")

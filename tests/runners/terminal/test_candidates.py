@@ -27,6 +27,9 @@ def test_each_diff_applies_and_the_checkout_is_left_alone(toy):
 
 def test_a_rewrite_that_the_judge_would_refuse_is_left_out_with_the_reason(toy):
     (toy / "setup.py").write_text('NEEDS = ["triton>=2.3.1"]\n')
+    # `maxnreg` is of Triton 3.0, so a file that has it may use the rest of that release.
+    assert "rows-in-flight" in candidates(toy, "gain", "--json").stdout
+    (file := toy / kernel_file("gain")).write_text(file.read_text().replace(", maxnreg=24", ""))
     result = candidates(toy, "gain", "--json")
     rules = {each["rule"] for each in json.loads(result.stdout)}
     assert "column-tiles" in rules and "rows-in-flight" not in rules

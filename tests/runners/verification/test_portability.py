@@ -3,12 +3,14 @@
 import pytest
 
 from fixtures.made_up import MACHINE
+from liger_perf_runners.lab.local import open_lab
 from liger_perf_workflows.judging.calls.recording import record_casebook
 from liger_perf_workflows.judging.portability.other_gpus import launch_fault, spread_of
 from liger_perf_workflows.judging.portability.versions import too_new
 from liger_perf_workflows.judging.verification import Rightness, verify
-from liger_perf_workflows.liger.paths import Texts
+from liger_perf_workflows.liger.paths import Texts, kernel_file
 from liger_perf_workflows.patch import FileChange, Patch
+from liger_perf_workflows.request import Device
 from liger_perf_workflows.search.confinement import confined, odd_threshold
 from liger_perf_workflows.source.gating import Reach, gated
 from tests.runners.edits import edit, shapes_of, small_case
@@ -16,14 +18,17 @@ from tests.runners.edits import edit, shapes_of, small_case
 WARPS = "        num_warps = 4\n"
 
 
-def test_a_launch_that_only_amd_cannot_take_is_found_unless_the_gate_keeps_it_out(lab):
+def test_a_launch_that_only_amd_cannot_take_is_found_unless_the_gate_keeps_it_out(toy, cache):
     def fault(line):
         patch = edit(lab, WARPS, f"{WARPS}        {line}\n")
         return launch_fault(lab, "gain", patch, shapes_of(lab), record_casebook(lab, "gain"))
 
-    # An MI300X reports capability 9.4.
-    assert "can't launch on gfx942" in fault("num_warps = 32 if torch.cuda.get_device_capability()[0] == 9 else 4")
-    assert fault("num_warps = 32 if torch.version.hip is None else 4") == ""
+    # With `maxnreg`, the original doesn't launch there either.
+    (file := toy / kernel_file("gain")).write_text(file.read_text().replace(", maxnreg=24", ""))
+    with open_lab(toy, "test", Device.CPU) as lab:
+        # An MI300X reports capability 9.4.
+        assert "can't launch on gfx942" in fault("num_warps = 32 if torch.cuda.get_device_capability()[0] == 9 else 4")
+        assert fault("num_warps = 32 if torch.version.hip is None else 4") == ""
 
 
 @pytest.mark.parametrize(

@@ -115,7 +115,7 @@ def test_a_load_through_a_descriptor_is_judged(lab):
 @pytest.mark.parametrize(
     ("line", "unreached"),
     [
-        ("if n_rows < 0:\n            dx = None", "runs `src/liger_kernel/ops/gain.py:57`"),
+        ("if n_rows < 0:\n            dx = None", "runs `src/liger_kernel/ops/gain.py:60`"),
         ("dx = dx if n_rows < 10**9 else -dx", "makes `n_rows < 10 ** 9` false"),
         ("dx = dx * (1 + (n_cols > 10**9))", "makes `n_cols > 10 ** 9` true"),
     ],

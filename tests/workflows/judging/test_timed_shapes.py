@@ -32,6 +32,11 @@ def test_rows_width_and_dtype_together_name_one_case(width):
     assert (case.label, case.args[1].shape, case.args[1].dtype) == ("2048×32768 float32", (32768,), "float32")
 
 
+def test_several_widths_are_all_in_the_regime():
+    shapes = choose_shapes(CASEBOOK, parse_request("gain", ["rows=64", "hidden_size=1024,", "3072"]))
+    assert sizes(shapes.regime) == [((64, 1024), (1024,)), ((64, 3072), (3072,))]
+
+
 def test_a_model_is_found_however_it_is_punctuated():
     assert chosen(model="Big-Model").regime == CASEBOOK.script.by_model["big_model"]
 

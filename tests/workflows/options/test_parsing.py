@@ -45,6 +45,23 @@ def test_a_regime():
 
 
 @pytest.mark.parametrize(
+    ("words", "sizes"),
+    [
+        ("hidden_size=1024,4096", [1024, 4096]),
+        ("hidden_size=4096, 1024, auto", [1024, 4096]),
+        ("hidden_size: [1024, 4096].", [1024, 4096]),
+        ("--hidden-size 256, 512", [256, 512]),
+        ("hidden_size=4,096, 14,336", [4096, 14336]),
+        ("hidden_size=32,768", 32768),
+        ("hidden_size=1024,1024", 1024),
+        ("vocab_size=128,256", 128256),
+    ],
+)
+def test_several_sizes(words, sizes):
+    assert list(fields(words)["shape"].values()) == [sizes]
+
+
+@pytest.mark.parametrize(
     ("words", "target"),
     [
         ("target='full under 90 \u00b5s'", {"pass": "full", "below": 90, "unit": "us"}),
@@ -72,6 +89,12 @@ def test_targets(words, target):
         ("goal", "`goal` needs a value"),
         ("--goal --auto", "`goal` needs a value"),
         ("goal=speed goal=memory", "`goal` is given twice"),
+        ("rows=8 rows=16", "For both, write `rows=A, B`."),
+        ("width=256,512", "Write `width=256512` or `width=256, 512`."),
+        ("width=1024,,4096", "`width` can't be `1024,,4096`"),
+        ("width=40,96,0", "`width` can't be"),
+        ("rows=1,2,3 width=1,2,3", "These sizes make 9 combinations"),
+        ("dtype=bf16,fp32", "it takes bfloat16"),
         ("variants=0", "from 1 to 64"),
         ("rows=-1", "`rows` can't be `-1`"),
         ("rows=99999999999", "from 1 to 16777216"),

@@ -146,6 +146,16 @@ def test_how_far_a_block_may_grow(body, block, width, largest):
     assert max(dict(each).get(Kind.BLOCK, 0) for each in candidates(site, launch, MACHINE)) == largest
 
 
+def test_a_dry_run_tries_no_fewer_warps():
+    (site,) = sites_of(source_of(GRID), [(8192, 4096)])
+
+    def warps(machine):
+        return {dict(each).get(Kind.WARPS) for each in candidates(site, site.launches[0], machine)} - {None}
+
+    own = site.launches[0].num_warps
+    assert min(warps(MACHINE)) < own == min(warps(MACHINE.model_copy(update={"simulated": True})))
+
+
 def test_a_wider_grid_widens_the_buffers_made_for_it():
     launched = run(edited(source_of(GRID), grid=2, num_warps=8))
     assert (launched["grid"], len(launched["args"][0]), launched["num_warps"]) == ((264,), 264, 8)

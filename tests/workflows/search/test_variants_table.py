@@ -71,6 +71,7 @@ def test_the_thread_and_the_pull_request_say_when_torch_compile_is_faster_still(
 @pytest.mark.parametrize("columns", [60, 80, 110, 130, 200])
 def test_a_terminal_of_any_width_splits_no_figure(tmp_path, columns):
     job, console = Job(tmp_path).search({"forward": 0.5}), Console(width=columns, record=True, file=io.StringIO())
-    console.print(for_terminal(job.outcome.message.split("\n\n")[1]))
+    widest = max(job.outcome.message.split("\n\n"), key=lambda paragraph: paragraph.count("|"))
+    console.print(for_terminal(widest))
     words = {word for row in rows(job).values() for cell in row.values() for word in cell.strip("*–").split()}
     assert words <= set(console.export_text().split())

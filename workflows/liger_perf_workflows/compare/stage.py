@@ -74,9 +74,13 @@ def _cases(casebook: Casebook, request: CompareRequest) -> list[Case]:
     if not casebook.script.by_model:
         raise Refusal("This kernel's benchmark script has no models to sweep. Use `sweep_mode=token_length`.")
     if request.shape:
-        each_model = (request.model_copy(update={"model": model}) for model in casebook.script.by_model)
-        chosen = [choose_shapes(casebook, each).regime[:2][-1] for each in each_model]
-        return [case.named(model) for case, model in zip(chosen, casebook.script.by_model, strict=True)]
+        return [
+            choose_shapes(casebook, request.model_copy(update={"model": model, "shape": shape}))
+            .regime[:2][-1]
+            .named(model)
+            for shape in request.shapes
+            for model in casebook.script.by_model
+        ]
     # The script's own model sweep runs at its second size.
     return [with_values(cases[:2][-1], casebook.tests) for cases in casebook.script.by_model.values()]
 

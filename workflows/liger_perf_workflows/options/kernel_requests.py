@@ -1,6 +1,7 @@
 """The requests of workflows that work on a kernel."""
 
 from enum import StrEnum
+from itertools import product
 from typing import Any, Literal
 
 from pydantic import Field
@@ -60,17 +61,28 @@ class KernelRequest(Request):
 
     subject: str = Field(alias="kernel", pattern=KERNEL_NAME)
     model: str | None = None
-    shape: Shape = {}
+    # A dimension may have several sizes.
+    shape: dict[str, int | str | list[int]] = {}
 
     @property
     def kernel(self) -> str:
         return self.subject
 
+    @property
+    def shapes(self) -> list[Shape]:
+        """Each combination of the sizes."""
+        sizes = (its if isinstance(its, list) else [its] for its in self.shape.values())
+        return [dict(zip(self.shape, each, strict=True)) for each in product(*sizes)]
+
+    @property
+    def typed_shape(self) -> Shape:
+        return {name: ", ".join(map(str, its)) if isinstance(its, list) else its for name, its in self.shape.items()}
+
     def as_json(self) -> dict[str, Any]:
         return self.model_dump(mode="json", exclude={"autonomous"})
 
     def typed_options(self) -> dict[str, Any]:
-        return {name: value for name, value in super().typed_options().items() if name != "shape"} | self.shape
+        return {name: value for name, value in super().typed_options().items() if name != "shape"} | self.typed_shape
 
 
 class Searching(Request):

@@ -1,5 +1,6 @@
 """Turns the words of a command, from a comment or a terminal, into a request."""
 
+import math
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 from liger_perf_workflows.liger.paths import IRREGULAR_CLASSES, KERNEL_NAME
 from liger_perf_workflows.options.kernel_requests import MOST_VARIANTS, Goal, Scope, SearchRequest, Source
 from liger_perf_workflows.options.values import (
+    MOST_SHAPES,
     SHAPE_NAMES,
     count,
     extra_memory,
@@ -14,7 +16,7 @@ from liger_perf_workflows.options.values import (
     one_of,
     parse_target,
     quoted,
-    shape_value,
+    sizes,
     snake_case,
     suggestion,
 )
@@ -69,6 +71,8 @@ _PUNCTUATION = ",.;!"
 _KERNEL_PATH = re.compile(r"(?:(?:(?:\./)?src/)?liger_kernel/)?(ops|chunked_loss)/")
 _CLASS = re.compile(r"Liger([A-Z][A-Za-z0-9]{0,60}?)(?:For[A-Z]\w{0,40})?(?:Loss)?(?:Function)?")
 _OPEN_OPTION = re.compile(r"[\w-]+[=:]")
+_OPEN_LIST = re.compile(r"(?:[\w-]+=)?\[?[0-9][0-9_, ]*,")
+_SIZES = re.compile(r"[0-9][0-9_,]*\]?[.;!,]?")
 _NEW_OPTION = re.compile(r"--|[\w-]+[=:]")
 _MODEL = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
 
@@ -108,7 +112,8 @@ def parse_request(kernel: str, words: Sequence[str], defaults: Mapping[str, str]
     given: dict[str, str] = {}
     for name, value in _options(joined(words)):
         if given.setdefault(name, value) != value:
-            raise Refusal(f"`{name}` is given twice, as {quoted(given[name])} and as {quoted(value)}.")
+            both = f" For both, write `{name}=A, B`." * (is_shape_name(name) and name != "dtype")
+            raise Refusal(f"`{name}` is given twice, as {quoted(given[name])} and as {quoted(value)}.{both}")
     if given.get("goal", "").lower() == Goal.MEMORY and given.get("memory", _UNSET).lower() != _UNSET:
         raise Refusal("`goal=memory` looks for less memory, so it can't go with `memory=`, which allows more.")
     given = dict(_options([f"{name}={value}" for name, value in (defaults or {}).items()])) | given
@@ -126,7 +131,9 @@ def parse_request(kernel: str, words: Sequence[str], defaults: Mapping[str, str]
         fields["autonomous"] = one_of("autonomy", given["auto"], _AUTONOMY)
     if "model" in given:
         fields["model"] = _model(given["model"])
-    fields["shape"] = {name: shape_value(name, value) for name, value in given.items() if is_shape_name(name)}
+    fields["shape"] = shape = {name: sizes(name, value) for name, value in given.items() if is_shape_name(name)}
+    if (shapes := math.prod(len(its) for its in shape.values() if isinstance(its, list))) > MOST_SHAPES:
+        raise Refusal(f"These sizes make {shapes} combinations, and a job takes at most {MOST_SHAPES}.")
     request = SearchRequest.model_validate({"kernel": kernel, **fields})
     if "target" in given:
         return request.model_copy(update={"target": parse_target(given["target"], request.scope.timed_pass)})
@@ -183,11 +190,13 @@ def taken(words: Sequence[str], names: tuple[str, ...]) -> tuple[dict[str, str],
 
 
 def joined(words: Sequence[str]) -> list[str]:
-    """Reads `goal = speed`, `goal= speed` and `goal: speed` as `goal=speed`, and `20 %` as `20%`."""
+    """Reads `goal = speed` and `goal: speed` as `goal=speed`, and `20 %` or `rows=8, 16` as one word."""
     whole: list[str] = []
     for word in words:
         if whole and ((word.startswith("=") and "=" not in whole[-1]) or word.rstrip(_PUNCTUATION) == "%"):
             whole[-1] += word
+        elif whole and _OPEN_LIST.fullmatch(whole[-1]) and _SIZES.fullmatch(word):
+            whole[-1] += f" {word}"
         elif whole and _OPEN_OPTION.fullmatch(whole[-1]) and not _NEW_OPTION.match(word):
             whole[-1] = f"{whole[-1][:-1]}={word}"
         else:

@@ -13,6 +13,7 @@ from liger_perf_workflows.text.markdown import code
 T = TypeVar("T")
 
 LARGEST_DIMENSION = 2**24
+MOST_SHAPES = 8
 SHAPE_NAMES = (
     "dtype",
     "rows",
@@ -27,6 +28,7 @@ SHAPE_NAMES = (
     "seq_len",
 )
 _DIMENSION = re.compile(r"[a-z][a-z0-9_]{0,40}_(size|dim)|num_[a-z0-9_]{1,40}")
+_IN_THOUSANDS = re.compile(r"[1-9][0-9]{0,2}([,_][0-9]{3})+")
 _DTYPES = {
     **dict.fromkeys(("bfloat16", "bf16"), "bfloat16"),
     **dict.fromkeys(("float16", "fp16", "half"), "float16"),
@@ -59,7 +61,7 @@ def one_of(name: str, word: str, values: Mapping[str, T]) -> T:
 
 
 def count(name: str, word: str, most: int) -> int:
-    digits = re.sub("[,_]", "", word) if re.fullmatch(r"[1-9][0-9]{0,2}([,_][0-9]{3})+", word) else word
+    digits = re.sub("[,_]", "", word) if _IN_THOUSANDS.fullmatch(word) else word
     if not re.fullmatch(r"[0-9]{1,12}", digits) or not 1 <= int(digits) <= most:
         raise Refusal(f"`{name}` can't be {quoted(word)}: it takes a whole number from 1 to {most}.")
     return int(digits)
@@ -83,6 +85,29 @@ def shape_value(name: str, word: str) -> int | str:
     if name == "dtype":
         return one_of(name, word.lower().removeprefix("torch."), _DTYPES)
     return count(name, word, LARGEST_DIMENSION)
+
+
+def sizes(name: str, word: str) -> int | str | list[int]:
+    """`4,096` is one size, and `1024,4096` or `256, 512` are two."""
+    if name == "dtype":
+        return shape_value(name, word)
+    parts = re.split(", ", word.removeprefix("[").removesuffix("]"))
+    listed = [each for part in parts for each in ([part] if _is_one_size(name, part) else part.split(","))]
+    found = sorted({count(name, each, LARGEST_DIMENSION) for each in listed})
+    return found if len(found) > 1 else found[0]
+
+
+def _is_one_size(name: str, word: str) -> bool:
+    if not _IN_THOUSANDS.fullmatch(word):
+        return bool(re.search("(^|,)(0|,|$)", word))
+    groups = word.split(",")
+    # Only a vocabulary is usually that large.
+    if len(groups) > 1 and name != "vocab_size" and all(int(each) >= 64 and not int(each) % 32 for each in groups):
+        raise Refusal(
+            f"`{name}={word}` could be one size or several. Write `{name}={''.join(groups)}` or "
+            f"`{name}={', '.join(groups)}`."
+        )
+    return True
 
 
 def parse_target(words: str, default_pass: Pass) -> Target:

@@ -47,7 +47,7 @@ class Shapes(Record):
 def choose_shapes(casebook: Casebook, request: KernelRequest) -> Shapes:
     script = casebook.script
     base = script.by_model[registry_name(script, request.model)] if request.model else script.own
-    regime = _reshaped(base, request.shape, script)
+    regime = distinct([case for shape in request.shapes for case in _reshaped(base, shape, script)])
     target = _at_the_target(regime, request, script) if isinstance(request, SearchRequest) else []
     regime = distinct([*regime, *target])
     # The script's own model sweep runs at its second size; the largest is where the time goes.

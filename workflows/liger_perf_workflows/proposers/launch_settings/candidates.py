@@ -41,7 +41,11 @@ def candidates(site: Site, launch: Launch, machine: Machine) -> list[Setting]:
     return [
         setting
         for setting in settings
-        if setting and _fits(site, launch, dict(setting)) and _can_load_ahead(site, launch, dict(setting), machine)
+        if setting
+        and _fits(site, launch, dict(setting))
+        and _can_load_ahead(site, launch, dict(setting), machine)
+        # Fewer warps may spill less and still be slower, since they hide less latency. A dry run can't count that.
+        and not (machine.simulated and dict(setting).get(Kind.WARPS, launch.num_warps) < launch.num_warps)
     ]
 
 
