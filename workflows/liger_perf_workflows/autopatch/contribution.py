@@ -10,11 +10,12 @@ from functools import cache, cached_property
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from liger_perf_workflows.autopatch.trials import flags_for
-from liger_perf_workflows.cases.model_parts import FUSED_LOSS, Part
+from liger_perf_workflows.cases.model_parts import Part
 from liger_perf_workflows.lab.model_experiments import Inspection
 from liger_perf_workflows.liger import edits
 from liger_perf_workflows.liger.paths import (
     CONVERGENCE_TESTS,
+    FUSED_LOSS,
     MODEL_FORWARDS,
     MONKEY_PATCH,
     PACKAGE,

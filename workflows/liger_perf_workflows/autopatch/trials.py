@@ -6,8 +6,9 @@ from functools import cached_property
 
 from liger_perf_workflows.autopatch.records import Findings
 from liger_perf_workflows.cases.model import Model, Training, Trial, Use
-from liger_perf_workflows.cases.model_parts import FUSED_LOSS, PLAIN_LOSS, Part
+from liger_perf_workflows.cases.model_parts import Part
 from liger_perf_workflows.lab.protocol import Lab
+from liger_perf_workflows.liger.paths import FUSED_LOSS, PLAIN_LOSS
 from liger_perf_workflows.patch import Patch
 from liger_perf_workflows.training.setup import TINY_BATCH, TINY_SEQUENCE
 from liger_perf_workflows.training.validation import BRIEF_TRIALS, TrialResult, Validator, alone_flags, every_trial

@@ -2,8 +2,6 @@
 
 from liger_perf_workflows.record import Record
 
-FUSED_LOSS, PLAIN_LOSS = "fused_linear_cross_entropy", "cross_entropy"
-
 
 class Replacement(Record):
     """A function for the model's file in Liger."""

@@ -24,6 +24,7 @@ TYPE_MAP = "MODEL_TYPE_TO_APPLY_LIGER_FN"
 
 _EXCEPTIONS: dict[str, dict[str, Any]] = tomllib.loads(Path(__file__).with_name("irregular_names.toml").read_text())
 REGISTRY_SETTINGS, IRREGULAR_CLASSES = _EXCEPTIONS["models"], _EXCEPTIONS["classes"]
+FUSED_LOSS, PLAIN_LOSS = (_EXCEPTIONS["loss_flags"][each] for each in ("fused", "plain"))
 _CHUNKED_FOLDER = f"{PACKAGE_FOLDER}/chunked_loss"
 # Names a chunked loss whose own name a file of `ops/` has too.
 _CHUNKED_PREFIX = "chunked_"

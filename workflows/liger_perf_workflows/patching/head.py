@@ -8,7 +8,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from textwrap import indent
 
-from liger_perf_workflows.cases.model_parts import FUSED_LOSS, PLAIN_LOSS, Replacement
+from liger_perf_workflows.cases.model_parts import Replacement
+from liger_perf_workflows.liger.paths import FUSED_LOSS, PLAIN_LOSS
 from liger_perf_workflows.patching.copied_code import Copy, Unfit, names_in
 
 _MODELS = "liger_kernel.transformers.model"

@@ -23,8 +23,9 @@ from liger_perf_runners.child.toolchain.autotuning import untuned
 from liger_perf_runners.child.toolchain.failures import describe
 from liger_perf_runners.exchange.child_task import ChildTask
 from liger_perf_workflows.cases.model import Config, Training, Use
-from liger_perf_workflows.cases.model_parts import FUSED_LOSS, PLAIN_LOSS, Gap, Part, Replacement
+from liger_perf_workflows.cases.model_parts import Gap, Part, Replacement
 from liger_perf_workflows.lab.model_experiments import Inspection, InspectModel
+from liger_perf_workflows.liger.paths import FUSED_LOSS, PLAIN_LOSS
 from liger_perf_workflows.options.values import snake_case
 from liger_perf_workflows.patching.copied_code import Unfit
 from liger_perf_workflows.patching.head import PLAIN_LOSS_FUNCTION, Head, fused_forward
