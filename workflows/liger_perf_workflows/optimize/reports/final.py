@@ -9,6 +9,7 @@ from liger_perf_workflows.judging import wording
 from liger_perf_workflows.judging.liger_tests import Gate, gate_files
 from liger_perf_workflows.judging.verification import Verification
 from liger_perf_workflows.lab.experiments import INTERPRETED_TEST_PROGRAMS
+from liger_perf_workflows.liger.paths import PACKAGE_FOLDER
 from liger_perf_workflows.search.ranking import Ranking
 from liger_perf_workflows.search.records import Profile, Report
 from liger_perf_workflows.search.reports import tables
@@ -110,7 +111,9 @@ def _gate_line(gate: Gate, kernel: str, simulated: bool) -> str:
 
 def _verification_line(verification: Verification) -> str:
     by_file = groupby((place.rpartition(":") for place in verification.lines_run), key=lambda parts: parts[0])
-    places = [f"{path.rpartition('/')[2]}:{','.join(parts[2] for parts in lines)}" for path, lines in by_file]
+    places = [
+        f"{path.removeprefix(PACKAGE_FOLDER + '/')}:{','.join(parts[2] for parts in lines)}" for path, lines in by_file
+    ]
     left_out = len(verification.original_failures)
     return (
         f"Outputs and gradients match the original's on {verification.cases} cases"

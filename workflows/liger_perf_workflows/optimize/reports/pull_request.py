@@ -58,6 +58,8 @@ def _idea(step: Variant) -> str:
 
 
 def _limits(ranking: Ranking) -> str:
+    if ranking.search_record.machine.simulated:
+        return ""
     problems = dict.fromkeys(each.problem for each in findings(ranking.search_record, ranking.request.scope.timed_pass))
     return f"What limited it: {markdown.text('; '.join(problems))}." if problems else ""
 
