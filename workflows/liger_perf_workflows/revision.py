@@ -14,6 +14,10 @@ _LEAVING_OUT = re.compile(
     r"(?:(?:please|can you|could you|let's),? )*(?:leave out|take out|drop|remove|omit|revert|undo|without) (.+)"
 )
 _END_OF_SENTENCE = re.compile(r"[.!?;:](?:\s+|$)|\n")
+_NUMBER_SIGN = re.compile(r"\bno\. ?(?=\d)")
+_REASON = re.compile(r",? (?:because|since) |, (?=(?:it|they|that)\b)")
+_COURTESY = re.compile(r"(?:(?:many )?thanks|thank you|thx|please|cheers|sent from my [\w ]{1,30})?[\W_]*")
+_SECOND_THOUGHT = re.compile(r"\d|^no\b|\b(?:keep|instead|but|unless|if|actually|rather|wait|never ?mind|or)\b")
 _FILLERS = {"the", "a", "to", "in", "of", "for", "change", "changes", "number", "no", "part", "pass", "please"}
 
 
@@ -38,18 +42,34 @@ def numbered(changes: Sequence[Change]) -> str:
     return "\n".join(f"{number}. {markdown.text(each.words)}" for number, each in enumerate(changes, 1))
 
 
-def first_sentence(text: str) -> tuple[str, str]:
-    """And the rest."""
-    first, *rest = _END_OF_SENTENCE.split(text.strip(), maxsplit=1)
-    return first, "".join(rest).strip()
+def by_number(changes: Sequence[Change]) -> str:
+    """Nothing for a single change, which can't be left out."""
+    how = "To leave one out, comment `/liger-perf revise drop NUMBER`."
+    return markdown.details("Its changes, by number", f"{numbered(changes)}\n\n{how}") if changes[1:] else ""
 
 
-def changes_named(sentence: str, changes: Sequence[Change]) -> list[Change]:
-    """Those that it asks to leave out. None unless that is all it asks, and each name fits one change."""
-    if not (asked := _LEAVING_OUT.fullmatch(" ".join(sentence.lower().split()))):
+def read_words(text: str, changes: Sequence[Change], by_number: bool = True) -> tuple[list[Change], bool]:
+    """The changes that it asks to leave out, and whether it says more. None, if the rest may take that back."""
+    named, others = [], []
+    for sentence in _END_OF_SENTENCE.split(_NUMBER_SIGN.sub("", text.lower())):
+        asked, *reason = _REASON.split(" ".join(sentence.split()), maxsplit=1)
+        found = _changes_named(asked, changes, by_number)
+        named += found
+        if (not found or any(map(_SECOND_THOUGHT.search, reason))) and not _COURTESY.fullmatch(sentence.strip()):
+            others.append(" ".join(reason) if found else sentence)
+    is_sure = not any(map(_SECOND_THOUGHT.search, others))
+    return [each for each in changes if each in named and is_sure], bool(others)
+
+
+def _changes_named(sentence: str, changes: Sequence[Change], by_number: bool) -> list[Change]:
+    """None unless that is all it asks, and each name fits one change."""
+    if not (asked := _LEAVING_OUT.fullmatch(sentence)):
+        return []
+    names = [each for each in re.split(r",? and |,", asked[1]) if _words(each)]
+    if not by_number and any("".join(_words(each)).isdecimal() for each in names):
         return []
     whole = _named(asked[1], changes)
-    named = [whole] if whole else [_named(each, changes) for each in re.split(r",? and |,", asked[1]) if _words(each)]
+    named = [whole] if whole else [_named(each, changes) for each in names]
     return [each for each in changes if each in named] if all(named) else []
 
 

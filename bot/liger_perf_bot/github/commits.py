@@ -54,9 +54,12 @@ def difference(repo: Repo, base: str, head: str) -> Difference | None:
     return Difference(found["merge_base_commit"]["sha"], paths if is_whole else None)
 
 
+def merge_base(repo: Repo, first: str, second: str) -> str | None:
+    return found.merge_base if (found := difference(repo, first, second)) else None
+
+
 def is_ancestor(repo: Repo, older: str, newer: str) -> bool:
-    found = difference(repo, older, newer)
-    return found is not None and found.merge_base == older
+    return merge_base(repo, older, newer) == older
 
 
 def line(repo: Repo, oldest: str, newest: str) -> list[str] | None:

@@ -199,6 +199,11 @@ class Repo:
             raise
         return Posted(pull.number, pull.html_url)
 
+    def pull_request_text(self, number: int) -> tuple[str, str]:
+        """Its title and its body."""
+        pull = self.call("GET", f"/pulls/{number}")
+        return pull["title"], pull["body"] or ""
+
     def edit_pull_request(self, number: int, title: str, body: str) -> Posted:
         return Posted(number, self.call("PATCH", f"/pulls/{number}", {"title": title, "body": body})["html_url"])
 

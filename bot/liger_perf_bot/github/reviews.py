@@ -16,15 +16,23 @@ class Remark:
     # For an inline comment: its file, and the diff down to its line.
     path: str = ""
     diff_hunk: str = ""
+    # Of the review, or of its inline comment.
+    id: int = 0
+    # Whether the text followed `revise`.
+    is_command: bool = False
 
     def __str__(self) -> str:
         lines = "\n".join(self.diff_hunk.splitlines()[-_LINES_SHOWN:])
         return f"On the last of these lines of {self.path}:\n{lines}\n\n{self.text}" if self.path else self.text
 
 
-def inline_remarks(repo: Repo, number: int, review: int) -> list[Remark]:
-    listed = _every(repo, f"/pulls/{number}/reviews/{review}/comments")
-    return [Remark(each["body"], each["path"], each["diff_hunk"]) for each in listed]
+def whole_review(repo: Repo, number: int, review: int) -> tuple[list[Remark], bool]:
+    """Its own text and then its inline comments, and whether it requests changes."""
+    own = repo.call("GET", path := f"/pulls/{number}/reviews/{review}")
+    inline = [
+        Remark(each["body"], each["path"], each["diff_hunk"], each["id"]) for each in _every(repo, f"{path}/comments")
+    ]
+    return [Remark(own["body"], id=review), *inline], own["state"].lower() == "changes_requested"
 
 
 def last_comment_before(repo: Repo, number: int, moment: str) -> int:

@@ -7,13 +7,13 @@ import unicodedata
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from itertools import pairwise, takewhile, zip_longest
+from itertools import pairwise, zip_longest
 from typing import NamedTuple
 
 from markdown_it import MarkdownIt
 from markdown_it.token import Token
 
-from liger_perf_bot.inbox.mail import without_history
+from liger_perf_bot.inbox.mail import without_history, without_quoted_history
 from liger_perf_bot.messages import command_errors
 from liger_perf_workflows.options.parsing import parse_request
 from liger_perf_workflows.record import Refusal
@@ -48,6 +48,7 @@ _AS_TYPED = {
     **dict.fromkeys(map(ord, "\u200b\u200c\u200d\u200e\u200f\u2060\ufeff\u00ad"), None),
 }
 _PLEASE = re.compile(r",? please\b[,.!]*(?= |$)", re.IGNORECASE)
+_PLEASE_FIRST = re.compile(rf"^please,? (?={PREFIX})", re.IGNORECASE)
 _PIECE, _NARROWEST_MAIL = 64, 70
 _LONG_DASH = re.compile("(?<= )[\u2013\u2014](?=\\w)")
 # Only the blocks matter, and reading inline markup is the slow part.
@@ -114,7 +115,9 @@ def parse_comment(body: str, workflows: Catalog, defaults: Mapping[str, str] | N
     for line, below, block, number in meant:
         try:
             if said := _WITH_TEXT.match(line):
-                parsed.commands.append(_with_text(Verb(said[1].lower()), said[2], body, number))
+                end = next((each.number for each in meant if each.number > number), None)
+                rest = re.split(r"\r\n?|\n", body)[number + 1 : end]
+                parsed.commands.append(_with_text(Verb(said[1].lower()), said[2], rest))
                 continue
             if not _COMMAND.match(line):
                 raise Refusal(_hint(line, verbs, alone=True))
@@ -152,10 +155,9 @@ class _Line(NamedTuple):
     number: int
 
 
-def _with_text(verb: Verb, first: str, body: str, number: int) -> Steer:
-    """The text runs to the next command. What a reader of the thread can't see is no part of it."""
-    below = _without_html_comments("\n".join(re.split(r"\r\n?|\n", body)[number + 1 :])).split("\n")
-    text = "\n".join([first, *takewhile(lambda line: not _COMMAND.match(_as_typed(line).strip()), below)]).strip()
+def _with_text(verb: Verb, first: str, below: list[str]) -> Steer:
+    """What a reader of the thread can't see is no part of it."""
+    text = "\n".join([first, _without_html_comments("\n".join(without_quoted_history(below)))]).strip()
     if len(text) > LONGEST_REVISION:
         raise Refusal(command_errors.text_too_long(verb, LONGEST_REVISION))
     return Steer(verb, text=text)
@@ -175,7 +177,7 @@ def _own_lines(tokens: list[Token]) -> Iterator[_Line]:
         # A line of dashes under a command makes it a heading, which its author didn't mean.
         if token.type == "inline" and token.level == 1 and not opening.markup.startswith("#"):
             said = _without_html_comments(token.content)
-            lines = [" ".join(_as_typed(line).split()) for line in said.split("\n")]
+            lines = [_PLEASE_FIRST.sub("", " ".join(_as_typed(line).split())) for line in said.split("\n")]
             block = next((each.content for each in tokens[place + 3 : place + 4] if each.type == "fence"), None)
             pairs = enumerate(zip_longest(lines, lines[1:], fillvalue=""), token.map[0] if token.map else 0)
             yield from (_Line(line, below, block, number) for number, (line, below) in pairs)

@@ -91,8 +91,7 @@ class InlineComment(InRepository):
     issue: int = Field(validation_alias=AliasPath("pull_request", "number"), lt=2**31)
     id: int = Field(validation_alias=AliasPath("comment", "id"), lt=2**63)
     body: str = Field(validation_alias=AliasPath("comment", "body"))
-    path: str = Field(validation_alias=AliasPath("comment", "path"))
-    diff_hunk: str = Field(validation_alias=AliasPath("comment", "diff_hunk"))
+    review: int = Field(validation_alias=AliasPath("comment", "pull_request_review_id"), lt=2**63)
     author: str = Field(validation_alias=AliasPath("comment", "user", "login"))
     author_type: str = Field(validation_alias=AliasPath("comment", "user", "type"))
     written_at: str = Field(validation_alias=AliasPath("comment", "created_at"))
@@ -146,10 +145,11 @@ class PullChange(InRepository):
     changed_at: str = Field(validation_alias=AliasPath("pull_request", "updated_at"))
     author: str = Field(validation_alias=AliasPath("pull_request", "user", "login"))
     sender: str = Field(validation_alias=AliasPath("sender", "login"))
+    former_base: str | None = Field(default=None, validation_alias=AliasPath("changes", "base", "ref", "from"))
 
     @property
     def matters(self) -> bool:
-        return self.action in _PULL_ACTIONS
+        return self.action in _PULL_ACTIONS and (self.action != "edited" or self.former_base is not None)
 
     @property
     def digest(self) -> str:
@@ -186,7 +186,7 @@ class Installation(Event):
     """The App has gained or lost repositories."""
 
 
-_PULL_ACTIONS = ("opened", "reopened", "ready_for_review", "synchronize", "closed")
+_PULL_ACTIONS = ("opened", "reopened", "ready_for_review", "synchronize", "edited", "closed")
 _GONE = ("deleted", "transferred")
 _KINDS: dict[str, type[Event]] = {
     "issues": IssueChange,

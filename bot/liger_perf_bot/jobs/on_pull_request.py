@@ -13,6 +13,7 @@ from liger_perf_bot.github.repo import Head, Repo
 from liger_perf_bot.inbox.commands import Start
 from liger_perf_bot.inbox.events import Comment, PullChange, Rerun
 from liger_perf_bot.jobs import start, threads
+from liger_perf_bot.jobs.commits.commit_ranges import present_base
 from liger_perf_bot.jobs.start import Occasion
 from liger_perf_bot.jobs.transaction import Transaction
 from liger_perf_bot.messages import answers, bench, command_errors, failures, progress
@@ -37,6 +38,8 @@ def follow(bot: Bot, session: Session, change: PullChange, held: ExitStack) -> N
         return
     # Deliveries come late and out of order, so only GitHub knows where the head is.
     head = repo.pull_request_head(change.issue)
+    if change.former_base:
+        _withdraw_for_another_base(session, transaction, standing, head, present_base(repo, head))
     unended = transaction if transaction and not transaction.job.state.ended else None
     judges = policy is not None and _is_to_be_judged(change, head, policy, standing, unended)
     in_the_way = unended.job if unended and not unended.job.verdict else None
@@ -104,6 +107,16 @@ def conclude(transaction: Transaction, verdict: PullVerdict, result: CheckRun, m
     body = writes.fitted(transaction.session, job, message)
     bench_verdicts.deliver(transaction.session, verdict, result, body, asked=job.trigger is Trigger.COMMENT)
     transaction.enter(State.DONE)
+
+
+def _withdraw_for_another_base(
+    session: Session, transaction: Transaction | None, standing: list[PullVerdict], head: Head, base: str | None
+) -> None:
+    for verdict in (each for each in standing if each.head == head.commit and each.base != base):
+        if verdict.body:
+            bench_verdicts.withdraw(session, verdict)
+        elif transaction and transaction.job.verdict is verdict and not transaction.job.state.ended:
+            threads.stop(transaction, bench.of_another_base("")[1])
 
 
 def _policy_that_judges(bot: Bot, repo: Repo, change: PullChange) -> Policy | None:

@@ -22,9 +22,12 @@ def propose(transaction: Transaction, wanted: list[PullRequest]) -> None:
     if update := transaction.job.updated_pull:
         if not (wanted := [each for each in wanted if each.part == update["part"]]):
             raise Refusal(failures.part_not_published(update["part"]))
-    elif twins := _open_twins(transaction):
-        transaction.end(State.DONE, transaction.job.stage.report or "", progress.already_open(twins))
-        return
+    elif twins := _open_twins(transaction, wanted):
+        links = progress.already_open({each.number: each.url for each in twins})
+        if not (wanted := [each for each in wanted if all(its.part != each.part for its in twins)]):
+            transaction.end(State.DONE, transaction.job.stage.report or "", links)
+            return
+        transaction.say(links)
     template = pull_request_template.template_of(transaction.bot.repo(transaction.job))
     _send_first(transaction, [_proposal(transaction, each, template).model_dump() for each in wanted])
 
@@ -42,7 +45,8 @@ def await_pull_request(transaction: Transaction) -> None:
     if write.failure:
         transaction.say(progress.pull_request_lost(write.payload["title"], write.failure))
     elif write.github_id and write.url:
-        job.opened.append(OpenedPullRequest(number=write.github_id, url=write.url, part=write.payload.get("part", "")))
+        written = {name: write.payload.get(name, "") for name in ("part", "title", "body")}
+        job.opened.append(OpenedPullRequest(number=write.github_id, url=write.url, **written))
     else:
         if transaction.overdue:
             write.due_at = write.holder = None
@@ -54,7 +58,9 @@ def await_pull_request(transaction: Transaction) -> None:
         _send_first(transaction, later)
     elif job.updated_pull:
         head = transaction.bot.repo(job).head(job.updated_pull["branch"])
-        transaction.end(State.DONE, job.stage.report or "", progress.pull_request_updated(head))
+        transaction.end(
+            State.DONE, job.stage.report or "", progress.pull_request_updated(head, job.updated_pull["head"])
+        )
     else:
         links = progress.pull_requests_opened({each.number: each.url for each in job.opened}, write.payload["draft"])
         transaction.end(State.DONE, job.stage.report or "", links)
@@ -69,16 +75,21 @@ def post_patch(transaction: Transaction, report: str, patch: Patch) -> None:
     transaction.end(State.DONE, progress.patch_for_a_fork(job.commit, patch.diff, link))
 
 
-def _open_twins(transaction: Transaction) -> dict[int, str]:
-    """The pull requests that other threads have opened with the same diff, and that are still open."""
+def _open_twins(transaction: Transaction, wanted: list[PullRequest]) -> list[OpenedPullRequest]:
+    """The pull requests that other threads have opened with the same diff, and that are still open and unchanged."""
     job, repo = transaction.job, transaction.bot.repo(transaction.job)
     alike = (Job.repository_id == job.repository_id, Job.base_branch == job.base_branch, Job.id != job.id)
     approved = select(Job).join(Job.stages).where(*alike, Stage.approved_digest == job.stage.approved_digest)
     others = transaction.session.scalars(approved).unique().all()
     if any(each.state is State.PUBLISHING for each in others):
         raise Busy
+
+    def still_has(opened: OpenedPullRequest, patch: Patch) -> bool:
+        head = repo.pull_request_head(opened.number)
+        return head.is_open and pull_requests.first_difference(repo, patch, head.commit) is None
+
     opened = (its for each in others for its in each.opened)
-    return {each.number: each.url for each in opened if repo.pull_request_head(each.number).is_open}
+    return [its for its in opened for each in wanted if each.part == its.part and still_has(its, each.patch)]
 
 
 def _send_first(transaction: Transaction, proposals: list[Json]) -> None:

@@ -8,7 +8,7 @@ from liger_perf_bot.jobs.transaction import Transaction
 from liger_perf_bot.messages import command_errors, progress
 from liger_perf_bot.store import workspaces
 from liger_perf_workflows.record import Refusal
-from liger_perf_workflows.revision import LONGEST_REVISION, Change, Revision, changes_named, first_sentence
+from liger_perf_workflows.revision import LONGEST_REVISION, Change, Revision, read_words
 
 _OPTION = re.compile(r"[a-z_-]+=\S+")
 
@@ -32,10 +32,10 @@ def read(source: Transaction, by: str, remarks: Sequence[Remark], part: str) -> 
         raise Refusal(command_errors.options_in_a_revision(f"{job.workflow} {source.request.label}"))
     with workspaces.scratch_workspace(source.session, job) as workspace:
         changes = revising.changes(source.request, workspace, part)
-    sentences = [first_sentence(each.text) for each in remarks]
-    named = [changes_named(first, changes) for first, _ in sentences]
-    left_out = [each for each in changes if any(each in its for its in named)]
-    has_more = not all(named) or any(rest for _, rest in sentences)
+    # Beside a line of code, a bare number is one of that line's.
+    said = [read_words(each.text, changes, by_number=each.is_command or not each.path) for each in remarks]
+    left_out = [each for each in changes if any(each in named for named, _ in said)]
+    has_more = any(more for _, more in said)
     has_key = bool(source.bot.settings.anthropic_api_key and source.rules.model_tokens)
     if has_more and has_key and revising.asks_a_model:
         return Revision(by=by, text=text, part=part), False

@@ -88,7 +88,9 @@ def begin(bot: Bot, session: Session, occasion: Occasion, plan: Plan, vouches: b
     """None if it took no job. `vouches`: the author may let a fork's commit run by naming it."""
     asked, command, verdict = occasion.trigger is Trigger.COMMENT, plan.command, None
     if isinstance(command.request, BenchRequest):
-        verdict = bench_verdicts.new(session, occasion, plan.head, check_name(command.request, plan.policy))
+        verdict = bench_verdicts.new(
+            session, occasion, plan.head, check_name(command.request, plan.policy), plan.commit
+        )
     if verdict and plan.outcome and plan.outcome.check_run:
         body = report_links.commits(plan.outcome.message, occasion.repository_url, {plan.commit, plan.head})
         bench_verdicts.deliver(session, verdict, plan.outcome.check_run, body, asked)

@@ -80,6 +80,12 @@ def stale(body: str, head: str, replaced_by: str, judged_again: bool) -> str:
     return paragraphs(f"{lead} {reports.commit(replaced_by)}. {then}", details("The old verdict", body.rstrip()))
 
 
+def of_another_base(body: str) -> tuple[str, str]:
+    """A title and a message."""
+    lead = f"**Withdrawn:** the pull request's base has changed. {_AGAIN}"
+    return "Not judged against this base", paragraphs(lead, details("The old verdict", body.rstrip()) * bool(body))
+
+
 def overtaken_by_a_push(head: str, judged_again: bool) -> str:
     then = "A new run judges it." if judged_again else _AGAIN
     return f"**Stopped:** a push has replaced the head with {reports.commit(head)}. {then}"

@@ -6,7 +6,7 @@ from liger_perf_bot.messages.failures import duration
 from liger_perf_workflows.revision import Revision
 from liger_perf_workflows.text.markdown import block, code, paragraphs, text
 
-_RETRY = "Comment `/liger-perf retry` to start again from the latest commit."
+_RETRY = "Comment `/liger-perf retry` to start again."
 # A retry repeats the command, with any mistake in it.
 _MEND_OR_RETRY = "If the cause is in the command, post a corrected one. Otherwise `/liger-perf retry` starts it again."
 
@@ -69,7 +69,9 @@ def _plan(revision: Revision) -> str:
     return f"{left_out} will be left out" if left_out else "Claude will be given those words"
 
 
-def pull_request_updated(commit: str | None) -> str:
+def pull_request_updated(commit: str | None, before: str) -> str:
+    if commit == before:
+        return "**The diff is as it was.** Only the pull request's text was written again."
     return f"**Next:** review this pull request again. Its text is new, and its head is {code((commit or '')[:7])}."
 
 
@@ -87,6 +89,10 @@ def superseded(login: str) -> str:
 
 def expired(seconds: float) -> str:
     return f"**Expired:** nobody decided within {duration(seconds)}. Nothing was pushed. {_RETRY}"
+
+
+def kept_text() -> str:
+    return "## Kept from before the last revision"
 
 
 def already_open(urls: Mapping[int, str]) -> str:

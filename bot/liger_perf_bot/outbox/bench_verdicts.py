@@ -18,9 +18,10 @@ _CONCLUSIONS_WITHOUT_A_VERDICT = {
 }
 
 
-def new(session: Session, thread: InThread, head: str, name: str) -> PullVerdict:
+def new(session: Session, thread: InThread, head: str, name: str, base: str | None = None) -> PullVerdict:
     verdict = PullVerdict(installation=thread.installation, repository=thread.repository, issue=thread.issue)
     verdict.head, verdict.name, verdict.check_run = head, name, writes.add(session, thread, Kind.CHECK_RUN, {})
+    verdict.base = base
     session.add(verdict)
     return verdict
 
@@ -79,6 +80,15 @@ def mark_stale(session: Session, verdict: PullVerdict, head: str, judged_again: 
         _show(session, verdict, title, body)
         if verdict.comment:
             writes.edit(session, verdict.comment, body, restores=False)
+
+
+def withdraw(session: Session, verdict: PullVerdict) -> None:
+    """The pull request now brings in other commits, so even its check run is no longer true."""
+    verdict.title, body = bench.of_another_base(verdict.body or "")
+    verdict.conclusion, verdict.body = "action_required", None
+    _show(session, verdict, verdict.title, body)
+    if verdict.comment:
+        writes.edit(session, verdict.comment, body, restores=False)
 
 
 def _as_stale(verdict: PullVerdict, judged_again: bool) -> tuple[str, str]:

@@ -1,16 +1,21 @@
 """Pushes plots and patches. Each step looks for its own effect first, so any may be repeated."""
 
+import re
 from collections.abc import Mapping
+from difflib import SequenceMatcher
 from functools import partial
 
 from liger_perf_bot.github.repo import Posted, Repo
-from liger_perf_bot.messages import failures
+from liger_perf_bot.messages import failures, progress
 from liger_perf_workflows.patch import Patch
 from liger_perf_workflows.record import Record, Refusal
+from liger_perf_workflows.text.markdown import paragraphs
 
 BRANCHES = "liger-perf"
 # An App can't upload attachments, and images don't belong in the project's history.
 PLOTS_BRANCH = f"{BRANCHES}/plots"
+_MARKER = re.compile(r"<!-- liger-perf:\w+ -->")
+_LONGEST_BODY = 65_536
 
 
 class Update(Record):
@@ -22,6 +27,9 @@ class Update(Record):
     head: str
     # Those that it changes.
     paths: list[str]
+    # As the bot last wrote them.
+    title: str
+    body: str
 
 
 class Proposal(Record):
@@ -34,10 +42,6 @@ class Proposal(Record):
     snapshot: str
     part: str = ""
     update: Update | None = None
-
-    @property
-    def files(self) -> dict[str, bytes | None]:
-        return {path: None if each.after is None else each.after.encode() for path, each in self.patch.files.items()}
 
 
 def push_files(repo: Repo, files: Mapping[str, bytes], message: str) -> None:
@@ -55,7 +59,7 @@ def _add_to(repo: Repo, update: Update, proposal: Proposal, body: str) -> Posted
     if not (head := repo.pull_request_head(update.number)).is_open:
         raise Refusal(failures.closed_meanwhile())
     check_snapshot(repo, proposal.patch, proposal.snapshot)
-    wanted = {path: repo.file(path, proposal.snapshot) for path in update.paths} | proposal.files
+    wanted = {path: repo.file(path, proposal.snapshot) for path in update.paths} | _files_after(proposal.patch)
     there = {path: repo.file(path, head.commit) for path in wanted}
     files = {path: its for path, its in wanted.items() if there[path] != its}
     for path in files:
@@ -63,19 +67,39 @@ def _add_to(repo: Repo, update: Update, proposal: Proposal, body: str) -> Posted
             raise Refusal(failures.changed_on_the_branch(path))
     if files:
         repo.move_branch(head.branch, repo.commit(head.commit, files, proposal.title, keeps_modes=True), head.commit)
-    return repo.edit_pull_request(update.number, proposal.title, body)
+    title, present = repo.pull_request_text(update.number)
+    # An edit whose reply was lost has left its marker.
+    text = present if body.rpartition("\n")[2] in present else _with_peoples_lines(body, update.body, present)
+    return repo.edit_pull_request(update.number, title if update.title not in ("", title) else proposal.title, text)
+
+
+def _with_peoples_lines(body: str, written: str, present: str) -> str:
+    """Set apart, since they may be about the earlier diff."""
+    lines = [each for each in present.splitlines() if each != progress.kept_text() and not _MARKER.fullmatch(each)]
+    steps = SequenceMatcher(None, written.splitlines(), lines, autojunk=False).get_opcodes()
+    added = "\n\n".join("\n".join(lines[start:end]) for kind, _, _, start, end in steps if kind != "equal").strip()
+    return paragraphs(body, progress.kept_text(), added)[:_LONGEST_BODY] if added else body
 
 
 def _open(repo: Repo, proposal: Proposal, body: str) -> Posted:
     if opened := repo.find_pull_request(proposal.branch):
         return opened
-    base, files = _unchanged_base(repo, proposal), proposal.files
+    base, files = _unchanged_base(repo, proposal), _files_after(proposal.patch)
     pushed = repo.head(proposal.branch)
     if pushed is None:
         repo.move_branch(proposal.branch, repo.commit(base, files, proposal.title, keeps_modes=True), None)
-    elif any(repo.file(path, pushed) != content for path, content in files.items()):
+    elif first_difference(repo, proposal.patch, pushed):
         raise Refusal(failures.branch_taken(proposal.branch))
     return repo.open_pull_request(proposal.base_branch, proposal.branch, proposal.title, body, proposal.draft)
+
+
+def first_difference(repo: Repo, patch: Patch, commit: str) -> str | None:
+    """A file that the commit doesn't have as the patch leaves it."""
+    return next((path for path, content in _files_after(patch).items() if repo.file(path, commit) != content), None)
+
+
+def _files_after(patch: Patch) -> dict[str, bytes | None]:
+    return {path: None if each.after is None else each.after.encode() for path, each in patch.files.items()}
 
 
 def check_snapshot(repo: Repo, patch: Patch, snapshot: str) -> None:

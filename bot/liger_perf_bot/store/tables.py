@@ -206,6 +206,9 @@ class OpenedPullRequest(Base):
     number: Mapped[int] = mapped_column(BigInteger, index=True)
     url: Mapped[str]
     part: Mapped[str] = mapped_column(default="")
+    # As the bot wrote them, to tell people's edits by. Empty for one from before revision 0005.
+    title: Mapped[str] = mapped_column(default="")
+    body: Mapped[str] = mapped_column(default="")
 
     job: Mapped[Job] = relationship(back_populates="opened")
 
@@ -289,6 +292,8 @@ class PullVerdict(_ThreadColumns, Base):
     # None where no runner was needed.
     job_id: Mapped[int | None] = mapped_column(ForeignKey("jobs.id"), unique=True)
     head: Mapped[str]
+    # The merge base that the head was held against.
+    base: Mapped[str | None]
     name: Mapped[str]
     # As the check run shows them. There is no conclusion until the job has ended.
     conclusion: Mapped[str | None]

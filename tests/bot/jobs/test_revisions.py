@@ -160,3 +160,40 @@ def test_a_review_from_before_a_checkpoint_does_not_approve_it(stand_in):
     stand_in.github.deliver(held[0])
     thread.settle()
     assert (thread.job.state, "no checkpoint was waiting" in thread.last_answer) == (State.AWAITING_APPROVAL, True)
+
+
+def test_one_review_makes_one_revision_of_all_that_it_says(with_a_key):
+    pull, thread = opened(with_a_key)
+    thread.review("/liger-perf revise See below.", inline=["Remove 16.", "/liger-perf revise Name it."])
+    approved(thread)
+    (revision,) = revisions_in(with_a_key, pull)
+    assert all(each in revision["text"] for each in ("See below.", "Remove 16.", "Name it."))
+    assert "Nothing was" not in thread.transcript()
+
+
+def test_what_people_wrote_into_the_pull_request_is_kept_once(stand_in):
+    pull, thread = opened(stand_in)
+    pull.title, pull.body = "My title", f"Fixes #77\r\n{pull.body}"
+    stand_in.github.fail("PATCH", f"/pulls/{pull.number}", 502, after_effect=True)
+    approved(thread.comment("/liger-perf revise drop 2"))
+    approved(thread.comment("/liger-perf revise drop the copy"))
+    assert pull.title == "My title" and pull.body.count("Kept from") == 1
+    assert pull.body.rstrip().endswith("## Kept from before the last revision\n\nFixes #77")
+
+
+def test_a_revised_pull_request_does_not_stand_in_for_its_first_diff(stand_in):
+    _, thread = opened(stand_in)
+    approved(thread.comment("/liger-perf revise drop 2"))
+    second, _ = opened(stand_in)
+    assert (len(stand_in.github.pull_requests), revisions_in(stand_in, second)) == (2, [])
+
+
+def test_a_retry_takes_the_pull_request_as_it_is_now(stand_in):
+    pull, thread = opened(stand_in)
+    approved(thread.comment("/liger-perf revise drop 1"))
+    assert "The diff is as it was" in approved(thread.comment("/liger-perf retry")).last_answer
+    thread.comment("/liger-perf retry").wait_for_checkpoint()
+    assert thread.comment("/liger-perf approve v1").wait_for_end().state is State.DONE
+    assert b"num_warps = 8" in stand_in.read(KERNEL, pull.branch)
+    thread.close()
+    assert "closed" in thread.comment("/liger-perf retry").last_answer and thread.job.state is State.DONE

@@ -77,7 +77,7 @@ def test_a_result_that_cannot_be_trusted_is_not_pushed(start, script, answer):
     thread = stand_in.thread().comment("/liger-perf tune geglu auto")
     assert thread.wait_for_end().state is State.FAILED
     assert answer in thread.last_answer
-    advice = "to start again from the latest commit." if answer == "The tests fail." else "starts it again."
+    advice = "to start again." if answer == "The tests fail." else "starts it again."
     assert thread.last_answer.endswith(f"`/liger-perf retry` {advice}")
     assert not stand_in.github.pull_requests
     assert set(stand_in.github.git.branches()) <= {PLOTS_BRANCH, "main"}

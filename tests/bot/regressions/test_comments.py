@@ -277,3 +277,21 @@ def test_a_merge_queue_gets_the_heads_verdict_and_never_a_green_one(start, gpu, 
     pull.settle()
     (run,) = (each for each in stand_in.github.check_runs if each.head_sha == group)
     assert (run.name, run.conclusion, "was not run" in run.summary) == ("liger-perf bench", conclusion, True)
+
+
+@pytest.mark.parametrize("is_told", [True, False])
+def test_a_pass_is_withdrawn_when_another_base_brings_in_more(start, gpu, is_told):
+    github = (stand_in := start()).github
+    pull = stand_in.pull_request(gain(backward=2, step=1))
+    github.git.set_branch("stack", pull.head, None)
+    pull.push({"notes.txt": "On top"})
+    github.retarget(own := github.pull(pull.number), "stack", MAINTAINER)
+    assert [run.conclusion for run in pull.comment("/liger-perf bench").check_runs] == ["success"]
+    github.courier = github.deliver if is_told else [].append
+    github.retarget(own, "main", MAINTAINER)
+    github.courier = github.deliver
+    pull.settle()
+    assert pull.check_runs[0].conclusion == ("action_required" if is_told else "success")
+    github.enqueue(own)
+    pull.settle()
+    assert [run.conclusion for run in github.check_runs] == ["action_required", "failure"]

@@ -7,6 +7,7 @@ from liger_perf_workflows.autopatch.records import Findings, Profile, Validation
 from liger_perf_workflows.cases.model_parts import Gap, Part
 from liger_perf_workflows.judging import wording
 from liger_perf_workflows.liger.pull_template import testing_done
+from liger_perf_workflows.revision import by_number
 from liger_perf_workflows.step.report import DRY_RUN, LIGER, PLAIN, model_in_words, speed_in_words, versions_table
 from liger_perf_workflows.text import markdown
 from liger_perf_workflows.workflow import PullRequest
@@ -44,6 +45,7 @@ def profile_message(profile: Profile) -> str:
         f"**Liger's ops can take over {count} of {_name(profile)}.**",
         _parts_table(found.parts),
         _left_alone(found.gaps, found.unused),
+        _by_number(found.parts),
         markdown.details("The evidence", markdown.paragraphs(evidence, settings)) * bool(found.parts),
         _footer(profile),
     )
@@ -53,6 +55,7 @@ def written_message(profile: Profile, written: Written) -> str:
     return markdown.paragraphs(
         f"**The patch for {_name(profile)} is written.** It has {_labels(written)}.",
         _left_alone(written.dropped, []),
+        _by_number(written.parts),
         markdown.details(f"The diff, {written.patch.digest[:12]}", markdown.block(written.patch.diff, "diff")),
     )
 
@@ -84,6 +87,7 @@ def pull_request(profile: Profile, written: Written, result: Validation) -> Pull
         f"Those are derived from transformers {markdown.text(found.transformers)}.",
         _parts_table(written.parts),
         _left_alone([*found.gaps, *written.dropped], found.unused),
+        _by_number(written.parts),
         _figures(result),
         testing_done(None if is_dry else result.machine.gpu, _checks(result)),
         wording.bullets(result.notes),
@@ -91,6 +95,10 @@ def pull_request(profile: Profile, written: Written, result: Validation) -> Pull
         _footer(profile),
     )
     return PullRequest(f"Add Liger support for {name_of(found)}", body, result.patch, draft=is_dry)
+
+
+def _by_number(parts: Sequence[Part]) -> str:
+    return by_number([each.change for each in parts])
 
 
 def _name(profile: Profile) -> str:

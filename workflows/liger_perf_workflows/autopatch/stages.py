@@ -23,7 +23,7 @@ from liger_perf_workflows.training.steps import measure_step
 from liger_perf_workflows.workflow import StageContext
 
 _NO_LIBRARY = "ModuleNotFoundError"
-_NOT_WANTED = "A reviewer asked to leave it out."
+_NOT_WANTED = "A reviewer asked to leave out its {}."
 
 
 def preflight(lab: Lab, request: StepRequest) -> Machine:
@@ -55,8 +55,9 @@ def generate(context: StageContext[StepRequest]) -> None:
 
 def settled(lab: Lab, found: Inspection, left_out: Collection[str] = ()) -> tuple[Written, Findings]:
     """Without the parts that change the whole model's results, though each agreed alone."""
-    trials, parts = Trials(lab, found.model), [each for each in found.parts if each.title not in left_out]
-    dropped = [Gap(title=each.title, reason=_NOT_WANTED) for each in found.parts if each not in parts]
+    trials, parts = Trials(lab, found.model), [each for each in found.parts if each.change.key not in left_out]
+    unwanted = (each for each in found.parts if each not in parts)
+    dropped = [Gap(title=each.title, reason=_NOT_WANTED.format(each.replacement.label)) for each in unwanted]
     while parts:
         findings, failed = trials.validate(parts, patch := _patch(lab, found, parts))
         if not findings.faults:

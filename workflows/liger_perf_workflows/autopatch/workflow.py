@@ -43,9 +43,7 @@ def _after_validation(request: StepRequest, workspace: Workspace) -> Outcome:
 
 def _changes(request: StepRequest, workspace: Workspace, part: str) -> list[Change]:
     source = workspace.load("written", Written) if workspace.has("written") else workspace.load("parts", Profile).found
-    return [
-        Change(key=each.title, words=f"`{each.title}`, for the flag `{each.replacement.flag}`") for each in source.parts
-    ]
+    return [each.change for each in source.parts]
 
 
 AUTOPATCH = Workflow(

@@ -1,6 +1,7 @@
 """The parts of a model that Liger's ops can take over, and those that they can't."""
 
 from liger_perf_workflows.record import Record
+from liger_perf_workflows.revision import Change
 
 
 class Replacement(Record):
@@ -32,6 +33,12 @@ class Part(Record):
     @property
     def title(self) -> str:
         return self.owner or self.attribute
+
+    @property
+    def change(self) -> Change:
+        """One class may have several."""
+        flag = self.replacement.flag
+        return Change(key=f"{self.title}.{self.attribute} {flag}", words=f"`{self.title}`, for the flag `{flag}`")
 
 
 class Gap(Record):

@@ -101,8 +101,10 @@ def _is_one_size(name: str, word: str) -> bool:
     if not _IN_THOUSANDS.fullmatch(word):
         return bool(re.search("(^|,)(0|,|$)", word))
     groups = word.split(",")
-    # Only a vocabulary is usually that large.
-    if len(groups) > 1 and name != "vocab_size" and all(int(each) >= 64 and not int(each) % 32 for each in groups):
+    parts = [int(each) for each in groups]
+    are_round = all(each.bit_count() == 1 for each in parts) or all(each >= 64 and not each % 32 for each in parts)
+    # Only a vocabulary is usually as large as 128,256.
+    if len(groups) > 1 and are_round and name != "vocab_size" and ",0" not in word:
         raise Refusal(
             f"`{name}={word}` could be one size or several. Write `{name}={''.join(groups)}` or "
             f"`{name}={', '.join(groups)}`."

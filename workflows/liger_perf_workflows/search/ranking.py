@@ -66,6 +66,12 @@ class Ranking:
         wanted = takewhile(lambda each: self.request.left_out.isdisjoint(its.key for its in each.changes), lineage)
         return next(reversed(list(wanted)), None)
 
+    @property
+    def is_unrevised(self) -> bool:
+        """Whether the last revision came to nothing, so that its variant is offered again as it was."""
+        revised = self.named(self.search_record.revised)
+        return bool(revised and self.winner and revised.patch == self.winner.patch)
+
     def allows(self, key: str) -> bool:
         """Whether a proposer may make that change. A revision brings in none that its variant lacked."""
         if key in self.request.left_out:

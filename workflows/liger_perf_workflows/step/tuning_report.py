@@ -8,11 +8,13 @@ from liger_perf_workflows.judging import wording
 from liger_perf_workflows.judging.speed.ratios import geometric_mean, memory_saving, speedup
 from liger_perf_workflows.options.model_requests import TuneRequest
 from liger_perf_workflows.request import Pass
+from liger_perf_workflows.revision import by_number
+from liger_perf_workflows.search.ranking import Ranking
 from liger_perf_workflows.search.records import Variant
 from liger_perf_workflows.search.reports.llm_use import model_note
 from liger_perf_workflows.search.reports.variants import variants_table
 from liger_perf_workflows.step import report
-from liger_perf_workflows.step.tuning import OpJob, Searched, Tuning, step_memory_limit, winners
+from liger_perf_workflows.step.tuning import OpJob, Searched, Tuning, changes_of_each, step_memory_limit, winners
 from liger_perf_workflows.text import markdown
 from liger_perf_workflows.training.alternation import Pair, Runs
 from liger_perf_workflows.training.steps import MeasuredStep
@@ -40,6 +42,10 @@ class Tuned:
     def jobs(self) -> dict[str, OpJob]:
         return {each.kernel: OpJob.of(self.request, self.workspace, self.step, each) for each in self.tuning.searched}
 
+    @cached_property
+    def _rankings(self) -> dict[str, Ranking]:
+        return {kernel: its for kernel, job in self.jobs.items() if (its := job.ranking)}
+
     @property
     def fault(self) -> str:
         """Why the winners together are wrong."""
@@ -63,6 +69,11 @@ class Tuned:
         versions = {report.PLAIN: tuning.plain, report.LIGER: tuning.liger, "Liger, tuned": tuning.tuned}
         timed = {name: its for name, its in versions.items() if its.timed}
         return markdown.paragraphs(
+            *(
+                f"**The diff for {markdown.code(kernel)} is unchanged,** since no revised variant passes and gains."
+                for kernel, its in self._rankings.items()
+                if its.is_unrevised
+            ),
             self._headline(),
             report.versions_table(timed, step.training.tokens) if tuning.pair.timed and not self.fault else "",
             markdown.table(
@@ -74,6 +85,7 @@ class Tuned:
                 markdown.details(f"The diff for {markdown.text(kernel)}", markdown.block(variant.patch.diff, "diff"))
                 for kernel, variant in self.applied.items()
             ),
+            by_number(changes_of_each(self.request, self.workspace, "")),
             markdown.details("Every variant, and notes", markdown.paragraphs(*self._details())),
             f"{wording.toolchain(tuning.machine, step.commit)}.",
         )
@@ -115,10 +127,9 @@ class Tuned:
 
     def _details(self) -> Iterator[str]:
         tuning, pair = self.tuning, self.tuning.pair
-        rankings = {kernel: its for kernel, job in self.jobs.items() if (its := job.ranking)}
-        for kernel, ranking in rankings.items():
+        for kernel, ranking in self._rankings.items():
             yield f"{markdown.code(kernel)}:\n\n{variants_table(ranking) or 'No variant was offered.'}"
-        yield from [model_note(each.search_record) for each in rankings.values()][-1:]
+        yield from [model_note(each.search_record) for each in self._rankings.values()][-1:]
         allowed = ", ".join(f"`{each.kernel}` {each.extra_memory:g}%" for each in tuning.searched)
         notes = [
             f"The step's peak may grow by {step_memory_limit(self.request):.0%}. For each op that allowed: {allowed}."

@@ -26,6 +26,11 @@ def tip(repo: Repo, branch: str) -> str:
     raise Refusal(failures.no_branch(branch))
 
 
+def present_base(repo: Repo, head: Head) -> str | None:
+    """What `bench` would hold that head against now."""
+    return commits.merge_base(repo, base, head.commit) if (base := repo.head(head.base_branch)) else None
+
+
 def to_bench(
     bot: Bot, place: Installed, request: BenchRequest, head: Head, exempt: Sequence[str]
 ) -> tuple[BenchRequest, Outcome | None]:

@@ -65,7 +65,10 @@ class Conversation:
         job = latest_job(self._session, self._comment.repository, self._comment.issue)
         return self._bot.rules_of(job) if job else Policy().over(self._bot.settings)
 
-    def answer(self, delivery: Delivery) -> None:
+    def answer(
+        self, delivery: Delivery, remarks: Callable[[str], list[Remark] | None] = lambda text: [Remark(text)]
+    ) -> None:
+        """`remarks` gives all that a `revise` with that text asks for, or None if another command has it."""
         comment, workflows = self._comment, self._bot.workflows
         parsed = parse_comment(comment.body, workflows)
         if not (parsed.commands or parsed.problems):
@@ -87,7 +90,13 @@ class Conversation:
             self._transaction = threads.latest_transaction(self._bot, self._session, comment, self._held)
             self._react("eyes")
             for command in parsed.commands:
-                if reply := self._start(command) if isinstance(command, Start) else self._steer(command):
+                if isinstance(command, Start):
+                    reply = self._start(command)
+                elif command.verb is Verb.REVISE:
+                    reply = self._revise(asked) if (asked := remarks(command.text)) else None
+                else:
+                    reply = self._steer(command)
+                if reply:
                     writes.comment(self._session, comment, reply)
 
     def take_up_review(self, remarks: Sequence[Remark]) -> None:
@@ -176,11 +185,6 @@ class Conversation:
         transaction, comment = self._transaction, self._comment
         if command.verb is Verb.HELP:
             return answers.help_text(self._bot.workflows, self._rules.defaults)
-        if command.verb is Verb.REVISE:
-            inline = self._review if isinstance(self._review, InlineComment) else None
-            return self._revise(
-                [Remark(command.text, inline.path, inline.diff_hunk) if inline else Remark(command.text)]
-            )
         if command.verb is Verb.ACCEPT and comment.pull_request is not None:
             return accept_changed_results(self._bot, self._session, comment)
         if command.verb is Verb.ACCEPT:
@@ -201,7 +205,9 @@ class Conversation:
             case Verb.STATUS:
                 return _status(transaction)
             case Verb.RETRY if transaction.job.updated_pull:
-                return self._replace_by(lambda policy: (on_revise.again(transaction, policy), ""), replacing=True)
+                return self._replace_by(
+                    lambda policy: (on_revise.again(transaction, comment, policy), ""), replacing=True
+                )
             case Verb.RETRY:
                 return self._start(start.again(self._bot, transaction.job, self._rules), replacing=True)
             case Verb.CANCEL if comment.id < transaction.job.comment:

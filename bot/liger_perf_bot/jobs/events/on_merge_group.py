@@ -6,6 +6,7 @@ from sqlalchemy.orm import Session
 
 from liger_perf_bot.context import Bot
 from liger_perf_bot.inbox.events import MergeGroup
+from liger_perf_bot.jobs.commits.commit_ranges import present_base
 from liger_perf_bot.messages import bench
 from liger_perf_bot.outbox import bench_verdicts, writes
 from liger_perf_bot.store.tables import Kind
@@ -19,10 +20,13 @@ def carry_verdicts_over(bot: Bot, session: Session, group: MergeGroup) -> None:
     if not (bot.serves(group.repository) and (named := _PULL_REQUEST.search(group.ref))):
         return
     thread = writes.Thread(group.installation, group.repository, int(named[1]))
-    head = bot.repo(group).pull_request_head(thread.issue).commit
-    latest = {each.name: each for each in bench_verdicts.in_thread(session, thread) if each.head == head}
+    head = (repo := bot.repo(group)).pull_request_head(thread.issue)
+    latest = {each.name: each for each in bench_verdicts.in_thread(session, thread) if each.head == head.commit}
     for verdict in latest.values():
+        # The event that told of a new base may have been lost.
+        if verdict.body and verdict.base != present_base(repo, head):
+            bench_verdicts.withdraw(session, verdict)
         conclusion = "neutral" if verdict.conclusion in ("success", "neutral") else "failure"
-        output = bench.carried_over(verdict.title, thread.issue, head)
+        output = bench.carried_over(verdict.title, thread.issue, head.commit)
         fields = {"name": verdict.name, "status": "completed", "conclusion": conclusion, "output": output}
         writes.add(session, thread, Kind.CHECK_RUN, {"commit": group.head, "fields": fields})

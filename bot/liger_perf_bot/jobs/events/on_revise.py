@@ -1,7 +1,6 @@
 """Plans the job that a revision starts: at the same commit, from the workspace of the job that it revises."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
@@ -15,7 +14,7 @@ from liger_perf_bot.jobs import checkpoints, revisions
 from liger_perf_bot.jobs.start import Plan
 from liger_perf_bot.jobs.transaction import Transaction
 from liger_perf_bot.messages import command_errors, failures, progress
-from liger_perf_bot.outbox.pull_requests import Update
+from liger_perf_bot.outbox.pull_requests import Update, first_difference
 from liger_perf_bot.store import workspaces
 from liger_perf_bot.store.tables import Job, OpenedPullRequest
 from liger_perf_workflows.record import Refusal
@@ -42,13 +41,20 @@ def plan(
         raise Refusal(command_errors.nothing_to_revise())
     revision, is_partial = revisions.read(source, comment.author, remarks, update.part if update else "")
     command = Start(source.job.workflow, source.request.revised(revision))
-    return replace(again(source, policy), command=command, update=update), progress.revising(revision, is_partial)
+    return _going_on(source, command, policy, update), progress.revising(revision, is_partial)
 
 
-def again(source: Transaction, policy: Policy) -> Plan:
+def again(source: Transaction, comment: Comment, policy: Policy) -> Plan:
+    """For a job that was to update the thread's pull request."""
+    opened = own_pull_request(source.session, comment)
+    assert opened is not None
+    update = _as_it_stands(Transaction(source.bot, source.session, opened.job), opened)
+    return _going_on(source, Start(source.job.workflow, source.request), policy, update)
+
+
+def _going_on(source: Transaction, command: Start, policy: Policy, update: Update | None) -> Plan:
     job = _unpruned(source.job)
-    command = Start(job.workflow, source.request)
-    return Plan(command, policy, job.origin, job.base_branch, job.commit, revises=job, update=_update_of(job))
+    return Plan(command, policy, job.origin, job.base_branch, job.commit, revises=job, update=update)
 
 
 def _update_of(job: Job) -> Update | None:
@@ -68,7 +74,7 @@ def _as_it_stands(source: Transaction, opened: OpenedPullRequest) -> Update:
     with workspaces.scratch_workspace(source.session, job) as workspace:
         outcome = source.workflow.stages[-1].conclude(source.request, workspace)
     (patch,) = (each.patch for each in outcome.pull_requests if each.part == opened.part)
-    for path, change in patch.files.items():
-        if repo.file(path, head.commit) != (None if change.after is None else change.after.encode()):
-            raise Refusal(failures.changed_on_the_branch(path))
-    return Update(number=opened.number, part=opened.part, branch=head.branch, head=head.commit, paths=list(patch.files))
+    if path := first_difference(repo, patch, head.commit):
+        raise Refusal(failures.changed_on_the_branch(path))
+    written = {name: getattr(opened, name) for name in ("number", "part", "title", "body")}
+    return Update(**written, branch=head.branch, head=head.commit, paths=list(patch.files))

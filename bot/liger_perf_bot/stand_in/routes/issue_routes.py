@@ -121,6 +121,12 @@ def routes(github: StandIn) -> APIRouter:
         pull.changed_files = github.git.changed_files(pull.base, pull.branch)
         return shapes.pull_request(github, pull)
 
+    @router.get("/pulls/{number}/reviews/{review}")
+    def get_review(number: int, review: int) -> Json:
+        # Unlike a webhook, it has the state in capitals and never a null body.
+        found = github.reviews[review]
+        return shapes.review(github, found) | {"state": found.state.upper(), "body": found.text.body}
+
     @router.get("/pulls/{number}/reviews/{review}/comments")
     def list_inline_comments(number: int, review: int, request: Request) -> Response:
         found = github.reviews[review]

@@ -131,9 +131,16 @@ class StandIn(Records):
     def rerun(self, run: CheckRun, by: User = MAINTAINER) -> None:
         self.announce("check_run", shapes.event(self, by, action="rerequested", check_run=shapes.check_run(self, run)))
 
-    def announce_pull(self, pull: PullRequest, action: str, by: User) -> None:
+    def retarget(self, pull: PullRequest, base: str, by: User) -> None:
+        former = {"ref": {"from": pull.base}, "sha": {"from": self.git.head(pull.base)}}
+        pull.base = base
+        self.announce_pull(pull, "edited", by, changes={"base": former})
+
+    def announce_pull(self, pull: PullRequest, action: str, by: User, **more: Json) -> None:
         changed = shapes.pull_request(self, pull) | {"updated_at": shapes.timestamp()}
-        self.announce("pull_request", shapes.event(self, by, action=action, number=pull.number, pull_request=changed))
+        self.announce(
+            "pull_request", shapes.event(self, by, action=action, number=pull.number, pull_request=changed) | more
+        )
 
     def announce(self, event: str, payload: Json) -> None:
         # An App gets these without subscribing.

@@ -94,8 +94,16 @@ def comment(github: Records, each: Comment) -> Json:
 
 
 def review(github: Records, each: Review) -> Json:
-    said = {name: comment(github, each.text)[name] for name in ("id", "user")}
-    return said | {"body": each.text.body or None, "state": each.state, "submitted_at": timestamp(each.text.created_at)}
+    url = github.api(f"/pulls/{each.pull.number}")
+    return {name: comment(github, each.text)[name] for name in ("id", "node_id", "user", "html_url")} | {
+        "_links": {name: {"href": url} for name in ("html", "pull_request")},
+        "pull_request_url": url,
+        "commit_id": github.git.head(each.pull.branch),
+        "author_association": "NONE",
+        "body": each.text.body or None,
+        "state": each.state,
+        "submitted_at": timestamp(each.text.created_at),
+    }
 
 
 def inline_comment(github: Records, of: Review, path: str, each: Comment) -> Json:

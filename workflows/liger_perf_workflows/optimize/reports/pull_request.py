@@ -13,7 +13,7 @@ from liger_perf_workflows.proposers.host_sizes.proposer import HostSweep
 from liger_perf_workflows.proposers.launch_settings.proposer import LaunchSweep
 from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.request import Pass
-from liger_perf_workflows.revision import numbered
+from liger_perf_workflows.revision import by_number
 from liger_perf_workflows.search.diagnosis import findings
 from liger_perf_workflows.search.ranking import LEAST_GAIN, Ranking
 from liger_perf_workflows.search.records import Profile, Report, Variant
@@ -22,7 +22,6 @@ from liger_perf_workflows.text import markdown
 from liger_perf_workflows.workflow import PullRequest
 
 _LONGEST_REASON = 1500
-_HOW_TO_REVISE = "To leave one out, comment `/liger-perf revise drop NUMBER`."
 
 
 def pull_request(ranking: Ranking, profile: Profile, report: Report) -> PullRequest:
@@ -31,7 +30,6 @@ def pull_request(ranking: Ranking, profile: Profile, report: Report) -> PullRequ
     if variant is None or not (report.gate and report.verification and report.measurements):
         raise Refusal("The runner's report is incomplete, so no pull request can rest on it.")
     lineage = ranking.lineage(variant)
-    changes = ranking.changes_of(variant)
     settings_only = all(each.proposer in (HostSweep.name, LaunchSweep.name) for each in lineage)
     body = markdown.paragraphs(
         "## Summary",
@@ -40,7 +38,7 @@ def pull_request(ranking: Ranking, profile: Profile, report: Report) -> PullRequ
         report.saving.sentence(kernel) if report.saving else "",
         _limits(ranking),
         *map(_idea, lineage),
-        markdown.details("Its changes, by number", f"{numbered(changes)}\n\n{_HOW_TO_REVISE}") if changes[1:] else "",
+        by_number(ranking.changes_of(variant)),
         _reach(report, variant, settings_only) + _untimed(report),
         "A language model wrote this change." if variant.written_by_model else "",
         results(ranking, report),
@@ -60,7 +58,9 @@ def _idea(step: Variant) -> str:
 def _limits(ranking: Ranking) -> str:
     if ranking.search_record.machine.simulated:
         return ""
-    problems = dict.fromkeys(each.problem for each in findings(ranking.search_record, ranking.request.scope.timed_pass))
+    # Several launches of one pass may have the same trouble.
+    found = findings(ranking.search_record, ranking.request.scope.timed_pass)
+    problems = {(each.cause, each.problem.split()[0]): each.problem for each in found}.values()
     return f"What limited it: {markdown.text('; '.join(problems))}." if problems else ""
 
 

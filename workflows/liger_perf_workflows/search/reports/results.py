@@ -120,9 +120,9 @@ def _ranked(ranking: Ranking) -> list[Variant]:
 def _headline(ranking: Ranking) -> str:
     request, search_record = ranking.request, ranking.search_record
     if winner := ranking.winner:
-        claim, revised = achievement(ranking, winner.measurements), ranking.named(search_record.revised)
-        if revised and revised.patch == winner.patch:
-            claim = f"is {markdown.text(revised.name)} unchanged, since no revised variant passes and gains. It {claim}"
+        claim, revised = achievement(ranking, winner.measurements), markdown.text(search_record.revised or "")
+        if ranking.is_unrevised:
+            claim = f"is {revised} unchanged, since no revised variant passes and gains. It {claim}"
         return f"{markdown.code(request.kernel)}: {markdown.text(winner.name)} {claim}."
     nothing = f"No variant gains {LEAST_GAIN:.0%}" if search_record.variants else "There is no variant to offer"
     if search_record.machine.simulated:

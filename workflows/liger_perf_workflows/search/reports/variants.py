@@ -39,7 +39,7 @@ def summary_table(ranking: Ranking) -> str:
     rows = [row(each) for each in ranking.offered]
     for name, its in _pytorch_as_variants(ranking).items():
         rows.append([name, f"at {markdown.text(its.case.label)} only", *figures([its], [its]), _NONE])
-    gain = "Bytes moved" if record.machine.simulated else "Speed-up (95% interval)"
+    gain = "Bytes moved, mean" if record.machine.simulated else "Speed-up (95% interval)"
     return markdown.table(["Variant", "Change", gain, "Peak memory", "Verdict"], rows) if rows else ""
 
 

@@ -25,17 +25,18 @@ def upgrade() -> None:
         sa.Column("id", sa.Integer, primary_key=True),
         sa.Column("job_id", sa.Integer, sa.ForeignKey("jobs.id"), nullable=False, index=True),
         sa.Column("number", sa.BigInteger, nullable=False, index=True),
-        sa.Column("url", sa.Text, nullable=False),
-        sa.Column("part", sa.Text, nullable=False),
+        *(sa.Column(name, sa.Text, nullable=False) for name in ("url", "part", "title", "body")),
     )
     op.execute(
-        "INSERT INTO opened_pull_requests (job_id, number, url, part) "
-        "SELECT jobs.id, github_id, url, '' FROM jobs JOIN outbox ON outbox.id = jobs.pull_request_id "
+        "INSERT INTO opened_pull_requests (job_id, number, url, part, title, body) "
+        "SELECT jobs.id, github_id, url, '', '', '' FROM jobs JOIN outbox ON outbox.id = jobs.pull_request_id "
         "WHERE jobs.state = 'DONE' AND github_id IS NOT NULL AND url IS NOT NULL"
     )
     added = {"revised_job_id": sa.Integer, "updated_pull": sa.JSON, "ending": sa.Text, "regressions": sa.JSON}
     for name, kind in added.items():
         op.add_column("jobs", sa.Column(name, kind))
+    op.add_column("pull_verdicts", sa.Column("base", sa.Text))
+    op.execute('UPDATE pull_verdicts SET base = (SELECT "commit" FROM jobs WHERE jobs.id = job_id)')
     op.add_column("checkpoints", sa.Column("starts", sa.Text))
     op.create_table(
         "repositories",
