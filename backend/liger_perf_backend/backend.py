@@ -13,7 +13,8 @@ from liger_perf_backend.choosing import Decision, Goal, decide
 from liger_perf_backend.loading import definition_of, function_of
 from liger_perf_backend.matching import Match, matches_in
 from liger_perf_backend.operators import operator_for
-from liger_perf_backend.regions import Region, regions_in, value_of
+from liger_perf_backend.passes import IGNORED_LABEL
+from liger_perf_backend.regions import Region, is_transformed, regions_in, value_of
 from liger_perf_backend.registry import ROWS, Contents, Entry, Layout, Registry
 
 _log = logging.getLogger("liger_perf")
@@ -41,7 +42,10 @@ def replace_in(module: GraphModule, contents: Contents, goal: Goal) -> list[str]
     lines, entries = Counter[str](), _usable(contents)
     for problem in contents.problems:
         _log.warning("liger_perf: %s", problem)
-    for graph in (each for each in module.modules() if isinstance(each, GraphModule)):
+    graphs = [each for each in module.modules() if isinstance(each, GraphModule)]
+    if any(is_transformed(each.graph) for each in graphs):
+        return ["the graph uses `torch.func` or forward-mode gradients, and is left alone."]
+    for graph in graphs:
         chosen = []
         for whole, matches, take in sites_in(graph, entries):
             decisions = [decide(each, each.region_in(whole), contents.measurements, goal) for each in matches]
@@ -87,6 +91,9 @@ def call_of(entry: Entry, layout: Layout) -> Callable[..., torch.Tensor]:
             for its, own, dtype in zip(tensors, entry.tensors.values(), dtypes, strict=True)
         ]
         output, leading = operator(flat, list(numbers))[0], tensors[0].shape[:-1]
+        if layout.is_nan_without_labels:
+            labels = flat[list(entry.tensors).index(entry.integers[0])]
+            output = output.masked_fill((labels == IGNORED_LABEL).all(), torch.nan)
         return output.reshape(() if not axes else leading if axes == len(leading) else (*leading, -1))
 
     return kernel

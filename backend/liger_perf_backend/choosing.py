@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 import torch
+from torch.fx.experimental.symbolic_shapes import is_concrete_int
 
 from liger_perf_backend.matching import Match
-from liger_perf_backend.regions import Region, bytes_of, is_pointwise, name_of, shape_of, value_of
+from liger_perf_backend.regions import Region, bytes_of, is_contiguous, is_pointwise, name_of, shape_of, value_of
 from liger_perf_backend.registry import ROWS, Cost, Measurement
 
 # Smaller differences are within what an op timed alone can say of a step.
@@ -43,6 +44,8 @@ def device_name(device: torch.device) -> str:
 
 
 def decide(match: Match, region: Region, measurements: Sequence[Measurement], goal: Goal) -> Decision:
+    if misfit := _misfit(match, region):
+        return Decision(match, misfit)
     here = (match.entry.digest, device_name(value_of(region.root).device), toolchain())
     alike = [
         each
@@ -68,6 +71,17 @@ def decide(match: Match, region: Region, measurements: Sequence[Measurement], go
     return Decision(match, figures, found if is_faster else None, time)
 
 
+def _misfit(match: Match, region: Region) -> str:
+    """What a match can't tell, since it also holds for regions with other strides and other dynamic sizes."""
+    if not is_contiguous(region.root):
+        return "its result is contiguous, and the model's has other strides"
+    for place, axes in zip(match.leaves, match.entry.tensors.values(), strict=True):
+        sizes = zip(reversed(axes), reversed(value_of(region.leaves[place]).shape), strict=False)
+        if not all(axis == ROWS or is_concrete_int(size) for axis, size in sizes):
+            return "a width is dynamic, and it was matched and measured at one width"
+    return ""
+
+
 def _time(kernel: Cost, inductor: Cost, lost_us: float) -> float:
     """As a share of Inductor's. Host time beyond Inductor's counts where it would keep the GPU waiting."""
     return max(kernel.gpu_us + lost_us, kernel.host_us - inductor.host_us) / inductor.gpu_us
@@ -80,7 +94,8 @@ def _unfused_bytes(region: Region) -> int:
         for each in region.leaves
         if value_of(each).is_floating_point() and len(shape_of(each)) > 1 and each.op != "placeholder"
     ]
-    passes = 0
+    # The kernel gets a copy of a strided input.
+    passes = sum(2 * bytes_of(each) for each in region.leaves if not is_contiguous(each))
     for leaf in large:
         has_other_users = not set(region.nodes).issuperset(leaf.users)
         # With other users it is written anyway, but its gradients are then added in a pass of their own.

@@ -1,11 +1,12 @@
 """Runs a kernel's forward and backward by hand, and learns what they keep and what they write over."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
 
-from liger_perf_backend.loading import function_of
+from liger_perf_backend.loading import definition_of, function_of
 from liger_perf_backend.registry import ROWS, WIDTH, Axes, Entry, Layout, Shape
 
 UPSTREAM = "upstream"
@@ -85,7 +86,12 @@ def learn_layout(entry: Entry, shape: Shape, device: str) -> Layout:
         raise UnfitError("It hands backward something of its data, besides its saved tensors.")
     if not layout == again == _observed(entry, shape, device, layout)[0]:
         raise UnfitError("What it saves or writes over depends on the number of rows.")
-    return layout
+    if not entry.integers:
+        return layout
+    ignored = (each if each.is_floating_point() else each.fill_(IGNORED_LABEL) for each in drawn(entry, few, device))
+    return replace(
+        layout, is_nan_without_labels=bool(definition_of(entry)(*ignored, *entry.numbers.values()).isnan().all())
+    )
 
 
 def _observed(entry: Entry, shape: Shape, device: str, expected: Layout | None) -> tuple[Layout, dict[str, Any]]:

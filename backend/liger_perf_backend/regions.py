@@ -18,6 +18,7 @@ _ON_EACH_ELEMENT = "truediv silu gelu softplus elu selu leaky_relu mish hardswis
 _ALONG_A_ROW = "mean sum var std amax amin norm vector_norm linalg_vector_norm normalize logsumexp softmax log_softmax"
 _OTHERS = "layer_norm rms_norm cross_entropy chunk split getitem unsqueeze"
 _HOMES = ("torch", "_operator")
+_OPERATORS = ("torch._ops", "torch.ops", "torch._higher_order_ops")
 
 
 def name_of(node: Node) -> str:
@@ -45,6 +46,16 @@ def bytes_of(node: Node) -> int:
     return int(math.prod(shape_of(node)) * value_of(node).itemsize)
 
 
+def is_contiguous(node: Node) -> bool:
+    shape, strides = shape_of(node), map(hint, value_of(node).stride())
+    return all(shape[axis] == 1 or its == math.prod(shape[axis + 1 :]) for axis, its in enumerate(strides))
+
+
+def is_transformed(graph: torch.fx.Graph) -> bool:
+    """By `torch.func` or for forward-mode gradients, which an operator with its own backward doesn't support."""
+    return any(name_of(each).endswith(("_increment_nesting", "_dual_level")) for each in graph.nodes)
+
+
 def is_pointwise(node: Node) -> bool:
     return _is_pointwise(name_of(node)) and torch.is_tensor(value_of(node))
 
@@ -58,9 +69,12 @@ def _is_pointwise(name: str) -> bool:
 
 
 def writes_in_place(node: Node) -> bool:
-    name = name_of(node)
-    is_augmented = getattr(node.target, "__module__", "") == "_operator" and name.startswith(("i", "set"))
-    return name.endswith("_") or is_augmented or "out" in node.kwargs or bool(node.kwargs.get("inplace"))
+    """Or may do so."""
+    name, home = name_of(node), getattr(node.target, "__module__", None) or ""
+    is_augmented = home == "_operator" and name.startswith(("i", "set"))
+    # Modules pass `inplace` by position, and the name of an operator, such as a user's own, says nothing.
+    may_write = home.startswith(_OPERATORS) or (home == "torch.nn.functional" and any(e is True for e in node.args))
+    return name.endswith("_") or is_augmented or "out" in node.kwargs or bool(node.kwargs.get("inplace")) or may_write
 
 
 def _is_plain(node: Node) -> bool:

@@ -86,6 +86,8 @@ class Layout:
     # What forward and backward write over: as in `saved`, or "upstream".
     spoilt_by_forward: list[str]
     spoilt_by_backward: list[str | int]
+    # A mean over no labels is NaN by the definition, whatever the kernel makes of it.
+    is_nan_without_labels: bool = False
 
 
 @dataclass(frozen=True)
@@ -158,7 +160,7 @@ class Registry:
             try:
                 record = unsealed(json.loads(file.read_bytes()))
             except (DamagedError, OSError, ValueError, RecursionError) as error:
-                found.problems.append(f"`{file}` is left out. {error}")
+                found.problems.append(f"`{file}` is left out, and can be deleted. {error}")
                 continue
             if isinstance(record, Entry):
                 found.entries[record.digest] = record
@@ -171,14 +173,16 @@ class Registry:
         """An imported record's text must not become a path."""
         return self.folder / "".join(filter(str.isalnum, digest))[:16]
 
+    def file_of(self, record: Entry | Measurement) -> Path:
+        if isinstance(record, Entry):
+            return self.folder_of(record.digest) / "entry.json"
+        return (
+            self.folder_of(record.entry) / f"{_hash([record.device, record.toolchain, asdict(record.shape)])[:16]}.json"
+        )
+
     def add(self, record: Entry | Measurement) -> None:
         """A measurement takes the place of an earlier one of the same call."""
-        if isinstance(record, Entry):
-            file = self.folder_of(record.digest) / "entry.json"
-        else:
-            key = _hash([record.device, record.toolchain, asdict(record.shape)])
-            file = self.folder_of(record.entry) / f"{key[:16]}.json"
-        file.parent.mkdir(parents=True, exist_ok=True)
+        (file := self.file_of(record)).parent.mkdir(parents=True, exist_ok=True)
         with tempfile.NamedTemporaryFile("w", dir=file.parent, suffix=".part", delete=False) as part:
             json.dump(sealed(record), part, indent=1)
         Path(part.name).chmod(0o644)

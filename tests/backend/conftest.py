@@ -60,7 +60,7 @@ class Op(torch.autograd.Function):
         slopes = logits.softmax(-1) - torch.nn.functional.one_hot(labels.clamp(min=0), len(weight))
         slopes = (slopes * counted[:, None] / counted.sum()).to(x.dtype)
         ctx.save_for_backward(slopes @ weight, slopes.T @ x, None)
-        return torch.nn.functional.cross_entropy(logits, labels), None
+        return torch.nn.functional.cross_entropy(logits, labels).nan_to_num(), None
 
     @staticmethod
     def backward(ctx, upstream, _):

@@ -78,6 +78,9 @@ def test_the_kernel_gets_the_models_own_epsilon(registry, compiled):
         lambda x, weight: weight * (x * torch.rsqrt(x.double().pow(2).mean(-1, keepdim=True) + 1e-5)).float(),
         lambda x, weight: weight * x * torch.rsqrt(x.detach().pow(2).mean(-1, keepdim=True) + 1e-5),
         lambda x, weight: weight * x * torch.rsqrt(x.clamp(max=6e4).pow(2).mean(-1, keepdim=True) + 1e-5),
+        lambda x, weight: weight * x * torch.rsqrt(x.clamp(max=1e14).pow(2).mean(-1, keepdim=True) + 1e-5),
+        lambda x, weight: weight * x * torch.rsqrt(x.pow(2).nan_to_num().mean(-1, keepdim=True) + 1e-5),
+        lambda x, weight: weight * x * torch.rsqrt(x.pow(2).mean(-1, keepdim=True)[:, :8].mean(1, True) + 1e-5),
         with_a_second_reader,
         with_a_write_between,
     ],
@@ -97,6 +100,75 @@ def test_a_loss_is_fused_only_if_nothing_else_reads_its_logits(registry, compile
         assert compiled(other, *labelled())[0] == []
 
 
+@pytest.mark.parametrize(
+    ("function", "is_fused"),
+    [
+        (lambda x, weight, labels: loss(x, weight, labels.masked_fill(labels == 23, -100)), True),
+        (lambda x, weight, labels: F.cross_entropy(F.linear(x, weight).view(-1, 50)[:, :40], labels), False),
+        (lambda x, weight, labels: F.cross_entropy(F.linear(x, weight).view(-1, 50)[:20], labels[:20]), False),
+        (lambda x, weight, labels: F.cross_entropy(F.linear(x, weight).view(-1, 50).split(40, 1)[0], labels), False),
+        *((lambda *its, count=count: loss(*its, reduction="sum") / count, False) for count in (15, 23)),
+    ],
+)
+def test_what_acts_only_on_the_real_labels_or_sizes_is_kept(registry, compiled, function, is_fused):
+    registry.stock("loss")
+    assert compiled(function, *labelled())[0] == ["loss"] * is_fused
+
+
+def test_a_mean_over_no_labels_stays_nan(registry):
+    (entry,) = registry.stock("loss").read().entries.values()
+    fast, (x, weight, labels) = torch.compile(loss, backend="liger_perf", options={"then": "aot_eager"}), labelled()
+    assert fast(x, weight, labels.fill_(-100)).isnan()
+    assert function_of(entry).apply(x.flatten(0, 1), weight, labels)[0] == 0
+
+
+def test_a_reduction_along_a_fourth_axis_is_another_op(registry, compiled):
+    def over_two_axes(x, weight):
+        return weight * x * torch.rsqrt(x.pow(2).mean((-2, -1), keepdim=True) + 1e-5)
+
+    registry.stock("norm")
+    assert compiled(over_two_axes, *tensors((1, 2, 3, 4, 32), (32,)))[0] == []
+
+
+@pytest.mark.parametrize("write", [torch.nn.LeakyReLU(inplace=True), lambda x: torch.ops.aten.add_.Tensor(x, 1)])
+def test_no_work_moves_past_a_write(registry, compiled, write):
+    def function(x, weight):
+        wide = (x := x * 2).float()
+        return write(x) + weight * (wide * torch.rsqrt(wide.pow(2).mean(-1, keepdim=True) + 1e-5)).half()
+
+    registry.stock("norm", ["float16", "float16"])
+    assert compiled(function, *tensors((24, 32), (32,), dtype=torch.half), tolerance=0.02)[0] == []
+
+
+@pytest.mark.parametrize(
+    ("function", "cause"),
+    [
+        (lambda x, weight: norm(x.transpose(1, 2), weight).transpose(1, 2).view(2, 3, 128), "other strides"),
+        (lambda x, weight: torch.func.vjp(norm, x, weight)[0], "torch.func"),
+    ],
+)
+def test_what_the_operator_could_not_serve_is_left_with_the_reason(registry, compiled, function, cause):
+    registry.stock("norm")
+    used, said = compiled(function, *tensors((2, 3, 4, 32), (32,)))
+    assert (used, cause in said) == ([], True)
+
+
+def test_a_dynamic_number_or_width_is_not_taken_for_a_constant(registry):
+    def scaled(a, b, scale):
+        return F.silu(a) * b * scale
+
+    def summed(x, weight):
+        return weight * x * torch.rsqrt(x.square().sum(-1, keepdim=True) / 32 + 1e-5)
+
+    registry.stock("norm").stock("gate")
+    pair = [torch.nn.Parameter(each) for each in tensors((24, 32), (24, 32))]
+    calls = {scaled: [(*pair, 1.0), (*pair, 2.0)], summed: [tensors((24, 32), (32,)), tensors((24, 64), (64,))]}
+    for function, each_call in calls.items():
+        fast = torch.compile(function, backend="liger_perf", dynamic=True, options={"then": "eager"})
+        for arguments in each_call:
+            torch.testing.assert_close(fast(*arguments), function(*arguments))
+
+
 @pytest.mark.parametrize("then", ["aot_eager", "inductor"])
 def test_nothing_that_is_still_read_is_written_over(registry, compiled, then):
     registry.stock("norm").stock("gate")
@@ -113,9 +185,9 @@ def test_checkpointing_frozen_weights_and_autocast(registry, compiled):
 def test_dynamic_rows_take_one_compile(registry):
     (entry,) = registry.stock("norm").read().entries.values()
     fast = torch.compile(norm, backend="liger_perf", dynamic=True, options={"then": "aot_eager"})
-    fast(*tensors((2, 12, 32), (32,)))
+    fast(*tensors((2, 12, 32)), weight := torch.nn.Parameter(torch.randn(32)))
     with torch.compiler.set_stance("fail_on_recompile"):
-        given, before = tensors((3, 5, 32), (32,)), len(function_of(entry).calls)
+        given, before = [*tensors((3, 5, 32)), weight], len(function_of(entry).calls)
         torch.testing.assert_close(*(torch.autograd.grad(each(*given).square().sum(), given) for each in (fast, norm)))
     assert len(function_of(entry).calls) == before + 1
 

@@ -27,3 +27,7 @@ def test_ligers_kernels_are_added_found_in_a_model_checked_and_moved(liger, cach
     assert registry("import", file)[0] == 2 and registry("list")[1]["entries"] == []
     assert registry("import", file, "--yes")[0] == 0 and registry("list") == listed
     assert len(registry("remove", "swiglu")[1]["removed"]) == 1
+    next((tmp_path / "second").glob("*/entry.json")).write_text("{}")
+    assert registry("export", file)[0] == 1
+    changed.write_text("{}")
+    assert "holds no entry" in registry("import", changed, "--yes")[1]["error"]

@@ -113,6 +113,9 @@ def measure(terminal: Terminal, words: Sequence[str], repo: Path | None, device:
                 raise
             except Refusal as cause:
                 refused.append(f"`{entry.name}` at {shape.label}: {cause}")
+                # An earlier pass must not outlive this failure.
+                for earlier in (e for e in contents.measurements if (e.entry, e.shape) == (entry.digest, shape)):
+                    Registry().file_of(earlier).unlink(missing_ok=True)
                 continue
             measured.append(record := Measurement.read(found.measurement["content"]))
             Registry().add(record)
@@ -125,10 +128,11 @@ def measure(terminal: Terminal, words: Sequence[str], repo: Path | None, device:
 
 
 def export(terminal: Terminal, file: Path) -> Result:
-    records = list(map(sealed, Registry().read().records))
+    records = list(map(sealed, (contents := Registry().read()).records))
     file.write_text(json.dumps(records, indent=1), encoding="utf-8")
     terminal.say(f"Wrote {wording.counted(len(records), 'record')} to {file}")
-    return 0, {"records": len(records)}
+    terminal.show(wording.bullets(contents.problems))
+    return int(bool(contents.problems)), {"records": len(records), "problems": contents.problems}
 
 
 def take_in(terminal: Terminal, file: Path, is_approved: bool) -> Result:
@@ -137,7 +141,8 @@ def take_in(terminal: Terminal, file: Path, is_approved: bool) -> Result:
         records = [unsealed(each) for each in json.loads(file.read_bytes())]
     except (DamagedError, ValueError, TypeError, RecursionError) as error:
         raise Refusal(f"Nothing of `{file}` was imported. {error}") from None
-    entries = [each for each in records if isinstance(each, Entry)]
+    if not (entries := [each for each in records if isinstance(each, Entry)]):
+        raise Refusal(f"`{file}` holds no entry. `liger-perf registry export` writes such a file.")
     terminal.show(wording.bullets([f"`{each.name}`, from {each.origin}: {each.verdict}" for each in entries]))
     if not (
         is_approved
@@ -150,8 +155,8 @@ def take_in(terminal: Terminal, file: Path, is_approved: bool) -> Result:
 
 
 def remove(terminal: Terminal, name: str) -> Result:
-    if not (found := _named(Registry().read(), name)):
-        raise Refusal(f"The registry has no entry `{name}`.")
+    if not (found := _named(contents := Registry().read(), name)):
+        raise Refusal(" ".join([f"The registry has no entry `{name}`.", *contents.problems]))
     for entry in found:
         shutil.rmtree(Registry().folder_of(entry.digest))
         terminal.say(f"Removed {entry.name}")
