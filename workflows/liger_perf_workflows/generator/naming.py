@@ -8,9 +8,21 @@ from liger_perf_workflows.cases.formula import ACROSS_ROWS, LOAD, Formula, Kind,
 from liger_perf_workflows.generator.primitives import PRIMITIVES
 
 _OWN = """row rows cols mask row_mask col_mask start shape grid ctx torch triton tl math pow rint float range max min
-n_rows n_cols n_programs n_blocks num_warps"""
+n_rows n_cols n_programs n_blocks num_warps abs device dtype BLOCK_ROWS BLOCK_SIZE ROW_FITS"""
+_LIKE_OURS = re.compile(r"_(ptr|stride|acc|partial|new|shape)$|^(sqrt_n_|finfo_)")
 _REDUCTIONS = {"row_sum": "sum_{}", "row_max": "max_{}", "row_min": "min_{}"}
 _LONGEST, _NEAREST = 32, 4
+
+
+def may_name_an_argument(name: str) -> bool:
+    """Any other word may, with `_in` after it."""
+    is_a_result = re.fullmatch(r"output(_\d+)?|d_\w+(?<!_in)", name)
+    return _is_usable(name) and not is_a_result
+
+
+def _is_usable(name: str) -> bool:
+    is_ours = name in _OWN.split() or (_LIKE_OURS.search(name) and not name.endswith("_in"))
+    return name.isidentifier() and not (keyword.iskeyword(name) or is_ours)
 
 
 class Names:
@@ -20,7 +32,7 @@ class Names:
         self._formula, self._nodes, self._given = formula, formula.nodes, dict[int, str]()
         self._ports = {each.name: each for each in (*formula.inputs, *formula.upstream)}
         results = {each.name: each for each in formula.outputs} | {f"d_{each.name}": each for each in formula.gradients}
-        self._taken = {*_OWN.split(), *PRIMITIVES, *numbers, *self._ports, *results}
+        self._taken = {*PRIMITIVES, *numbers, *self._ports, *results}
         for name, port in results.items():
             if len(port.nodes) == 1 and self._nodes[port.nodes[0]].op in (*PRIMITIVES, *ACROSS_ROWS):
                 self._given.setdefault(port.nodes[0], name)
@@ -40,8 +52,7 @@ class Names:
         return self._given[index]
 
     def _is_free(self, name: str) -> bool:
-        is_like_ours = re.search(r"_(ptr|stride|acc|partial|new|shape)$|^(sqrt_n_|finfo_)|^[A-Z_]+$", name)
-        return name.isidentifier() and not (name in self._taken or keyword.iskeyword(name) or is_like_ours)
+        return _is_usable(name) and name not in self._taken and not re.fullmatch("[A-Z_]+", name)
 
     def _offers(self, index: int) -> list[str]:
         node = self._nodes[index]

@@ -15,6 +15,7 @@ from liger_perf_runners.child.formulas.deriving import Derivation, small_shape
 from liger_perf_runners.child.formulas.example import Example, Shape, evaluated
 from liger_perf_runners.child.formulas.graph import Beyond
 from liger_perf_runners.child.formulas.tracing import Screen
+from liger_perf_runners.child.formulas.watching import attributes_of, course_of
 from liger_perf_runners.exchange.child_task import ChildTask
 from liger_perf_workflows.cases.definition import PytorchVersion
 from liger_perf_workflows.cases.formula import LOAD, NUMBER, Formula
@@ -118,6 +119,7 @@ def _screened(example: Example, shape: Shape) -> tuple[Example, int]:
             for each in held.tensors
         }
         before = {name: its.detach().clone() for name, its in given.items()}
+        attributes = attributes_of(model)
         # Some operators refuse values outside their domain.
         with suppress(RuntimeError) if len(shares) < len(floats) else nullcontext():
             with Screen() as screen:
@@ -126,6 +128,8 @@ def _screened(example: Example, shape: Shape) -> tuple[Example, int]:
                 raise Refusal(f"The op isn't differentiable: no output has a gradient. {screen.last_place} loses it.")
             if changed := [name for name, its in given.items() if not torch.equal(its, before[name])]:
                 raise Refusal(f"The op changes `{changed[0]}` in place, which a Liger module wouldn't.")
+            if changed := [e for e, its in attributes_of(model).items() if attributes.get(e, ()) != its]:
+                raise Refusal(f"The op keeps state: it sets `{changed[0]}`, which a kernel wouldn't.")
             gradients = torch.autograd.grad(ends, leaves, list(map(torch.ones_like, ends)), allow_unused=True)
             if all(each.isfinite().all() for each in (*outputs, *gradients) if each is not None):
                 return held, len(outputs)
@@ -142,7 +146,7 @@ def _with_fixed_arguments(op: ModuleOp, derivation: Derivation, formula: Formula
     """What the kernels don't take as an argument has to stay as it was traced."""
     values = {name: evaluated(its, op.example_shape) for name, its in op.constructor_arguments.items()}
     floats = {name: its for name, its in values.items() if type(its) is float}
-    pinned = [each for each in op.numbers if each.name in derivation.pinned]
+    pinned = [each for each in op.numbers if formula and each.name in derivation.pinned]
     if formula:
         floats = {name: its for name, its in floats.items() if derivation.is_unmoved_by(name, its)}
         read = " ".join(each.text for each in formula.nodes if each.op in (LOAD, NUMBER)).replace("sqrt_", "")
@@ -161,10 +165,19 @@ def _with_fixed_arguments(op: ModuleOp, derivation: Derivation, formula: Formula
                 for n, its in op.constructor_arguments.items()
                 if "shape" not in its and n not in (*floats, *_STORAGE)
             },
-            "fixed_in_forward": fixed | {each.access: literals[each.name] for each in pinned},
+            "fixed_in_forward": fixed
+            | {each.access: literals[each.name] for each in pinned}
+            | _fixed_attributes(derivation.example),
             "forward_arguments": {name: literals.get(its, its) for name, its in op.forward_arguments.items()},
         }
     )
+
+
+def _fixed_attributes(example: Example) -> dict[str, str]:
+    """Those that `forward` reads, and that don't follow the sizes. Someone may set them later."""
+    courses = (course_of(example, each, {}) for each in (example.shape, tuple(2 * its for its in example.shape)))
+    own, *other = [each.attributes for each in courses if each] or [{}]
+    return {access: its for access, its in own.items() if all(each.get(access) == its for each in other)}
 
 
 def _equals(example: Example, shape: Shape, known: PytorchVersion) -> list[str]:

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from liger_perf_runners.child.formulas import fitting
+from liger_perf_runners.child.formulas import fitting, thresholds
 from liger_perf_runners.child.formulas.example import Example, Shape, evaluated
 from liger_perf_runners.child.formulas.graph import Beyond, Graph, Split
 from liger_perf_runners.child.formulas.loading import is_the_ops
@@ -20,6 +20,7 @@ from liger_perf_workflows.cases.formula import Formula, Kind, Port
 WIDTHS = (96, 168, 312, 120)
 _LEADING, _OTHER_LEADING = (3, 5, 7, 2), (11, 13, 17)
 _STEPS = (1.03, 1.07, 1.11)
+_HALVES = (torch.bfloat16, torch.float16)
 _LIMITS_OF_A_DTYPE = ("eps", "tiny", "min", "max")
 
 
@@ -54,6 +55,11 @@ class _Trace:
     def is_like(self, other: "_Trace") -> bool:
         return self.formula == other.formula
 
+    @property
+    def steps(self) -> list[tuple[str, tuple[int, ...]]]:
+        """Without the names, which differ where a cast makes a new tensor."""
+        return [(each.op, each.args) for each in self.formula.nodes]
+
 
 def small_shape(axes: int, width: int = WIDTHS[0]) -> Shape:
     return (*_LEADING[: axes - 1], width)
@@ -72,6 +78,18 @@ class Derivation:
             raise Beyond(
                 "Its example's first input needs two to five axes, so that its rows can be told from its width."
             )
+        try:
+            return self._settled()
+        except Beyond:
+            # Its own value may switch off what is in the way, as a dropout of 0 does.
+            for name in self._marks:
+                with suppress(Beyond, RuntimeError, ValueError):
+                    found = (other := Derivation(self.example, self.pinned | {name}))._settled()
+                    self.pinned, self.parts, self._interleaved = other.pinned, other.parts, other._interleaved
+                    return found
+            raise
+
+    def _settled(self) -> Formula:
         while True:
             try:
                 return self._with_layouts(self._fitted())
@@ -89,7 +107,7 @@ class Derivation:
     def is_unmoved_by(self, argument: str, value: float) -> bool:
         """Whether the constructor's float reaches the op only through the numbers."""
         usual, others = self._trace(self._shape, self._marks), []
-        for other in (0.5 * value or 0.5, 0.0):
+        for other in (0.5 * value or 0.5, 0.0, thresholds.LARGE):
             try:
                 others.append(self._trace(self._shape, self._marks, built={argument: other}))
             except (ValueError, AssertionError, ZeroDivisionError):
@@ -117,17 +135,36 @@ class Derivation:
             if not (other := self._trace(its_shape, its_marks)).is_like(base):
                 raise _Pinned(name) if name in marks else Beyond(f"It computes something else with other {name}.")
             traces.append(other)
-        if not self._trace(shape, marks, is_training=False).is_like(base):
+        if not (evaluating := self._trace(shape, marks, is_training=False)).is_like(base) or repr(
+            evaluating.numbers
+        ) != repr(base.numbers):
             raise Beyond("It computes something else in evaluation than in training.")
         self._pin_exponents(base)
-        points, nodes, half = [each.point for each in traces], list(base.formula.nodes), self._in_half(base)
-        for index, value in base.numbers.items():
+        points, nodes, limits = (
+            [each.point for each in traces],
+            list(base.formula.nodes),
+            self._limits_of_the_dtype(base),
+        )
+        for index in base.numbers:
             values = [each.numbers[index] for each in traces]
-            if (code := _limit_of_the_dtype(value, half.get(index)) or fitting.fitted(points, values)) is None:
+            if (code := limits.get(index) or fitting.fitted(points, values)) is None:
                 if numbers := marks.keys() & fitting.depends_on(points, values):
                     raise _Pinned(*numbers)
                 raise Beyond("It has a constant that follows from its sizes in a way that the generator can't write.")
             nodes[index] = nodes[index].model_copy(update={"text": code})
+        codes = {index: nodes[index].text for index in base.numbers if index not in limits}
+
+        def holds_at(its_shape: Shape, its_marks: dict[str, float]) -> bool:
+            # PyTorch refuses some values too.
+            with suppress(ArithmeticError, ValueError, RuntimeError, AssertionError, TypeError):
+                far = self._trace(its_shape, its_marks)
+                return far.is_like(base) and all(fitting.gives(c, far.point, far.numbers[e]) for e, c in codes.items())
+            return True
+
+        if number := thresholds.number_with_one(self.example, shape, marks, holds_at):
+            raise _Pinned(number)
+        if where := thresholds.shape_past_one(self.example, shape, marks, holds_at):
+            raise Beyond(f"It branches on a size: it computes something else for the shape {where}.")
         return base.formula.model_copy(update={"nodes": nodes})
 
     def _neighbours(self) -> Iterator[tuple[str, tuple[Shape, dict[str, float]]]]:
@@ -150,11 +187,24 @@ class Derivation:
         if names := [name for name, its in self._marks.items() if name in real and its in exponents]:
             raise _Pinned(*names)
 
-    def _in_half(self, base: _Trace) -> Mapping[int, float]:
-        with suppress(Beyond, RuntimeError):
-            if (half := self._trace(self._shape, self._marks, dtype=torch.bfloat16)).is_like(base):
-                return half.numbers
-        return {}
+    def _limits_of_the_dtype(self, base: _Trace) -> dict[int, str]:
+        """The numbers that are such a limit. In all else the op has to be the same in each dtype."""
+        found: dict[int, str] = {}
+        for dtype in _HALVES:
+            try:
+                half = self._trace(self._shape, self._marks, dtype=dtype)
+            except RuntimeError:
+                continue  # PyTorch doesn't run it in that dtype.
+            another = Beyond(f"It computes something else in {str(dtype)[6:]} than in float32.")
+            if half.steps != base.steps:
+                raise another
+            for index, value in base.numbers.items():
+                rounded = torch.tensor(value, dtype=torch.float64).to(dtype).item()
+                if limit := _limit_of_the_dtype(value, half.numbers[index], dtype):
+                    found[index] = limit
+                elif repr(half.numbers[index]) not in (repr(value), repr(rounded)):
+                    raise another
+        return found
 
     def _trace(
         self,
@@ -186,6 +236,8 @@ class Derivation:
         plain, alone, whole = results(), {name: results(name) for name in floats}, results(*floats)
         outputs = []
         for place, port in enumerate(formula.outputs):
+            if whole[place].dtype is not torch.float32:
+                raise Beyond(f"It returns {str(whole[place].dtype)[6:]} for inputs in float32.")
             promoted = [name for name, its in alone.items() if its and its[place].dtype is torch.float32]
             is_fp32 = bool(plain) and plain[place].dtype is torch.float32
             dtype_of = () if is_fp32 else tuple(promoted or floats[:1])
@@ -209,10 +261,10 @@ def _shape_code(port: Port, result: torch.Tensor, shape: Shape) -> str:
     raise Beyond("It returns its rows in another shape than it got them in.")
 
 
-def _limit_of_the_dtype(value: float, in_half: float | None) -> str | None:
+def _limit_of_the_dtype(value: float, in_half: float, dtype: torch.dtype) -> str | None:
     limits = (
         name
         for name in _LIMITS_OF_A_DTYPE
-        if (value, in_half) == tuple(getattr(torch.finfo(each), name) for each in (torch.float32, torch.bfloat16))
+        if (value, in_half) == tuple(getattr(torch.finfo(each), name) for each in (torch.float32, dtype))
     )
     return next((f"finfo_{name}" for name in limits), None)

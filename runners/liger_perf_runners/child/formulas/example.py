@@ -1,9 +1,9 @@
 """An op's own example, and the same call at other sizes and with other numbers."""
 
 import inspect
-import keyword
 import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
@@ -12,14 +12,11 @@ import torch
 
 from liger_perf_runners.child.formulas.loading import WithoutValues, blaming, literal
 from liger_perf_workflows.cases.module_op import Number, Operand
+from liger_perf_workflows.generator.naming import may_name_an_argument
 from liger_perf_workflows.record import Refusal
 
 Shape = tuple[int, ...]
 _MOST_PARTS = 4
-# The generated code uses these itself.
-RESERVED = re.compile(
-    r"rows?|cols|shape|ctx|grid|start|torch|triton|tl|math|device|dtype|n_(rows|cols|programs)|num_warps"
-)
 
 
 @dataclass
@@ -51,7 +48,7 @@ class Example:
         owned = [("parameter", model.named_parameters()), ("buffer", model.named_buffers())]
         found = [("input", name, its) for name, its in given.items() if torch.is_tensor(its)]
         found.sort(key=lambda each: each[2] is not main)
-        found += [(role, _access(path), its) for role, named in owned for path, its in named]
+        found += [(role, access_of(path), its) for role, named in owned for path, its in named]
         tensors = [
             Operand(name=names.of(at), access=at, shape=_shape_code(its, shape), dtype=str(its.dtype)[6:], role=role)
             for role, at, its in found
@@ -61,7 +58,20 @@ class Example:
         by_access = {each.access: each.name for each in tensors} | {each.access: each.name for each in numbers}
         forward = {name: by_access.get(name) or _code(name, its, ()) for name, its in given.items()}
         constructor = {name: _code(name, its, shape) for name, its in built.items()}
-        return cls(module.Model, shape, constructor, forward, tensors, numbers)
+        example = cls(module.Model, shape, constructor, forward, tensors, numbers)
+        for name, its in built.items():
+            if "shape" in constructor[name] and not example._is_a_size(name, its):
+                constructor[name] = _code(name, its, ())
+        return example
+
+    def _is_a_size(self, argument: str, value: Any) -> bool:
+        """Whether it has to follow the input's shape. It may equal one of its sizes by chance."""
+        other = tuple(2 * each for each in self.shape)
+        with suppress(Exception), WithoutValues():
+            kept, following = (self.build(other, **its) for its in ({argument: value}, {}))
+            self.call(kept, self.drawn(other), {})
+            return _state_shapes(kept) != _state_shapes(following)
+        return True
 
     def build(self, shape: Shape, **other: Any) -> Any:
         return self.model_class(**{name: evaluated(its, shape) for name, its in self.constructor.items()} | other)
@@ -98,9 +108,7 @@ class _Names:
         words = re.findall(r"\w+", access.removeprefix("self"))
         offers = ["_".join(words[-count:]) for count in range(1, len(words) + 1)]
         offers += [f"{offers[-1]}_{word}" for word in ("in", *range(2, len(self._taken) + 3))]
-        usable = (
-            each for each in offers if each.isidentifier() and not (keyword.iskeyword(each) or RESERVED.fullmatch(each))
-        )
+        usable = filter(may_name_an_argument, offers)
         self._taken.add(name := next(each for each in usable if each not in self._taken))
         return name
 
@@ -109,8 +117,12 @@ def evaluated(code: str, shape: Shape) -> Any:
     return eval(code, {"shape": shape, "torch": torch})
 
 
-def _access(path: str) -> str:
+def access_of(path: str) -> str:
     return "self" + "".join(f"[{part}]" if part.isdigit() else f".{part}" for part in path.split("."))
+
+
+def _state_shapes(model: Any) -> list[torch.Size]:
+    return [each.shape for each in (*model.parameters(), *model.buffers())]
 
 
 def _bound(function: Callable[..., Any], values: list[Any]) -> dict[str, Any]:
@@ -130,7 +142,7 @@ def _float_attributes(model: Any) -> dict[str, float]:
     paths = (
         (f"{path}.{name}".lstrip("."), its) for path, each in model.named_modules() for name, its in vars(each).items()
     )
-    return {_access(path): its for path, its in paths if type(its) is float}
+    return {access_of(path): its for path, its in paths if type(its) is float}
 
 
 def _code(name: str, value: Any, shape: Shape) -> str:

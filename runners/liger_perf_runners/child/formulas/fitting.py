@@ -19,11 +19,10 @@ def fitted(points: Sequence[Point], values: Sequence[float]) -> str | None:
     """Python that gives each value at its point. A root is a name of its own, such as `sqrt_n_cols`."""
     if all(_is_same(each, values[0]) for each in values):
         return written(values[0])
-    scopes = [{**point, **{f"sqrt_{name}": abs(its) ** 0.5 for name, its in point.items()}} for point in points]
     for form in _forms(points, values):
         for digits in range(1, 13):
             code = form(lambda number, digits=digits: float(f"{number:.{digits}g}"))  # type: ignore[misc]
-            if all(_gives(code, scope, value) for scope, value in zip(scopes, values, strict=True)):
+            if all(gives(code, point, value) for point, value in zip(points, values, strict=True)):
                 return code
     return None
 
@@ -70,9 +69,10 @@ def _line(slope: float, name: str, shift: float) -> str:
     return f"{_product(slope, {name: 2})} {'+' if shift >= 0 else '-'} {abs(shift)}"
 
 
-def _gives(code: str, scope: dict[str, float], value: float) -> bool:
+def gives(code: str, point: Point, value: float) -> bool:
+    scope = {**point, **{f"sqrt_{name}": abs(its) ** 0.5 for name, its in point.items()}}
     try:
-        return math.isclose(eval(code, scope), value, rel_tol=_TOLERANCE)
+        return _is_same(found := eval(code, scope), value) or math.isclose(found, value, rel_tol=_TOLERANCE)
     except ZeroDivisionError:
         return False
 

@@ -33,11 +33,15 @@ def parts_of(model: Any) -> ModuleParts:
     tree = ast.parse(source := inspect.getsource(module))
     declared = next(each for each in ast.walk(tree) if isinstance(each, ast.ClassDef) and each.name == owner.__name__)
     methods = {each.name: each for each in declared.body if isinstance(each, ast.FunctionDef)}
-    called = {each.attr for each in ast.walk(methods["__init__"]) if isinstance(each, ast.Attribute)} - {"forward"}
+    called, waiting = {"forward"}, ["__init__"]
+    while waiting:
+        called.add(name := waiting.pop())
+        read = {each.attr for each in ast.walk(methods[name]) if isinstance(each, ast.Attribute)}
+        waiting += read & methods.keys() - called
     kept = [
         each
         for each in declared.body
-        if isinstance(each, ast.Assign | ast.AnnAssign) or getattr(each, "name", None) in called | {"__init__"}
+        if isinstance(each, ast.Assign | ast.AnnAssign) or getattr(each, "name", None) in called - {"forward"}
     ]
     used = {name for each in (*kept, *declared.bases, forward.args) for name in _read(each)} - {owner.__name__}
     needed = [_absolute(each, module.__package__) for each in _needed(tree, used)]

@@ -30,6 +30,8 @@ def _as_float(graph: Graph, operand: Any) -> Value:
 def _on_each_element(op: str, graph: Graph, result: torch.Tensor, *args: Any, **options: Any) -> Value:
     if options.get("rounding_mode"):
         raise Beyond("divides with rounding")
+    if unknown := options.keys() - {"rounding_mode", "alpha"}:
+        raise Beyond(f"the generator can't write with `{min(unknown)}`")
     is_logic, alpha = op.startswith("logical"), options.get("alpha", 1)
     if op in ("add", "sub") and len(args) == 3:
         *args, alpha = args  # type: ignore[assignment]

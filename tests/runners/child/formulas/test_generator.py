@@ -65,6 +65,14 @@ FAULTS = {
     "return x @ y.T": ("beyond", "line 11"),
     "return x - x.mean(0)": ("beyond", "rows"),
     "return x * 2 if self.training else x": ("beyond", "evaluation"),
+    "return x * (2.0 if self.training else self.gain)": ("beyond", "evaluation"),
+    "return x.clamp(max=6e4) if x.dtype == torch.float16 else x * 1": ("beyond", "float16"),
+    "return x.masked_fill(y > 0, torch.finfo(x.dtype).min / 2)": ("beyond", "float16"),
+    "return x * 2 if x.shape[-1] == 5120 else x + 1": ("beyond", "size", "5120"),
+    "return x / min(x.shape[-1], 16384)": ("beyond", "size"),
+    "return x * y.round(decimals=1)": ("beyond", "`decimals`"),
+    "return x.double() * 2": ("beyond", "float64"),
+    "self.last = x.detach().mean()\nreturn x * 2": ("refused", "`self.last`"),
 }
 
 

@@ -1,0 +1,72 @@
+"""What a kernel was written for has to be checked, or else be its argument."""
+
+from types import SimpleNamespace
+
+import pytest
+
+from liger_perf_runners.child.formulas.analysis import analyze_op
+from liger_perf_workflows.lab.formula_experiments import AnalyzeOp
+
+MODULE = """import math
+import torch
+
+class Model(torch.nn.Module):
+    def __init__(self, width=64, rank=16, cap=30.0):
+        super().__init__()
+        self.weight, self.drop = torch.nn.Parameter(torch.empty(width)), torch.nn.Dropout(0.0)
+        self.rank, self.cap, self.is_large, self.step = rank, cap, cap > 40, 500
+        self.reset()
+
+    def reset(self):
+        self._fill()
+
+    def _fill(self):
+        torch.nn.init.ones_(self.weight)
+
+    def forward(self, {second}, x):
+        return {result}
+
+def get_inputs():
+    return [torch.randn(16, 64), torch.randn(16, 64)]
+"""
+
+
+@pytest.fixture
+def analyzed(tmp_path):
+    def analyze(result, second="y"):
+        source = MODULE.format(result=result, second=second)
+        found = analyze_op(AnalyzeOp(source=source), SimpleNamespace(folder=tmp_path, simulated=True))
+        assert found.formula, found.obstacle
+        return found.op
+
+    return analyze
+
+
+def test_an_integer_that_equals_a_size_by_chance_does_not_follow_it(analyzed):
+    op = analyzed("x * self.weight * self.rank")
+    assert op.constructor_arguments == {"width": "shape[-1]", "rank": "16", "cap": "30.0"}
+    assert (op.fixed_in_constructor["rank"], op.fixed_in_forward) == ("16", {"self.rank": "16"})
+
+
+@pytest.mark.parametrize(
+    ("result", "fixed"),
+    [
+        ("x * self.cap", {}),
+        ("x * 1 if abs(self.cap) < 1e-9 else x / self.cap", {"self.cap": "30.0"}),
+        ("x * 1 if math.isinf(self.cap) else x / self.cap", {"self.cap": "30.0"}),
+        ("x * min(math.sqrt(self.cap), 20)", {"self.cap": "30.0"}),
+        ("-x if self.is_large else x * min(1, self.step / 1000)", {"self.is_large": "False", "self.step": "500"}),
+        ("x + self.drop(y)", {"self.drop.p": "0.0", "self.drop.inplace": "False"}),
+    ],
+)
+def test_what_decides_more_than_a_constant_is_checked_at_each_call(analyzed, result, fixed):
+    assert analyzed(result).fixed_in_forward == fixed
+
+
+@pytest.mark.parametrize("name", ["mask", "output", "pow", "d_x", "x_ptr"])
+def test_an_argument_never_takes_a_name_of_the_generated_codes(analyzed, name):
+    assert analyzed(f"x * {name}", second=name).tensors[0].name == f"{name}_in"
+
+
+def test_a_constructor_keeps_the_helpers_of_its_helpers(analyzed):
+    assert "def _fill" in analyzed("x * self.weight").parts.constructor
