@@ -6,7 +6,6 @@ The workflows are the tests' scripted ones: what is measured is the bot, not a k
 import multiprocessing
 import os
 import random
-import select
 import socket
 import socketserver
 import sys
@@ -16,6 +15,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
+from multiprocessing.connection import wait
 from multiprocessing.process import BaseProcess
 from pathlib import Path
 from typing import Any
@@ -112,7 +112,7 @@ class _Balancer(socketserver.ThreadingTCPServer):
                 if behind.connect_ex(("127.0.0.1", replica.port)):
                     continue
                 other = {request: behind, behind: request}
-                while chunk := (source := select.select(other, [], [])[0][0]).recv(2**16):
+                while chunk := (source := wait(list(other))[0]).recv(2**16):
                     other[source].sendall(chunk)
             return
 

@@ -99,6 +99,10 @@ def test_each_bug_that_has_shipped_fails_a_trial(lab):
 
 def test_a_patch_that_does_nothing_or_reaches_other_models_fails(lab):
     found = inspected(lab, "gpt2")
+    # Its two losses are parts of one class, and a reviewer may leave out either.
+    assert (
+        len({each.change.key for each in found.parts}) == len(found.parts) > len({each.title for each in found.parts})
+    )
     patch = lab.restyle(Contribution(found, found.parts, lab).patch())
     idle = changed(
         patch,

@@ -8,6 +8,7 @@ from liger_perf_workflows.lab.experiments import Measure
 from liger_perf_workflows.optimize.search import search
 from liger_perf_workflows.options.model_requests import parse_tune
 from liger_perf_workflows.record import Refusal
+from liger_perf_workflows.revision import Change, Revision
 from liger_perf_workflows.step import tuning
 from liger_perf_workflows.step.workflows import TUNE
 from liger_perf_workflows.workflow import Approval, Next, StageContext
@@ -75,3 +76,13 @@ def test_a_pull_request_of_optimize_says_what_it_saves_in_a_step(tmp_path, monke
     assert "In a training step of `llama_3_8b` (16 layers, 2×2048 tokens, bfloat16, checkpointing)" in pull.body
     slower = Job(tmp_path / "b", MadeUpStepLab()).search(FAST | {"step": {"seconds": 0.105}}).finalize()
     assert slower.next is Next.FAILED and "It makes a training step slower" in slower.message
+
+
+def test_a_revision_that_comes_to_nothing_says_that_the_diff_is_unchanged(tmp_path, monkeypatch):
+    job = Tune(tmp_path, monkeypatch, FAST | {"parts": ["a part", "another"]})
+    assert "2. `gain`: another" in job.table.message
+    monkeypatch.setattr(tuning, "search", partial(search, proposers=[]))
+    job.request = job.request.revised(Revision(by="a", text="", left_out=[Change(key="gain: a part", words="")]))
+    revised = job.run("tune")
+    assert revised.message.startswith("**The diff for `gain` is unchanged,**")
+    assert [each.patch for each in revised.choices] == [each.patch for each in job.table.choices]
