@@ -25,6 +25,7 @@ def test_the_longest_sequence_is_one_that_ran_and_is_near_one_that_did_not(most,
 
 def test_the_search_ends_at_the_models_own_limit():
     assert search(lambda length: 0.1, 2048, 8000, lambda: True).model_dump() == {"fits": 8000, "fails": None}
+    assert search(lambda length: None, 2048, 8000, lambda: True).model_dump() == {"fits": 0, "fails": 2048}
 
 
 def test_a_sketch_keeps_distances_and_sees_a_single_element():

@@ -64,3 +64,9 @@ def test_unchanged_code_is_seldom_called_faster_or_slower(noise):
     same = RunSteps(training=training_for(lab, parse_step(["llama"], {})), liger=True)
     pairs = [Pair(before=one, after=other) for one, other in (alternate(lab, [same, same]) for _ in range(200))]
     assert sum(each.speedup().verdict in ("faster", "slower") for each in pairs) <= 10
+
+
+@pytest.mark.parametrize(("version", "cause"), [("liger", "aren't the plain model's"), ("plain", "even without Liger")])
+def test_a_step_whose_losses_turn_nan_has_no_speed(tmp_path, version, cause):
+    with pytest.raises(Refusal, match=cause):
+        stepped(tmp_path, MadeUpStepLab(**{version: {"drift": float("nan"), "turn": 1}}))

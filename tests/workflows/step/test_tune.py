@@ -50,6 +50,8 @@ def test_an_op_is_optimized_at_the_steps_shapes_and_the_step_is_measured_again(t
         ({"seconds": 0.09, "error": 0.2}, Next.FAILED, "the gradient of `w` wrong"),
         ({"seconds": 0.09, "drift": 0.01}, Next.FAILED, "its losses move 0.06"),
         ({"seconds": 0.09, "drift": float("nan")}, Next.FAILED, "its losses move inf"),
+        ({"seconds": 0.09, "drift": float("nan"), "turn": 2}, Next.FAILED, "its losses move inf"),
+        ({"seconds": 0.0993}, Next.DONE, "So there is no pull request"),
     ],
 )
 def test_a_winner_that_fails_in_the_step_is_not_offered(tmp_path, monkeypatch, in_the_step, ending, answer):
@@ -86,3 +88,12 @@ def test_a_revision_that_comes_to_nothing_says_that_the_diff_is_unchanged(tmp_pa
     revised = job.run("tune")
     assert revised.message.startswith("**The diff for `gain` is unchanged,**")
     assert [each.patch for each in revised.choices] == [each.patch for each in job.table.choices]
+
+
+@pytest.mark.parametrize(("told", "fault"), [({"fits": False}, "out of memory"), ({"drift": float("inf")}, "NaN")])
+def test_a_winner_that_breaks_the_step_by_itself_fails_its_final_checks(tmp_path, monkeypatch, told, fault):
+    (choice,) = (job := Tune(tmp_path, monkeypatch, FAST)).table.choices
+    usual = job.lab._told
+    monkeypatch.setattr(job.lab, "_told", lambda asked: usual(asked) | (told if asked.patch else {}))
+    outcome = job.run("finalize", Approval(variant=choice.variant, digest=choice.patch.digest))
+    assert (outcome.pull_requests, fault in outcome.message) == ([], True)

@@ -50,7 +50,11 @@ class Training(Record):
     @property
     def label(self) -> str:
         switches = {"checkpointing": self.checkpointing, "torch.compile": self.compiled}
-        sizes = [f"{self.model.layers} layers", f"{self.batch_size}×{self.seq_len} tokens", self.dtype]
+        sizes = [
+            f"{self.model.layers} layer{'s' * (self.model.layers != 1)}",
+            f"{self.batch_size}×{self.seq_len} tokens",
+            self.dtype,
+        ]
         return ", ".join([*sizes, *(name for name, is_on in switches.items() if is_on)])
 
 

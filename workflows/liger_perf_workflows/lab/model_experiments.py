@@ -108,6 +108,8 @@ class StepProfile(Record):
     # Of all kernels.
     gpu_us: float
     ops: list[OpInStep]
+    # They are seen without torch.compile, and the step may fit only with it.
+    lacks_ops: bool = False
 
 
 class Run(Record):
@@ -135,13 +137,14 @@ class RunSteps(ModelExperiment[Run]):
 
 
 class Longest(Record):
+    # 0 if the training's own length doesn't.
     fits: int
     # None if no length that was tried ran out of memory.
     fails: int | None = None
 
 
 class FindLongest(ModelExperiment[Longest]):
-    """From the training's own length, which fits."""
+    """From the training's own length, without torch.compile."""
 
     result = Longest
     training: Training

@@ -133,7 +133,7 @@ def _time_a_step(
     failure = (
         f"It makes a training step slower: {wording.times(saving.pair.speedup())}." if is_slower and saving.pair else ""
     )
-    return report.model_copy(update={"saving": saving, "failure": failure})
+    return report.model_copy(update={"saving": saving, "failure": saving.fault or failure})
 
 
 def _plot(

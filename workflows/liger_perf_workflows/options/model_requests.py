@@ -94,7 +94,7 @@ def split_model(verb: str, words: Sequence[str]) -> tuple[dict[str, str], list[s
     name = first.removeprefix("model=").rstrip(",;!").removesuffix(".").strip("`<>")
     name = page[1] if (page := _HUB_PAGE.fullmatch(name)) else name
     if not name or name.startswith("--") or "=" in name:
-        raise Refusal(f"`{verb}` needs a model first, as in `{verb} qwen3`.")
+        raise Refusal(f"`{verb}` needs a model first, as in `{verb} gemma2`.")
     if not (_NAME_OR_HUB_ID.fullmatch(name) or (_is_a_path(name) and len(name) <= 1000)):
         raise Refusal(
             f"{quoted(name)} is no model's name. Give one of Liger's benchmark registry, a model type of "

@@ -16,14 +16,16 @@ from liger_perf_workflows.training.steps import MeasuredStep
 PLAIN, LIGER = "Hugging Face", "Liger"
 # Of the step. An op with less to gain isn't worth a search.
 WORTH_A_SEARCH = 0.005
-DRY_RUN = "This is a dry run with no GPU: the model was made tiny and run in float32, and nothing was timed."
+DRY_RUN = "This is a dry run with no GPU: the model was made tiny and run eagerly in float32, and nothing was timed."
 
 
 def step_message(step: MeasuredStep, advises: bool = True) -> str:
     model, footer = model_in_words(step), f"{wording.toolchain(step.machine, step.commit)}."
     if step.agreement.fault:
         headline = f"**Liger changes the results of {model}, so nothing was timed.**"
-        return markdown.paragraphs(f"{headline} {markdown.text(step.agreement.fault)}", footer)
+        return markdown.paragraphs(
+            f"{headline} {markdown.text(step.agreement.fault)}", DRY_RUN * step.machine.simulated, footer
+        )
     notes = markdown.details("Method and notes", wording.bullets([*_method(step), *step.notes]))
     if not step.liger.timed:
         headline = f"**Liger's kernels run in {model}, and give Hugging Face's loss and gradients.**"
@@ -87,7 +89,7 @@ def _cells(runs: Runs, tokens: int) -> list[str]:
         return ["out of memory", *["–"] * 4]
     rate = runs.per_second(tokens)
     return [
-        f"{rate.value:,.0f} ({rate.low:,.0f}–{rate.high:,.0f})",
+        f"{rate.value:,.0f}" + f" ({rate.low:,.0f}–{rate.high:,.0f})" * (len(runs.rounds) > 1),
         wording.milliseconds(runs.step_us),
         f"{'the host' if runs.is_host_bound else 'the GPU'} (GPU {runs.busy:.0%} busy)",
         wording.gigabytes(runs.peak_bytes),
@@ -98,6 +100,8 @@ def _cells(runs: Runs, tokens: int) -> list[str]:
 def _longest(found: Longest | None) -> str:
     if found is None:
         return "–"
+    if not found.fits:
+        return f"under {found.fails:,}"
     return f"{found.fits:,} fits, {found.fails:,} doesn't" if found.fails else f"at least {found.fits:,}"
 
 
@@ -143,6 +147,8 @@ def _method(step: MeasuredStep) -> Iterator[str]:
             "can gain is its time above that and, where the host bounds the step, the time it keeps the GPU waiting."
         )
     if step.training.compiled:
-        yield "The ops and the longest sequence were measured without torch.compile."
+        yield "The gradients, the ops and the longest sequence are of the model without torch.compile."
+    if step.liger.timed and step.training.dtype == "float32":
+        yield "Limits take matrix products at their 16-bit rate, so in float32 they overstate what such an op can gain."
     if (limit := step.training.model.longest_sequence) and step.longest_liger:
         yield f"The search for the longest sequence ends at the model's own limit of {limit:,}, or after a few steps."

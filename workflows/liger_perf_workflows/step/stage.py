@@ -3,6 +3,7 @@
 from itertools import count
 
 from liger_perf_workflows.lab.model_experiments import FindLongest
+from liger_perf_workflows.lab.protocol import ExperimentFailed
 from liger_perf_workflows.options.model_requests import StepRequest
 from liger_perf_workflows.step.plot import STEP_PLOT, step_plot
 from liger_perf_workflows.step.report import step_message
@@ -25,8 +26,11 @@ def step(context: StageContext[StepRequest], finds_longest: bool = True) -> None
     if finds_longest and result.liger.timed:
         report("Finding the longest sequence that fits")
         fitting = {"longest_liger": True} | ({"longest_plain": False} if result.plain.timed else {})
-        longest = {name: lab.run(FindLongest(training=training, liger=is_on)) for name, is_on in fitting.items()}
-        result = result.model_copy(update=longest)
+        try:
+            longest = {name: lab.run(FindLongest(training=training, liger=is_on)) for name, is_on in fitting.items()}
+            result = result.model_copy(update=longest)
+        except ExperimentFailed as failure:
+            result = result.model_copy(update={"notes": [*result.notes, f"The longest sequence is unknown. {failure}"]})
     if result.liger.timed:
         context.workspace.write(STEP_PLOT, step_plot(result))
     context.workspace.save("step", result)

@@ -52,7 +52,9 @@ class Tuned:
         agreement, pair, dtype = self.tuning.agreement, self.tuning.pair, self.step.training.dtype
         if agreement is None or agreement.fault:
             return agreement.fault if agreement else ""
-        if pair.drift > pair.allowed_drift(dtype):
+        if not pair.before.is_finite:
+            return "The original's own losses aren't finite, so nothing can be held to them."
+        if pair.after.rounds and pair.drift > pair.allowed_drift(dtype):
             reruns = f"whose reruns are {pair.rerun_gap:.2g} apart"
             return f"Over a short run, its losses move {pair.drift:.2g} from the original's, {reruns}."
         return ""
@@ -61,7 +63,9 @@ class Tuned:
     def is_worth_opening(self) -> bool:
         pair = self.tuning.pair
         return (
-            bool(self.applied and pair.after.rounds) and not self.fault and (not pair.timed or pair.speedup().low > 1)
+            bool(self.applied and pair.after.rounds)
+            and not self.fault
+            and (not pair.timed or pair.speedup().verdict == "faster")
         )
 
     def message(self) -> str:
@@ -112,7 +116,7 @@ class Tuned:
         if not (ranking and (variant := self.applied.get(searched.kernel))):
             return [
                 name,
-                markdown.text(f"None. {searched.left_out_because[:300] or 'No variant gains 2%.'}"),
+                markdown.text(f"None. {searched.left_out_because[:300] or 'No variant was found that gains.'}"),
                 *["–"] * 3,
             ]
         own = ranking.in_regime(variant.measurements)

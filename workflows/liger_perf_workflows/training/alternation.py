@@ -3,6 +3,7 @@
 A process is the unit of the statistics: its steps share a core, a memory layout and the GPU's temperature.
 """
 
+import math
 import time
 from collections.abc import Callable, Sequence
 from itertools import combinations
@@ -33,6 +34,10 @@ class Runs(Record):
     @property
     def timed(self) -> bool:
         return bool(self.rounds) and all(each.seconds for each in self.rounds)
+
+    @property
+    def is_finite(self) -> bool:
+        return all(math.isfinite(loss) for each in self.rounds for loss in each.losses)
 
     @property
     def seconds(self) -> list[float]:
@@ -84,8 +89,8 @@ class Pair(Record):
 
     @property
     def drift(self) -> float:
-        """The largest gap between the two versions' losses, in a typical round."""
-        return median(map(_gap, self.before.rounds, self.after.rounds))
+        """The largest gap between the two versions' losses in any round, since a race may show in only one."""
+        return max(map(_gap, self.before.rounds, self.after.rounds))
 
     @property
     def rerun_gap(self) -> float:

@@ -25,6 +25,8 @@ class Saving(Record):
     pair: Pair | None = None
     # Where there is no pair.
     absent_because: str = ""
+    # What the change breaks in the step.
+    fault: str = ""
 
     def sentence(self, kernel: str) -> str:
         """Markdown."""
@@ -42,10 +44,18 @@ class Saving(Record):
         )
 
 
+def _named(training: Training) -> str:
+    return f"`{training.model.name}` ({training.label})"
+
+
 def saving_in(lab: Lab, training: Training, patch: Patch) -> Saving:
     original = RunSteps(training=training, liger=True, profiled=True)
     before, after = alternate(lab, [original, original.model_copy(update={"patch": patch})])
-    if not (before.rounds and after.rounds):
+    if before.rounds and not after.rounds:
+        return Saving(fault=f"With it, a training step of {_named(training)} runs out of memory.")
+    if before.is_finite and not after.is_finite:
+        return Saving(fault=f"With it, the losses of {_named(training)} turn NaN or infinite.")
+    if not before.rounds:
         return Saving(absent_because=f"What it saves in a training step was not measured. {does_not_fit(training)}")
     return Saving(training=training, pair=Pair(before=before, after=after))
 

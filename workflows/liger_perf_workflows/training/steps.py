@@ -72,11 +72,15 @@ def measure_step(lab: Lab, training: Training, words: str, report: Callable[[str
         return step
     versions = [RunSteps(training=training, liger=is_on, profiled=True) for is_on in (False, True)]
     if training.compiled and (registry := Registry().read()).measurements:
-        versions.append(versions[0].model_copy(update={"registry": list(map(sealed, registry.records))}))
-    plain, liger, *others = alternate(lab, versions, lambda done: report(f"Running both in turn, round {done + 1}"))
+        versions.insert(0, versions[0].model_copy(update={"registry": list(map(sealed, registry.records))}))
+    *others, plain, liger = alternate(lab, versions, lambda done: report(f"Running both in turn, round {done + 1}"))
     if not liger.rounds:
         raise does_not_fit(training)
-    if not any(op.triton_launches for op in liger.profile.ops):
+    _check_the_losses(plain, liger)
+    if liger.profile.lacks_ops:
+        notes.append("No op is listed, since the step runs out of memory without torch.compile.")
+        step = step.model_copy(update={"notes": notes})
+    elif not any(op.triton_launches for op in liger.profile.ops):
         raise Refusal(f"Liger's patch for `{training.model.model_type}` does nothing here: none of its kernels ran.")
     for backend in (each for each in others if each.rounds):
         losses = zip(backend.rounds[0].losses, (plain.rounds or liger.rounds)[0].losses, strict=True)
@@ -85,3 +89,13 @@ def measure_step(lab: Lab, training: Training, words: str, report: Callable[[str
         step = step.model_copy(update={"backend": backend} if is_right else {"notes": [*notes, fault]})
     report("Finding each op's limit")
     return step.model_copy(update={"plain": plain, "liger": liger, "shares": shares_of(lab, liger)})
+
+
+def _check_the_losses(plain: Runs, liger: Runs) -> None:
+    """The comparison of gradients ran no optimizer and no torch.compile."""
+    if not plain.is_finite:
+        raise Refusal("The losses turn NaN or infinite even without Liger, so no time counts. Try `dtype=bfloat16`.")
+    firsts = [(ours.losses[0], its.losses[0]) for ours, its in zip(liger.rounds, plain.rounds, strict=False)]
+    if not (liger.is_finite and all(math.isclose(*each, rel_tol=_SAME_LOSS) for each in firsts)):
+        losses = ", ".join(f"{each:.4g}" for each in liger.rounds[0].losses)
+        raise Refusal(f"In the timed steps, Liger's losses aren't the plain model's, so no time counts: {losses}.")

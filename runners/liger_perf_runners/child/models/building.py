@@ -45,5 +45,5 @@ def patch_function(model_type: str) -> Any:
 def tokens_for(model: Any, batch_size: int, seq_len: int, seed: int = 0) -> torch.Tensor:
     """From the lower half of the vocabulary, since the tokens that stand for images lie at its end."""
     vocabulary = model.get_input_embeddings().weight.shape[0]
-    tokens = torch.randint(vocabulary // 2, (batch_size, seq_len), generator=torch.Generator().manual_seed(seed))
+    tokens = torch.randint(vocabulary // 2 or 1, (batch_size, seq_len), generator=torch.Generator().manual_seed(seed))
     return tokens.to(model.device)

@@ -22,8 +22,6 @@ _USABLE = 0.93
 def find_longest(experiment: FindLongest, task: ChildTask) -> Longest:
     training = experiment.training.model_copy(update={"compiled": False})
     trainer, capacity = Trainer(task, training, experiment.liger, None), torch.cuda.mem_get_info()[1]
-    trainer.step()
-    deadline = time.monotonic() + _SECONDS
 
     def share_of_memory(length: int) -> float | None:
         trainer.model.zero_grad()
@@ -38,6 +36,9 @@ def find_longest(experiment: FindLongest, task: ChildTask) -> Longest:
             raise
         return torch.cuda.max_memory_allocated() / capacity
 
+    # The first step compiles, and makes the optimizer's state.
+    share_of_memory(training.seq_len)
+    deadline = time.monotonic() + _SECONDS
     limit = max(training.model.longest_sequence or 2**20, training.seq_len)
     return search(share_of_memory, training.seq_len, limit, lambda: time.monotonic() < deadline)
 
@@ -45,7 +46,9 @@ def find_longest(experiment: FindLongest, task: ChildTask) -> Longest:
 def search(
     share_of_memory: Callable[[int], float | None], start: int, limit: int, has_time: Callable[[], bool]
 ) -> Longest:
-    shares, fails = {start: share_of_memory(start) or _USABLE}, None
+    if (first := share_of_memory(start)) is None:
+        return Longest(fits=0, fails=start)
+    shares, fails = {start: first}, None
     while has_time() and (fits := max(shares)) < limit and (fails is None or fails > fits * _CLOSE_ENOUGH):
         aim = min(max(_where_it_fills(shares), fits * _CLOSE_ENOUGH), fits * _BOLDEST)
         if fails and aim * _CLOSE_ENOUGH > fails:

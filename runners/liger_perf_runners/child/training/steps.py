@@ -61,10 +61,15 @@ def _profile(trainer: Trainer, experiment: RunSteps, has_a_gpu: bool) -> StepPro
         return StepProfile(gpu_us=total, ops=[])
     spans = OpSpans(records_calls=True)
     # torch.compile would trace the watchers, so the ops are seen without it.
-    with torch.compiler.set_stance("force_eager"):
-        with spans.watching(trainer.model):
-            trainer.step()
-        times = _gpu_us_by_kernel(trainer, by_op=True) if has_a_gpu else defaultdict(float)
+    try:
+        with torch.compiler.set_stance("force_eager"):
+            with spans.watching(trainer.model):
+                trainer.step()
+            times = _gpu_us_by_kernel(trainer, by_op=True) if has_a_gpu else defaultdict(float)
+    except RuntimeError as error:
+        if experiment.training.compiled and is_out_of_memory(str(error)):
+            return StepProfile(gpu_us=total, ops=[], lacks_ops=True)
+        raise
     return StepProfile(gpu_us=total, ops=[each.model_copy(update={"gpu_us": times[each.kernel]}) for each in spans.ops])
 
 
