@@ -40,6 +40,13 @@ SHIPPED_BUGS = {
         "reshape(vocab)",
         Trial(flags={"cross_entropy": True, "fused_linear_cross_entropy": False}),
     ),
+    "a head that is trained alone gets nothing": (
+        "hidden_states.requires_grad or",
+        "True or",
+        Trial(use=Use.HEAD_ALONE),
+    ),
+    "a hook passed by": ("head._forward_hooks or", "", Trial(use=Use.HOOK_ON_THE_HEAD)),
+    "the user's loss passed by": ('"_loss_function"):', '"no_such_name"):', Trial(use=Use.OWN_LOSS)),
     "no softcap": ("final_logit_softcapping=self.config.final_logit_softcapping,", "", Trial()),
 }
 
@@ -115,7 +122,19 @@ def test_a_patch_that_does_nothing_or_reaches_other_models_fails(lab):
     )
 
 
-@pytest.mark.parametrize(("model", "cause"), [("cohere22", "`cohere2`"), ("vit", "not a causal language model")])
+@pytest.mark.parametrize(
+    ("model_type", "part", "cause"),
+    [("got_ocr2", "Qwen2RMSNorm", "belongs to `qwen2`"), ("minimax_m3_vl_text", "apply_rotary_pos_emb", "Indexer")],
+)
+def test_what_other_models_or_layers_that_never_ran_use_is_left_alone(lab, model_type, part, cause):
+    found = inspected(lab, model_type)
+    assert part not in [each.title for each in found.parts]
+    assert cause in {each.title: each.reason for each in found.gaps}[part]
+
+
+@pytest.mark.parametrize(
+    ("model", "cause"), [("cohere22", "`cohere2`"), ("vit", "not a causal language model"), ("emu3", "another type")]
+)
 def test_what_is_no_causal_model_is_told_so(liger, cache, tmp_path, model, cause):
     done = in_this_process(
         "autopatch", model, "--repo", liger, "--device", "cpu", "--json", "--workspace", tmp_path / "job"

@@ -6,6 +6,7 @@ from liger_perf_workflows.autopatch.contribution import name_of
 from liger_perf_workflows.autopatch.records import Findings, Profile, Validation, Written
 from liger_perf_workflows.cases.model_parts import Gap, Part
 from liger_perf_workflows.judging import wording
+from liger_perf_workflows.lab.model_experiments import Inspection
 from liger_perf_workflows.liger.pull_template import testing_done
 from liger_perf_workflows.revision import by_number
 from liger_perf_workflows.step.report import DRY_RUN, LIGER, PLAIN, model_in_words, speed_in_words, versions_table
@@ -44,7 +45,7 @@ def profile_message(profile: Profile) -> str:
     return markdown.paragraphs(
         f"**Liger's ops can take over {count} of {_name(profile)}.**",
         _parts_table(found.parts),
-        _left_alone(found.gaps, found.unused),
+        _left_alone(found.gaps, found),
         _by_number(found.parts),
         markdown.details("The evidence", markdown.paragraphs(evidence, settings)) * bool(found.parts),
         _footer(profile),
@@ -54,7 +55,7 @@ def profile_message(profile: Profile) -> str:
 def written_message(profile: Profile, written: Written) -> str:
     return markdown.paragraphs(
         f"**The patch for {_name(profile)} is written.** It has {_labels(written)}.",
-        _left_alone(written.dropped, []),
+        _left_alone(written.dropped),
         _by_number(written.parts),
         markdown.details(f"The diff, {written.patch.digest[:12]}", markdown.block(written.patch.diff, "diff")),
     )
@@ -86,7 +87,7 @@ def pull_request(profile: Profile, written: Written, result: Validation) -> Pull
         "The model's classes keep their constructors and weights, and get a new `forward`. "
         f"Those are derived from transformers {markdown.text(found.transformers)}.",
         _parts_table(written.parts),
-        _left_alone([*found.gaps, *written.dropped], found.unused),
+        _left_alone([*found.gaps, *written.dropped], found),
         _by_number(written.parts),
         _figures(result),
         testing_done(None if is_dry else result.machine.gpu, _checks(result)),
@@ -134,12 +135,14 @@ def _parts_table(parts: Sequence[Part]) -> str:
     return markdown.table(["Part", "Liger's op", "Settings"], map(row, parts)) * bool(parts)
 
 
-def _left_alone(gaps: Sequence[Gap], unused: Sequence[str]) -> str:
+def _left_alone(gaps: Sequence[Gap], found: Inspection | None = None) -> str:
     lines = [
         f"`{each.title}`: {each.reason}" + f" `{each.command}` would write a kernel." * bool(each.command)
         for each in gaps
     ]
-    lines += [f"Text alone never runs {', '.join(f'`{each}`' for each in unused)}."] * bool(unused)
+    if found:
+        absent = {"Text alone never runs": found.unused, "The configs that were tried never build": found.unbuilt}
+        lines += [f"{why} {', '.join(f'`{each}`' for each in names)}." for why, names in absent.items() if names]
     return f"Left alone:\n\n{wording.bullets(lines)}" * bool(lines)
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from liger_perf_workflows.autopatch.records import Findings
-from liger_perf_workflows.cases.model import Model, Training, Trial, Use
+from liger_perf_workflows.cases.model import USES_OF_THE_HEAD, Model, Training, Trial, Use
 from liger_perf_workflows.cases.model_parts import Part
 from liger_perf_workflows.lab.protocol import Lab
 from liger_perf_workflows.liger.paths import FUSED_LOSS, PLAIN_LOSS
@@ -64,7 +64,7 @@ class Trials:
     @property
     def _rarer(self) -> list[Trial]:
         others = [Trial(use=Use(each), by_class=True) for each in self.model.other_settings]
-        return [Trial(use=Use.ADAPTER_ON_THE_HEAD), *others]
+        return [*(Trial(use=each) for each in USES_OF_THE_HEAD), *others]
 
     @cached_property
     def _validators(self) -> list[Validator]:

@@ -73,12 +73,17 @@ class Use(StrEnum):
     GENERATION = "a cached next token"
     ADAPTERS = "adapters on its linear layers"
     ADAPTER_ON_THE_HEAD = "an adapter on its head"
+    HOOK_ON_THE_HEAD = "a hook on its head"
+    HEAD_ALONE = "only its head trained"
+    OWN_LOSS = "a `loss_function` of the user's"
     OTHER_SETTINGS = "settings that aren't the defaults"
     OTHER_ACTIVATION = "another activation"
 
 
-# Liger's own forwards ignore such an adapter, and the others need their settings.
-RARER_USES = (Use.ADAPTER_ON_THE_HEAD, Use.OTHER_SETTINGS, Use.OTHER_ACTIVATION)
+# Liger's own fused forwards get these wrong.
+USES_OF_THE_HEAD = (Use.ADAPTER_ON_THE_HEAD, Use.HOOK_ON_THE_HEAD, Use.HEAD_ALONE, Use.OWN_LOSS)
+# The others need their settings.
+RARER_USES = (*USES_OF_THE_HEAD, Use.OTHER_SETTINGS, Use.OTHER_ACTIVATION)
 
 
 class Trial(Record):

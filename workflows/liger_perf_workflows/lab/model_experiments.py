@@ -80,6 +80,8 @@ class Inspection(Record):
     gaps: list[Gap]
     # The classes that text alone never runs, such as a vision tower's.
     unused: list[str]
+    # Those of its file that neither of its configs builds.
+    unbuilt: list[str] = []
 
 
 class InspectModel(ModelExperiment[Inspection]):

@@ -24,7 +24,6 @@ if skip_logits and labels is None:
 if skip_logits is None:
     skip_logits = self.training and labels is not None
 
-# An adapter on the head is no part of its weight.
 if {conditions}:
     shift_labels = {kwargs}.pop("shift_labels", None)
     result = {call}
@@ -32,6 +31,13 @@ if {conditions}:
 else:
 {unfused}
 """
+CAN_FUSE = """def _can_fuse(model, head, hidden_states):
+    # The kernel reads the head's weight and never calls it, so it would pass over an adapter or a hook.
+    has_hooks = head._forward_hooks or head._forward_pre_hooks or "forward" in vars(head)
+    if type(head) is not torch.nn.Linear or has_hooks or hasattr(model, "_loss_function"):
+        return False
+    # It makes the head's gradient only along with that of the hidden states.
+    return hidden_states.requires_grad or not torch.is_grad_enabled()"""
 PLAIN_LOSS_FUNCTION = Replacement(
     flag=PLAIN_LOSS,
     label="CrossEntropyLoss",
@@ -147,7 +153,8 @@ def fused_forward(copy: Copy, head: Head) -> Replacement:
     if head.has_bias and logits.scales:
         raise Unfit("It scales logits that have a bias.")
     kwargs = function.args.kwarg.arg
-    conditions = ["skip_logits", f'not hasattr({attribute}, "base_layer")']
+    conditions = ["skip_logits", f"_can_fuse(self, {attribute}, {ast.unparse(logits.hidden or call)})"]
+    conditions += [f"{attribute}.bias is None"] * (not head.has_bias)
     conditions += (ast.unparse(ast.UnaryOp(ast.Not(), each)) for each in logits.exceptions)
     fused = _FUSED.format(
         logits=logits.variable,
@@ -183,8 +190,8 @@ def fused_forward(copy: Copy, head: Head) -> Replacement:
         label="FusedLinearCrossEntropy",
         name=function.name,
         source=source,
-        imports=[*imports, *copy.imports_for(ast.parse(source))],
-        helpers=helpers,
+        imports=["import torch", *imports, *copy.imports_for(ast.parse(source))],
+        helpers=[CAN_FUSE, *helpers],
         settings={name: its for name, its in settings.items() if its},
     )
 
@@ -221,11 +228,11 @@ def _check_the_rest(logits: _Logits, branch: ast.stmt, call: ast.Call, later: li
 
 
 def _fused_call(logits: _Logits, head: Head, kwargs: str) -> str:
-    hidden = " ".join([_operand(logits.hidden or ast.Name("")), *map(" ".join, logits.scales)])
+    hidden = " ".join([f"{_operand(logits.hidden or ast.Name(''))}.contiguous()", *map(" ".join, logits.scales)])
     given = [f"hidden_states={hidden}", f"hidden_size={logits.head}.weight.shape[-1]", "labels=labels"]
     given += ["shift_labels=shift_labels", *[f"bias={logits.head}.bias"] * head.has_bias]
     given += [*[f"final_logit_softcapping={logits.softcap}"] * bool(logits.softcap), f"**{kwargs},"]
-    # Liger's helper also sees to FSDP, and knows the head by this name.
+    # Liger's own forwards use this helper, which knows the head by this name.
     if head.name == "lm_head":
         given[1] = f"hidden_size={_operand(logits.hidden or ast.Name(''))}.shape[-1]"
         return f"lce_maybe_trainable_lm_head(self, {', '.join(given)})"

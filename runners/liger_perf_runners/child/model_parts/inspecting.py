@@ -5,6 +5,7 @@ import importlib
 import inspect
 import json
 import os
+import re
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -45,6 +46,11 @@ def inspect_model(experiment: InspectModel, task: ChildTask) -> Inspection:
         recording.record(model := build(training, task.device), training, usages)
     except Exception as error:
         raise Refusal(f"A tiny `{training.model.model_type}` fails without Liger too. {describe(error)}") from error
+    if not experiment.only_settings and (built := model.config.model_type) != training.model.model_type:
+        raise Refusal(
+            f"`{training.model.model_type}` builds a causal model of another type, `{built}`. transformers' Trainer "
+            "would look for that type's patch, so none is written."
+        )
     usual = {target for target, its in usages.items() if its.calls}
     others, models = other_settings(training, task.device), [model]
     if changes := others.get(Use.OTHER_SETTINGS):
@@ -61,6 +67,7 @@ def inspect_model(experiment: InspectModel, task: ChildTask) -> Inspection:
         parts=[each for each in found if isinstance(each, Part)],
         gaps=[each for each in found if isinstance(each, Gap)],
         unused=[kind.__name__ for kind, its in usages.items() if not its.calls and recording.is_the_models(kind)],
+        unbuilt=[each.__name__ for each in _layers_beside(type(model)) if each not in usages],
     )
 
 
@@ -77,7 +84,10 @@ class _Inspector:
             calls = list(usage.calls.values())
             if calls and target is not type(self.models[0]):
                 try:
-                    yield from (self._of_class if isinstance(target, type) else self._of_function)(target, calls)
+                    for found in (self._of_class if isinstance(target, type) else self._of_function)(target, calls):
+                        if (family := _family_of(target)) != _family_of(type(self.models[0])):
+                            raise Unfit(f"It belongs to `{family}`, whose models a patch would change too.")
+                        yield found
                 except Unfit as cause:
                     yield Gap(title=target.__name__, reason=str(cause))
         yield from self._of_the_head()
@@ -107,7 +117,7 @@ class _Inspector:
     def _of_function(self, function: Any, calls: list[Call]) -> Iterator[Part | Gap]:
         offered = list(candidates.for_function(function, calls))
         if offered and (caller := self._idle_caller(function)):
-            raise Unfit(f"`{caller}` calls it too, and text alone never runs that.")
+            raise Unfit(f"`{caller}` calls it too, and no experiment runs that.")
         if offered or {"sin", "freqs_cis"} & inspect.signature(function).parameters.keys():
             yield self._best(function, function, offered, calls, f"create {function.__name__} from=FILE.py")
 
@@ -144,8 +154,9 @@ class _Inspector:
         return not self.usages[kind].has_idle_instances and not any(shared)
 
     def _idle_caller(self, function: Any) -> str:
-        idle = (kind for kind, its in self.usages.items() if not its.calls and kind.__module__ == function.__module__)
-        return next((each.__name__ for each in idle if f"{function.__name__}(" in inspect.getsource(each)), "")
+        idle = (each for each in _layers_beside(function) if not self.usages.get(each, Usage()).calls)
+        call = re.compile(rf"\b{function.__name__}\(")
+        return next((each.__name__ for each in idle if call.search(inspect.getsource(each))), "")
 
     def _of_the_head(self) -> Iterator[Part | Gap]:
         model, kind = self.models[0], type(self.models[0])
@@ -174,6 +185,20 @@ class _Inspector:
             )
         except Unfit as cause:
             yield Gap(title=kind.__name__, reason=str(cause))
+
+
+def _family_of(target: Any) -> str:
+    """Its folder among transformers' models."""
+    return str(target.__module__.split(".")[-2])
+
+
+def _layers_beside(target: Any) -> list[type]:
+    """The modules that its file defines, less the whole models."""
+    from transformers import PreTrainedModel
+
+    classes = (each for each in vars(sys.modules[target.__module__]).values() if isinstance(each, type))
+    own = (each for each in classes if each.__module__ == target.__module__ and issubclass(each, torch.nn.Module))
+    return [each for each in own if not issubclass(each, PreTrainedModel)]
 
 
 def _output_classes(kind: Any) -> tuple[dict[str, bool], list[str]]:

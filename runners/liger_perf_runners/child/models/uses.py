@@ -18,6 +18,7 @@ def use_model(model: Any, training: Training, use: Use) -> dict[str, torch.Tenso
     if use in (Use.EVALUATION, Use.GENERATION):
         with torch.no_grad():
             return _inferred(model.eval(), tokens, use)
+    _customize(model, use)
     read: dict[str, torch.Tensor] = {}
     for arguments in _batches(model, tokens, use):
         output = model(**arguments)
@@ -26,6 +27,17 @@ def use_model(model: Any, training: Training, use: Use) -> dict[str, torch.Tenso
         if use is Use.MORE_ARGUMENTS:
             read["the last hidden state"] = output.hidden_states[-1]
     return read
+
+
+def _customize(model: Any, use: Use) -> None:
+    match use:
+        case Use.HOOK_ON_THE_HEAD:
+            model.get_output_embeddings().register_forward_hook(lambda _, __, logits: 0.5 * logits)
+        case Use.HEAD_ALONE:
+            model.requires_grad_(False).get_output_embeddings().requires_grad_()
+        case Use.OWN_LOSS:
+            usual = model.loss_function
+            model.loss_function = lambda *args, **kwargs: 2 * usual(*args, **kwargs)
 
 
 def _inferred(model: Any, tokens: torch.Tensor, use: Use) -> dict[str, torch.Tensor]:

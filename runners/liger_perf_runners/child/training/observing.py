@@ -62,6 +62,8 @@ def _model(experiment: ObserveModel, trial: Trial, device: str) -> Iterator[tupl
     if trial.use is Use.OTHER_TYING:
         config = build(training, "meta").config
         tied = not getattr(config, "tie_word_embeddings", False)
+    if trial.use is Use.HEAD_ALONE:
+        tied = False
     model = build(training, device, tied)
     if trial.use in (Use.ADAPTERS, Use.ADAPTER_ON_THE_HEAD):
         add_adapters(model, on_the_head=trial.use is Use.ADAPTER_ON_THE_HEAD)
