@@ -13,7 +13,7 @@ from liger_perf_bot.launchers import Launcher
 from liger_perf_bot.service.metrics import Metrics
 from liger_perf_bot.store import leases
 from liger_perf_bot.store.database import Store
-from liger_perf_bot.store.repositories import former_names
+from liger_perf_bot.store.repositories import other_names
 from liger_perf_bot.store.tables import Installed, Job
 from liger_perf_bot.store.timers import Timers
 from liger_perf_workflows.request import Request
@@ -54,7 +54,7 @@ class Bot:
         if self.settings.serves(name):
             return True
         with self.store.session() as session:
-            return any(map(self.settings.serves, former_names(session, name)))
+            return any(map(self.settings.serves, other_names(session, name)))
 
     def current_policy(self, place: Installed) -> repository.Policy:
         """One request, since polls use it. Raises `Refusal` if the file has a mistake."""

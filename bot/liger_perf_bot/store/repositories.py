@@ -17,7 +17,10 @@ class KnownRepository(Base):
     former_names: Mapped[list[str]] = mapped_column(JSON, default=list)
 
 
-def former_names(session: Session, name: str) -> list[str]:
+def other_names(session: Session, name: str) -> list[str]:
     """Those under the same owner: what an operator allowed doesn't pass to another with the repository."""
-    lists = session.scalars(select(KnownRepository.former_names).where(KnownRepository.repository == name))
-    return [each for its in lists for each in its if each.partition("/")[0] == name.partition("/")[0]]
+    found = session.scalars(select(KnownRepository).filter_by(repository=name)).all()
+    # Work that was under way at a rename still has the name before it.
+    found = found or [each for each in session.scalars(select(KnownRepository)) if name in each.former_names]
+    names = (its for each in found for its in (each.repository, *each.former_names))
+    return [each for each in names if each != name and each.partition("/")[0] == name.partition("/")[0]]

@@ -123,6 +123,14 @@ def test_a_job_goes_on_in_a_renamed_repository(stand_in, thread, webhook):
     assert "Kernels of stand-in/Kernels" in requests.get(old_page).text
 
 
+def test_work_that_began_between_two_renames_is_still_served(stand_in, thread):
+    thread.comment("/liger-perf help")
+    for name in ("Second", "Third"):
+        stand_in.github.rename(name)
+        thread.settle()
+    assert [stand_in.bot.serves(f"stand-in/{each}") for each in ("Second", "Third", "Other")] == [True, True, False]
+
+
 def test_a_late_delivery_does_not_bring_the_old_name_back(stand_in, thread):
     github = stand_in.github
     thread.comment("/liger-perf tune geglu").wait_for_checkpoint()
