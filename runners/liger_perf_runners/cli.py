@@ -286,7 +286,7 @@ def remove_entry(name: Annotated[str, typer.Argument(help="An entry, or a kernel
 @app.command("doctor")
 def check_this_machine(device: On = Device.CUDA, as_json: Json = False) -> None:
     """Check that this machine can run jobs: the versions, the sandbox, the C compiler and the driver."""
-    from liger_perf_runners.terminal.doctor import examine
+    from liger_perf_runners.doctor import examine
 
     def work(terminal: Terminal) -> tuple[int, object]:
         findings = list(examine(device))

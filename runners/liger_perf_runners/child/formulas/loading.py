@@ -6,7 +6,7 @@ import inspect
 import re
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
@@ -53,6 +53,17 @@ def blaming(doing: str) -> Iterator[None]:
         raise Refusal(
             f"{doing}. {place_of(traceback.extract_tb(error.__traceback__))} raises {describe(error)}"
         ) from error
+
+
+@contextmanager
+def following(see: Callable[..., Any]) -> Iterator[None]:
+    """With that as Python's trace function."""
+    before = sys.gettrace()
+    sys.settrace(see)
+    try:
+        yield
+    finally:
+        sys.settrace(before)
 
 
 def load(source: str, folder: Path) -> ModuleType:

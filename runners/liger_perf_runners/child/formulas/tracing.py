@@ -1,9 +1,8 @@
 """Runs an op's forward and backward on small tensors, and notes each of PyTorch's operators as a formula's nodes."""
 
-import sys
 import traceback
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, suppress
 from functools import partial
 from types import FrameType
 from typing import Any
@@ -11,7 +10,7 @@ from typing import Any
 import torch
 
 from liger_perf_runners.child.formulas.graph import Beyond, Graph, Table, Value
-from liger_perf_runners.child.formulas.loading import is_the_ops, place_of
+from liger_perf_runners.child.formulas.loading import following, is_the_ops, place_of
 from liger_perf_runners.child.formulas.operators import LOWERINGS
 from liger_perf_runners.child.toolchain import torch_internals
 from liger_perf_runners.child.toolchain.torch_internals import TorchDispatchMode, tree_leaves
@@ -168,8 +167,7 @@ def _port(graph: Graph, name: str, tensor: torch.Tensor) -> Port:
     )
 
 
-@contextmanager
-def _naming(graph: Graph) -> Iterator[None]:
+def _naming(graph: Graph) -> AbstractContextManager[None]:
     """Gives each value, and its gradient, the name of the variable that holds it."""
 
     def see(frame: FrameType, event: str, _: object) -> Any:
@@ -181,9 +179,4 @@ def _naming(graph: Graph) -> Iterator[None]:
                     value.register_hook(partial(graph.note_gradient, named))
         return see
 
-    before = sys.gettrace()
-    sys.settrace(see)
-    try:
-        yield
-    finally:
-        sys.settrace(before)
+    return following(see)

@@ -1,8 +1,7 @@
 """What a call of an op does in Python, which no trace shows: the attributes that it reads, and its branches."""
 
-import sys
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
 from types import FrameType
 from typing import Any
@@ -11,7 +10,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from liger_perf_runners.child.formulas.example import Example, Shape, access_of
-from liger_perf_runners.child.formulas.loading import WithoutValues, is_the_ops, literal
+from liger_perf_runners.child.formulas.loading import WithoutValues, following, is_the_ops, literal
 
 _OF_ANY_MODULE = vars(torch.nn.Module())
 
@@ -70,17 +69,11 @@ def _note_reads(module: Any, path: str, course: Course) -> None:
     module.__class__ = type(type(module).__name__, (type(module),), {"__getattribute__": read})
 
 
-@contextmanager
-def _noting_integers(course: Course) -> Iterator[None]:
+def _noting_integers(course: Course) -> AbstractContextManager[None]:
     def see(frame: FrameType, *_: object) -> None:
         if is_the_ops(frame.f_code.co_filename):
             values = [*frame.f_code.co_consts, *(frame.f_globals.get(each) for each in frame.f_code.co_names)]
             flat = (its for each in values for its in (each if isinstance(each, tuple | frozenset) else [each]))
             course.integers.update(each for each in flat if type(each) is int)
 
-    before = sys.gettrace()
-    sys.settrace(see)
-    try:
-        yield
-    finally:
-        sys.settrace(before)
+    return following(see)
