@@ -7,10 +7,9 @@ from pathlib import Path
 import pytest
 
 from fixtures import TOY
+from fixtures.few_cases import thin_out
 from fixtures.postgres import postgresql
 from liger_perf_bot.launchers.local import visible_gpus
-from liger_perf_workflows.cases.twist import Twist
-from liger_perf_workflows.judging.stress.plan import Plan
 from liger_perf_workflows.liger.releases import release
 
 pytest_plugins = ["fixtures.toy_models"]
@@ -89,18 +88,7 @@ def cache(shared_cache, monkeypatch):
 
 @pytest.fixture
 def few_cases(monkeypatch):
-    """An eighth of the stress cases, for a test of what is done with a verdict. All of them take a minute."""
-
-    def few(cases):
-        return [
-            case
-            for number, case in enumerate(cases)
-            if number % 8 == 0 or case.rows == 1 or case.has(Twist.CREATE_GRAPH)
-        ]
-
-    in_training, stretched = Plan._as_in_training, Plan._stretched
-    monkeypatch.setattr(Plan, "_as_in_training", lambda plan: few(in_training(plan)))
-    monkeypatch.setattr(Plan, "_stretched", lambda plan: few(stretched(plan)))
+    thin_out(monkeypatch.setattr)
 
 
 @pytest.fixture

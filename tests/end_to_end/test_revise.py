@@ -1,5 +1,6 @@
 """From the bot's pull request to its next commit, with the real runner."""
 
+from fixtures import few_cases
 from fixtures.messages_server import serving
 from fixtures.model_turns import call, submit, turn
 from liger_perf_bot.stand_in import State
@@ -24,7 +25,9 @@ def test_a_change_is_left_out_with_no_model_and_then_the_model_makes_one(start, 
         return turn(edit, submit(technique="fewer chunks, explained")) if len(asked) == 1 else turn(text="Done.")
 
     with serving(model) as url:
-        stand_in = start(toy_with_models, anthropic_api_key="key", anthropic_base_url=url)
+        stand_in = start(
+            toy_with_models, runner_command=few_cases.RUNNER, anthropic_api_key="key", anthropic_base_url=url
+        )
         (pull,) = approve_all(stand_in.thread().comment("/liger-perf optimize gain only=sweeps")).pull_requests
         thread = stand_in.thread(pull.number)
         assert "+        if infer_device_arch" in pull.diff and "warps in backward" in pull.body, pull.body

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from fixtures import ROOT
+from fixtures import ROOT, few_cases
 from liger_perf_bot.stand_in import READER, State
 from liger_perf_workflows.request import Device, Pass
 from liger_perf_workflows.search.records import Report, SearchRecord
@@ -29,7 +29,7 @@ def assert_refused(thread, answer):
 
 
 def test_a_comment_becomes_a_draft_pull_request_on_real_liger(start, liger):
-    stand_in = start(liger)
+    stand_in = start(liger, runner_command=few_cases.RUNNER)
     thread = stand_in.thread().comment("/liger-perf optimize jsd variants=1")
     profile = thread.wait_for_checkpoint()
     assert "moves about" in profile.text

@@ -2,6 +2,7 @@
 
 import json
 
+from fixtures import few_cases
 from liger_perf_bot.stand_in import State
 from tests.runners.command_line import in_this_process
 from tests.runners.repositories import GAIN
@@ -10,7 +11,7 @@ CONFIG = '```json\n{"model_type": "llama", "num_hidden_layers": 3}\n```'
 
 
 def test_comments_measure_a_step_and_tune_it(start, toy_with_models):
-    thread = start(toy_with_models).thread().comment("/liger-perf step config.json")
+    thread = start(toy_with_models, runner_command=few_cases.RUNNER).thread().comment("/liger-perf step config.json")
     thread.settle()
     assert "in a fenced `json` block" in thread.last_answer
     assert thread.comment(f"/liger-perf step config.json\n{CONFIG}").wait_for_end().state is State.DONE
