@@ -42,6 +42,8 @@ def analyze(context: StageContext[StepRequest]) -> None:
         raise Refusal(f"`{request.model}` is not a causal language model. Try the type of its text model.")
     context.observer.step("Trying Liger's patch" if is_patched else "Trying Liger's ops on each part", 1, 2)
     found = lab.run(InspectModel(training=training, only_settings=is_patched))
+    if not is_patched:
+        _check_the_type(found)
     audit = Trials(lab, found.model).audit(flags_of(package, model_type), bool(found.unused)) if is_patched else None
     context.workspace.save("parts", Profile(commit=lab.commit, machine=machine, found=found, audit=audit))
 
@@ -55,6 +57,7 @@ def generate(context: StageContext[StepRequest]) -> None:
 
 def settled(lab: Lab, found: Inspection, left_out: Collection[str] = ()) -> tuple[Written, Findings]:
     """Without the parts that change the whole model's results, though each agreed alone."""
+    _check_the_type(found)
     trials, parts = Trials(lab, found.model), [each for each in found.parts if each.change.key not in left_out]
     unwanted = (each for each in found.parts if each not in parts)
     dropped = [Gap(title=each.title, reason=_NOT_WANTED.format(each.replacement.label)) for each in unwanted]
@@ -71,6 +74,14 @@ def settled(lab: Lab, found: Inspection, left_out: Collection[str] = ()) -> tupl
         ]
         parts = [each for each in parts if each.replacement.flag not in culprits]
     raise Refusal(f"No part of it can be patched. {' '.join(f'`{each.title}`: {each.reason}' for each in dropped)}")
+
+
+def _check_the_type(found: Inspection) -> None:
+    if found.built_type != found.model.model_type:
+        raise Refusal(
+            f"`{found.model.model_type}` builds a causal model of another type, `{found.built_type}`. transformers' "
+            "Trainer would look for that type's patch, so none is written."
+        )
 
 
 def _patch(lab: Lab, found: Inspection, parts: Sequence[Part]) -> Patch:

@@ -82,6 +82,8 @@ class Inspection(Record):
     unused: list[str]
     # Those of its file that neither of its configs builds.
     unbuilt: list[str] = []
+    # A config with several parts may build a model of only one.
+    built_type: str
 
 
 class InspectModel(ModelExperiment[Inspection]):

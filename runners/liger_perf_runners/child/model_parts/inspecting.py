@@ -46,11 +46,6 @@ def inspect_model(experiment: InspectModel, task: ChildTask) -> Inspection:
         recording.record(model := build(training, task.device), training, usages)
     except Exception as error:
         raise Refusal(f"A tiny `{training.model.model_type}` fails without Liger too. {describe(error)}") from error
-    if not experiment.only_settings and (built := model.config.model_type) != training.model.model_type:
-        raise Refusal(
-            f"`{training.model.model_type}` builds a causal model of another type, `{built}`. transformers' Trainer "
-            "would look for that type's patch, so none is written."
-        )
     usual = {target for target, its in usages.items() if its.calls}
     others, models = other_settings(training, task.device), [model]
     if changes := others.get(Use.OTHER_SETTINGS):
@@ -61,6 +56,7 @@ def inspect_model(experiment: InspectModel, task: ChildTask) -> Inspection:
     return Inspection(
         model=training.model.model_copy(update={"other_settings": others}),
         transformers=__version__,
+        built_type=model.config.model_type,
         model_class=(type(model).__module__, type(model).__name__),
         config_class=(type(model.config).__module__, type(model.config).__name__),
         changed_settings=_changed(training.model.config, json.loads(type(model.config)().to_json_string(False))),
