@@ -39,7 +39,7 @@ def liger_perf(
 
 def replace_in(module: GraphModule, contents: Contents, goal: Goal) -> list[str]:
     """Says what it found, what it chose and why."""
-    lines, entries = Counter[str](), _usable(contents)
+    lines, unmeasured, entries = Counter[str](), set[str](), _usable(contents)
     for problem in contents.problems:
         _log.warning("liger_perf: %s", problem)
     graphs = [each for each in module.modules() if isinstance(each, GraphModule)]
@@ -54,6 +54,7 @@ def replace_in(module: GraphModule, contents: Contents, goal: Goal) -> list[str]
             )
             best = next((each for each in winners if _loads(function_of, each.match.entry)), None)
             lines.update([_in_words(best or decisions[0], best is not None)])
+            unmeasured.update(each.match.shape.words_for(each.match.entry) for each in decisions if each.is_unmeasured)
             if best and best.measurement:
                 take(best.match)
                 chosen.append((best.match, best.match.region_in(whole), best.measurement.layout))
@@ -61,9 +62,9 @@ def replace_in(module: GraphModule, contents: Contents, goal: Goal) -> list[str]
         for each in chosen:
             _replace(graph, *each)
         graph.recompile()
-    return [f"{count} × {line}" for line, count in lines.items()] or [
-        f"none of the registry's {len(entries)} ops is here."
-    ]
+    found = [f"{count} × {line}" for line, count in lines.items()]
+    commands = [f"to time a call: liger-perf registry measure {each}" for each in sorted(unmeasured)]
+    return found + commands or [f"none of the registry's {len(entries)} ops is here."]
 
 
 def sites_in(

@@ -31,6 +31,7 @@ class Decision:
     measurement: Measurement | None = None
     # Lower is better.
     rank: float = 0
+    is_unmeasured: bool = False
 
 
 def toolchain() -> str:
@@ -54,7 +55,8 @@ def decide(match: Match, region: Region, measurements: Sequence[Measurement], go
     ]
     found = min(alike, key=lambda each: abs(each.shape.sizes[ROWS] - match.shape.sizes[ROWS]), default=None)
     if found is None or found.kernel is None or found.inductor is None:
-        return Decision(match, f"it has no timing of such a call on {here[1]} with {here[2]}")
+        reason = f"it has no timing of such a call on {here[1]} with {here[2]}"
+        return Decision(match, reason, is_unmeasured=any(match.shape.trained))
     if found.layout.made[0][1] != match.output_dtype:
         return Decision(match, f"it gives {found.layout.made[0][1]}, and the model wants {match.output_dtype}")
     lost_us = _unfused_bytes(region) * found.shape.sizes[ROWS] / match.shape.sizes[ROWS] / found.bytes_per_us
@@ -100,7 +102,8 @@ def _unfused_bytes(region: Region) -> int:
         has_other_users = not set(region.nodes).issuperset(leaf.users)
         # With other users it is written anyway, but its gradients are then added in a pass of their own.
         passes += bytes_of(leaf) * ((is_pointwise(leaf) + 2) if has_other_users else 4 * is_pointwise(leaf))
-    return passes + 4 * bytes_of(region.root) * _feeds_arithmetic(region.root)
+    # So are the gradients of a result that has several users.
+    return passes + bytes_of(region.root) * max(4 * _feeds_arithmetic(region.root), 2 * (len(region.root.users) > 1))
 
 
 def _feeds_arithmetic(node: torch.fx.Node) -> bool:

@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -59,6 +59,20 @@ class Shape:
     @property
     def label(self) -> str:
         return f"{'×'.join(map(str, self.sizes.values()))} {self.dtypes[0]}"
+
+    def words_for(self, entry: Entry) -> str:
+        """As `liger-perf registry measure` reads them."""
+        floats = [
+            each for each in zip(entry.tensors, self.dtypes, self.trained, strict=True) if each[0] not in entry.integers
+        ]
+        dtypes = [dtype for _, dtype, _ in floats]
+        lists = {
+            "others": [str(size) for name, size in self.sizes.items() if name not in (ROWS, WIDTH)],
+            "dtype": dtypes if len(set(dtypes)) > 1 else dtypes[:1],
+            "frozen": [name for name, _, is_trained in floats if not is_trained],
+        }
+        listed = (f"{name}={','.join(its)}" for name, its in lists.items() if its)
+        return " ".join([entry.name, f"{ROWS}={self.sizes[ROWS]}", f"{WIDTH}={self.sizes[WIDTH]}", *listed])
 
     def is_like(self, other: "Shape") -> bool:
         """The same but for its rows, which are within a factor of two."""
@@ -121,6 +135,10 @@ def default_folder() -> Path:
 def sealed(record: Entry | Measurement) -> dict[str, Any]:
     content = asdict(record)
     return {"version": VERSION, "kind": type(record).__name__, "sha256": _hash(content), "content": content}
+
+
+def exported(records: Iterable[Entry | Measurement]) -> str:
+    return json.dumps(list(map(sealed, records)), indent=1)
 
 
 def unsealed(stored: Any) -> Entry | Measurement:

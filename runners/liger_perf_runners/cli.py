@@ -254,7 +254,7 @@ def add_entries(
 
 @_registry.command("measure", context_settings=_WITH_JOB_OPTIONS)
 def measure_entries(
-    words: Annotated[list[str], typer.Argument(metavar="MODEL [step's options] | KERNEL [rows= width= dtype=]")],
+    words: Annotated[list[str], typer.Argument(metavar="MODEL [step's options] | KERNEL [rows= width= …]")],
     repo: Repo = None,
     device: On = Device.CUDA,
     as_json: Json = False,

@@ -219,6 +219,20 @@ def test_the_fusion_that_inductor_would_lose_counts(registry, compiled):
     assert compiled(lambda x, weight, matrix: norm((x @ matrix).tanh(), weight) @ matrix, *given)[0] == []
 
 
+def test_adding_up_the_gradients_of_several_readers_counts(registry, compiled):
+    registry.stock("norm", kernel_us=90, bytes_per_us=500)
+    given = tensors((24, 32), (32,), (32, 32))
+    assert compiled(lambda x, weight, matrix: norm(x, weight) @ matrix, *given)[0] == ["norm"]
+    assert compiled(lambda x, weight, matrix: (y := norm(x, weight)) @ matrix @ y.T, *given, tolerance=1e-3)[0] == []
+
+
+def test_it_says_how_to_time_a_call_that_has_no_timing(registry, compiled):
+    (entry,) = registry.stock("loss").read().entries.values()
+    x, weight, labels = labelled()
+    said = compiled(loss, x, weight.detach(), labels)[1]
+    assert f"liger-perf registry measure {entry.name} rows=24 width=32 others=50 dtype=float32 frozen=w\n" in said
+
+
 @pytest.mark.parametrize("damage", [lambda text: text.replace("rsqrt", "sqrt"), lambda text: text[:99], lambda _: "[]"])
 def test_a_damaged_entry_is_left_out_with_a_warning(registry, compiled, caplog, damage):
     (file,) = registry.stock("norm").folder.glob("*/entry.json")

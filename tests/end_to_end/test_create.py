@@ -4,6 +4,7 @@ import json
 import shutil
 
 import pytest
+import requests
 
 from fixtures import ROOT
 from fixtures.messages_server import serving
@@ -64,8 +65,10 @@ def run(checkout, *words):
     return json.loads(done.stdout)
 
 
-def test_a_comment_becomes_the_whole_contribution(start, liger):
-    thread = start(liger).thread().comment(f"/liger-perf create sigmoid_gate\n```python\n{GATE.read_text()}```")
+def test_a_comment_becomes_the_whole_contribution(start, liger, tmp_path, monkeypatch):
+    thread = (
+        (running := start(liger)).thread().comment(f"/liger-perf create sigmoid_gate\n```python\n{GATE.read_text()}```")
+    )
     analysis = thread.wait_for_checkpoint()
     assert "works on each element, and the generator can write it" in analysis.text
     analysis.react("+1")
@@ -76,6 +79,12 @@ def test_a_comment_becomes_the_whole_contribution(start, liger):
     (pull,) = thread.pull_requests
     assert (pull.draft, sorted(pull.changed_files)) == (True, sorted(files_of("sigmoid_gate")))
     assert "as fast" not in pull.body
+
+    page = f"{running.bot.settings.public_url}/jobs/{thread.job.key}"
+    assert "registry.json" in requests.get(page).text
+    (file := tmp_path / "registry.json").write_bytes(requests.get(f"{page}/registry.json").content)
+    monkeypatch.setenv("LIGER_PERF_REGISTRY", str(tmp_path / "registry"))
+    assert "sigmoid_gate-" in in_this_process("registry", "import", file, "--yes").stdout
 
 
 def test_claude_is_told_what_is_wrong_and_its_kernel_is_then_like_any_other(

@@ -2,14 +2,20 @@
 
 import ast
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from liger_perf_backend.registry import ROWS, WIDTH, Axes, Entry
 from liger_perf_workflows.cases.case import Argument, Case, DtypeSpec, TensorSpec, TupleSpec
 from liger_perf_workflows.cases.definition import PytorchVersion
+from liger_perf_workflows.liger.name_graph import Package
 from liger_perf_workflows.liger.paths import PACKAGE, Tree, locate, module_of
+from liger_perf_workflows.patch import Patch
 from liger_perf_workflows.record import Refusal
+
+# In the workspace of one of the bot's jobs, whose runner may be gone by the time that someone trains.
+EXPORT = "registry.json"
 
 
 @dataclass(frozen=True)
@@ -54,6 +60,15 @@ class Implementation:
             origin=self.origin,
             verdict=self.verdict,
         )
+
+
+def entries_of(implementations: Sequence[Implementation], tree: Tree, patch: Patch | None) -> Iterator[Entry]:
+    """An op that the backend couldn't find in a graph is left out."""
+    if patch and implementations:
+        patched = Package.of(tree).with_patch(patch)
+        for each in implementations:
+            with suppress(Refusal):
+                yield each.entry(patched)
 
 
 def _literal(argument: Argument) -> str:

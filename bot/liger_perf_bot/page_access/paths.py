@@ -15,6 +15,10 @@ def plot(key: str, digest: str) -> str:
     return f"{job(key)}/plots/{digest}.png"
 
 
+def kernels(key: str) -> str:
+    return f"{job(key)}/registry.json"
+
+
 def ranking(repository: str, /, **query: object) -> str:
     return f"repos/{quote(repository)}{_query(query)}"
 

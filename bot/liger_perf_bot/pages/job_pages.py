@@ -77,6 +77,7 @@ def job(visit: Visit) -> Response:
         revisions=request.revisions,
         variants=variants,
         plots=plots_left,
+        has_kernels=upload.has_kernels and job.state is State.DONE,
     )
 
 
@@ -114,6 +115,13 @@ def plot(visit: Visit) -> Response:
     if content := uploads.plot(visit.session, job, visit.request.path_params["digest"]):
         return Response(content, media_type="image/png")
     raise Problem(404, "The job has no such plot", "Its page shows those that are still kept.")
+
+
+def kernels(visit: Visit) -> Response:
+    job, _ = _job(visit)
+    if job.state is State.DONE and (content := uploads.kernels(visit.session, job)):
+        return Response(content, headers={"Content-Disposition": "attachment"}, media_type="application/json")
+    raise Problem(404, "The job has no kernel for the registry", "It has one once it is done, and until it is pruned.")
 
 
 def _job(visit: Visit) -> tuple[Job, Repository]:

@@ -24,6 +24,7 @@ _ROUTES: dict[str, View] = {
     "/jobs/{key}": job_pages.job,
     "/jobs/{key}/variants/{number}": job_pages.variant,
     "/jobs/{key}/plots/{digest}.png": job_pages.plot,
+    "/jobs/{key}/registry.json": job_pages.kernels,
     "/repos/{owner}/{name}": kernel_pages.ranking,
     "/repos/{owner}/{name}/kernels/{kernel}": kernel_pages.history,
     "/repos/{owner}/{name}/history.csv": kernel_pages.csv,

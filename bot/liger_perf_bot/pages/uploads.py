@@ -12,6 +12,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from liger_perf_bot.store.tables import Job, Upload
+from liger_perf_workflows.registry_entries import EXPORT
 
 _COMPARISON = "records/comparison.json"
 _PNG = b"\x89PNG\r\n\x1a\n"
@@ -24,13 +25,16 @@ class Contents:
     # Each one's path, by the digest that also names it on the bot's branch of plots.
     plots: dict[str, str] = field(default_factory=dict)
     search_record: bytes | None = None
+    has_kernels: bool = False
 
 
 def contents(session: Session, job: Job) -> Contents:
     found = Contents()
-    for name, content in _files(session, job, lambda member: _is_plot(member) or member.name == _COMPARISON):
+    for name, content in _files(session, job, lambda member: _is_plot(member) or member.name in (_COMPARISON, EXPORT)):
         if name == _COMPARISON:
             found.search_record = content
+        elif name == EXPORT:
+            found.has_kernels = bool(content)
         elif content.startswith(_PNG) and len(found.plots) < _MOST_PLOTS:
             found.plots[_digest(content)] = name
     return found
@@ -39,6 +43,10 @@ def contents(session: Session, job: Job) -> Contents:
 def plot(session: Session, job: Job, digest: str) -> bytes | None:
     plots = (content for _, content in _files(session, job, _is_plot) if content.startswith(_PNG))
     return next((content for content in plots if _digest(content) == digest), None)
+
+
+def kernels(session: Session, job: Job) -> bytes | None:
+    return next((content for _, content in _files(session, job, lambda member: member.name == EXPORT)), None)
 
 
 def _files(session: Session, job: Job, wanted: Callable[[tarfile.TarInfo], bool]) -> Iterator[tuple[str, bytes]]:

@@ -2,13 +2,12 @@
 
 import shlex
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from liger_perf_backend.registry import Registry
+from liger_perf_backend.registry import Entry, Registry
 from liger_perf_runners.lab.checkout import find_source
 from liger_perf_runners.lab.local import open_lab
 from liger_perf_runners.terminal.llm_access import llm_from_environment
@@ -22,12 +21,11 @@ from liger_perf_runners.terminal.workspace import (
     reopen_workspace,
     stopped_job,
 )
-from liger_perf_workflows.liger.name_graph import Package
-from liger_perf_workflows.liger.paths import Folder, Tree, content_of
+from liger_perf_workflows.liger.paths import Folder, content_of
 from liger_perf_workflows.liger.releases import cache_folder
 from liger_perf_workflows.patch import Patch
 from liger_perf_workflows.record import Refusal
-from liger_perf_workflows.registry_entries import Implementation
+from liger_perf_workflows.registry_entries import entries_of
 from liger_perf_workflows.request import LONGEST_TEXT, Device, Request
 from liger_perf_workflows.workflow import AND_A_PULL_REQUEST, Approval, Next, Outcome, Q, StageContext, Workflow
 
@@ -79,14 +77,14 @@ def run(workflow: Workflow[Q], request: Q, terminal: Terminal, flags: Flags) -> 
                 status = "stopped"
                 break
             approval = chosen or approval
-        package = Package.of(lab) if outcome.implementations else Package({})
+        entries = list(entries_of(outcome.implementations, lab, outcome.patch))
     if patch := outcome.patch:
         if foreign := workflow.foreign_files(request, patch):
             raise Refusal(f"The patch changes `{foreign[0]}`, which `{workflow.name}` may not.")
         workspace.write(name := f"{request.subject}{f'_{approval.variant}' if approval else ''}.patch", patch.diff)
         file = workspace.root / name
-        for each in outcome.implementations:
-            _register(each, package.with_patch(patch), terminal)
+        for each in entries:
+            _register(each, terminal)
         terminal.say(_apply(patch, source, file) if flags.apply else f"To take the change: git apply {file}")
     terminal.say(f"The job's files are in {workspace.root}")
     if any("liger-perf verify" in message for message in messages.values()):
@@ -97,14 +95,12 @@ def run(workflow: Workflow[Q], request: Q, terminal: Terminal, flags: Flags) -> 
     return int(status == Next.FAILED), request.model_dump(include={"subject"}) | result
 
 
-def _register(implementation: Implementation, tree: Tree, terminal: Terminal) -> None:
-    """An op that the backend couldn't find in a graph is left out."""
-    with suppress(Refusal):
-        try:
-            Registry().add(entry := implementation.entry(tree))
-            terminal.say(f"For torch.compile: liger-perf registry measure {entry.name}")
-        except OSError as error:
-            terminal.complain(f"The kernel could not be added to the registry: {error}")
+def _register(entry: Entry, terminal: Terminal) -> None:
+    try:
+        Registry().add(entry)
+        terminal.say(f"For torch.compile: liger-perf registry measure {entry.name}")
+    except OSError as error:
+        terminal.complain(f"The kernel could not be added to the registry: {error}")
 
 
 def with_its_file(request: Q) -> Q:

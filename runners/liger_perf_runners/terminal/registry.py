@@ -15,6 +15,7 @@ from liger_perf_backend.registry import (
     Measurement,
     Registry,
     Shape,
+    exported,
     sealed,
     unsealed,
 )
@@ -38,7 +39,8 @@ from liger_perf_workflows.text import markdown
 from liger_perf_workflows.training.setup import any_training_for
 
 Result = tuple[int, dict[str, Any]]
-_USUAL, _IN_A_DRY_RUN = {ROWS: 8192, WIDTH: 4096}, {ROWS: 16, WIDTH: 64}
+_OF_A_CALL = (ROWS, WIDTH, "others", "dtype", "frozen")
+_USUAL, _IN_A_DRY_RUN = {ROWS: "8192", WIDTH: "4096"}, {ROWS: "16", WIDTH: "64"}
 
 
 def listing(terminal: Terminal) -> Result:
@@ -128,8 +130,8 @@ def measure(terminal: Terminal, words: Sequence[str], repo: Path | None, device:
 
 
 def export(terminal: Terminal, file: Path) -> Result:
-    records = list(map(sealed, (contents := Registry().read()).records))
-    file.write_text(json.dumps(records, indent=1), encoding="utf-8")
+    records = list((contents := Registry().read()).records)
+    file.write_text(exported(records), encoding="utf-8")
     terminal.say(f"Wrote {wording.counted(len(records), 'record')} to {file}")
     terminal.show(wording.bullets(contents.problems))
     return int(bool(contents.problems)), {"records": len(records), "problems": contents.problems}
@@ -172,23 +174,40 @@ def _calls(lab: Lab, contents: Contents, words: Sequence[str]) -> list[tuple[Ent
         training = any_training_for(lab, with_its_file(parse_step(words, {})))
         found = lab.run(FindCalls(training=training, entries=list(map(sealed, contents.entries.values()))))
         return [(contents.entries[digest], shape) for digest, shape in found.shapes]
-    is_dry = lab.machine().simulated
-    given, rest = taken(words[1:], (ROWS, WIDTH, "dtype"))
+    given, rest = taken(words[1:], _OF_A_CALL)
     if rest:
-        raise Refusal(f"An op takes only `rows`, `width` and `dtype`, and not `{rest[0]}`.")
-    # Triton's interpreter has no bfloat16.
-    dtype = "float32" if is_dry else str(shape_value("dtype", given.get("dtype", "bfloat16")))
-    sizes = (_IN_A_DRY_RUN if is_dry else _USUAL) | {
-        name: count(name, its, LARGEST_DIMENSION) for name, its in given.items() if name != "dtype"
-    }
+        raise Refusal(f"An op takes only {_listed(_OF_A_CALL)}, and not `{rest[0]}`.")
+    return [(each, _shape(each, given, lab.machine().simulated)) for each in entries]
 
-    def shape(entry: Entry) -> Shape:
-        names = (each for axes in entry.tensors.values() for each in axes if isinstance(each, str))
-        own = {name: sizes.get(name) or (96 if is_dry else int(name.removeprefix("like_"))) for name in names}
-        are_floats = [name not in entry.integers for name in entry.tensors]
-        return Shape(own, [dtype if each else "int64" for each in are_floats], are_floats)
 
-    return [(each, shape(each)) for each in entries]
+def _shape(entry: Entry, given: dict[str, str], is_dry: bool) -> Shape:
+    def listed(option: str) -> list[str]:
+        return [each.strip() for each in given[option].split(",")] if option in given else []
+
+    def for_each(option: str, names: list[str], usual: list[str]) -> dict[str, str]:
+        values = listed(option) * (len(names) if len(listed(option)) == 1 else 1) or usual
+        if len(values) != len(names) or (option in given and not names):
+            raise Refusal(f"`{entry.name}` takes {wording.counted(len(names), 'value')} in `{option}`.")
+        return dict(zip(names, values, strict=True))
+
+    axes = list(dict.fromkeys(each for its in entry.tensors.values() for each in its if isinstance(each, str)))
+    others = [each for each in axes if each not in _USUAL]
+    sizes = (_IN_A_DRY_RUN if is_dry else _USUAL) | given
+    sizes |= for_each("others", others, ["96" if is_dry else each.removeprefix("like_") for each in others])
+    floats = [name for name in entry.tensors if name not in entry.integers]
+    typed = {name: shape_value("dtype", its) for name, its in for_each("dtype", floats, ["bf16"] * len(floats)).items()}
+    if not set(listed("frozen")) < set(floats):
+        raise Refusal(f"`frozen` takes some, but not all, of {_listed(floats)}.")
+    return Shape(
+        {name: count(name if name in _USUAL else "others", sizes[name], LARGEST_DIMENSION) for name in axes},
+        # Triton's interpreter has no bfloat16.
+        ["int64" if name not in typed else "float32" if is_dry else str(typed[name]) for name in entry.tensors],
+        [name in floats and name not in listed("frozen") for name in entry.tensors],
+    )
+
+
+def _listed(names: Sequence[str]) -> str:
+    return ", ".join(map(markdown.code, names))
 
 
 def _table(contents: Contents, measurements: Sequence[Measurement]) -> str:
