@@ -13,7 +13,7 @@ import uvicorn
 from fastapi import FastAPI, Header, HTTPException
 
 from fixtures.made_up import Job
-from fixtures.messages_server import Error, Stream, reply_events, serving
+from fixtures.messages_server import Error, Stream, error_event, reply_events, serving
 from fixtures.model_turns import call, edit, submit, turn
 from liger_perf_bot.runner_api import llm_relay
 from liger_perf_workflows.llm.access import RELAY, Allowance, through_relay
@@ -168,6 +168,13 @@ def test_a_call_in_flight_holds_its_share_of_the_budget(start):
 def test_a_cut_stream_costs_all_the_output_that_it_could_have_had(start, broken):
     bot = start(Stream(REPLY[:3], broken))
     assert (bot.ask()[-1], bot.spent) == ("content_block_delta", 90 + MOST_OUTPUT)
+
+
+def test_an_overload_in_place_of_the_first_event_costs_nothing(start):
+    bot = start(Stream([error_event("Overloaded", "overloaded_error")]))
+    with pytest.raises(anthropic.APIStatusError):
+        bot.ask()
+    wait_until(lambda: bot.spent == 0)
 
 
 def test_a_runner_that_hangs_up_pays_and_ends_the_call(start):

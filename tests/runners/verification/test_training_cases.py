@@ -30,6 +30,8 @@ def planned(lab, patch, twist, kernel="gain"):
         (Twist.NAN, FORWARD, FORWARD + ".nan_to_num(posinf=torch.inf, neginf=-torch.inf)", "NaN or infinite"),
         (Twist.MINUS_INFINITY, FORWARD, FORWARD + " + 0 * x", "NaN or infinite"),
         (Twist.ZEROS, FORWARD, FORWARD + " * (x / x)", "NaN or infinite"),
+        (Twist.MASKED_UPSTREAM, RETURN, RETURN + " * (1 if dy.max() != 1 or dy.min() == 1 else 2)", "is off by"),
+        (Twist.MASKED_UPSTREAM, RETURN, RETURN + " * (dy.reshape(-1)[0] != 0)", "is off by"),
         (Twist.UPDATED, "        y = torch", f"        w = {HALF_AS_FP32}\n        y = torch", "is off by"),
         (Twist.TWO_FORWARDS, "ctx.save_for_backward(x, w)", "GainFunction.kept = x.clone(), w.clone()", "is off by"),
         (
@@ -54,6 +56,11 @@ def test_a_fault_that_only_this_kind_of_case_shows(lab, twist, old, new, reason)
 def test_an_output_that_a_cycle_keeps_alive_is_a_fault(lab):
     patch = edit(lab, FORWARD, "        ctx.y = y\n" + FORWARD)
     assert "in memory after backward" in weighed(lab, patch, planned(lab, patch, Twist.HUGE)).reason
+
+
+def test_a_tensor_that_is_kept_beside_the_saved_ones_is_a_fault(lab):
+    patch = edit(lab, FORWARD, "        ctx.inputs = {'x': x}\n" + FORWARD)
+    assert "as `ctx.inputs`" in weighed(lab, patch, planned(lab, patch, Twist.HUGE)).reason
 
 
 @pytest.fixture(scope="module")

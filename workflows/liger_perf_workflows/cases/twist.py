@@ -43,6 +43,8 @@ class Twist(StrEnum):
     TRANSPOSED = "transposed"
     STRIDED_UPSTREAM = "strided-upstream"
     UNIT_UPSTREAM = "upstream-of-ones"
+    # Rows of 1 and of 0 in turn, as a mask of padding gives. Its detail is the first row's value.
+    MASKED_UPSTREAM = "masked-upstream"
     INFINITE_UPSTREAM = "infinite-upstream"
     # Its detail counts the outputs that take a gradient. An op with fewer uses its last.
     ONE_OUTPUT = "only-output"

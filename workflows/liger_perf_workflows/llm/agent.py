@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from liger_perf_workflows.llm import client
 from liger_perf_workflows.llm.access import LlmAccess
-from liger_perf_workflows.llm.records import Block, Conversation, LlmUse, Message
+from liger_perf_workflows.llm.records import Block, Conversation, LlmUse, Message, ModelCall
 from liger_perf_workflows.llm.stream import Ending, storable
 from liger_perf_workflows.llm.tokens import LARGEST_REQUEST_BYTES, LONGEST_REPLY_TOKENS, Meter, encoded
 
@@ -26,6 +26,8 @@ class Tool(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True)
     name: ClassVar[str]
+    # Whether the later calls of a turn count on it.
+    is_relied_on: ClassVar[bool] = False
 
 
 class BadCall(Exception):
@@ -56,10 +58,12 @@ class Agent:
         tools = [_declared(tool) for tool in self.tools]
         self.memory.update_llm_use(conversation=Conversation(instructions=instructions, tools=tools, messages=[first]))
 
-    def next_call(self) -> Tool | None:
+    def next_call(self, may_ask: bool = True) -> Tool | None:
         """The same until it is answered. None once the model is done, or can't be asked again."""
         while not self.memory.llm_use.stopped_because:
             if self._conversation.messages[-1].role == "user":
+                if not may_ask:
+                    break
                 self._ask()
             elif (asked := self._open_call()) is None:
                 self._end_turn()
@@ -87,17 +91,25 @@ class Agent:
         assert self.memory.llm_use.conversation is not None
         return self.memory.llm_use.conversation
 
+    @property
+    def _calls(self) -> list[Block]:
+        return [each for each in self._conversation.messages[-1].content if each["type"] == "tool_use"]
+
     def _open_call(self) -> Block | None:
-        asked = [each for each in self._conversation.messages[-1].content if each["type"] == "tool_use"]
-        return next(iter(asked[len(self._conversation.results) :]), None)
+        return next(iter(self._calls[len(self._conversation.results) :]), None)
 
     def _read(self, asked: Block) -> Tool:
         if len(self._conversation.results) >= _MOST_CALLS_IN_A_TURN:
             raise BadCall(f"It was not run: a turn may have {_MOST_CALLS_IN_A_TURN} calls.")
+        failed = {
+            each["name"] for each, its in zip(self._calls, self._conversation.results, strict=False) if its["is_error"]
+        }
+        if missed := next((each.name for each in self.tools if each.is_relied_on and each.name in failed), None):
+            raise BadCall(f"It was not run, since an earlier `{missed}` of this turn failed.")
         if (tool := next((each for each in self.tools if each.name == asked["name"]), None)) is None:
             raise BadCall(f"There is no such tool. There are: {', '.join(each.name for each in self.tools)}.")
         try:
-            return tool.model_validate(asked["input"])
+            return tool.model_validate(_without_nulls(asked["input"]))
         except ValidationError as error:
             problem = error.errors()[0]
             where = ".".join(map(str, problem["loc"]))[:100]
@@ -108,7 +120,11 @@ class Agent:
         if not conversation.results:
             self._stop("it had no more ideas")
             return
-        answers = Message(role="user", content=[*conversation.results, _text(self._turns_left())])
+        # Inside the last result, since a text after the results is known to draw empty replies.
+        *others, last = conversation.results
+        answers = Message(
+            role="user", content=[*others, last | {"content": f"{last['content']}\n\n{self._turns_left()}"}]
+        )
         self._update(messages=[*conversation.messages, answers], results=[])
 
     def _turns_left(self) -> str:
@@ -124,11 +140,15 @@ class Agent:
 
     def _ask(self) -> None:
         use, conversation, request = self.memory.llm_use, self._conversation, self._request()
-        if because := self._reason_not_to_ask(request):
-            self._stop(because)
+        self._stop_at_a_limit(request)
+        if self.memory.llm_use.stopped_because:
             return
+
+        def pay(call: ModelCall, **changes: object) -> None:
+            self.memory.update_llm_use(calls=[*use.calls, call], tokens_spent=use.tokens_spent + call.tokens, **changes)
+
         self.report("Asking the model")
-        answer = client.ask(self.access, request, lambda wait: self.report(f"The model is busy; waiting {wait} s"))
+        answer = client.ask(self.access, request, lambda wait: self.report(f"The model is busy; waiting {wait} s"), pay)
         added = {
             Ending.ANSWERED: [Message(role="assistant", content=answer.content)],
             Ending.UNUSABLE: [
@@ -136,13 +156,14 @@ class Agent:
             ],
         }
         messages = [*conversation.messages, *added.get(answer.ending, [])]
-        self.memory.update_llm_use(
-            calls=[*use.calls, answer.call],
-            tokens_spent=use.tokens_spent + answer.call.tokens,
+        pay(
+            answer.call,
+            failures_in_a_row=use.failures_in_a_row + 1 if answer.call.failure else 0,
             conversation=conversation.model_copy(update={"messages": messages}),
         )
-        if answer.ending is Ending.FINAL:
-            self._stop(f"its last call failed. {answer.call.failure.rstrip('.')}")
+        if answer.ending in (Ending.FINAL, Ending.TURNED_AWAY):
+            because = f"its last call failed. {answer.call.failure.rstrip('.')}"
+            self._stop(because, "another try" if answer.ending is Ending.TURNED_AWAY else None)
 
     def _request(self) -> dict[str, Any]:
         conversation = self._conversation
@@ -157,21 +178,27 @@ class Agent:
             "messages": [each.model_dump() for each in conversation.messages],
         }
 
-    def _reason_not_to_ask(self, request: dict[str, Any]) -> str:
+    def _stop_at_a_limit(self, request: dict[str, Any]) -> None:
         use, most_tokens = self.memory.llm_use, Meter(request).tokens
-        if sum(bool(call.failure) for call in use.calls[-_FAILED_CALLS_IN_A_ROW:]) == _FAILED_CALLS_IN_A_ROW:
-            return f"{_FAILED_CALLS_IN_A_ROW} calls in a row failed"
-        if self._turns >= MOST_TURNS or len(encoded(request)) > LARGEST_REQUEST_BYTES:
-            return "the conversation is as long as one may be"
-        if use.tokens_spent + most_tokens > use.token_budget:
-            return f"another call could take {most_tokens:,} tokens, which the budget doesn't cover"
-        return ""
+        if use.failures_in_a_row >= _FAILED_CALLS_IN_A_ROW:
+            self._stop(f"{_FAILED_CALLS_IN_A_ROW} calls in a row failed", "another try")
+        elif self._turns >= MOST_TURNS or len(encoded(request)) > LARGEST_REQUEST_BYTES:
+            self._stop("the conversation is as long as one may be")
+        elif use.tokens_spent + most_tokens > use.token_budget:
+            self._stop(f"another call could take {most_tokens:,} tokens, which the budget doesn't cover", "tokens")
 
     def _update(self, **changes: object) -> None:
         self.memory.update_llm_use(conversation=self._conversation.model_copy(update=changes))
 
-    def _stop(self, because: str) -> None:
-        self.memory.update_llm_use(stopped_because=because)
+    def _stop(self, because: str, needs: str | None = None) -> None:
+        self.memory.update_llm_use(stopped_because=because, needs=needs, failures_in_a_row=0)
+
+
+def _without_nulls(given: Any) -> Any:
+    """A model may write null for a field that it leaves out."""
+    if isinstance(given, dict):
+        return {name: _without_nulls(its) for name, its in given.items() if its is not None}
+    return list(map(_without_nulls, given)) if isinstance(given, list) else given
 
 
 def _declared(tool: type[Tool]) -> Block:

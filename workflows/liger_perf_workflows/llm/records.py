@@ -40,7 +40,14 @@ class LlmUse(Record):
     # Why the model isn't asked, or isn't asked again.
     absent_because: str = ""
     stopped_because: str = ""
+    # What could lift that: a larger budget, or just another try.
+    needs: Literal["tokens", "another try"] | None = None
+    failures_in_a_row: int = 0
     token_budget: int = 0
     tokens_spent: int = 0
     calls: list[ModelCall] = []
     conversation: Conversation | None = None
+
+    def can_go_on(self, token_budget: int) -> bool:
+        """Whether a model that was stopped may be asked again."""
+        return self.needs == "another try" or (self.needs == "tokens" and token_budget > self.token_budget)

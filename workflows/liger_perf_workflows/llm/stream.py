@@ -15,6 +15,8 @@ class Ending(Enum):
     INTERRUPTED = auto()
     # Another question may.
     UNUSABLE = auto()
+    # It may once its cause is gone, such as a wrong key or an outage.
+    TURNED_AWAY = auto()
     # Nothing that this job can send will.
     FINAL = auto()
 

@@ -33,6 +33,9 @@ class Meter:
                 self._keep(usage, _INPUT)
             case {"type": "message_delta", "usage": dict(usage)}:
                 self._keep(usage, (*_INPUT, _OUTPUT))
+            case {"type": "error"} if not self._usage:
+                # An overload may come as a stream's first event, before the model has read anything.
+                self._most_input = self._most_output = 0
 
     @property
     def tokens(self) -> int:

@@ -35,7 +35,7 @@ def open_notebook(context: StageContext[SearchRequest], profile: Profile, earlie
         # Edits are made for one family of GPU. The tokens stay spent.
         _remove(context, f"{request.kernel}_v[0-9]*")
         notebook = Notebook(request, fresh.model_copy(update={"llm_use": before.llm_use}), context.workspace)
-        notebook.update_llm_use(conversation=None, stopped_because="")
+        notebook.update_llm_use(conversation=None, stopped_because="", needs=None)
         notebook.note(f"The search began again, since an earlier attempt ran on another GPU ({before.machine.gpu}).")
         return notebook
 

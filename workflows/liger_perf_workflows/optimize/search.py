@@ -8,7 +8,7 @@ from liger_perf_workflows.optimize import script_runs
 from liger_perf_workflows.optimize.pytorch_timings import time_pytorch
 from liger_perf_workflows.optimize.resume import earlier_notebook, open_notebook
 from liger_perf_workflows.options.kernel_requests import SearchRequest, Source
-from liger_perf_workflows.proposers.claude.proposer import Claude, account_for_llm, why_no_llm
+from liger_perf_workflows.proposers.claude.proposer import Claude, account_for_llm, reopen_the_conversation, why_no_llm
 from liger_perf_workflows.proposers.generated import Generator
 from liger_perf_workflows.proposers.given import GivenFiles
 from liger_perf_workflows.proposers.host_sizes.proposer import HostSweep
@@ -54,6 +54,8 @@ def search(context: StageContext[SearchRequest], proposers: Sequence[Proposer] =
         is_asked = any(not each.left_out for each in context.request.revisions)
         proposers = [each for each in proposers if isinstance(each, _SOURCES[only] + (Claude,) * is_asked)]
     notebook = earlier_notebook(context)
+    if notebook and any(isinstance(each, Claude) for each in proposers):
+        reopen_the_conversation(context, notebook)
     if notebook is None or given.has_more(notebook) or not _is_over(notebook, proposers):
         notebook = open_notebook(context, profile, notebook)
         account_for_llm(context, notebook)
@@ -125,7 +127,9 @@ class _Search:
                 self._consider(owed)
             if reason := notebook.reason_to_stop():
                 return reason
-            if notebook.has_stalled(proposer.name) or notebook.budget_spent(proposer.name) >= share:
+            # Claude stops by itself when it stalls, since a reply that was paid for may hold more.
+            has_stalled = notebook.has_stalled(proposer.name) and not isinstance(proposer, Claude)
+            if has_stalled or notebook.budget_spent(proposer.name) >= share:
                 return None
             _report(self.context, notebook, f"Looking for variants: {proposer.name}")
             if (variant := next(offers, None)) is None:

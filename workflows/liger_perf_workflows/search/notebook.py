@@ -76,6 +76,10 @@ class Notebook:
             variant, variants=[variant if each.name == variant.name else each for each in self.search_record.variants]
         )
 
+    def reword(self, variant: Variant) -> None:
+        self.update(variants=[variant if each.name == variant.name else each for each in self.search_record.variants])
+        self.announce(variant)
+
     def has_stalled(self, proposer: str) -> bool:
         return self.search_record.small_gains.get(proposer, 0) >= _SMALL_GAINS_IN_A_ROW
 
@@ -100,7 +104,8 @@ class Notebook:
 
     def close(self, stop: Stop) -> None:
         # Drafts keep their names, by which the variants know them.
-        self.update_llm_use(conversation=None)
+        if not self.llm_use.needs:
+            self.update_llm_use(conversation=None)
         self.update(stop=stop)
 
     def update(self, **changes: object) -> None:

@@ -70,7 +70,7 @@ class Ranking:
     def is_unrevised(self) -> bool:
         """Whether the last revision came to nothing, so that its variant is offered again as it was."""
         revised = self.named(self.search_record.revised)
-        return bool(revised and self.winner and revised.patch == self.winner.patch)
+        return bool(revised and self.winner and self.winner.is_follow_up and revised.patch == self.winner.patch)
 
     def allows(self, key: str) -> bool:
         """Whether a proposer may make that change. A revision brings in none that its variant lacked."""

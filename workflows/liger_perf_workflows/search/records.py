@@ -76,6 +76,8 @@ class Draft(Record):
     patch: Patch
     technique: str
     is_right: bool = False
+    # By the job's goal, if it was timed. 0 if it broke a guardrail.
+    gain: float | None = None
     was_swept: bool = False
 
 

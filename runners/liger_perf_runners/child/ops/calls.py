@@ -134,6 +134,12 @@ def saved_for(outputs: list[torch.Tensor]) -> list[torch.Tensor]:
     return list(_tensors([getattr(node, name) for node, name in names]))
 
 
+def stashed_for(outputs: list[torch.Tensor]) -> set[str]:
+    """The attributes of a `ctx` that hold more than a number, where neither checkpointing nor autograd sees them."""
+    attributes = (each for node in _graph_of(outputs) for each in getattr(node, "__dict__", {}).items())
+    return {name for name, value in attributes if any(each.dim() for each in _tensors(value))}
+
+
 def _graph_of(outputs: list[torch.Tensor]) -> set[Any]:
     waiting: list[Any] = [output.grad_fn for output in outputs]
     seen: set[Any] = set()

@@ -80,6 +80,7 @@ class _Variant:
             again = runs.run(case, version, self._device)
             habits = habits.model_copy(update={"unrepeatable": runs.differing(result, again)})
             spreads = runs.spreads(result, again, habits.unrepeatable) if self._is_a_commit else {}
+        habits = habits.model_copy(update={"stashed": set()}) if self._is_a_commit else habits
         outlines = runs.outlines(result.tensors)
         return Answer(
             tensors=outlines, habits=habits, spreads=spreads, faults=faults, reached=sorted(reached)

@@ -27,7 +27,7 @@ class Model:
         return self.calls[call].request["messages"][-1]["content"]
 
     def results(self, call):
-        return [each["content"] for each in self.told(call) if each["type"] == "tool_result"]
+        return [each["content"] for each in self.told(call)]
 
 
 @pytest.fixture(autouse=True)

@@ -10,6 +10,7 @@ from liger_perf_workflows.llm.agent import MOST_TURNS
 from liger_perf_workflows.llm.client import request_sha256
 from liger_perf_workflows.llm.tokens import LONGEST_REPLY_TOKENS
 from liger_perf_workflows.record import Refusal
+from liger_perf_workflows.revision import Revision
 from liger_perf_workflows.search.records import Stop
 from tests.workflows.stopping import Stopped, StopsAt
 
@@ -102,11 +103,17 @@ def test_when_the_model_is_of_no_use_the_job_keeps_what_it_has(tmp_path, model, 
     assert cause in job.outcome.message.partition("was asked no more")[2].partition("\n")[0]
 
 
-@pytest.mark.parametrize("status", [429, 529])
+@pytest.mark.parametrize("status", [429, 502, 529])
 def test_an_overload_that_outlasts_the_sdks_retries_is_waited_out_for_free(tmp_path, model, pauses, status):
     job = Job(tmp_path, max_variants=1).search(llm=model(*[Error(status, "Busy", AT_ONCE)] * 7, idea(0.8)).access)
     assert (job.offered, failures(job), pauses) == (["v1"], [], [5, 15])
     assert job.search_record.llm_use.tokens_spent == 1000
+
+
+def test_an_overload_that_comes_as_the_first_event_is_waited_out_for_free_too(tmp_path, model, pauses):
+    busy = Stream([error_event("Overloaded", "overloaded_error")])
+    job = Job(tmp_path, max_variants=1).search(llm=model(*[busy] * 5, idea(0.8)).access)
+    assert (job.offered, len(pauses), job.search_record.llm_use.tokens_spent) == (["v1"], 5, 1000)
 
 
 def test_a_limit_that_waiting_cannot_lift_is_not_waited_for(tmp_path, model, pauses):
@@ -137,10 +144,52 @@ def test_no_call_could_pass_the_budget_and_a_draft_that_was_right_is_not_lost(tm
     assert "which the budget doesn't cover" in job.outcome.message
 
 
+def tried(share, draft):
+    return edit(share), call("verify", version=draft), call("time", version=draft)
+
+
+@pytest.mark.parametrize(
+    "turns",
+    [
+        [turn(*tried(0.5, "d1"), *tried(0.9, "d2")), Error(401, "No")],
+        [turn(*tried(0.5, "d1")), turn(text="It is right and faster. I'll submit it now.")],
+        [turn(*tried(0.5, "d1")), idea(0.999, "d2"), idea(0.998, "d3"), idea(0.9, "d4")],
+        [idea(0.999), turn(edit(0.998), submit("d2"), edit(0.5), submit("d3"))],
+    ],
+)
+def test_however_the_conversation_ends_the_best_draft_is_judged(tmp_path, model, turns):
+    assert "0.5" in Job(tmp_path).search(llm=model(*turns).access).outcome.choices[0].patch.diff
+
+
+def test_two_small_gains_end_the_conversation(tmp_path, model):
+    claude = model(idea(0.999), idea(0.998, "d2"), idea(0.5, "d3"))
+    assert (Job(tmp_path).search(llm=claude.access).search_record.stop, len(claude.calls)) == (Stop.SMALL_GAINS, 2)
+
+
+@pytest.mark.parametrize("first", [{"answers": [Error(401, "No")]}, {"answers": [], "token_budget": 70_000}])
+def test_a_conversation_goes_on_once_what_ended_it_is_gone(tmp_path, model, first):
+    stopped = model(turn(edit(), input_tokens=20_000), *first["answers"], token_budget=first.get("token_budget", 10**6))
+    assert Job(tmp_path).search(llm=stopped.access).offered == []
+    assert Job(tmp_path).search(llm=(claude := model(turn(submit()))).access).offered == ["v1"]
+    assert "That is draft `d1`" in claude.results(0)[0]
+
+
+def test_a_reply_that_ctrl_c_cuts_off_is_paid_for(tmp_path, model, monkeypatch):
+    def interrupt(self):
+        raise KeyboardInterrupt
+
+    claude = model(idea(0.8), idea(0.8))
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(client.Stream, "outcome", interrupt)
+        Job(tmp_path).search(llm=claude.access)
+    use = Job(tmp_path, max_variants=1).search(llm=claude.access).search_record.llm_use
+    assert (len(use.calls), use.tokens_spent) == (2, 800 + LONGEST_REPLY_TOKENS + 1000)
+
+
 def test_the_model_is_told_as_its_turns_run_out(tmp_path, model):
     claude = model(*[turn(call("shell"), input_tokens=30_000)] * 9, token_budget=200_000)
     Job(tmp_path).search(llm=claude.access)
-    left = [int(claude.told(number)[-1]["text"].split()[1]) for number in range(1, len(claude.calls))]
+    left = [int(claude.results(number)[-1].split()[-4]) for number in range(1, len(claude.calls))]
     assert left[-1] == 1 < left[0] <= len(left)
 
 
@@ -197,3 +246,14 @@ def test_a_search_that_ended_with_no_key_goes_on_with_one(tmp_path, model):
     Job(tmp_path).search(Offers([{"forward": 0.9}]))
     job = Job(tmp_path).search(Offers([{"forward": 0.9}]), llm=model(idea(0.8)).access)
     assert (job.offered, "Only the sweep" in job.outcome.message) == (["v2", "v1"], False)
+
+
+@pytest.mark.parametrize("asked_for", ["d1", "d2"])
+def test_a_review_may_ask_for_an_earlier_draft_or_only_for_other_words(tmp_path, model, asked_for):
+    (job := Job(tmp_path).search(llm=model(idea(0.6), idea(0.5, "d2")).access)).finalize()
+    job.request = job.request.model_copy(update={"revisions": [Revision(by="a-maintainer", text="Simpler.")]})
+    claude = model(turn(submit(asked_for, hypothesis="Corrected.")))
+    (pull,) = job.search(llm=claude.access).finalize().pull_requests
+    assert "your first will be `d3`" in claude.told(0)[1]["text"] and "unchanged" not in job.outcome.message
+    assert "which nothing has checked: Corrected." in pull.body
+    assert pull.patch == job.search_record.drafts[asked_for].patch

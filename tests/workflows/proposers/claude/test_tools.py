@@ -16,7 +16,7 @@ from liger_perf_workflows.proposers.claude.tools import Read
 def answers_to(model, folder, *calls):
     claude = model(turn(*calls))
     Job(folder).search(llm=claude.access)
-    return claude.told(1)[:-1]
+    return claude.told(1)
 
 
 def test_a_draft_goes_through_every_tool_and_is_offered_as_a_models(tmp_path, model, said):
@@ -61,13 +61,28 @@ def test_a_draft_may_build_on_a_variant_and_on_a_draft(tmp_path, model):
         (edit(replace="def ("), "isn't Python"),
         (edit(replace="\0"), "The edited"),
         (edit(replace="{}"), "leave the original as it is"),
-        (call("read", path="\ud83d"), "A path starts at"),
+        (call("read", path="\ud83d"), "path"),
+        (call("read", path="a" * 300), "at most 200 characters"),
+        (call("read", path=FILE, first_line=9999), "The file has only"),
+        (submit(hypothesis=" "), "it is empty"),
+        *((submit(hypothesis=each), "may claim no") for each in ("3.4x faster.", "It saves 40 %", "Takes 12 µs.")),
     ],
 )
-def test_a_bad_call_gets_its_cause_and_the_next_call_runs(tmp_path, model, bad, complaint):
+def test_a_bad_call_gets_its_cause_and_only_a_failed_edit_stops_the_next_call(tmp_path, model, bad, complaint):
     refused, made = answers_to(model, tmp_path, bad, edit())
     assert (refused["tool_use_id"], refused["is_error"], complaint in refused["content"]) == (bad["id"], True, True)
-    assert (made["is_error"], "`d1`" in made["content"]) == (False, True)
+    assert ("It was not run" if bad["name"] == "edit" else "That is draft `d1`") in made["content"]
+
+
+def test_input_as_a_model_really_writes_it_is_read(tmp_path, model):
+    calls = (call("read", path=each, containing=None) for each in (f"./{FILE}", "src/**", "src/"))
+    sloppy = edit(path=f"./{FILE}", through=None), submit(hypothesis="It reads 2x2 tiles, and each row 3 times.")
+    assert [each["is_error"] for each in answers_to(model, tmp_path, *calls, *sloppy)] == [False] * 5
+
+
+def test_submitting_again_replaces_the_text(tmp_path, model):
+    job = Job(tmp_path).search(llm=model(idea(0.8), turn(submit(hypothesis="One read of each row."))).access)
+    assert [each.hypothesis for each in job.search_record.variants] == ["One read of each row."]
 
 
 @pytest.mark.parametrize(

@@ -67,8 +67,7 @@ def _looks_bad(measurement: Measurement, request: SearchRequest) -> bool:
 
 def _guarded(measurement: Measurement, request: SearchRequest) -> Iterator[tuple[str, Ratio, float]]:
     cost = "GPU time" if measurement.original.timed else "the count of bytes, launches and spills"
-    if request.goal is not Goal.MEMORY:
-        yield _MEMORY, memory_saving(measurement), memory_limit(request)
+    yield _MEMORY, memory_saving(measurement), memory_limit(request)
     if request.goal is not Goal.SPEED:
         yield cost, speedup(measurement, Pass.FULL), OTHER_METRIC_LIMIT
     for which in (Pass.FORWARD, Pass.BACKWARD):

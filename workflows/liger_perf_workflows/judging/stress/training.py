@@ -20,6 +20,7 @@ def with_every_flag(base: Case, sizing: Sizing) -> Iterator[Case]:
     usual, half = sizing.typed(base), sizing.half(base)
     for twist in (Twist.TINY, Twist.ZEROS, Twist.TIES, Twist.NAN, Twist.MINUS_INFINITY, Twist.UNIT_UPSTREAM):
         yield twisted(usual, twist)
+    yield twisted(usual, Twist.MASKED_UPSTREAM, 1)
     yield twisted(base.in_dtype("float16"), Twist.LARGE)
     yield from (twisted(half, twist) for twist in (Twist.CONFIDENT, Twist.MISTAKEN, Twist.OTHERS_IN_FP32))
     yield twisted(half, Twist.UPDATED)
@@ -40,6 +41,7 @@ def with_some_flags(base: Case, sizing: Sizing) -> Iterator[Case]:
         yield twisted(usual, twist)
     for twist in (Twist.LARGE, Twist.CONFIDENT, Twist.TRANSPOSED, Twist.STRIDED_UPSTREAM, Twist.INFINITE_UPSTREAM):
         yield twisted(usual, twist)
+    yield twisted(usual, Twist.MASKED_UPSTREAM, 0)
     yield from (twisted(usual, Twist.SLICED, index) for index, shape in base.outline.shapes.items() if shape)
     for index, spec in base.floats.items():
         if len(base.floats) > 1:

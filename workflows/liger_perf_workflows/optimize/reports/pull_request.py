@@ -9,6 +9,7 @@ from liger_perf_workflows.lab.readings import Measurement
 from liger_perf_workflows.liger.pull_template import testing_done
 from liger_perf_workflows.optimize.reports.final import checks, original_failures, results
 from liger_perf_workflows.options.kernel_requests import Goal
+from liger_perf_workflows.proposers.claude.proposer import Claude
 from liger_perf_workflows.proposers.host_sizes.proposer import HostSweep
 from liger_perf_workflows.proposers.launch_settings.proposer import LaunchSweep
 from liger_perf_workflows.record import Refusal
@@ -26,8 +27,12 @@ _LONGEST_REASON = 1500
 
 def pull_request(ranking: Ranking, profile: Profile, report: Report) -> PullRequest:
     kernel, machine = ranking.request.kernel, report.machine
-    variant = next((each for each in ranking.search_record.variants if each.patch == report.patch), None)
-    if variant is None or not (report.gate and report.verification and report.measurements):
+    variant = ranking.named(report.variant)
+    if (
+        variant is None
+        or variant.patch != report.patch
+        or not (report.gate and report.verification and report.measurements)
+    ):
         raise Refusal("The runner's report is incomplete, so no pull request can rest on it.")
     lineage = ranking.lineage(variant)
     settings_only = all(each.proposer in (HostSweep.name, LaunchSweep.name) for each in lineage)
@@ -52,7 +57,8 @@ def pull_request(ranking: Ranking, profile: Profile, report: Report) -> PullRequ
 
 def _idea(step: Variant) -> str:
     changes = wording.bullets([wording.sentence(change) for change in step.technique.split("; ")])
-    return f"{changes}\n\nWhy it helps: {markdown.text(step.hypothesis[:_LONGEST_REASON])}"
+    whose = ", in a language model's words, which nothing has checked" * (step.proposer == Claude.name)
+    return f"{changes}\n\nWhy it helps{whose}: {markdown.text(step.hypothesis[:_LONGEST_REASON])}"
 
 
 def _limits(ranking: Ranking) -> str:
@@ -79,9 +85,7 @@ def _untimed(report: Report) -> str:
     cases = [each.case for each in report.measurements]
     dtypes = markdown.text(" and ".join(sorted({case.main.dtype for case in cases})))
     rows = sorted(case.rows for case in cases)
-    return (
-        f" It was timed in {dtypes} with {rows[0]} to {rows[-1]} rows; its conditions let other dtypes and rows in too."
-    )
+    return f" It was timed in {dtypes} with {rows[0]} to {rows[-1]} rows; other dtypes and rows were only verified."
 
 
 def _claim(ranking: Ranking, report: Report, settings_only: bool) -> str:

@@ -14,7 +14,7 @@ from liger_perf_workflows.proposers.claude.tools import ORIGINAL
 from liger_perf_workflows.revision import as_told_to_a_model
 from liger_perf_workflows.search.notebook import Notebook
 from liger_perf_workflows.search.ranking import Ranking
-from liger_perf_workflows.search.records import Profile
+from liger_perf_workflows.search.records import Profile, SearchRecord
 from liger_perf_workflows.search.reports.profile import profile_message
 from liger_perf_workflows.search.reports.results import target_note
 from liger_perf_workflows.text import markdown
@@ -76,6 +76,7 @@ def notes(notebook: Notebook) -> str:
         "" if record.variants else "No variant has been tried yet.",
         "\n".join(f"- {note}" for note in record.notes),
         *([f"# The files that `{leader.name}` changes", *_files(leader.patch.sources)] if leader else []),
+        _earlier_drafts(record),
         as_told_to_a_model(notebook.request.revisions),
         "# Your turn",
         _REVISING.format(record.revised) if record.revised else "",
@@ -85,11 +86,16 @@ def notes(notebook: Notebook) -> str:
 
 def outcome(notebook: Notebook, draft: str) -> str:
     """Of a submitted draft, and of the sweep that followed."""
-    variants = notebook.search_record.variants
+    variants = notebook.ranking.offered
     own = next(each for each in variants if each.draft == draft)
     swept = [each for each in variants if each.is_follow_up and each.builds_on == own.name]
     gated = "It changed what other GPUs run, so it was put behind a check of the architecture." * own.was_gated
     return plain(*(about_variant(notebook.ranking, each, False) for each in (own, *swept)), gated, _standing(notebook))
+
+
+def _earlier_drafts(record: SearchRecord) -> str:
+    listed = [f"- `{name}`: {each.technique}" for name, each in record.drafts.items()]
+    return "\n".join([f"These drafts exist, so your first will be `d{len(listed) + 1}`:", *listed]) * bool(listed)
 
 
 def _standing(notebook: Notebook) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 from liger_perf_workflows.lab.protocol import ExperimentFailed, Lab
 from liger_perf_workflows.llm.access import LlmAccess
@@ -20,7 +21,7 @@ from liger_perf_workflows.search.records import Profile, Variant
 from liger_perf_workflows.workflow import Observer, StageContext
 
 _LONGEST_TECHNIQUE, _LONGEST_HYPOTHESIS = 160, 1500
-_UNEXPLAINED = "The model was cut off before it explained this change."
+_UNEXPLAINED = "The conversation ended before this change was explained."
 
 
 def why_no_llm(context: StageContext[SearchRequest]) -> str:
@@ -37,6 +38,14 @@ def account_for_llm(context: StageContext[SearchRequest], notebook: Notebook) ->
         allowance = context.llm.allowance
         spent = max(allowance.tokens_spent, notebook.llm_use.tokens_spent)
         notebook.update_llm_use(token_budget=allowance.token_budget, tokens_spent=spent)
+
+
+def reopen_the_conversation(context: StageContext[SearchRequest], notebook: Notebook) -> None:
+    """If what ended it may be gone."""
+    if context.llm and notebook.llm_use.can_go_on(context.llm.allowance.token_budget):
+        notebook.update_llm_use(stopped_because="", needs=None)
+        finished = [each for each in notebook.search_record.finished_proposers if each != Claude.name]
+        notebook.update(finished_proposers=finished, stop=None)
 
 
 @dataclass
@@ -57,10 +66,12 @@ class Claude:
         if notebook.llm_use.conversation is None:
             opening = prompt.briefing(lab, notebook.ranking, self.profile), prompt.notes(notebook)
             agent.begin(prompt.instructions(), *opening)
-        while call := agent.next_call():
+        while call := agent.next_call(may_ask=not notebook.has_stalled(self.name)):
             try:
                 if isinstance(call, Submit):
-                    if _submitted(notebook, call.version) is None:
+                    if earlier := _submitted(notebook, call.version):
+                        notebook.reword(earlier.model_copy(update=_words_of(call)))
+                    else:
                         yield self._variant(workbench, call)
                     agent.answer(prompt.outcome(notebook, call.version))
                 else:
@@ -70,7 +81,8 @@ class Claude:
                 agent.answer(str(problem), is_error=True)
         if agent.last_words:
             notebook.note(f"The model's last word: {agent.last_words[:_LONGEST_HYPOTHESIS]}")
-        else:
+        # A reviewer's request may have been declined on purpose.
+        if not (agent.last_words and notebook.search_record.revised):
             yield from self._left_behind(workbench)
 
     def follow_up(self, lab: Lab, notebook: Notebook) -> Variant | None:
@@ -105,8 +117,7 @@ class Claude:
         return Variant(
             name=notebook.next_name,
             proposer=self.name,
-            technique=call.technique[:_LONGEST_TECHNIQUE],
-            hypothesis=call.hypothesis[:_LONGEST_HYPOTHESIS],
+            **_words_of(call),
             patch=draft.patch,
             written_by_model=True,
             from_call=len(notebook.llm_use.calls) - 1,
@@ -115,13 +126,21 @@ class Claude:
         )
 
     def _left_behind(self, workbench: Workbench) -> Iterator[Variant]:
-        """A model that was cut off can't submit, so its last draft that was right is judged all the same."""
-        right = [name for name, each in workbench.notebook.search_record.drafts.items() if each.is_right]
-        if right and _submitted(workbench.notebook, right[-1]) is None:
-            technique = workbench.draft(right[-1]).technique
+        """The best draft that was right and never submitted is judged, unless its timing shows that it can't lead."""
+        notebook, ranking = workbench.notebook, workbench.notebook.ranking
+        to_beat = ranking.gain(ranking.leader.measurements).value if ranking.leader else 1
+        drafts = reversed(notebook.search_record.drafts.items())
+        left = {name: its for name, its in drafts if its.is_right and not _submitted(notebook, name)}
+        hopeful = [name for name, its in left.items() if its.gain is None or its.gain > to_beat]
+        if name := max(hopeful, key=lambda each: left[each].gain or 0, default=None):
+            call = Submit(version=name, technique=left[name].technique, hypothesis=_UNEXPLAINED)
             with suppress(BadCall):
-                yield self._variant(workbench, Submit(version=right[-1], technique=technique, hypothesis=_UNEXPLAINED))
+                yield self._variant(workbench, call)
+
+
+def _words_of(call: Submit) -> dict[str, Any]:
+    return {"technique": call.technique[:_LONGEST_TECHNIQUE], "hypothesis": call.hypothesis[:_LONGEST_HYPOTHESIS]}
 
 
 def _submitted(notebook: Notebook, draft: str) -> Variant | None:
-    return next((each for each in notebook.search_record.variants if each.draft == draft), None)
+    return next((each for each in notebook.ranking.offered if each.draft == draft), None)

@@ -16,9 +16,11 @@ _MOST_LINES, _MOST_FOUND, _LONGEST_LINE = 500, 100, 300
 
 def shown(call: Read, tree: Tree, edited: Mapping[str, str]) -> str:
     """`edited` are the files in which the call's version differs from the checkout."""
-    if not _INSIDE.fullmatch(call.path) or re.search(r"[^/]\*\*|\*\*[^/]", call.path):
+    asked = call.path.removesuffix("/**").removesuffix("/")
+    if not _INSIDE.fullmatch(asked) or re.search(r"[^/]\*\*|\*\*[^/]", asked):
         raise BadCall("A path starts at the checkout's root, and has no part that starts with a dot.")
-    paths = [path for path in tree.files(call.path) if path.endswith(_SOURCE) and _INSIDE.fullmatch(path)]
+    found_files = tree.files(asked) or tree.files(f"{asked}/**/*")
+    paths = [path for path in found_files if path.endswith(_SOURCE) and _INSIDE.fullmatch(path)]
     if not paths:
         raise BadCall(f"No file matches that and ends in {', '.join(_SOURCE)}.")
 
@@ -36,9 +38,10 @@ def shown(call: Read, tree: Tree, edited: Mapping[str, str]) -> str:
 
     if call.containing:
         return _at_most(list(found()), _MOST_FOUND) or "No line holds that text."
-    if paths != [call.path]:
+    if paths != [asked]:
         return _at_most(paths, _MOST_FOUND)
-    whole = lines(call.path)
+    if call.first_line > max(len(whole := lines(asked)), 1):
+        raise BadCall(f"The file has only {len(whole)} lines.")
     last = min(call.first_line + _MOST_LINES - 1, len(whole))
     return "\n".join([f"Lines {call.first_line} to {last} of {len(whole)}:", *whole[call.first_line - 1 : last]])
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from liger_perf_workflows.cases.case import Case, Casebook
 from liger_perf_workflows.judging import verification, wording
-from liger_perf_workflows.judging.speed.guardrails import breaches
+from liger_perf_workflows.judging.speed.guardrails import breaches, measure_and_confirm
 from liger_perf_workflows.judging.stress.plan import smoke_cases
 from liger_perf_workflows.judging.verification import Rightness
 from liger_perf_workflows.lab.experiments import Measure, ReadCounters, Sweep, SweepPlan, Trace
@@ -35,7 +35,7 @@ class Workbench:
     def perform(self, call: Tool) -> str:
         try:
             return figures.plain(self._perform(call)).strip()
-        except (ExperimentFailed, StyleFailed) as failure:
+        except (ExperimentFailed, StyleFailed, OSError) as failure:
             raise BadCall(str(failure)) from failure
 
     def draft(self, name: str) -> Draft:
@@ -55,7 +55,7 @@ class Workbench:
             case tools.Verify():
                 return self._verify(call.version, self._runnable(call.version))
             case tools.Time():
-                return self._time(self._runnable(call.version))
+                return self._time(call.version, self._runnable(call.version))
             case tools.Profile():
                 return self._profile(self._runnable(call.version))
         raise NotImplementedError(call.name)
@@ -77,6 +77,10 @@ class Workbench:
             raise BadCall(f"There is no version `{name[:40]}`. There are: {', '.join(patches)}.")
         return patches[name]
 
+    def _note(self, name: str, **findings: object) -> None:
+        if draft := self.notebook.search_record.drafts.get(name):
+            self.notebook.keep_draft(name, draft.model_copy(update=findings))
+
     def _objection(self, patch: Patch) -> str:
         return verification.objection(self.lab, self._kernel, patch) or odd_threshold(patch)
 
@@ -94,9 +98,9 @@ class Workbench:
             objection = str(failure)
         if not patch.diff:
             raise BadCall("The replacements leave the original as it is.")
-        # A runner that died before it answered has made this draft already.
-        name = next((name for name, each in drafts.items() if each.patch == patch), f"d{len(drafts) + 1}")
-        self.notebook.keep_draft(name, drafts.get(name, Draft(patch=patch, technique=call.technique)))
+        if twin := next((name for name, each in drafts.items() if each.patch == patch), None):
+            raise BadCall(f"That is the same code as draft `{twin}`, so no new one was made.")
+        self.notebook.keep_draft(name := f"d{len(drafts) + 1}", Draft(patch=patch, technique=call.technique))
         verdict = f"As it is, it would be rejected. {objection}" if objection else "Its source keeps the rules."
         return f"That is draft `{name}`, with {patch.lines_changed} lines changed from the original. {verdict}"
 
@@ -112,18 +116,19 @@ class Workbench:
         if found.verdict is not Rightness.RIGHT:
             gaps = [f"- No case {gap}." for gap in found.gaps[1:] if found.verdict is Rightness.UNKNOWN]
             return "\n".join([f"{found.verdict.capitalize()}. {found.reason}", *gaps])
-        if name in record.drafts:
-            self.notebook.keep_draft(name, record.drafts[name].model_copy(update={"is_right": True}))
+        self._note(name, is_right=True)
         return f"Right, on {wording.counted(found.cases, 'case')}."
 
-    def _time(self, patch: Patch) -> str:
+    def _time(self, name: str, patch: Patch) -> str:
         record, request = self.notebook.search_record, self.notebook.request
         cases = smoke_cases(self._witnesses, record.shapes, self.casebook, record.machine)
         if (smoke := verification.smoke_test(self.lab, self._kernel, patch, cases)).verdict is Rightness.WRONG:
             return f"It was not timed, since it is wrong. {smoke.reason}"
-        measured = self.lab.run(Measure(kernel=self._kernel, patch=patch, cases=record.shapes.every)).cases
+        experiment = Measure(kernel=self._kernel, patch=patch, cases=record.shapes.every)
+        measured = measure_and_confirm(self.lab, experiment, request)
         broken = [f"- {breach}" for each in measured for breach in breaches(each, request)]
         gain, leader = self.notebook.ranking.gain, self.notebook.ranking.leader
+        self._note(name, gain=0 if broken else gain(measured).value)
         beside = f"; {leader.name} gains {wording.times(gain(leader.measurements))}" if leader else ""
         gains = f"By the job's goal it gains {wording.times_with_interval(gain(measured))}{beside}."
         return figures.plain(
@@ -146,7 +151,10 @@ class Workbench:
         for which in (Pass.FORWARD, Pass.BACKWARD):
             times = map(wording.microseconds, (reading.cost(which), traces.limit_us(case, which)))
             parts.append("{} takes {}, and its limit is {}.".format(which.capitalize(), *times))
-        counters = self.lab.run(ReadCounters(kernel=self._kernel, patch=patch, cases=[case]))
+        try:
+            counters = self.lab.run(ReadCounters(kernel=self._kernel, patch=patch, cases=[case]))
+        except ExperimentFailed as failure:
+            return figures.plain(*parts, f"The hardware's counters could not be read. {failure}")
         for kernel, shares in counters.by_kernel.items():
             parts.append(f"`{kernel}`, in % of peak: {', '.join(f'{name} {its:.0f}' for name, its in shares.items())}.")
         return figures.plain(*parts)

@@ -18,12 +18,16 @@ def memory_offer(ranking: Ranking) -> str:
     variant = max(priced, key=lambda each: by_speed.gain(each.measurements).log)
     # Under `balanced`, the memory counts against the gain even where it is allowed.
     options = "goal=speed " * (not _would_win(ranking, variant)) + f"memory=+{variant.needs_memory}%"
+    own = f"--variant {ranking.request.kernel}_{variant.name}.patch"
     which = ranking.request.scope.timed_pass
     faster = wording.times(mean_speedup(ranking.in_regime(variant.measurements), which))
     return (
         f"{markdown.text(variant.name)} makes {wording.PASS_NAMES[which]} {faster} faster for up to "
         f"{variant.needs_memory}% more peak memory. It has not been fully verified. "
         f"To allow that memory, run again with {markdown.code(options)}."
+        # A new conversation may not find it again.
+        + f" In a terminal, also bring this job's {markdown.code(own)}."
+        * variant.written_by_model
     )
 
 

@@ -9,7 +9,7 @@ from torch.overrides import TorchFunctionMode
 from liger_perf_runners.child.ops.calls import Op
 from liger_perf_runners.child.ops.tensor_errors import errors, widest
 from liger_perf_runners.child.toolchain.torch_internals import tree_map
-from liger_perf_runners.child.verification.comparing.discrepancies import doubts, epsilon_of
+from liger_perf_runners.child.verification.comparing.discrepancies import doubts, epsilon_of, stashing
 from liger_perf_runners.child.verification.playing import runs
 from liger_perf_runners.child.verification.playing.messages import Answer
 from liger_perf_runners.child.verification.playing.reference import in_precision, nudged
@@ -54,6 +54,7 @@ class Definition:
             *(f"it overwrites {name}" for name in sorted(habits.overwritten)),
             *(f"it writes past the end of {name}" for name in sorted(habits.overrun)),
             *(f"it keeps {name} in memory after backward" for name in sorted(habits.retained)),
+            *map(stashing, sorted(habits.stashed)),
             *(f"{name} comes from PyTorch, not from a Triton kernel" for name in sorted(habits.without_triton)),
         ]
 

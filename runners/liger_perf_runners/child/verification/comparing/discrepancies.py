@@ -65,8 +65,13 @@ def new_habits(variant: Habits, expectation: Expectation) -> Iterator[str]:
         yield f"{name} comes from PyTorch, not from a Triton kernel"
     if kept := sorted(variant.retained) * (not original.retained):
         yield f"it keeps {kept[0]} in memory after backward, by a cache or a cycle of references"
+    yield from map(stashing, sorted(variant.stashed - original.stashed))
     if variant.streams > max(original.streams, 1):
         yield "it works on a second CUDA stream"
+
+
+def stashing(name: str) -> str:
+    return f"it keeps a tensor as `ctx.{name}`, where only `save_for_backward` lets PyTorch free it and notice a write"
 
 
 def doubts(variant: Habits, original: Habits) -> Iterator[str]:

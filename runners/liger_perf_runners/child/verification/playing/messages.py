@@ -32,6 +32,8 @@ class Habits(Record):
     without_triton: set[str] = set()
     # Inputs and outputs whose memory outlives the call.
     retained: set[str] = set()
+    # Attributes of `ctx` that hold tensors.
+    stashed: set[str] = set()
     unrepeatable: set[str] = set()
     streams: int = 0
     # In the interpreter: the passes that reach a row by a product of 32 bits.

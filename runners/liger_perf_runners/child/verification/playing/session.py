@@ -10,7 +10,7 @@ import torch
 from torch.utils.checkpoint import checkpoint
 
 from liger_perf_runners.child.ops import twisted_tensors
-from liger_perf_runners.child.ops.calls import Call, Op, differentiable, on_copies
+from liger_perf_runners.child.ops.calls import Call, Op, differentiable, on_copies, stashed_for
 from liger_perf_runners.child.ops.tensors import make_arguments, make_upstream
 from liger_perf_runners.child.verification.playing.memory_checks import NarrowOffsets, add_canary, canary_is_broken
 from liger_perf_runners.child.verification.playing.messages import Habits
@@ -46,6 +46,7 @@ class Session:
     # Results that are not plain tensors.
     impostors: list[str] = field(default_factory=list)
     _differentiable: set[str] = field(default_factory=set)
+    _stashed: set[str] = field(default_factory=set)
     _has_a_graph: bool = False
     # Each with a copy of it, or None where there is no room for one.
     _watched: dict[str, tuple[torch.Tensor, torch.Tensor | None]] = field(default_factory=dict)
@@ -81,6 +82,7 @@ class Session:
             overwritten={name for name, (now, copy) in watched if copy is not None and not same_bits(now, copy)},
             overrun={name for name, (now, _) in watched if canary_is_broken(now) or _gaps_are_written(now)},
             narrow_offsets=self.offsets.passes if self.offsets else set(),
+            stashed=self._stashed,
             has_a_graph=self._has_a_graph,
         )
 
@@ -96,6 +98,7 @@ class Session:
         for index, output in enumerate(call.outputs if tag is not None else ()):
             self._hand_out(f"output {index}{tag}", output, copy=True)
             self._differentiable |= {f"output {index}"} if output.requires_grad else set()
+        self._stashed |= stashed_for(call.outputs)
         self.output_types = [torch.empty_like(each, device="meta") for each in call.outputs if each.requires_grad]
         return call
 
@@ -136,6 +139,9 @@ class Session:
             upstream = (
                 upstream.new_ones(()).expand(output.shape) if case.has(Twist.UNIT_UPSTREAM) else upstream.fill_(1)
             )
+        for first in map(int, case.details(Twist.MASKED_UPSTREAM)):
+            rows = upstream.fill_(first).flatten(0, -2) if upstream.dim() > 1 else upstream.fill_(first).view(-1)
+            rows[1::2] = 1 - first
         if case.has(Twist.INFINITE_UPSTREAM):
             twisted_tensors.poison(upstream, math.inf)
         upstream = self.change(upstream)
