@@ -17,6 +17,8 @@ PRODUCT = "linear"
 _ON_EACH_ELEMENT = "truediv silu gelu softplus elu selu leaky_relu mish hardswish hardsigmoid hardtanh softsign relu6"
 _ALONG_A_ROW = "mean sum var std amax amin norm vector_norm linalg_vector_norm normalize logsumexp softmax log_softmax"
 _OTHERS = "layer_norm rms_norm cross_entropy chunk split getitem unsqueeze"
+# Dynamo records this where a forward builds a module, such as its activation.
+_WITHOUT_EFFECT = "_log_api_usage_once"
 _HOMES = ("torch", "_operator")
 _OPERATORS = ("torch._ops", "torch.ops", "torch._higher_order_ops")
 
@@ -160,7 +162,7 @@ def _latest_barriers(nodes: list[Node]) -> dict[Node, int]:
     latest, found = -1, {}
     for place, node in enumerate(nodes):
         found[node] = latest
-        is_a_call = node.op.startswith("call")
+        is_a_call = node.op.startswith("call") and name_of(node) != _WITHOUT_EFFECT
         if is_a_call and (
             writes_in_place(node) or value_of(node) is None or not name_of(node) or name_of(node)[0] == "_"
         ):

@@ -54,6 +54,7 @@ def with_a_write_between(x, weight):
     [
         norm,
         lambda x, weight: F.rms_norm(x, (32,), weight, 0.25),
+        lambda x, weight: x * (x.pow(2).mean(-1, keepdim=True) + 1e-5).rsqrt() * torch.nn.Identity()(weight),
         lambda x, weight: x / (x.square().sum(2, keepdim=True) / 32 + 3e-4).sqrt() * weight,
     ],
 )

@@ -1,0 +1,130 @@
+"""Trains unpatched models under the backend `liger_perf`, beside plain torch.compile.
+
+    python -m benchmarks.backend [--registry FOLDER] [NAME ...]
+
+A name is a goal and a model, such as `speed-encoder`. The registry gets Liger's kernels, the winners in
+results/speedups, and a kernel from `create`; then the calls that the backend asks for are measured. With `--registry`,
+all that is kept for the next run. `--device cpu` only finds and checks the calls, in tiny models.
+"""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from pathlib import Path
+
+import torch
+
+from benchmarks import common, creations, steps
+from benchmarks.compiled_steps import Backend, compare
+from benchmarks.models import encoder
+from benchmarks.speedup_runs import RUNS
+from liger_perf_backend.choosing import device_name, toolchain
+from liger_perf_backend.registry import Registry
+from liger_perf_runners.child.models.building import build, tokens_for
+from liger_perf_runners.lab.local import open_lab
+from liger_perf_runners.terminal.job import with_its_file
+from liger_perf_workflows.cases.model import Training
+from liger_perf_workflows.options.model_requests import parse_step
+from liger_perf_workflows.training.setup import any_training_for
+
+MODELS = {name: steps.STEPS[name] for name in ("llama_1b", "qwen3_0_6b", "llama_8b")}
+# Liger doesn't patch it.
+MODELS["cohere2"] = "cohere2 num_layers=4 batch_size=2"
+# The least speed-up, and the most memory above the weights and the optimizer's state, against plain torch.compile.
+TARGETS = {f"speed-{name}": (1 / 1.01, None) for name in MODELS}
+TARGETS |= {"speed-encoder": (1.1, None), "memory-qwen3_0_6b": (1 / 1.05, 0.9)}
+WINNERS = ("rms_norm_1024", "layer_norm", "fused_linear_cross_entropy", "fused_linear_cross_entropy_1024")
+CREATED = "gated_rms_norm"
+# Against plain torch.compile's own distance from eager PyTorch. A loss is one number, which may be near by luck.
+MOST_OFF, ONE_ROUNDING, MOST_SECONDS_TO_CHOOSE = 1.1, 2**-10, 2
+
+
+def liger_perf(*words, liger: Path, device: str) -> None:
+    command = [sys.executable, "-m", "liger_perf_runners", *words, "--repo", liger, "--device", device]
+    subprocess.run(command, cwd=steps.ROOT, env=os.environ | {"ANTHROPIC_API_KEY": ""}, check=False)
+
+
+def fill(liger: Path, device: str, scratch: Path) -> None:
+    liger_perf("registry", "add", *{RUNS[each].kernel for each in WINNERS}, "swiglu", liger=liger, device=device)
+    for name in (each for each in WINNERS if (common.RESULTS / "speedups" / each / "winner.patch").is_file()):
+        copy = shutil.copytree(liger, scratch / name)
+        subprocess.run(["git", "apply", common.RESULTS / "speedups" / name / "winner.patch"], cwd=copy, check=True)
+        liger_perf("registry", "add", RUNS[name].kernel, liger=copy, device=device)
+    words = [creations.OPS[CREATED].split()[0], f"hidden_size={encoder.HEAD}", "--workspace", scratch / CREATED]
+    liger_perf("create", CREATED, *words, "--yes", liger=liger, device=device)
+
+
+def model_and_loss(training: Training | None, device: str):
+    if training:
+        tokens = tokens_for(model := build(training, device), training.batch_size, training.seq_len)
+        return model, lambda: model(input_ids=tokens, labels=tokens).loss
+    torch.manual_seed(0)
+    batch, dtype = (encoder.BATCH, torch.bfloat16) if device == "cuda" else (1, torch.float32)
+    model, items = (
+        encoder.Encoder().to(device, dtype),
+        torch.randint(encoder.ITEMS, (batch, encoder.LENGTH + 1)).to(device),
+    )
+    return model, lambda: model(items)
+
+
+def unmeasured_calls(training: Training | None, device: str) -> set[str]:
+    torch.compile(model_and_loss(training, device)[1], backend=(backend := Backend({}, "eager")))()
+    return {words for line in backend.said if (words := line.partition("liger-perf registry measure ")[2])}
+
+
+def compared(training: Training | None, device: str, goal: str) -> dict:
+    row = compare(*model_and_loss(training, device), {"goal": goal})
+    return row | {"gpu": device_name(torch.device(device)), "toolchain": toolchain()}
+
+
+def alone(function, *arguments):
+    """A process that holds the GPU would keep `registry measure` from timing."""
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def holds(row: dict, least_speedup: float, most_memory: float | None) -> bool:
+    plain, ours = row["plain"], row["ours"]
+    is_right = ours["gradients_off"] <= MOST_OFF * plain["gradients_off"] and ours["graphs"] == plain["graphs"]
+    is_right &= ours["loss_off"] <= max(plain["loss_off"], ONE_ROUNDING)
+    is_lean = "speedup" not in row or not most_memory or ours["above_state_gb"] <= most_memory * plain["above_state_gb"]
+    is_fast = "speedup" not in row or row["speedup"][1] >= least_speedup
+    return is_right and is_lean and is_fast and ours["seconds_to_choose"] < MOST_SECONDS_TO_CHOOSE
+
+
+def row_of(name: str, liger: Path, device: str) -> dict:
+    goal, _, model = name.partition("-")
+    training = None
+    if model in MODELS:
+        with open_lab(liger, name, device) as lab:
+            training = any_training_for(lab, with_its_file(parse_step(MODELS[model].split(), {})))
+    for words in sorted(alone(unmeasured_calls, training, device)):
+        liger_perf("registry", "measure", *words.split(), liger=liger, device=device)
+    row = alone(compared, training, device, goal) | {"step": training.label if training else "the encoder"}
+    return row | {"holds": holds(row, *TARGETS[name])}
+
+
+def main() -> int:
+    parser = common.parser(__doc__, f"Of {', '.join(TARGETS)}")
+    parser.add_argument(
+        "--registry", type=Path, help="Keep the registry here. One that has entries isn't filled again."
+    )
+    arguments = parser.parse_args()
+    if unknown := set(arguments.names) - set(TARGETS):
+        parser.error(f"there is no row {unknown.pop()}")
+    results, liger = common.Results(arguments.out / f"backend_{arguments.device}.json"), common.checkout(arguments)
+    with tempfile.TemporaryDirectory() as scratch:
+        os.environ["LIGER_PERF_REGISTRY"] = str((arguments.registry or Path(scratch) / "registry").absolute())
+        if not Registry().read().entries:
+            fill(liger, arguments.device, Path(scratch))
+        for name in arguments.names or TARGETS:
+            results.add(name, row_of(name, liger, arguments.device))
+    return results.exit_status
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,85 @@
+"""One model's step under plain torch.compile and under the backend, in one process, since neither patches anything."""
+
+import io
+import math
+import time
+from collections.abc import Callable, Iterable
+from contextlib import redirect_stdout
+from dataclasses import dataclass, field
+from statistics import median
+
+import torch
+
+from liger_perf_backend.backend import liger_perf
+from liger_perf_workflows.judging.speed.ratios import paired
+
+WARM_UP, ROUNDS = 2, 20
+
+
+@dataclass(eq=False)
+class Backend:
+    """`liger_perf`, or only what it hands over to, with a count of its graphs and of its time to choose."""
+
+    options: dict | None
+    then: str = "inductor"
+    graphs: int = 0
+    seconds_to_choose: float = 0
+    said: list[str] = field(default_factory=list)
+
+    def __call__(self, module, inputs):
+        self.graphs += 1
+        if self.options is not None:
+            started = time.perf_counter()
+            with redirect_stdout(io.StringIO()) as text:
+                liger_perf(module, inputs, self.options | {"explain": True, "then": lambda *_: None})
+            self.seconds_to_choose += time.perf_counter() - started
+            self.said += [line.removeprefix("liger_perf: ") for line in text.getvalue().splitlines()]
+        return torch._dynamo.lookup_backend(self.then)(module, inputs)  # noqa: TID251
+
+
+def compare(model: torch.nn.Module, loss_of: Callable[[], torch.Tensor], options: dict, then: str = "inductor") -> dict:
+    backends = {"plain": Backend(None, then), "ours": Backend(options, then)}
+    versions = {name: torch.compile(loss_of, backend=its) for name, its in backends.items()}
+    loss, gradients = _results(model, loss_of)
+    row = {}
+    for name, version in versions.items():
+        its_loss, its_gradients = _results(model, version)
+        off = _size(its.float() - wanted for its, wanted in zip(its_gradients, gradients, strict=True)) / _size(
+            gradients
+        )
+        row[name] = {"graphs": backends[name].graphs, "loss_off": abs(its_loss / loss - 1), "gradients_off": off}
+        del its_gradients
+    # A large model's optimizer needs the room.
+    del gradients
+    row["ours"] |= {"seconds_to_choose": round(backends["ours"].seconds_to_choose, 2), "said": backends["ours"].said}
+    return row | _timed(model, versions, row) if next(model.parameters()).is_cuda else row
+
+
+def _results(model: torch.nn.Module, loss_of: Callable[[], torch.Tensor]) -> tuple[float, list[torch.Tensor]]:
+    loss = loss_of()
+    return loss.item(), list(torch.autograd.grad(loss, list(model.parameters())))
+
+
+def _size(tensors: Iterable[torch.Tensor]) -> float:
+    return math.hypot(*(each.float().norm().item() for each in tensors))
+
+
+def _timed(model: torch.nn.Module, versions: dict[str, Callable[[], torch.Tensor]], row: dict) -> dict:
+    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-5, fused=True)
+    seconds, peaks = {name: [] for name in versions}, {}
+    for turn in range(WARM_UP + ROUNDS):
+        for name in sorted(versions, reverse=bool(turn % 2)):
+            optimizer.zero_grad()
+            torch.cuda.synchronize()
+            torch.cuda.reset_peak_memory_stats()
+            held, started = torch.cuda.memory_allocated(), time.perf_counter()
+            versions[name]().backward()
+            optimizer.step()
+            torch.cuda.synchronize()
+            seconds[name] += [time.perf_counter() - started] * (turn >= WARM_UP)
+            peaks[name] = torch.cuda.max_memory_allocated() - held
+    speedup = paired(seconds["plain"], seconds["ours"])
+    return {
+        name: row[name] | {"step_ms": round(1000 * median(its), 2), "above_state_gb": round(peaks[name] / 2**30, 2)}
+        for name, its in seconds.items()
+    } | {"speedup": [round(each, 3) for each in (speedup.low, speedup.value, speedup.high)]}
