@@ -23,6 +23,7 @@ FAST = {"forward": 0.8, "backward": 0.8}
         ("speed", FAST | {"ugly": True}, "The style check fails"),
         ("speed", FAST | {"crashes": True}, "killed by SIGSEGV"),
         ("speed", FAST | {"path": "src/liger_kernel/ops/utils.py"}, "not the kernel's own file"),
+        ("memory", {"memory": 0.5, "other": {"memory": 1.3}}, "peak memory"),
     ],
 )
 def test_a_variant_that_breaks_a_guardrail_is_a_rejected_row(tmp_path, goal, behaviour, reason):

@@ -42,8 +42,11 @@ class Port(Record):
     # One for each part of a row.
     nodes: tuple[int, ...]
     is_float: bool = True
-    # Of a result: Python over the first input's `shape`, and the inputs whose dtypes it is promoted from. None: fp32.
+    # Of an input: it was traced with no gradient, as a buffer is.
+    is_frozen: bool = False
+    # Of a result, or of an input with a value for each row: Python over the first input's `shape`.
     shape: str = ""
+    # Of a result: the inputs whose dtypes it is promoted from. None: fp32.
     dtype_of: tuple[str, ...] = ()
 
     @property

@@ -18,6 +18,7 @@ from liger_perf_workflows.patch import FileChange, Patch
 
 _OPS, _MODULES = f"{PACKAGE_FOLDER}/ops/__init__.py", f"{PACKAGE_FOLDER}/transformers/__init__.py"
 _FUNCTIONAL, _README = f"{PACKAGE_FOLDER}/transformers/functional.py", "README.md"
+_MODELS = "benchmark/scripts/benchmark_model_configs.py"
 _TIMED_ROWS = (1024, 2048, 4096, 8192)
 # An example that is wider was made to fill a GPU, and is no model's width.
 _WIDEST_TIMED = 2**15
@@ -71,8 +72,17 @@ class Contribution:
             return [(rows, width) for rows in _TIMED_ROWS]
         return list(dict.fromkeys((max(math.ceil(example[0] / each), 1), *example[1:-1], width) for each in (4, 2, 1)))
 
+    @property
+    def tested_settings(self) -> str:
+        """An epsilon has to be large for a test to see it."""
+        usual = self.op.free_in_constructor
+        other = {name: 0.5 * its if abs(its) > 1e-2 or not its else 0.1 for name, its in usual.items()}
+        return re.sub(r"\binf\b", 'float("inf")', repr([usual, other]))
+
     def patch(self, tree: Tree, op_source: str) -> Patch:
-        texts = [op_source, *map(self._render, ("module", "tests", "script"))]
+        takes_any_width = len({each[-1] for each in self.op.test_shapes}) > 1
+        follows_models = takes_any_width and self.timed_shapes[0][1:] == (USUAL_WIDTH,) and bool(tree.files(_MODELS))
+        texts = [op_source, *(self._render(each, follows_models) for each in ("module", "tests", "script"))]
         files = {
             path: FileChange(before=None, after=text) for path, text in zip(files_of(self.kernel), texts, strict=False)
         }
@@ -118,13 +128,13 @@ class Contribution:
             readme, "Model Kernels", [self.title, f"`{PACKAGE}.transformers.Liger{self.title}`"]
         )
 
-    def _render(self, template: str) -> str:
+    def _render(self, template: str, follows_models: bool = False) -> str:
         op = self.op
         reference = re.sub(r"(?<![.\w])Model\b", f"Torch{self.title}", op.reference)
         return (
             _templates()
             .get_template(f"{template}.py.jinja")
-            .render(it=self, op=op, reference=reference, constructor=self._constructor())
+            .render(it=self, op=op, reference=reference, constructor=self._constructor(), follows_models=follows_models)
         )
 
     def _constructor(self) -> str:
@@ -158,5 +168,6 @@ def _templates() -> Environment:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
+    made.tests["is_own_attribute"] = lambda access: access.startswith("self")
     made.globals |= {"refusal": refusal, "split_imports": _split_imports}
     return made

@@ -147,7 +147,11 @@ def _against_pytorch(measured: Measurement, ours: Reading, subject: str) -> str:
     if (pytorch := measured.pytorch) is None:
         return markdown.text(f"PyTorch's version could not be measured. {measured.pytorch_failure}")
     growth = ours.peak_bytes / pytorch.peak_bytes - 1
-    amount = f"{abs(growth):.1%} {'more' if growth > 0 else 'less'} memory than" if growth else "the same memory as"
+    amount = (
+        f"{abs(growth):.1%} {'more' if growth > 0 else 'less'} memory than"
+        if round(growth, 3)
+        else "the same memory as"
+    )
     memory = f"needs {amount} PyTorch, at {wording.shape(measured.case)}."
     if not ours.timed:
         return f"{markdown.text(subject)} {memory}"

@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from pydantic import Field
 
-from liger_perf_workflows.lab.formula_experiments import Installed
+from liger_perf_workflows.lab.formula_experiments import NAMES_A_WIDTH, Installed
 from liger_perf_workflows.liger.paths import KERNEL_NAME
 from liger_perf_workflows.options.kernel_requests import MOST_VARIANTS, Searching
 from liger_perf_workflows.options.parsing import SWITCH, joined, kernel_name, parse_shared, taken
@@ -68,9 +68,7 @@ def parse_create(words: Sequence[str], defaults: Mapping[str, str]) -> CreateReq
     if found := _INSTALLED.fullmatch(own.get("from", "")):
         theirs = [word for word in rest if "=" in word and word.partition("=")[0].lstrip("-") not in _SHARED]
         arguments = {key.lstrip("-"): _value(text) for key, _, text in (word.partition("=") for word in theirs)}
-        sizes = [
-            its for key, its in arguments.items() if type(its) is int and its > 8 and key.endswith(("size", "dim"))
-        ]
+        sizes = [its for key, its in arguments.items() if type(its) is int and its > 8 and NAMES_A_WIDTH.fullmatch(key)]
         width = width or next(iter(sizes), USUAL_WIDTH)
         fields["installed"] = Installed(module=found[1], name=found[2], arguments=arguments, width=width)
         rest = [word for word in rest if word not in theirs]

@@ -19,7 +19,7 @@ from liger_perf_workflows.lab.machine import Machine
 from liger_perf_workflows.lab.protocol import CannotTime, Lab
 from liger_perf_workflows.liger.known_ops import KNOWN_OPS
 from liger_perf_workflows.liger.name_graph import Package
-from liger_perf_workflows.liger.paths import kernel_file, kernel_names, locate, ops_in
+from liger_perf_workflows.liger.paths import SHARED_HELPERS, kernel_file, kernel_names, locate, ops_in
 from liger_perf_workflows.optimize.profile import profile
 from liger_perf_workflows.optimize.search import search
 from liger_perf_workflows.patch import Patch
@@ -68,7 +68,11 @@ def generate(context: StageContext[CreateRequest]) -> None:
         first = _first_version(request, workspace)
         if first.patch is None and found.formula and not (request.revisions and context.llm):
             context.observer.step("Writing the kernels", 0, 3)
-            source = op_file(found.formula, request.kernel, contribution.function, [e.name for e in found.op.numbers])
+            numbers, helpers = (
+                [each.name for each in found.op.numbers],
+                "".join(map(bare.read, bare.files(SHARED_HELPERS))),
+            )
+            source = op_file(found.formula, request.kernel, contribution.function, numbers, helpers)
             workspace.save("first", first := FirstVersion(patch=bare.restyle(contribution.patch(bare, source))))
         elif first.patch is None and context.llm:
             first = Author(context, bare, contribution, first).write(context.llm, found.obstacle)

@@ -1,5 +1,6 @@
 """Writes a formula's values as statements. One that is used once, and has no name, stays inside its user."""
 
+import re
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -43,7 +44,9 @@ class Scope:
     def _write(self, index: int) -> tuple[str, int]:
         node = self.formula.nodes[index]
         if node.op == NUMBER:
-            return node.text, _binding(node.text)
+            # Triton makes a constant of a size of 1, and would then refuse to divide by 0.
+            safe = re.sub(r"(?<=/ \()(n_cols|n_rows)(?= - )", r"tl.full((1,), \1, tl.float32)", node.text)
+            return safe if self.is_triton else node.text, _binding(node.text)
         if node.op not in PRIMITIVES:
             return self.leaf(index) if node.op != COLUMN_INDEX else "cols", ATOM
         primitive = PRIMITIVES[node.op]

@@ -11,6 +11,7 @@ from liger_perf_workflows.generator.naming import Names
 from liger_perf_workflows.generator.passes import IN_A_KERNEL, PassPlan, Plans
 from liger_perf_workflows.generator.primitives import ATOM, PRIMITIVES
 
+DEVICE_GUARD = "device_context"
 # A row of this many columns still fits a program's registers in backward.
 _WIDEST_ROW, _ELEMENTS_OF_A_PROGRAM = 8192, 2048
 _HELPERS = f"""
@@ -41,6 +42,8 @@ class GeneratedOp:
     numbers: list[str]
     # Whether the op's own decorator has already made its inputs so.
     is_contiguous: bool = False
+    # Whether its file imports Liger's `device_context`. Autograd itself picks backward's device.
+    picks_the_device: bool = False
 
     @property
     def library_functions(self) -> list[str]:
@@ -113,6 +116,8 @@ class GeneratedOp:
 
     def _forward(self) -> str:
         checks = [_check(each, self._main) for each in self.formula.inputs[1:]]
+        frozen = (each.name for each in self.formula.inputs if each.is_frozen)
+        checks += [f'assert not {name}.requires_grad, "{name} gets no gradient"' for name in frozen]
         if (parts := len(self._main.nodes)) > 1:
             checks.append(f'assert shape[-1] % {parts} == 0, "the last axis must split into {parts} equal parts"')
         layouts = {each.name: (each.shape, _dtype_code(each)) for each in self.formula.outputs}
@@ -176,11 +181,14 @@ class GeneratedOp:
         lines += [
             f"{self._names.of(each)}_partial = {empty(sizes[self.formula.nodes[each].op])}" for each in plan.totals
         ]
-        if wide := writer.for_wide_rows:
-            lines += ["", "ROW_FITS = n_blocks == 1", "if not ROW_FITS:", indent(wide.launch("(n_rows,)"), "    ")]
-        lines.append(
-            writer.main.launch(f"({'n_programs' if plan.totals else 'triton.cdiv(n_rows, BLOCK_ROWS)'}, n_blocks)")
+        launches = writer.main.launch(
+            f"({'n_programs' if plan.totals else 'triton.cdiv(n_rows, BLOCK_ROWS)'}, n_blocks)"
         )
+        if wide := writer.for_wide_rows:
+            lines += ["", "ROW_FITS = n_blocks == 1"]
+            launches = f"if not ROW_FITS:\n{indent(wide.launch('(n_rows,)'), '    ')}\n{launches}"
+        is_guarded = self.picks_the_device and plan is self._plans.forward
+        lines.append(f"with {DEVICE_GUARD}({main}.device):\n{indent(launches, '    ')}" if is_guarded else launches)
         return [*lines, *(f"{(name := self._names.of(each))} = {name}_partial.sum(0)" for each in plan.totals)]
 
     def _host_scope(self, plan: PassPlan) -> Scope:
@@ -217,7 +225,7 @@ def _check(port: Port, main: Port) -> str:
     same = "shape" if len(port.nodes) == len(main.nodes) else f"(*shape[:-1], {port.width})"
     condition, wanted = {
         Kind.TILE: (f"{port.name}.shape == {same}", f"a row for each row of {main.name}"),
-        Kind.ROW: (f"{port.name}.shape in (shape[:-1], (*shape[:-1], 1))", "one value for each row"),
+        Kind.ROW: (f"{port.name}.shape == {port.shape}", "one value for each row"),
         Kind.COLUMN: (f"{port.name}.numel() == {port.name}.shape[-1] == {port.width}", "one value for each column"),
         Kind.SCALAR: (f"{port.name}.numel() == 1", "a single value"),
     }[port.kind]

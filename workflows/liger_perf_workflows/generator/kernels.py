@@ -15,6 +15,7 @@ from liger_perf_workflows.generator.naming import Names
 from liger_perf_workflows.generator.passes import IN_A_KERNEL, SUMS, PassPlan
 
 _NEUTRAL = {"row_sum": "0.0", "row_max": '-float("inf")', "row_min": 'float("inf")'}
+_WITHOUT_FUSION = ["# A fused multiply-add would round a value and its row's maximum apart.", "enable_fp_fusion=False,"]
 _MASKS = {Kind.TILE: "mask", Kind.ROW: "row_mask", Kind.COLUMN: "col_mask"}
 
 
@@ -25,6 +26,7 @@ class Kernel:
     arguments: dict[str, str]
     constants: list[str]
     body: list[str]
+    may_fuse: bool
 
     @property
     def source(self) -> str:
@@ -33,7 +35,8 @@ class Kernel:
 
     def launch(self, grid: str) -> str:
         passed = [*self.arguments.values(), *(f"{each}={each}" for each in (*self.constants, "num_warps"))]
-        return f"{self.name}[{grid}](\n{_block([f'{each},' for each in passed])}\n)"
+        lines = [f"{each}," for each in passed] + _WITHOUT_FUSION * (not self.may_fuse)
+        return f"{self.name}[{grid}](\n{_block(lines)}\n)"
 
 
 @dataclass(frozen=True)
@@ -83,6 +86,7 @@ class KernelWriter:
             arguments,
             constants,
             [*self._floats(plan.in_the_kernel), *columns, *body],
+            self._may_fuse,
         )
 
     @cached_property
@@ -94,7 +98,12 @@ class KernelWriter:
         if not any("n_rows" in line for line in body):
             del arguments["n_rows"]
         name = f"_{self.op_name}_{plan.name}_wide_rows_kernel"
-        return Kernel(name, arguments, ["BLOCK_SIZE"], [*self._floats(nodes), *body]) if plan.reductions else None
+        body = [*self._floats(nodes), *body]
+        return Kernel(name, arguments, ["BLOCK_SIZE"], body, self._may_fuse) if plan.reductions else None
+
+    @property
+    def _may_fuse(self) -> bool:
+        return not any(each.op in ("row_max", "row_min") for each in self.plan.formula.nodes)
 
     def _around_a_loop(self, statements: list[str]) -> list[str]:
         before, after = [], []

@@ -3,7 +3,7 @@
 from textwrap import indent
 
 from liger_perf_workflows.cases.formula import Formula
-from liger_perf_workflows.generator.host import GeneratedOp
+from liger_perf_workflows.generator.host import DEVICE_GUARD, GeneratedOp
 
 
 def library_imports(functions: list[str]) -> str:
@@ -17,8 +17,9 @@ def library_imports(functions: list[str]) -> str:
     return f"try:\n{new}\nexcept ImportError:\n{old}"
 
 
-def op_file(formula: Formula, op_name: str, class_name: str, numbers: list[str]) -> str:
-    op, outputs = GeneratedOp(formula, op_name, numbers), [each.name for each in formula.outputs]
+def op_file(formula: Formula, op_name: str, class_name: str, numbers: list[str], shared_helpers: str = "") -> str:
+    op = GeneratedOp(formula, op_name, numbers, picks_the_device=f"def {DEVICE_GUARD}(" in shared_helpers)
+    outputs = [each.name for each in formula.outputs]
     arguments = [*(each.name for each in formula.inputs), *numbers]
     gradients = [f"d_{name}" if any(each.name == name for each in formula.gradients) else "None" for name in arguments]
     definitions = op.definitions
@@ -32,9 +33,9 @@ def op_file(formula: Formula, op_name: str, class_name: str, numbers: list[str])
         )
     ]
     function = f"class {class_name}(torch.autograd.Function):\n{indent((chr(10) * 2).join(methods), '    ')}"
-    imports = "\n\n".join(
-        filter(
-            None, ["import torch\nimport triton\nimport triton.language as tl", library_imports(op.library_functions)]
-        )
-    )
-    return "\n\n\n".join([imports, definitions, function]) + "\n"
+    imports = [
+        "import torch\nimport triton\nimport triton.language as tl",
+        f"from liger_kernel.ops.utils import {DEVICE_GUARD}" * (f"with {DEVICE_GUARD}(" in definitions),
+        library_imports(op.library_functions),
+    ]
+    return "\n\n\n".join(["\n\n".join(filter(None, imports)), definitions, function]) + "\n"

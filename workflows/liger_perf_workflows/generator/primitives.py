@@ -48,7 +48,7 @@ PRIMITIVES: dict[str, Primitive] = {
     "neg": Primitive("-{0}", "-{0}", "neg_{}", SIGN),
     "reciprocal": Primitive("1.0 / {0}", "1.0 / {0}", "inv_{}", PRODUCT),
     "pow": Primitive("pow({0}, {1})", "torch.pow({0}, {1})", "power_of_{}", library="pow"),
-    "round": Primitive("rint({0})", "torch.round({0})", "rounded_{}", library="rint"),
+    "round": Primitive("nearbyint({0})", "torch.round({0})", "rounded_{}", library="nearbyint"),
     "isnan": Primitive("{0} != {0}", "{0} != {0}", "{}_is_nan", COMPARISON),
     "sign": Primitive("tl.where({0} > 0, 1.0, tl.where({0} < 0, -1.0, 0.0))", "torch.sign({0})", "sign_{}"),
     "where": Primitive("tl.where({0}, {1}, {2})", "torch.where({0}, {1}, {2})", "masked_{}"),

@@ -1,11 +1,15 @@
 """What a workflow can ask of a lab about an op that is given in PyTorch."""
 
+import re
+
 from liger_perf_workflows.cases.definition import PytorchVersion
 from liger_perf_workflows.cases.formula import Formula
 from liger_perf_workflows.cases.module_op import ModuleOp
 from liger_perf_workflows.lab.experiments import Experiment
 from liger_perf_workflows.lab.machine import Ceilings
 from liger_perf_workflows.record import Record
+
+NAMES_A_WIDTH = re.compile(r"\w*(size|dim|features|channels|shape)|d_model|d")
 
 
 class Installed(Record):

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from textwrap import indent
 
 from liger_perf_workflows.cases.case import Case, TensorSpec
-from liger_perf_workflows.generator.host import GeneratedOp
+from liger_perf_workflows.generator.host import DEVICE_GUARD, GeneratedOp
 from liger_perf_workflows.generator.op_file import library_imports
 from liger_perf_workflows.lab.formula_experiments import AnalyzeOp, OpAnalysis
 from liger_perf_workflows.lab.protocol import ExperimentFailed, Lab
@@ -75,9 +75,9 @@ class _Call:
             found.formula.model_copy(update={"outputs": outputs}),
             [each.name for each in found.op.numbers],
         )
-        op = GeneratedOp(formula, f"fused_{kernel}", numbers, is_contiguous=True)
         for path, source in sources.items():
             if function := _named(ast.parse(source).body, self.case.op):
+                op = GeneratedOp(formula, f"fused_{kernel}", numbers, True, f"import {DEVICE_GUARD}" in source)
                 return sources | {path: self._with_a_branch(source, function, op, found)}
         raise Refusal(f"`{self.case.op}` is not in the kernel's own files.")
 

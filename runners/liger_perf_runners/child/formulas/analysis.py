@@ -12,7 +12,7 @@ import torch
 from liger_perf_runners.child.experiments.trace import ceilings
 from liger_perf_runners.child.formulas import loading, module_parts
 from liger_perf_runners.child.formulas.deriving import Derivation, small_shape
-from liger_perf_runners.child.formulas.example import Example, Shape, evaluated
+from liger_perf_runners.child.formulas.example import Example, Shape, evaluated, following_the_shape
 from liger_perf_runners.child.formulas.graph import Beyond
 from liger_perf_runners.child.formulas.tracing import Screen
 from liger_perf_runners.child.formulas.watching import attributes_of, course_of
@@ -119,6 +119,7 @@ def _screened(example: Example, shape: Shape) -> tuple[Example, int]:
             for each in held.tensors
         }
         before = {name: its.detach().clone() for name, its in given.items()}
+        held.set_numbers(model, {})
         attributes = attributes_of(model)
         # Some operators refuse values outside their domain.
         with suppress(RuntimeError) if len(shares) < len(floats) else nullcontext():
@@ -167,17 +168,24 @@ def _with_fixed_arguments(op: ModuleOp, derivation: Derivation, formula: Formula
             },
             "fixed_in_forward": fixed
             | {each.access: literals[each.name] for each in pinned}
-            | _fixed_attributes(derivation.example),
+            | _fixed_attributes(derivation.example)
+            | module_parts.packed_arguments_read_by(derivation.example.model_class.forward),
             "forward_arguments": {name: literals.get(its, its) for name, its in op.forward_arguments.items()},
         }
     )
 
 
 def _fixed_attributes(example: Example) -> dict[str, str]:
-    """Those that `forward` reads, and that don't follow the sizes. Someone may set them later."""
-    courses = (course_of(example, each, {}) for each in (example.shape, tuple(2 * its for its in example.shape)))
-    own, *other = [each.attributes for each in courses if each] or [{}]
-    return {access: its for access, its in own.items() if all(each.get(access) == its for each in other)}
+    """Those that `forward` reads. The kernel has its sizes from its input, so the module's own have to be the same."""
+    shapes = (example.shape, tuple(2 * its for its in example.shape))
+    read = {each: course.attributes for each in shapes if (course := course_of(example, each, {}))}
+    fixed = {}
+    for access, written in read.get(example.shape, {}).items():
+        values = {shape: evaluated(its.get(access, written), shape) for shape, its in read.items()}
+        if (code := following_the_shape(values)) is None:
+            raise Refusal(f"`{access}` follows from the op's sizes in a way that its module couldn't check.")
+        fixed[access] = code if code == written else code.replace("shape[", f"{example.tensors[0].access}.shape[")
+    return fixed
 
 
 def _equals(example: Example, shape: Shape, known: PytorchVersion) -> list[str]:

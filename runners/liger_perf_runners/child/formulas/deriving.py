@@ -56,9 +56,18 @@ class _Trace:
         return self.formula == other.formula
 
     @property
-    def steps(self) -> list[tuple[str, tuple[int, ...]]]:
-        """Without the names, which differ where a cast makes a new tensor."""
-        return [(each.op, each.args) for each in self.formula.nodes]
+    def steps(self) -> list[object]:
+        """Without the names and the order of additions, which differ where a cast makes a new tensor."""
+        terms: list[list[int]] = []
+        found: list[object] = []
+        for node in self.formula.nodes:
+            if node.op == "add":
+                terms.append(sorted(term for each in node.args for term in terms[each]))
+            else:
+                found.append((node.op, [terms[each] for each in node.args]))
+                terms.append([len(found)])
+        ports = (*self.formula.outputs, *self.formula.gradients)
+        return [*found, *([terms[each] for each in port.nodes] for port in ports)]
 
 
 def small_shape(axes: int, width: int = WIDTHS[0]) -> Shape:
@@ -198,11 +207,11 @@ class Derivation:
             another = Beyond(f"It computes something else in {str(dtype)[6:]} than in float32.")
             if half.steps != base.steps:
                 raise another
-            for index, value in base.numbers.items():
+            for (index, value), in_half in zip(base.numbers.items(), half.numbers.values(), strict=True):
                 rounded = torch.tensor(value, dtype=torch.float64).to(dtype).item()
-                if limit := _limit_of_the_dtype(value, half.numbers[index], dtype):
+                if limit := _limit_of_the_dtype(value, in_half, dtype):
                     found[index] = limit
-                elif repr(half.numbers[index]) not in (repr(value), repr(rounded)):
+                elif repr(in_half) not in (repr(value), repr(rounded)):
                     raise another
         return found
 

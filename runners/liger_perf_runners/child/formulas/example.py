@@ -17,6 +17,7 @@ from liger_perf_workflows.record import Refusal
 
 Shape = tuple[int, ...]
 _MOST_PARTS = 4
+_OF_ANY_MODULE = vars(torch.nn.Module())
 
 
 @dataclass
@@ -85,10 +86,15 @@ class Example:
             made[each.name] = floats if each.is_float else torch.randint(2, size).to(getattr(torch, each.dtype))
         return made
 
-    def call(self, model: Any, tensors: Mapping[str, torch.Tensor], numbers: Mapping[str, float]) -> list[torch.Tensor]:
+    def set_numbers(self, model: Any, numbers: Mapping[str, float]) -> dict[str, float]:
+        """Those that aren't given get the example's values. Returns all."""
         values = {each.name: numbers.get(each.name, each.value) for each in self.numbers}
         for each in (each for each in self.numbers if each.access.startswith("self")):
             exec(f"{each.access} = value", {"self": model, "value": values[each.name]})
+        return values
+
+    def call(self, model: Any, tensors: Mapping[str, torch.Tensor], numbers: Mapping[str, float]) -> list[torch.Tensor]:
+        values = self.set_numbers(model, numbers)
         weights = {each.state_name: tensors[each.name] for each in self.tensors if each.role != "input"}
         inputs = {name: eval(its, {"torch": torch, **values, **tensors}) for name, its in self.forward.items()}
         result = torch.func.functional_call(model, weights, (), inputs)
@@ -121,6 +127,32 @@ def access_of(path: str) -> str:
     return "self" + "".join(f"[{part}]" if part.isdigit() else f".{part}" for part in path.split("."))
 
 
+def own_attributes(module: Any) -> dict[str, Any]:
+    """Its classes' too, but none that every module has."""
+    holders = [*(each for each in reversed(type(module).__mro__) if each not in torch.nn.Module.__mro__), module]
+    found = {name: its for each in holders for name, its in vars(each).items()}
+    return {name: its for name, its in found.items() if name not in _OF_ANY_MODULE and not name.startswith("__")}
+
+
+def following_the_shape(values: Mapping[Shape, Any]) -> str | None:
+    """Python over `shape` that gives each of the values. None if it is no size, multiple or part of one."""
+    first = next(iter(values.values()))
+    if all(each == first for each in values.values()):
+        return literal(first)
+    if type(first) in (tuple, list) and all(
+        type(each) is type(first) and len(each) == len(first) for each in values.values()
+    ):
+        parts = [following_the_shape({shape: its[at] for shape, its in values.items()}) for at in range(len(first))]
+        listed = "".join(f"{each}, " for each in parts).rstrip()
+        return None if None in parts else f"({listed})" if type(first) is tuple else f"[{listed}]"
+    if type(first) is not int or first < 1:
+        return None
+    sizes = [(f"shape[{-axis}]", its) for axis, its in enumerate(reversed(next(iter(values))), 1)]
+    codes = [size for size, _ in sizes]
+    codes += [f"{size} // {its // first}" if its > first else f"{size} * {first // its}" for size, its in sizes]
+    return next((code for code in codes if all(evaluated(code, shape) == its for shape, its in values.items())), None)
+
+
 def _state_shapes(model: Any) -> list[torch.Size]:
     return [each.shape for each in (*model.parameters(), *model.buffers())]
 
@@ -140,7 +172,9 @@ def _bound(function: Callable[..., Any], values: list[Any]) -> dict[str, Any]:
 
 def _float_attributes(model: Any) -> dict[str, float]:
     paths = (
-        (f"{path}.{name}".lstrip("."), its) for path, each in model.named_modules() for name, its in vars(each).items()
+        (f"{path}.{name}".lstrip("."), its)
+        for path, each in model.named_modules()
+        for name, its in own_attributes(each).items()
     )
     return {access_of(path): its for path, its in paths if type(its) is float}
 

@@ -3,7 +3,6 @@
 import ast
 import importlib
 import inspect
-import re
 import sys
 import traceback
 from collections.abc import Callable, Iterator
@@ -16,12 +15,12 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from liger_perf_runners.child.toolchain.failures import describe
-from liger_perf_workflows.lab.formula_experiments import Installed
+from liger_perf_workflows.lab.formula_experiments import NAMES_A_WIDTH, Installed
 from liger_perf_workflows.record import Refusal
 
 FILE = "given_op.py"
 _EXAMPLE_ROWS = 8192
-_NAMES_A_WIDTH = re.compile(r"\w*(size|dim|features|channels|shape)|d_model|d")
+_WRAP_IT = "Call it from a `Model` in a file."
 _LIBRARIES = (
     str(Path(torch.__file__).parent),
     str(Path(__file__).parents[2]),
@@ -106,20 +105,25 @@ def source_for(installed: Installed) -> str:
     is_a_class, given = isinstance(target, type), dict(installed.arguments)
     built = _parameters(target) if is_a_class else []
     called = _parameters(target.forward)[1:] if is_a_class else _parameters(target)
+    if not called:
+        raise Refusal(f"`{installed.name}` names none of its arguments. {_WRAP_IT}")
     if stray := given.keys() - {each.name for each in (*built, *called)}:
         names = ", ".join(each.name for each in (*built, *called))
-        raise Refusal(f"`{installed.name}` has no argument `{min(stray)}`. It has: {names}.")
-    is_open = [each.name for each in built if each.default in (each.empty, None)]
-    given = {name: installed.width for name in is_open if _NAMES_A_WIDTH.fullmatch(name)} | given
+        raise Refusal(f"`{installed.name}` takes no `{min(stray)}` by position, only: {names}. {_WRAP_IT}")
+    is_open = [
+        each.name for each in built if each.default is each.empty or (each.default is None and each.name != "dim")
+    ]
+    given = {name: installed.width for name in is_open if NAMES_A_WIDTH.fullmatch(name)} | given
     if lacking := [each.name for each in built if given.get(each.name, each.default) is each.empty]:
         raise Refusal(f"`{installed.name}` needs `{lacking[0]}`. Give it as an option, or wrap the class in a file.")
     values = {each.name: given.get(each.name, each.default) for each in called}
-    tensors = [name for name, its in values.items() if name not in given and its in (inspect.Parameter.empty, None)]
+    tensors = [each.name for each in called if each.name not in given and _is_a_tensor(each, is_a_class)]
     example = f"torch.randn({_EXAMPLE_ROWS}, {installed.width})"
     inputs = ", ".join(example if name in tensors else repr(its) for name, its in values.items())
     head = f"from {installed.module} import {installed.name} as Model"
     if not is_a_class:
-        listed = ", ".join(name if name in tensors else f"{name}={its!r}" for name, its in values.items())
+        needed = list(values)[: max(map(list(values).index, tensors), default=-1) + 1]
+        listed = ", ".join(name if name in needed else f"{name}={its!r}" for name, its in values.items())
         head = f"from {installed.module} import {installed.name}\n\n\nclass Model(torch.nn.Module):\n"
         passed = ", ".join(f"{name}={name}" for name in values)
         head += f"    def forward(self, {listed}):\n        return {installed.name}({passed})"
@@ -141,8 +145,17 @@ def literal(value: object) -> str | None:
 
 
 def _parameters(function: Any) -> list[inspect.Parameter]:
-    every = inspect.signature(function).parameters.values()
+    try:
+        every = inspect.signature(function).parameters.values()
+    except ValueError:
+        raise Refusal(f"`{function.__name__}` is built in, and doesn't say what it takes. {_WRAP_IT}") from None
     return [each for each in every if each.kind is each.POSITIONAL_OR_KEYWORD]
+
+
+def _is_a_tensor(parameter: inspect.Parameter, is_of_a_module: bool) -> bool:
+    """A module's optional tensor, such as a gate, is usually given. A function's, such as `out`, is not."""
+    may_be_one = parameter.annotation is parameter.empty or "Tensor" in str(parameter.annotation)
+    return parameter.default is parameter.empty or (parameter.default is None and is_of_a_module and may_be_one)
 
 
 def _names_a_gpu(value: object) -> bool:

@@ -1,6 +1,7 @@
 """Cuts from an op's source what a test's reference and a Liger module need."""
 
 import ast
+import copy
 import importlib.util
 import inspect
 import sys
@@ -11,7 +12,7 @@ import torch
 
 from liger_perf_workflows.cases.module_op import ModuleParts
 
-# What Liger itself depends on. Any other import goes inside the constructor.
+# What Liger itself depends on. Any other import goes inside the method that needs it.
 _AT_HAND = ("torch", "math", "typing", "functools", "numbers", "collections", "__future__")
 
 
@@ -21,14 +22,13 @@ def reference_of(source: str) -> str:
 
 def parts_of(model: Any) -> ModuleParts:
     owner = next(each for each in model.__mro__ if "__init__" in vars(each))
-    forward = ast.parse(textwrap.dedent(inspect.getsource(model.forward))).body[0]
-    assert isinstance(forward, ast.FunctionDef)
+    forward = _declaration_of(model.forward)
     for argument in ast.walk(forward.args):
         if isinstance(argument, ast.arg):
             argument.annotation = None
     parameters = ast.unparse(forward.args)
     if owner.__module__.startswith("torch.nn."):
-        return _on_pytorchs_own(owner, parameters)
+        return _on_pytorchs_own(next(each for each in model.__mro__ if each in vars(torch.nn).values()), parameters)
     module = sys.modules[owner.__module__]
     tree = ast.parse(source := inspect.getsource(module))
     declared = next(each for each in ast.walk(tree) if isinstance(each, ast.ClassDef) and each.name == owner.__name__)
@@ -45,16 +45,35 @@ def parts_of(model: Any) -> ModuleParts:
     ]
     used = {name for each in (*kept, *declared.bases, forward.args) for name in _read(each)} - {owner.__name__}
     needed = [_absolute(each, module.__package__) for each in _needed(tree, used)]
-    late = [each for each in needed if _is_a_foreign_import(each)]
+    late: list[ast.stmt] = []
+    for each in needed:
+        follows_one = isinstance(each, ast.Assign) and any(_read(each) & _bound(its) for its in late)
+        late += [each] * (follows_one or _is_a_foreign_import(each))
     for call in (each for each in ast.walk(declared) if isinstance(each, ast.Call)):
         call.args = [] if ast.unparse(call.func) == "super" else call.args
-    methods["__init__"].body = [*late, *methods["__init__"].body[bool(ast.get_docstring(methods["__init__"])) :]]
+    for method in (each for each in kept if isinstance(each, ast.FunctionDef)):
+        own = _needed(ast.Module(copy.deepcopy(late), []), _read(method))
+        method.body = [*own, *method.body[bool(ast.get_docstring(method)) :]] or [ast.Pass()]
     return ModuleParts(
         prelude="\n\n".join(_text(source, each) for each in needed if each not in late),
         bases=", ".join(map(ast.unparse, declared.bases)),
         constructor="\n\n".join(map(ast.unparse, kept)),
         forward_parameters=parameters,
     )
+
+
+def packed_arguments_read_by(forward: Any) -> dict[str, str]:
+    """`*args` and `**kwargs`, each with the value that it was traced with."""
+    declared = _declaration_of(forward)
+    read = {name for each in declared.body for name in _read(each)}
+    packed = ((declared.args.vararg, "()"), (declared.args.kwarg, "{}"))
+    return {each.arg: empty for each, empty in packed if each and each.arg in read}
+
+
+def _declaration_of(function: Any) -> ast.FunctionDef:
+    declared = ast.parse(textwrap.dedent(inspect.getsource(function))).body[0]
+    assert isinstance(declared, ast.FunctionDef)
+    return declared
 
 
 def _on_pytorchs_own(owner: Any, forward_parameters: str) -> ModuleParts:

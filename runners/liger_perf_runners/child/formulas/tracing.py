@@ -134,7 +134,7 @@ def trace(graph: Graph, call: Callable[[Tensors], list[torch.Tensor]], inputs: T
     results = [_port(graph, name, its) for name, its in zip(names, outputs, strict=True)]
     tracer.since = len(graph.nodes)
     upstream = {name: torch.randn_like(its) for name, its in zip(names, outputs, strict=True) if its.requires_grad}
-    loads = [_loaded(graph, f"d_{name}", its) for name, its in upstream.items()]
+    loads = [_loaded(graph, f"d_{name}", its, is_upstream=True) for name, its in upstream.items()]
     trained = {name: its for name, its in inputs.items() if its.requires_grad}
     with tracer:
         ends = [each for each in outputs if each.requires_grad]
@@ -150,7 +150,7 @@ def trace(graph: Graph, call: Callable[[Tensors], list[torch.Tensor]], inputs: T
     )
 
 
-def _loaded(graph: Graph, name: str, tensor: torch.Tensor) -> Port:
+def _loaded(graph: Graph, name: str, tensor: torch.Tensor, is_upstream: bool = False) -> Port:
     try:
         parts = graph.layout_of(tensor)[1]
     except Beyond:
@@ -158,7 +158,10 @@ def _loaded(graph: Graph, name: str, tensor: torch.Tensor) -> Port:
         graph.misfits[id(tensor)] = name
         return Port(name=name, kind=Kind.SCALAR, nodes=())
     graph.hold(tensor, tuple(graph.add(LOAD, text=name, part=part) for part in range(parts)))
-    return _port(graph, name, tensor)
+    port, has_an_axis_of_1 = _port(graph, name, tensor), tensor.dim() == len(graph.shape)
+    shape = "(*shape[:-1], 1)" if has_an_axis_of_1 else "shape[:-1]"
+    is_frozen = port.is_float and not (tensor.requires_grad or is_upstream)
+    return port.model_copy(update={"shape": shape * (port.kind is Kind.ROW), "is_frozen": is_frozen})
 
 
 def _port(graph: Graph, name: str, tensor: torch.Tensor) -> Port:

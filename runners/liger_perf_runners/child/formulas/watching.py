@@ -9,10 +9,8 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
-from liger_perf_runners.child.formulas.example import Example, Shape, access_of
+from liger_perf_runners.child.formulas.example import Example, Shape, access_of, own_attributes
 from liger_perf_runners.child.formulas.loading import WithoutValues, following, is_the_ops, literal
-
-_OF_ANY_MODULE = vars(torch.nn.Module())
 
 
 @dataclass
@@ -42,8 +40,7 @@ def attributes_of(model: Any) -> dict[str, object]:
     return {
         access_of(f"{path}.{name}".lstrip(".")): literal(its) or id(its)
         for path, module in model.named_modules()
-        for name, its in vars(module).items()
-        if name not in _OF_ANY_MODULE
+        for name, its in own_attributes(module).items()
     }
 
 
@@ -58,8 +55,8 @@ class _Calls(TorchFunctionMode):
 
 
 def _note_reads(module: Any, path: str, course: Course) -> None:
-    # Those of `torch.nn.Module` itself aren't the op's.
-    own = {name: its for name, its in vars(module).items() if name not in _OF_ANY_MODULE and type(its) is not float}
+    plain = ((name, its) for name, its in own_attributes(module).items() if type(its) is not float)
+    own = {name: tuple(its) if isinstance(its, torch.Size) else its for name, its in plain}
 
     def read(self: Any, name: str) -> Any:
         if name in own and (written := literal(own[name])):

@@ -26,7 +26,7 @@ _IN_NUMPY = "tanh sin cos tan sinh cosh exp exp2 expm1 log log2 log10 log1p sqrt
 _LIBRARY = {
     **{name: getattr(np, name) for name in _IN_NUMPY.split()},
     **{f"a{name}": getattr(np, f"arc{name}") for name in ("tan", "sin", "cos", "sinh", "tanh")},
-    **{"erf": special.erf, "erfc": special.erfc, "pow": np.power},
+    **{"erf": special.erf, "erfc": special.erfc, "pow": np.power, "nearbyint": np.rint},
 }
 _FEW_POINTERS = 256
 _ADDRESS_SPACE = 2**47

@@ -33,7 +33,11 @@ class Definition:
     def check(self, case: Case, answer: Answer, results: dict[str, torch.Tensor]) -> CaseCheck:
         if answer.cause is Cause.REFUSED:
             return CaseCheck(case=case, original_failure=f"it {answer.faults[0]}, and PyTorch doesn't")
-        faults = [f"it {each}" for each in answer.faults] or self._misconduct(answer)
+        # Autograd hands a fused op zeros for an output that isn't used, so it gives zeros where PyTorch gives nothing.
+        extra = (name for name in results.keys() - self._rounded.tensors.keys() if case.has(Twist.ONE_OUTPUT))
+        zeros = {name for name in extra if not results[name].any()}
+        results = {name: its for name, its in results.items() if name not in zeros}
+        faults = [f"it {each}" for each in answer.faults] or self._misconduct(answer, zeros)
         if faults:
             return CaseCheck(case=case, faults=faults, cause=answer.cause)
         faults = list(filter(None, (self._non_finite_fault(name, its) for name, its in results.items())))
@@ -41,10 +45,12 @@ class Definition:
         unsure = list(doubts(answer.habits, self._rounded.habits))
         return CaseCheck(case=case, tensors=tensors, faults=faults, doubts=unsure, reached=answer.reached)
 
-    def _misconduct(self, answer: Answer) -> list[str]:
+    def _misconduct(self, answer: Answer, excused: set[str]) -> list[str]:
         wanted, habits = runs.outlines(self._rounded.tensors), answer.habits
         others = sorted(
-            name for name in wanted.keys() | answer.tensors.keys() if wanted.get(name) != answer.tensors.get(name)
+            name
+            for name in (wanted.keys() | answer.tensors.keys()) - excused
+            if wanted.get(name) != answer.tensors.get(name)
         )
         return [
             *(
