@@ -46,7 +46,17 @@ SHIPPED_BUGS = {
         Trial(use=Use.HEAD_ALONE),
     ),
     "a hook passed by": ("head._forward_hooks or", "", Trial(use=Use.HOOK_ON_THE_HEAD)),
-    "the user's loss passed by": ('"_loss_function"):', '"no_such_name"):', Trial(use=Use.OWN_LOSS)),
+    "the user's loss passed by": ("model.loss_function is not ForCausalLMLoss:", "False:", Trial(use=Use.OWN_LOSS)),
+    "a subclass's loss passed by": (
+        "model.loss_function is not ForCausalLMLoss:",
+        'hasattr(model, "_loss_function"):',
+        Trial(use=Use.LOSS_OF_A_SUBCLASS),
+    ),
+    "the user's loss overwritten": (
+        " and module.loss_function is ForCausalLMLoss",
+        "",
+        Trial(use=Use.EARLIER_LOSS, flags={"cross_entropy": True, "fused_linear_cross_entropy": False}),
+    ),
     "no softcap": ("final_logit_softcapping=self.config.final_logit_softcapping,", "", Trial()),
 }
 
@@ -90,6 +100,7 @@ def test_each_bug_that_has_shipped_fails_a_trial(lab):
     with_another_name = found.model.model_copy(update={"model_type": "hidden"})
     (norm,) = (each.replacement.settings for each in found.parts if each.replacement.flag == "rms_norm")
     assert (norm["offset"], norm["casting_mode"], norm["in_place"]) == ("1.0", "gemma", "False")
+    assert any("type(self)._norm is not Gemma2RMSNorm._norm" in each.replacement.source for each in found.parts)
     # Ours is defined later, and so hides Liger's own.
     patch = Contribution(found.model_copy(update={"model": with_another_name}), found.parts, lab).patch()
     patch = changed(lab.restyle(patch), '"hidden": apply_liger_kernel_to_hidden,', "")
@@ -120,6 +131,22 @@ def test_a_patch_that_does_nothing_or_reaches_other_models_fails(lab):
     assert (
         "`fused_linear_cross_entropy` never runs" in faults and "`Bilinear.forward`, which other models use" in faults
     )
+
+
+def test_a_forward_that_the_checkout_has_is_reused_and_no_test_is_written_that_turns_all_off(lab):
+    first, second = (inspected(lab, each) for each in ("cohere2", "cohere"))
+    with lab.with_patch(lab.restyle(Contribution(first, first.parts, lab).patch())) as patched:
+        assert Contribution(second, second.parts, patched).forward_from.endswith(".cohere2")
+    losses = [each for each in first.parts if "cross_entropy" in each.replacement.flag]
+    assert [len(Contribution(first, its, lab).convergence_files) for its in (first.parts, losses, losses[:1])] == [
+        4,
+        2,
+        0,
+    ]
+
+
+def test_a_tiny_copy_has_a_layer_that_only_a_period_calls_for(lab):
+    assert tiny_training(lab, "jamba").model.layers == 5
 
 
 @pytest.mark.parametrize(

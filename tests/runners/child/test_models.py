@@ -3,7 +3,9 @@ import math
 import pytest
 import torch
 
+from liger_perf_runners.child.model_parts.other_settings import _changes
 from liger_perf_runners.child.models.resizing import tiny, with_layers
+from liger_perf_runners.child.models.routes import fixed_routes
 from liger_perf_runners.child.models.sketches import sketch_of
 from liger_perf_runners.child.timing.timer import between_markers
 from liger_perf_runners.child.training.longest import search
@@ -43,6 +45,19 @@ def test_a_tiny_config_keeps_each_kind_of_layer_and_the_size_of_a_head():
     assert (small["layer_types"], small["hidden_size"], small["head_dim"]) == (["local", "full"], 256, 128)
     assert small["pad_token_id"] < small["vocab_size"] and small["num_key_value_heads"] == 1
     assert with_layers(settings, list(range(16)))["layer_types"] == kinds + kinds[:4]
+
+
+def test_fixed_routes_are_the_same_for_any_scores_and_avoid_masked_ones():
+    one, other = torch.randn(2, 18, 4).index_fill(2, torch.tensor(1), -torch.inf)
+    with fixed_routes():
+        (values, chosen), again = torch.topk(one, k=2, dim=-1), other.half().topk(2).indices
+    assert torch.equal(chosen, again) and torch.equal(values, one.gather(1, chosen))
+    assert set(chosen.flatten().tolist()) == {0, 2, 3} and torch.equal(one.topk(1).values[:, 0], one.amax(1))
+
+
+def test_each_kind_of_layer_gets_another_share_rotated():
+    config = {"rope_parameters": {"full": {"rope_theta": 1e4}, "local": None}}
+    assert dict(_changes(config))["rope_parameters"]["full"]["partial_rotary_factor"] == 0.5
 
 
 def test_gpu_time_goes_to_the_stretch_that_launched_it():

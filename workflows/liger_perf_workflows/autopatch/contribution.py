@@ -10,6 +10,7 @@ from functools import cache, cached_property
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from liger_perf_workflows.autopatch.trials import flags_for
+from liger_perf_workflows.cases.model import Config, Use
 from liger_perf_workflows.cases.model_parts import Part
 from liger_perf_workflows.lab.model_experiments import Inspection
 from liger_perf_workflows.liger import edits
@@ -20,6 +21,7 @@ from liger_perf_workflows.liger.paths import (
     MONKEY_PATCH,
     PACKAGE,
     PACKAGE_FOLDER,
+    PLAIN_LOSS,
     TYPE_MAP,
     Tree,
     module_of,
@@ -30,12 +32,15 @@ from liger_perf_workflows.patching.templates import file_of
 
 INSTANCE_TESTS = "test/transformers/test_monkey_patch.py"
 _EXPORTS, _TEST_HELPERS, _README = f"{PACKAGE_FOLDER}/transformers/__init__.py", "test/utils.py", "README.md"
-CONVERGENCE = [
-    f"{CONVERGENCE_TESTS}{dtype}/test_mini_models{kind}.py"
+# With the flags that each turns off.
+_CONVERGENCE = {
+    f"{CONVERGENCE_TESTS}{dtype}/test_mini_models{kind}.py": flags
     for dtype in ("bf16", "fp32")
-    for kind in ("", "_with_logits")
-]
+    for kind, flags in {"": {PLAIN_LOSS}, "_with_logits": {PLAIN_LOSS, FUSED_LOSS}}.items()
+}
+CONVERGENCE = list(_CONVERGENCE)
 EDITED = (MONKEY_PATCH, _EXPORTS, INSTANCE_TESTS, _TEST_HELPERS, *CONVERGENCE, _README)
+_HELPERS = ("_patch_forward", "_patch_loss")
 _APPLY = "apply_liger_kernel_to_"
 # Of the tokens that the convergence tests train on.
 _VOCABULARY = 32000
@@ -63,6 +68,16 @@ class Contribution:
     def labels(self) -> dict[str, str]:
         return {each.replacement.flag: each.replacement.label for each in self.parts}
 
+    @property
+    def least_version(self) -> tuple[int, ...]:
+        """Its code is derived from the installed transformers, and no earlier one was tried."""
+        return tuple(map(int, self.found.transformers.split(".")[:2]))
+
+    @property
+    def convergence_files(self) -> list[str]:
+        """Those that leave one of its flags on."""
+        return [path for path, turned_off in _CONVERGENCE.items() if self.flags.keys() - turned_off]
+
     @cached_property
     def forward_from(self) -> str:
         """The module of a fused forward that is the very same, if the checkout has one."""
@@ -75,7 +90,7 @@ class Contribution:
             line for each in self.parts if each.replacement.flag == FUSED_LOSS for line in each.replacement.imports
         }
         # Those that import a model's own helper, such as its router's loss, may differ in that.
-        if any(".modeling_" in each for each in imports):
+        if any("transformers.models." in each for each in imports):
             return ""
         return next(
             (
@@ -100,8 +115,10 @@ class Contribution:
             INSTANCE_TESTS: lambda old: self._imported(
                 edits.with_definitions(old, "$^", self._render("instance_test"))
             ),
-            _TEST_HELPERS: lambda old: edits.with_definitions(old, "class HFAlignmentLoss", self._render("revert")),
-            **dict.fromkeys(CONVERGENCE, self._convergence),
+            _TEST_HELPERS: lambda old: edits.with_definitions(
+                old, "class HFAlignmentLoss", self._render("revert", module=module_of(path))
+            ),
+            **dict.fromkeys(self.convergence_files, self._convergence),
             _README: self._listed,
         }
         for each in (each for each in changes if self.tree.files(each)):
@@ -109,9 +126,10 @@ class Contribution:
         return Patch(files={path: its for path, its in files.items() if its.before != its.after})
 
     def _patch_function(self, source: str, module: str) -> str:
-        if "def _patch_forward(" not in source:
-            source = edits.with_definitions(source, f"def {_APPLY}", self._render("helper"))
-        source = edits.with_definitions(source, TYPE_MAP, self._render("patch_function", module=module))
+        function = self._render("patch_function", module=module)
+        for helper in (each for each in _HELPERS if f"{each}(" in function and f"def {each}(" not in source):
+            source = edits.with_definitions(source, f"def {_APPLY}", self._render(helper))
+        source = edits.with_definitions(source, TYPE_MAP, function)
         return edits.with_entries(
             source, rf'"\w+": {_APPLY}', [f'"{self.found.model.model_type}": {_APPLY}{self.name}']
         )
@@ -123,7 +141,8 @@ class Contribution:
 
     def _imported(self, source: str) -> str:
         imported = f"from {PACKAGE}.transformers import {_APPLY}{self.name}  # noqa: F401"
-        return edits.with_import_beside(source, rf"from \S+ import {_APPLY}", imported)
+        source = edits.with_import_beside(source, rf"from \S+ import {_APPLY}", imported)
+        return _importing(source, [f"from {PACKAGE}.utils import infer_device"])
 
     def _convergence(self, source: str) -> str:
         """With the tolerances that most models of the file have."""
@@ -140,10 +159,10 @@ class Contribution:
         imports = [
             f"from {PACKAGE}.transformers import {_APPLY}{self.name}",
             f"from test.utils import revert_liger_kernel_to_{self.name}",
+            "import transformers",
+            "from packaging import version",
         ]
-        source = edits.with_definitions(
-            edits.with_imports(source, imports), "def create_model", self._render("mini_model")
-        )
+        source = edits.with_definitions(_importing(source, imports), "def create_model", self._render("mini_model"))
         return edits.with_entries(
             source, r"pytest\.param\(", [self._render("mini_entry", numbers=usual).strip()], at_the_end=True
         )
@@ -153,18 +172,31 @@ class Contribution:
         return edits.with_table_row(readme, "Patching", cells)
 
     def _render(self, template: str, **more: str) -> str:
-        def arguments(**changes: int) -> str:
+        config = self.found.model.config
+        text: Config = inner if isinstance(inner := config.get("text_config"), dict) else config
+
+        def arguments(changes: Config) -> str:
             settings = dict(self.found.changed_settings)
+            # A model with no layer of attention can't keep a cache.
+            changes = changes | {key: False for key in text if key == "use_cache"}
             inner = settings.get("text_config")
             settings |= {"text_config": inner | changes} if isinstance(inner, dict) else changes
             return "".join(f"{key}={its!r}, " for key, its in settings.items())
 
-        given = {"it": self, "found": self.found, "settings": arguments, "vocabulary": _VOCABULARY, **more}
+        others = self.found.model.other_settings.get(Use.OTHER_SETTINGS, {})
+        given = {"it": self, "found": self.found, "settings": arguments, **more} | {
+            "for_an_instance": {key: its for key, its in others.items() if type(its) is float},
+            "for_convergence": {key: _VOCABULARY for key, its in text.items() if "vocab_size" in key and its},
+        }
         return _templates().get_template(f"{template}.py.jinja").render(given).rstrip()
 
 
 def name_of(found: Inspection) -> str:
     return re.sub(r"\W", "_", found.model.model_type)
+
+
+def _importing(source: str, imports: list[str]) -> str:
+    return edits.with_imports(source, [each for each in imports if each not in source.splitlines()])
 
 
 def _shape_of(source: str) -> str:

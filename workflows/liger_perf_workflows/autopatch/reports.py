@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from liger_perf_workflows.autopatch.contribution import name_of
+from liger_perf_workflows.autopatch.contribution import CONVERGENCE, name_of
 from liger_perf_workflows.autopatch.records import Findings, Profile, Validation, Written
 from liger_perf_workflows.cases.model_parts import Gap, Part
 from liger_perf_workflows.judging import wording
@@ -95,7 +95,8 @@ def pull_request(profile: Profile, written: Written, result: Validation) -> Pull
         _untried(result.findings),
         _footer(profile),
     )
-    return PullRequest(f"Add Liger support for {name_of(found)}", body, result.patch, draft=is_dry)
+    is_untested = result.convergence is None and any(each in result.patch.files for each in CONVERGENCE)
+    return PullRequest(f"Add Liger support for {name_of(found)}", body, result.patch, draft=is_dry or is_untested)
 
 
 def _by_number(parts: Sequence[Part]) -> str:

@@ -112,10 +112,11 @@ def _new_test(context: StageContext[StepRequest], name: str, result: Validation)
 
 
 def _convergence(context: StageContext[StepRequest], name: str, result: Validation) -> Validation:
+    if not (files := [each for each in CONVERGENCE if each in result.patch.files]):
+        return _noting(result, "It has no convergence tests, since those turn off all that it patches.")
     if result.machine.simulated:
         return _noting(result, "The convergence tests weren't run: they need a GPU.")
     context.observer.step("Running its convergence tests", 2, 4)
-    files = [each for each in CONVERGENCE if each in result.patch.files]
     tests = RunTestsWithData(patch=result.patch, tests=[*files, f"-k=mini_{name}-"], alone=True)
     gate = gate_of(context.lab, tests, lambda failed: {})
     if lacking := next((its for test, its in gate.broken.items() if "::" not in test and _NO_LIBRARY in its), ""):

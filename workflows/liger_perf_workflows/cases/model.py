@@ -76,12 +76,21 @@ class Use(StrEnum):
     HOOK_ON_THE_HEAD = "a hook on its head"
     HEAD_ALONE = "only its head trained"
     OWN_LOSS = "a `loss_function` of the user's"
+    EARLIER_LOSS = "a `loss_function` from before the patch"
+    LOSS_OF_A_SUBCLASS = "a subclass's `loss_function`"
     OTHER_SETTINGS = "settings that aren't the defaults"
     OTHER_ACTIVATION = "another activation"
 
 
 # Liger's own fused forwards get these wrong.
-USES_OF_THE_HEAD = (Use.ADAPTER_ON_THE_HEAD, Use.HOOK_ON_THE_HEAD, Use.HEAD_ALONE, Use.OWN_LOSS)
+USES_OF_THE_HEAD = (
+    Use.ADAPTER_ON_THE_HEAD,
+    Use.HOOK_ON_THE_HEAD,
+    Use.HEAD_ALONE,
+    Use.OWN_LOSS,
+    Use.EARLIER_LOSS,
+    Use.LOSS_OF_A_SUBCLASS,
+)
 # The others need their settings.
 RARER_USES = (*USES_OF_THE_HEAD, Use.OTHER_SETTINGS, Use.OTHER_ACTIVATION)
 

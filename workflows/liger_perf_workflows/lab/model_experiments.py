@@ -62,6 +62,8 @@ class ObserveModel(ModelExperiment[Observations]):
     trials: list[Trial] = [Trial()]
     # The same weights, in fp32.
     widened: bool = False
+    # Routers then choose the same in every dtype.
+    has_fixed_routes: bool = False
     places: dict[int, Place] = {}
 
 

@@ -34,7 +34,7 @@ else:
 CAN_FUSE = """def _can_fuse(model, head, hidden_states):
     # The kernel reads the head's weight and never calls it, so it would pass over an adapter or a hook.
     has_hooks = head._forward_hooks or head._forward_pre_hooks or "forward" in vars(head)
-    if type(head) is not torch.nn.Linear or has_hooks or hasattr(model, "_loss_function"):
+    if type(head) is not torch.nn.Linear or has_hooks or model.loss_function is not ForCausalLMLoss:
         return False
     # It makes the head's gradient only along with that of the hidden states.
     return hidden_states.requires_grad or not torch.is_grad_enabled()"""
@@ -190,7 +190,12 @@ def fused_forward(copy: Copy, head: Head) -> Replacement:
         label="FusedLinearCrossEntropy",
         name=function.name,
         source=source,
-        imports=["import torch", *imports, *copy.imports_for(ast.parse(source))],
+        imports=[
+            "import torch",
+            "from transformers.loss.loss_utils import ForCausalLMLoss",
+            *imports,
+            *copy.imports_for(ast.parse(source)),
+        ],
         helpers=[CAN_FUSE, *helpers],
         settings={name: its for name, its in settings.items() if its},
     )

@@ -50,6 +50,9 @@ def any_training_for(
     elif model.layers_that_fit(request.dtype, found.gpu_bytes) < model.layers:
         raise _too_large(found, request.dtype)
     sizes = request.model_dump(include={"batch_size", "seq_len", "dtype", "checkpointing"})
+    if request.seq_len == StepRequest.model_fields["seq_len"].default > (model.longest_sequence or request.seq_len):
+        # Half, since some models reserve a few of their positions.
+        sizes["seq_len"] = (model.longest_sequence or 0) // 2
     return Training(model=model, compiled=request.compile, **sizes)
 
 

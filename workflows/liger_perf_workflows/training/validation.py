@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from liger_perf_workflows.cases.model import RARER_USES, Training, Trial, Use
 from liger_perf_workflows.coverage.places import Place
@@ -52,14 +53,17 @@ class Validator:
         self._observe_plain({Use.TRAINING, *(each.use for each in trials)} - self._plain.keys())
         if failure := self._plain[Use.TRAINING][1].failure:
             raise Refusal(f"A tiny `{self.training.model.model_type}` fails without Liger too. {failure}")
-        asked = ObserveModel(training=self.training, liger=True, trials=list(trials), patch=patch, places=places or {})
+        asked = self._asked(liger=True, trials=list(trials), patch=patch, places=places or {})
         self.reached.update((found := self.lab.run(asked)).reached)
         return [self._result(trial, its) for trial, its in zip(trials, found.trials, strict=True)]
+
+    def _asked(self, **fields: Any) -> ObserveModel:
+        return ObserveModel(training=self.training, has_fixed_routes=self.training.dtype != "float32", **fields)
 
     def _observe_plain(self, uses: set[Use]) -> None:
         if not uses:
             return
-        asked = ObserveModel(training=self.training, liger=False, trials=[Trial(use=use) for use in sorted(uses)])
+        asked = self._asked(liger=False, trials=[Trial(use=use) for use in sorted(uses)])
         plain = self.lab.run(asked).trials
         is_wide = self.training.dtype == "float32"
         references = plain if is_wide else self.lab.run(asked.model_copy(update={"widened": True})).trials

@@ -20,6 +20,7 @@ from liger_perf_workflows.patching.templates import TEMPLATES, Template, filled,
 
 # A longer forward is a layer of attention or the like, which a patch shouldn't copy.
 _MOST_STATEMENTS = 10
+_NO_PART_OF_FORWARD = (*dir(torch.nn.Module), "reset_parameters")
 
 
 def copy_of(function: Any) -> Copy:
@@ -52,7 +53,7 @@ def for_class(kind: Any, name: str, calls: list[Call], in_place: Any) -> Iterato
         for choice in template.choices(offers):
             choice |= {"in_place": str(in_place())} if "$in_place" in template.body else {}
             found = template.replacement(name, ", ".join(["self", *arguments]), arguments, choice)
-            yield _with_a_way_out(found, template, kind, module, arguments) if template.unless else found
+            yield _with_a_way_out(found, template, kind, module, arguments)
     if (activations := activations_of(module)) and len(copy_of(kind.forward).function(name).body) <= _MOST_STATEMENTS:
         rewritten = (with_activation(copy_of(kind.forward), name, each, activations) for each in TEMPLATES.activations)
         yield from filter(None, rewritten)
@@ -103,19 +104,25 @@ def _arguments(template: Template, function: Any, calls: list[Call]) -> list[str
 def _with_a_way_out(
     found: Replacement, template: Template, kind: Any, module: Any, arguments: list[str]
 ) -> Replacement:
-    if not (key := next(filter(None, map(_key_of, module.children())), None)):
-        raise Unfit("It has no activation of transformers' own.")
-    (activation, constant), old = activation_class(key), f"_plain_{found.name}"
-    head, _, body = found.source.partition("\n")
-    condition = filled(template.unless, {"activation": activation})
-    way_out = f"    if {condition}:\n        return {old}(self, {', '.join(arguments)})"
-    imports = ["from transformers.activations import ACT2FN", f"from {kind.__module__} import {kind.__name__}"]
+    """The old forward runs where the template says so, and where a subclass overrides a method that it may call."""
+    methods = (name for name, its in vars(kind).items() if inspect.isfunction(its) and name not in _NO_PART_OF_FORWARD)
+    conditions = [f"type(self).{each} is not {kind.__name__}.{each}" for each in methods]
+    if template.unless:
+        if not (key := next(filter(None, map(_key_of, module.children())), None)):
+            raise Unfit("It has no activation of transformers' own.")
+        activation, constant = activation_class(key)
+        conditions.insert(0, filled(template.unless, {"activation": activation}))
+        imports = [*found.imports, "from transformers.activations import ACT2FN"]
+        found = found.model_copy(update={"imports": imports, "helpers": [constant], "settings": {"activation": key}})
+    if not conditions:
+        return found
+    (head, _, body), old = found.source.partition("\n"), f"_plain_{found.name}"
+    way_out = f"    if {' or '.join(conditions)}:\n        return {old}(self, {', '.join(arguments)})"
     return found.model_copy(
         update={
             "source": f"{head}\n{way_out}\n{body}",
-            "imports": [*found.imports, *imports],
-            "helpers": [constant, f"{old} = {kind.__name__}.forward"],
-            "settings": {"activation": key},
+            "imports": [*found.imports, f"from {kind.__module__} import {kind.__name__}"],
+            "helpers": [*found.helpers, f"{old} = {kind.__name__}.forward"],
         }
     )
 
@@ -137,4 +144,6 @@ def _floats_of(module: Any) -> list[str]:
 def _import_of(name: str, value: Any, file: ModuleType) -> str:
     if isinstance(value, ModuleType):
         return f"import {value.__name__}" + f" as {name}" * (name != value.__name__)
-    return f"from {file.__name__} import {name}"
+    home = str(getattr(value, "__module__", ""))
+    is_at_home = home.startswith("transformers.") and getattr(sys.modules.get(home), name, None) is value
+    return f"from {home if is_at_home else file.__name__} import {name}"

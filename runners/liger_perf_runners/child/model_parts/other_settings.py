@@ -38,8 +38,17 @@ def _changes(config: dict[str, Any]) -> Iterator[tuple[str, Any]]:
             yield key, 0.7
         elif type(value) is float and not value and re.search(r"dropout|pdrop|_coef", key):
             yield key, 0.1
-        elif isinstance(value, dict) and "rope_theta" in value:
-            yield key, value | {"partial_rotary_factor": 0.5 if value.get("partial_rotary_factor", 1) == 1 else 1.0}
+        elif not key.endswith("_config") and (rotated := _with_another_share_rotated(value)) != value:
+            yield key, rotated
+
+
+def _with_another_share_rotated(value: Any) -> Any:
+    """Each kind of layer may have a rotation of its own."""
+    if not isinstance(value, dict):
+        return value
+    if "rope_theta" in value:
+        return value | {"partial_rotary_factor": 0.5 if value.get("partial_rotary_factor", 1) == 1 else 1.0}
+    return {key: _with_another_share_rotated(its) for key, its in value.items()}
 
 
 def _that_train(training: Training, device: str, kept: Config, changes: list[tuple[str, Any]]) -> Config:

@@ -81,7 +81,7 @@ def completed(given: Settings, layers: int | None, shrunk: bool) -> Settings:
     if layers and _depth(text := settings.get("text_config") or settings):
         text = with_layers(text, list(range(layers)))
         settings = settings | {"text_config": text} if settings.get("text_config") else text
-    return tiny(settings) if shrunk else settings
+    return tiny(settings, keeps_layers=bool(layers)) if shrunk else settings
 
 
 def _from_the_registry(name: str, sizes: Settings, types: list[str]) -> tuple[Settings, list[str]]:

@@ -54,6 +54,6 @@ def _is_defined_in(module: ModuleType, value: Any) -> bool:
 
 
 def _is_ligers(value: Any) -> bool:
-    inner = getattr(value, "func", value)
+    inner = value.fget if isinstance(value, property) else getattr(value, "func", value)
     code = getattr(inner, "__code__", None)
     return "liger_kernel" in f"{getattr(inner, '__module__', '')} {code.co_filename if code else ''}"

@@ -45,12 +45,15 @@ def with_layers(settings: Settings, kept: list[int]) -> Settings:
     return settings | by_layer | patterns | moved | {name: len(kept)}
 
 
-def tiny(settings: Settings) -> Settings:
+def tiny(settings: Settings, keeps_layers: bool = False) -> Settings:
     """Heads keep their size, which rotations and sections of a head depend on."""
     settings = {
-        key: tiny(its) if key.endswith("_config") and key != _BY_INDEX and its else its for key, its in settings.items()
+        key: tiny(its, keeps_layers and key == "text_config")
+        if key.endswith("_config") and key != _BY_INDEX and its
+        else its
+        for key, its in settings.items()
     }
-    if name := depth_name(settings):
+    if (name := depth_name(settings)) and not keeps_layers:
         settings = with_layers(settings, _one_of_each_kind(settings, settings[name]))
     heads = next((settings[key] for key in _HEADS if type(settings.get(key)) is int), None)
     hidden = next((settings[key] for key in _HIDDEN if type(settings.get(key)) is int), 0)

@@ -1,9 +1,11 @@
 """Calls a model as trainers and generators do, and gives back what they would read."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
 
+from liger_perf_runners.child.models.adapters import add_adapters
 from liger_perf_runners.child.models.building import tokens_for
 from liger_perf_workflows.cases.model import Training, Use
 
@@ -29,6 +31,17 @@ def use_model(model: Any, training: Training, use: Use) -> dict[str, torch.Tenso
     return read
 
 
+def customize_before_the_patch(model: Any, use: Use) -> None:
+    match use:
+        case Use.ADAPTERS | Use.ADAPTER_ON_THE_HEAD:
+            add_adapters(model, on_the_head=use is Use.ADAPTER_ON_THE_HEAD)
+        case Use.EARLIER_LOSS:
+            model.loss_function = _doubled(model.loss_function)
+        case Use.LOSS_OF_A_SUBCLASS:
+            own = {"loss_function": staticmethod(_doubled(model.loss_function)), "__module__": type(model).__module__}
+            model.__class__ = type(type(model).__name__, (type(model),), own)
+
+
 def _customize(model: Any, use: Use) -> None:
     match use:
         case Use.HOOK_ON_THE_HEAD:
@@ -36,8 +49,11 @@ def _customize(model: Any, use: Use) -> None:
         case Use.HEAD_ALONE:
             model.requires_grad_(False).get_output_embeddings().requires_grad_()
         case Use.OWN_LOSS:
-            usual = model.loss_function
-            model.loss_function = lambda *args, **kwargs: 2 * usual(*args, **kwargs)
+            model.loss_function = _doubled(model.loss_function)
+
+
+def _doubled(loss: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *args, **kwargs: 2 * loss(*args, **kwargs)
 
 
 def _inferred(model: Any, tokens: torch.Tensor, use: Use) -> dict[str, torch.Tensor]:

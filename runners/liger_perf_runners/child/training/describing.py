@@ -1,5 +1,7 @@
 """Resolves a model's name, and counts its parameters without making them."""
 
+from contextlib import suppress
+
 import torch
 
 from liger_perf_runners.child.models import configs
@@ -10,7 +12,7 @@ from liger_perf_workflows.cases.model import Model
 from liger_perf_workflows.lab.model_experiments import DescribeModel, Description
 from liger_perf_workflows.record import Refusal
 
-_MOST_TINY_PARAMETERS = 2**26
+_MOST_TINY_PARAMETERS, _MOST_LAYERS_FOR_A_KIND = 2**26, 12
 
 
 def describe_model(experiment: DescribeModel, task: ChildTask) -> Description:
@@ -18,7 +20,10 @@ def describe_model(experiment: DescribeModel, task: ChildTask) -> Description:
     if "quantization_config" in given:
         notes.append("The config's quantization is left out.")
     try:
-        model = _model(experiment, configs.completed(given, experiment.layers, experiment.tiny), notes)
+        settings = (
+            _with_each_kind_of_layer(given) if experiment.tiny else configs.completed(given, experiment.layers, False)
+        )
+        model = _model(experiment, settings, notes)
     except Refusal:
         raise
     except Exception as error:
@@ -27,6 +32,23 @@ def describe_model(experiment: DescribeModel, task: ChildTask) -> Description:
     if experiment.tiny and model.parameters > _MOST_TINY_PARAMETERS:
         raise Refusal(f"`{experiment.name}` can't be made tiny: {model.parameters:,} parameters are left.")
     return Description(model=model, gpu_bytes=torch.cuda.get_device_properties(0).total_memory)
+
+
+def _with_each_kind_of_layer(given: Settings) -> Settings:
+    """Where no list in the config says which layer is of which kind, the first few are kept."""
+    shallow, full = configs.completed(given, None, True), configs.config_of(configs.completed(given, None, False))
+    with suppress(Exception):
+        depth = min(full.get_text_config().num_hidden_layers, _MOST_LAYERS_FOR_A_KIND)
+        kinds = _classes_in(configs.completed(given, depth, True))
+        if _classes_in(shallow) < kinds:
+            deeper = (configs.completed(given, layers, True) for layers in range(3, depth + 1))
+            return next(each for each in deeper if _classes_in(each) == kinds)
+    return shallow
+
+
+def _classes_in(settings: Settings) -> set[type]:
+    with torch.device("meta"):
+        return set(map(type, configs.auto_class(config := configs.config_of(settings)).from_config(config).modules()))
 
 
 def _model(experiment: DescribeModel, settings: Settings, notes: list[str]) -> Model:

@@ -2,15 +2,15 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
-from liger_perf_runners.child.models.adapters import add_adapters
 from liger_perf_runners.child.models.building import build, patch_function, with_settings
 from liger_perf_runners.child.models.global_patches import taken_back
 from liger_perf_runners.child.models.op_spans import OpSpans
+from liger_perf_runners.child.models.routes import fixed_routes
 from liger_perf_runners.child.models.sketches import sketch_of
-from liger_perf_runners.child.models.uses import use_model
+from liger_perf_runners.child.models.uses import customize_before_the_patch, use_model
 from liger_perf_runners.child.ops.versions import Version
 from liger_perf_runners.child.toolchain.autotuning import untuned
 from liger_perf_runners.child.toolchain.failures import describe, is_out_of_memory
@@ -30,7 +30,7 @@ def observe_model(experiment: ObserveModel, task: ChildTask) -> Observations:
     trials = []
     for trial in experiment.trials:
         try:
-            with untuned():
+            with untuned(), fixed_routes() if experiment.has_fixed_routes else nullcontext():
                 trials.append(_observed(experiment, trial, task.device))
         except Exception as error:
             is_declined, is_starved = isinstance(error, NotImplementedError), is_out_of_memory(str(error))
@@ -65,8 +65,7 @@ def _model(experiment: ObserveModel, trial: Trial, device: str) -> Iterator[tupl
     if trial.use is Use.HEAD_ALONE:
         tied = False
     model = build(training, device, tied)
-    if trial.use in (Use.ADAPTERS, Use.ADAPTER_ON_THE_HEAD):
-        add_adapters(model, on_the_head=trial.use is Use.ADAPTER_ON_THE_HEAD)
+    customize_before_the_patch(model, trial.use)
     if not experiment.liger:
         yield _widened(model) if experiment.widened else model, ([], [])
         return
