@@ -86,7 +86,7 @@ def changed(patch, old, new):
 def test_a_comment_becomes_a_models_support(start, liger):
     thread = start(liger).thread().comment("/liger-perf autopatch cohere2")
     profile = thread.wait_for_checkpoint()
-    assert "`* self.logit_scale`" in profile.text and "`apply_rotary_pos_emb`: The nearest" in profile.text
+    assert "`* self.logit_scale`" in profile.text and "pairs `::2`" in profile.text
     profile.react("+1")
     thread.wait_for_checkpoint().react("+1")
     assert thread.wait_for_end().state is State.DONE, thread.transcript()
