@@ -32,6 +32,8 @@ STEPS = {
     "qwen3_moe": "qwen3_moe num_layers=4 batch_size=2",
 }
 LEAST_GAINS = {"llama_1b": 1.04, "llama_8b": 1.03, "qwen3_0_6b": 1.2}
+# A workspace that has this, and a row, is not run again: the row has the time that it took.
+FINAL_RECORDS = {"step": "step", "tune": "tuning"}
 MOST_SECONDS, COMPARISONS = 180, 20
 
 
@@ -121,6 +123,8 @@ def main() -> int:
         for name in arguments.names or names:
             verb, _, model = name.partition("-")
             folder = (arguments.workspaces or Path(scratch)).absolute() / name
+            if model and name in results.rows and (folder / f"records/{FINAL_RECORDS[verb]}.json").is_file():
+                continue
             if model:
                 results.add(name, {"step": step_row, "tune": tune_row}[verb](model, arguments, folder))
             else:

@@ -5,6 +5,7 @@ import pytest
 from fixtures.made_up import Unwatched
 from fixtures.made_up_steps import MadeUpStepLab
 from liger_perf_workflows.lab.model_experiments import RunSteps
+from liger_perf_workflows.lab.protocol import CannotTime, ExperimentFailed
 from liger_perf_workflows.options.model_requests import parse_step
 from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.step.stage import after_step, step
@@ -70,3 +71,13 @@ def test_unchanged_code_is_seldom_called_faster_or_slower(noise):
 def test_a_step_whose_losses_turn_nan_has_no_speed(tmp_path, version, cause):
     with pytest.raises(Refusal, match=cause):
         stepped(tmp_path, MadeUpStepLab(**{version: {"drift": float("nan"), "turn": 1}}))
+
+
+@pytest.mark.parametrize("kind", [ExperimentFailed, CannotTime])
+def test_an_op_whose_limit_is_unknown_is_named_and_still_worth_a_search(tmp_path, monkeypatch, kind):
+    def fail(self, experiment):
+        raise kind("It broke.")
+
+    monkeypatch.setattr(MadeUpStepLab, "_Trace", fail)
+    message = stepped(tmp_path, MadeUpStepLab()).message
+    assert "`gain` has no limit. It broke." in message and "`gain` may have the most to gain" in message

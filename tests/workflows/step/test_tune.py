@@ -97,3 +97,11 @@ def test_a_winner_that_breaks_the_step_by_itself_fails_its_final_checks(tmp_path
     monkeypatch.setattr(job.lab, "_told", lambda asked: usual(asked) | (told if asked.patch else {}))
     outcome = job.run("finalize", Approval(variant=choice.variant, digest=choice.patch.digest))
     assert (outcome.pull_requests, fault in outcome.message) == ([], True)
+
+
+def test_a_gain_in_doubt_gets_more_rounds_once_the_time_is_up(tmp_path, monkeypatch):
+    monkeypatch.setattr("liger_perf_workflows.training.alternation._SECONDS_FOR_EACH", 0)
+    job = Tune(tmp_path, monkeypatch, FAST)
+    job.lab.noise = 0.015
+    found = job.run("tune").result
+    assert (found.pair.speedup().verdict, len(found.plain.rounds)) == ("faster", 4) and len(found.tuned.rounds) > 4

@@ -37,6 +37,9 @@ def step_message(step: MeasuredStep, advises: bool = True) -> str:
         f"**{_headline(step)}**",
         versions_table({PLAIN: step.plain, LIGER: step.liger, **backend}, step.training.tokens, longest),
         _ops_table(step),
+        wording.bullets(
+            [f"`{each.kernel}` has no limit. {each.failure[:300]}" for each in step.shares if each.failure]
+        ),
         _advice(step) * advises,
         f"![The step, and each op beside its limit]({STEP_PLOT})",
         notes,
@@ -81,6 +84,7 @@ def _headline(step: MeasuredStep) -> str:
         return f"A step of {model_in_words(step)} fits with Liger, and runs out of memory without it."
     pair: Pair = step.pair
     memory = f"{abs(pair.memory_growth):.0%} {'more' if pair.memory_growth > 0 else 'less'} peak memory"
+    memory = memory if round(pair.memory_growth, 2) else "the same peak memory"
     return f"With Liger, a step of {model_in_words(step)} is {speed_in_words(pair.speedup())}, with {memory}."
 
 
@@ -117,7 +121,7 @@ def _ops_table(step: MeasuredStep) -> str:
         ]
         for each in step.shares
     )
-    return markdown.table(["Liger's op", "Calls", "GPU time", "Of the step", "Of its limit", "At most to gain"], rows)
+    return markdown.table(["Liger's op", "Calls", "GPU time", "Of the step", "Of its limit", "To gain, about"], rows)
 
 
 def _shapes(share: Share) -> str:
@@ -131,7 +135,8 @@ def _advice(step: MeasuredStep) -> str:
         "" if re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?(?<!\.json)", step.training.model.name) else ", with the same config"
     )
     return (
-        f"**Next:** {markdown.code(worth[0].kernel)} has the most to gain. {markdown.code(f'tune {step.words}')}{again}"
+        f"**Next:** {markdown.code(worth[0].kernel)} {'may have' if worth[0].failure else 'has'} the most to gain."
+        f" {markdown.code(f'tune {step.words}')}{again}"
         f"{',' * bool(again)} optimizes it{' and the others' * (len(worth) > 1)} at this step's own shapes."
     )
 

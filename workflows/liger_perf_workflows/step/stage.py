@@ -26,11 +26,12 @@ def step(context: StageContext[StepRequest], finds_longest: bool = True) -> None
     if finds_longest and result.liger.timed:
         report("Finding the longest sequence that fits")
         fitting = {"longest_liger": True} | ({"longest_plain": False} if result.plain.timed else {})
-        try:
-            longest = {name: lab.run(FindLongest(training=training, liger=is_on)) for name, is_on in fitting.items()}
-            result = result.model_copy(update=longest)
-        except ExperimentFailed as failure:
-            result = result.model_copy(update={"notes": [*result.notes, f"The longest sequence is unknown. {failure}"]})
+        for name, is_on in fitting.items():
+            try:
+                result = result.model_copy(update={name: lab.run(FindLongest(training=training, liger=is_on))})
+            except ExperimentFailed as failure:
+                note = f"The longest sequence {'with' if is_on else 'without'} Liger is unknown. {failure}"
+                result = result.model_copy(update={"notes": [*result.notes, note]})
     if result.liger.timed:
         context.workspace.write(STEP_PLOT, step_plot(result))
     context.workspace.save("step", result)

@@ -211,7 +211,7 @@ def _leaving_out(searched: list[Searched], kernel: str, why: str) -> list[Search
 def _measured(context: StageContext[TuneRequest], step: MeasuredStep, tuning: Tuning) -> Tuning:
     if not (applied := winners(context.request, context.workspace, tuning.searched)):
         return tuning
-    lab, patch = context.lab, together(applied)
+    lab, patch, dtype = context.lab, together(applied), step.training.dtype
     if any(each.written_by_model for each in applied.values()) and not lab.runs_untrusted_code:
         raise Refusal(f"A model wrote one of the winners, so it won't run here. {lab.isolation_warning}")
     context.observer.step("Comparing the loss and the gradients, with all changes applied", 0, 2)
@@ -223,6 +223,8 @@ def _measured(context: StageContext[TuneRequest], step: MeasuredStep, tuning: Tu
         lab,
         versions[not step.plain.timed :],
         lambda done: context.observer.step(f"Measuring the step again, round {done + 1}", 1, 2),
+        # A few rounds say little of the noise, and the searches took far longer than more of them do.
+        lambda pair: pair.speedup().verdict == "can't tell" or pair.allowed_drift(dtype) < pair.drift < math.inf,
     )
     if not liger.rounds:
         raise Refusal("The step itself no longer fits this runner's GPU.")

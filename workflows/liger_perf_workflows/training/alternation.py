@@ -17,7 +17,7 @@ from liger_perf_workflows.record import Record
 FEWEST_ROUNDS, MOST_ROUNDS = 4, 12
 _SECONDS_FOR_EACH = 30
 # Stopping once an interval is narrow favours those that are too narrow, so each is widened as if it were one of these.
-_LOOKS = 4
+_LOOKS = (MOST_ROUNDS - FEWEST_ROUNDS) // 2 + 1
 # With less of the step than this on the GPU, a faster kernel would mostly make the GPU wait longer.
 _BUSY = 0.8
 # Of the gap between the original's own reruns.
@@ -81,7 +81,10 @@ class Pair(Record):
         return self.before.timed and self.after.timed
 
     def speedup(self) -> Ratio:
-        return paired(self.before.seconds, self.after.seconds, _LOOKS, trimmed=0) if self.timed else Ratio()
+        if not self.timed:
+            return Ratio()
+        rounds = min(len(self.before.rounds), len(self.after.rounds))
+        return paired(self.before.seconds[:rounds], self.after.seconds[:rounds], _LOOKS, trimmed=0)
 
     @property
     def memory_growth(self) -> float:
@@ -100,8 +103,16 @@ class Pair(Record):
         return max(_ALLOWED_DRIFT * self.rerun_gap, _ROUNDING[dtype] * abs(self.before.rounds[0].losses[0]))
 
 
-def alternate(lab: Lab, versions: Sequence[RunSteps], report: Callable[[int], None] = lambda done: None) -> list[Runs]:
-    """Rounds are added while the last two's ratio has a wide interval and there is time, whatever that ratio is."""
+def alternate(
+    lab: Lab,
+    versions: Sequence[RunSteps],
+    report: Callable[[int], None] = lambda done: None,
+    is_open: Callable[[Pair], bool] = lambda pair: False,
+) -> list[Runs]:
+    """Rounds are added while the last two's ratio has a wide interval and there is time, whatever that ratio is.
+
+    While their pair `is_open`, those two go on past that.
+    """
     deadline, places = time.monotonic() + _SECONDS_FOR_EACH * len(versions), range(len(versions))
     runs: list[list[Run] | None] = [[] for _ in versions]
     for turn in range(2 if lab.machine().simulated else MOST_ROUNDS):
@@ -112,12 +123,15 @@ def alternate(lab: Lab, versions: Sequence[RunSteps], report: Callable[[int], No
                 run = lab.run(versions[place].model_copy(update={"turn": turn, "profiled": is_profiled}))
                 runs[place] = None if run.out_of_memory else [*earlier, run]
         found = [Runs(rounds=each or []) for each in runs]
-        is_done = (
-            Pair(before=found[-2], after=found[-1]).speedup().margin <= INDIFFERENCE or time.monotonic() > deadline
-        )
-        # After an even number, each version has gone first as often as last.
-        if runs[-1] is None or (turn + 1 >= FEWEST_ROUNDS and turn % 2 and is_done):
+        pair = Pair(before=found[-2], after=found[-1])
+        is_done = pair.speedup().margin <= INDIFFERENCE or time.monotonic() > deadline
+        if runs[-1] is None:
             break
+        # After an even number, each version has gone first as often as last.
+        if turn + 1 >= FEWEST_ROUNDS and turn % 2 and is_done:
+            if not (pair.timed and is_open(pair)):
+                break
+            places = places[-2:]
     return found
 
 

@@ -2,7 +2,7 @@
 
 from liger_perf_workflows.lab.experiments import Trace
 from liger_perf_workflows.lab.model_experiments import OpInStep
-from liger_perf_workflows.lab.protocol import ExperimentFailed, Lab
+from liger_perf_workflows.lab.protocol import CannotTime, ExperimentFailed, Lab
 from liger_perf_workflows.liger.paths import locate
 from liger_perf_workflows.record import Record
 from liger_perf_workflows.request import Pass
@@ -23,6 +23,8 @@ class Share(Record):
     host_us: float = 0
     # Of its largest call, inputs included.
     peak_bytes: int = 0
+    # Why it has no limit, on a GPU.
+    failure: str = ""
 
     @property
     def kernel(self) -> str:
@@ -33,9 +35,9 @@ class Share(Record):
         return self.limit_us / self.op.gpu_us if self.limit_us and self.op.gpu_us else None
 
     def to_gain_us(self, runs: Runs) -> float:
-        """If it ran at its limit, and never kept the GPU waiting."""
+        """If it ran at its limit, and never kept the GPU waiting. All its time, where that limit is unknown."""
         if self.limit_us is None or not runs.timed:
-            return 0
+            return self.op.gpu_us if self.failure else 0
         waiting = min(self.host_us - self.op.gpu_us, runs.step_us - runs.profile.gpu_us) if runs.is_host_bound else 0
         return max(self.op.gpu_us - self.limit_us, 0) + max(waiting, 0)
 
@@ -51,14 +53,16 @@ def _share(lab: Lab, op: OpInStep) -> Share:
     share = Share(
         op=op, can_be_optimized=bool(op.calls) and all(map(lab.files, (files.main, files.script, files.tests)))
     )
-    if lab.machine().simulated or not (files.own and 0 < len(op.calls) <= _MOST_CALLS_TRACED):
+    if lab.machine().simulated or not (files.own and op.calls):
         return share
+    if len(op.calls) > _MOST_CALLS_TRACED:
+        return share.model_copy(update={"failure": f"It is called in over {_MOST_CALLS_TRACED} ways."})
     try:
         traces = lab.run(Trace(kernel=op.kernel, cases=[each.case for each in op.calls]))
-    except ExperimentFailed:
-        return share
+    except (ExperimentFailed, CannotTime) as failure:
+        return share.model_copy(update={"failure": str(failure)})
     if traces.failures:
-        return share
+        return share.model_copy(update={"failure": next(iter(traces.failures.values()))})
     passes = {Pass.FORWARD: 1, Pass.BACKWARD: op.backwards / op.forwards}
     limits = (n * each.count * (traces.limit_us(each.case, its) or 0) for each in op.calls for its, n in passes.items())
     readings = [(each.count, traces.of(each.case).reading) for each in op.calls]

@@ -30,8 +30,8 @@ def cause_of(error: BaseException, device: str) -> Cause:
 
 
 def is_out_of_memory(message: str) -> bool:
-    """CUDA's driver and Triton raise plain errors for it, and pytest's workers pass on only text."""
-    return "out of memory" in message.lower()
+    """CUDA's driver, cuBLAS and Triton raise plain errors for it, and pytest's workers pass on only text."""
+    return "out of memory" in message.lower() or "_ALLOC_FAILED" in message
 
 
 def describe(error: BaseException) -> str:
