@@ -2,9 +2,9 @@
 
     python -m benchmarks.backend [--registry FOLDER] [NAME ...]
 
-A name is a goal and a model, such as `speed-encoder`. The registry gets Liger's kernels, the winners in
-results/speedups, and a kernel from `create`; then the calls that the backend asks for are measured. With `--registry`,
-all that is kept for the next run. `--device cpu` only finds and checks the calls, in tiny models.
+A name is a goal and a model, such as `speed-encoder`. The registry gets Liger's kernels, the winners that
+results/speedups has, and a kernel from `create`; then the calls that the backend asks for are measured. With
+`--registry`, all that is kept for the next run. `--device cpu` only finds and checks the calls, in tiny models.
 """
 
 import os
@@ -45,7 +45,7 @@ MOST_OFF, ONE_ROUNDING, MOST_SECONDS_TO_CHOOSE = 1.1, 2**-10, 2
 
 def liger_perf(*words, liger: Path, device: str) -> None:
     command = [sys.executable, "-m", "liger_perf_runners", *words, "--repo", liger, "--device", device]
-    subprocess.run(command, cwd=steps.ROOT, env=os.environ | {"ANTHROPIC_API_KEY": ""}, check=False)
+    subprocess.run(command, cwd=steps.ROOT, env=os.environ | {"ANTHROPIC_API_KEY": ""}, check=words[1] != "measure")
 
 
 def fill(liger: Path, device: str, scratch: Path) -> None:
@@ -93,6 +93,8 @@ def holds(row: dict, least_speedup: float, most_memory: float | None) -> bool:
     is_right &= ours["loss_off"] <= max(plain["loss_off"], ONE_ROUNDING)
     is_lean = "speedup" not in row or not most_memory or ours["above_state_gb"] <= most_memory * plain["above_state_gb"]
     is_fast = "speedup" not in row or row["speedup"][1] >= least_speedup
+    # Without its timings, the backend would be plain torch.compile.
+    is_right &= "speedup" not in row or not any("registry measure" in each for each in ours["said"])
     return is_right and is_lean and is_fast and ours["seconds_to_choose"] < MOST_SECONDS_TO_CHOOSE
 
 
@@ -105,6 +107,7 @@ def row_of(name: str, liger: Path, device: str) -> dict:
     for words in sorted(alone(unmeasured_calls, training, device)):
         liger_perf("registry", "measure", *words.split(), liger=liger, device=device)
     row = alone(compared, training, device, goal) | {"step": training.label if training else "the encoder"}
+    row["registry"] = {each.name: each.origin for each in Registry().read().entries.values()}
     return row | {"holds": holds(row, *TARGETS[name])}
 
 

@@ -46,14 +46,17 @@ def replace_in(module: GraphModule, contents: Contents, goal: Goal) -> list[str]
     if any(is_transformed(each.graph) for each in graphs):
         return ["the graph uses `torch.func` or forward-mode gradients, and is left alone."]
     for graph in graphs:
-        chosen = []
+        chosen, told = [], set[tuple[torch.fx.Node, str]]()
         for whole, matches, take in sites_in(graph, entries):
             decisions = [decide(each, each.region_in(whole), contents.measurements, goal) for each in matches]
             winners = sorted(
                 (each for each in decisions if each.measurement), key=lambda each: (-len(each.match.nodes), each.rank)
             )
             best = next((each for each in winners if _loads(function_of, each.match.entry)), None)
-            lines.update([_in_words(best or decisions[0], best is not None)])
+            # An op that is left alone is found again without its last cast.
+            if best or (whole.root, matches[0].entry.kernel) not in told:
+                lines.update([_in_words(best or decisions[0], best is not None)])
+                told.update((node, each.entry.kernel) for each in matches for node in each.region_in(whole).nodes)
             unmeasured.update(each.match.shape.words_for(each.match.entry) for each in decisions if each.is_unmeasured)
             if best and best.measurement:
                 take(best.match)

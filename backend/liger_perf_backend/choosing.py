@@ -56,9 +56,11 @@ def decide(match: Match, region: Region, measurements: Sequence[Measurement], go
     found = min(alike, key=lambda each: abs(each.shape.sizes[ROWS] - match.shape.sizes[ROWS]), default=None)
     if found is None or found.kernel is None or found.inductor is None:
         reason = f"it has no timing of such a call on {here[1]} with {here[2]}"
-        return Decision(match, reason, is_unmeasured=any(match.shape.trained))
+        return Decision(match, reason, is_unmeasured=True)
     if found.layout.made[0][1] != match.output_dtype:
         return Decision(match, f"it gives {found.layout.made[0][1]}, and the model wants {match.output_dtype}")
+    if "float16" in match.shape.dtypes and not found.layout.made[0][0] and found.layout.made[1:]:
+        return Decision(match, "it works on a loss's gradients before the loss is scaled, and float16 would lose them")
     lost_us = _unfused_bytes(region) * found.shape.sizes[ROWS] / match.shape.sizes[ROWS] / found.bytes_per_us
     time, memory = _time(found.kernel, found.inductor, lost_us), found.kernel.peak_bytes / found.inductor.peak_bytes
     figures = (
@@ -75,6 +77,8 @@ def decide(match: Match, region: Region, measurements: Sequence[Measurement], go
 
 def _misfit(match: Match, region: Region) -> str:
     """What a match can't tell, since it also holds for regions with other strides and other dynamic sizes."""
+    if not value_of(region.root).requires_grad:
+        return "nothing needs its gradient, and it is timed and run with one"
     if not is_contiguous(region.root):
         return "its result is contiguous, and the model's has other strides"
     for place, axes in zip(match.leaves, match.entry.tensors.values(), strict=True):

@@ -6,7 +6,17 @@ from typing import Any
 
 import torch
 
-from liger_perf_backend.passes import UPSTREAM, Context, Tensors, run_backward, run_forward, sizes_of
+from liger_perf_backend.loading import definition_of
+from liger_perf_backend.passes import (
+    IGNORED_LABEL,
+    UPSTREAM,
+    Context,
+    Tensors,
+    classes_of,
+    run_backward,
+    run_forward,
+    sizes_of,
+)
 from liger_perf_backend.registry import Entry, Layout
 
 Operator = Callable[[Tensors, Sequence[float]], Tensors]
@@ -55,6 +65,7 @@ class _Pair:
         ctx.sizes, ctx.dtypes = list(self._sizes(tensors).values()), [each.dtype for each in tensors]
 
     def _forward(self, tensors: Tensors, numbers: list[float]) -> Tensors:
+        self._check_labels(tensors, numbers)
         layout, pairs = self._layout, zip(self._entry.tensors, tensors, strict=True)
         given = [_own(its) if name in layout.spoilt_by_forward else its.contiguous() for name, its in pairs]
         output, context, results = run_forward(self._entry, given, numbers)
@@ -66,6 +77,13 @@ class _Pair:
         del context.saved_tensors
         self._notes[(*self._sizes(tensors).values(), *numbers)] = vars(context), results
         return _apart_from(list(made.values()), tensors)
+
+    def _check_labels(self, tensors: Tensors, numbers: list[float]) -> None:
+        """A kernel would reach outside its row. The definition raises as the model's own code would."""
+        classes = classes_of(self._sizes(tensors))
+        for labels in (each for each in tensors if not each.is_floating_point()):
+            if (((labels < 0) | (labels >= classes)) & (labels != IGNORED_LABEL)).any():
+                definition_of(self._entry)(*tensors, *numbers)
 
     def _backward(
         self, upstream: torch.Tensor, kept: Tensors, sizes: list[int], dtypes: list[torch.dtype], numbers: list[float]

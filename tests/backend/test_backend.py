@@ -116,6 +116,30 @@ def test_what_acts_only_on_the_real_labels_or_sizes_is_kept(registry, compiled, 
     assert compiled(function, *labelled())[0] == ["loss"] * is_fused
 
 
+@pytest.mark.parametrize("label", [50, -1])
+def test_a_label_out_of_range_raises_as_it_does_in_pytorch(registry, monkeypatch, label):
+    (entry,) = registry.stock("loss").read().entries.values()
+    monkeypatch.setattr(function_of(entry), "forward", lambda *_: pytest.fail("The kernel ran."))
+    x, weight, labels = labelled()
+    with pytest.raises(IndexError, match="out of bounds"):
+        torch.compile(loss, backend="liger_perf", options={"then": "aot_eager"})(x, weight, labels.fill_(label))
+
+
+def test_a_loss_is_not_fused_in_float16_nor_where_nothing_is_trained(registry, compiled, capsys):
+    registry.stock("loss", ["float16", "float16", "int64"]).stock("loss")
+    used, said = compiled(torch.autocast("cpu", torch.half)(loss), *labelled(), tolerance=0.01)
+    assert (used, "before the loss is scaled" in said) == ([], True)
+    with torch.no_grad():
+        torch.compile(loss, backend="liger_perf", options={"then": "eager", "explain": True})(*labelled())
+    assert "nothing needs its gradient" in capsys.readouterr().out
+
+
+def test_an_op_that_is_left_alone_is_counted_once(registry, compiled):
+    registry.stock("norm", kernel_us=200)
+    said = compiled(lambda *its: norm(*its).to(torch.float32), *tensors((24, 32), (32,)))[1]
+    assert "1 × norm" in said
+
+
 def test_a_mean_over_no_labels_stays_nan(registry):
     (entry,) = registry.stock("loss").read().entries.values()
     fast, (x, weight, labels) = torch.compile(loss, backend="liger_perf", options={"then": "aot_eager"}), labelled()

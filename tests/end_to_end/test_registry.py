@@ -19,10 +19,10 @@ def test_ligers_kernels_are_added_found_in_a_model_checked_and_moved(liger, cach
     assert len({each["entry"] for each in found["measurements"]}) == 3
     assert not any(each["kernel"] for each in found["measurements"])
 
-    (one,) = registry("measure", kernels[0], "rows=6", "width=32", "others=50", "frozen=weight", *where)[1][
-        "measurements"
-    ]
+    call = kernels[0], "rows=6", "width=32", "others=50", "frozen=weight"
+    one, *other_reductions = registry("measure", *call, *where)[1]["measurements"]
     assert (list(one["shape"]["sizes"].values()), one["shape"]["trained"]) == ([6, 32, 50], [True, False, False])
+    assert len(other_reductions) == 2
     assert "but not all, of `_input`, `weight`" in registry("measure", kernels[0], "frozen=bias", *where)[1]["error"]
 
     listed, file = registry("list"), tmp_path / "exported.json"

@@ -27,10 +27,27 @@ class Implementation:
     pytorch: PytorchVersion
     origin: str
     verdict: str
+    # Other calls of it.
+    verified: Sequence[Case] = ()
 
-    def entry(self, tree: Tree) -> Entry:
+    def entries(self, tree: Tree) -> list[Entry]:
+        """One for each mode that the definition tells apart, such as a loss's reductions."""
         # With rows that no other size equals.
-        case = self.case.resized(rows=8191)
+        first = self._entry(tree, case := self.case.resized(rows=8191))
+        read = {
+            each.id
+            for each in ast.walk(ast.parse(f"({self.pytorch.functions[case.op]})"))
+            if isinstance(each, ast.Name)
+        }
+        places = [place for name, place in (self.pytorch.places_in(case) or {}).items() if name in read]
+        seen = (
+            (at, each.args[at]) for each in self.verified if each.op == case.op for at in places if at < len(each.args)
+        )
+        modes = dict.fromkeys((at, its) for at, its in seen if isinstance(its, str) and its != case.args[at])
+        others = (case.model_copy(update={"args": (*case.args[:at], its, *case.args[at + 1 :])}) for at, its in modes)
+        return [first, *(self._entry(tree, each) for each in others)]
+
+    def _entry(self, tree: Tree, case: Case) -> Entry:
         if (places := self.pytorch.places_in(case)) is None:
             raise Refusal(f"`{self.kernel}` has no definition in PyTorch, so it can't be found in a graph.")
         code = self.pytorch.functions[case.op]
@@ -68,7 +85,7 @@ def entries_of(implementations: Sequence[Implementation], tree: Tree, patch: Pat
         patched = Package.of(tree).with_patch(patch)
         for each in implementations:
             with suppress(Refusal):
-                yield each.entry(patched)
+                yield from each.entries(patched)
 
 
 def _literal(argument: Argument) -> str:

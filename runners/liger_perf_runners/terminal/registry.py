@@ -83,14 +83,14 @@ def add(terminal: Terminal, names: Sequence[str], repo: Path | None, device: Dev
                 with terminal.progress(f"Recording the calls of {kernel}"):
                     cases = record_casebook(lab, kernel).every
                 case = next((each for each in cases if KNOWN_OPS.places_in(each) is not None), cases[0])
-                entry = Implementation(
-                    kernel, case, KNOWN_OPS, f"Liger at {commit}", "checked at each measurement"
-                ).entry(lab)
+                origin, verdict = f"Liger at {commit}", "checked at each measurement"
+                entries = Implementation(kernel, case, KNOWN_OPS, origin, verdict, cases).entries(lab)
             except Refusal as cause:
                 refused.append(str(cause))
                 continue
-            Registry().add(entry)
-            added.append(entry.name)
+            for entry in entries:
+                Registry().add(entry)
+                added.append(entry.name)
     terminal.show(
         markdown.paragraphs(
             f"**Added {wording.counted(len(added), 'kernel')}.**",

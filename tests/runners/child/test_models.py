@@ -44,6 +44,7 @@ def test_a_tiny_config_keeps_each_kind_of_layer_and_the_size_of_a_head():
     small = tiny(settings | {"num_key_value_heads": 8, "head_dim": 128, "pad_token_id": 128000, "vocab_size": 128256})
     assert (small["layer_types"], small["hidden_size"], small["head_dim"]) == (["local", "full"], 256, 128)
     assert small["pad_token_id"] < small["vocab_size"] and small["num_key_value_heads"] == 1
+    assert tiny(settings | {"is_llama_config": True})["is_llama_config"] is True
     assert with_layers(settings, list(range(16)))["layer_types"] == kinds + kinds[:4]
 
 

@@ -63,5 +63,5 @@ def after_finalize(request: SearchRequest, workspace: Workspace, plots: bool = T
         return Outcome(Next.FAILED, message)
     opened = pull_request(ranking, profile, report)
     origin, verdict = f"`optimize` on Liger at {profile.commit}", f"verified on {report.machine.gpu}"
-    winner = Implementation(request.kernel, profile.shapes.headline, KNOWN_OPS, origin, verdict)
+    winner = Implementation(request.kernel, profile.shapes.headline, KNOWN_OPS, origin, verdict, profile.casebook.every)
     return Outcome(Next.DONE, message, images=report.plots, pull_requests=[opened], implementations=[winner])

@@ -217,7 +217,9 @@ def _nearest(tried: list[tuple[Replacement, probing.Finding]]) -> str:
 
 def _changed(settings: dict[str, Any], defaults: dict[str, Any]) -> Config:
     return {
-        key: _changed(its, defaults[key]) if key.endswith("_config") and its and defaults.get(key) else its
+        key: _changed(its, defaults[key])
+        if key.endswith("_config") and isinstance(its, dict) and defaults.get(key)
+        else its
         for key, its in settings.items()
         if its != defaults.get(key)
     }

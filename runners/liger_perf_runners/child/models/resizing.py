@@ -49,7 +49,7 @@ def tiny(settings: Settings, keeps_layers: bool = False) -> Settings:
     """Heads keep their size, which rotations and sections of a head depend on."""
     settings = {
         key: tiny(its, keeps_layers and key == "text_config")
-        if key.endswith("_config") and key != _BY_INDEX and its
+        if key.endswith("_config") and key != _BY_INDEX and isinstance(its, dict)
         else its
         for key, its in settings.items()
     }
