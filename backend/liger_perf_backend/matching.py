@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice, permutations, product
 from typing import Any
@@ -33,6 +34,18 @@ class Match:
         return Region(tuple(whole.nodes[each] for each in self.nodes))
 
 
+@contextmanager
+def _on_one_thread() -> Iterator[None]:
+    """On small tensors and a busy machine, threads that wait for each other take ten times as long."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+
+
+@_on_one_thread()
 def matches_in(whole: Region, entries: Sequence[Entry]) -> list[Match]:
     """The largest first."""
     found = []
