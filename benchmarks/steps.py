@@ -37,30 +37,13 @@ FINAL_RECORDS = {"step": "step", "tune": "tuning"}
 MOST_SECONDS, COMPARISONS = 180, 20
 
 
-def job(verb: str, model: str, arguments, folder: Path) -> tuple[dict, dict]:
+def job(words: str, liger: Path, device: str, folder: Path) -> tuple[dict, dict]:
     """What every row has, and the job's results."""
     is_resumed, started = (folder / "records/job.json").is_file(), time.monotonic()
-    flags = [
-        "--repo",
-        common.checkout(arguments),
-        "--device",
-        arguments.device,
-        "--workspace",
-        folder,
-        "--json",
-        "--yes",
-    ]
-    command = [
-        sys.executable,
-        "-m",
-        "liger_perf_runners",
-        verb,
-        *STEPS[model].split(),
-        *flags,
-        *["--resume"] * is_resumed,
-    ]
+    flags = ["--repo", liger, "--device", device, "--workspace", folder, "--json", "--yes", *["--resume"] * is_resumed]
+    command = [sys.executable, "-m", "liger_perf_runners", *words.split(), *flags]
     result = json.loads(subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, check=False).stdout)
-    row = {"command": f"liger-perf {verb} {STEPS[model]}", "status": result.get("status") or result["error"]}
+    row = {"command": f"liger-perf {words}", "status": result.get("status") or result["error"]}
     return row | {"seconds": None if is_resumed else round(time.monotonic() - started)}, result.get("results", {})
 
 
@@ -78,7 +61,7 @@ def interval(pair: Pair) -> list[float]:
 
 
 def step_row(model: str, arguments, folder: Path) -> dict:
-    row, results = job("step", model, arguments, folder)
+    row, results = job(f"step {STEPS[model]}", common.checkout(arguments), arguments.device, folder)
     if row["status"] != "done":
         return row | {"holds": False}
     step = MeasuredStep.model_validate(results["step"])
@@ -88,7 +71,7 @@ def step_row(model: str, arguments, folder: Path) -> dict:
 
 
 def tune_row(model: str, arguments, folder: Path) -> dict:
-    row, results = job("tune", model, arguments, folder)
+    row, results = job(f"tune {STEPS[model]}", common.checkout(arguments), arguments.device, folder)
     if "tune" not in results:
         return row | {"holds": False}
     tuning = Tuning.model_validate(results["tune"])
