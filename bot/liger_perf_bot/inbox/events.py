@@ -153,7 +153,8 @@ class PullChange(InRepository):
 
     @property
     def digest(self) -> str:
-        return f"pull {self.repository_id}/{self.issue} {self.action} {self.head} {self.changed_at}"
+        # The time is in whole seconds, so it doesn't tell two changes of the base apart.
+        return f"pull {self.repository_id}/{self.issue} {self.action} {self.head} {self.changed_at} {self.former_base}"
 
 
 class Rerun(InRepository):

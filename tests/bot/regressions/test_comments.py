@@ -280,8 +280,10 @@ def test_a_merge_queue_gets_the_heads_verdict_and_never_a_green_one(start, gpu, 
 
 
 @pytest.mark.parametrize("is_told", [True, False])
-def test_a_pass_is_withdrawn_when_another_base_brings_in_more(start, gpu, is_told):
-    github = (stand_in := start()).github
+def test_a_pass_is_withdrawn_when_another_base_brings_in_more(start, gpu, is_told, monkeypatch):
+    github, now = (stand_in := start()).github, shapes.timestamp()
+    # GitHub's times are whole seconds, so both changes of the base may have the same.
+    monkeypatch.setattr(shapes, "timestamp", lambda *_: now)
     pull = stand_in.pull_request(gain(backward=2, step=1))
     github.git.set_branch("stack", pull.head, None)
     pull.push({"notes.txt": "On top"})
