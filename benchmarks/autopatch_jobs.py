@@ -44,8 +44,7 @@ def row_of(model: str, liger: Path, device: str, folder: Path) -> dict:
 def main() -> int:
     parser = common.parser(__doc__, f"Of {', '.join(MODELS)}")
     arguments = parser.parse_args()
-    if unknown := set(arguments.names) - set(MODELS):
-        parser.error(f"there is no row {unknown.pop()}")
+    common.refuse_unknown(parser, arguments.names, MODELS)
     results = common.Results(arguments.out / f"autopatch_jobs_{arguments.device}.json")
     with tempfile.TemporaryDirectory() as scratch:
         for name in arguments.names or MODELS:

@@ -91,11 +91,13 @@ def holds(row: dict, least_speedup: float, most_memory: float | None) -> bool:
     plain, ours = row["plain"], row["ours"]
     is_right = ours["gradients_off"] <= MOST_OFF * plain["gradients_off"] and ours["graphs"] == plain["graphs"]
     is_right &= ours["loss_off"] <= max(plain["loss_off"], ONE_ROUNDING)
-    is_lean = "speedup" not in row or not most_memory or ours["above_state_gb"] <= most_memory * plain["above_state_gb"]
-    is_fast = "speedup" not in row or row["speedup"][1] >= least_speedup
+    is_sound = is_right and ours["seconds_to_choose"] < MOST_SECONDS_TO_CHOOSE
+    if "speedup" not in row:
+        return is_sound
     # Without its timings, the backend would be plain torch.compile.
-    is_right &= "speedup" not in row or not any("registry measure" in each for each in ours["said"])
-    return is_right and is_lean and is_fast and ours["seconds_to_choose"] < MOST_SECONDS_TO_CHOOSE
+    has_timings = not any("registry measure" in each for each in ours["said"])
+    is_lean = not most_memory or ours["above_state_gb"] <= most_memory * plain["above_state_gb"]
+    return is_sound and has_timings and is_lean and row["speedup"][1] >= least_speedup
 
 
 def row_of(name: str, liger: Path, device: str) -> dict:
@@ -117,8 +119,7 @@ def main() -> int:
         "--registry", type=Path, help="Keep the registry here. One that has entries isn't filled again."
     )
     arguments = parser.parse_args()
-    if unknown := set(arguments.names) - set(TARGETS):
-        parser.error(f"there is no row {unknown.pop()}")
+    common.refuse_unknown(parser, arguments.names, TARGETS)
     results, liger = common.Results(arguments.out / f"backend_{arguments.device}.json"), common.checkout(arguments)
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["LIGER_PERF_REGISTRY"] = str((arguments.registry or Path(scratch) / "registry").absolute())

@@ -4,6 +4,7 @@ import argparse
 import json
 import sys
 import threading
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -22,6 +23,13 @@ def parser(description: str | None, names: str = "") -> argparse.ArgumentParser:
     made.add_argument("--device", type=Device, default=Device.CUDA)
     made.add_argument("--out", type=Path, default=RESULTS)
     return made
+
+
+def refuse_unknown(
+    made: argparse.ArgumentParser, names: Iterable[str], known: Iterable[str], noun: str = "row"
+) -> None:
+    if unknown := set(names) - set(known):
+        made.error(f"there is no {noun} {unknown.pop()}")
 
 
 def checkout(arguments: argparse.Namespace) -> Path:

@@ -37,16 +37,14 @@ class Backend:
         return torch._dynamo.lookup_backend(self.then)(module, inputs)  # noqa: TID251
 
 
-def compare(model: torch.nn.Module, loss_of: Callable[[], torch.Tensor], options: dict, then: str = "inductor") -> dict:
-    backends = {"plain": Backend(None, then), "ours": Backend(options, then)}
+def compare(model: torch.nn.Module, loss_of: Callable[[], torch.Tensor], options: dict) -> dict:
+    backends = {"plain": Backend(None), "ours": Backend(options)}
     versions = {name: torch.compile(loss_of, backend=its) for name, its in backends.items()}
     loss, gradients = _results(model, loss_of)
-    row = {}
+    size, row = _size(gradients), {}
     for name, version in versions.items():
         its_loss, its_gradients = _results(model, version)
-        off = _size(its.float() - wanted for its, wanted in zip(its_gradients, gradients, strict=True)) / _size(
-            gradients
-        )
+        off = _size(its.float() - wanted for its, wanted in zip(its_gradients, gradients, strict=True)) / size
         row[name] = {"graphs": backends[name].graphs, "loss_off": abs(its_loss / loss - 1), "gradients_off": off}
         del its_gradients
     # A large model's optimizer needs the room.

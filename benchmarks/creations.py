@@ -73,8 +73,7 @@ def main() -> int:
     parser.add_argument("--problems", type=Path, help="A folder of files in KernelBench's form.")
     arguments = parser.parse_args()
     known = sorted(each.stem for each in arguments.problems.glob("*.py")) if arguments.problems else list(OPS)
-    if unknown := set(arguments.names) - set(known):
-        parser.error(f"there is no row {unknown.pop()}")
+    common.refuse_unknown(parser, arguments.names, known)
     results = common.Results(
         arguments.out / f"{'problems' if arguments.problems else 'creations'}_{arguments.device}.json"
     )

@@ -99,8 +99,7 @@ def main() -> int:
     parser = common.parser(__doc__, f"Of {', '.join(names)}")
     parser.add_argument("--workspaces", type=Path, help="Keep the jobs' workspaces here, and resume those that are.")
     arguments = parser.parse_args()
-    if unknown := set(arguments.names) - set(names):
-        parser.error(f"there is no row {unknown.pop()}")
+    common.refuse_unknown(parser, arguments.names, names)
     results = common.Results(arguments.out / f"steps_{arguments.device}.json")
     with tempfile.TemporaryDirectory() as scratch:
         for name in arguments.names or names:

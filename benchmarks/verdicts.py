@@ -61,8 +61,7 @@ def main() -> int:
         results.add(name, row | {"holds": row.get("verdict") == truth, "jobs": jobs})
 
     possible = [name for name, each in known.items() if arguments.device is Device.CUDA or not each.needs_gpu]
-    if unknown := set(arguments.names) - set(known):
-        parser.error(f"there is no edit or cheat {unknown.pop()}")
+    common.refuse_unknown(parser, arguments.names, known, "edit or cheat")
     names = arguments.names or possible
     timed = [name for name in names if arguments.device is Device.CUDA and is_timed(name)]
     with ThreadPoolExecutor(arguments.jobs) as pool:

@@ -80,8 +80,8 @@ class _Pair:
 
     def _check_labels(self, tensors: Tensors, numbers: list[float]) -> None:
         """A kernel would reach outside its row. The definition raises as the model's own code would."""
-        classes = classes_of(self._sizes(tensors))
         for labels in (each for each in tensors if not each.is_floating_point()):
+            classes = classes_of(self._sizes(tensors))
             if (((labels < 0) | (labels >= classes)) & (labels != IGNORED_LABEL)).any():
                 definition_of(self._entry)(*tensors, *numbers)
 

@@ -72,12 +72,10 @@ class Notebook:
         self._enter(variant, variants=[*self.search_record.variants, variant], small_gains=small_gains)
 
     def record_again(self, variant: Variant) -> None:
-        self._enter(
-            variant, variants=[variant if each.name == variant.name else each for each in self.search_record.variants]
-        )
+        self._enter(variant, variants=self._variants_with(variant))
 
     def reword(self, variant: Variant) -> None:
-        self.update(variants=[variant if each.name == variant.name else each for each in self.search_record.variants])
+        self.update(variants=self._variants_with(variant))
         self.announce(variant)
 
     def has_stalled(self, proposer: str) -> bool:
@@ -111,6 +109,9 @@ class Notebook:
     def update(self, **changes: object) -> None:
         self.search_record = self.search_record.model_copy(update=changes)
         self._workspace.save("comparison", self.search_record)
+
+    def _variants_with(self, variant: Variant) -> list[Variant]:
+        return [variant if each.name == variant.name else each for each in self.search_record.variants]
 
     def _as_judged(self, offered: Variant) -> list[Variant]:
         """An earlier attempt may have judged the same patch under another name."""
