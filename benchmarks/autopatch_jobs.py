@@ -4,7 +4,6 @@ python -m benchmarks.autopatch_jobs [--device cpu] [NAME ...]
 """
 
 import sys
-import tempfile
 from pathlib import Path
 
 from benchmarks import common, steps
@@ -28,8 +27,8 @@ RELEASES = {"nemotron": "0.7.0", "ministral": "0.7.0"}
 OPTIONS, MOST_SECONDS = "num_layers=4 batch_size=2", 300
 
 
-def row_of(model: str, liger: Path, device: str, folder: Path) -> dict:
-    row, results = steps.job(f"autopatch {model} {OPTIONS}", liger, device, folder)
+def row_of(model: str, liger: Path, arguments, folder: Path) -> dict:
+    row, results = steps.job(f"autopatch {model} {OPTIONS}", liger, arguments, folder)
     if "validate" not in results:
         return row | {"holds": False}
     found = Validation.model_validate(results["validate"])
@@ -38,18 +37,20 @@ def row_of(model: str, liger: Path, device: str, folder: Path) -> dict:
     if (step := found.step) and step.pair.timed:
         row |= {name: steps.figures(getattr(step, name)) for name in ("plain", "liger")}
         row["speedup"] = steps.interval(step.pair)
-    return row | {"holds": row["status"] == "done" and row["seconds"] < MOST_SECONDS}
+    return row | {"holds": row["status"] == "done" and (row["seconds"] or MOST_SECONDS) < MOST_SECONDS}
 
 
 def main() -> int:
-    parser = common.parser(__doc__, f"Of {', '.join(MODELS)}")
+    parser = common.with_jobs(common.parser(__doc__, f"Of {', '.join(MODELS)}"))
     arguments = parser.parse_args()
     common.refuse_unknown(parser, arguments.names, MODELS)
     results = common.Results(arguments.out / f"autopatch_jobs_{arguments.device}.json")
-    with tempfile.TemporaryDirectory() as scratch:
-        for name in arguments.names or MODELS:
-            liger = release(RELEASES[name]) if name in RELEASES else common.checkout(arguments)
-            results.add(name, row_of(name, liger, arguments.device, Path(scratch) / name))
+
+    def add(name: str, folder: Path) -> None:
+        liger = release(RELEASES[name]) if name in RELEASES else common.checkout(arguments)
+        results.add(name, row_of(name, liger, arguments, folder))
+
+    common.for_each(arguments.names or MODELS, arguments, add)
     return results.exit_status
 
 

@@ -45,7 +45,7 @@ MOST_OFF, ONE_ROUNDING, MOST_SECONDS_TO_CHOOSE = 1.1, 2**-10, 2
 
 def liger_perf(*words, liger: Path, device: str) -> None:
     command = [sys.executable, "-m", "liger_perf_runners", *words, "--repo", liger, "--device", device]
-    subprocess.run(command, cwd=steps.ROOT, env=os.environ | {"ANTHROPIC_API_KEY": ""}, check=words[1] != "measure")
+    subprocess.run(command, cwd=common.ROOT, env=os.environ | {"ANTHROPIC_API_KEY": ""}, check=words[1] != "measure")
 
 
 def fill(liger: Path, device: str, scratch: Path) -> None:

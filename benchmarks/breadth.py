@@ -19,7 +19,7 @@ import libcst
 from libcst import matchers
 
 from benchmarks import common
-from benchmarks.shared_gpu import TakingTurns, Turns
+from benchmarks.shared_gpu import take_turns
 from fixtures import TOY
 from liger_perf_runners.lab.local import open_lab
 from liger_perf_runners.terminal.verify import judge_patch
@@ -35,7 +35,6 @@ from liger_perf_workflows.workflow import StageContext
 from liger_perf_workflows.workspace import Workspace
 
 OTHERS = ["fused_add_rms_norm@0.7.0", "layer_norm@0.7.0", "gain"]
-LABS_FOR_EACH_JOB = 5
 FACTORS = {"wrong": "1.05", "right": "1"}
 
 
@@ -91,19 +90,18 @@ def source_for(name: str, liger: Path, scratch: Path) -> Path:
 def main() -> int:
     parser = common.parser(__doc__, "Kernels")
     parser.add_argument("--only", choices=["profile", "verify"])
-    parser.add_argument("--jobs", type=int, default=1, help="Verifications at once. All timing runs alone.")
+    parser.add_argument("--jobs", type=int, default=1, help="Kernels at once. All timing runs alone.")
     arguments = parser.parse_args()
     liger, results = common.checkout(arguments), common.Results(arguments.out / f"breadth_{arguments.device}.json")
-    turns, names = Turns(arguments.jobs), arguments.names or [*common.complete_kernels(liger), *OTHERS]
+    names = arguments.names or [*common.complete_kernels(liger), *OTHERS]
     trials = {"verify": try_verify, "profile": try_profile}
 
     def attempt(name: str) -> None:
         kernel, threading.current_thread().name = name.partition("@")[0], name
         with (
             tempfile.TemporaryDirectory() as scratch,
-            open_lab(source_for(name, liger, Path(scratch)), name, arguments.device) as own,
+            open_lab(source_for(name, liger, Path(scratch)), name, arguments.device) as lab,
         ):
-            lab = TakingTurns(own, turns)
             for what in [arguments.only] if arguments.only else trials:
                 try:
                     machine = preflight(lab, SearchRequest(kernel=kernel))
@@ -117,8 +115,8 @@ def main() -> int:
 
     logging.basicConfig(format="%(asctime)s %(threadName)s: %(message)s")
     os.environ |= {"LIGER_PERF_SCRIPT_RUNS": "none", "LIGER_PERF_NSIGHT": "false"}
-    # More labs than jobs, so that the cores stay busy while some wait to be alone.
-    with ThreadPoolExecutor(LABS_FOR_EACH_JOB * arguments.jobs) as pool:
+    take_turns()
+    with ThreadPoolExecutor(arguments.jobs) as pool:
         list(pool.map(attempt, names))
     return results.exit_status
 

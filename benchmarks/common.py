@@ -2,9 +2,14 @@
 
 import argparse
 import json
+import os
+import subprocess
 import sys
+import tempfile
 import threading
-from collections.abc import Iterable
+import time
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,7 +17,8 @@ from liger_perf_workflows.liger.paths import Folder, kernel_names, locate
 from liger_perf_workflows.liger.releases import release
 from liger_perf_workflows.request import Device
 
-RESULTS = Path(__file__).parent / "results"
+ROOT = Path(__file__).parents[1]
+RESULTS = ROOT / "benchmarks/results"
 
 
 def parser(description: str | None, names: str = "") -> argparse.ArgumentParser:
@@ -34,6 +40,35 @@ def refuse_unknown(
 
 def checkout(arguments: argparse.Namespace) -> Path:
     return (arguments.repo or release()).absolute()
+
+
+def job(words: list, liger: Path, arguments: argparse.Namespace, folder: Path) -> tuple[dict, int | None]:
+    """What `liger-perf` prints, and its seconds less those that it waited for other jobs. None if it was resumed."""
+    is_resumed, shares, started = (folder / "records/job.json").is_file(), arguments.jobs > 1, time.monotonic()
+    flags = ["--repo", liger, "--device", arguments.device, "--workspace", folder, "--json", "--yes"]
+    module = "benchmarks.shared_gpu" if shares else "liger_perf_runners"
+    command = [sys.executable, "-m", module, *words, *flags, *["--resume"] * is_resumed]
+    how, last = {"cwd": ROOT, "env": os.environ | {"ANTHROPIC_API_KEY": ""}, "text": True}, ""
+    with tempfile.TemporaryFile() as printed:
+        with subprocess.Popen(command, stdout=printed, stderr=subprocess.PIPE, **how) as its:
+            for last in its.stderr:
+                print(f"{folder.name}: {last}", end="", file=sys.stderr)
+        printed.seek(0)
+        return json.load(printed), None if is_resumed else round(time.monotonic() - started - (shares and int(last)))
+
+
+def with_jobs(made: argparse.ArgumentParser) -> argparse.ArgumentParser:
+    made.add_argument("--jobs", type=int, default=1, help="Jobs at once. All timing runs alone.")
+    made.add_argument("--workspaces", type=Path, help="Keep the jobs' workspaces here, and resume those that are.")
+    return made
+
+
+def for_each(names: Iterable[str], arguments: argparse.Namespace, work: Callable[[str, Path], None]) -> None:
+    """`work` gets a name and the folder for its workspace."""
+    with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(arguments.jobs) as pool:
+        folder = (arguments.workspaces or Path(scratch)).absolute()
+        for each in [pool.submit(work, name, folder / name) for name in names]:
+            each.result()
 
 
 def complete_kernels(liger: Path) -> list[str]:

@@ -6,13 +6,8 @@
 Each row is saved as it ends. With `--problems`, those that already have a row are skipped.
 """
 
-import json
-import os
 import re
-import subprocess
 import sys
-import tempfile
-import time
 from pathlib import Path
 
 from benchmarks import common
@@ -20,7 +15,6 @@ from liger_perf_workflows.create.records import Validation
 from liger_perf_workflows.liger.releases import release
 from liger_perf_workflows.request import Pass
 
-ROOT = Path(__file__).parents[1]
 _QWEN = "from=transformers.models.qwen3_next.modeling_qwen3_next"
 OPS = {
     "relu_squared": "from=benchmarks/ops/relu_squared.py",
@@ -36,14 +30,9 @@ RELEASES = {"relu_squared": "0.7.0"}
 MOST_SECONDS, LEAST_OF_COMPILED, LEAST_OF_THE_LIMIT = 300, 1 / 1.03, 0.8
 
 
-def created(name: str, words: list[str], liger: Path, device: str) -> dict:
-    started, environment = time.monotonic(), os.environ | {"ANTHROPIC_API_KEY": ""}
-    with tempfile.TemporaryDirectory() as scratch:
-        flags = ["--repo", liger, "--device", device, "--workspace", Path(scratch) / "job", "--json", "--yes"]
-        command = [sys.executable, "-m", "liger_perf_runners", "create", name, *words, *flags]
-        done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, check=False)
-    result = json.loads(done.stdout)
-    row = {"status": result.get("status", "refused"), "seconds": round(time.monotonic() - started)}
+def created(words: list[str], liger: Path, arguments, folder: Path) -> dict:
+    result, seconds = common.job(["create", *words], liger, arguments, folder)
+    row = {"status": result.get("status", "refused"), "seconds": seconds}
     if "error" in result:
         # The line's number is kept, and not the problem's own code.
         return row | {"cause": re.sub(r" \(`.*?`\)(?=,)", "", result["error"])}
@@ -65,11 +54,13 @@ def figures(validation: Validation) -> dict:
 
 def holds(row: dict, is_timed: bool) -> bool:
     is_fast = row.get("of_compiled", 0) >= LEAST_OF_COMPILED and row.get("of_the_limit", 0) >= LEAST_OF_THE_LIMIT
-    return row["status"] == "done" and row["seconds"] < MOST_SECONDS and (is_fast or not is_timed)
+    return row["status"] == "done" and (row["seconds"] or MOST_SECONDS) < MOST_SECONDS and (is_fast or not is_timed)
 
 
 def main() -> int:
-    parser = common.parser(__doc__, f"Of {', '.join(OPS)}; or the problems' file names, without `.py`")
+    parser = common.with_jobs(
+        common.parser(__doc__, f"Of {', '.join(OPS)}; or the problems' file names, without `.py`")
+    )
     parser.add_argument("--problems", type=Path, help="A folder of files in KernelBench's form.")
     arguments = parser.parse_args()
     known = sorted(each.stem for each in arguments.problems.glob("*.py")) if arguments.problems else list(OPS)
@@ -77,16 +68,20 @@ def main() -> int:
     results = common.Results(
         arguments.out / f"{'problems' if arguments.problems else 'creations'}_{arguments.device}.json"
     )
-    for name in arguments.names or [each for each in known if not (arguments.problems and each in results.rows)]:
+
+    def add(name: str, folder: Path) -> None:
         if arguments.problems:
-            words = ["--from", str(arguments.problems.absolute() / f"{name}.py")]
-            row = created("problem", words, common.checkout(arguments), arguments.device)
+            words = ["problem", "--from", str(arguments.problems.absolute() / f"{name}.py")]
+            row = created(words, common.checkout(arguments), arguments, folder)
             results.add(name, row | {"holds": row["status"] in ("done", "refused")})
         else:
             liger = release(RELEASES[name]) if name in RELEASES else common.checkout(arguments)
-            row = created(name, OPS[name].split(), liger, arguments.device)
+            row = created([name, *OPS[name].split()], liger, arguments, folder)
             row["command"] = f"liger-perf create {name} {OPS[name]}"
             results.add(name, row | {"holds": holds(row, arguments.device == "cuda")})
+
+    waiting = [each for each in known if not (arguments.problems and each in results.rows)]
+    common.for_each(arguments.names or waiting, arguments, add)
     return results.exit_status
 
 

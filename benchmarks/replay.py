@@ -102,7 +102,7 @@ def readable(request: dict[str, Any]) -> str:
 
 def run_job(replayer: Replayer, workspace: Workspace, words: list[str]) -> int:
     words = words if words[:1] == ["create"] else ["optimize", *words]
-    command = [sys.executable, "-m", "liger_perf_runners", *words, "--workspace", str(workspace.root)]
+    command = [sys.executable, "-m", "benchmarks.shared_gpu", *words, "--workspace", str(workspace.root)]
     # Yes to the search alone. `--auto` among the words takes the winner through the final checks too.
     answers = "" if workspace.has("comparison") else "y\n"
     with serving(replayer.answer) as url:

@@ -1,103 +1,157 @@
-"""Lets several labs use one GPU: they time one by one until all wait for other work, and then do that together."""
+"""Lets several jobs use one GPU: they time one by one until all wait for other work, and then do that together.
 
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+    python -m benchmarks.shared_gpu COMMAND ...
 
+That is `liger-perf COMMAND ...`, taking turns with every other process that does. Its last line on stderr has the
+seconds that it waited for them.
+"""
+
+import fcntl
+import math
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cache
+from pathlib import Path
+
+from liger_perf_runners.cli import app
+from liger_perf_runners.lab.local import LocalLab
 from liger_perf_workflows.cases.case import Case
 from liger_perf_workflows.judging.calls.sizing import elements, implied_elements
-from liger_perf_workflows.lab import experiments
+from liger_perf_workflows.lab import experiments, formula_experiments, model_experiments, registry_experiments
 from liger_perf_workflows.lab.protocol import ExperimentFailed
+from liger_perf_workflows.liger.releases import cache_folder
 
-_TIMED = (experiments.Trace, experiments.Measure, experiments.Sweep, experiments.ReadCounters, experiments.RunScript)
-_HEAVY = (experiments.RecordScript, experiments.RunTests, experiments.Sanitize)
+_TIMED = (
+    experiments.Trace,
+    experiments.Measure,
+    experiments.Sweep,
+    experiments.ReadCounters,
+    experiments.RunScript,
+    formula_experiments.AnalyzeOp,
+    model_experiments.RunSteps,
+    model_experiments.FindLongest,
+    registry_experiments.MeasureEntry,
+)
+_HEAVY = (experiments.RecordScript, experiments.RunTests, experiments.Sanitize, experiments.Measure, experiments.Sweep)
 _STARVED = "out of memory"
-_LIGHT_FOR_EACH = 2
+# Each stands for a share of the GPU's memory.
+_SEATS = 25
 # Rough shares of an H100's memory. A verification needs a few gigabytes, and many copies of its largest case.
-_HEAVY_SHARE, _LEAST_SHARE, _ELEMENTS_THAT_FILL_IT = 0.2, 0.08, 2.25e9
+_HEAVY_SHARE, _LEAST_SHARE, _ELEMENTS_THAT_FILL_IT = 0.2, 0.06, 2.25e9
 # Small cases are verified apart from large ones, so that they don't hold memory that they never use.
-_TIERS = (0.3, 0.5, 1)
+_TIERS = (0.2, 0.5, 1)
+_PAUSE_SECONDS = 0.05
 
 
 class Turns:
-    def __init__(self, at_once: int) -> None:
-        self._changed, self._at_once = threading.Condition(), at_once
-        # Starting a lab and recording tests mostly need a core.
-        self._light_seats = threading.Semaphore(_LIGHT_FOR_EACH * at_once)
-        self._shares: list[float] = []
-        self._sharing, self.waiting_to_time, self._is_taken = 0, 0, False
+    """By locks on files, which a process that dies lets go."""
+
+    def __init__(self, folder: Path) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        self._folder, self.waited = folder, 0.0
+
+    @property
+    def is_shared(self) -> bool:
+        return self._is_held("sharing")
+
+    @property
+    def is_wanted_alone(self) -> bool:
+        return self._is_held("timing")
 
     @contextmanager
     def together(self, share: float = 0) -> Iterator[None]:
         """`share` is the part of the GPU's memory that the work may need."""
-        with self._changed:
-            self._changed.wait_for(lambda: self._sharing or not (self._is_taken or self.waiting_to_time))
-            self._sharing += 1
-        try:
-            with self._holding(share) if share else self._light_seats:
-                yield
-        finally:
-            with self._changed:
-                self._sharing -= 1
-                self._changed.notify_all()
-
-    @contextmanager
-    def _holding(self, share: float) -> Iterator[None]:
-        with self._changed:
-            self._changed.wait_for(lambda: len(self._shares) < self._at_once and sum(self._shares) + share <= 1)
-            self._shares.append(share)
-        try:
+        with ExitStack() as held:
+            self._until(lambda: (self.is_shared or not self.is_wanted_alone) and self._take(held, "gpu"))
+            self._until(lambda: self._take(held, "sharing"))
+            self._until(lambda: self._sit(held, max(math.ceil(share * _SEATS), 1)))
             yield
-        finally:
-            with self._changed:
-                self._shares.remove(share)
 
     @contextmanager
     def alone(self) -> Iterator[None]:
-        with self._changed:
-            self.waiting_to_time += 1
-            self._changed.wait_for(lambda: not self._is_taken and not self._sharing)
-            self.waiting_to_time, self._is_taken = self.waiting_to_time - 1, True
-        try:
+        with ExitStack() as held:
+            self._until(lambda: self._take(held, "timing"))
+            self._until(lambda: self._take(held, "gpu", fcntl.LOCK_EX))
             yield
-        finally:
-            with self._changed:
-                self._is_taken = False
-                self._changed.notify_all()
+
+    def _take(self, held: ExitStack, name: str, kind: int = fcntl.LOCK_SH) -> bool:
+        with ExitStack() as trying, suppress(BlockingIOError):
+            fcntl.flock(trying.enter_context((self._folder / name).open("w")), kind | fcntl.LOCK_NB)
+            held.push(trying.pop_all())
+            return True
+        return False
+
+    def _is_held(self, name: str) -> bool:
+        # One asker at a time, or two would take each other for a holder.
+        with (self._folder / "asking").open("w") as asking, ExitStack() as held:
+            fcntl.flock(asking, fcntl.LOCK_EX)
+            return not self._take(held, name, fcntl.LOCK_EX)
+
+    def _sit(self, held: ExitStack, wanted: int) -> bool:
+        with ExitStack() as trying:
+            for seat in range(_SEATS):
+                if not (wanted := wanted - self._take(trying, f"seat{seat}", fcntl.LOCK_EX)):
+                    held.push(trying.pop_all())
+                    return True
+        return False
+
+    def _until(self, is_done: Callable[[], bool]) -> None:
+        started = time.monotonic()
+        while not is_done():
+            time.sleep(_PAUSE_SECONDS)
+        self.waited += time.monotonic() - started
 
 
-class TakingTurns:
-    """A lab. What ran out of memory beside others runs again alone."""
+@cache
+def take_turns() -> Turns:
+    """From now on every lab of this process does. What ran out of memory beside others runs again alone."""
+    turns, perform = Turns(cache_folder() / "turns"), LocalLab._perform
 
-    def __init__(self, lab, turns: Turns) -> None:
-        self._lab, self._turns = lab, turns
-
-    def __getattr__(self, name):
-        return getattr(self._lab, name)
-
-    def machine(self, kernel):
-        with self._turns.together():
-            return self._lab.machine(kernel)
-
-    def run(self, experiment):
-        share = _HEAVY_SHARE * isinstance(experiment, _HEAVY)
-        if isinstance(experiment, experiments.Verify):
-            # Verification asks again for the cases that it didn't get back.
-            tiers = ([case for case in experiment.cases if _share_of(case) <= most] for most in _TIERS)
-            experiment = experiment.model_copy(update={"cases": next(filter(None, tiers))})
-            share = max(map(_share_of, experiment.cases))
+    def in_turn(lab, experiment):
+        if experiment.is_always_simulated:
+            return perform(lab, experiment)
+        experiment, share = _with_its_share(experiment)
         if not isinstance(experiment, _TIMED):
             try:
-                with self._turns.together(share):
-                    result = self._lab.run(experiment)
+                with turns.together(share):
+                    result = perform(lab, experiment)
                 if _STARVED not in result.model_dump_json().lower():
                     return result
             except ExperimentFailed as failure:
                 if _STARVED not in str(failure).lower():
                     raise
-        with self._turns.alone():
-            return self._lab.run(experiment)
+        elif _compiles_much(experiment) and turns.is_shared:
+            # It has to wait anyway, and its turn is shorter with the caches filled.
+            with turns.together(share), suppress(ExperimentFailed):
+                perform(lab, experiment.model_copy(update={"rounds": 0}))
+        with turns.alone():
+            return perform(lab, experiment)
+
+    LocalLab._perform = in_turn
+    return turns
+
+
+def _with_its_share(experiment):
+    if not isinstance(experiment, experiments.Verify):
+        return experiment, _HEAVY_SHARE * isinstance(experiment, _HEAVY)
+    # Verification asks again for the cases that it didn't get back.
+    cases = next(filter(None, ([case for case in experiment.cases if _share_of(case) <= most] for most in _TIERS)))
+    return experiment.model_copy(update={"cases": cases}), max(map(_share_of, cases))
 
 
 def _share_of(case: Case) -> float:
     return min(_LEAST_SHARE + (elements(case) + implied_elements(case)) / _ELEMENTS_THAT_FILL_IT, 1)
+
+
+def _compiles_much(experiment) -> bool:
+    return getattr(experiment, "compiled_pytorch", False) or getattr(experiment, "skip_spills", False)
+
+
+if __name__ == "__main__":
+    own_turns = take_turns()
+    try:
+        app(prog_name="liger-perf")
+    finally:
+        print(f"\n{own_turns.waited:.0f}", file=sys.stderr)

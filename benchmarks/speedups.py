@@ -12,14 +12,14 @@ import logging
 import os
 import sys
 import tempfile
-import threading
 import time
 import traceback
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from concurrent.futures import ProcessPoolExecutor, as_completed
+from multiprocessing import get_context
 from pathlib import Path
 
-from benchmarks.common import RESULTS, Log
-from benchmarks.shared_gpu import TakingTurns, Turns
+from benchmarks.common import RESULTS, Log, refuse_unknown
+from benchmarks.shared_gpu import take_turns
 from benchmarks.speedup_files import REPLAY, as_json, save_run, write_results
 from benchmarks.speedup_runs import RUNS, Run
 from liger_perf_runners.lab.local import open_lab
@@ -41,29 +41,33 @@ from liger_perf_workflows.workflow import Approval, StageContext
 from liger_perf_workflows.workspace import Workspace
 
 SOURCES = {HostSweep.name: "sweep", LaunchSweep.name: "sweep", Rewriter.name: "rewrite", GivenFiles.name: REPLAY}
-SEARCH_SECONDS = "search_seconds.txt"
+SECONDS = "seconds_to_the_table.txt"
 
 
-def perform(name: str, arguments: argparse.Namespace, turns: Turns) -> tuple[dict, dict[str, str]]:
+def perform(name: str, arguments: argparse.Namespace) -> tuple[dict, dict[str, str]]:
     """The run's summary, and the files that are kept beside it."""
     run, log = RUNS[name], Log(name)
-    request, threading.current_thread().name = parse_request(run.kernel, run.options.split()), name
+    request, turns = parse_request(run.kernel, run.options.split()), take_turns() if arguments.jobs > 1 else None
+    logging.basicConfig(format=f"%(asctime)s {name}: %(message)s", force=True)
+
+    def clock() -> float:
+        return time.monotonic() - (turns.waited if turns else 0)
+
     checkout = arguments.repo if arguments.repo and run.release == "0.8.7" else release(run.release)
     with (
-        open_lab(checkout, f"release {run.release}", arguments.device) as own,
+        open_lab(checkout, f"release {run.release}", arguments.device) as lab,
         tempfile.TemporaryDirectory() as scratch,
     ):
-        lab = TakingTurns(own, turns) if arguments.jobs > 1 else own
         workspace = Workspace((arguments.workspaces or Path(scratch)) / name)
-        given = {patch.name: read_variant(patch, run.kernel, own) for patch in run.replayed}
+        given = {patch.name: read_variant(patch, run.kernel, lab) for patch in run.replayed}
+        started = clock()
         if not (resumed := workspace.has("profile")):
             profile(StageContext(request, workspace, lab, log))
-        started = time.monotonic()
         search(StageContext(request, workspace, lab, log, given=given))
-        # A search that shared the GPU, or was stopped halfway, has no time of its own.
-        if arguments.jobs == 1 and not resumed:
-            workspace.write(SEARCH_SECONDS, str(round(time.monotonic() - started)))
-        seconds = int(timed.read_text()) if (timed := workspace.root / SEARCH_SECONDS).is_file() else None
+        # A job that was stopped halfway has no time of its own.
+        if not resumed:
+            workspace.write(SECONDS, str(round(clock() - started)))
+        seconds = int(timed.read_text()) if (timed := workspace.root / SECONDS).is_file() else None
         ranking, report = Ranking(request, workspace.load("comparison", SearchRecord)), None
         kept = (workspace.root / "comparison.md", *workspace.root.glob("sweep*.csv"))
         files = {file.name: file.read_bytes().decode() for file in kept}
@@ -73,7 +77,8 @@ def perform(name: str, arguments: argparse.Namespace, turns: Turns) -> tuple[dic
             approval = Approval(variant=winner.name, digest=winner.patch.digest)
             finalize(StageContext(request, workspace, lab, log, approval))
             report = workspace.load("report", Report)
-    about = {"command": run.command, "machine": ranking.search_record.machine.model_dump(), "search_seconds": seconds}
+    about = {"command": run.command, "machine": ranking.search_record.machine.model_dump(exclude={"card"})}
+    about["seconds_to_the_table"] = seconds
     return about | outcome(run, ranking, report), files
 
 
@@ -139,20 +144,18 @@ def main() -> int:
     parser.add_argument("--workspaces", type=Path, help="Keep the jobs' workspaces here, and resume those that are.")
     parser.add_argument("--jobs", type=int, default=1, help="Runs at once. All timing runs alone.")
     arguments = parser.parse_args()
-    if unknown := set(arguments.runs) - set(RUNS):
-        parser.error(f"there is no run {unknown.pop()}")
+    refuse_unknown(parser, arguments.runs, RUNS, "run")
     if arguments.jobs < 1:
         parser.error("--jobs must be at least 1")
-    logging.basicConfig(format="%(asctime)s %(threadName)s: %(message)s")
     # No figure here rests on either.
     os.environ |= {"LIGER_PERF_SCRIPT_RUNS": "none", "LIGER_PERF_NSIGHT": "false"}
     return int(not run_all(list(dict.fromkeys(arguments.runs or RUNS)), arguments))
 
 
 def run_all(names: list[str], arguments: argparse.Namespace) -> bool:
-    held, turns, is_dry = True, Turns(arguments.jobs), arguments.device is Device.CPU
-    with ThreadPoolExecutor(arguments.jobs) as pool:
-        running = {pool.submit(perform, name, arguments, turns): name for name in names}
+    held, is_dry = True, arguments.device is Device.CPU
+    with ProcessPoolExecutor(arguments.jobs, get_context("spawn")) as pool:
+        running = {pool.submit(perform, name, arguments): name for name in names}
         # After each run, so that a machine that goes away leaves what it has measured.
         for ended in as_completed(running):
             try:

@@ -6,14 +6,11 @@ A name is `step-MODEL`, `tune-MODEL` or `unchanged`. Each row is saved as it end
 stopped goes on from where it was, and so do the comparisons of `unchanged`.
 """
 
-import json
-import subprocess
 import sys
-import tempfile
-import time
 from pathlib import Path
 
 from benchmarks import common
+from benchmarks.shared_gpu import take_turns
 from liger_perf_runners.lab.local import open_lab
 from liger_perf_runners.terminal.job import with_its_file
 from liger_perf_workflows.lab.model_experiments import RunSteps
@@ -23,7 +20,6 @@ from liger_perf_workflows.training.alternation import Pair, Runs, alternate
 from liger_perf_workflows.training.setup import training_for
 from liger_perf_workflows.training.steps import MeasuredStep
 
-ROOT = Path(__file__).parents[1]
 STEPS = {
     "llama_1b": "benchmarks/models/llama_1b.json",
     "qwen3_0_6b": "benchmarks/models/qwen3_0_6b.json",
@@ -37,14 +33,11 @@ FINAL_RECORDS = {"step": "step", "tune": "tuning"}
 MOST_SECONDS, COMPARISONS = 180, 20
 
 
-def job(words: str, liger: Path, device: str, folder: Path) -> tuple[dict, dict]:
+def job(words: str, liger: Path, arguments, folder: Path) -> tuple[dict, dict]:
     """What every row has, and the job's results."""
-    is_resumed, started = (folder / "records/job.json").is_file(), time.monotonic()
-    flags = ["--repo", liger, "--device", device, "--workspace", folder, "--json", "--yes", *["--resume"] * is_resumed]
-    command = [sys.executable, "-m", "liger_perf_runners", *words.split(), *flags]
-    result = json.loads(subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, check=False).stdout)
-    row = {"command": f"liger-perf {words}", "status": result.get("status") or result["error"]}
-    return row | {"seconds": None if is_resumed else round(time.monotonic() - started)}, result.get("results", {})
+    result, seconds = common.job(words.split(), liger, arguments, folder)
+    row = {"command": f"liger-perf {words}", "status": result.get("status") or result["error"], "seconds": seconds}
+    return row, result.get("results", {})
 
 
 def figures(runs: Runs) -> dict | None:
@@ -61,7 +54,7 @@ def interval(pair: Pair) -> list[float]:
 
 
 def step_row(model: str, arguments, folder: Path) -> dict:
-    row, results = job(f"step {STEPS[model]}", common.checkout(arguments), arguments.device, folder)
+    row, results = job(f"step {STEPS[model]}", common.checkout(arguments), arguments, folder)
     if row["status"] != "done":
         return row | {"holds": False}
     step = MeasuredStep.model_validate(results["step"])
@@ -71,7 +64,7 @@ def step_row(model: str, arguments, folder: Path) -> dict:
 
 
 def tune_row(model: str, arguments, folder: Path) -> dict:
-    row, results = job(f"tune {STEPS[model]}", common.checkout(arguments), arguments.device, folder)
+    row, results = job(f"tune {STEPS[model]}", common.checkout(arguments), arguments, folder)
     if "tune" not in results:
         return row | {"holds": False}
     tuning = Tuning.model_validate(results["tune"])
@@ -82,7 +75,7 @@ def tune_row(model: str, arguments, folder: Path) -> dict:
 
 def compare_unchanged(arguments, results: common.Results) -> None:
     """On a step that the host bounds, which is the noisiest kind."""
-    request = with_its_file(parse_step([str(ROOT / STEPS["qwen3_0_6b"]), "num_layers=4", "seq_len=512"], {}))
+    request = with_its_file(parse_step([str(common.ROOT / STEPS["qwen3_0_6b"]), "num_layers=4", "seq_len=512"], {}))
     verdicts = results.rows.get("unchanged", {}).get("verdicts", [])
     with open_lab(common.checkout(arguments), "unchanged", arguments.device) as lab:
         same = RunSteps(training=training_for(lab, request), liger=True)
@@ -96,21 +89,21 @@ def compare_unchanged(arguments, results: common.Results) -> None:
 
 def main() -> int:
     names = [*(f"step-{each}" for each in STEPS), *(f"tune-{each}" for each in LEAST_GAINS), "unchanged"]
-    parser = common.parser(__doc__, f"Of {', '.join(names)}")
-    parser.add_argument("--workspaces", type=Path, help="Keep the jobs' workspaces here, and resume those that are.")
+    parser = common.with_jobs(common.parser(__doc__, f"Of {', '.join(names)}"))
     arguments = parser.parse_args()
     common.refuse_unknown(parser, arguments.names, names)
     results = common.Results(arguments.out / f"steps_{arguments.device}.json")
-    with tempfile.TemporaryDirectory() as scratch:
-        for name in arguments.names or names:
-            verb, _, model = name.partition("-")
-            folder = (arguments.workspaces or Path(scratch)).absolute() / name
-            if model and name in results.rows and (folder / f"records/{FINAL_RECORDS[verb]}.json").is_file():
-                continue
-            if model:
-                results.add(name, {"step": step_row, "tune": tune_row}[verb](model, arguments, folder))
-            else:
-                compare_unchanged(arguments, results)
+
+    def add(name: str, folder: Path) -> None:
+        verb, _, model = name.partition("-")
+        if not model:
+            compare_unchanged(arguments, results)
+        elif not (name in results.rows and (folder / f"records/{FINAL_RECORDS[verb]}.json").is_file()):
+            results.add(name, {"step": step_row, "tune": tune_row}[verb](model, arguments, folder))
+
+    if arguments.jobs > 1:
+        take_turns()
+    common.for_each(arguments.names or names, arguments, add)
     return results.exit_status
 
 

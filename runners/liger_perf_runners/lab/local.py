@@ -119,7 +119,8 @@ class LocalLab:
         return cast(R, obtain(experiment))
 
     def _recall(self, experiment: Experiment[R]) -> Record:
-        about = [_RECORDING_VERSION, fingerprint(self._checkout), self.machine(), repr(experiment)]
+        kind = self.machine().model_dump(exclude={"card"})
+        about = [_RECORDING_VERSION, fingerprint(self._checkout), kind, repr(experiment)]
         cache, key = Workspace(cache_folder() / "cases"), hashlib.sha256(repr(about).encode()).hexdigest()
         # One that is missing or damaged is made again.
         with suppress(Refusal):

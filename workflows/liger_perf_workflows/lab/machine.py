@@ -15,6 +15,8 @@ class Machine(Record):
     threads_per_multiprocessor: int
     shared_bytes_per_multiprocessor: int
     driver: str = ""
+    # Tells two GPUs of one name apart.
+    card: str = Field(default="", exclude_if=lambda card: not card)
     torch: str = ""
     triton: str = ""
     # What the checkout's own `infer_device_arch()` calls this GPU, where it has that function.

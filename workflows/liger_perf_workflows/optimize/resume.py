@@ -23,7 +23,10 @@ def open_notebook(context: StageContext[SearchRequest], profile: Profile, earlie
     request = context.request
     context.observer.step("Tracing the original on this GPU", 0, request.max_variants)
     machine = preflight(context.lab, request)
-    shapes, traces = trace_original(context.lab, request.kernel, profile.shapes)
+    if earlier is None and machine.card and machine == profile.machine:
+        shapes, traces = profile.shapes, profile.traces
+    else:
+        shapes, traces = trace_original(context.lab, request.kernel, profile.shapes)
     fresh = SearchRecord(machine=machine, shapes=shapes, traces=traces, revisions=len(request.revisions))
     # The script's rows are timings too.
     _remove(context, script_runs.results_file(script_runs.ORIGINAL), script_runs.results_file("v[1-9]*"))

@@ -16,7 +16,7 @@ from liger_perf_runners.child.timing.timer import Samples
 from liger_perf_runners.exchange.child_task import ChildTask
 from liger_perf_workflows.cases.case import Case
 from liger_perf_workflows.cases.definition import PytorchVersion
-from liger_perf_workflows.judging.speed.ratios import paired
+from liger_perf_workflows.judging.speed.ratios import Ratio, paired
 from liger_perf_workflows.lab.experiments import Baseline, Measure, Sweep, SweepReadings
 from liger_perf_workflows.lab.readings import Measurement, Measurements, Reading
 from liger_perf_workflows.record import Refusal
@@ -26,6 +26,9 @@ from liger_perf_workflows.request import Pass
 _TOLERABLE_SPILL_BYTES = 64
 _SURE_WITHIN = 0.004
 _HOST_SURE_WITHIN = 0.01
+# A slow op starts with a few rounds, which do for a difference of this many times its interval.
+_PLAIN_BEYOND = 8
+_SHARE_OF_ROUNDS_FOR_A_CLOSE_CALL = 1 / 3
 
 
 def measure(experiment: Measure, task: ChildTask) -> Measurements:
@@ -59,7 +62,10 @@ def measure(experiment: Measure, task: ChildTask) -> Measurements:
         kernels = {} if case.is_compiled else copies.load(contenders_of(inputs))
         moving = {name: copies.moving(calls, kernels.get(name, [])) for name, calls in fresh.items()}
         rounds = min(experiment.rounds, *(len(each.host_us) for each in readings.values()))
-        timed = timing.time(moving | providers.contenders(inputs), readings, rounds, _is_sure)
+        least = 0 if experiment.hurried else experiment.rounds * _SHARE_OF_ROUNDS_FOR_A_CLOSE_CALL
+        timed = timing.time(
+            moving | providers.contenders(inputs), readings, rounds, _is_sure, partial(has_enough, least)
+        )
         if not fresh["variant"].agree_with(timing.original):
             raise Refusal(f"At {case.label}, its results are wrong while it is timed.")
         return timed
@@ -102,10 +108,20 @@ def host_is_sure(host_us: dict[str, list[float]]) -> bool:
     return paired(host_us["original"], host_us["variant"]).margin <= _HOST_SURE_WITHIN
 
 
+def has_enough(rounds: float, samples: dict[str, Samples]) -> bool:
+    control, variant = _ratios(samples)
+    is_plain = abs(variant.log) > _PLAIN_BEYOND * (variant.margin + abs(control.log))
+    return is_plain or len(samples["variant"].totals(Pass.FORWARD)) >= rounds
+
+
 def _is_sure(samples: dict[str, Samples]) -> bool:
     """By the interval's width alone: stopping once it excludes 1 would find differences that aren't there."""
+    return all(each.margin <= _SURE_WITHIN for each in _ratios(samples))
+
+
+def _ratios(samples: dict[str, Samples]) -> list[Ratio]:
     original, *others = (
         list(map(add, *map(samples[name].totals, (Pass.FORWARD, Pass.BACKWARD))))
         for name in ("original", "control", "variant")
     )
-    return all(paired(original, other).margin <= _SURE_WITHIN for other in others)
+    return [paired(original, other) for other in others]

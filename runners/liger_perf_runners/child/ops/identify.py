@@ -1,5 +1,6 @@
 """Finds out which GPU this is, and that the checkout imports on it."""
 
+import hashlib
 import importlib
 import shutil
 import subprocess
@@ -53,7 +54,8 @@ def _usable_gpu() -> Machine:
         torch.ones(8, device="cuda").sum().item()
     except Exception as error:
         raise CudaFailed(f"CUDA doesn't work on the runner. {describe(error)}") from error
-    return real_gpu().model_copy(update={"driver": _driver()})
+    card = hashlib.sha256(str(torch.cuda.get_device_properties(0).uuid).encode()).hexdigest()[:8]
+    return real_gpu().model_copy(update={"driver": _driver(), "card": card})
 
 
 def _driver() -> str:

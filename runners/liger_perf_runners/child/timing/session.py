@@ -27,8 +27,8 @@ K = TypeVar("K", bound=Hashable)
 # For each contender. An op that takes longer gets fewer rounds, and needs fewer: its times vary less.
 _HURRIED_SECONDS = 0.2
 _SECONDS_PER_ROUND = 0.01
-_FEWEST_HURRIED_ROUNDS = 3
-_LEAST_SHARE_OF_ROUNDS = 1 / 3
+_FEWEST_ROUNDS = 3
+_LEAST_SHARE_OF_ROUNDS = 1 / 8
 
 
 class TimingSession:
@@ -84,11 +84,13 @@ class TimingSession:
         readings: Mapping[K, Reading],
         rounds: int,
         is_sure: Callable[[dict[K, Samples]], bool] = lambda _: True,
+        may_stop: Callable[[dict[K, Samples]], bool] = lambda _: True,
     ) -> dict[K, Reading]:
         """The readings, with GPU times added."""
         if self.dry or not rounds:
             return dict(readings)
-        timed = sample_until(partial(time_on_gpu, {name: contenders[name] for name in readings}), rounds, is_sure)
+        sample = partial(time_on_gpu, {name: contenders[name] for name in readings})
+        timed = sample_until(sample, rounds, is_sure, may_stop)
         return {
             name: readings[name].model_copy(
                 update={
@@ -114,7 +116,7 @@ class TimingSession:
         if self.dry:
             return readings
         seconds = (_HURRIED_SECONDS if hurried else rounds * _SECONDS_PER_ROUND) * len(contenders)
-        fewest = _FEWEST_HURRIED_ROUNDS if hurried else math.ceil(rounds * _LEAST_SHARE_OF_ROUNDS)
+        fewest = max(_FEWEST_ROUNDS, 0 if hurried else math.ceil(rounds * _LEAST_SHARE_OF_ROUNDS))
         host_us = sample_until(partial(time_on_host, contenders, seconds=seconds, fewest=fewest), rounds, is_sure)
         return {name: reading.model_copy(update={"host_us": host_us[name]}) for name, reading in readings.items()}
 

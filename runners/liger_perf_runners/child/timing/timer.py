@@ -82,11 +82,16 @@ def time_on_gpu(contenders: Mapping[K, Contender], rounds: int) -> dict[K, Sampl
     raise CannotTime(trouble)
 
 
-def sample_until(sample: Callable[[int], dict[K, S]], rounds: int, is_sure: Callable[[dict[K, S]], bool]) -> dict[K, S]:
-    """Adds `rounds` at a time until it is sure, or the time that these rounds deserve is spent."""
+def sample_until(
+    sample: Callable[[int], dict[K, S]],
+    rounds: int,
+    is_sure: Callable[[dict[K, S]], bool],
+    may_stop: Callable[[dict[K, S]], bool] = lambda _: True,
+) -> dict[K, S]:
+    """Adds `rounds` at a time until it is sure, or the time that these rounds deserve is spent and it may stop."""
     deadline = time.monotonic() + rounds * _SECONDS_PER_ROUND
     samples = sample(rounds)
-    while not is_sure(samples) and time.monotonic() < deadline:
+    while not is_sure(samples) and (time.monotonic() < deadline or not may_stop(samples)):
         samples = {name: samples[name] + more for name, more in sample(rounds).items()}
     return samples
 
