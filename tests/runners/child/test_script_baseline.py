@@ -57,21 +57,38 @@ simulate(machine := simulated_gpu(GpuFamily.AUTO), interpreted=True)
 checkout, cases = Path(sys.argv[1]), [case(int(rows)) for rows in sys.argv[2:]]
 assignment = types.SimpleNamespace(checkout=checkout, folder=checkout, simulated=machine, device="cpu")
 experiment = CompareProviders(kernel="gain", cases=cases, pytorch={"or_the_script": True})
-print(compare_providers(experiment, assignment).model_dump_json())
+"""
+COMPARE = "print(compare_providers(experiment, assignment).model_dump_json())"
+COUNT_MEMORY = """
+from liger_perf_runners.child.ops.calls import Inputs
+from liger_perf_runners.child.ops.versions import Version
+from liger_perf_runners.child.timing.peak_memory import peak_by_counting
+from liger_perf_runners.child.timing.pytorch_providers import PytorchProviders
+from liger_perf_workflows.lab.experiments import Measure
+
+inputs = Inputs(cases[0], "cpu", liger := Version(assignment, "gain"))
+providers = PytorchProviders(Measure(kernel="gain", cases=[], pytorch=experiment.pytorch), assignment, liger)
+scripted = providers.contenders(inputs)["pytorch"]
+print([peak_by_counting(each) for each in (scripted, lambda: inputs.call_of(lambda x, w: x * w))])
 """
 
 
-def compared(toy):
+def printed_by(code, toy):
     providers = ", ".join(f"{ROWS[name]}: {pytorch}" for name, pytorch in PEERS.items())
     (toy / "benchmark/scripts/benchmark_gain.py").write_text(SCRIPT % providers)
-    command = [sys.executable, "-c", CHILD, toy, *map(str, ROWS.values())]
+    command = [sys.executable, "-c", CHILD + code, toy, *map(str, ROWS.values())]
     child = subprocess.run(command, capture_output=True, text=True)
     assert child.returncode == 0, child.stderr
-    return dict(zip(PEERS, json.loads(child.stdout.splitlines()[-1])["cases"], strict=True))
+    return json.loads(child.stdout.splitlines()[-1])
+
+
+def test_the_peak_of_a_scripts_pytorch_version_counts_its_inputs_as_a_definitions_does(toy):
+    scripted, defined = printed_by(COUNT_MEMORY, toy)
+    assert scripted == defined
 
 
 def test_a_scripts_pytorch_version_is_right_only_if_it_agrees_with_liger_on_the_same_inputs(toy):
-    found = compared(toy)
+    found = dict(zip(PEERS, printed_by(COMPARE, toy)["cases"], strict=True))
     assert [name for name, size in found.items() if "pytorch" in size["right"]] == ["right"]
     assert all("liger" in size["right"] for size in found.values())
     remarks = {name: size["remarks"].get("pytorch") for name, size in found.items()}

@@ -29,6 +29,8 @@ class Place(Record):
     # The name at the file's top level that it is part of.
     owner: str
     in_kernel: bool
+    # Its function runs once, and later calls get that result.
+    is_cached: bool = False
     # For a condition: its text, and the way that it has to go.
     condition: str = ""
     way: bool | None = None
@@ -96,9 +98,11 @@ def _in_file(path: str, change: FileChange, whole_commit: bool) -> Iterator[Plac
     for is_removed, edited, whole, other in ((False, new, after, before), (True, old, before, after)):
         for scope in dict.fromkeys(each.scope for each in edited):
             own, theirs = (Counter(_features(each for each in its if each.scope == scope)) for its in (whole, other))
+            cached = {"is_cached": any(each.scope == scope and _is_cached(each.node) for each in whole)}
             for statement in (each for each in edited if each.scope == scope):
                 if not (whole_commit and _only_imports(statement.node)):
-                    yield from _Edited(path, statement, is_removed, set(own - theirs), whole_commit).places()
+                    places = _Edited(path, statement, is_removed, set(own - theirs), whole_commit).places()
+                    yield from (each.model_copy(update=cached) for each in places)
 
 
 class _Edited:
@@ -184,6 +188,11 @@ def _readers(statements: list[Statement], names: set[str]) -> list[Statement]:
     readers = [each for each in statements if names and reads(each)]
     derived = _rebound(readers, readers) - names
     return _readers(statements, names | derived) if derived else [each for each in readers if each.scope]
+
+
+def _is_cached(node: ast.stmt) -> bool:
+    decorators = map(ast.unparse, getattr(node, "decorator_list", ()))
+    return any(re.match(r"(functools\.)?(lru_)?cache\b", each) for each in decorators)
 
 
 def _only_imports(node: ast.AST) -> bool:

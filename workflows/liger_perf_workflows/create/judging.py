@@ -47,14 +47,25 @@ class Candidate:
         except ExperimentFailed as failure:
             return Verification(verdict=Rightness.UNKNOWN, reason=str(failure))
 
-    def measurements(self) -> list[Measurement]:
-        """Their `original` is the kernel, beside PyTorch and torch.compile."""
-        is_real, definition = not self.patched.machine(self._kernel).simulated, self.contribution.definition
-        asked = Measure(kernel=self._kernel, cases=self.shapes.regime[:-1], pytorch=definition, hurried=True)
-        largest = asked.model_copy(
-            update={"cases": self.shapes.regime[-1:], "compiled_pytorch": is_real, "hurried": False}
+    def at_the_most_rows(self) -> Measurement:
+        """Its `original` is the kernel, beside PyTorch and torch.compile."""
+        asked = Measure(
+            kernel=self._kernel,
+            cases=self.shapes.regime[-1:],
+            pytorch=self.contribution.definition,
+            compiled_pytorch=self._is_timed,
         )
-        return [each for its in (asked, largest)[not is_real :] if its.cases for each in self.patched.run(its).cases]
+        return self.patched.run(asked).cases[0]
+
+    def at_fewer_rows(self) -> list[Measurement]:
+        if not (self._is_timed and (cases := self.shapes.regime[:-1])):
+            return []
+        asked = Measure(kernel=self._kernel, cases=cases, pytorch=self.contribution.definition, hurried=True)
+        return self.patched.run(asked).cases
+
+    @property
+    def _is_timed(self) -> bool:
+        return not self.patched.machine(self._kernel).simulated
 
     @property
     def _kernel(self) -> str:

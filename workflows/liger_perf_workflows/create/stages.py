@@ -17,6 +17,7 @@ from liger_perf_workflows.lab.experiments import RunTests, Trace
 from liger_perf_workflows.lab.formula_experiments import AnalyzeOp
 from liger_perf_workflows.lab.machine import Machine
 from liger_perf_workflows.lab.protocol import CannotTime, Lab
+from liger_perf_workflows.lab.readings import Measurement
 from liger_perf_workflows.liger.known_ops import KNOWN_OPS
 from liger_perf_workflows.liger.name_graph import Package
 from liger_perf_workflows.liger.paths import SHARED_HELPERS, kernel_file, kernel_names, locate, ops_in
@@ -84,10 +85,10 @@ def generate(context: StageContext[CreateRequest]) -> None:
             candidate = Candidate(contribution, first.patch, bare, patched)
             if (verification := candidate.verification(briefly=True)).verdict is not Rightness.RIGHT:
                 raise Refusal(f"The first version of the kernel is not right. {verification.reason}")
-            measurements = candidate.measurements()
+            largest = candidate.at_the_most_rows()
             # A dry run has nothing to tune by, and a revision is to change only what was asked.
-            failure = "" if machine.simulated or first.revised else _search(context, patched, first)
-    workspace.save("generation", Generation(machine=machine, measurements=measurements, search_failure=failure))
+            failure = "" if machine.simulated or first.revised else _search(context, patched, first, largest)
+    workspace.save("generation", Generation(machine=machine, measurements=[largest], search_failure=failure))
 
 
 def _first_version(request: CreateRequest, workspace: Workspace) -> FirstVersion:
@@ -105,7 +106,7 @@ def _first_version(request: CreateRequest, workspace: Workspace) -> FirstVersion
     return fresh
 
 
-def _search(context: StageContext[CreateRequest], lab: Lab, first: FirstVersion) -> str:
+def _search(context: StageContext[CreateRequest], lab: Lab, first: FirstVersion, largest: Measurement) -> str:
     llm = context.llm
     if llm and first.llm_use.tokens_spent > llm.allowance.tokens_spent:
         llm = replace(llm, allowance=llm.allowance.model_copy(update={"tokens_spent": first.llm_use.tokens_spent}))
@@ -114,8 +115,8 @@ def _search(context: StageContext[CreateRequest], lab: Lab, first: FirstVersion)
     )
     try:
         if not own.workspace.has("profile"):
-            profile(own)
-        search(own, [LaunchSweep()])
+            profile(own, with_counters=llm is not None)
+        search(own, [LaunchSweep()], largest)
     except CannotTime:
         raise
     except Refusal as failure:
@@ -150,5 +151,6 @@ def validate(context: StageContext[CreateRequest]) -> None:
             largest = candidate.shapes.regime[-1]
             traces = None if machine.simulated else patched.run(Trace(kernel=request.kernel, cases=[largest]))
             limit = traces and traces.limit_us(largest, Pass.FULL)
-            result = result.model_copy(update={"measurements": candidate.measurements(), "limit_us": limit})
+            measurements = [*candidate.at_fewer_rows(), candidate.at_the_most_rows()]
+            result = result.model_copy(update={"measurements": measurements, "limit_us": limit})
     workspace.save("validation", result.model_copy(update={"failure": failure}))

@@ -1,5 +1,6 @@
 """The host's side of a generated op: a function for each pass, and what the autograd function does with them."""
 
+from collections.abc import Container
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from textwrap import indent
@@ -8,24 +9,30 @@ from liger_perf_workflows.cases.formula import ALONG_A_ROW, LOAD, Formula, Kind,
 from liger_perf_workflows.generator.expressions import Scope
 from liger_perf_workflows.generator.kernels import KernelWriter
 from liger_perf_workflows.generator.naming import Names
+from liger_perf_workflows.generator.partial_sums import summing_code
 from liger_perf_workflows.generator.passes import IN_A_KERNEL, PassPlan, Plans
 from liger_perf_workflows.generator.primitives import ATOM, PRIMITIVES
 
 DEVICE_GUARD = "device_context"
 # A row of this many columns still fits a program's registers in backward.
 _WIDEST_ROW, _ELEMENTS_OF_A_PROGRAM = 8192, 2048
-_HELPERS = f"""
+_AS_ROWS = """
 def _as_rows(tensor):
     rows = tensor.reshape(-1, tensor.shape[-1])
-    return {{rows}}
-
-
+    return {}"""
+_SETTINGS_WITH_SUMS = f"""
 def _block_settings(n_cols):
-    BLOCK_SIZE = min(triton.next_power_of_2(n_cols), {{widest}})
+    BLOCK_SIZE = min(triton.next_power_of_2(n_cols), {{}})
     # Narrow rows share a program, so that it still has enough loads in flight.
     BLOCK_ROWS = max({_ELEMENTS_OF_A_PROGRAM} // BLOCK_SIZE, 1)
-    return BLOCK_ROWS, BLOCK_SIZE, BLOCK_ROWS * BLOCK_SIZE // 512
-"""
+    return BLOCK_ROWS, BLOCK_SIZE, BLOCK_ROWS * BLOCK_SIZE // 512"""
+# One 16-byte load for each of 512 threads was fastest for every such op that was swept on an H100.
+_SETTINGS_WITHOUT_SUMS = """
+def _block_settings(n_cols):
+    # A program has 4096 elements. It takes them from several rows where it would otherwise be partly empty.
+    padding = -n_cols % 4096
+    BLOCK_SIZE = 4096 if padding <= n_cols // 4 else min(triton.next_power_of_2(n_cols), 1024)
+    return 4096 // BLOCK_SIZE, BLOCK_SIZE, 16"""
 _PROGRAMS = """
 sm_count = 64
 if {0}.device.type == "cuda":
@@ -56,10 +63,13 @@ class GeneratedOp:
         """The kernels, their helpers and the two functions that launch them."""
         writers = [each for each in self._writers if each.plan.roots]
         kernels = [kernel.source for each in writers for kernel in (each.main, each.for_wide_rows) if kernel]
+        if any(self._is_by_column(index) for each in writers for index in each.plan.totals):
+            kernels.append(summing_code(self._summing_function))
         widest = _WIDEST_ROW if any(each.plan.reductions for each in writers) else _ELEMENTS_OF_A_PROGRAM
+        has_sums = any(each.plan.reductions or each.plan.totals for each in writers)
         rows = "rows.contiguous()" if self.is_contiguous else "rows if rows.stride(1) == 1 else rows.contiguous()"
-        helpers = _HELPERS.format(widest=widest, rows=rows).strip()
-        return "\n\n\n".join([*kernels, helpers, self._forward(), self._backward()])
+        helpers = [_AS_ROWS.format(rows), _SETTINGS_WITH_SUMS.format(widest) if has_sums else _SETTINGS_WITHOUT_SUMS]
+        return "\n\n\n".join([*kernels, *map(str.strip, helpers), self._forward(), self._backward()])
 
     @property
     def forward_statements(self) -> list[str]:
@@ -95,6 +105,13 @@ class GeneratedOp:
     @property
     def _main(self) -> Port:
         return self.formula.inputs[0]
+
+    @property
+    def _summing_function(self) -> str:
+        return f"_{self.op_name}_sum_partials"
+
+    def _is_by_column(self, total: int) -> bool:
+        return self.formula.nodes[total].op == "column_total"
 
     @property
     def _arguments(self) -> list[str]:
@@ -150,14 +167,22 @@ class GeneratedOp:
         for port in plan.stored:
             size, dtype = layouts[port.name]
             lines.append(f"{port.name} = torch.empty({size}, dtype={dtype}, device={main}.device)")
-        lines += self._launches(writer) if plan.roots else []
+        dtypes = {port.nodes[0]: layouts[port.name][1] for port in plan.results if self._is_a_bare_total(plan, port)}
+        lines += self._launches(writer, dtypes) if plan.roots else []
         scope = self._host_scope(plan)
         results = [
-            port.name if port.kind in IN_A_KERNEL else _from_sums(scope, port, *layouts[port.name])
+            port.name if port.kind in IN_A_KERNEL else _from_sums(scope, port, *layouts[port.name], dtypes)
             for port in plan.results
         ]
         lines += [*scope.lines, f"return {', '.join([*results, *more])}"]
         return f"def {self.op_name}_{plan.name}({', '.join(parameters)}):\n{indent(chr(10).join(lines), '    ')}"
+
+    def _is_a_bare_total(self, plan: PassPlan, port: Port) -> bool:
+        """A gradient that is a sum by column which nothing else reads, and so is made in its own dtype."""
+        total, *other_parts = port.nodes
+        if plan is self._plans.forward or other_parts or total not in plan.totals or not self._is_by_column(total):
+            return False
+        return all(total not in plan.needed(list(each.nodes)) for each in plan.results if each != port)
 
     def _derived(self, plan: PassPlan) -> list[str]:
         symbols = [each for each in plan.symbols([*plan.in_the_kernel, *plan.on_the_host]) if each not in self.numbers]
@@ -168,7 +193,8 @@ class GeneratedOp:
             for kind, _, rest in [name.partition("_")]
         ]
 
-    def _launches(self, writer: KernelWriter) -> list[str]:
+    def _launches(self, writer: KernelWriter, dtypes: dict[int, str]) -> list[str]:
+        """`dtypes` has the totals that aren't kept in float32."""
         plan, main = writer.plan, self._main.name
         empty = f"torch.empty({{}}, dtype=torch.float32, device={main}.device)".format
         lines = [f"{self._names.of(each)} = {empty('n_rows')}" for each in plan.reductions]
@@ -187,9 +213,12 @@ class GeneratedOp:
         if wide := writer.for_wide_rows:
             lines += ["", "ROW_FITS = n_blocks == 1"]
             launches = f"if not ROW_FITS:\n{indent(wide.launch('(n_rows,)'), '    ')}\n{launches}"
+        for index in plan.totals:
+            name, dtype = self._names.of(index), dtypes.get(index, "torch.float32")
+            by_column = f"{self._summing_function}({name}_partial, {dtype})"
+            launches += f"\n{name} = {by_column if self._is_by_column(index) else f'{name}_partial.sum(0)'}"
         is_guarded = self.picks_the_device and plan is self._plans.forward
-        lines.append(f"with {DEVICE_GUARD}({main}.device):\n{indent(launches, '    ')}" if is_guarded else launches)
-        return [*lines, *(f"{(name := self._names.of(each))} = {name}_partial.sum(0)" for each in plan.totals)]
+        return [*lines, f"with {DEVICE_GUARD}({main}.device):\n{indent(launches, '    ')}" if is_guarded else launches]
 
     def _host_scope(self, plan: PassPlan) -> Scope:
         def leaf(index: int) -> str:
@@ -208,8 +237,10 @@ class GeneratedOp:
         return scope
 
 
-def _from_sums(scope: Scope, port: Port, shape: str, dtype: str) -> str:
+def _from_sums(scope: Scope, port: Port, shape: str, dtype: str, already_cast: Container[int]) -> str:
     parts = [scope.text(each, ATOM) for each in port.nodes]
+    if port.nodes[0] in already_cast:
+        return f"{parts[0]}.view({shape})"
     joined = f"torch.stack([{', '.join(parts)}], {int(scope.formula.interleaved)})" if parts[1:] else parts[0]
     # Autograd forbids changing a view that a custom function returns.
     return f"{joined}.view({shape}).to({dtype}{', copy=True' * (port in scope.formula.outputs)})"

@@ -54,18 +54,7 @@ class KernelWriter:
         self._load_all(scope, [each for each in plan.in_the_kernel if self._port(each).kind not in IN_A_KERNEL])
         shared, scope.lines = scope.lines, []
         self._load_all(scope, plan.in_the_kernel)
-        for index in plan.roots:
-            scope.text(index)
-        scope.lines.append("")
-        for port in plan.stored:
-            for part, index in enumerate(port.nodes):
-                scope.lines.append(
-                    f"tl.store({self._address(port, part)}, {scope.text(index)}, mask={_MASKS[port.kind]})"
-                )
-        for index in plan.totals:
-            node = plan.formula.nodes[index]
-            mask = "row_mask" if node.op == "row_total" else "mask"
-            scope.lines.append(f"{self.names.of(index)}_acc += tl.where({mask}, {scope.text(node.args[0])}, 0.0)")
+        self._store_all(scope)
         columns = [
             "cols = tl.program_id(1) * BLOCK_SIZE + tl.arange(0, BLOCK_SIZE)[None, :]",
             "col_mask = cols < n_cols",
@@ -104,6 +93,21 @@ class KernelWriter:
     @property
     def _may_fuse(self) -> bool:
         return not any(each.op in ("row_max", "row_min") for each in self.plan.formula.nodes)
+
+    def _store_all(self, scope: Scope) -> None:
+        """What needs fewer of a row's sums goes first, so that its registers are free while they are made."""
+        plan, statements = self.plan, list[tuple[int, str, str]]()
+        for port in plan.stored:
+            for part, index in enumerate(port.nodes):
+                statements.append((index, f"tl.store({self._address(port, part)}, ", f", mask={_MASKS[port.kind]})"))
+        for index in plan.totals:
+            node = plan.formula.nodes[index]
+            mask = "row_mask" if node.op == "row_total" else "mask"
+            statements.append((node.args[0], f"{self.names.of(index)}_acc += tl.where({mask}, ", ", 0.0)"))
+        waits = {index: len(set(plan.reductions).intersection(plan.needed([index]))) for index in plan.roots}
+        for count in sorted(set(waits.values())):
+            lines = [f"{start}{scope.text(index)}{end}" for index, start, end in statements if waits[index] == count]
+            scope.lines += ["", *lines, *[""] * (count < max(waits.values()))]
 
     def _around_a_loop(self, statements: list[str]) -> list[str]:
         before, after = [], []

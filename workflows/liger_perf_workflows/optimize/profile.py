@@ -23,7 +23,7 @@ from liger_perf_workflows.workflow import StageContext
 _STEPS = 5
 
 
-def profile(context: StageContext[SearchRequest]) -> None:
+def profile(context: StageContext[SearchRequest], with_counters: bool = True) -> None:
     lab, request, workspace, kernel = context.lab, context.request, context.workspace, context.request.kernel
     context.observer.step("Checking the checkout and the GPU", 0, _STEPS)
     machine = preflight(lab, request)
@@ -36,8 +36,8 @@ def profile(context: StageContext[SearchRequest]) -> None:
 
     context.observer.step("Tracing the op", 2, _STEPS)
     shapes, traces = trace_original(lab, kernel, choose_shapes(casebook, request))
-    counters = Counters(absent_because="this is a dry run")
-    if not machine.simulated:
+    counters = Counters(absent_because="this is a dry run" if machine.simulated else "nothing in this job reads them")
+    if with_counters and not machine.simulated:
         context.observer.step("Reading Nsight Compute's counters", 3, _STEPS)
         counters = lab.run(ReadCounters(kernel=kernel, cases=[shapes.headline]))
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from liger_perf_workflows.lab.readings import Measurement
 from liger_perf_workflows.optimize import script_runs
 from liger_perf_workflows.optimize.pytorch_timings import time_pytorch
 from liger_perf_workflows.optimize.resume import earlier_notebook, open_notebook
@@ -42,7 +43,12 @@ _AS_OFFERED = {
 }
 
 
-def search(context: StageContext[SearchRequest], proposers: Sequence[Proposer] = PROPOSERS) -> None:
+def search(
+    context: StageContext[SearchRequest],
+    proposers: Sequence[Proposer] = PROPOSERS,
+    pytorch_timings: Measurement | None = None,
+) -> None:
+    """`pytorch_timings` are those that the job has already made."""
     profile, given = context.workspace.load("profile", Profile), GivenFiles(context.given)
     if profile.casebook.untested:
         raise Refusal(f"No variant could be verified. {profile.casebook.untested}")
@@ -61,7 +67,10 @@ def search(context: StageContext[SearchRequest], proposers: Sequence[Proposer] =
         account_for_llm(context, notebook)
         searching = _Search(context, profile, notebook)
         stop = searching.revise(proposers) if notebook.search_record.revised else searching.explore(given, proposers)
-        time_pytorch(context, profile, notebook)
+        if pytorch_timings and pytorch_timings.case == notebook.search_record.shapes.headline:
+            notebook.update(pytorch_timings=pytorch_timings)
+        else:
+            time_pytorch(context, profile, notebook)
         _run_scripts(context, profile, notebook)
         notebook.close(stop)
     context.workspace.write("comparison.md", search_message(notebook.ranking, profile))

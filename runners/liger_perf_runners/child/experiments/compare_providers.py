@@ -96,11 +96,6 @@ class _Field:
         if self._timing is None:
             return ProviderResults(case=case, right=right, remarks=remarks)
         readings, left_out = read_those_that_fit(self._timing, contenders, self._experiment.rounds)
-        if self._is_scripted:
-            # The script made its inputs beforehand, and the others' peaks count theirs.
-            given = sum(each.nbytes for each in (*inputs.args, *inputs.upstream) if torch.is_tensor(each))
-            for name in providers.keys() & readings.keys():
-                readings[name] = readings[name].model_copy(update={"peak_bytes": readings[name].peak_bytes + given})
         return ProviderResults(case=case, right=right, readings=readings, remarks=remarks | left_out)
 
     def _checked_backend(self, name: str, inputs: Inputs, expected: Results) -> Contender:

@@ -72,4 +72,7 @@ class PytorchProviders:
             raise Refusal("The benchmark script's PyTorch version doesn't return the same outputs as the op.")
         pairs = zip(inputs.upstream, outputs, strict=True)
         upstream = [gradient.to(output.dtype).view(output.shape) for gradient, output in pairs]
-        return lambda: Call(forward, [], upstream, leaves=[])
+        # The script keeps its own inputs. Copies of the op's stand for them in the peak, as they do in Liger's.
+        return lambda: Call(
+            lambda *_: forward(), inputs.call_of(forward).args, [each.clone() for each in upstream], leaves=[]
+        )

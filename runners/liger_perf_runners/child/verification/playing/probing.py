@@ -78,15 +78,17 @@ class Probed:
             raise ProbesFailed(f"{type(error).__name__}: {error}") from error
         is_the_version = self.twin if task.interpreted else None
         self.version = is_the_version or Version(task, kernel, None if removed else patch)
-        self._on_import = self._marks.take()
+        self._lasting = self._marks.take()
+        self._cached = {number for number, place in own.items() if place.is_cached}
 
     @contextmanager
     def noting(self, case: Case, wanted: bool) -> Iterator[set[int]]:
         """The places that the body's run of the case reaches are in the set afterwards."""
-        self._marks.take()
+        # A rehearsal may have been the only call that got past a cache.
+        self._lasting |= self._marks.take() & self._cached
         yield (reached := set[int]())
         if wanted and self.twin and self.twin is not self.version and not case.is_compiled:
             # What doesn't get to run is then reported as such.
             with suppress(Exception):
                 runs.run(case, self.twin, self._device)
-        reached |= self._marks.take() | self._on_import
+        reached |= self._marks.take() | self._lasting

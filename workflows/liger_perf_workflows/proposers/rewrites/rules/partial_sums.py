@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import libcst as cst
 
+from liger_perf_workflows.generator.partial_sums import summing_code
 from liger_perf_workflows.liger.paths import SHARED_HELPERS
 from liger_perf_workflows.proposers.launch_settings.knobs import MULTIPROCESSOR_COUNT
 from liger_perf_workflows.proposers.rewrites.rule import Rewrite, Rule
@@ -15,23 +16,7 @@ from liger_perf_workflows.source.syntax import code, mentioned, statements
 from liger_perf_workflows.source.values import Value, literal, value
 
 _HELPER = "sum_partials"
-_HELPER_CODE = f'''@triton.jit
-def _{_HELPER}_kernel(partials_ptr, total_ptr, n_rows, n_cols):
-    cols = tl.program_id(0).to(tl.int64) * 16 + tl.arange(0, 16)
-    sums = tl.zeros((256, 16), dtype=tl.float32)
-    for start in range(0, n_rows, 256):
-        rows = (start + tl.arange(0, 256)).to(tl.int64)
-        mask = (rows < n_rows)[:, None] & (cols < n_cols)[None, :]
-        sums += tl.load(partials_ptr + rows[:, None] * n_cols + cols[None, :], mask=mask, other=0.0)
-    tl.store(total_ptr + cols, tl.sum(sums, axis=0), mask=cols < n_cols)
-
-
-def {_HELPER}(partials, dtype):
-    """`partials.sum(dim=0).to(dtype)` in one short launch, for a contiguous fp32 matrix of few rows."""
-    n_rows, n_cols = partials.shape
-    total = torch.empty(n_cols, dtype=dtype, device=partials.device)
-    _{_HELPER}_kernel[((n_cols + 15) // 16,)](partials, total, n_rows, n_cols)
-    return total'''
+_HELPER_CODE = summing_code(_HELPER)
 _IMPORTS_NEEDED = frozenset({"import torch", "import triton", "import triton.language as tl"})
 _FLOAT32 = {value("global", text=each) for each in ("torch.float32", "torch.float")}
 _NONE = value("global", text="None")
