@@ -67,6 +67,14 @@ def test_rows_are_cut_beside_a_large_weight_and_a_tests_small_one_gets_the_many_
     assert (cases[0].rows, max(rows[131072]) <= 2048, max(rows[50])) == (1024, True, 70001)
 
 
+def test_a_call_under_torch_compile_has_few_rows_only_beside_a_weight():
+    def compiled_rows(*shapes):
+        return [case.rows for case in planned_for(*shapes) if case.is_compiled]
+
+    assert compiled_rows((8192, 1024), (151936, 1024)) == [6]
+    assert compiled_rows((8192, 1024), (1024,)) == [8192]
+
+
 def test_rows_are_cut_until_attention_scores_fit():
     cases = planned_for(*[(2, 16, 8192, 128)] * 3)
     assert cases[0].rows == 2048 and max(32 * case.rows**2 for case in cases) <= 2**28

@@ -10,7 +10,7 @@ from liger_perf_runners.child.ops.versions import Version
 from liger_perf_runners.child.pytorch_ops import required_op
 from liger_perf_runners.child.timing.code_placement import CodeCopies
 from liger_perf_runners.child.timing.fresh_calls import FreshCalls
-from liger_perf_runners.child.timing.pytorch_providers import PytorchProviders
+from liger_perf_runners.child.timing.pytorch_providers import COMPILED, PytorchProviders
 from liger_perf_runners.child.timing.session import TimingSession
 from liger_perf_runners.child.timing.timer import Samples
 from liger_perf_runners.exchange.child_task import ChildTask
@@ -48,12 +48,13 @@ def measure(experiment: Measure, task: ChildTask) -> Measurements:
 
     def read_host(case: Case) -> dict[str, Reading]:
         inputs = timing.inputs(case, variant)
-        read = partial(
-            timing.read_host, rounds=experiment.rounds, compiled=case.is_compiled, hurried=experiment.hurried
-        )
-        own = read(contenders_of(inputs), is_sure=host_is_sure if experiment.sure_of_host else lambda _: True)
+        read = partial(timing.read_host, rounds=experiment.rounds, hurried=experiment.hurried)
+        is_sure = host_is_sure if experiment.sure_of_host else lambda _: True
+        readings = read(contenders_of(inputs), compiled=case.is_compiled, is_sure=is_sure)
         # Apart, since PyTorch's calls between the versions' double the noise in their host times.
-        return own | read(providers.contenders(inputs))
+        for name, contender in providers.contenders(inputs).items():
+            readings |= read({name: contender}, compiled=case.is_compiled or name == COMPILED)
+        return readings
 
     def time(case: Case, readings: dict[str, Reading]) -> dict[str, Reading]:
         inputs = timing.inputs(case, variant)

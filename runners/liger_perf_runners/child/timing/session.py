@@ -70,7 +70,7 @@ class TimingSession:
             # An autotuner's trials are no launches of the op's, and some may not fit the GPU.
             contender().run()
         if compiled:
-            # torch.compile would trace whatever watches the launches.
+            # Under whatever watches the launches, torch.compile would trace that too, or run the op eagerly.
             return Reading(peak_bytes=peak_on_gpu(contender))
         with self._arithmetic():
             launches, host_work = trace_launches(self._compiler, contender)

@@ -7,6 +7,7 @@ from functools import cached_property
 
 from liger_perf_workflows.cases.case import Case, Casebook, distinct
 from liger_perf_workflows.cases.twist import Twist
+from liger_perf_workflows.cases.weight_matrices import weights_of
 from liger_perf_workflows.judging.calls.sizing import (
     FEW_ROWS,
     Sizing,
@@ -26,6 +27,7 @@ from liger_perf_workflows.patch import Patch
 
 _FLAG_SETS_WITH_EVERYTHING = 2
 _MOST_ROWS_OF_A_SPARE = 2**17
+_ROWS_COMPILED_BESIDE_WEIGHTS = 6
 
 
 def smoke_cases(witnesses: list[Case], shapes: Shapes, casebook: Casebook, machine: Machine) -> list[Case]:
@@ -154,7 +156,10 @@ class Plan:
     def _last(self) -> Iterator[Case]:
         sizing, base = self._sizing, self._smoke[0]
         if not sizing.interpreted:
-            yield twisted(base, Twist.COMPILED).named("stretched")
+            # torch.compile unrolls a loop over chunks of rows, and a hundred products take it minutes.
+            rows = max(_ROWS_COMPILED_BESIDE_WEIGHTS, self._rows_past_thresholds(base))
+            short = base.resized(rows=min(rows, base.rows)) if weights_of(base) else base
+            yield twisted(short, Twist.COMPILED).named("stretched")
             yield from stretches.far_apart(base, sizing)
         # Other widths and flags may launch other kernels, which are worth that much only if one loses 64 bits.
         if any(each.new_text.count("int64") < each.old_text.count("int64") for each in self.patch.files.values()):
@@ -170,9 +175,12 @@ class Plan:
         return min(2 * max(sizes, default=self._widest) + stretches.NARROW, self._widest)
 
     def _light_witness(self, witness: Case) -> Case:
-        """With rows enough for the patch's own thresholds, if the witness has them."""
+        return self._sizing.light(witness, least_rows=self._rows_past_thresholds(witness))
+
+    def _rows_past_thresholds(self, witness: Case) -> int:
+        """Enough for the patch's own thresholds, if the witness has them."""
         crossed = (size for size in new_thresholds(self.patch, self._sizing.multiprocessors) if size <= witness.rows)
-        return self._sizing.light(witness, least_rows=min(max(crossed, default=0) + 2, witness.rows))
+        return min(max(crossed, default=0) + 2, witness.rows)
 
     def _reproducible(self, cases: Iterable[Case]) -> list[Case]:
         """Each as its recipe makes it, so that `verify --case` runs the very same."""
