@@ -83,3 +83,13 @@ def test_a_forced_condition_goes_its_way_and_moves_no_other_place():
     (place,) = (each for each in places_of(edit) if each.condition == "n == 3" and each.way)
     source = forced(edit, [place]).sources["k.py"]
     assert (run(source, 0, True)[0], source.count("\n")) == (2, edit.sources["k.py"].count("\n"))
+
+
+@pytest.mark.parametrize(("name", "is_a_copy"), [("_kernel_tuned", True), ("_another_kernel", False)])
+def test_a_gated_copy_of_a_kernel_has_the_places_of_an_edit(name, is_a_copy):
+    old = "@triton.jit\ndef _kernel(n):\n    if n < 0:\n        return\n    x = n + 1\n"
+    new = old + old.replace("_kernel", name).replace("n + 1", "n + 2")
+    places = places_of(Patch(files={"k.py": FileChange(before=old, after=new)}))
+    lines = {(place.is_removed, place.span[0]) for place in places}
+    whole = {(False, line) for line in (7, 8, 9, 10)}
+    assert lines == ({(False, 7), (False, 10), (True, 2), (True, 5)} if is_a_copy else whole)

@@ -89,14 +89,15 @@ def test_each_input_is_frozen_in_turn_and_gets_fp32_beside_16_bits():
     assert {len(case.main.shape) for case in cases} == {1, 2, 3, 4} and any(case.rows == 0 for case in cases)
 
 
-def test_a_mode_that_no_test_asks_for_is_tried_by_the_word_that_the_source_compares_with():
+def test_an_argument_that_no_test_sets_is_tried_with_the_sources_words_and_a_size():
     call = CALL.model_copy(update={"args": (*CALL.args, None), "origin": "test", "source": "def456"})
     casebook = Casebook(script=ScriptCases(own=[CALL]), tests=[call])
     source = 'lean = mode not in (None, "default") or mode == "Not a mode!"\n'
     plan = Plan([], choose_shapes(casebook, SearchRequest(kernel="k")), casebook, MACHINE, patch(source))
-    (worded,) = (case for case in plan.spares if case.has(Twist.WORD))
-    assert worded.args[-1] == "default"
-    assert from_recipe(recipe(worded), casebook).args == worded.args
+    worded = [case for case in plan.spares if case.has(Twist.WORD)]
+    assert [case.args[-1] for case in worded] == ["default", "default", 16, 16]
+    assert [case.main.requires_grad for case in worded] == [True, False, True, False]
+    assert [from_recipe(recipe(case), casebook).args for case in worded] == [case.args for case in worded]
 
 
 def test_both_sides_of_a_threshold_are_tried_on_both_axes():

@@ -33,7 +33,7 @@ class Twist(StrEnum):
     OTHERS_IN_FP32 = "other-inputs-in-fp32"
     AUTOCAST = "autocast"
     DEFAULTS = "default-arguments"
-    # An argument's place, and a word that the changed files compare with, as in `3.default`.
+    # An argument's place, and a word that the changed files compare with or a size, as in `3.default`.
     WORD = "word"
     # Its detail is their number.
     AXES = "axes"

@@ -8,7 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 
-from liger_perf_workflows.coverage.statements import Statement, differing, meaning, statements_of
+from liger_perf_workflows.coverage.statements import Statement, as_copied, differing, meaning, statements_of
 from liger_perf_workflows.patch import FileChange, Patch
 from liger_perf_workflows.record import Record
 
@@ -89,6 +89,7 @@ def _in_file(path: str, change: FileChange, whole_commit: bool) -> Iterator[Plac
     if change.after is None:
         return
     before, after = statements_of(change.old_text), statements_of(change.new_text)
+    before = [*before, *as_copied(before, after)]
     old, new = differing(before, after)
     new += [each for each in _readers(after, _rebound(old, new)) if each not in new]
     if whole_commit:

@@ -5,7 +5,7 @@ import copy
 import difflib
 import functools
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from liger_perf_workflows.liger.top_level_names import without_docstrings
 
@@ -55,6 +55,14 @@ def differing(before: list[Statement], after: list[Statement]) -> tuple[list[Sta
             old += first[i1:i2] if second else []
             new += second[j1:j2]
     return old, new
+
+
+def as_copied(before: list[Statement], after: list[Statement]) -> Iterator[Statement]:
+    """The old kernels, under the names of new ones that extend their names: a gated copy is an edit of its source."""
+    old, new = ({each.scope[0] for each in its if len(each.scope) == 1 and each.in_kernel} for its in (before, after))
+    for name in sorted(new - old):
+        if source := max((each for each in old & new if name.startswith(f"{each}_")), key=len, default=None):
+            yield from (replace(each, scope=(name,)) for each in before if each.scope == (source,))
 
 
 def meaning(node: ast.AST) -> str:

@@ -74,7 +74,9 @@ class Plan:
                 found += [case, sizing.half(case), *training.frozen_in_turn(case)]
             found += [*training.with_every_flag(test, sizing), *training.with_some_flags(test, sizing)]
         for test in (sizing.typed(each) for tests in self._covering.values() for each in tests):
-            found += training.with_words(test, compared_words(self.patch))
+            for case in training.with_words(test, compared_words(self.patch)):
+                # What no test passes may never have met a backward.
+                found += [case, twisted(case, Twist.ALL_FROZEN)]
         return distinct([*self.cases, *self._reproducible(filter(sizing.holds, found))])[len(self.cases) :]
 
     @cached_property

@@ -14,6 +14,8 @@ from liger_perf_workflows.judging.stress.twists import (
     twisted,
 )
 
+_A_SIZE = "16"
+
 
 def with_every_flag(base: Case, sizing: Sizing) -> Iterator[Case]:
     """What a flag may change the answer to."""
@@ -71,10 +73,11 @@ def with_one_output(base: Case) -> Iterator[Case]:
 
 
 def with_words(base: Case, words: list[str]) -> Iterator[Case]:
-    """A mode that no test asks for is known only by its name in the source."""
+    """A mode that no test asks for is known only by its name in the source. What they leave None may be a size."""
     for index, arg in enumerate(base.args):
         if isinstance(arg, str | None):
-            yield from (twisted(base, Twist.WORD, f"{index}.{word}") for word in words if word != arg)
+            tried = [*words, *[_A_SIZE] * (arg is None)]
+            yield from (twisted(base, Twist.WORD, f"{index}.{word}") for word in tried if word != arg)
 
 
 def across_blocks(base: Case, sizing: Sizing) -> Iterator[Case]:

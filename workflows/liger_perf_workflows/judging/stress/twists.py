@@ -92,7 +92,7 @@ def _with_defaults(case: Case, _: str) -> Case:
 
 def _with_word(case: Case, detail: str) -> Case:
     index, _, word = detail.partition(".")
-    return case.with_argument(int(index), word)
+    return case.with_argument(int(index), int(word) if word.isdigit() else word)
 
 
 def _revalued(change: Callable[[float, tuple[float, ...], str], float]) -> Callable[[Case, str], Case]:
