@@ -17,6 +17,16 @@ from tests.runners.command_line import in_this_process
 GATE = ROOT / "benchmarks/ops/sigmoid_gate.py"
 # The generator can't reverse a row.
 FLIP = GATE.read_text().replace("torch.sigmoid(gate)", "gate.flip(-1)")
+SPLIT = """import torch
+
+class Model(torch.nn.Module):
+    def forward(self, x, shift):
+        a, b, c = x.chunk(3, -1)
+        return (a * b + shift) * c.square().mean(-1, keepdim=True)
+
+def get_inputs():
+    return [torch.randn(64, 300), torch.randn(64, 100)]
+"""
 FLIP_KERNELS = """import torch
 import triton
 import triton.language as tl
@@ -108,6 +118,12 @@ def test_claude_is_told_what_is_wrong_and_its_kernel_is_then_like_any_other(
     assert run(checkout, "profile", "flip_gate")["status"] == "done"
     checked = in_this_process("registry", "measure", "flip_gate", "--repo", checkout, "--device", "cpu")
     assert (checked.returncode, "Checked 1 call" in checked.stdout) == (0, True), checked.stderr
+
+
+def test_all_the_code_for_a_split_row_is_judged_at_any_width_of_the_example(checkout, cache, few_cases, tmp_path):
+    (file := tmp_path / "split.py").write_text(SPLIT)
+    result = run(checkout, "create", "split_norm", "--from", file, "--yes")
+    assert result.get("status") == "done", result
 
 
 def test_the_generator_proposes_a_variant_that_is_right(checkout, cache, few_cases):

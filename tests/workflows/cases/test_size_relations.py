@@ -41,6 +41,11 @@ def test_halves_products_and_integer_arguments_follow():
     assert shapes(resized(calls, width=12)) == [(5, 2, 12), (5, 6), (24, 3), 12, 1]
 
 
+def test_a_third_and_a_quarter_of_the_width_follow():
+    calls = [(floats(5, width), floats(5, width // 3), floats(5, width // 4)) for width in (12, 24, 492)]
+    assert shapes(resized(calls, width=12288)) == [(5, 12288), (5, 4096), (5, 3072)]
+
+
 def test_two_axes_that_always_agree_are_one_size():
     calls = [(floats(2, length, length),) for length in (4, 8, 16)]
     assert shapes(resized(calls, row_axis=1, width=5)) == shapes(resized(calls, row_axis=1, rows=5)) == [(2, 5, 5)]

@@ -19,6 +19,8 @@ LOAD, NUMBER, COLUMN_INDEX = "load", "number", "column_index"
 ALONG_A_ROW = ("row_sum", "row_max", "row_min")
 # Sums across the rows: of a tile for each column, of all its elements, and of a value that each row has one of.
 ACROSS_ROWS = ("column_total", "total", "row_total")
+# Of a row that is split.
+MOST_PARTS = 4
 
 
 class Node(Record):

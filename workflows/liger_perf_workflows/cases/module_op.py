@@ -76,6 +76,10 @@ class ModuleOp(Record):
     outputs: int = 1
 
     @property
+    def fixed_axes(self) -> int | None:
+        return None if self.takes_any_axes else len(self.example_shape)
+
+    @property
     def argument_names(self) -> list[str]:
         """Of the op as a function."""
         return [each.name for each in self.tensors] + [each.name for each in self.numbers]

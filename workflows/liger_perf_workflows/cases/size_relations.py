@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
+from liger_perf_workflows.cases.formula import MOST_PARTS
 from liger_perf_workflows.record import Record
 
 Axis = Literal["rows", "width"]
@@ -24,7 +25,7 @@ class Tie(Record):
     factor: float = 1
 
     def size(self, followed: int) -> int:
-        return max(int(followed * self.factor), 1)
+        return max(int(round(followed * self.factor, 6)), 1)
 
 
 class SizeGroup(Record):
@@ -143,7 +144,7 @@ def _tie(call: Outline, calls: list[Outline], arg: int, axis: int, to: Axis, at:
 
         def observed(each: Outline, factor: Factor = factor) -> tuple[int, int, bool]:
             size, followed = each.sizes_of(arg)[axis], each.main_shape[at]
-            return followed, size, size == followed * factor(each)
+            return followed, size, size == round(followed * factor(each), 6)
 
         seen = set(map(observed, calls))
         agreeing = [followed for followed, _, agrees in seen if agrees]
@@ -161,8 +162,12 @@ def _factors(call: Outline, at: int) -> Iterator[tuple[bool, Factor]]:
     def other_axis(axis: int) -> Factor:
         return lambda each: each.main_shape[axis]
 
+    def one_part_of(parts: int) -> Factor:
+        return lambda _: 1 / parts
+
     yield True, lambda _: 1
-    yield False, lambda _: 0.5
+    most_parts = MOST_PARTS if at == len(call.main_shape) - 1 else 2
+    yield from ((False, one_part_of(parts)) for parts in range(2, most_parts + 1))
     yield from ((False, other_axis(axis)) for axis in range(len(call.main_shape)) if axis != at)
 
 

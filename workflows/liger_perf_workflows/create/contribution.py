@@ -120,7 +120,9 @@ class Contribution:
         numbers = (f"{each.name}={each.value!r}".replace("=inf", '=float("inf")') for each in self.op.numbers)
         parameters = ", ".join([*(each.name for each in self.op.tensors), *numbers])
         passed = ", ".join(self.op.argument_names)
-        body = f"def liger_{self.kernel}({parameters}):\n    return {self.function}.apply({passed})\n"
+        main, axes = self.op.tensors[0].name, self.op.fixed_axes
+        guard = f'    assert {main}.dim() == {axes}, "{main} must have {axes} axes"\n' * bool(axes)
+        body = f"def liger_{self.kernel}({parameters}):\n{guard}    return {self.function}.apply({passed})\n"
         return f"{edits.with_imports(source, [f'from {PACKAGE}.ops import {self.function}'])}\n\n{body}"
 
     def _listed(self, readme: str) -> str:

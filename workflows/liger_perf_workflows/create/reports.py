@@ -101,7 +101,8 @@ def pull_request(it: Contribution, analysis: Analysis, result: Validation) -> Pu
 
 def _tier(formula: Formula) -> str:
     reduces = any(each.op in ALONG_A_ROW for each in formula.nodes)
-    return "reduces along each row" if reduces else "works on each element"
+    own = "reduces along each row" if reduces else "works on each element"
+    return own + " and sums across the rows" * bool(Plans.of(formula).forward.totals)
 
 
 def _work(formula: Formula, shape: tuple[int, ...], analysis: Analysis) -> Iterator[list[str]]:
@@ -136,7 +137,7 @@ def _limits(op: ModuleOp) -> str:
         markdown.code(f"{name.rpartition('.')[2]}={its}")
         for name, its in (op.fixed_in_constructor | op.fixed_in_forward).items()
     ]
-    return ", ".join([*dict.fromkeys(fixed), *[f"inputs of {len(op.example_shape)} axes"] * (not op.takes_any_axes)])
+    return ", ".join([*dict.fromkeys(fixed), *[f"inputs of {op.fixed_axes} axes"] * bool(op.fixed_axes)])
 
 
 def _listed(names: list[str]) -> str:

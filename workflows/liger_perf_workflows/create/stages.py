@@ -73,7 +73,9 @@ def generate(context: StageContext[CreateRequest]) -> None:
                 [each.name for each in found.op.numbers],
                 "".join(map(bare.read, bare.files(SHARED_HELPERS))),
             )
-            source = op_file(found.formula, request.kernel, contribution.function, numbers, helpers)
+            source = op_file(
+                found.formula, request.kernel, contribution.function, numbers, helpers, found.op.fixed_axes
+            )
             workspace.save("first", first := FirstVersion(patch=bare.restyle(contribution.patch(bare, source))))
         elif first.patch is None and context.llm:
             first = Author(context, bare, contribution, first).write(context.llm, found.obstacle)

@@ -30,8 +30,7 @@ def _block_settings(n_cols):
 _SETTINGS_WITHOUT_SUMS = """
 def _block_settings(n_cols):
     # A program has 4096 elements. It takes them from several rows where it would otherwise be partly empty.
-    padding = -n_cols % 4096
-    BLOCK_SIZE = 4096 if padding <= n_cols // 4 else min(triton.next_power_of_2(n_cols), 1024)
+    BLOCK_SIZE = 4096 if -n_cols % 4096 <= n_cols // 4 else min(triton.next_power_of_2(n_cols), 1024)
     return 4096 // BLOCK_SIZE, BLOCK_SIZE, 16"""
 _PROGRAMS = """
 sm_count = 64
@@ -51,6 +50,8 @@ class GeneratedOp:
     is_contiguous: bool = False
     # Whether its file imports Liger's `device_context`. Autograd itself picks backward's device.
     picks_the_device: bool = False
+    # Of its first input, if PyTorch computes something else for another number of them.
+    axes: int | None = None
 
     @property
     def library_functions(self) -> list[str]:
@@ -78,7 +79,8 @@ class GeneratedOp:
         frozen = [each for each in outputs if all(f"d_{each}" != its.name for its in self.formula.upstream)]
         return [
             f"{', '.join([*outputs, *self._sums])} = {self.op_name}_forward({', '.join(self._arguments)})",
-            f"ctx.save_for_backward({', '.join(kept)})",
+            *[f"ctx.save_for_backward({', '.join(kept)})"] * bool(kept),
+            *(f"ctx.{name}_shape, ctx.{name}_dtype = {name}.shape, {name}.dtype" for name in self._unread),
             *(f"ctx.{name} = {name}" for name in self.numbers),
             *[f"ctx.mark_non_differentiable({', '.join(frozen)})"] * bool(frozen),
         ]
@@ -86,7 +88,9 @@ class GeneratedOp:
     def backward_statements(self, upstream: dict[str, str]) -> list[str]:
         """For `backward(ctx, …)`, given the names of its arguments by output. Then `d_NAME` holds each gradient."""
         given = [upstream[each.name.removeprefix("d_")] for each in self.formula.upstream]
-        passed = ", ".join([*given, "*ctx.saved_tensors", *(f"ctx.{name}" for name in self.numbers)])
+        passed = ", ".join(
+            [*given, *["*ctx.saved_tensors"] * bool(self._kept), *(f"ctx.{name}" for name in self._noted)]
+        )
         return [f"{', '.join(each.name for each in self._plans.backward.results)} = {self.op_name}_backward({passed})"]
 
     @cached_property
@@ -122,17 +126,35 @@ class GeneratedOp:
         return list(map(self._names.of, self._plans.saved_sums))
 
     @property
-    def _kept_inputs(self) -> list[Port]:
-        """A gradient takes its shape and dtype from its input."""
-        wanted = {self._main.name, *(each.name for each in (*self._plans.saved_inputs, *self.formula.gradients))}
-        return [each for each in self.formula.inputs if each.name in wanted]
+    def _kept(self) -> list[str]:
+        return [*(each.name for each in self._plans.saved_inputs), *self._sums]
 
     @property
-    def _kept(self) -> list[str]:
-        return [*(each.name for each in self._kept_inputs), *self._sums]
+    def _unread(self) -> list[str]:
+        """The inputs of which backward needs only the shape and the dtype, so that they needn't stay in memory."""
+        wanted = dict.fromkeys(each.name for each in (self._main, *self.formula.gradients))
+        return [name for name in wanted if name not in self._kept]
+
+    @property
+    def _noted(self) -> list[str]:
+        """What `ctx` holds beside tensors."""
+        return [*(f"{name}_{each}" for name in self._unread for each in ("shape", "dtype")), *self.numbers]
+
+    def _is_at_hand(self, plan: PassPlan, name: str) -> bool:
+        return plan is self._plans.forward or name not in self._unread
+
+    def _attribute(self, plan: PassPlan, name: str, attribute: str) -> str:
+        return f"{name}{'.' if self._is_at_hand(plan, name) else '_'}{attribute}"
+
+    def _on_the_device(self, plan: PassPlan) -> str:
+        """A tensor that says which device the pass runs on."""
+        return self._main.name if self._is_at_hand(plan, self._main.name) else self.formula.upstream[0].name
 
     def _forward(self) -> str:
         checks = [_check(each, self._main) for each in self.formula.inputs[1:]]
+        checks += [f'assert len(shape) == {self.axes}, "{self._main.name} must have {self.axes} axes"'] * bool(
+            self.axes
+        )
         frozen = (each.name for each in self.formula.inputs if each.is_frozen)
         checks += [f'assert not {name}.requires_grad, "{name} gets no gradient"' for name in frozen]
         if (parts := len(self._main.nodes)) > 1:
@@ -141,11 +163,17 @@ class GeneratedOp:
         return self._function(self._writers[0], self._arguments, checks, layouts, self._sums)
 
     def _backward(self) -> str:
-        parameters = [*(each.name for each in self.formula.upstream), *self._kept, *self.numbers]
+        plan, parameters = (
+            self._plans.backward,
+            [*(each.name for each in self.formula.upstream), *self._kept, *self._noted],
+        )
         shapes = {each.name: "shape" if each == self._main else f"{each.name}_shape" for each in self.formula.inputs}
-        inputs = [each for each in self.formula.gradients if each.name != self._main.name]
+        inputs = [each for each in self.formula.gradients if each.name not in (self._main.name, *self._unread)]
         noted = [f"{shapes[each.name]} = {each.name}.shape" for each in inputs]
-        layouts = {f"d_{each.name}": (shapes[each.name], f"{each.name}.dtype") for each in self.formula.gradients}
+        layouts = {
+            f"d_{each.name}": (shapes[each.name], self._attribute(plan, each.name, "dtype"))
+            for each in self.formula.gradients
+        }
         return self._function(self._writers[1], parameters, noted, layouts, [])
 
     def _function(
@@ -159,19 +187,20 @@ class GeneratedOp:
         """`layouts` has each result's shape and dtype."""
         plan, main = writer.plan, self._main.name
         parts = f" // {len(self._main.nodes)}" * (len(self._main.nodes) > 1)
-        lines = [f"shape = {main}.shape", f"n_cols = shape[-1]{parts}", *first]
-        for port in dict.fromkeys([self._main, *plan.loads([*plan.in_the_kernel, *plan.on_the_host])]):
+        lines = [f"shape = {self._attribute(plan, main, 'shape')}", f"n_cols = shape[-1]{parts}", *first]
+        has_main = self._is_at_hand(plan, main)
+        for port in dict.fromkeys([*[self._main] * has_main, *plan.loads([*plan.in_the_kernel, *plan.on_the_host])]):
             flat = f"_as_rows({port.name})" if port.kind is Kind.TILE else f"{port.name}.contiguous().view(-1)"
             lines.append(f"{port.name} = {flat}")
-        lines += [f"n_rows = {main}.shape[0]", *self._derived(plan), ""]
+        lines += [f"n_rows = {f'{main}.shape[0]' if has_main else 'shape[:-1].numel()'}", *self._derived(plan), ""]
         for port in plan.stored:
             size, dtype = layouts[port.name]
-            lines.append(f"{port.name} = torch.empty({size}, dtype={dtype}, device={main}.device)")
+            lines.append(f"{port.name} = torch.empty({size}, dtype={dtype}, device={self._on_the_device(plan)}.device)")
         dtypes = {port.nodes[0]: layouts[port.name][1] for port in plan.results if self._is_a_bare_total(plan, port)}
         lines += self._launches(writer, dtypes) if plan.roots else []
         scope = self._host_scope(plan)
         results = [
-            port.name if port.kind in IN_A_KERNEL else _from_sums(scope, port, *layouts[port.name], dtypes)
+            port.name if port.kind in IN_A_KERNEL else _from_sums(scope, plan, port, *layouts[port.name], dtypes)
             for port in plan.results
         ]
         lines += [*scope.lines, f"return {', '.join([*results, *more])}"]
@@ -186,7 +215,7 @@ class GeneratedOp:
 
     def _derived(self, plan: PassPlan) -> list[str]:
         symbols = [each for each in plan.symbols([*plan.in_the_kernel, *plan.on_the_host]) if each not in self.numbers]
-        limit = f"torch.finfo({self._main.name}.dtype)"
+        limit = f"torch.finfo({self._attribute(plan, self._main.name, 'dtype')})"
         return [
             f"{name} = abs({rest}) ** 0.5" if kind == "sqrt" else f"{name} = {limit}.{rest}"
             for name in symbols
@@ -195,7 +224,7 @@ class GeneratedOp:
 
     def _launches(self, writer: KernelWriter, dtypes: dict[int, str]) -> list[str]:
         """`dtypes` has the totals that aren't kept in float32."""
-        plan, main = writer.plan, self._main.name
+        plan, main = writer.plan, self._on_the_device(writer.plan)
         empty = f"torch.empty({{}}, dtype=torch.float32, device={main}.device)".format
         lines = [f"{self._names.of(each)} = {empty('n_rows')}" for each in plan.reductions]
         lines += [
@@ -237,13 +266,16 @@ class GeneratedOp:
         return scope
 
 
-def _from_sums(scope: Scope, port: Port, shape: str, dtype: str, already_cast: Container[int]) -> str:
+def _from_sums(scope: Scope, plan: PassPlan, port: Port, shape: str, dtype: str, already_cast: Container[int]) -> str:
     parts = [scope.text(each, ATOM) for each in port.nodes]
     if port.nodes[0] in already_cast:
         return f"{parts[0]}.view({shape})"
     joined = f"torch.stack([{', '.join(parts)}], {int(scope.formula.interleaved)})" if parts[1:] else parts[0]
-    # Autograd forbids changing a view that a custom function returns.
-    return f"{joined}.view({shape}).to({dtype}{', copy=True' * (port in scope.formula.outputs)})"
+    # Autograd forbids changing a view that a custom function returns, and it adds to a gradient in place.
+    is_borrowed = port.nodes[0] in plan.known or scope.formula.nodes[port.nodes[0]].op == LOAD
+    is_shared = sum(each.nodes == port.nodes for each in plan.results) > 1
+    copies = port in scope.formula.outputs or is_borrowed or is_shared
+    return f"{joined}.view({shape}).to({dtype}{', copy=True' * copies})"
 
 
 def _dtype_code(port: Port) -> str:
@@ -260,4 +292,6 @@ def _check(port: Port, main: Port) -> str:
         Kind.COLUMN: (f"{port.name}.numel() == {port.name}.shape[-1] == {port.width}", "one value for each column"),
         Kind.SCALAR: (f"{port.name}.numel() == 1", "a single value"),
     }[port.kind]
+    # PyTorch would give the result its further axes.
+    condition += f" and {port.name}.dim() <= len(shape)" * (port.kind not in IN_A_KERNEL)
     return f'assert {condition}, "{port.name} must have {wanted}"'

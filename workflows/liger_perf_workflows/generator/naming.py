@@ -10,7 +10,7 @@ from liger_perf_workflows.generator.primitives import PRIMITIVES
 _OWN = """row rows cols mask row_mask col_mask start shape grid ctx torch triton tl math pow float range max min
 nearbyint device_context sm_count n_rows n_cols n_programs n_blocks num_warps abs device dtype
 BLOCK_ROWS BLOCK_SIZE ROW_FITS"""
-_LIKE_OURS = re.compile(r"_(ptr|stride|acc|partial|new|shape)$|^(sqrt_n_|finfo_)")
+_LIKE_OURS = re.compile(r"_(ptr|stride|acc|partial|new|shape|dtype)$|^(sqrt_n_|finfo_)")
 _REDUCTIONS = {"row_sum": "sum_{}", "row_max": "max_{}", "row_min": "min_{}"}
 _LONGEST, _NEAREST = 32, 4
 

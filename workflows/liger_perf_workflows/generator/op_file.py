@@ -17,8 +17,15 @@ def library_imports(functions: list[str]) -> str:
     return f"try:\n{new}\nexcept ImportError:\n{old}"
 
 
-def op_file(formula: Formula, op_name: str, class_name: str, numbers: list[str], shared_helpers: str = "") -> str:
-    op = GeneratedOp(formula, op_name, numbers, picks_the_device=f"def {DEVICE_GUARD}(" in shared_helpers)
+def op_file(
+    formula: Formula,
+    op_name: str,
+    class_name: str,
+    numbers: list[str],
+    shared_helpers: str = "",
+    axes: int | None = None,
+) -> str:
+    op = GeneratedOp(formula, op_name, numbers, picks_the_device=f"def {DEVICE_GUARD}(" in shared_helpers, axes=axes)
     outputs = [each.name for each in formula.outputs]
     arguments = [*(each.name for each in formula.inputs), *numbers]
     gradients = [f"d_{name}" if any(each.name == name for each in formula.gradients) else "None" for name in arguments]

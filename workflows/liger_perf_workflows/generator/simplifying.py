@@ -2,7 +2,7 @@
 
 import math
 
-from liger_perf_workflows.cases.formula import NUMBER, Formula, Node, Port
+from liger_perf_workflows.cases.formula import ACROSS_ROWS, NUMBER, Formula, Node, Port
 
 _COMMUTES = ("add", "mul")
 _LARGEST_UNROLLED_POWER = 4
@@ -49,6 +49,9 @@ class _Builder:
                 return first.args[0]
             case ("add", _, _) if self.nodes[args[1]].op == "neg":
                 return self._op("sub", args[0], self.nodes[args[1]].args[0])
+            case ("neg", _) | ("add" | "sub", _, _) if total := self._common_total(args):
+                # Each sum across the rows costs a buffer and a launch.
+                return self._op(total, self._op(op, *(self.nodes[each].args[0] for each in args)))
             case ("add", _, _) if args[0] == args[1]:
                 return self._op("mul", self._number(2.0), args[0])
             case ("sub", _, _) if factored := self._factored(*args):
@@ -61,6 +64,10 @@ class _Builder:
                 value, bound = sorted(args, key=lambda each: self.nodes[each].op == NUMBER)
                 return self._op("at_least" if op == "maximum" else "at_most", value, bound)
         return None
+
+    def _common_total(self, args: tuple[int, ...]) -> str:
+        first, *others = (self.nodes[each].op for each in args)
+        return first if first in ACROSS_ROWS and others in ([], [first]) else ""
 
     def _factored(self, left: int, right: int) -> int | None:
         """A difference that is taken before the product loses fewer digits."""

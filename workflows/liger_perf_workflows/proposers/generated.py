@@ -131,7 +131,7 @@ class _Call:
             f"{name} {'is' if its in ('None', 'True', 'False') else '=='} {its}" for name, its in fixed.items()
         ]
         return " and ".join(
-            [*conditions, *[f"{tensors[0]}.dim() == {len(found.op.example_shape)}"] * (not found.op.takes_any_axes)]
+            [*conditions, *[f"{tensors[0]}.dim() == {found.op.fixed_axes}"] * bool(found.op.fixed_axes)]
         )
 
 

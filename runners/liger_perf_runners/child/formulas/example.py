@@ -11,12 +11,12 @@ from typing import Any
 import torch
 
 from liger_perf_runners.child.formulas.loading import WithoutValues, blaming, literal
+from liger_perf_workflows.cases.formula import MOST_PARTS
 from liger_perf_workflows.cases.module_op import Number, Operand
 from liger_perf_workflows.generator.naming import may_name_an_argument
 from liger_perf_workflows.record import Refusal
 
 Shape = tuple[int, ...]
-_MOST_PARTS = 4
 _OF_ANY_MODULE = vars(torch.nn.Module())
 
 
@@ -206,5 +206,5 @@ def _shape_code(tensor: torch.Tensor, shape: Shape) -> str:
 def _size_code(size: int, shape: Shape, axis: int) -> str:
     """The axis that it would be broadcast along comes first."""
     axes = [each for each in (axis, *range(-1, -len(shape) - 1, -1)) if -each <= len(shape) and shape[each] == size > 1]
-    parts = [count for count in range(2, _MOST_PARTS + 1) if size * count == shape[-1] and size > 1 and axis == -1]
+    parts = [count for count in range(2, MOST_PARTS + 1) if size * count == shape[-1] and size > 1 and axis == -1]
     return f"shape[{axes[0]}]" if axes else f"shape[-1] // {parts[0]}" if parts else str(size)

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from liger_perf_runners.child.formulas.graph import Beyond, Graph, Split, Value
-from liger_perf_workflows.cases.formula import COLUMN_INDEX, Kind
+from liger_perf_workflows.cases.formula import COLUMN_INDEX, MOST_PARTS, Kind
 from liger_perf_workflows.generator.primitives import PRIMITIVES
 
 # Gets the graph, the operator's result and its arguments. With several results, it gives a value for each.
@@ -19,7 +19,6 @@ _OTHER_NAMES = {"sgn": "sign", "bitwise_not": "logical_not", "bitwise_and": "log
 _VIEWS = (
     "alias detach clone view _unsafe_view reshape _reshape_alias expand unsqueeze squeeze lift_fresh lift_fresh_copy"
 )
-_MOST_PARTS = 4
 
 
 def _as_float(graph: Graph, operand: Any) -> Value:
@@ -145,7 +144,7 @@ def _part_of(graph: Graph, size: int, start: int | None, end: int | None, step: 
     is_even = len(taken) * parts == size and (step == parts or (step == 1 and taken.start % len(taken) == 0))
     if len(taken) == size:
         return None
-    if size != graph.shape[-1] or not is_even or parts > _MOST_PARTS:
+    if size != graph.shape[-1] or not is_even or parts > MOST_PARTS:
         raise Beyond("slices something other than a row into up to four equal parts")
     if (parts, step > 1) == (graph.parts, graph.interleaved):
         return taken.start if step > 1 else taken.start // len(taken)

@@ -27,7 +27,10 @@ def results_of(call, tensors, operands):
     outputs = list(result) if isinstance(result, tuple | list) else [result]
     seeded = torch.Generator().manual_seed(0)
     # In place, as a residual may be added.
-    sum(each.mul_(1).mul(torch.randn(each.shape, generator=seeded)).sum() for each in outputs).backward()
+    total = sum(each.mul_(1).mul(torch.randn(each.shape, generator=seeded)).sum() for each in outputs)
+    # Twice, which goes wrong where two gradients share their memory.
+    total.backward(retain_graph=True)
+    total.backward()
     return [*outputs, *(torch.zeros_like(its) if its.grad is None else its.grad for its in leaves.values())]
 
 

@@ -116,6 +116,19 @@ def test_the_source_has_its_precautions(tmp_path, result, written):
     assert written in op_file(found.formula, "op", "Op", ["cap"], "def device_context(device): ...")
 
 
+@pytest.mark.parametrize(
+    ("result", "written", "count"),
+    [
+        ("x + y + self.weight", "save_for_backward", 0),
+        ("x * self.weight + y * (1 - self.weight)", "_partial = ", 1),
+    ],
+)
+def test_backward_keeps_and_sums_no_more_than_it_needs(tmp_path, result, written, count):
+    source = MODULE.format(result=result, second="y")
+    found = analyze_op(AnalyzeOp(source=source), SimpleNamespace(folder=tmp_path, simulated=True))
+    assert op_file(found.formula, "op", "Op", []).count(written) == count
+
+
 @pytest.mark.parametrize("name", ["mask", "output", "pow", "d_x", "x_ptr"])
 def test_an_argument_never_takes_a_name_of_the_generated_codes(analyzed, name):
     assert analyzed(f"x * {name}", second=name).tensors[0].name == f"{name}_in"

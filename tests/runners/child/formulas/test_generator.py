@@ -77,7 +77,8 @@ FAULTS = {
 
 
 def module(body):
-    return MODULE.format(body=indent(body, " " * 8))
+    own = "self.bias, self.gain = torch.nn.Parameter(torch.ones(width)), gain" if "bias" in body else "self.gain = gain"
+    return MODULE.format(body=indent(body, " " * 8)).replace("self.gain = gain", own)
 
 
 def random_op(seed):
@@ -101,6 +102,16 @@ def outcomes(bodies):
 def test_random_ops_get_kernels_that_agree_with_pytorch(first_seed):
     found = outcomes([random_op(seed) for seed in range(first_seed, first_seed + 15)])
     assert {body: its for body, its in found.items() if isinstance(its, str) or not its < 1e-3} == {}
+
+
+def test_sums_across_rows_are_right_where_they_are_shared_merged_or_need_no_input():
+    bodies = [
+        "return torch.sigmoid(x + self.weight + y + self.bias)",
+        "return x * self.weight + y * (1 - self.weight)",
+        "return (x + y).mean(0) + self.weight",
+        "return x + y + self.weight",
+    ]
+    assert {body: its for body, its in outcomes(bodies).items() if isinstance(its, str) or not its < 1e-3} == {}
 
 
 def test_an_op_that_cannot_be_written_is_told_the_cause_and_the_line():
