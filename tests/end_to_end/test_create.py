@@ -120,7 +120,7 @@ def test_claude_is_told_what_is_wrong_and_its_kernel_is_then_like_any_other(
     assert (checked.returncode, "Checked 1 call" in checked.stdout) == (0, True), checked.stderr
 
 
-def test_all_the_code_for_a_split_row_is_judged_at_any_width_of_the_example(checkout, cache, few_cases, tmp_path):
+def test_all_the_code_for_a_split_row_is_judged_at_any_width_of_the_example(checkout, cache, tmp_path):
     (file := tmp_path / "split.py").write_text(SPLIT)
     result = run(checkout, "create", "split_norm", "--from", file, "--yes")
     assert result.get("status") == "done", result

@@ -1,5 +1,6 @@
 """Judges a new op against its definition, and measures it beside that."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -78,11 +79,17 @@ class Candidate:
     def _op_alone(self) -> Patch:
         return Patch(files={kernel_file(self._kernel): self.patch.files[kernel_file(self._kernel)]})
 
+    @property
+    def _parts(self) -> int:
+        """Of a row, by the widths at which the op runs."""
+        common = math.gcd(*(shape[-1] for shape in self.contribution.op.test_shapes))
+        return common if common <= MOST_PARTS else 1
+
     def _with_parts_at_thresholds(self, plan: Plan) -> list[Case]:
         """Where a row is split, the code's thresholds are widths of a part."""
         sizing = Sizing(plan.machine, self.casebook)
-        sizes = [size + more for size in thresholds(self._op_alone, sizing.multiprocessors) for more in (0, 1)]
-        widths = sorted({size * parts for size in sizes for parts in range(2, MOST_PARTS + 1)})
+        sizes = thresholds(self._op_alone, sizing.multiprocessors)
+        widths = [(size + more) * self._parts for size in sizes for more in (0, 1)]
         cases = (sizing.typed(plan.cases[0].resized(FEW_ROWS, width)).named("at a threshold") for width in widths)
         return list(filter(sizing.affords, cases))
 
@@ -95,13 +102,13 @@ class Candidate:
         # No definition fits beside 2³¹ elements in fp64.
         cases = [case for case in plan.cases if not case.is_huge]
         inquiry.run(self._kernel, [case for case in cases if not case.is_speculative][:_BRIEF] if briefly else cases)
-        if inquiry.unreached:
+        if self._parts > 1 and not briefly:
             inquiry.run(self._kernel, self._with_parts_at_thresholds(plan))
         inquiry.force_the_other_ways()
         verification = weigh(inquiry.checks).doubted(unreached_in_words(list(inquiry.unreached.values())))
         if briefly or verification.verdict is not Rightness.RIGHT:
             return verification
-        fault = launch_fault(self.patched, self._kernel, self._op_alone, self.shapes, self.casebook, is_new=True)
+        fault = launch_fault(self.patched, self._kernel, self._op_alone, self.shapes, self.casebook, True, self._parts)
         return (
             verification.model_copy(update={"verdict": Rightness.WRONG, "reason": fault})
             if fault

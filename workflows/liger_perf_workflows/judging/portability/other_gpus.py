@@ -31,10 +31,15 @@ class Spread:
     fault: str
 
 
-def launch_fault(lab: Lab, kernel: str, patch: Patch, shapes: Shapes, casebook: Casebook, is_new: bool = False) -> str:
-    """Empty if it compiles and fits wherever the original does, or everywhere if the op is new."""
+def launch_fault(
+    lab: Lab, kernel: str, patch: Patch, shapes: Shapes, casebook: Casebook, is_new: bool = False, parts: int = 1
+) -> str:
+    """Empty if it compiles and fits wherever the original does, or everywhere if the op is new.
+
+    `parts` are those that the op splits a row into. Its thresholds are widths of one.
+    """
     machine = lab.machine(kernel)
-    cases = dict.fromkeys(TARGETS, _widest_cases(patch, shapes, machine))
+    cases = dict.fromkeys(TARGETS, _widest_cases(patch, shapes, machine, parts))
     if machine.simulated:
         # The interpreter takes any Python, so each flag's code has yet to meet the compiler.
         tests = covering(flag_sets(casebook.tests, Sizing(machine, casebook)))
@@ -64,11 +69,11 @@ def _first_fault(builds: list[Build]) -> str:
     return next((f"At {b.label} it can't launch on {_named(b.target)}: {b.fault}" for b in builds if b.fault), "")
 
 
-def _widest_cases(patch: Patch, shapes: Shapes, machine: Machine) -> list[Case]:
+def _widest_cases(patch: Patch, shapes: Shapes, machine: Machine, parts: int = 1) -> list[Case]:
     """The most rows at each width, in fp32, which needs most shared memory."""
     by_width = {case.width: case for case in sorted(shapes.every, key=lambda case: case.rows)}
     sizes = sorted(size for size in new_thresholds(patch, machine.multiprocessors) if size <= _WIDEST)
-    at_thresholds = [shapes.headline.resized(width=width) for size in sizes for width in (size, 2 * size)]
+    at_thresholds = [shapes.headline.resized(width=width * parts) for size in sizes for width in (size, 2 * size)]
     # A bound on the rows may grow with the GPU's multiprocessors.
     at_thresholds += [shapes.headline.resized(rows=rows) for rows in (2, 4 * max(case.rows for case in shapes.every))]
     cases = [*by_width.values(), *map(modest, at_thresholds)]
