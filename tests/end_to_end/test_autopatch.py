@@ -57,6 +57,7 @@ SHIPPED_BUGS = {
         "",
         Trial(use=Use.EARLIER_LOSS, flags={"cross_entropy": True, "fused_linear_cross_entropy": False}),
     ),
+    "the logits lose their place": (' or name == "logits"', "", Trial(use=Use.TUPLES)),
     "no softcap": ("final_logit_softcapping=self.config.final_logit_softcapping,", "", Trial()),
 }
 

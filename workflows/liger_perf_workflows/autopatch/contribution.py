@@ -27,7 +27,7 @@ from liger_perf_workflows.liger.paths import (
     module_of,
 )
 from liger_perf_workflows.patch import FileChange, Patch
-from liger_perf_workflows.patching.head import CAN_FUSE
+from liger_perf_workflows.patching.head import CAN_FUSE, TUPLES_WITH_LOGITS
 from liger_perf_workflows.patching.templates import file_of
 
 INSTANCE_TESTS = "test/transformers/test_monkey_patch.py"
@@ -84,7 +84,7 @@ class Contribution:
         own = [
             _shape_of(each.replacement.source)
             for each in self.parts
-            if each.replacement.flag == FUSED_LOSS and each.replacement.helpers == [CAN_FUSE]
+            if each.replacement.flag == FUSED_LOSS and set(each.replacement.helpers) <= {CAN_FUSE, TUPLES_WITH_LOGITS}
         ]
         imports = {
             line for each in self.parts if each.replacement.flag == FUSED_LOSS for line in each.replacement.imports

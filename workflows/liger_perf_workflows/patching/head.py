@@ -38,6 +38,18 @@ CAN_FUSE = """def _can_fuse(model, head, hidden_states):
         return False
     # It makes the head's gradient only along with that of the hidden states.
     return hidden_states.requires_grad or not torch.is_grad_enabled()"""
+_TUPLES = "can_return_tuple"
+TUPLES_WITH_LOGITS = f"""def _{_TUPLES}(forward):
+    # transformers' own leaves out logits that are None, which would move all that follows them.
+    @wraps(forward)
+    def wrapper(self, *args, return_dict=None, **kwargs):
+        output = forward(self, *args, **kwargs)
+        if isinstance(output, tuple) or (self.config.return_dict if return_dict is None else return_dict):
+            return output
+        values = ((field.name, getattr(output, field.name)) for field in fields(output))
+        return tuple(value for name, value in values if value is not None or name == "logits")
+
+    return wrapper"""
 PLAIN_LOSS_FUNCTION = Replacement(
     flag=PLAIN_LOSS,
     label="CrossEntropyLoss",
@@ -169,6 +181,11 @@ def fused_forward(copy: Copy, head: Head) -> Replacement:
     function.args.args.append(ast.arg("skip_logits"))
     function.args.defaults.append(ast.Constant(None))
     imports, helpers = _with_ligers_outputs(body[end + 1 :], head, copy)
+    for decorator in function.decorator_list:
+        if isinstance(decorator, ast.Name) and decorator.id == _TUPLES:
+            decorator.id = f"_{_TUPLES}"
+            imports += ["from dataclasses import fields", "from functools import wraps"]
+            helpers.append(TUPLES_WITH_LOGITS)
     # A placeholder, since the comment wouldn't survive parsing.
     function.body = [
         *(each for each in body[:end] if each not in on_logits),

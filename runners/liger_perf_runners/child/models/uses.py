@@ -26,6 +26,8 @@ def use_model(model: Any, training: Training, use: Use) -> dict[str, torch.Tenso
         output = model(**arguments)
         output[0].backward()
         read["the loss"] = read.get("the loss", 0) + output[0].detach()
+        if use is Use.TUPLES:
+            read["the number of outputs"] = torch.tensor(float(len(output)), device=tokens.device)
         if use is Use.MORE_ARGUMENTS:
             read["the last hidden state"] = output.hidden_states[-1]
     return read
