@@ -152,9 +152,8 @@ class GeneratedOp:
 
     def _forward(self) -> str:
         checks = [_check(each, self._main) for each in self.formula.inputs[1:]]
-        checks += [f'assert len(shape) == {self.axes}, "{self._main.name} must have {self.axes} axes"'] * bool(
-            self.axes
-        )
+        if self.axes:
+            checks.append(f'assert len(shape) == {self.axes}, "{self._main.name} must have {self.axes} axes"')
         frozen = (each.name for each in self.formula.inputs if each.is_frozen)
         checks += [f'assert not {name}.requires_grad, "{name} gets no gradient"' for name in frozen]
         if (parts := len(self._main.nodes)) > 1:
@@ -163,10 +162,8 @@ class GeneratedOp:
         return self._function(self._writers[0], self._arguments, checks, layouts, self._sums)
 
     def _backward(self) -> str:
-        plan, parameters = (
-            self._plans.backward,
-            [*(each.name for each in self.formula.upstream), *self._kept, *self._noted],
-        )
+        plan = self._plans.backward
+        parameters = [*(each.name for each in self.formula.upstream), *self._kept, *self._noted]
         shapes = {each.name: "shape" if each == self._main else f"{each.name}_shape" for each in self.formula.inputs}
         inputs = [each for each in self.formula.gradients if each.name not in (self._main.name, *self._unread)]
         noted = [f"{shapes[each.name]} = {each.name}.shape" for each in inputs]
