@@ -14,7 +14,7 @@ import sys
 import tempfile
 import time
 import traceback
-from concurrent.futures import ProcessPoolExecutor, as_completed
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor, as_completed
 from multiprocessing import get_context
 from pathlib import Path
 
@@ -154,7 +154,9 @@ def main() -> int:
 
 def run_all(names: list[str], arguments: argparse.Namespace) -> bool:
     held, is_dry = True, arguments.device is Device.CPU
-    with ProcessPoolExecutor(arguments.jobs, get_context("spawn")) as pool:
+    # A job's waits for the others are counted by its process.
+    pool = ProcessPoolExecutor(arguments.jobs, get_context("spawn")) if arguments.jobs > 1 else ThreadPoolExecutor(1)
+    with pool:
         running = {pool.submit(perform, name, arguments): name for name in names}
         # After each run, so that a machine that goes away leaves what it has measured.
         for ended in as_completed(running):
