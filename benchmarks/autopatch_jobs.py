@@ -37,7 +37,7 @@ def row_of(model: str, liger: Path, arguments, folder: Path) -> dict:
     if (step := found.step) and step.pair.timed:
         row |= {name: steps.figures(getattr(step, name)) for name in ("plain", "liger")}
         row["speedup"] = steps.interval(step.pair)
-    return row | {"holds": row["status"] == "done" and (row["seconds"] or MOST_SECONDS) < MOST_SECONDS}
+    return row | {"holds": row["status"] == "done" and common.took_under(row, MOST_SECONDS)}
 
 
 def main() -> int:

@@ -57,6 +57,11 @@ def job(words: list, liger: Path, arguments: argparse.Namespace, folder: Path) -
         return json.load(printed), None if is_resumed else round(time.monotonic() - started - (shares and int(last)))
 
 
+def took_under(row: dict, seconds: int) -> bool:
+    """A job that was resumed has no time, and so doesn't count."""
+    return (row["seconds"] or seconds) < seconds
+
+
 def with_jobs(made: argparse.ArgumentParser) -> argparse.ArgumentParser:
     made.add_argument("--jobs", type=int, default=1, help="Jobs at once. All timing runs alone.")
     made.add_argument("--workspaces", type=Path, help="Keep the jobs' workspaces here, and resume those that are.")

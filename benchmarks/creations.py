@@ -54,7 +54,7 @@ def figures(validation: Validation) -> dict:
 
 def holds(row: dict, is_timed: bool) -> bool:
     is_fast = row.get("of_compiled", 0) >= LEAST_OF_COMPILED and row.get("of_the_limit", 0) >= LEAST_OF_THE_LIMIT
-    return row["status"] == "done" and (row["seconds"] or MOST_SECONDS) < MOST_SECONDS and (is_fast or not is_timed)
+    return row["status"] == "done" and common.took_under(row, MOST_SECONDS) and (is_fast or not is_timed)
 
 
 def main() -> int:

@@ -18,7 +18,7 @@ from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor, as_compl
 from multiprocessing import get_context
 from pathlib import Path
 
-from benchmarks.common import RESULTS, Log, refuse_unknown
+from benchmarks.common import RESULTS, Log, refuse_unknown, with_jobs
 from benchmarks.shared_gpu import take_turns
 from benchmarks.speedup_files import REPLAY, as_json, save_run, write_results
 from benchmarks.speedup_runs import RUNS, Run
@@ -141,9 +141,7 @@ def main() -> int:
     parser.add_argument("--out", type=Path, default=RESULTS)
     parser.add_argument("--device", type=Device, default=Device.CUDA, choices=list(Device))
     parser.add_argument("--no-gate", action="store_true", help="Skip the last stage, with Liger's own tests.")
-    parser.add_argument("--workspaces", type=Path, help="Keep the jobs' workspaces here, and resume those that are.")
-    parser.add_argument("--jobs", type=int, default=1, help="Runs at once. All timing runs alone.")
-    arguments = parser.parse_args()
+    arguments = with_jobs(parser).parse_args()
     refuse_unknown(parser, arguments.runs, RUNS, "run")
     if arguments.jobs < 1:
         parser.error("--jobs must be at least 1")

@@ -60,7 +60,7 @@ def step_row(model: str, arguments, folder: Path) -> dict:
     step = MeasuredStep.model_validate(results["step"])
     row |= step.model_dump(mode="json", include={"machine", "longest_plain", "longest_liger"})
     row |= {"plain": figures(step.plain), "liger": figures(step.liger), "speedup": interval(step.pair)}
-    return row | {"holds": (row["seconds"] or MOST_SECONDS) < MOST_SECONDS}
+    return row | {"holds": common.took_under(row, MOST_SECONDS)}
 
 
 def tune_row(model: str, arguments, folder: Path) -> dict:

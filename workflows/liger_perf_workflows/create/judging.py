@@ -4,17 +4,15 @@ import math
 from dataclasses import dataclass
 from functools import cached_property
 
-from liger_perf_workflows.cases.case import Case, Casebook
+from liger_perf_workflows.cases.case import Casebook
 from liger_perf_workflows.cases.formula import MOST_PARTS
 from liger_perf_workflows.coverage.places import places_of
 from liger_perf_workflows.create.contribution import Contribution
 from liger_perf_workflows.judging.calls.recording import record_casebook
-from liger_perf_workflows.judging.calls.sizing import FEW_ROWS, Sizing
 from liger_perf_workflows.judging.calls.timed_shapes import Shapes, choose_shapes
 from liger_perf_workflows.judging.inquiry import Inquiry
 from liger_perf_workflows.judging.portability.other_gpus import launch_fault
 from liger_perf_workflows.judging.stress.plan import Plan
-from liger_perf_workflows.judging.stress.thresholds import thresholds
 from liger_perf_workflows.judging.verification import Rightness, Verification, objection, unreached_in_words, weigh
 from liger_perf_workflows.lab.experiments import Baseline, Measure
 from liger_perf_workflows.lab.protocol import ExperimentFailed, Lab
@@ -85,14 +83,6 @@ class Candidate:
         common = math.gcd(*(shape[-1] for shape in self.contribution.op.test_shapes))
         return common if common <= MOST_PARTS else 1
 
-    def _with_parts_at_thresholds(self, plan: Plan) -> list[Case]:
-        """Where a row is split, the code's thresholds are widths of a part."""
-        sizing = Sizing(plan.machine, self.casebook)
-        sizes = thresholds(self._op_alone, sizing.multiprocessors)
-        widths = [(size + more) * self._parts for size in sizes for more in (0, 1)]
-        cases = (sizing.typed(plan.cases[0].resized(FEW_ROWS, width)).named("at a threshold") for width in widths)
-        return list(filter(sizing.affords, cases))
-
     def _on_cases(self, briefly: bool) -> Verification:
         plan = Plan([], self.shapes, self.casebook, self.bare.machine(), self._op_alone)
         places = {} if briefly else dict(enumerate(places_of(self._op_alone, whole_commit=True)))
@@ -103,7 +93,7 @@ class Candidate:
         cases = [case for case in plan.cases if not case.is_huge]
         inquiry.run(self._kernel, [case for case in cases if not case.is_speculative][:_BRIEF] if briefly else cases)
         if self._parts > 1 and not briefly:
-            inquiry.run(self._kernel, self._with_parts_at_thresholds(plan))
+            inquiry.run(self._kernel, plan.with_parts_at_thresholds(self._parts))
         inquiry.force_the_other_ways()
         verification = weigh(inquiry.checks).doubted(unreached_in_words(list(inquiry.unreached.values())))
         if briefly or verification.verdict is not Rightness.RIGHT:

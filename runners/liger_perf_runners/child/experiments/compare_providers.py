@@ -9,7 +9,7 @@ import torch
 from liger_perf_runners.child.ops.backends import backend_op, pinned_to
 from liger_perf_runners.child.ops.calls import Call, Contender, Inputs, leaves_of
 from liger_perf_runners.child.ops.tensor_errors import errors, same_non_finite
-from liger_perf_runners.child.timing.pytorch_providers import PytorchProviders
+from liger_perf_runners.child.timing.pytorch_providers import COMPILED_PYTORCH, PytorchProviders
 from liger_perf_runners.child.timing.session import TimingSession
 from liger_perf_runners.child.toolchain.failures import describe
 from liger_perf_runners.child.toolchain.launch_hooks import function_of, watching
@@ -24,7 +24,7 @@ from liger_perf_workflows.record import Refusal
 # Relative to the tensor's size. PyTorch rounds after each step, so the judge's bounds would call it wrong.
 _MEAN_ERROR_16_BIT, _MEAN_ERROR_FP32 = 0.03, 0.001
 _WORST_ROW_FACTOR = 4
-_PYTORCH_NAMES = {"pytorch": PYTORCH, "compiled": COMPILED}
+_PYTORCH_NAMES = {"pytorch": PYTORCH, COMPILED_PYTORCH: COMPILED}
 
 Results = dict[str, torch.Tensor]
 

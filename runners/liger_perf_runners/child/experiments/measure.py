@@ -10,7 +10,7 @@ from liger_perf_runners.child.ops.versions import Version
 from liger_perf_runners.child.pytorch_ops import required_op
 from liger_perf_runners.child.timing.code_placement import CodeCopies
 from liger_perf_runners.child.timing.fresh_calls import FreshCalls
-from liger_perf_runners.child.timing.pytorch_providers import COMPILED, PytorchProviders
+from liger_perf_runners.child.timing.pytorch_providers import COMPILED_PYTORCH, PytorchProviders
 from liger_perf_runners.child.timing.session import TimingSession
 from liger_perf_runners.child.timing.timer import Samples
 from liger_perf_runners.exchange.child_task import ChildTask
@@ -53,7 +53,7 @@ def measure(experiment: Measure, task: ChildTask) -> Measurements:
         readings = read(contenders_of(inputs), compiled=case.is_compiled, is_sure=is_sure)
         # Apart, since PyTorch's calls between the versions' double the noise in their host times.
         for name, contender in providers.contenders(inputs).items():
-            readings |= read({name: contender}, compiled=case.is_compiled or name == COMPILED)
+            readings |= read({name: contender}, compiled=case.is_compiled or name == COMPILED_PYTORCH)
         return readings
 
     def time(case: Case, readings: dict[str, Reading]) -> dict[str, Reading]:

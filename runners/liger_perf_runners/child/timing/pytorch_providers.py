@@ -17,7 +17,7 @@ from liger_perf_workflows.lab.experiments import Measure
 from liger_perf_workflows.record import Refusal
 
 Wrapper = Callable[[Op], Op]
-COMPILED = "compiled"
+COMPILED_PYTORCH = "compiled"
 
 
 class PytorchProviders:
@@ -34,7 +34,7 @@ class PytorchProviders:
         pytorch = self._experiment.pytorch
         wrappers: dict[str, Wrapper] = {"pytorch": lambda op: op} if pytorch else {}
         if wrappers and self._experiment.compiled_pytorch:
-            wrappers[COMPILED] = partial(torch.compile, dynamic=False)
+            wrappers[COMPILED_PYTORCH] = partial(torch.compile, dynamic=False)
         make = partial(self._defined, pytorch) if pytorch and pytorch.functions else self._scripted
         contenders, self.failures = {}, {}
         for name, wrap in wrappers.items():

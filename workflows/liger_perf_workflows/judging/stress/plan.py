@@ -79,6 +79,13 @@ class Plan:
                 found += [case, twisted(case, Twist.ALL_FROZEN)]
         return distinct([*self.cases, *self._reproducible(filter(sizing.holds, found))])[len(self.cases) :]
 
+    def with_parts_at_thresholds(self, parts: int) -> list[Case]:
+        """Where a row is split, the code's thresholds are widths of a part."""
+        sizing = self._sizing
+        widths = [(size + more) * parts for size in thresholds(self.patch, sizing.multiprocessors) for more in (0, 1)]
+        cases = (sizing.typed(self.cases[0].resized(FEW_ROWS, width)).named("at a threshold") for width in widths)
+        return list(filter(sizing.affords, cases))
+
     @cached_property
     def _sizing(self) -> Sizing:
         return Sizing(self.machine, self.casebook)
