@@ -16,7 +16,7 @@ from openapi_core import Config, OpenAPI
 from openapi_core.testing import MockRequest, MockResponse
 
 from fixtures.programs import require
-from liger_perf_bot.stand_in.world.state import API, REPOSITORY
+from liger_perf_bot.stand_in.world.state import API
 from liger_perf_workflows.liger.releases import cache_folder
 
 _DESCRIPTION = (
@@ -32,7 +32,7 @@ _SAMPLES = (
 # Read now, since tests point the cache at folders of their own.
 _FOLDER = cache_folder() / "github-descriptions"
 # Parameters that may hold slashes, which a path template can't match.
-_WITH_SLASHES = re.compile(rf"(/repos/{REPOSITORY}/(?:contents|git/refs?)/)(.*)")
+_WITH_SLASHES = re.compile(r"(/repos/[^/]+/[^/]+/(?:contents|git/refs?)/)(.*)")
 # What GitHub's manual says of every route, though the description doesn't repeat it for each.
 _ANYWHERE = {304, 401, 404, 422}
 

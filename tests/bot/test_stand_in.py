@@ -1,4 +1,5 @@
 import subprocess
+from dataclasses import replace
 
 import pytest
 from openapi_core.exceptions import OpenAPIError
@@ -48,3 +49,26 @@ def test_the_check_against_githubs_description_can_fail(method, path, request_bo
     route, _, query = f"{API}/repos/{REPOSITORY}{path}".partition("?")
     with pytest.raises((OpenAPIError, AssertionError)):
         official.check(Exchange(Call(method, route, status), query, request_body, reply, {}, is_fault=False))
+
+
+def test_a_file_that_is_asked_for_under_a_former_name_is_on_one_of_githubs_routes():
+    call = Call("GET", f"{API}/repos/stand-in/Second/contents/.github/liger-perf.yml", 301)
+    official.check(Exchange(call, "", b"", b'{"message": "Moved"}', {}, is_fault=True))
+    with pytest.raises(AssertionError, match="no route"):
+        official.check(Exchange(replace(call, path=call.path.replace("contents", "files")), "", b"", b"", {}, True))
+
+
+def test_a_call_that_a_rename_overtakes_is_still_answered(stand_in, thread):
+    github = stand_in.github
+    thread.comment("/liger-perf status")
+    github.rename("Second")
+    thread.settle()
+
+    def rename_once(method, path):
+        if method == "POST" and path.endswith("/comments"):
+            github.intercept = None
+            github.rename("Third")
+
+    github.intercept = rename_once
+    assert "Start a line" in thread.comment("/liger-perf help").last_answer
+    assert {call.status for call in github.calls if call.method == "POST" and call.path.endswith("/comments")} == {201}

@@ -72,9 +72,9 @@ class _Switchboard:
             return None
         fault = self._moved(scope) or await self._fault(scope["method"], scope["path"])
         if not fault:
-            # The routes know the repository by its first name.
-            now, first = (f"/repos/{each}" for each in (self.github.name, REPOSITORY))
-            scope = {**scope, "path": re.sub(rf"{re.escape(now)}(?=/|$)", first, scope["path"])}
+            # The routes know the repository by its first name. It may have been renamed since this call came in.
+            names = "|".join(map(re.escape, [self.github.name, *self.github.former_names]))
+            scope = {**scope, "path": re.sub(rf"/repos/({names})(?=/|$)", f"/repos/{REPOSITORY}", scope["path"])}
         sent: list[Message] = []
 
         async def receive_again() -> Message:
