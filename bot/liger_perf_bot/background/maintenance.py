@@ -23,6 +23,8 @@ _CAUGHT_UP, _FIRST_START = "caught up", "first start"
 # GitHub lists a delivery only some time after it, and clocks differ.
 _OVERLAP_SECONDS = 600
 _JOBS_A_TRANSACTION = 50
+# However soon jobs are pruned, an archive or a log that is newer than this may be in use.
+_IN_USE_SECONDS = 3600
 
 
 class Maintenance:
@@ -130,6 +132,7 @@ class Maintenance:
 
     def _prune_folder(self) -> None:
         settings = self._bot.settings
+        oldest_kept = time.time() - max(settings.keep_seconds, _IN_USE_SECONDS)
         for path in (path for name in ("logs", "sources") for path in settings.data_folder.glob(f"{name}/*")):
-            if path.exists() and path.stat().st_mtime + settings.keep_seconds < time.time():
+            if path.exists() and path.stat().st_mtime < oldest_kept:
                 shutil.rmtree(path, ignore_errors=True) if path.is_dir() else path.unlink(missing_ok=True)

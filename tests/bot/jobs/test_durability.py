@@ -1,3 +1,4 @@
+import os
 import threading
 import time
 
@@ -103,7 +104,11 @@ def test_old_jobs_are_pruned_and_can_still_be_retried(start, database_url, said)
     waiting.comment("/liger-perf tune geglu").wait_for_checkpoint()
     ended.comment("/liger-perf measure geglu").wait_for_end()
     ended.wait_until(lambda: not list(ended.workspace.iterdir()))
-    ended.wait_until(lambda: not list(stand_in.bot.settings.data_folder.glob("[ls]*/*")))
+    files = list(stand_in.bot.settings.data_folder.glob("[ls]*/*"))
+    assert {each.parent.name for each in files} == {"logs", "sources"}, "They may still be in use."
+    for each in files:
+        os.utime(each, (0, 0))
+    ended.wait_until(lambda: not any(each.exists() for each in files))
     with stand_in.bot.store.session() as session:
         assert len(session.scalars(select(Upload.id)).all()) == 1
         assert "Measured" not in str(session.scalars(select(Write.payload)).all())

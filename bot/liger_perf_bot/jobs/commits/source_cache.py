@@ -1,6 +1,7 @@
 """Each replica's cache of source archives, which runners fetch and `bench` reads."""
 
 import hashlib
+import os
 import tarfile
 import tempfile
 import zlib
@@ -21,19 +22,25 @@ _MOST_MEMBERS, _MOST_UNPACKED = 20_000, 2**29
 
 def archive_of(bot: Bot, place: Installed, commit: str) -> Path:
     path = bot.settings.data_folder / "sources" / f"{commit}.tar.gz"
-    if not path.exists():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
-            draft = Path(scratch) / "draft"
-            with draft.open("wb") as file:
-                for chunk in bot.repo(place).tarball(commit):
-                    leases.keep_held()
-                    file.write(chunk)
-                    if file.tell() > wire.LARGEST_SOURCE:
-                        raise Refusal(failures.archive_too_large(wire.LARGEST_SOURCE))
-            draft.replace(path)
-    path.touch()
+    # Its age decides when it is pruned. `touch` would leave an empty archive if that has just happened.
+    try:
+        os.utime(path)
+    except FileNotFoundError:
+        _download(bot, place, commit, path)
     return path
+
+
+def _download(bot: Bot, place: Installed, commit: str, path: Path) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+        draft = Path(scratch) / "draft"
+        with draft.open("wb") as file:
+            for chunk in bot.repo(place).tarball(commit):
+                leases.keep_held()
+                file.write(chunk)
+                if file.tell() > wire.LARGEST_SOURCE:
+                    raise Refusal(failures.archive_too_large(wire.LARGEST_SOURCE))
+        draft.replace(path)
 
 
 def under_src(archive: Path) -> Sources | None:
