@@ -42,7 +42,8 @@ class _Pair:
         forward = torch.library.custom_op(
             name, self._forward, mutates_args=(), schema="(Tensor[] tensors, float[] numbers) -> Tensor[]"
         )
-        schema = "(Tensor upstream, Tensor[] kept, SymInt[] sizes, ScalarType[] dtypes, float[] numbers) -> Tensor[]"
+        # The dtypes are words, since an older torch hands a list of them on as integers.
+        schema = "(Tensor upstream, Tensor[] kept, SymInt[] sizes, str dtypes, float[] numbers) -> Tensor[]"
         backward = torch.library.custom_op(f"{name}_backward", self._backward, mutates_args=(), schema=schema)
         forward.register_fake(self._forward_outlines)
         backward.register_fake(self._backward_outlines)
@@ -62,7 +63,8 @@ class _Pair:
         given = dict(zip(self._entry.tensors, tensors, strict=True))
         ctx.save_for_backward(*(given[each] if isinstance(each, str) else output[each] for each in self._kept))
         ctx.mark_non_differentiable(*output[1:])
-        ctx.sizes, ctx.dtypes = list(self._sizes(tensors).values()), [each.dtype for each in tensors]
+        ctx.sizes = list(self._sizes(tensors).values())
+        ctx.dtypes = " ".join(str(each.dtype).removeprefix("torch.") for each in tensors)
 
     def _forward(self, tensors: Tensors, numbers: list[float]) -> Tensors:
         self._check_labels(tensors, numbers)
@@ -86,7 +88,7 @@ class _Pair:
                 definition_of(self._entry)(*tensors, *numbers)
 
     def _backward(
-        self, upstream: torch.Tensor, kept: Tensors, sizes: list[int], dtypes: list[torch.dtype], numbers: list[float]
+        self, upstream: torch.Tensor, kept: Tensors, sizes: list[int], dtypes: str, numbers: list[float]
     ) -> Tensors:
         held = dict(zip([UPSTREAM, *self._kept], [upstream, *kept], strict=True))
         held = {
@@ -108,15 +110,19 @@ class _Pair:
         ]
 
     def _backward_outlines(
-        self, upstream: torch.Tensor, kept: Tensors, sizes: list[int], dtypes: list[torch.dtype], numbers: list[float]
+        self, upstream: torch.Tensor, kept: Tensors, sizes: list[int], dtypes: str, numbers: list[float]
     ) -> Tensors:
         return [upstream.new_empty(shape, dtype=dtype) for shape, dtype in self._gradient_outlines(sizes, dtypes)]
 
-    def _gradient_outlines(self, sizes: list[int], dtypes: list[torch.dtype]) -> list[tuple[list[int], torch.dtype]]:
+    def _gradient_outlines(self, sizes: list[int], dtypes: str) -> list[tuple[list[int], torch.dtype]]:
         entry = self._entry
         names = dict.fromkeys(each for axes in entry.tensors.values() for each in axes if isinstance(each, str))
-        named, pairs = dict(zip(names, sizes, strict=True)), zip(entry.tensors.items(), dtypes, strict=True)
-        return [(sizes_of(axes, named), dtype) for (name, axes), dtype in pairs if name not in entry.integers]
+        named, pairs = dict(zip(names, sizes, strict=True)), zip(entry.tensors.items(), dtypes.split(), strict=True)
+        return [
+            (sizes_of(axes, named), getattr(torch, dtype))
+            for (name, axes), dtype in pairs
+            if name not in entry.integers
+        ]
 
     def _sizes(self, tensors: Tensors) -> dict[str, Any]:
         pairs = zip(self._entry.tensors.values(), tensors, strict=True)
