@@ -146,6 +146,13 @@ def test_a_forward_that_the_checkout_has_is_reused_and_no_test_is_written_that_t
     ]
 
 
+def test_a_tuple_that_the_capture_of_outputs_makes_keeps_the_logits_place(lab):
+    found = inspected(lab, "xglm")
+    patch = lab.restyle(Contribution(found, found.parts, lab).patch())
+    (result,) = Validator(lab, tiny_training(lab, "xglm")).results([Trial(use=Use.TUPLES)], patch)
+    assert (result.fault, "fused_linear_cross_entropy" in result.calls) == ("", True)
+
+
 def test_a_tiny_copy_has_a_layer_that_only_a_period_calls_for(lab):
     assert tiny_training(lab, "jamba").model.layers == 5
 

@@ -38,12 +38,14 @@ CAN_FUSE = """def _can_fuse(model, head, hidden_states):
         return False
     # It makes the head's gradient only along with that of the hidden states.
     return hidden_states.requires_grad or not torch.is_grad_enabled()"""
-_TUPLES = "can_return_tuple"
-TUPLES_WITH_LOGITS = f"""def _{_TUPLES}(forward):
-    # transformers' own leaves out logits that are None, which would move all that follows them.
+# Decorators of transformers that take `return_dict`.
+_MAKE_TUPLES = {"can_return_tuple", "capture_outputs"}
+_KEEP_LOGITS = "_keep_logits_in_tuples"
+TUPLES_WITH_LOGITS = f"""def {_KEEP_LOGITS}(forward):
+    # transformers leaves logits that are None out of a tuple, which would move all that follows them.
     @wraps(forward)
     def wrapper(self, *args, return_dict=None, **kwargs):
-        output = forward(self, *args, **kwargs)
+        output = forward(self, *args, return_dict=True, **kwargs)
         if isinstance(output, tuple) or (self.config.return_dict if return_dict is None else return_dict):
             return output
         values = ((field.name, getattr(output, field.name)) for field in fields(output))
@@ -181,11 +183,10 @@ def fused_forward(copy: Copy, head: Head) -> Replacement:
     function.args.args.append(ast.arg("skip_logits"))
     function.args.defaults.append(ast.Constant(None))
     imports, helpers = _with_ligers_outputs(body[end + 1 :], head, copy)
-    for decorator in function.decorator_list:
-        if isinstance(decorator, ast.Name) and decorator.id == _TUPLES:
-            decorator.id = f"_{_TUPLES}"
-            imports += ["from dataclasses import fields", "from functools import wraps"]
-            helpers.append(TUPLES_WITH_LOGITS)
+    if any(_MAKE_TUPLES & names_in(each) for each in function.decorator_list):
+        function.decorator_list.insert(0, ast.Name(_KEEP_LOGITS))
+        imports += ["from dataclasses import fields", "from functools import wraps"]
+        helpers.append(TUPLES_WITH_LOGITS)
     # A placeholder, since the comment wouldn't survive parsing.
     function.body = [
         *(each for each in body[:end] if each not in on_logits),
