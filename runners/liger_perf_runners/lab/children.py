@@ -40,6 +40,8 @@ def child_environment(dry: bool) -> dict[str, str]:
         "TORCHINDUCTOR_COMPILE_THREADS": "1",
         # Otherwise each child would tune an autotuned kernel again, which can take minutes.
         "TRITON_CACHE_AUTOTUNING": "1",
+        # LLVM's OpenMP, which conda's torch has, registers each fork by its id. All sandboxes begin with the same one.
+        "KMP_INIT_AT_FORK": "FALSE",
         "HF_HUB_OFFLINE": "1",
         "MPLBACKEND": "Agg",
     }
