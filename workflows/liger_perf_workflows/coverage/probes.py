@@ -85,19 +85,22 @@ class _Prober(ast.NodeTransformer):
     def _statement(self, node: ast.stmt) -> list[ast.stmt]:
         outside, number = self._in_kernel, self._numbers.get((span_of(node), None), NO_PLACE)
         self._in_kernel = outside or is_kernel(node)
-        probes = self._noting(number)
+        probes, asked = self._noting(number), list[ast.stmt]()
         if self._in_kernel and not isinstance(node, ast.FunctionDef):
             # A kernel can't pass a value through a call, so its conditions are asked once more in front.
             own = [node.test] if isinstance(node, ast.If | ast.While) else []
             parts = own or [each for each in ast.iter_child_nodes(node) if isinstance(each, ast.expr)]
             own += [each.test for part in parts for each in ast.walk(part) if isinstance(each, ast.IfExp)]
-            probes += [each for test in own for each in self._asking(test)]
+            asked = copy.deepcopy([each for test in own for each in self._asking(test)])
         self.generic_visit(node)
         self._in_kernel = outside
         if isinstance(node, ast.FunctionDef):
             node.body[:0] = probes
             return [node]
-        return [*probes, node]
+        # A loop asks again after each round, and in Triton none ends early.
+        if isinstance(node, ast.While):
+            node.body += copy.deepcopy(asked)
+        return [*probes, *asked, node]
 
     def _asking(self, test: ast.expr) -> Iterator[ast.stmt]:
         if ways := self._ways(span_of(test)):
