@@ -177,3 +177,14 @@ def test_an_op_that_refuses_fp32_is_judged_against_moved_inputs(toy, cache):
         case = shapes_of(lab).regime[0].resized(rows=3).converted(HALF_PRECISION, "float16")
         edits = [edit(lab, "upstream * weight", new) for new in ("weight * upstream", "upstream * weight * 1.01")]
         assert [verify(lab, "gain", each, [case]).verdict for each in edits] == [Rightness.RIGHT, Rightness.WRONG]
+
+
+def test_a_kernels_while_loop_is_seen_to_end(lab):
+    loop = "end = n_cols * 0\n    while end <= n_cols:\n        end += BLOCK_SIZE\n    for start in range(0, end,"
+    verification = verdict_on(lab, edit(lab, "for start in range(0, n_cols,", loop))
+    assert (verification.verdict, verification.reason) == (Rightness.RIGHT, "")
+
+
+def test_a_launch_of_more_programs_than_the_interpreter_gets_through_is_left_to_a_gpu(lab):
+    verification = weighed(lab, edit(lab, "[(n_rows,)]", "[(n_rows, 2000)]"), [small_case(lab)])
+    assert (verification.verdict, "over 4,200 programs" in verification.reason) == (Rightness.UNKNOWN, True)

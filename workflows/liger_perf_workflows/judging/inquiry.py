@@ -9,7 +9,14 @@ from liger_perf_workflows.coverage.places import Place
 from liger_perf_workflows.coverage.probes import forced
 from liger_perf_workflows.judging.calls.sizing import elements
 from liger_perf_workflows.judging.tolerance import faults_of
-from liger_perf_workflows.lab.experiments import Baseline, CaseCheck, Preview, PreviewCases, Verify
+from liger_perf_workflows.lab.experiments import (
+    MOST_PROGRAMS_INTERPRETED,
+    Baseline,
+    CaseCheck,
+    Preview,
+    PreviewCases,
+    Verify,
+)
 from liger_perf_workflows.lab.protocol import ExperimentFailed, Lab
 from liger_perf_workflows.liger.known_ops import KNOWN_OPS
 from liger_perf_workflows.liger.name_graph import Package
@@ -21,7 +28,7 @@ _MOST_FORCED = 10
 _CASES_PER_FORCED_WAY = 8
 _MOST_SPARES = 24
 # What the interpreter gets through in a few minutes.
-_MOST_PROGRAMS_INTERPRETED, _MOST_ROWS_INTERPRETED = 4200, 200_000
+_MOST_ROWS_INTERPRETED = 200_000
 # So that no process has the time limit depend on how many cases there are.
 _CASES_AT_ONCE_INTERPRETED = 150
 
@@ -129,7 +136,7 @@ class Inquiry:
         news = {
             case: _news(preview, wanted)
             for case, preview in sorted(previews.items(), key=lambda each: (each[0].is_speculative, elements(each[0])))
-            if preview and not (is_interpreted and preview.programs > _MOST_PROGRAMS_INTERPRETED)
+            if preview and not (is_interpreted and preview.programs > MOST_PROGRAMS_INTERPRETED)
         }
         chosen, known, rows = list[Case](), set[object](), 0
         while news and len(chosen) < _MOST_SPARES and not (is_interpreted and rows > _MOST_ROWS_INTERPRETED):

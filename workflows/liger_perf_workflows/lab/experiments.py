@@ -20,6 +20,8 @@ TRIAL_VARIABLE = "_liger_perf_trial"
 CHOICE_FUNCTION = "_liger_perf_choice"
 # A dry run's interpreter pretends to have this many multiprocessors, so that few rows fill the GPU.
 INTERPRETED_MULTIPROCESSORS = 2
+# Of one launch. The interpreter takes about a minute for so many.
+MOST_PROGRAMS_INTERPRETED = 4200
 # A dry run's gate leaves out tests whose sizes multiply to more than this, or that launch more programs.
 INTERPRETED_TEST_SIZE = 32768
 INTERPRETED_TEST_PROGRAMS = 128

@@ -1,5 +1,6 @@
 """Looks at what a kernel does in Triton's interpreter."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
@@ -10,7 +11,8 @@ import torch
 from torch.utils._pytree import tree_leaves
 from triton.runtime.interpreter import GridExecutor, InterpreterBuilder
 
-from liger_perf_runners.child.toolchain.failures import StrayAccess
+from liger_perf_runners.child.toolchain.failures import NOT_INTERPRETED, StrayAccess
+from liger_perf_workflows.lab.experiments import MOST_PROGRAMS_INTERPRETED
 
 
 @contextmanager
@@ -45,6 +47,18 @@ def interpreter_within_bounds() -> Iterator[None]:
         stack.enter_context(checked("create_masked_store", "writes", 0, 2))
         stack.enter_context(checked("create_atomic_rmw", "writes", 1, 3))
         yield
+
+
+def interpreting_few_programs() -> AbstractContextManager[object]:
+    """Cases are sized by their rows, but an op may launch a program for each column."""
+    set_grid = InterpreterBuilder.set_grid_dim
+
+    def check_and_set(builder: Any, *grid: int) -> None:
+        if math.prod(grid) > MOST_PROGRAMS_INTERPRETED:
+            raise NotImplementedError(f"A launch of over {MOST_PROGRAMS_INTERPRETED:,} programs is {NOT_INTERPRETED}")
+        set_grid(builder, *grid)
+
+    return mock.patch.object(InterpreterBuilder, "set_grid_dim", check_and_set)
 
 
 def on_32_bit_product(least: int, note: Callable[[], object]) -> AbstractContextManager[object]:

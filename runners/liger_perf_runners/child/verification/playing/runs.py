@@ -18,7 +18,7 @@ from liger_perf_runners.child.ops.versions import Version
 from liger_perf_runners.child.toolchain import torch_internals
 from liger_perf_runners.child.toolchain.autotuning import untuned
 from liger_perf_runners.child.toolchain.interpreter import interpreting
-from liger_perf_runners.child.toolchain.interpreter_hooks import interpreter_within_bounds
+from liger_perf_runners.child.toolchain.interpreter_hooks import interpreter_within_bounds, interpreting_few_programs
 from liger_perf_runners.child.toolchain.launch_hooks import skipping_launches
 from liger_perf_runners.child.verification.playing.memory_checks import NarrowOffsets, add_canary
 from liger_perf_runners.child.verification.playing.messages import Habits, Outline
@@ -56,6 +56,7 @@ def run(
         checks.enter_context(untuned(case.label if like is None else ""))
         if interpreting():
             checks.enter_context(interpreter_within_bounds())
+            checks.enter_context(interpreting_few_programs())
         if not case.is_compiled or like is not None:
             # Some ops compile themselves, which would take seconds for each case.
             checks.enter_context(torch.compiler.set_stance("force_eager"))
