@@ -3,6 +3,7 @@
 import pytest
 
 from fixtures.made_up import Job, MadeUpLab, case, reading
+from liger_perf_workflows.cases.twist import Twist
 from liger_perf_workflows.judging.calls.timed_shapes import Shapes
 from liger_perf_workflows.judging.speed.plausibility import implausibility
 from liger_perf_workflows.judging.verification import Rightness, verify, weigh
@@ -33,6 +34,12 @@ def test_a_case_that_breaks_the_gpu_for_the_original_costs_no_other_case():
     verification = verify(BreaksOnOneRow(), "gain", Patch(files={}), [case(2, 8), case(1, 8), case(3, 8)])
     assert (verification.verdict, verification.cases) == (Rightness.RIGHT, 2)
     assert verification.original_failures == ["1×8 bfloat16 (script): illegal memory access"]
+
+
+def test_the_noise_of_a_gradient_that_ones_cancel_is_not_called_the_originals_failure():
+    ones = case(2, 8).model_copy(update={"twists": (Twist.UNIT_UPSTREAM,)})
+    found = [weigh([CaseCheck(case=each, partial_failure="off by 1")]).original_failures for each in (ones, case(2, 8))]
+    assert found == [[], ["2×8 bfloat16 (script): off by 1"]]
 
 
 class BreaksWhenWide(MadeUpLab):

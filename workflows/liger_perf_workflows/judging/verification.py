@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from enum import StrEnum
 
 from liger_perf_workflows.cases.case import Case, Casebook
+from liger_perf_workflows.cases.twist import Twist
 from liger_perf_workflows.coverage.places import Place, places_of
 from liger_perf_workflows.judging.calls.recording import record_tests
 from liger_perf_workflows.judging.calls.sizing import Sizing
@@ -185,7 +186,9 @@ def _calls_of(lab: Lab, other: str, sizing: Sizing) -> list[Case]:
 
 
 def _is_news(check: CaseCheck) -> bool:
-    return bool(check.original_failure or check.partial_failure) and not check.case.is_speculative
+    # Where each row's outputs add up to a constant, ones make the gradient zero, and all that is left is rounding.
+    partial_failure = check.partial_failure and not check.case.has(Twist.UNIT_UPSTREAM)
+    return bool(check.original_failure or partial_failure) and not check.case.is_speculative
 
 
 def _doubts(checks: list[CaseCheck]) -> Iterator[str]:
