@@ -1,6 +1,7 @@
 import os
 import threading
 import time
+from contextlib import suppress
 
 import requests
 from sqlalchemy import select
@@ -98,6 +99,14 @@ def test_writes_keep_to_the_hours_allowance(start):
     assert sum(call.method == "POST" and "/repos/" in call.path for call in stand_in.github.calls) == 5
 
 
+def made_old(file):
+    """False if it is gone. A runner that is still ending may make its log new again."""
+    with suppress(FileNotFoundError):
+        os.utime(file, (0, 0))
+        return True
+    return False
+
+
 def test_old_jobs_are_pruned_and_can_still_be_retried(start, database_url, said):
     stand_in = start(database_url=database_url, keep_seconds=1, prune_seconds=0.2)
     waiting, ended = stand_in.thread(), stand_in.thread()
@@ -106,9 +115,7 @@ def test_old_jobs_are_pruned_and_can_still_be_retried(start, database_url, said)
     ended.wait_until(lambda: not list(ended.workspace.iterdir()))
     files = list(stand_in.bot.settings.data_folder.glob("[ls]*/*"))
     assert {each.parent.name for each in files} == {"logs", "sources"}, "They may still be in use."
-    for each in files:
-        os.utime(each, (0, 0))
-    ended.wait_until(lambda: not any(each.exists() for each in files))
+    ended.wait_until(lambda: not [each for each in files if made_old(each)])
     with stand_in.bot.store.session() as session:
         assert len(session.scalars(select(Upload.id)).all()) == 1
         assert "Measured" not in str(session.scalars(select(Write.payload)).all())
