@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch.fx.node import map_aggregate
 
+from liger_perf_backend.passes import dtype_name
 from liger_perf_backend.probing import MOST_LEADING_AXES, Probe
 from liger_perf_backend.regions import PRODUCT, Region, name_of, shape_of, value_of
 from liger_perf_backend.registry import ROWS, Entry, Shape
@@ -72,7 +73,7 @@ def _matches(whole: Region, cut: Region, entry: Entry) -> Iterator[Match]:
             if probe.agrees(values):
                 shape = Shape(sizes, dtypes, [value_of(each).requires_grad for each in leaves])
                 nodes = tuple(map(whole.nodes.index, cut.nodes))
-                yield Match(entry, nodes, order, numbers, shape, str(value_of(cut.root).dtype)[6:])
+                yield Match(entry, nodes, order, numbers, shape, dtype_name(value_of(cut.root).dtype))
 
 
 def _sizes(entry: Entry, leaves: list[Any]) -> dict[str, int]:
@@ -100,7 +101,7 @@ def _dtypes(cut: Region, leaves: list[Any]) -> list[str]:
     for each in (each for each in cut.nodes if name_of(each) == PRODUCT):
         dtypes = [value_of(each).dtype if its.is_floating_point else its for its in dtypes]
     inner = {its.dtype for each in cut.nodes if torch.is_tensor(its := value_of(each)) and its.is_floating_point()}
-    return [str(each)[6:] for each in dtypes] if inner <= {torch.float32, dtypes[0]} else []
+    return list(map(dtype_name, dtypes)) if inner <= {torch.float32, dtypes[0]} else []
 
 
 def _numbers_in(cut: Region) -> list[float | list[int]]:

@@ -13,6 +13,7 @@ from liger_perf_backend.passes import (
     Context,
     Tensors,
     classes_of,
+    dtype_name,
     run_backward,
     run_forward,
     sizes_of,
@@ -64,7 +65,7 @@ class _Pair:
         ctx.save_for_backward(*(given[each] if isinstance(each, str) else output[each] for each in self._kept))
         ctx.mark_non_differentiable(*output[1:])
         ctx.sizes = list(self._sizes(tensors).values())
-        ctx.dtypes = " ".join(str(each.dtype).removeprefix("torch.") for each in tensors)
+        ctx.dtypes = " ".join(dtype_name(each.dtype) for each in tensors)
 
     def _forward(self, tensors: Tensors, numbers: list[float]) -> Tensors:
         self._check_labels(tensors, numbers)

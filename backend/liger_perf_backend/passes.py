@@ -55,6 +55,10 @@ def run_backward(entry: Entry, context: Context, upstream: torch.Tensor, results
     return [gradients[entry.arguments.index(name)] for name in entry.tensors if name not in entry.integers]
 
 
+def dtype_name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
 def sizes_of(axes: Axes, sizes: Mapping[str, Any]) -> list[Any]:
     return [sizes[each] if isinstance(each, str) else each for each in axes]
 
@@ -116,7 +120,9 @@ def _observed(entry: Entry, shape: Shape, device: str, expected: Layout | None) 
     run_backward(entry, context, held[UPSTREAM], results)
     overwritten = [key for key, its in held.items() if not torch.equal(its.nan_to_num(), copies[key].nan_to_num())]
     names = {size: name for name, size in shape.sizes.items()}
-    outlines: list[tuple[Axes, str]] = [([names.get(n, n) for n in each.shape], str(each.dtype)[6:]) for each in made]
+    outlines: list[tuple[Axes, str]] = [
+        ([names.get(n, n) for n in each.shape], dtype_name(each.dtype)) for each in made
+    ]
     # Where the rows equal the width, only the earlier run can tell them apart.
     if expected and [(sizes_of(a, shape.sizes), b) for a, b in expected.made] == [
         (sizes_of(a, shape.sizes), b) for a, b in outlines

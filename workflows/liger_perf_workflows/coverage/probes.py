@@ -91,7 +91,7 @@ class _Prober(ast.NodeTransformer):
             own = [node.test] if isinstance(node, ast.If | ast.While) else []
             parts = own or [each for each in ast.iter_child_nodes(node) if isinstance(each, ast.expr)]
             own += [each.test for part in parts for each in ast.walk(part) if isinstance(each, ast.IfExp)]
-            asked = copy.deepcopy([each for test in own for each in self._asking(test)])
+            asked = [each for test in own for each in self._asking(test)]
         self.generic_visit(node)
         self._in_kernel = outside
         if isinstance(node, ast.FunctionDef):
@@ -99,7 +99,7 @@ class _Prober(ast.NodeTransformer):
             return [node]
         # A loop asks again after each round, and in Triton none ends early.
         if isinstance(node, ast.While):
-            node.body += copy.deepcopy(asked)
+            node.body += asked
         return [*probes, *asked, node]
 
     def _asking(self, test: ast.expr) -> Iterator[ast.stmt]:
