@@ -6,7 +6,7 @@ python -m benchmarks.autopatch_jobs [--device cpu] [NAME ...]
 import sys
 from pathlib import Path
 
-from benchmarks import common, steps
+from benchmarks import common, jobs, steps
 from liger_perf_workflows.autopatch.records import Validation
 from liger_perf_workflows.liger.releases import release
 
@@ -23,12 +23,14 @@ MODELS = {
     "nanochat": "a reversed rotation",
     "diffllama": "nothing",
 }
+# These go from a comment to a pull request.
 RELEASES = {"nemotron": "0.7.0", "ministral": "0.7.0"}
 OPTIONS, MOST_SECONDS = "num_layers=4 batch_size=2", 300
 
 
 def row_of(model: str, liger: Path, arguments, folder: Path) -> dict:
-    row, results = steps.job(f"autopatch {model} {OPTIONS}", liger, arguments, folder)
+    command = f"{'/' * (model in RELEASES)}liger-perf autopatch {model} {OPTIONS}"
+    row, results = jobs.row_and_results(command, liger, arguments, folder)
     if "validate" not in results:
         return row | {"holds": False}
     found = Validation.model_validate(results["validate"])

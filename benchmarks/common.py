@@ -2,12 +2,9 @@
 
 import argparse
 import json
-import os
-import subprocess
 import sys
 import tempfile
 import threading
-import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -40,21 +37,6 @@ def refuse_unknown(
 
 def checkout(arguments: argparse.Namespace) -> Path:
     return (arguments.repo or release()).absolute()
-
-
-def job(words: list, liger: Path, arguments: argparse.Namespace, folder: Path) -> tuple[dict, int | None]:
-    """What `liger-perf` prints, and its seconds less those that it waited for other jobs. None if it was resumed."""
-    is_resumed, shares, started = (folder / "records/job.json").is_file(), arguments.jobs > 1, time.monotonic()
-    flags = ["--repo", liger, "--device", arguments.device, "--workspace", folder, "--json", "--yes"]
-    module = "benchmarks.shared_gpu" if shares else "liger_perf_runners"
-    command = [sys.executable, "-m", module, *words, *flags, *["--resume"] * is_resumed]
-    how, last = {"cwd": ROOT, "env": os.environ | {"ANTHROPIC_API_KEY": ""}, "text": True}, ""
-    with tempfile.TemporaryFile() as printed:
-        with subprocess.Popen(command, stdout=printed, stderr=subprocess.PIPE, **how) as its:
-            for last in its.stderr:
-                print(f"{folder.name}: {last}", end="", file=sys.stderr)
-        printed.seek(0)
-        return json.load(printed), None if is_resumed else round(time.monotonic() - started - (shares and int(last)))
 
 
 def took_under(row: dict, seconds: int) -> bool:

@@ -10,7 +10,7 @@ import re
 import sys
 from pathlib import Path
 
-from benchmarks import common
+from benchmarks import common, jobs
 from liger_perf_workflows.create.records import Validation
 from liger_perf_workflows.liger.releases import release
 from liger_perf_workflows.request import Pass
@@ -31,7 +31,7 @@ MOST_SECONDS, LEAST_OF_COMPILED, LEAST_OF_THE_LIMIT = 300, 1 / 1.03, 0.8
 
 
 def created(words: list[str], liger: Path, arguments, folder: Path) -> dict:
-    result, seconds = common.job(["create", *words], liger, arguments, folder)
+    result, seconds = jobs.in_a_terminal(["create", *words], liger, arguments, folder)
     row = {"status": result.get("status", "refused"), "seconds": seconds}
     if "error" in result:
         # The line's number is kept, and not the problem's own code.

@@ -154,4 +154,4 @@ if __name__ == "__main__":
     try:
         app(prog_name="liger-perf")
     finally:
-        print(f"\n{own_turns.waited:.0f}", file=sys.stderr)
+        print(f"\nWaited {own_turns.waited:.0f} s for other jobs", file=sys.stderr)

@@ -9,7 +9,7 @@ stopped goes on from where it was, and so do the comparisons of `unchanged`.
 import sys
 from pathlib import Path
 
-from benchmarks import common
+from benchmarks import common, jobs
 from benchmarks.shared_gpu import take_turns
 from liger_perf_runners.lab.local import open_lab
 from liger_perf_runners.terminal.job import with_its_file
@@ -28,16 +28,11 @@ STEPS = {
     "qwen3_moe": "qwen3_moe num_layers=4 batch_size=2",
 }
 LEAST_GAINS = {"llama_1b": 1.04, "llama_8b": 1.03, "qwen3_0_6b": 1.2}
+# The others are files, which a comment can't name.
+BY_COMMENT = "llama_8b"
 # A workspace that has this, and a row, is not run again: the row has the time that it took.
 FINAL_RECORDS = {"step": "step", "tune": "tuning"}
 MOST_SECONDS, COMPARISONS = 180, 20
-
-
-def job(words: str, liger: Path, arguments, folder: Path) -> tuple[dict, dict]:
-    """What every row has, and the job's results."""
-    result, seconds = common.job(words.split(), liger, arguments, folder)
-    row = {"command": f"liger-perf {words}", "status": result.get("status") or result["error"], "seconds": seconds}
-    return row, result.get("results", {})
 
 
 def figures(runs: Runs) -> dict | None:
@@ -54,7 +49,9 @@ def interval(pair: Pair) -> list[float]:
 
 
 def step_row(model: str, arguments, folder: Path) -> dict:
-    row, results = job(f"step {STEPS[model]}", common.checkout(arguments), arguments, folder)
+    row, results = jobs.row_and_results(
+        f"liger-perf step {STEPS[model]}", common.checkout(arguments), arguments, folder
+    )
     if row["status"] != "done":
         return row | {"holds": False}
     step = MeasuredStep.model_validate(results["step"])
@@ -64,7 +61,8 @@ def step_row(model: str, arguments, folder: Path) -> dict:
 
 
 def tune_row(model: str, arguments, folder: Path) -> dict:
-    row, results = job(f"tune {STEPS[model]}", common.checkout(arguments), arguments, folder)
+    command = f"{'/' * (model == BY_COMMENT)}liger-perf tune {STEPS[model]}"
+    row, results = jobs.row_and_results(command, common.checkout(arguments), arguments, folder)
     if "tune" not in results:
         return row | {"holds": False}
     tuning = Tuning.model_validate(results["tune"])
