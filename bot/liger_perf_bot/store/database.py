@@ -1,6 +1,7 @@
 """Opens the store, on SQLite or on PostgreSQL."""
 
 import shutil
+import threading
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -25,6 +26,8 @@ DATABASE_AWAY = (OperationalError, InterfaceError, InternalError, PoolTimeout)
 # A workspace and a source archive take about this much.
 _LEAST_FREE_BYTES = 64 * 2**20
 _MIGRATION_LOCK = 0x11_6E_12
+# Alembic keeps the migration under way in its modules' globals.
+_IN_ALEMBIC = threading.Lock()
 
 
 class OtherSchema(Refusal):
@@ -87,11 +90,12 @@ def migrate(connection: Connection) -> None:
         connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})")
     config = migrations()
     config.attributes["connection"] = connection
-    if revision_of(connection):
-        command.upgrade(config, "head")
-    else:
-        Base.metadata.create_all(connection)
-        command.stamp(config, "head")
+    with _IN_ALEMBIC:
+        if revision_of(connection):
+            command.upgrade(config, "head")
+        else:
+            Base.metadata.create_all(connection)
+            command.stamp(config, "head")
 
 
 def revisions() -> list[str]:

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from sqlalchemy.orm.exc import StaleDataError
 
-from liger_perf_bot.store.database import Store
+from liger_perf_bot.store.database import Store, revision_of, revisions
 from liger_perf_bot.store.leases import LeaseLost, keep_held, leased
 from liger_perf_bot.store.tables import Delivery
 from liger_perf_bot.store.timers import Timers
@@ -69,3 +69,12 @@ def test_a_duty_has_one_holder_until_it_lets_go(store):
     first.let_go("duty")
     assert [each.hold("duty", 60) for each in (second, first)] == [True, False]
     assert [each.take_turn("chore", 60) for each in (first, second, first)] == [True, False, False]
+
+
+def test_threads_open_their_own_stores_at_once(tmp_path_factory):
+    with ThreadPoolExecutor(8) as pool:
+        stores = list(pool.map(Store, [tmp_path_factory.mktemp("store") for _ in range(16)]))
+    for store in stores:
+        with store.engine.connect() as connection:
+            assert revision_of(connection) == revisions()[0]
+        store.engine.dispose()
