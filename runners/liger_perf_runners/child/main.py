@@ -27,6 +27,7 @@ from liger_perf_runners.child.model_parts import inspecting
 from liger_perf_runners.child.ops import identify
 from liger_perf_runners.child.recording import script_calls, test_calls
 from liger_perf_runners.child.toolchain.compile_cache import use_caches
+from liger_perf_runners.child.toolchain.compiler import ignore_line_numbers
 from liger_perf_runners.child.toolchain.failures import describe
 from liger_perf_runners.child.toolchain.simulated_gpu import simulate
 from liger_perf_runners.child.training import describing, longest, observing, registry_entries, steps
@@ -110,6 +111,7 @@ def _perform(task: ChildTask, performer: Performer) -> int:
     try:
         _enter_checkout(task)
         use_caches(task)
+        ignore_line_numbers()
         keep_notes_in(folder)
         if task.simulated:
             # On a runner with a GPU too, where other GPUs are compiled for.

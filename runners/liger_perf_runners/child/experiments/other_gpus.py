@@ -9,7 +9,7 @@ import torch
 
 from liger_perf_runners.child.ops.calls import Inputs
 from liger_perf_runners.child.ops.versions import Version
-from liger_perf_runners.child.toolchain.compiler import Compiler, Specialization, fill_cache, ignore_line_numbers
+from liger_perf_runners.child.toolchain.compiler import Compiler, Specialization, fill_cache
 from liger_perf_runners.child.toolchain.failures import describe
 from liger_perf_runners.child.toolchain.launch_hooks import constants_of, watching
 from liger_perf_runners.child.toolchain.shapes_only import ShapesOnly
@@ -44,7 +44,6 @@ class _Call:
 
 
 def build_for(experiment: BuildFor, task: ChildTask) -> Builds:
-    ignore_line_numbers()
     targets = [_Target(name, cases, experiment, task) for name, cases in experiment.cases_by_target.items()]
     fill_cache([(each.compiler, wanted) for each in targets for wanted in each.to_compile(experiment.compare_code)])
     return Builds(builds=[build for each in targets for build in each.builds(experiment.compare_code)])

@@ -14,7 +14,7 @@ from liger_perf_runners.child.ops.versions import Version
 from liger_perf_runners.child.timing.peak_memory import peak_by_counting, peak_on_gpu
 from liger_perf_runners.child.timing.timer import Samples, sample_until, time_on_gpu, time_on_host
 from liger_perf_runners.child.toolchain.autotuning import tune_briefly
-from liger_perf_runners.child.toolchain.compiler import Compiler, ignore_line_numbers
+from liger_perf_runners.child.toolchain.compiler import Compiler
 from liger_perf_runners.child.toolchain.launch_hooks import skipping_launches
 from liger_perf_runners.child.toolchain.shapes_only import ShapesOnly
 from liger_perf_runners.exchange.child_task import ChildTask
@@ -35,7 +35,6 @@ class TimingSession:
     """In a dry run, launches are compiled and skipped, and nothing is timed."""
 
     def __init__(self, task: ChildTask, kernel: str | None) -> None:
-        ignore_line_numbers()
         tune_briefly()
         self.dry = task.simulated is not None
         self._device = task.device

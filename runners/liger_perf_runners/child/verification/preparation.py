@@ -8,7 +8,7 @@ import torch
 from liger_perf_runners.child.ops.identify import real_gpu
 from liger_perf_runners.child.ops.launches import precompile
 from liger_perf_runners.child.toolchain.autotuning import use_first_configs
-from liger_perf_runners.child.toolchain.compiler import Compiler, ignore_line_numbers
+from liger_perf_runners.child.toolchain.compiler import Compiler
 from liger_perf_runners.child.toolchain.failures import context_is_lost
 from liger_perf_runners.child.verification.idle_memory import give_memory_back
 from liger_perf_runners.child.verification.playing.probing import Probed
@@ -31,7 +31,6 @@ def prepare(task: ChildTask) -> None:
     # For some sizes cuBLAS adds up a product's parts in 16 bits. Which sizes is its own whim, and no fault of an edit.
     torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False
     torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False
-    ignore_line_numbers()
     use_first_configs()
 
 
