@@ -1,18 +1,27 @@
 """`autopatch` as a dry run on real Liger and transformers."""
 
 import json
+import os
+import re
+from types import SimpleNamespace
 
 import pytest
+import torch
 
+from fixtures.made_up_steps import MadeUpStepLab
 from liger_perf_bot.stand_in import State
 from liger_perf_runners.lab.local import open_lab
-from liger_perf_workflows.autopatch.contribution import EDITED, Contribution
+from liger_perf_workflows.autopatch.contribution import CONVERGENCE, EDITED, Contribution
+from liger_perf_workflows.autopatch.records import Findings, Profile, Validation
+from liger_perf_workflows.autopatch.reports import validation_message
 from liger_perf_workflows.autopatch.trials import Trials
 from liger_perf_workflows.cases.model import Trial, Use
 from liger_perf_workflows.lab.model_experiments import InspectModel
+from liger_perf_workflows.options.model_requests import parse_step
 from liger_perf_workflows.patch import Patch
 from liger_perf_workflows.request import Device
-from liger_perf_workflows.training.setup import tiny_training
+from liger_perf_workflows.training.setup import tiny_training, training_for
+from liger_perf_workflows.training.steps import measure_step
 from liger_perf_workflows.training.validation import Validator
 from tests.runners.command_line import in_this_process
 
@@ -151,6 +160,31 @@ def test_a_tuple_that_the_capture_of_outputs_makes_keeps_the_logits_place(lab):
     patch = lab.restyle(Contribution(found, found.parts, lab).patch())
     (result,) = Validator(lab, tiny_training(lab, "xglm")).results([Trial(use=Use.TUPLES)], patch)
     assert (result.fault, "fused_linear_cross_entropy" in result.calls) == ("", True)
+
+
+def test_experts_lose_no_digits_in_fp32_and_converge_without_routing(lab, monkeypatch):
+    found = inspected(lab, "olmoe")
+    files = Contribution(found, found.parts, lab).patch().files
+    assert all(
+        re.search(r"OlmoeConfig\(.*num_experts=4, num_experts_per_tok=4,", files[its].after) for its in CONVERGENCE
+    )
+    (experts,) = (each.replacement for each in found.parts if each.replacement.name == "experts_forward")
+    assert "_rounds_to_tf32(hidden_states)" in experts.source
+    exec(experts.helpers[1], names := {"os": os, "torch": torch})
+    rounds = lambda dtype: names["_rounds_to_tf32"](SimpleNamespace(is_cuda=True, dtype=dtype))  # noqa: E731
+    assert rounds(torch.float32) and not rounds(torch.bfloat16)
+    monkeypatch.setattr(torch.backends.cuda, "matmul", SimpleNamespace(fp32_precision="tf32"))
+    assert not rounds(torch.float32)
+
+
+@pytest.mark.parametrize(("seconds", "is_named"), [(0.25, True), (0.1, False)])
+def test_a_step_that_the_patch_slows_names_the_op(lab, seconds, is_named):
+    timer, request = MadeUpStepLab(liger={"seconds": seconds}), parse_step(["llama"], {})
+    step = measure_step(timer, training_for(timer, request), request.words, lambda doing: None)
+    profile = Profile(commit="", machine=step.machine, found=inspected(lab, "gpt2"))
+    findings = Findings(trials=1, dtypes=["float32"], faults=[])
+    result = Validation(machine=step.machine, patch=Patch(files={}), findings=findings, step=step)
+    assert ("`gain` takes the most" in validation_message(profile, result)) is is_named
 
 
 def test_a_tiny_copy_has_a_layer_that_only_a_period_calls_for(lab):

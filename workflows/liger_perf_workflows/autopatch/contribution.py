@@ -10,7 +10,7 @@ from functools import cache, cached_property
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from liger_perf_workflows.autopatch.trials import flags_for
-from liger_perf_workflows.cases.model import Config, Use
+from liger_perf_workflows.cases.model import ALL_EXPERTS, CHOSEN_EXPERTS, Config, Use
 from liger_perf_workflows.cases.model_parts import Part
 from liger_perf_workflows.lab.model_experiments import Inspection
 from liger_perf_workflows.liger import edits
@@ -186,13 +186,22 @@ class Contribution:
         others = self.found.model.other_settings.get(Use.OTHER_SETTINGS, {})
         given = {"it": self, "found": self.found, "settings": arguments, **more} | {
             "for_an_instance": {key: its for key, its in others.items() if type(its) is float},
-            "for_convergence": {key: _VOCABULARY for key, its in text.items() if "vocab_size" in key and its},
+            "for_convergence": {key: _VOCABULARY for key, its in text.items() if "vocab_size" in key and its}
+            | _with_every_expert(text),
         }
         return _templates().get_template(f"{template}.py.jinja").render(given).rstrip()
 
 
 def name_of(found: Inspection) -> str:
     return re.sub(r"\W", "_", found.model.model_type)
+
+
+def _with_every_expert(settings: Config) -> Config:
+    """Rounding would send a few tokens to other experts. A router that picks only one may be unable to pick more."""
+    several = {key: its for key, its in settings.items() if type(its) is int and its > 1}
+    counts = [its for key, its in several.items() if re.fullmatch(ALL_EXPERTS, key)]
+    chosen = (key for key, its in several.items() if re.fullmatch(CHOSEN_EXPERTS, key))
+    return dict.fromkeys(chosen, min(counts)) if counts else {}
 
 
 def _importing(source: str, imports: list[str]) -> str:

@@ -11,6 +11,7 @@ from liger_perf_workflows.liger.pull_template import testing_done
 from liger_perf_workflows.revision import by_number
 from liger_perf_workflows.step.report import DRY_RUN, LIGER, PLAIN, model_in_words, speed_in_words, versions_table
 from liger_perf_workflows.text import markdown
+from liger_perf_workflows.training.steps import MeasuredStep
 from liger_perf_workflows.workflow import PullRequest
 
 _MOST_SHOWN = 12
@@ -152,7 +153,18 @@ def _figures(result: Validation) -> str:
         return DRY_RUN
     speed = f"is {speed_in_words(step.pair.speedup())}" if step.plain.timed else "fits only with the patch"
     table = versions_table({PLAIN: step.plain, LIGER: step.liger}, step.training.tokens)
-    return f"A training step of {model_in_words(step)} {speed}.\n\n{table}"
+    return markdown.paragraphs(f"A training step of {model_in_words(step)} {speed}.", table, _why_slower(step))
+
+
+def _why_slower(step: MeasuredStep) -> str:
+    if step.pair.speedup().verdict != "slower" or not step.liger.profile.ops:
+        return ""
+    longest = max(step.liger.profile.ops, key=lambda op: op.gpu_us)
+    return (
+        f"Of Liger's ops, {markdown.code(longest.kernel)} takes the most: {wording.milliseconds(longest.gpu_us)}, "
+        f"where the step is {wording.milliseconds(step.liger.step_us - step.plain.step_us)} longer. "
+        f"Once this is merged, {markdown.code(f'tune {step.words}')} optimizes Liger's ops at this model's shapes."
+    )
 
 
 def _checks(result: Validation) -> Iterator[str]:

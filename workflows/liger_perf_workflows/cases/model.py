@@ -11,6 +11,9 @@ Config = dict[str, JsonValue]
 # Its weight, its gradient and AdamW's two moments.
 COPIES_OF_A_PARAMETER = 4
 DTYPE_BYTES = {"bfloat16": 2, "float16": 2, "float32": 4}
+# Settings of a mixture of experts: how many it has, and how many each token is sent to.
+ALL_EXPERTS = r".*(n_routed|num|num_local)_experts"
+CHOSEN_EXPERTS = r".*(experts_per_tok(en)?|top_?k|top_k_experts|moe_k|num_selected_experts)"
 
 
 class Model(Record):

@@ -19,6 +19,8 @@ class Template(Record):
     fits: str
     body: str
     unless: str = ""
+    # Top-level definitions that `unless` needs.
+    helpers: list[str] = []
     settings: dict[str, list[str]] = {}
 
     def choices(self, offers: Mapping[str, Sequence[str]]) -> Iterator[dict[str, str]]:

@@ -148,8 +148,9 @@ def _method(step: MeasuredStep) -> Iterator[str]:
     if step.liger.timed:
         yield f"Each version ran in {len(step.liger.rounds)} processes, in turn. Intervals are 95%, over those."
         yield (
-            "An op's limit is the least time that the GPU needs for its memory traffic or its matrix products. What it "
-            "can gain is its time above that and, where the host bounds the step, the time it keeps the GPU waiting."
+            "An op's limit is the least time that the GPU needs for its memory traffic or its matrix products. An op "
+            "whose input is still in the GPU's cache can beat it. What it can gain is its time above that and, where "
+            "the host bounds the step, the time it keeps the GPU waiting."
         )
     if step.training.compiled:
         yield "The gradients, the ops and the longest sequence are of the model without torch.compile."

@@ -8,7 +8,7 @@ from liger_perf_workflows.options.model_requests import StepRequest
 from liger_perf_workflows.step.plot import STEP_PLOT, step_plot
 from liger_perf_workflows.step.report import step_message
 from liger_perf_workflows.training.setup import training_for
-from liger_perf_workflows.training.steps import MeasuredStep, measure_step
+from liger_perf_workflows.training.steps import MeasuredStep, measure_step, with_shares
 from liger_perf_workflows.workflow import Figures, Next, Outcome, StageContext
 from liger_perf_workflows.workspace import Workspace
 
@@ -23,6 +23,9 @@ def step(context: StageContext[StepRequest], finds_longest: bool = True) -> None
 
     report("Reading the model's config")
     result = measure_step(lab, training := training_for(lab, request), request.words, report)
+    if result.liger.rounds:
+        report("Finding each op's limit")
+        result = with_shares(lab, result)
     if finds_longest and result.liger.timed:
         report("Finding the longest sequence that fits")
         fitting = {"longest_liger": True} | ({"longest_plain": False} if result.plain.timed else {})

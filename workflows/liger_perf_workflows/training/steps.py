@@ -87,8 +87,11 @@ def measure_step(lab: Lab, training: Training, words: str, report: Callable[[str
         is_right = all(math.isclose(*each, rel_tol=_SAME_LOSS) for each in losses)
         fault = "The backend `liger_perf` is left out: its losses differ from the plain model's."
         step = step.model_copy(update={"backend": backend} if is_right else {"notes": [*notes, fault]})
-    report("Finding each op's limit")
-    return step.model_copy(update={"plain": plain, "liger": liger, "shares": shares_of(lab, liger)})
+    return step.model_copy(update={"plain": plain, "liger": liger})
+
+
+def with_shares(lab: Lab, step: MeasuredStep) -> MeasuredStep:
+    return step.model_copy(update={"shares": shares_of(lab, step.liger)})
 
 
 def _check_the_losses(plain: Runs, liger: Runs) -> None:

@@ -14,6 +14,7 @@ import torch
 from liger_perf_runners.child.ops.versions import Version
 from liger_perf_runners.child.recording import pytest_runs
 from liger_perf_runners.child.recording.writable_checkout import writable_checkout
+from liger_perf_runners.child.toolchain.autotuning import use_first_configs
 from liger_perf_runners.child.toolchain.failures import is_out_of_memory
 from liger_perf_runners.child.toolchain.launch_hooks import watching
 from liger_perf_runners.child.verification.playing.probing import Marks
@@ -127,6 +128,8 @@ def run_tests(experiment: RunTests, task: ChildTask) -> GateRun:
         Version(task, None)
     elif workers > 1 and not (experiment.alone or experiment.places) and importlib.util.find_spec("xdist"):
         arguments += ["-n", str(workers), "--maxschedchunk", "1"]
+    if not experiment.autotunes:
+        use_first_configs()
     status = pytest_runs.run_pytest([*arguments, "--continue-on-collection-errors"], *plugins)
     finished = (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED, pytest.ExitCode.NO_TESTS_COLLECTED)
     if status not in finished and not (tally.failed and not tally.passed):

@@ -111,9 +111,10 @@ def _with_a_way_out(
         if not (key := next(filter(None, map(_key_of, module.children())), None)):
             raise Unfit("It has no activation of transformers' own.")
         activation, constant = activation_class(key)
-        conditions.insert(0, filled(template.unless, {"activation": activation}))
+        conditions.insert(0, filled(template.unless, {"activation": activation, "0": arguments[0]}))
+        helpers = [constant, *template.helpers]
         imports = [*found.imports, "from transformers.activations import ACT2FN"]
-        found = found.model_copy(update={"imports": imports, "helpers": [constant], "settings": {"activation": key}})
+        found = found.model_copy(update={"imports": imports, "helpers": helpers, "settings": {"activation": key}})
     if not conditions:
         return found
     (head, _, body), old = found.source.partition("\n"), f"_plain_{found.name}"

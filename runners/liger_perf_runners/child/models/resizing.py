@@ -3,6 +3,8 @@
 import re
 from typing import Any
 
+from liger_perf_workflows.cases.model import ALL_EXPERTS, CHOSEN_EXPERTS
+
 Settings = dict[str, Any]
 
 _DEPTHS = ("num_hidden_layers", "n_layer", "n_layers", "num_layers", "decoder_layers", "encoder_layers", "depth")
@@ -17,8 +19,8 @@ _CAPS = {
     r".*(intermediate_size|ffn_dim|ffn_hidden_size|d_ff|dff|n_inner|ff_dim|intermediate_size_mlp)": 96,
     r".*(lora_rank|state_size|d_state|chunk_size)": 32,
     r".*vocab_size.*": _TINY_VOCABULARY,
-    r".*(experts_per_tok(en)?|top_?k|top_k_experts|moe_k|num_selected_experts)": 2,
-    r".*(n_routed|num|num_local)_experts|zero_expert_num": 4,
+    CHOSEN_EXPERTS: 2,
+    f"{ALL_EXPERTS}|zero_expert_num": 4,
     r"n_group|topk_group|first_k_dense_replace|num_dense_layers|.*num_nextn_predict_layers": 1,
     r"num_kv_shared_layers": 0,
     r"max_position_embeddings|n_positions": 4096,

@@ -26,7 +26,7 @@ from liger_perf_workflows.regressions.requests import KernelsRequest, watched_na
 from liger_perf_workflows.regressions.step_timing import StepSubject
 from liger_perf_workflows.regressions.timing import NotComparable, Subject, Timed
 from liger_perf_workflows.training.setup import training_for
-from liger_perf_workflows.training.steps import MeasuredStep, measure_step
+from liger_perf_workflows.training.steps import MeasuredStep, measure_step, with_shares
 from liger_perf_workflows.workflow import Figures, Next, Outcome, StageContext
 from liger_perf_workflows.workspace import Workspace
 
@@ -153,6 +153,7 @@ class _Checker:
             found.step = measure_step(self._context.lab, self._training(kernel), step.words, lambda doing: None)
             if fault := found.step.agreement.fault:
                 raise Refusal(f"Liger changes the model's results. {fault}")
+            found.step = with_shares(self._context.lab, found.step)
         try:
             subject, found.cells = self._compare(kernel, last if self._has(kernel, last) else head, found)
             if self._new_toolchain and comparable:
