@@ -19,8 +19,9 @@ from pathlib import Path
 import torch
 
 from benchmarks import common, creations, steps
-from benchmarks.compiled_steps import Backend, compare
+from benchmarks.compiled_steps import Backend, compile_both, timed
 from benchmarks.models import encoder
+from benchmarks.shared_gpu import take_turns
 from benchmarks.speedup_runs import RUNS
 from liger_perf_backend.choosing import device_name, toolchain
 from liger_perf_backend.registry import Registry
@@ -41,10 +42,11 @@ WINNERS = ("rms_norm_1024", "layer_norm", "fused_linear_cross_entropy", "fused_l
 CREATED = "gated_rms_norm"
 # Against plain torch.compile's own distance from eager PyTorch. A loss is one number, which may be near by luck.
 MOST_OFF, ONE_ROUNDING, MOST_SECONDS_TO_CHOOSE = 1.1, 2**-10, 2
+_SHARE_OF_THE_GPU = 0.75
 
 
 def liger_perf(*words, liger: Path, device: str) -> None:
-    command = [sys.executable, "-m", "liger_perf_runners", *words, "--repo", liger, "--device", device]
+    command = [sys.executable, "-m", "benchmarks.shared_gpu", *words, "--repo", liger, "--device", device]
     subprocess.run(command, cwd=common.ROOT, env=os.environ | {"ANTHROPIC_API_KEY": ""}, check=words[1] != "measure")
 
 
@@ -72,17 +74,24 @@ def model_and_loss(training: Training | None, device: str):
 
 
 def unmeasured_calls(training: Training | None, device: str) -> set[str]:
-    torch.compile(model_and_loss(training, device)[1], backend=(backend := Backend({}, "eager")))()
+    with take_turns().together(_SHARE_OF_THE_GPU):
+        torch.compile(model_and_loss(training, device)[1], backend=(backend := Backend({}, "eager")))()
     return {words for line in backend.said if (words := line.partition("liger-perf registry measure ")[2])}
 
 
 def compared(training: Training | None, device: str, goal: str) -> dict:
-    row = compare(*model_and_loss(training, device), {"goal": goal})
+    with take_turns().together(_SHARE_OF_THE_GPU):
+        model, loss_of = model_and_loss(training, device)
+        versions, row = compile_both(model, loss_of, {"goal": goal})
+        torch.cuda.empty_cache()
+    if device == "cuda":
+        with take_turns().alone():
+            row = timed(model, versions, row)
     return row | {"gpu": device_name(torch.device(device)), "toolchain": toolchain()}
 
 
-def alone(function, *arguments):
-    """A process that holds the GPU would keep `registry measure` from timing."""
+def in_a_new_process(function, *arguments):
+    """It then ends, and so leaves the GPU's memory to `registry measure`."""
     with ProcessPoolExecutor(1, get_context("spawn")) as pool:
         return pool.submit(function, *arguments).result()
 
@@ -106,9 +115,9 @@ def row_of(name: str, liger: Path, device: str) -> dict:
     if model in MODELS:
         with open_lab(liger, name, device) as lab:
             training = any_training_for(lab, with_its_file(parse_step(MODELS[model].split(), {})))
-    for words in sorted(alone(unmeasured_calls, training, device)):
+    for words in sorted(in_a_new_process(unmeasured_calls, training, device)):
         liger_perf("registry", "measure", *words.split(), liger=liger, device=device)
-    row = alone(compared, training, device, goal) | {"step": training.label if training else "the encoder"}
+    row = in_a_new_process(compared, training, device, goal) | {"step": training.label if training else "the encoder"}
     row["registry"] = {each.name: each.origin for each in Registry().read().entries.values()}
     return row | {"holds": holds(row, *TARGETS[name])}
 
@@ -121,6 +130,7 @@ def main() -> int:
     arguments = parser.parse_args()
     common.refuse_unknown(parser, arguments.names, TARGETS)
     results, liger = common.Results(arguments.out / f"backend_{arguments.device}.json"), common.checkout(arguments)
+    take_turns()
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["LIGER_PERF_REGISTRY"] = str((arguments.registry or Path(scratch) / "registry").absolute())
         if not Registry().read().entries:

@@ -37,7 +37,8 @@ class Backend:
         return torch._dynamo.lookup_backend(self.then)(module, inputs)  # noqa: TID251
 
 
-def compare(model: torch.nn.Module, loss_of: Callable[[], torch.Tensor], options: dict) -> dict:
+def compile_both(model: torch.nn.Module, loss_of: Callable[[], torch.Tensor], options: dict) -> tuple[dict, dict]:
+    """The two versions, and a row that says how far each is from eager PyTorch."""
     backends = {"plain": Backend(None), "ours": Backend(options)}
     versions = {name: torch.compile(loss_of, backend=its) for name, its in backends.items()}
     loss, gradients = _results(model, loss_of)
@@ -47,10 +48,8 @@ def compare(model: torch.nn.Module, loss_of: Callable[[], torch.Tensor], options
         off = _size(its.float() - wanted for its, wanted in zip(its_gradients, gradients, strict=True)) / size
         row[name] = {"graphs": backends[name].graphs, "loss_off": abs(its_loss / loss - 1), "gradients_off": off}
         del its_gradients
-    # A large model's optimizer needs the room.
-    del gradients
     row["ours"] |= {"seconds_to_choose": round(backends["ours"].seconds_to_choose, 2), "said": backends["ours"].said}
-    return row | _timed(model, versions, row) if next(model.parameters()).is_cuda else row
+    return versions, row
 
 
 def _results(model: torch.nn.Module, loss_of: Callable[[], torch.Tensor]) -> tuple[float, list[torch.Tensor]]:
@@ -62,7 +61,7 @@ def _size(tensors: Iterable[torch.Tensor]) -> float:
     return math.hypot(*(each.float().norm().item() for each in tensors))
 
 
-def _timed(model: torch.nn.Module, versions: dict[str, Callable[[], torch.Tensor]], row: dict) -> dict:
+def timed(model: torch.nn.Module, versions: dict[str, Callable[[], torch.Tensor]], row: dict) -> dict:
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-5, fused=True)
     seconds, peaks = {name: [] for name in versions}, {}
     for turn in range(WARM_UP + ROUNDS):

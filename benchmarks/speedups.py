@@ -30,6 +30,7 @@ from liger_perf_workflows.optimize.finalize import finalize
 from liger_perf_workflows.optimize.profile import profile
 from liger_perf_workflows.optimize.search import search
 from liger_perf_workflows.options.parsing import parse_request
+from liger_perf_workflows.proposers.generated import Generator
 from liger_perf_workflows.proposers.given import GivenFiles
 from liger_perf_workflows.proposers.host_sizes.proposer import HostSweep
 from liger_perf_workflows.proposers.launch_settings.proposer import LaunchSweep
@@ -40,7 +41,13 @@ from liger_perf_workflows.search.records import Report, SearchRecord
 from liger_perf_workflows.workflow import Approval, StageContext
 from liger_perf_workflows.workspace import Workspace
 
-SOURCES = {HostSweep.name: "sweep", LaunchSweep.name: "sweep", Rewriter.name: "rewrite", GivenFiles.name: REPLAY}
+SOURCES = {
+    HostSweep.name: "sweep",
+    LaunchSweep.name: "sweep",
+    Rewriter.name: "rewrite",
+    Generator.name: "generator",
+    GivenFiles.name: REPLAY,
+}
 SECONDS = "seconds_to_the_table.txt"
 
 

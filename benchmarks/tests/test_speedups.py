@@ -9,6 +9,7 @@ from benchmarks.speedup_runs import Run
 from fixtures.made_up import Job, MadeUpLab, Offers, case, reading
 from liger_perf_workflows.lab.experiments import Trace
 from liger_perf_workflows.lab.readings import Measurement
+from liger_perf_workflows.optimize.search import PROPOSERS
 from liger_perf_workflows.options.parsing import parse_request
 from liger_perf_workflows.proposers.launch_settings.proposer import LaunchSweep
 from liger_perf_workflows.request import Device
@@ -95,6 +96,10 @@ def test_the_published_rows_are_those_of_the_jobs_folders(tmp_path):
 
 def test_each_recording_that_is_replayed_has_a_patch():
     assert {bool(run.replayed) for run in speedups.RUNS.values() if run.recording} == {True}
+
+
+def test_a_winner_of_any_proposer_has_a_source():
+    assert {each.name for each in PROPOSERS} < speedups.SOURCES.keys()
 
 
 def test_a_run_that_misses_its_target_fails_its_check(tmp_path):
