@@ -142,7 +142,7 @@ class Contribution:
     def _imported(self, source: str) -> str:
         imported = f"from {PACKAGE}.transformers import {_APPLY}{self.name}  # noqa: F401"
         source = edits.with_import_beside(source, rf"from \S+ import {_APPLY}", imported)
-        return _importing(source, [f"from {PACKAGE}.utils import infer_device"])
+        return edits.with_imports(source, [f"from {PACKAGE}.utils import infer_device"])
 
     def _convergence(self, source: str) -> str:
         """With the tolerances that most models of the file have."""
@@ -162,7 +162,9 @@ class Contribution:
             "import transformers",
             "from packaging import version",
         ]
-        source = edits.with_definitions(_importing(source, imports), "def create_model", self._render("mini_model"))
+        source = edits.with_definitions(
+            edits.with_imports(source, imports), "def create_model", self._render("mini_model")
+        )
         return edits.with_entries(
             source, r"pytest\.param\(", [self._render("mini_entry", numbers=usual).strip()], at_the_end=True
         )
@@ -202,10 +204,6 @@ def _with_every_expert(settings: Config) -> Config:
     counts = [its for key, its in several.items() if re.fullmatch(ALL_EXPERTS, key)]
     chosen = (key for key, its in several.items() if re.fullmatch(CHOSEN_EXPERTS, key))
     return dict.fromkeys(chosen, min(counts)) if counts else {}
-
-
-def _importing(source: str, imports: list[str]) -> str:
-    return edits.with_imports(source, [each for each in imports if each not in source.splitlines()])
 
 
 def _shape_of(source: str) -> str:

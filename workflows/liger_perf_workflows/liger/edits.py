@@ -8,7 +8,7 @@ import libcst as cst
 
 
 def with_imports(source: str, statements: Sequence[str]) -> str:
-    """Each goes among the imports from the same package, by the alphabet."""
+    """Each goes among the imports from the same package, by the alphabet, unless it is there."""
     module = cst.parse_module(source)
     return module.with_changes(body=with_lines(module.body, statements)).code
 
@@ -22,7 +22,7 @@ def with_lines(body: Sequence[cst.BaseStatement], statements: Sequence[str]) -> 
         package = re.split(r"[. ]", _code(new))[1]
         alike = {place: its for place, its in imports.items() if its.startswith(f"from {package}")}
         before = [place for place, its in alike.items() if _order(its) <= _order(_code(new))]
-        if _code(new) in alike.values():
+        if _code(new) in imports.values():
             continue
         if alike and not before:
             # The comment above a group stays above it.
