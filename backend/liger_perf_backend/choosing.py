@@ -13,8 +13,8 @@ from liger_perf_backend.registry import ROWS, Cost, Measurement
 
 # Smaller differences are within what an op timed alone can say of a step.
 _LEAST_GAIN, _LEAST_SAVING = 0.03, 0.1
-# Of the op's own time, for the goal of memory.
-_MOST_SLOWDOWN = 0.25
+# For the goal of memory: the share of an op's time that saving all of its memory would be worth.
+_WORTH_OF_MEMORY = 0.5
 _VIEWS = ("view", "reshape", "flatten", "transpose", "permute", "getitem", "unsqueeze", "squeeze", "chunk", "split")
 
 
@@ -70,7 +70,8 @@ def decide(match: Match, region: Region, measurements: Sequence[Measurement], go
     )
     is_faster = time <= 1 - _LEAST_GAIN
     if goal is Goal.MEMORY:
-        wins = (is_faster and memory <= 1) or (memory <= 1 - _LEAST_SAVING and time <= 1 + _MOST_SLOWDOWN)
+        saving = 1 - memory
+        wins = (is_faster and memory <= 1) or (saving >= _LEAST_SAVING and time <= 1 + _WORTH_OF_MEMORY * saving)
         return Decision(match, figures, found if wins else None, memory)
     return Decision(match, figures, found if is_faster else None, time)
 

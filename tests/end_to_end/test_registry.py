@@ -19,11 +19,19 @@ def test_ligers_kernels_are_added_found_in_a_model_checked_and_moved(liger, cach
     assert len({each["entry"] for each in found["measurements"]}) == 3
     assert not any(each["kernel"] for each in found["measurements"])
 
-    call = kernels[0], "rows=6", "width=32", "others=50", "frozen=weight"
-    one, *other_reductions = registry("measure", *call, *where)[1]["measurements"]
+    names = {each["name"][-8:]: each["name"] for each in registry("list")[1]["entries"]}
+    heads = {}
+    # A plain head, one with a soft cap, and one with a bias.
+    for model in ("qwen3", "gemma2", "phi"):
+        measured = (found if model == "qwen3" else registry("measure", model, *where)[1])["measurements"]
+        (heads[model],) = (name for each in measured if (name := names[each["entry"][:8]]).startswith(kernels[0]))
+    assert len(set(heads.values())) == 3
+
+    call = heads["qwen3"], "rows=6", "width=32", "others=50", "frozen=weight"
+    (one,) = registry("measure", *call, *where)[1]["measurements"]
     assert (list(one["shape"]["sizes"].values()), one["shape"]["trained"]) == ([6, 32, 50], [True, False, False])
-    assert len(other_reductions) == 2
-    assert "but not all, of `_input`, `weight`" in registry("measure", kernels[0], "frozen=bias", *where)[1]["error"]
+    assert sum(each.startswith(kernels[0]) for each in names.values()) == 9
+    assert "but not all, of `_input`, `weight`" in registry("measure", call[0], "frozen=bias", *where)[1]["error"]
 
     listed, file = registry("list"), tmp_path / "exported.json"
     registry("export", file)

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import cast
 
 from liger_perf_backend.registry import ROWS, WIDTH, Axes, Entry
 from liger_perf_workflows.cases.case import Argument, Case, DtypeSpec, TensorSpec, TupleSpec
@@ -31,34 +32,38 @@ class Implementation:
     verified: Sequence[Case] = ()
 
     def entries(self, tree: Tree) -> list[Entry]:
-        """One for each mode that the definition tells apart, such as a loss's reductions."""
+        """One for each mode that the definition tells apart, such as a loss's reductions.
+
+        Each also comes with each argument that its call leaves out and another gives, such as a bias.
+        """
         # With rows that no other size equals.
         first = self._entry(tree, case := self.case.resized(rows=8191))
-        read = {
-            each.id
-            for each in ast.walk(ast.parse(f"({self.pytorch.functions[case.op]})"))
-            if isinstance(each, ast.Name)
-        }
+        read = {each.id for each in ast.walk(self._definition) if isinstance(each, ast.Name)}
         places = [place for name, place in (self.pytorch.places_in(case) or {}).items() if name in read]
-        seen = (
-            (at, each.args[at]) for each in self.verified if each.op == case.op for at in places if at < len(each.args)
+        seen = [(at, each) for each in self.verified if each.op == case.op for at in places if at < len(each.args)]
+        modes = dict.fromkeys(
+            (at, its) for at, each in seen if isinstance(its := each.args[at], str) and its != case.args[at]
         )
-        modes = dict.fromkeys((at, its) for at, its in seen if isinstance(its, str) and its != case.args[at])
-        others = (case.model_copy(update={"args": (*case.args[:at], its, *case.args[at + 1 :])}) for at, its in modes)
+        extras = {at: its for at, each in reversed(seen) if case.args[at] is None and (its := _fitted(each, at, case))}
+        plain = [case, *(_with(case, *each) for each in modes)]
+        others = [*plain[1:], *(_with(each, *extra) for extra in sorted(extras.items()) for each in plain)]
         return [first, *(self._entry(tree, each) for each in others)]
+
+    @property
+    def _definition(self) -> ast.Lambda:
+        return cast(ast.Lambda, ast.parse(f"({self.pytorch.functions[self.case.op]})", mode="eval").body)
 
     def _entry(self, tree: Tree, case: Case) -> Entry:
         if (places := self.pytorch.places_in(case)) is None:
             raise Refusal(f"`{self.kernel}` has no definition in PyTorch, so it can't be found in a graph.")
-        code = self.pytorch.functions[case.op]
-        lambda_ = ast.parse(f"({code})", mode="eval").body
-        assert isinstance(lambda_, ast.Lambda)
+        code, lambda_ = self.pytorch.functions[case.op], self._definition
         if isinstance(lambda_.body, ast.Tuple):
             raise Refusal(f"`{self.kernel}` has several results, and the backend finds only ops with one.")
-        required = [each.arg for each in lambda_.args.args][: len(lambda_.args.args) - len(lambda_.args.defaults)]
+        defaults = zip(reversed(lambda_.args.args), reversed(lambda_.args.defaults), strict=False)
+        settled = [each.arg for each, its in defaults if ast.unparse(its) != "None"]
         given = {name: case.args[place] for name, place in places.items()}
         tensors = {name: its for name, its in given.items() if isinstance(its, TensorSpec)}
-        numbers = {name: its for name, its in given.items() if type(its) is float and name in required}
+        numbers = {name: its for name, its in given.items() if type(its) is float and name not in settled}
         names = {place: name for name, place in places.items() if name in tensors or name in numbers}
         arguments = [names.get(place) or _literal(its) for place, its in enumerate(case.args)]
         passed = ", ".join(f"{name}={arguments[place]}" for name, place in places.items())
@@ -86,6 +91,22 @@ def entries_of(implementations: Sequence[Implementation], tree: Tree, patch: Pat
         for each in implementations:
             with suppress(Refusal):
                 yield from each.entries(patched)
+
+
+def _with(case: Case, place: int, argument: Argument) -> Case:
+    return case.model_copy(update={"args": (*case.args[:place], argument, *case.args[place + 1 :])})
+
+
+def _fitted(other: Case, place: int, case: Case) -> Argument:
+    """The other call's float or trained tensor, with this one's sizes. None if those can't be told apart."""
+    if not isinstance(argument := other.args[place], TensorSpec):
+        return argument if type(argument) is float else None
+    both = zip(other.args, case.args, strict=False)
+    shapes = ((a.shape, b.shape) for a, b in both if isinstance(a, TensorSpec) and isinstance(b, TensorSpec))
+    pairs = {pair for a, b in shapes for pair in zip(reversed(a), reversed(b), strict=False)}
+    fitting = [[new for old, new in pairs if old == size] for size in argument.shape]
+    is_clear = argument.requires_grad and all(len(each) == 1 for each in fitting)
+    return argument.model_copy(update={"shape": tuple(each[0] for each in fitting)}) if is_clear else None
 
 
 def _literal(argument: Argument) -> str:
