@@ -3,7 +3,7 @@
     python -m benchmarks.backend [--registry FOLDER] [NAME ...]
 
 A name is a goal and a model, such as `speed-encoder`. The registry gets Liger's kernels, the winners that
-results/speedups has, and a kernel from `create`; then the calls that the backend asks for are measured. With
+results/speedups has, and two kernels from `create`; then the calls that the backend asks for are measured. With
 `--registry`, all that is kept for the next run. `--device cpu` only finds and checks the calls, in tiny models.
 """
 
@@ -18,7 +18,7 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import common, creations, steps
+from benchmarks import common, steps
 from benchmarks.compiled_steps import Backend, compile_both, timed
 from benchmarks.models import encoder
 from benchmarks.shared_gpu import take_turns
@@ -39,7 +39,7 @@ MODELS["cohere2"] = "cohere2 num_layers=4 batch_size=2"
 TARGETS = {f"speed-{name}": (1 / 1.01, None) for name in MODELS}
 TARGETS |= {"speed-encoder": (1.1, None), "memory-qwen3_0_6b": (1 / 1.05, 0.9)}
 WINNERS = ("rms_norm_1024", "layer_norm", "fused_linear_cross_entropy", "fused_linear_cross_entropy_1024")
-CREATED = "gated_rms_norm"
+CREATED = ("head_norm", "gated_head_norm")
 # Against plain torch.compile's own distance from eager PyTorch. A loss is one number, which may be near by luck.
 MOST_OFF, ONE_ROUNDING, MOST_SECONDS_TO_CHOOSE = 1.1, 2**-10, 2
 _SHARE_OF_THE_GPU = 0.75
@@ -56,8 +56,9 @@ def fill(liger: Path, device: str, scratch: Path) -> None:
         copy = shutil.copytree(liger, scratch / name)
         subprocess.run(["git", "apply", common.RESULTS / "speedups" / name / "winner.patch"], cwd=copy, check=True)
         liger_perf("registry", "add", RUNS[name].kernel, liger=copy, device=device)
-    words = [creations.OPS[CREATED].split()[0], f"hidden_size={encoder.HEAD}", "--workspace", scratch / CREATED]
-    liger_perf("create", CREATED, *words, "--yes", liger=liger, device=device)
+    for name in CREATED:
+        words = [f"from=benchmarks/ops/{name}.py", "--workspace", scratch / name, "--yes"]
+        liger_perf("create", name, *words, liger=liger, device=device)
 
 
 def model_and_loss(training: Training | None, device: str):

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from types import SimpleNamespace
 
 import pytest
 import requests
@@ -11,7 +12,7 @@ from fixtures.messages_server import serving
 from fixtures.model_turns import call, turn
 from liger_perf_bot.stand_in import State
 from liger_perf_runners.lab.checkout import NEEDED
-from liger_perf_workflows.create.contribution import files_of
+from liger_perf_workflows.create.contribution import Contribution, files_of
 from tests.runners.command_line import in_this_process
 
 GATE = ROOT / "benchmarks/ops/sigmoid_gate.py"
@@ -131,3 +132,17 @@ def test_the_generator_proposes_a_variant_that_is_right(checkout, cache, few_cas
     variant = checkout.parent / "optimize/dyt_v1.patch"
     verdict = in_this_process("verify", "dyt", "--variant", variant, "--repo", checkout, "--device", "cpu")
     assert verdict.returncode == 0, verdict.stdout
+
+
+@pytest.mark.parametrize(
+    ("example", "largest"),
+    [
+        ((64, 128), (8192, 128)),
+        ((4, 2048, 8, 128), (65536, 128)),
+        ((2**20, 128), (2**18, 128)),
+        ((2**20, 4096), (8192, 4096)),
+    ],
+)
+def test_a_narrow_op_is_timed_at_its_examples_many_rows(example, largest):
+    op = SimpleNamespace(example_shape=example, test_shapes=[example], takes_any_axes=True)
+    assert Contribution(SimpleNamespace(width=None), op).timed_shapes[-1] == largest

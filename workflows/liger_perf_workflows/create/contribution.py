@@ -69,7 +69,9 @@ class Contribution:
         example, widths = self.op.example_shape, {each[-1] for each in self.op.test_shapes}
         width = self.request.width or (example[-1] if example[-1] <= _WIDEST_TIMED or len(widths) == 1 else USUAL_WIDTH)
         if self.op.takes_any_axes or len(example) == 2:
-            return [(rows, width) for rows in _TIMED_ROWS]
+            # An op on each head has many narrow rows for each token. A few of them would time only its launches.
+            heads = max(min(math.prod(example[:-1]) // _TIMED_ROWS[-1], USUAL_WIDTH // width), 1)
+            return [(heads * rows, width) for rows in _TIMED_ROWS]
         return list(dict.fromkeys((max(math.ceil(example[0] / each), 1), *example[1:-1], width) for each in (4, 2, 1)))
 
     @property

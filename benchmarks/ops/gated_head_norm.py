@@ -1,0 +1,22 @@
+"""An RMSNorm over each head, scaled by a gate, at the size that the encoder has."""
+
+import torch
+import torch.nn.functional as F
+
+
+class Model(torch.nn.Module):
+    def __init__(self, head_size, eps=1e-6):
+        super().__init__()
+        self.weight = torch.nn.Parameter(torch.ones(head_size))
+        self.eps = eps
+
+    def forward(self, x, gate):
+        return F.rms_norm(x, self.weight.shape, self.weight, self.eps) * F.silu(gate)
+
+
+def get_inputs():
+    return [torch.randn(262144, 128), torch.randn(262144, 128)]
+
+
+def get_init_inputs():
+    return [128]
