@@ -11,9 +11,9 @@ import torch
 from fixtures.made_up_steps import MadeUpStepLab
 from liger_perf_bot.stand_in import State
 from liger_perf_runners.lab.local import open_lab
-from liger_perf_workflows.autopatch.contribution import CONVERGENCE, EDITED, Contribution
-from liger_perf_workflows.autopatch.records import Findings, Profile, Validation
-from liger_perf_workflows.autopatch.reports import validation_message
+from liger_perf_workflows.autopatch.contribution import CONVERGENCE, EDITED, INSTANCE_TESTS, Contribution
+from liger_perf_workflows.autopatch.records import Findings, Profile, Validation, Written
+from liger_perf_workflows.autopatch.reports import pull_request
 from liger_perf_workflows.autopatch.trials import Trials
 from liger_perf_workflows.cases.model import Trial, Use
 from liger_perf_workflows.lab.model_experiments import InspectModel
@@ -166,10 +166,11 @@ def test_experts_lose_no_digits_in_fp32_and_converge_without_routing(lab, monkey
     found = inspected(lab, "olmoe")
     files = Contribution(found, found.parts, lab).patch().files
     assert all(
-        re.search(r"OlmoeConfig\(.*num_experts=4, num_experts_per_tok=4,", files[its].after) for its in CONVERGENCE
+        re.search(r"OlmoeConfig\(.*num_experts=2, num_experts_per_tok=2,", files[its].after) for its in CONVERGENCE
     )
     (experts,) = (each.replacement for each in found.parts if each.replacement.name == "experts_forward")
-    assert "_rounds_to_tf32(hidden_states)" in experts.source
+    assert "hidden_states.dtype != self.gate_up_proj.dtype or _rounds_to_tf32(hidden_states)" in experts.source
+    assert 'monkeypatch.setenv("TRITON_F32_DEFAULT", "ieee")' in files[INSTANCE_TESTS].after
     exec(experts.helpers[1], names := {"os": os, "torch": torch})
     rounds = lambda dtype: names["_rounds_to_tf32"](SimpleNamespace(is_cuda=True, dtype=dtype))  # noqa: E731
     assert rounds(torch.float32) and not rounds(torch.bfloat16)
@@ -177,14 +178,27 @@ def test_experts_lose_no_digits_in_fp32_and_converge_without_routing(lab, monkey
     assert not rounds(torch.float32)
 
 
-@pytest.mark.parametrize(("seconds", "is_named"), [(0.25, True), (0.1, False)])
-def test_a_step_that_the_patch_slows_names_the_op(lab, seconds, is_named):
-    timer, request = MadeUpStepLab(liger={"seconds": seconds}), parse_step(["llama"], {})
+def test_a_norms_result_that_a_setting_has_the_model_write_into_is_copied(lab):
+    found = inspected(lab, "olmoe")
+    assert "clip_qkv" in found.model.other_settings[Use.OTHER_SETTINGS]
+    patch, trials = lab.restyle(Contribution(found, found.parts, lab).patch()), [Trial(use=Use.OTHER_SETTINGS)]
+    validator = Validator(lab, tiny_training(lab, "olmoe").model_copy(update={"model": found.model}))
+    assert not validator.results(trials, patch)[0].fault
+    assert "inplace" in validator.results(trials, changed(patch, ".clone()", ""))[0].fault
+
+
+@pytest.mark.parametrize(
+    ("seconds", "peak", "is_named", "is_draft"),
+    [(0.25, 30, True, True), (0.25, 20, True, False), (0.1, 30, False, False)],
+)
+def test_a_step_that_the_patch_slows_names_the_op(lab, seconds, peak, is_named, is_draft):
+    timer, request = MadeUpStepLab(liger={"seconds": seconds, "peak": peak}), parse_step(["llama"], {})
     step = measure_step(timer, training_for(timer, request), request.words, lambda doing: None)
     profile = Profile(commit="", machine=step.machine, found=inspected(lab, "gpt2"))
     findings = Findings(trials=1, dtypes=["float32"], faults=[])
     result = Validation(machine=step.machine, patch=Patch(files={}), findings=findings, step=step)
-    assert ("`gain` takes the most" in validation_message(profile, result)) is is_named
+    pull = pull_request(profile, Written(patch=result.patch, parts=profile.found.parts), result)
+    assert ("`gain` takes the most" in pull.body, pull.draft) == (is_named, is_draft)
 
 
 def test_a_tiny_copy_has_a_layer_that_only_a_period_calls_for(lab):

@@ -199,11 +199,10 @@ def name_of(found: Inspection) -> str:
 
 
 def _with_every_expert(settings: Config) -> Config:
-    """Rounding would send a few tokens to other experts. A router that picks only one may be unable to pick more."""
+    """Rounding would send a few tokens to other experts. The number picked stays, since some routers fix it."""
     several = {key: its for key, its in settings.items() if type(its) is int and its > 1}
-    counts = [its for key, its in several.items() if re.fullmatch(ALL_EXPERTS, key)]
-    chosen = (key for key, its in several.items() if re.fullmatch(CHOSEN_EXPERTS, key))
-    return dict.fromkeys(chosen, min(counts)) if counts else {}
+    chosen = [its for key, its in several.items() if re.fullmatch(CHOSEN_EXPERTS, key)]
+    return {key: max(chosen) for key in several if chosen and re.fullmatch(ALL_EXPERTS, key)}
 
 
 def _shape_of(source: str) -> str:

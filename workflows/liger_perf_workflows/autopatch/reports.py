@@ -15,6 +15,8 @@ from liger_perf_workflows.training.steps import MeasuredStep
 from liger_perf_workflows.workflow import PullRequest
 
 _MOST_SHOWN = 12
+# Of a step's peak memory.
+_LEAST_SAVING = 0.05
 
 
 def audit_message(profile: Profile, audit: Findings) -> str:
@@ -81,9 +83,11 @@ def validation_message(profile: Profile, result: Validation) -> str:
 
 def pull_request(profile: Profile, written: Written, result: Validation) -> PullRequest:
     found, is_dry = profile.found, result.machine.simulated
+    gains_nothing = bool(result.step and _gains_nothing(result.step))
     body = markdown.paragraphs(
         "## Summary",
         "**Unmeasured: run this on a GPU before merging.**" * is_dry,
+        "**A draft: the step below is slower with it, and saves next to no memory.**" * gains_nothing,
         f"Adds {markdown.code(f'apply_liger_kernel_to_{name_of(found)}')}, with {_labels(written)}. "
         "The model's classes keep their constructors and weights, and get a new `forward`. "
         f"Those are derived from transformers {markdown.text(found.transformers)}.",
@@ -97,7 +101,8 @@ def pull_request(profile: Profile, written: Written, result: Validation) -> Pull
         _footer(profile),
     )
     is_untested = result.convergence is None and any(each in result.patch.files for each in CONVERGENCE)
-    return PullRequest(f"Add Liger support for {name_of(found)}", body, result.patch, draft=is_dry or is_untested)
+    is_draft = is_dry or is_untested or gains_nothing
+    return PullRequest(f"Add Liger support for {name_of(found)}", body, result.patch, draft=is_draft)
 
 
 def _by_number(parts: Sequence[Part]) -> str:
@@ -154,6 +159,10 @@ def _figures(result: Validation) -> str:
     speed = f"is {speed_in_words(step.pair.speedup())}" if step.plain.timed else "fits only with the patch"
     table = versions_table({PLAIN: step.plain, LIGER: step.liger}, step.training.tokens)
     return markdown.paragraphs(f"A training step of {model_in_words(step)} {speed}.", table, _why_slower(step))
+
+
+def _gains_nothing(step: MeasuredStep) -> bool:
+    return step.pair.speedup().verdict == "slower" and step.pair.memory_growth > -_LEAST_SAVING
 
 
 def _why_slower(step: MeasuredStep) -> str:

@@ -20,6 +20,8 @@ from liger_perf_workflows.patching.templates import TEMPLATES, Template, filled,
 
 # A longer forward is a layer of attention or the like, which a patch shouldn't copy.
 _MOST_STATEMENTS = 10
+# Autograd forbids writing into a view that an op returns.
+_A_COPY = ".clone()  # The model may write into it."
 _NO_PART_OF_FORWARD = (*dir(torch.nn.Module), "reset_parameters")
 
 
@@ -42,7 +44,7 @@ def for_function(function: Any, calls: list[Call]) -> Iterator[Replacement]:
             )
 
 
-def for_class(kind: Any, name: str, calls: list[Call], in_place: Any) -> Iterator[Replacement]:
+def for_class(kind: Any, name: str, calls: list[Call], in_place: Any, is_written_into: bool) -> Iterator[Replacement]:
     """`in_place` is asked only if a template fits."""
     module = calls[0].module
     for template in TEMPLATES.modules:
@@ -52,6 +54,7 @@ def for_class(kind: Any, name: str, calls: list[Call], in_place: Any) -> Iterato
         offers = {"float": _floats_of(module), "switch": [f"self.{each}" for each in switches_of(module)]}
         for choice in template.choices(offers):
             choice |= {"in_place": str(in_place())} if "$in_place" in template.body else {}
+            choice |= {"result": _A_COPY * is_written_into} if "$result" in template.body else {}
             found = template.replacement(name, ", ".join(["self", *arguments]), arguments, choice)
             yield _with_a_way_out(found, template, kind, module, arguments)
     if (activations := activations_of(module)) and len(copy_of(kind.forward).function(name).body) <= _MOST_STATEMENTS:

@@ -95,7 +95,8 @@ class _Inspector:
                 raise Unfit("Other models use this class too.")
             return
         name = candidates.name_for(kind, type(self.models[0].config).__name__.removesuffix("Config"))
-        offered = list(candidates.for_class(kind, name, calls, cache(partial(self._may_work_in_place, kind))))
+        in_place = cache(partial(self._may_work_in_place, kind))
+        offered = list(candidates.for_class(kind, name, calls, in_place, self.usages[kind].is_written_into))
         activations = candidates.activations_of(calls[0].module)
         # A forward that is copied keeps its branches.
         if not activations:
@@ -133,7 +134,7 @@ class _Inspector:
             evidence += f" In {str(probing.half())[6:]}, {finding.same_in_half:.0%} of its outputs are the same bits"
             evidence += f", against {shares} with the next best settings." if shares else "."
         if in_place := best.settings.get("in_place"):
-            evidence += " Nothing else reads" if in_place == "True" else " Something else may read"
+            evidence += " Nothing else in the model reads" if in_place == "True" else " Something else may read"
             evidence += " the gradient that reaches it."
         return Part(
             module=target.__module__,

@@ -1,11 +1,13 @@
 """Changes to a config under which the model still trains. A patch has to hold for those too."""
 
+import inspect
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
+from typing import Any, get_args
 
 from liger_perf_runners.child.models.building import build, with_settings
+from liger_perf_runners.child.models.configs import config_of
 from liger_perf_runners.child.models.uses import use_model
 from liger_perf_workflows.cases.model import Config, Training, Use
 
@@ -22,24 +24,34 @@ def other_settings(training: Training, device: str) -> dict[str, Config]:
         key: _OTHER_ACTIVATION for key, its in config.items() if _ACTIVATION.fullmatch(key) and isinstance(its, str)
     }
     found = {
-        Use.OTHER_SETTINGS: _that_train(training, device, {}, list(_changes(config))),
+        Use.OTHER_SETTINGS: _that_train(training, device, {}, list(_changes(config, _floats_of(training)))),
         Use.OTHER_ACTIVATION: _that_train(training, device, {}, list(activations.items())),
     }
     return {use: its for use, its in found.items() if its}
 
 
-def _changes(config: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+def _floats_of(training: Training) -> list[str]:
+    """The settings that are declared as floats, though they may be None."""
+    declared = inspect.get_annotations(type(config_of(training.model.config).get_text_config()))
+    return [key for key, its in declared.items() if float in get_args(its)]
+
+
+def _changes(config: dict[str, Any], floats: list[str]) -> Iterator[tuple[str, Any]]:
     for key, value in config.items():
         if type(value) is bool and not _KEPT.fullmatch(key):
             yield key, not value
         elif value is None and re.search(r"logits?_soft_?cap", key):
             yield key, 3.0
-        elif type(value) in (int, float) and value == 1 and re.search(r"scal(e|ing)$|multiplier$", key):
+        elif (value is None and key in floats) or _is_an_idle_factor(key, value):
             yield key, 0.7
         elif type(value) is float and not value and re.search(r"dropout|pdrop|_coef", key):
             yield key, 0.1
         elif not key.endswith("_config") and (rotated := _with_another_share_rotated(value)) != value:
             yield key, rotated
+
+
+def _is_an_idle_factor(key: str, value: Any) -> bool:
+    return type(value) in (int, float) and value == 1 and bool(re.search(r"scal(e|ing)$|multiplier$", key))
 
 
 def _with_another_share_rotated(value: Any) -> Any:

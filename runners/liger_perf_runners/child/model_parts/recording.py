@@ -39,6 +39,8 @@ class Usage:
     calls: dict[str, Call] = field(default_factory=dict)
     places: dict[str, None] = field(default_factory=dict)
     has_idle_instances: bool = False
+    # Whether the model writes into a result of it.
+    is_written_into: bool = False
 
     def note(self, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         own = {name: its for name, its in vars(module).items() if isinstance(its, _PLAIN)} if module is not None else {}
@@ -53,20 +55,27 @@ class Usage:
 
 def record(model: Any, training: Training, usages: dict[Any, Usage]) -> None:
     """Adds to `usages`."""
-    called = set()
+    called, results = set(), []
 
     def note(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         called.add(module)
         usages.setdefault(type(module), Usage()).note(module, args, kwargs)
 
+    def keep(module: Any, _: Any, result: Any) -> None:
+        if torch.is_tensor(result):
+            results.append((type(module), result, result.detach().clone()))
+
     with ExitStack() as stack:
         for name, module in model.named_modules():
             usages.setdefault(type(module), Usage()).places[name.rpartition(".")[2]] = None
             stack.enter_context(module.register_forward_pre_hook(note, with_kwargs=True))
+            stack.enter_context(module.register_forward_hook(keep))
         for file in {sys.modules[type(each).__module__] for each in model.modules() if is_the_models(type(each))}:
             for function in _functions_of(file):
                 stack.enter_context(mock.patch.object(file, function.__name__, _noting(function, usages)))
         use_model(model, training, Use.TRAINING)
+    for kind, result, at_first in results:
+        usages[kind].is_written_into |= not torch.equal(result, at_first)
     for module in set(model.modules()) - called:
         usages.setdefault(type(module), Usage()).has_idle_instances = True
 
