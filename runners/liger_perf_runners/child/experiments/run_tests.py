@@ -27,8 +27,8 @@ _CORES_PER_WORKER = 2
 _MOST_WORKERS = 8
 # A test function's smallest size is run up to this one, in this many of its combinations.
 _LARGEST_INTERPRETED, _MOST_LARGE_ONES = 2**22, 48
-# Slower tests are worth running for as long as a place of the change is left.
-_MOST_PROGRAMS_FOR_A_PLACE, _MOST_LARGE_ONES_FOR_A_PLACE = 1024, 400
+# Slower tests are worth running for as long as a place of the change is left, or where there are no others.
+_MOST_PROGRAMS_WITH_PATIENCE, _MOST_LARGE_ONES_WITH_PATIENCE = 1024, 400
 
 
 class _Tally:
@@ -60,9 +60,9 @@ class _Tally:
 class _InterpretedPart:
     """Leaves the tests that the interpreter can run rightly and soon: small ones with no 16-bit dtype."""
 
-    def __init__(self, seeks_places: bool) -> None:
-        self._most_programs = _MOST_PROGRAMS_FOR_A_PLACE if seeks_places else INTERPRETED_TEST_PROGRAMS
-        self._most_large_ones = _MOST_LARGE_ONES_FOR_A_PLACE if seeks_places else _MOST_LARGE_ONES
+    def __init__(self, is_patient: bool) -> None:
+        self._most_programs = _MOST_PROGRAMS_WITH_PATIENCE if is_patient else INTERPRETED_TEST_PROGRAMS
+        self._most_large_ones = _MOST_LARGE_ONES_WITH_PATIENCE if is_patient else _MOST_LARGE_ONES
 
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
         by_function: dict[tuple[object, str], list[pytest.Item]] = {}
@@ -118,7 +118,7 @@ def run_tests(experiment: RunTests, task: ChildTask) -> GateRun:
     tally, arguments, patch = _Tally(), list(experiment.tests), experiment.patch
     marks = Marks(experiment.places, task.device)
     reach = _Reach(marks, set(experiment.places), task.interpreted)
-    part = _InterpretedPart(seeks_places=bool(experiment.places))
+    part = _InterpretedPart(is_patient=bool(experiment.places) or experiment.of_a_model)
     plugins: list[object] = [tally, *[part] * task.interpreted]
     if patch and experiment.places:
         patch, plugins = probed(patch, experiment.places, False, marks.in_kernel), [*plugins, reach]
@@ -128,7 +128,7 @@ def run_tests(experiment: RunTests, task: ChildTask) -> GateRun:
         Version(task, None)
     elif workers > 1 and not (experiment.alone or experiment.places) and importlib.util.find_spec("xdist"):
         arguments += ["-n", str(workers), "--maxschedchunk", "1"]
-    if not experiment.autotunes:
+    if experiment.of_a_model:
         use_first_configs()
     status = pytest_runs.run_pytest([*arguments, "--continue-on-collection-errors"], *plugins)
     finished = (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED, pytest.ExitCode.NO_TESTS_COLLECTED)
