@@ -60,7 +60,7 @@ _PERFORMERS: dict[type[Record], Performer] = {
     experiments.RunScript: run_script.run_script,
     experiments.PlotScript: run_script.plot_script,
     experiments.RunTests: run_tests.run_tests,
-    model_experiments.RunTestsWithData: run_tests.run_tests,
+    model_experiments.RunModelTests: run_tests.run_tests,
     formula_experiments.AnalyzeOp: analysis.analyze_op,
     model_experiments.DescribeModel: describing.describe_model,
     model_experiments.InspectModel: inspecting.inspect_model,

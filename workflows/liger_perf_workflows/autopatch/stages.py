@@ -8,9 +8,8 @@ from liger_perf_workflows.autopatch.trials import Trials
 from liger_perf_workflows.cases.model_parts import Gap, Part
 from liger_perf_workflows.judging.liger_tests import gate_objection, gate_of
 from liger_perf_workflows.judging.preflight import check_family
-from liger_perf_workflows.lab.experiments import RunTests
 from liger_perf_workflows.lab.machine import Machine
-from liger_perf_workflows.lab.model_experiments import Inspection, InspectModel, RunTestsWithData
+from liger_perf_workflows.lab.model_experiments import Inspection, InspectModel, RunModelTests
 from liger_perf_workflows.lab.protocol import CannotTime, Lab
 from liger_perf_workflows.liger.name_graph import Package
 from liger_perf_workflows.liger.patched_models import flags_of, patch_functions
@@ -105,7 +104,7 @@ def validate(context: StageContext[StepRequest]) -> None:
 def _new_test(context: StageContext[StepRequest], name: str, result: Validation) -> Validation:
     context.observer.step("Running its instance test", 1, 4)
     test = f"{INSTANCE_TESTS}::test_apply_liger_kernel_to_instance_for_{name}"
-    tests = RunTests(patch=result.patch, tests=[test], alone=True, of_a_model=True)
+    tests = RunModelTests(patch=result.patch, tests=[test], alone=True)
     gate = gate_of(context.lab, tests, lambda failed: {})
     return result.model_copy(update={"gate": gate, "failure": gate_objection(gate, name)})
 
@@ -116,7 +115,7 @@ def _convergence(context: StageContext[StepRequest], name: str, result: Validati
     if result.machine.simulated:
         return _noting(result, "The convergence tests weren't run: they need a GPU.")
     context.observer.step("Running its convergence tests", 2, 4)
-    tests = RunTestsWithData(patch=result.patch, tests=[*files, f"-k=mini_{name}-"], alone=True, of_a_model=True)
+    tests = RunModelTests(patch=result.patch, tests=[*files, f"-k=mini_{name}-"], alone=True)
     gate = gate_of(context.lab, tests, lambda failed: {})
     if lacking := next((its for test, its in gate.broken.items() if "::" not in test and _NO_LIBRARY in its), ""):
         return _noting(result, f"The convergence tests weren't run: the runner lacks what they import. {lacking}")

@@ -396,7 +396,5 @@ class RunTests(Experiment[GateRun]):
     tests: list[str]
     # One after another, with the GPU to themselves.
     alone: bool = False
-    # They aren't about a kernel, so none is autotuned, which can take minutes. A dry run may take longer for so few.
-    of_a_model: bool = False
     # With these, it stops once all have run.
     places: dict[int, Place] = {}

@@ -157,7 +157,7 @@ class FindLongest(ModelExperiment[Longest]):
     liger: bool
 
 
-class RunTestsWithData(RunTests):
-    """For the convergence tests."""
+class RunModelTests(RunTests):
+    """The few tests of a model's patch. They aren't about a kernel, so none is autotuned, which can take minutes."""
 
     large_folders = ("test/resources",)

@@ -21,6 +21,7 @@ from liger_perf_runners.child.verification.playing.probing import Marks
 from liger_perf_runners.exchange.child_task import ChildTask
 from liger_perf_workflows.coverage.probes import probed
 from liger_perf_workflows.lab.experiments import INTERPRETED_TEST_PROGRAMS, INTERPRETED_TEST_SIZE, GateRun, RunTests
+from liger_perf_workflows.lab.model_experiments import RunModelTests
 from liger_perf_workflows.record import Refusal
 
 _CORES_PER_WORKER = 2
@@ -118,7 +119,8 @@ def run_tests(experiment: RunTests, task: ChildTask) -> GateRun:
     tally, arguments, patch = _Tally(), list(experiment.tests), experiment.patch
     marks = Marks(experiment.places, task.device)
     reach = _Reach(marks, set(experiment.places), task.interpreted)
-    part = _InterpretedPart(is_patient=bool(experiment.places) or experiment.of_a_model)
+    is_of_a_model = isinstance(experiment, RunModelTests)
+    part = _InterpretedPart(is_patient=bool(experiment.places) or is_of_a_model)
     plugins: list[object] = [tally, *[part] * task.interpreted]
     if patch and experiment.places:
         patch, plugins = probed(patch, experiment.places, False, marks.in_kernel), [*plugins, reach]
@@ -128,7 +130,7 @@ def run_tests(experiment: RunTests, task: ChildTask) -> GateRun:
         Version(task, None)
     elif workers > 1 and not (experiment.alone or experiment.places) and importlib.util.find_spec("xdist"):
         arguments += ["-n", str(workers), "--maxschedchunk", "1"]
-    if experiment.of_a_model:
+    if is_of_a_model:
         use_first_configs()
     status = pytest_runs.run_pytest([*arguments, "--continue-on-collection-errors"], *plugins)
     finished = (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED, pytest.ExitCode.NO_TESTS_COLLECTED)
