@@ -58,7 +58,7 @@ def test_fixed_routes_are_the_same_for_any_scores_and_avoid_masked_ones():
 
 def test_each_kind_of_layer_gets_another_share_rotated():
     config = {"rope_parameters": {"full": {"rope_theta": 1e4}, "local": None}}
-    assert dict(_changes(config))["rope_parameters"]["full"]["partial_rotary_factor"] == 0.5
+    assert dict(_changes(config, []))["rope_parameters"]["full"]["partial_rotary_factor"] == 0.5
 
 
 def test_gpu_time_goes_to_the_stretch_that_launched_it():
