@@ -13,6 +13,7 @@ from pathlib import Path
 
 from benchmarks.common import ROOT
 from liger_perf_workflows.catalog import WORKFLOWS
+from liger_perf_workflows.workflow import Next
 from liger_perf_workflows.workspace import Workspace
 
 _LONGEST_STAGE_SECONDS = 3600
@@ -49,9 +50,12 @@ def from_a_comment(words: list, liger: Path, arguments: argparse.Namespace, fold
         keep(thread, arguments.out / ("threads" + "-dry" * (arguments.device == "cpu")) / folder.name)
         if thread.job.state != "done":
             return {"error": thread.last_answer}, seconds
-        request, workspace = workflow.parse(words[1:], {}), Workspace(thread.workspace)
-        outcomes = {stage.name: stage.conclude(request, workspace) for stage in workflow.stages}
-        results = {name: its.result.model_dump(mode="json") for name, its in outcomes.items() if its.result}
+        request, workspace, results = workflow.parse(words[1:], {}), Workspace(thread.workspace), {}
+        for stage in workflow.stages:
+            outcome = stage.conclude(request, workspace)
+            results |= {stage.name: outcome.result.model_dump(mode="json")} if outcome.result else {}
+            if outcome.next is not Next.CHECKPOINT:
+                break
         pulls = {pull.title: pull.changed_files for pull in thread.pull_requests}
         return {"status": "done", "results": results, "pull_requests": pulls}, seconds
 
