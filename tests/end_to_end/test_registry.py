@@ -30,7 +30,7 @@ def test_ligers_kernels_are_added_found_in_a_model_checked_and_moved(liger, cach
     call = heads["qwen3"], "rows=6", "width=32", "others=50", "frozen=weight"
     (one,) = registry("measure", *call, *where)[1]["measurements"]
     assert (list(one["shape"]["sizes"].values()), one["shape"]["trained"]) == ([6, 32, 50], [True, False, False])
-    assert sum(each.startswith(kernels[0]) for each in names.values()) == 9
+    assert len(registry("measure", kernels[0], *call[1:], *where)[1]["measurements"]) == 9
     assert "but not all, of `_input`, `weight`" in registry("measure", call[0], "frozen=bias", *where)[1]["error"]
 
     listed, file = registry("list"), tmp_path / "exported.json"

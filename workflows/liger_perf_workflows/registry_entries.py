@@ -5,7 +5,6 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import cast
 
 from liger_perf_backend.registry import ROWS, WIDTH, Axes, Entry
 from liger_perf_workflows.cases.case import Argument, Case, DtypeSpec, TensorSpec, TupleSpec
@@ -38,25 +37,21 @@ class Implementation:
         """
         # With rows that no other size equals.
         first = self._entry(tree, case := self.case.resized(rows=8191))
-        read = {each.id for each in ast.walk(self._definition) if isinstance(each, ast.Name)}
+        read = self.pytorch.names_read_by(case.op)
         places = [place for name, place in (self.pytorch.places_in(case) or {}).items() if name in read]
         seen = [(at, each) for each in self.verified if each.op == case.op for at in places if at < len(each.args)]
         modes = dict.fromkeys(
             (at, its) for at, each in seen if isinstance(its := each.args[at], str) and its != case.args[at]
         )
         extras = {at: its for at, each in reversed(seen) if case.args[at] is None and (its := _fitted(each, at, case))}
-        plain = [case, *(_with(case, *each) for each in modes)]
-        others = [*plain[1:], *(_with(each, *extra) for extra in sorted(extras.items()) for each in plain)]
+        plain = [case, *(case.with_argument(*each) for each in modes)]
+        others = [*plain[1:], *(each.with_argument(*extra) for extra in sorted(extras.items()) for each in plain)]
         return [first, *(self._entry(tree, each) for each in others)]
-
-    @property
-    def _definition(self) -> ast.Lambda:
-        return cast(ast.Lambda, ast.parse(f"({self.pytorch.functions[self.case.op]})", mode="eval").body)
 
     def _entry(self, tree: Tree, case: Case) -> Entry:
         if (places := self.pytorch.places_in(case)) is None:
             raise Refusal(f"`{self.kernel}` has no definition in PyTorch, so it can't be found in a graph.")
-        code, lambda_ = self.pytorch.functions[case.op], self._definition
+        code, lambda_ = self.pytorch.functions[case.op], self.pytorch.lambda_of(case.op)
         if isinstance(lambda_.body, ast.Tuple):
             raise Refusal(f"`{self.kernel}` has several results, and the backend finds only ops with one.")
         defaults = zip(reversed(lambda_.args.args), reversed(lambda_.args.defaults), strict=False)
@@ -91,10 +86,6 @@ def entries_of(implementations: Sequence[Implementation], tree: Tree, patch: Pat
         for each in implementations:
             with suppress(Refusal):
                 yield from each.entries(patched)
-
-
-def _with(case: Case, place: int, argument: Argument) -> Case:
-    return case.model_copy(update={"args": (*case.args[:place], argument, *case.args[place + 1 :])})
 
 
 def _fitted(other: Case, place: int, case: Case) -> Argument:

@@ -1,6 +1,7 @@
 """An op's definition: where it is, what it computes, and how it is called."""
 
 import ast
+from typing import cast
 
 from liger_perf_workflows.cases.case import Case, Casebook
 from liger_perf_workflows.record import Record
@@ -17,12 +18,17 @@ class PytorchVersion(Record):
     # Whether the benchmark script's PyTorch provider stands in where there is no function.
     or_the_script: bool = False
 
+    def lambda_of(self, op: str) -> ast.Lambda:
+        return cast(ast.Lambda, ast.parse(f"({self.functions[op]})", mode="eval").body)
+
+    def names_read_by(self, op: str) -> set[str]:
+        return {each.id for each in ast.walk(self.lambda_of(op)) if isinstance(each, ast.Name)}
+
     def places_in(self, case: Case) -> dict[str, int] | None:
         """By parameter of the function, the place of its argument. None if it doesn't cover the call."""
         if case.op not in self.functions or case.wrapping or not case.parameters:
             return None
-        nodes = ast.walk(ast.parse(f"({self.functions[case.op]})"))
-        signature = next(node for node in nodes if isinstance(node, ast.arguments))
+        signature = self.lambda_of(case.op).args
         names = [each.arg for each in signature.args]
         given = list(zip(case.parameters, case.args, strict=False))
         places = {parameter.name: index for index, (parameter, _) in enumerate(given) if parameter.name in names}

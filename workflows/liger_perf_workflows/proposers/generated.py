@@ -82,8 +82,7 @@ class _Call:
         raise Refusal(f"`{self.case.op}` is not in the kernel's own files.")
 
     def _as_a_module(self) -> str:
-        definition = ast.parse(f"({KNOWN_OPS.functions[self.case.op]})", mode="eval").body
-        read = {each.id for each in ast.walk(definition) if isinstance(each, ast.Name)}
+        definition, read = KNOWN_OPS.lambda_of(self.case.op), KNOWN_OPS.names_read_by(self.case.op)
         given = {name: self.case.args[place] for name, place in self.places.items() if name in read}
         passed = ", ".join(f"{name}={name if name in given else None}" for name in self.places)
         return (
