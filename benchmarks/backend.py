@@ -1,18 +1,20 @@
 """Trains unpatched models under the backend `liger_perf`, beside plain torch.compile.
 
-    python -m benchmarks.backend [--registry FOLDER] [NAME ...]
+    python -m benchmarks.backend [--workspaces FOLDER] [--jobs N] [NAME ...]
 
 A name is a goal and a model, such as `speed-encoder`. The registry gets Liger's kernels, the winners that
 results/speedups has, and two kernels from `create`; then the calls that the backend asks for are measured. With
-`--registry`, all that is kept for the next run. `--device cpu` only finds and checks the calls, in tiny models.
+`--workspaces`, all that is kept for the next run. `--device cpu` only finds and checks the calls, in tiny models.
 """
 
+import math
 import os
 import shutil
 import subprocess
 import sys
 import tempfile
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from contextlib import AbstractContextManager
 from multiprocessing import get_context
 from pathlib import Path
 
@@ -39,10 +41,12 @@ MODELS["cohere2"] = "cohere2 num_layers=4 batch_size=2"
 TARGETS = {f"speed-{name}": (1 / 1.01, None) for name in MODELS}
 TARGETS |= {"speed-encoder": (1.1, None), "memory-qwen3_0_6b": (1 / 1.05, 0.9)}
 WINNERS = ("rms_norm_1024", "layer_norm", "fused_linear_cross_entropy", "fused_linear_cross_entropy_1024")
+LIGERS = {"swiglu", *(RUNS[each].kernel for each in WINNERS)}
 CREATED = ("head_norm", "gated_head_norm")
 # Against plain torch.compile's own distance from eager PyTorch. A loss is one number, which may be near by luck.
 MOST_OFF, ONE_ROUNDING, MOST_SECONDS_TO_CHOOSE = 1.1, 2**-10, 2
-_SHARE_OF_THE_GPU = 0.75
+# What a model needs while it is compiled and checked, with room for the weights of those that wait to be timed.
+_GIGABYTES = {"llama_1b": 38, "qwen3_0_6b": 40, "llama_8b": 70, "cohere2": 55, "encoder": 15}
 
 
 def liger_perf(*words, liger: Path, device: str) -> None:
@@ -50,15 +54,23 @@ def liger_perf(*words, liger: Path, device: str) -> None:
     subprocess.run(command, cwd=common.ROOT, env=os.environ | {"ANTHROPIC_API_KEY": ""}, check=words[1] != "measure")
 
 
-def fill(liger: Path, device: str, scratch: Path) -> None:
-    liger_perf("registry", "add", *{RUNS[each].kernel for each in WINNERS}, "swiglu", liger=liger, device=device)
-    for name in (each for each in WINNERS if (common.RESULTS / "speedups" / each / "winner.patch").is_file()):
-        copy = shutil.copytree(liger, scratch / name)
-        subprocess.run(["git", "apply", common.RESULTS / "speedups" / name / "winner.patch"], cwd=copy, check=True)
-        liger_perf("registry", "add", RUNS[name].kernel, liger=copy, device=device)
-    for name in CREATED:
-        words = [f"from=benchmarks/ops/{name}.py", "--workspace", scratch / name, "--yes"]
+def take_in(name: str, liger: Path, device: str, folder: Path) -> None:
+    """One of Liger's kernels, a run's winner, or a kernel that is created."""
+    if name in CREATED and all(each.kernel != name for each in Registry().read().entries.values()):
+        words = [f"from=benchmarks/ops/{name}.py", "--workspace", folder, "--yes", *["--resume"] * folder.is_dir()]
         liger_perf("create", name, *words, liger=liger, device=device)
+    if name in LIGERS:
+        liger_perf("registry", "add", name, liger=liger, device=device)
+    if name in WINNERS and (patch := common.RESULTS / "speedups" / name / "winner.patch").is_file():
+        with tempfile.TemporaryDirectory() as scratch:
+            copy = shutil.copytree(liger, Path(scratch) / name)
+            subprocess.run(["git", "apply", patch], cwd=copy, check=True)
+            liger_perf("registry", "add", RUNS[name].kernel, liger=copy, device=device)
+
+
+def beside_others(model: str, device: str) -> AbstractContextManager:
+    whole = torch.cuda.get_device_properties(0).total_memory if device == "cuda" else math.inf
+    return take_turns().together(min(_GIGABYTES[model] * 2**30 / whole, 1))
 
 
 def model_and_loss(training: Training | None, device: str):
@@ -74,20 +86,24 @@ def model_and_loss(training: Training | None, device: str):
     return model, lambda: model(items)
 
 
-def unmeasured_calls(training: Training | None, device: str) -> set[str]:
-    with take_turns().together(_SHARE_OF_THE_GPU):
+def unmeasured_calls(model: str, training: Training | None, device: str) -> set[str]:
+    with beside_others(model, device):
         torch.compile(model_and_loss(training, device)[1], backend=(backend := Backend({}, "eager")))()
+        torch.cuda.empty_cache()
     return {words for line in backend.said if (words := line.partition("liger-perf registry measure ")[2])}
 
 
-def compared(training: Training | None, device: str, goal: str) -> dict:
-    with take_turns().together(_SHARE_OF_THE_GPU):
+def compared(name: str, training: Training | None, device: str, goal: str) -> dict:
+    with beside_others(name, device):
         model, loss_of = model_and_loss(training, device)
         versions, row = compile_both(model, loss_of, {"goal": goal})
         torch.cuda.empty_cache()
     if device == "cuda":
         with take_turns().alone():
             row = timed(model, versions, row)
+            # Before the next one's turn.
+            model.zero_grad()
+            torch.cuda.empty_cache()
     return row | {"gpu": device_name(torch.device(device)), "toolchain": toolchain()}
 
 
@@ -110,34 +126,38 @@ def holds(row: dict, least_speedup: float, most_memory: float | None) -> bool:
     return is_sound and has_timings and is_lean and row["speedup"][1] >= least_speedup
 
 
-def row_of(name: str, liger: Path, device: str) -> dict:
+def training_of(model: str, liger: Path, device: str) -> Training | None:
+    if model not in MODELS:
+        return None
+    with open_lab(liger, model, device) as lab:
+        return any_training_for(lab, with_its_file(parse_step(MODELS[model].split(), {})))
+
+
+def row_of(name: str, training: Training | None, device: str) -> dict:
     goal, _, model = name.partition("-")
-    training = None
-    if model in MODELS:
-        with open_lab(liger, name, device) as lab:
-            training = any_training_for(lab, with_its_file(parse_step(MODELS[model].split(), {})))
-    for words in sorted(in_a_new_process(unmeasured_calls, training, device)):
-        liger_perf("registry", "measure", *words.split(), liger=liger, device=device)
-    row = in_a_new_process(compared, training, device, goal) | {"step": training.label if training else "the encoder"}
+    row = in_a_new_process(compared, model, training, device, goal)
+    row["step"] = training.label if training else "the encoder"
     row["registry"] = {each.name: each.origin for each in Registry().read().entries.values()}
     return row | {"holds": holds(row, *TARGETS[name])}
 
 
 def main() -> int:
-    parser = common.parser(__doc__, f"Of {', '.join(TARGETS)}")
-    parser.add_argument(
-        "--registry", type=Path, help="Keep the registry here. One that has entries isn't filled again."
-    )
+    parser = common.with_jobs(common.parser(__doc__, f"Of {', '.join(TARGETS)}"))
     arguments = parser.parse_args()
     common.refuse_unknown(parser, arguments.names, TARGETS)
     results, liger = common.Results(arguments.out / f"backend_{arguments.device}.json"), common.checkout(arguments)
+    device, models = arguments.device, {name: name.partition("-")[2] for name in arguments.names or TARGETS}
     take_turns()
-    with tempfile.TemporaryDirectory() as scratch:
-        os.environ["LIGER_PERF_REGISTRY"] = str((arguments.registry or Path(scratch) / "registry").absolute())
-        if not Registry().read().entries:
-            fill(liger, arguments.device, Path(scratch))
-        for name in arguments.names or TARGETS:
-            results.add(name, row_of(name, liger, arguments.device))
+    trainings = {model: training_of(model, liger, device) for model in set(models.values())}
+    with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(arguments.jobs) as pool:
+        folder = (arguments.workspaces or Path(scratch)).absolute()
+        os.environ["LIGER_PERF_REGISTRY"] = str(folder / "registry")
+        list(pool.map(lambda name: take_in(name, liger, device, folder / name), {*CREATED, *LIGERS, *WINNERS}))
+        calls = set().union(*pool.map(lambda its: in_a_new_process(unmeasured_calls, *its, device), trainings.items()))
+        list(
+            pool.map(lambda words: liger_perf("registry", "measure", *words.split(), liger=liger, device=device), calls)
+        )
+        list(pool.map(lambda name: results.add(name, row_of(name, trainings[models[name]], device)), models))
     return results.exit_status
 
 

@@ -22,6 +22,7 @@ from liger_perf_workflows.judging.calls.sizing import elements, implied_elements
 from liger_perf_workflows.lab import experiments, formula_experiments, model_experiments, registry_experiments
 from liger_perf_workflows.lab.protocol import ExperimentFailed
 from liger_perf_workflows.liger.releases import cache_folder
+from liger_perf_workflows.record import Refusal
 
 _TIMED = (
     experiments.Trace,
@@ -34,7 +35,14 @@ _TIMED = (
     model_experiments.FindLongest,
     registry_experiments.MeasureEntry,
 )
-_HEAVY = (experiments.RecordScript, experiments.RunTests, experiments.Sanitize, experiments.Measure, experiments.Sweep)
+_HEAVY = (
+    experiments.RecordScript,
+    experiments.RunTests,
+    experiments.Sanitize,
+    experiments.Measure,
+    experiments.Sweep,
+    registry_experiments.MeasureEntry,
+)
 _STARVED = "out of memory"
 # Each stands for a share of the GPU's memory.
 _SEATS = 25
@@ -122,9 +130,9 @@ def take_turns() -> Turns:
             except ExperimentFailed as failure:
                 if _STARVED not in str(failure).lower():
                     raise
-        elif _compiles_much(experiment) and turns.is_shared:
+        elif _is_worth_rehearsing(experiment, turns):
             # It has to wait anyway, and its turn is shorter with the caches filled.
-            with turns.together(share), suppress(ExperimentFailed):
+            with turns.together(share), suppress(Refusal):
                 perform(lab, experiment.model_copy(update={"rounds": 0}))
         with turns.alone():
             return perform(lab, experiment)
@@ -145,8 +153,12 @@ def _share_of(case: Case) -> float:
     return min(_LEAST_SHARE + (elements(case) + implied_elements(case)) / _ELEMENTS_THAT_FILL_IT, 1)
 
 
-def _compiles_much(experiment) -> bool:
-    return getattr(experiment, "compiled_pytorch", False) or getattr(experiment, "skip_spills", False)
+def _is_worth_rehearsing(experiment, turns: Turns) -> bool:
+    # It does little else than compile.
+    if isinstance(experiment, registry_experiments.MeasureEntry):
+        return turns.is_shared or turns.is_wanted_alone
+    compiles_much = getattr(experiment, "compiled_pytorch", False) or getattr(experiment, "skip_spills", False)
+    return compiles_much and turns.is_shared
 
 
 if __name__ == "__main__":
