@@ -8,6 +8,7 @@ import torch
 from liger_perf_runners.child.ops.calls import Call, Inputs
 from liger_perf_runners.child.ops.tensor_errors import errors, same_non_finite
 from liger_perf_runners.child.ops.versions import Version
+from liger_perf_runners.child.toolchain.exact_division import dividing_exactly
 
 _SAMPLED = 4096
 _CALLS_CHECKED = 3
@@ -40,17 +41,20 @@ class FreshCalls:
         return call
 
     def agree_with(self, original: Version) -> bool:
-        for step, samples in random.sample(self._made, min(_CALLS_CHECKED, len(self._made))):
-            again = self._turned(original, step)
-            for each_pass in (again.forward, again.backward):
-                each_pass()
-                again.after_timed_pass()
-            if [each.shape for each in samples] != [each.shape for each in again.samples]:
-                return False
-            pairs = zip(samples, again.samples, strict=True)
-            if not all(same_non_finite(got, wanted) and errors(got, wanted).mean < _GROSS for got, wanted in pairs):
-                return False
-        return True
+        checked = random.sample(self._made, min(_CALLS_CHECKED, len(self._made)))
+        doubted = [each for each in checked if not self._agrees(original, *each)]
+        with dividing_exactly():
+            return all(self._agrees(original, *each) for each in doubted)
+
+    def _agrees(self, original: Version, step: int, samples: list[torch.Tensor]) -> bool:
+        again = self._turned(original, step)
+        for each_pass in (again.forward, again.backward):
+            each_pass()
+            again.after_timed_pass()
+        if [each.shape for each in samples] != [each.shape for each in again.samples]:
+            return False
+        pairs = zip(samples, again.samples, strict=True)
+        return all(same_non_finite(got, wanted) and errors(got, wanted).mean < _GROSS for got, wanted in pairs)
 
     def _turned(self, version: Version, step: int) -> _SampledCall:
         call, main = self._inputs.call(version), self._inputs.case.outline.main

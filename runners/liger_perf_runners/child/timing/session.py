@@ -35,10 +35,10 @@ class TimingSession:
     """In a dry run, launches are compiled and skipped, and nothing is timed."""
 
     def __init__(self, task: ChildTask, kernel: str | None) -> None:
-        tune_briefly()
         self.dry = task.simulated is not None
         self._device = task.device
         self._compiler = Compiler(task.simulated or real_gpu())
+        tune_briefly(partial(precompile, self._compiler))
         self.original = Version(task, kernel)
 
     @contextmanager

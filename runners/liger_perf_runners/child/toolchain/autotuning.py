@@ -1,6 +1,7 @@
 """Shortens Triton's autotuning, and skips it where only results matter or nothing can be timed."""
 
 import zlib
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import partial
 from typing import Any
@@ -11,15 +12,22 @@ from triton.runtime.autotuner import Autotuner
 from triton.runtime.errors import OutOfResources, PTXASError
 from triton.testing import do_bench
 
-_tune_and_run = Autotuner.run
+_tune_and_run, _time_config = Autotuner.run, Autotuner._bench
 # A fifth of Triton's times, with which a thousand configurations and shapes take minutes for each version.
 _WARMUP_MS, _TIMED_MS = 5, 20
 # An autotuner passes over a configuration that raises one of these.
 _UNFIT = (OutOfResources, CompileTimeAssertionFailure, PTXASError)
 
 
-def tune_briefly() -> None:
-    """An autotuner that brings its own timer keeps it."""
+def tune_briefly(precompile: Callable[[list[Callable[[], object]]], None]) -> None:
+    """An autotuner gives its launches to `precompile` before it times any. One that brings its own timer keeps it."""
+
+    def time_config(tuner: Any, *args: Any, config: Any, **kwargs: Any) -> Any:
+        if config == (configs := tuner.prune_configs(kwargs))[0]:
+            precompile([partial(_launch, each, tuner, args, kwargs) for each in configs])
+        return _time_config(tuner, *args, config=config, **kwargs)
+
+    Autotuner._bench = time_config
     Autotuner.do_bench = property(lambda tuner: tuner._do_bench or partial(do_bench, warmup=_WARMUP_MS, rep=_TIMED_MS))
 
 
@@ -51,6 +59,10 @@ def _run_in_turn(turn: int) -> Any:
 def _run_each(tuner: Any, *args: Any, **kwargs: Any) -> None:
     for config in _candidates(tuner, args, kwargs):
         _run_only(config, tuner, args, kwargs)
+
+
+def _launch(config: Any, tuner: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    tuner.fn.run(*args, **kwargs | config.all_kwargs())
 
 
 def _candidates(tuner: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

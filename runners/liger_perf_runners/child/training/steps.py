@@ -7,11 +7,9 @@ from contextlib import nullcontext
 import torch
 
 from liger_perf_runners.child.models.op_spans import OpSpans
-from liger_perf_runners.child.ops.identify import real_gpu
 from liger_perf_runners.child.timing import timer
 from liger_perf_runners.child.timing.peak_memory import StorageCounter
 from liger_perf_runners.child.toolchain import torch_internals
-from liger_perf_runners.child.toolchain.compiler import Compiler
 from liger_perf_runners.child.toolchain.failures import is_out_of_memory
 from liger_perf_runners.child.training.trainer import Trainer
 from liger_perf_runners.exchange.child_task import ChildTask
@@ -27,8 +25,6 @@ def run_steps(experiment: RunSteps, task: ChildTask) -> Run:
     try:
         trainer = Trainer(task, experiment.training, experiment.liger, experiment.patch, experiment.registry)
         trainer.tokens = trainer.tokens.roll(experiment.turn, 0)
-        if experiment.liger and not (experiment.turn or task.simulated):
-            trainer.compile_ahead(Compiler(real_gpu()))
         run = _counted(trainer) if task.simulated else _timed(trainer)
         if not experiment.profiled:
             return run

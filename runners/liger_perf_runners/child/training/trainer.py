@@ -1,5 +1,6 @@
 """A model, its optimizer and one batch."""
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -7,6 +8,7 @@ import torch
 from liger_perf_backend.backend import liger_perf
 from liger_perf_backend.registry import Registry, unsealed
 from liger_perf_runners.child.models.building import build, patch_function, tokens_for
+from liger_perf_runners.child.ops.identify import real_gpu
 from liger_perf_runners.child.ops.launches import precompile
 from liger_perf_runners.child.ops.versions import Version
 from liger_perf_runners.child.toolchain.autotuning import tune_briefly
@@ -30,7 +32,7 @@ class Trainer:
     ) -> None:
         self.model = build(training, task.device)
         if liger:
-            tune_briefly()
+            tune_briefly(partial(precompile, Compiler(task.simulated or real_gpu())))
             Version(task, None, patch)
             # As transformers' own Trainer does it.
             patch_function(training.model.model_type)(model=self.model)
@@ -45,12 +47,6 @@ class Trainer:
             self._loss = torch.compile(self._loss)
         self._optimizer = torch.optim.AdamW(self.model.parameters(), lr=_LEARNING_RATE, fused=True)
         self.tokens = tokens_for(self.model, training.batch_size, training.seq_len)
-
-    def compile_ahead(self, compiler: Compiler) -> None:
-        """On all cores, where an autotuner would compile its hundreds of kernels one by one."""
-        with torch.random.fork_rng(), torch.compiler.set_stance("force_eager"):
-            precompile(compiler, [lambda: self._loss(self.tokens).backward()])
-        self._optimizer.zero_grad()
 
     def step(self) -> float:
         """Reading the loss waits for the GPU."""

@@ -35,6 +35,8 @@ class Discrepancies:
         )
         if excesses(check, expectation.case):
             check = check.model_copy(update={"original": expectation.widest_error(name)})
+        if excesses(check, expectation.case) and name in expectation.exactly_divided:
+            check = check.model_copy(update={"variant": errors(actual, expectation.exactly_divided[name])})
         self.tensors.append(check)
 
 

@@ -1,6 +1,7 @@
 """What the original gives on a case, and how far that is itself from the reference."""
 
 import inspect
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -16,6 +17,7 @@ from liger_perf_runners.child.ops.tensor_errors import (
     widest,
 )
 from liger_perf_runners.child.ops.versions import Version
+from liger_perf_runners.child.toolchain.exact_division import dividing_exactly
 from liger_perf_runners.child.toolchain.failures import context_is_lost
 from liger_perf_runners.child.toolchain.launch_hooks import function_of, watching
 from liger_perf_runners.child.verification.playing import runs
@@ -106,6 +108,17 @@ class Expectation:
                 if names:
                     names -= runs.differing(self.original, runs.run(self.case, self.version, self.device))
         return names
+
+    @cached_property
+    def exactly_divided(self) -> dict[str, torch.Tensor]:
+        """The reference once more, where inputs are coarse enough to tie with a quotient. Empty if there is none."""
+        if self.device != "cuda" or not (self.raised or self.case.is_huge) or self.refuses_again:
+            return {}
+        change = for_reference(raised=True) if self.raised else lambda value: value
+        with dividing_exactly(), suppress(torch.OutOfMemoryError):
+            case = self.case.without(Twist.COMPILED)
+            return runs.run(case, self.version, self.device, change, self.original.output_types).tensors
+        return {}
 
     @cached_property
     def _draws(self) -> list[dict[str, Errors]]:
