@@ -3,6 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from itertools import dropwhile
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from liger_perf_backend.loading import definition_of, function_of
 from liger_perf_backend.matching import Match, matches_in
 from liger_perf_backend.operators import operator_for
 from liger_perf_backend.passes import IGNORED_LABEL
-from liger_perf_backend.regions import Region, is_transformed, regions_in, value_of
+from liger_perf_backend.regions import Region, is_transformed, regions_in, value_of, writes_in_place
 from liger_perf_backend.registry import ROWS, Contents, Entry, Layout, Registry
 
 _log = logging.getLogger("liger_perf")
@@ -29,6 +30,8 @@ def liger_perf(
     if (goal := options.pop("goal", Goal.SPEED)) not in list(Goal):
         raise ValueError(f"liger_perf's goal is 'speed' or 'memory', not {goal!r}.")
     folder, say = options.pop("registry", None), print if options.pop("explain", False) else _log.info
+    if folder and not Path(folder).expanduser().is_dir():
+        raise ValueError(f"liger_perf's registry {str(folder)!r} is no folder.")
     contents = (Registry(Path(folder).expanduser()) if folder else Registry()).read()
     for line in replace_in(module, contents, Goal(goal)):
         say(f"liger_perf: {line}")
@@ -49,12 +52,12 @@ def replace_in(module: GraphModule, contents: Contents, goal: Goal) -> list[str]
         chosen, told = [], set[tuple[torch.fx.Node, str]]()
         for whole, matches, take in sites_in(graph, entries):
             decisions = [decide(each, each.region_in(whole), contents.measurements, goal) for each in matches]
-            winners = sorted(
-                (each for each in decisions if each.measurement), key=lambda each: (-len(each.match.nodes), each.rank)
+            decisions.sort(key=lambda each: (-len(each.match.nodes), each.rank))
+            best = next(
+                (each for each in decisions if each.measurement and _loads(function_of, each.match.entry)), None
             )
-            best = next((each for each in winners if _loads(function_of, each.match.entry)), None)
             # An op that is left alone is found again without its last cast.
-            if best or (whole.root, matches[0].entry.kernel) not in told:
+            if best or (whole.root, decisions[0].match.entry.kernel) not in told:
                 lines.update([_in_words(best or decisions[0], best is not None)])
                 told.update((node, each.entry.kernel) for each in matches for node in each.region_in(whole).nodes)
             unmeasured.update(each.match.shape.words_for(each.match.entry) for each in decisions if each.is_unmeasured)
@@ -62,8 +65,9 @@ def replace_in(module: GraphModule, contents: Contents, goal: Goal) -> list[str]
                 take(best.match)
                 chosen.append((best.match, best.match.region_in(whole), best.measurement.layout))
         # From the last back, so that no region's input has been replaced before it is read.
-        for each in chosen:
-            _replace(graph, *each)
+        written_later = _before_a_write(graph.graph)
+        for match, region, layout in chosen:
+            _replace(graph, match, region, layout, region.root in written_later)
         graph.recompile()
     found = [f"{count} × {line}" for line, count in lines.items()]
     commands = [f"to time a call: liger-perf registry measure {each}" for each in sorted(unmeasured)]
@@ -103,12 +107,26 @@ def call_of(entry: Entry, layout: Layout) -> Callable[..., torch.Tensor]:
     return kernel
 
 
-def _replace(graph: GraphModule, match: Match, region: Region, layout: Layout) -> None:
+def _with_copies(kernel: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
+    """It may save a tensor that the model's own code doesn't, and writes to later. Inductor drops needless copies."""
+
+    def kernel_on_copies(tensors: Sequence[torch.Tensor], *others: Any) -> torch.Tensor:
+        return kernel([each.clone() for each in tensors], *others).clone()
+
+    return kernel_on_copies
+
+
+def _before_a_write(graph: torch.fx.Graph) -> set[torch.fx.Node]:
+    return set(dropwhile(lambda each: not writes_in_place(each), reversed(graph.nodes)))
+
+
+def _replace(graph: GraphModule, match: Match, region: Region, layout: Layout, needs_copies: bool) -> None:
+    kernel = call_of(match.entry, layout)
     tensors = [region.leaves[each] for each in match.leaves]
     numbers = [region.inputs[each[0]] if isinstance(each, list) else each for each in match.numbers]
     with graph.graph.inserting_after(region.root):
         arguments = (tensors, numbers, match.shape.dtypes, value_of(region.root).dim())
-        new = graph.graph.call_function(call_of(match.entry, layout), arguments)
+        new = graph.graph.call_function(_with_copies(kernel) if needs_copies else kernel, arguments)
     new.meta = dict(region.root.meta)
     region.root.replace_all_uses_with(new)
     for node in reversed(region.nodes):

@@ -1,5 +1,6 @@
 """Whether a kernel beats Inductor in one place of a graph, where Inductor would also fuse with the neighbours."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
@@ -8,14 +9,35 @@ import torch
 from torch.fx.experimental.symbolic_shapes import is_concrete_int
 
 from liger_perf_backend.matching import Match
-from liger_perf_backend.regions import Region, bytes_of, is_contiguous, is_pointwise, name_of, shape_of, value_of
+from liger_perf_backend.regions import (
+    PRODUCT,
+    Region,
+    bytes_of,
+    is_contiguous,
+    is_pointwise,
+    name_of,
+    shape_of,
+    value_of,
+)
 from liger_perf_backend.registry import ROWS, Cost, Measurement
 
 # Smaller differences are within what an op timed alone can say of a step.
 _LEAST_GAIN, _LEAST_SAVING = 0.03, 0.1
 # For the goal of memory: the share of an op's time that saving all of its memory would be worth.
 _WORTH_OF_MEMORY = 0.5
-_VIEWS = ("view", "reshape", "flatten", "transpose", "permute", "getitem", "unsqueeze", "squeeze", "chunk", "split")
+_VIEWS = (
+    "view",
+    "reshape",
+    "flatten",
+    "unflatten",
+    "transpose",
+    "permute",
+    "getitem",
+    "unsqueeze",
+    "squeeze",
+    "chunk",
+    "split",
+)
 
 
 class Goal(StrEnum):
@@ -30,7 +52,7 @@ class Decision:
     # None to leave it to Inductor.
     measurement: Measurement | None = None
     # Lower is better.
-    rank: float = 0
+    rank: float = math.inf
     is_unmeasured: bool = False
 
 
@@ -59,10 +81,18 @@ def decide(match: Match, region: Region, measurements: Sequence[Measurement], go
         return Decision(match, reason, is_unmeasured=True)
     if found.layout.made[0][1] != match.output_dtype:
         return Decision(match, f"it gives {found.layout.made[0][1]}, and the model wants {match.output_dtype}")
-    if "float16" in match.shape.dtypes and not found.layout.made[0][0] and found.layout.made[1:]:
+    is_a_loss = match.entry.integers or (len(found.layout.made[0][0]) < 2 and found.layout.made[1:])
+    if is_a_loss and "float16" in match.shape.dtypes:
         return Decision(match, "it works on a loss's gradients before the loss is scaled, and float16 would lose them")
-    lost_us = _unfused_bytes(region) * found.shape.sizes[ROWS] / match.shape.sizes[ROWS] / found.bytes_per_us
-    time, memory = _time(found.kernel, found.inductor, lost_us), found.kernel.peak_bytes / found.inductor.peak_bytes
+    us_per_byte = found.shape.sizes[ROWS] / match.shape.sizes[ROWS] / found.bytes_per_us
+    lost_us, busy_us = (
+        _unfused_bytes(region) * us_per_byte,
+        sum(map(_bytes_of_its_product, region.leaves)) * us_per_byte,
+    )
+    time, memory = (
+        _time(found.kernel, found.inductor, lost_us, busy_us),
+        found.kernel.peak_bytes / found.inductor.peak_bytes,
+    )
     figures = (
         f"{found.kernel.gpu_us:.0f} µs, and {lost_us:.0f} µs of lost fusion, "
         f"against Inductor's {found.inductor.gpu_us:.0f} µs; "
@@ -86,12 +116,22 @@ def _misfit(match: Match, region: Region) -> str:
         sizes = zip(reversed(axes), reversed(value_of(region.leaves[place]).shape), strict=False)
         if not all(axis == ROWS or is_concrete_int(size) for axis, size in sizes):
             return "a width is dynamic, and it was matched and measured at one width"
+    # With `dynamic=True` every number is dynamic, whether it has changed or not.
+    if any(isinstance(each, list) for each in match.numbers) and torch.compiler.config.assume_static_by_default:
+        return "one of its numbers changes, and each value would take a compile"
     return ""
 
 
-def _time(kernel: Cost, inductor: Cost, lost_us: float) -> float:
+def _time(kernel: Cost, inductor: Cost, lost_us: float, busy_us: float) -> float:
     """As a share of Inductor's. Host time beyond Inductor's counts where it would keep the GPU waiting."""
-    return max(kernel.gpu_us + lost_us, kernel.host_us - inductor.host_us) / inductor.gpu_us
+    return max(kernel.gpu_us + lost_us, kernel.host_us - inductor.host_us - busy_us) / inductor.gpu_us
+
+
+def _bytes_of_its_product(node: torch.fx.Node) -> int:
+    """The least that the GPU is busy with, forward and backward, where a product makes the tensor."""
+    if name_of(node) in _VIEWS and len(node.all_input_nodes[0].users) == 1:
+        return _bytes_of_its_product(node.all_input_nodes[0])
+    return 3 * (bytes_of(node) + bytes_of(node.all_input_nodes[0])) if name_of(node) == PRODUCT else 0
 
 
 def _unfused_bytes(region: Region) -> int:

@@ -107,7 +107,7 @@ def _dtypes(cut: Region, leaves: list[Any]) -> list[str]:
 def _numbers_in(cut: Region) -> list[float | list[int]]:
     found: list[Any] = []
     for node in cut.nodes:
-        map_aggregate((node.args, node.kwargs), found.append)
+        map_aggregate((node.args, node.kwargs, getattr(node.target, "__defaults__", None)), found.append)
     constants = dict.fromkeys(float(each) for each in found if type(each) in (int, float))
     later = [[place] for place, each in enumerate(cut.inputs) if isinstance(value_of(each), torch.SymFloat)]
     return [*later, *sorted(constants, key=float.is_integer)]

@@ -14,6 +14,7 @@ from liger_perf_backend.passes import (
     Tensors,
     classes_of,
     dtype_name,
+    floored,
     run_backward,
     run_forward,
     sizes_of,
@@ -26,10 +27,18 @@ _defined: dict[str, Operator] = {}
 
 def operator_for(entry: Entry, layout: Layout) -> Operator:
     """Its first result is the output. Its name has a hash of all that it does, for the compiler's cache keys."""
-    name = f"liger_perf::{entry.kernel}_{hashlib.sha256(repr([entry.digest, layout]).encode()).hexdigest()[:16]}"
+    name = f"{entry.kernel}_{hashlib.sha256(repr([entry.digest, layout]).encode()).hexdigest()[:16]}"
     if name not in _defined:
         _defined[name] = _Pair(entry, layout).define(name)
     return _defined[name]
+
+
+def _defined_as(name: str, parameters: str, run: Callable[..., Tensors], outlines: Callable[..., Tensors]) -> Any:
+    """`custom_op` would wrap each call in checks that take longer than a narrow kernel."""
+    torch.library.define(f"liger_perf::{name}", f"{parameters} -> Tensor[]")
+    torch.library.impl(f"liger_perf::{name}", "default", run)
+    torch.library.register_fake(f"liger_perf::{name}", outlines)
+    return getattr(torch.ops.liger_perf, name).default
 
 
 class _Pair:
@@ -40,14 +49,10 @@ class _Pair:
         self._kept = [each for each in dict.fromkeys(layout.saved) if each is not None]
 
     def define(self, name: str) -> Operator:
-        forward = torch.library.custom_op(
-            name, self._forward, mutates_args=(), schema="(Tensor[] tensors, float[] numbers) -> Tensor[]"
-        )
+        forward = _defined_as(name, "(Tensor[] tensors, float[] numbers)", self._forward, self._forward_outlines)
         # The dtypes are words, since an older torch hands a list of them on as integers.
-        schema = "(Tensor upstream, Tensor[] kept, SymInt[] sizes, str dtypes, float[] numbers) -> Tensor[]"
-        backward = torch.library.custom_op(f"{name}_backward", self._backward, mutates_args=(), schema=schema)
-        forward.register_fake(self._forward_outlines)
-        backward.register_fake(self._backward_outlines)
+        parameters = "(Tensor upstream, Tensor[] kept, SymInt[] sizes, str dtypes, float[] numbers)"
+        backward = _defined_as(f"{name}_backward", parameters, self._backward, self._backward_outlines)
 
         def differentiate(ctx: Any, gradients: Tensors) -> tuple[Any, ...]:
             found = iter(backward(gradients[0], list(ctx.saved_tensors), ctx.sizes, ctx.dtypes, ctx.numbers))
@@ -56,7 +61,7 @@ class _Pair:
                 None if each in self._entry.integers else next(found) for each in self._entry.tensors
             ], None if ctx.numbers else []
 
-        forward.register_autograd(differentiate, setup_context=self._keep)
+        torch.library.register_autograd(forward, differentiate, setup_context=self._keep)
         return forward
 
     def _keep(self, ctx: Any, inputs: tuple[Tensors, list[float]], output: Tensors) -> None:
@@ -70,7 +75,7 @@ class _Pair:
     def _forward(self, tensors: Tensors, numbers: list[float]) -> Tensors:
         self._check_labels(tensors, numbers)
         layout, pairs = self._layout, zip(self._entry.tensors, tensors, strict=True)
-        given = [_own(its) if name in layout.spoilt_by_forward else its.contiguous() for name, its in pairs]
+        given = [self._prepared(name, its, layout.spoilt_by_forward) for name, its in pairs]
         output, context, results = run_forward(self._entry, given, numbers)
         made = {0: output} | {
             key: its
@@ -80,6 +85,11 @@ class _Pair:
         del context.saved_tensors
         self._notes[(*self._sizes(tensors).values(), *numbers)] = vars(context), results
         return _apart_from(list(made.values()), tensors)
+
+    def _prepared(self, key: str | int, tensor: torch.Tensor, spoilt: Sequence[str | int]) -> torch.Tensor:
+        if key in self._layout.floored:
+            return floored(tensor)
+        return _own(tensor) if key in spoilt else tensor.contiguous()
 
     def _check_labels(self, tensors: Tensors, numbers: list[float]) -> None:
         """A kernel would reach outside its row. The definition raises as the model's own code would."""
@@ -92,16 +102,14 @@ class _Pair:
         self, upstream: torch.Tensor, kept: Tensors, sizes: list[int], dtypes: str, numbers: list[float]
     ) -> Tensors:
         held = dict(zip([UPSTREAM, *self._kept], [upstream, *kept], strict=True))
-        held = {
-            key: _own(its) if key in self._layout.spoilt_by_backward else its.contiguous() for key, its in held.items()
-        }
+        held = {key: self._prepared(key, its, self._layout.spoilt_by_backward) for key, its in held.items()}
         (notes, results), context = self._notes[(*sizes, *numbers)], Context(())
         vars(context).update(
             notes, saved_tensors=tuple(None if each is None else held[each] for each in self._layout.saved)
         )
         gradients = run_backward(self._entry, context, held[UPSTREAM], results)
         outlines = zip(gradients, self._gradient_outlines(sizes, dtypes), strict=True)
-        return _apart_from([its.reshape(shape).to(dtype) for its, (shape, dtype) in outlines], [upstream, *kept])
+        return _apart_from([_fitted(its, *outline) for its, outline in outlines], [upstream, *kept])
 
     def _forward_outlines(self, tensors: Tensors, numbers: list[float]) -> Tensors:
         sizes = self._sizes(tensors)
@@ -137,6 +145,10 @@ class _Pair:
 
 def _own(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.clone(memory_format=torch.contiguous_format)
+
+
+def _fitted(tensor: torch.Tensor, shape: list[int], dtype: torch.dtype) -> torch.Tensor:
+    return tensor if (list(tensor.shape), tensor.dtype) == (shape, dtype) else tensor.reshape(shape).to(dtype)
 
 
 def _apart_from(results: Tensors, given: Tensors) -> Tensors:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import torch
@@ -39,7 +40,7 @@ def run_forward(entry: Entry, tensors: Tensors, numbers: Sequence[float]) -> tup
     """Also how many results there were. Every float gets a gradient, so that the layout is always the same."""
     leaves = [each.detach().requires_grad_(each.is_floating_point()) for each in tensors]
     names = dict(zip([*entry.tensors, *entry.numbers], [*leaves, *numbers], strict=True))
-    arguments = [names[each] if each in names else eval(each, {"torch": torch}) for each in entry.arguments]
+    arguments = [names[each] if each in names else _constant(each) for each in entry.arguments]
     context = Context([getattr(each, "requires_grad", False) for each in arguments])
     with torch.no_grad(), torch.autocast(tensors[0].device.type, enabled=False):
         result = function_of(entry).forward(context, *arguments)
@@ -47,12 +48,25 @@ def run_forward(entry: Entry, tensors: Tensors, numbers: Sequence[float]) -> tup
     return results[0], context, len(results)
 
 
+@cache
+def _constant(code: str) -> Any:
+    return eval(code, {"torch": torch})
+
+
 def run_backward(entry: Entry, context: Context, upstream: torch.Tensor, results: int) -> Tensors:
     """The gradient of each float tensor."""
     with torch.no_grad():
         found = function_of(entry).backward(context, upstream, *[None] * (results - 1))
     gradients = found if isinstance(found, tuple) else (found,)
-    return [gradients[entry.arguments.index(name)] for name in entry.tensors if name not in entry.integers]
+    wanted = {name: gradients[entry.arguments.index(name)] for name in entry.tensors if name not in entry.integers}
+    for name in (name for name, its in wanted.items() if its is None):
+        raise UnfitError(f"It gives no gradient for `{name}`, and an operator has to give one for each float.")
+    return list(wanted.values())
+
+
+def floored(tensor: torch.Tensor) -> torch.Tensor:
+    """A contiguous copy, with room to add to its least value."""
+    return tensor.clamp(min=torch.finfo(tensor.dtype).min / 2).contiguous()
 
 
 def dtype_name(dtype: torch.dtype) -> str:
@@ -90,12 +104,35 @@ def learn_layout(entry: Entry, shape: Shape, device: str) -> Layout:
         raise UnfitError("It hands backward something of its data, besides its saved tensors.")
     if not layout == again == _observed(entry, shape, device, layout)[0]:
         raise UnfitError("What it saves or writes over depends on the number of rows.")
+    floats = (name for name in entry.tensors if name not in entry.integers)
+    layout = replace(layout, floored=[name for name in floats if _fails_on_a_mask(entry, few, device, name)])
     if not entry.integers:
         return layout
     ignored = (each if each.is_floating_point() else each.fill_(IGNORED_LABEL) for each in drawn(entry, few, device))
     return replace(
         layout, is_nan_without_labels=bool(definition_of(entry)(*ignored, *entry.numbers.values()).isnan().all())
     )
+
+
+def _fails_on_a_mask(entry: Entry, shape: Shape, device: str, name: str) -> bool:
+    """A kernel that goes along a row with a running maximum makes NaN of a first block that is all masked."""
+    tensors = dict(zip(entry.tensors, drawn(entry, shape, device), strict=True))
+    for each in entry.integers:
+        tensors[each].fill_(classes_of(shape.sizes) - 1)
+    if tensors[name].dim():
+        tensors[name][..., :-1] = -torch.inf
+
+    def is_finite(mask: torch.Tensor) -> bool:
+        given = [each.clone() for each in (tensors | {name: mask}).values()]
+        return bool(run_forward(entry, given, list(entry.numbers.values()))[0].isfinite().all())
+
+    if not definition_of(entry)(*tensors.values(), *entry.numbers.values()).isfinite().all() or is_finite(
+        tensors[name]
+    ):
+        return False
+    if not is_finite(floored(tensors[name])):
+        raise UnfitError(f"It gives NaN or an infinity where `{name}` is masked, and its definition doesn't.")
+    return True
 
 
 def _observed(entry: Entry, shape: Shape, device: str, expected: Layout | None) -> tuple[Layout, dict[str, Any]]:

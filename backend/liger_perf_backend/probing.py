@@ -108,7 +108,9 @@ class Probe:
         seeded = torch.Generator().manual_seed(0)
         tensors = [self._drawn(name, way, seeded) for name in self._entry.tensors]
         try:
-            with torch.enable_grad(), torch.autocast("cpu", enabled=False):
+            # A checkpoint around the compiled function would take what is saved here for its own.
+            own_hooks = torch.autograd.graph.saved_tensors_hooks(torch.Tensor.detach, lambda saved: saved)
+            with torch.enable_grad(), torch.autocast("cpu", enabled=False), own_hooks:
                 with _InFp64() as mode:
                     output = function(tensors).reshape(-1)
                 if not way.with_gradients:

@@ -79,6 +79,12 @@ def writes_in_place(node: Node) -> bool:
     return name.endswith("_") or is_augmented or "out" in node.kwargs or bool(node.kwargs.get("inplace")) or may_write
 
 
+def _is_ordinary(tensor: torch.Tensor) -> bool:
+    """Not sparse, nested, sharded or quantized, and with sizes that don't depend on data."""
+    is_a_wrapper = hasattr(tensor, "__tensor_flatten__")
+    return tensor.layout is torch.strided and not is_a_wrapper and None not in map(hint, tensor.shape)
+
+
 def _is_plain(node: Node) -> bool:
     name, value = name_of(node), value_of(node)
     if writes_in_place(node) or not (
@@ -88,7 +94,7 @@ def _is_plain(node: Node) -> bool:
     if not torch.is_tensor(value):
         return name in ("chunk", "split")
     tensors = [its for each in node.all_input_nodes if torch.is_tensor(its := value_of(each))]
-    if any(each.device != value.device or None in map(hint, each.shape) for each in (value, *tensors)):
+    if not all(_is_ordinary(each) and each.device == value.device for each in (value, *tensors)):
         return False
     if name in CASTS:
         return bool(tensors) and value.is_floating_point() and tensors[0].is_floating_point()

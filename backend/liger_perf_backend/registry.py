@@ -58,7 +58,8 @@ class Shape:
 
     @property
     def label(self) -> str:
-        return f"{'×'.join(map(str, self.sizes.values()))} {self.dtypes[0]}"
+        floats = dict.fromkeys(each for each in self.dtypes if "float" in each)
+        return f"{'×'.join(map(str, self.sizes.values()))} {' and '.join(floats)}"
 
     def words_for(self, entry: Entry) -> str:
         """As `liger-perf registry measure` reads them."""
@@ -102,6 +103,8 @@ class Layout:
     spoilt_by_backward: list[str | int]
     # A mean over no labels is NaN by the definition, whatever the kernel makes of it.
     is_nan_without_labels: bool = False
+    # The inputs in which it can't take a mask of minus infinity, and so gets a finite one.
+    floored: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

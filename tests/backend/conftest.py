@@ -67,6 +67,23 @@ class Op(torch.autograd.Function):
         for_x, for_weight, _ = ctx.saved_tensors
         return for_x.mul_(upstream), for_weight.mul_(upstream), None
 """
+# It takes a row in two blocks, with a running maximum.
+SOFTMAX = """
+import torch
+
+class Op(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        first, most = x[:, :16].amax(1, keepdim=True), x.amax(1, keepdim=True)
+        total = (x[:, :16] - first).exp().sum(1, keepdim=True) * (first - most).exp()
+        ctx.save_for_backward(shares := (x - most).exp() / (total + (x[:, 16:] - most).exp().sum(1, keepdim=True)))
+        return shares
+
+    @staticmethod
+    def backward(ctx, upstream):
+        (shares,) = ctx.saved_tensors
+        return shares * (upstream - (upstream * shares).sum(1, keepdim=True))
+"""
 _MATRIX = ["rows", "width"]
 
 
@@ -92,6 +109,7 @@ ENTRIES = {
         "norm", NORM, "F.rms_norm(x, w.shape, w, eps)", {"x": _MATRIX, "w": ["width"]}, {"eps": 1e-6}, ["'a setting'"]
     ),
     "gate": entry("gate", GATE, "F.silu(a) * b", {"a": _MATRIX, "b": _MATRIX}),
+    "softmax": entry("softmax", SOFTMAX, "x.softmax(-1)", {"x": _MATRIX}),
     "loss": entry(
         "loss",
         LOSS,
@@ -102,14 +120,14 @@ ENTRIES = {
 
 
 class Stocked(Registry):
-    def stock(self, kernel, dtypes=None, trained=None, kernel_us=1, kernel_bytes=100, **changes):
+    def stock(self, kernel, dtypes=None, trained=None, kernel_us=1, kernel_bytes=100, host_us=0, **changes):
         its = ENTRIES[kernel]
         floats = [each not in its.integers for each in its.tensors]
         dtypes = dtypes or ["float32" if each else "int64" for each in floats]
         shape = Shape(
             {"rows": 24, "width": 32} | ({"like_50": 50} if kernel == "loss" else {}), dtypes, trained or floats
         )
-        costs = Cost(kernel_us, 0, kernel_bytes), Cost(100, 0, 100), 1e4
+        costs = Cost(kernel_us, host_us, kernel_bytes), Cost(100, 0, 100), 1e4
         self.add(its)
         self.add(
             replace(

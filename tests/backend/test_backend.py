@@ -10,15 +10,7 @@ import torch.nn.functional as F
 from torch.utils.checkpoint import checkpoint
 
 from liger_perf_backend.loading import function_of
-
-
-def tensors(*shapes, dtype=torch.float32):
-    return [torch.randn(each, dtype=dtype, requires_grad=True) for each in shapes]
-
-
-def norm(x, weight):
-    wide = x.to(torch.float32)
-    return weight * (wide * torch.rsqrt(wide.pow(2).mean(-1, keepdim=True) + 1e-5)).to(x.dtype)
+from tests.backend.calls import norm, tensors
 
 
 def loss(x, weight, labels, **options):
@@ -244,6 +236,13 @@ def test_the_fusion_that_inductor_would_lose_counts(registry, compiled):
     given = tensors((24, 32), (32,), (32, 32))
     assert compiled(lambda x, weight, matrix: norm(x @ matrix, weight) @ matrix, *given)[0] == ["norm"]
     assert compiled(lambda x, weight, matrix: norm((x @ matrix).tanh(), weight) @ matrix, *given)[0] == []
+
+
+def test_host_time_counts_unless_a_product_keeps_the_gpu_busy(registry, compiled):
+    registry.stock("norm", kernel_us=50, host_us=120, bytes_per_us=500)
+    x, weight, matrix = tensors((24, 32), (32,), (32, 32))
+    assert compiled(norm, x, weight)[0] == []
+    assert compiled(lambda x, weight, matrix: norm(F.linear(x, matrix), weight), x, weight, matrix)[0] == ["norm"]
 
 
 def test_adding_up_the_gradients_of_several_readers_counts(registry, compiled):

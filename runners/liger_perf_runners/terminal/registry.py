@@ -166,7 +166,13 @@ def remove(terminal: Terminal, name: str) -> Result:
 
 
 def _named(contents: Contents, name: str) -> list[Entry]:
-    return [each for each in contents.entries.values() if name in (each.kernel, each.name)]
+    """With or without its underscores and capitals."""
+    wanted = _letters(name)
+    return [each for each in contents.entries.values() if wanted in (_letters(each.kernel), _letters(each.name))]
+
+
+def _letters(name: str) -> str:
+    return "".join(filter(str.isalnum, name.lower()))
 
 
 def _calls(lab: Lab, contents: Contents, words: Sequence[str]) -> list[tuple[Entry, Shape]]:

@@ -16,6 +16,7 @@ from liger_perf_runners.child.experiments.trace import ceilings
 from liger_perf_runners.child.models.building import build, tokens_for
 from liger_perf_runners.child.timing import timer
 from liger_perf_runners.child.toolchain import torch_internals
+from liger_perf_runners.child.toolchain.failures import describe
 from liger_perf_runners.exchange.child_task import ChildTask
 from liger_perf_workflows.lab.registry_experiments import Calls, FindCalls, Measured, MeasureEntry
 from liger_perf_workflows.record import Refusal
@@ -49,6 +50,8 @@ def measure_entry(experiment: MeasureEntry, task: ChildTask) -> Measured:
         layout = passes.learn_layout(entry, shape, task.device)
     except passes.UnfitError as cause:
         raise Refusal(str(cause)) from None
+    except Exception as error:
+        raise Refusal(f"It doesn't run as an operator at these sizes. {describe(error)}") from error
     call, numbers = call_of(entry, layout), list(entry.numbers.values())
 
     def kernel(*tensors: torch.Tensor) -> torch.Tensor:
