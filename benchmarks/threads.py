@@ -76,19 +76,22 @@ def keep(thread: Thread, folder: Path) -> None:
         if not repeated.name.endswith("_notes.md"):
             repeated.unlink()
     comments = (f"### {each.author.login}\n\n{each.text}" for each in thread.comments)
-    (folder / "thread.md").write_text(with_local_links("\n\n".join(comments) + "\n", folder))
+    pulls = thread.pull_requests
+    names = {each.number: f"{each.number}_" * (len(pulls) > 1) + "pull_request" for each in pulls}
+    (folder / "thread.md").write_text(with_local_links("\n\n".join(comments) + "\n", folder, names))
     (folder / "runner.log").write_text(thread.runner_log)
-    for pull in thread.pull_requests:
-        (folder / "pull_request.md").write_text(with_local_links(f"# {pull.title}\n\n{pull.body}\n", folder))
-        (folder / "pull_request.diff").write_text(pull.diff)
+    for pull in pulls:
+        text = with_local_links(f"# {pull.title}\n\n{pull.body}\n", folder, names)
+        (folder / f"{names[pull.number]}.md").write_text(text)
+        (folder / f"{names[pull.number]}.diff").write_text(pull.diff)
 
 
-def with_local_links(text: str, folder: Path) -> str:
+def with_local_links(text: str, folder: Path, pulls: dict[int, str]) -> str:
     """The stand-in that they point at will be gone."""
     for plot in folder.glob("plots/*.png"):
         digest = hashlib.sha256(plot.read_bytes()).hexdigest()[:16]
         text = re.sub(rf"\(http://\S*/{digest}\.png\?raw=true\)", f"(plots/{plot.name})", text)
-    text = re.sub(r"\(http://\S*/pull/\d+\)", "(pull_request.md)", text)
+    text = re.sub(r"\(http://\S*/pull/(\d+)\)", lambda found: f"({pulls[int(found[1])]}.md)", text)
     return re.sub(r" ?\[Details\]\(http://\S*\)", "", text)
 
 

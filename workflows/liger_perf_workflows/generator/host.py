@@ -15,7 +15,7 @@ from liger_perf_workflows.generator.primitives import ATOM, PRIMITIVES
 
 DEVICE_GUARD = "device_context"
 # A row of this many columns still fits a program's registers in backward.
-_WIDEST_ROW, _ELEMENTS_OF_A_PROGRAM = 8192, 2048
+_WIDEST_ROW, _ELEMENTS_OF_A_PROGRAM = 8192, 4096
 _AS_ROWS = """
 def _as_rows(tensor):
     rows = tensor.reshape(-1, tensor.shape[-1])
