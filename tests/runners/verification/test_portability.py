@@ -79,6 +79,14 @@ def test_a_kernel_that_is_changed_throughout_is_gated_as_a_second_one(changed, i
     assert ("def _k_tuned(" in diff, "if TUNED:" in diff) == (is_copied, not is_copied)
 
 
+def test_a_statement_that_is_dropped_keeps_its_comment_once():
+    before, after = (
+        f"import torch\ndef run(x):\n    # Why.\n{line}    return x\n" for line in ("    x = x.float()\n", "")
+    )
+    (source,) = gated(written(before, after), MACHINE, set(), Reach.EVERYTHING).sources.values()
+    assert source.endswith('# Why.\n    if infer_device_arch() != "hopper":\n        x = x.float()\n\n    return x\n')
+
+
 def test_the_same_instructions_need_no_gate(lab):
     patch = edit(lab, "upstream * weight", "weight * upstream")
     assert confined(lab, "gain", patch, shapes_of(lab)) == patch

@@ -140,7 +140,11 @@ class _Merge:
     def _block(self, old: _Block, new: _Block) -> list[cst.BaseStatement]:
         matcher = difflib.SequenceMatcher(None, list(map(self._key, old)), list(map(self._key, new)), autojunk=False)
         merged: list[cst.BaseStatement] = []
+        new = list(new)
         for kind, i1, i2, j1, j2 in matcher.get_opcodes():
+            if kind == "delete" and new[j1:] and _comments(old[i1]) == _comments(new[j1]) != []:
+                # They stayed when the statement under them went, and now stand over its gate.
+                new[j1] = new[j1].with_changes(leading_lines=[cst.EmptyLine(indent=False)])
             if kind == "equal":
                 merged += map(self.inside, old[i1:i2], new[j1:j2])
             else:
@@ -165,9 +169,13 @@ class _Merge:
         first: Any = (new or old)[0]
         # The first statement's comments are about both versions.
         bodies = [cst.IndentedBlock([its[0].with_changes(leading_lines=()), *its[1:]]) for its in (new, old) if its]
-        negated = f"not ({self.condition})" if " " in self.condition else f"not {self.condition}"
+        negated = self.condition.replace(" == ", " != ") if " == " in self.condition else f"not {self.condition}"
         test = cst.parse_expression(self.condition if new else negated)
         return cst.If(test, bodies[0], cst.Else(bodies[1]) if bodies[1:] else None, leading_lines=first.leading_lines)
+
+
+def _comments(statement: Any) -> list[str]:
+    return [each.comment.value for each in statement.leading_lines if each.comment]
 
 
 def _emptied(tree: Any) -> Any:
