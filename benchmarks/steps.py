@@ -3,7 +3,7 @@
     python -m benchmarks.steps [--workspaces FOLDER] [NAME ...]
 
 A name is `step-MODEL`, `tune-MODEL` or `unchanged`. Each row is saved as it ends. With `--workspaces`, a job that was
-stopped goes on from where it was, and so do the comparisons of `unchanged`.
+stopped goes on from where it was, unless it is played as a comment. So do the comparisons of `unchanged`.
 """
 
 import sys
@@ -68,7 +68,9 @@ def tune_row(model: str, arguments, folder: Path) -> dict:
     tuning = Tuning.model_validate(results["tune"])
     row |= tuning.model_dump(mode="json", include={"machine", "searched"}) | {"speedup": interval(tuning.pair)}
     row |= {name: figures(getattr(tuning, name)) for name in ("plain", "liger", "tuned")}
-    return row | {"holds": row["status"] == "done" and tuning.pair.speedup().value >= LEAST_GAINS[model]}
+    row["passed"] = results.get("finalize", {}).get("passed", {})
+    is_opened = bool(row["passed"]) and all(row["passed"].values())
+    return row | {"holds": is_opened and tuning.pair.speedup().value >= LEAST_GAINS[model]}
 
 
 def compare_unchanged(arguments, results: common.Results) -> None:

@@ -103,5 +103,6 @@ def test_a_gain_in_doubt_gets_more_rounds_once_the_time_is_up(tmp_path, monkeypa
     monkeypatch.setattr("liger_perf_workflows.training.alternation._SECONDS_FOR_EACH", 0)
     job = Tune(tmp_path, monkeypatch, FAST)
     job.lab.noise = 0.015
+    (tmp_path / "records/tuning.json").unlink()
     found = job.run("tune").result
     assert (found.pair.speedup().verdict, len(found.plain.rounds)) == ("faster", 4) and len(found.tuned.rounds) > 4

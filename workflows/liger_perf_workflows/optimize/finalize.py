@@ -1,5 +1,6 @@
 """The last stage: the approved diff, checked and timed again on a fresh checkout."""
 
+import math
 from functools import partial
 
 from liger_perf_workflows.cases.model import Training
@@ -30,8 +31,13 @@ _ROUNDS = 40
 _PAIRED_PLOT = "plots/paired.png"
 
 
-def finalize(context: StageContext[SearchRequest], training: Training | None = None) -> None:
-    """`training` is the step in which to measure the saving. Without one, a model that calls the op is found."""
+def finalize(
+    context: StageContext[SearchRequest], training: Training | None = None, most_growth: float = math.inf
+) -> None:
+    """`training` is the step in which to measure the saving. Without one, a model that calls the op is found.
+
+    `most_growth` is the share by which that step's peak memory may grow.
+    """
     profile = context.workspace.load("profile", Profile)
     ranking = Ranking(context.request, context.workspace.load("comparison", SearchRecord))
     variant = _approved(context, ranking)
@@ -44,7 +50,7 @@ def finalize(context: StageContext[SearchRequest], training: Training | None = N
         raise Refusal(f"{variant.name} was written by a model, so it won't run here. {context.lab.isolation_warning}")
 
     report = Report(machine=machine, variant=variant.name, patch=variant.patch)
-    for step in (_verify, _sanitize, _test, _time, partial(_time_a_step, training), _plot):
+    for step in (_verify, _sanitize, _test, _time, partial(_time_a_step, training, most_growth), _plot):
         if (report := step(context, profile, ranking, variant, report)).failure:
             break
     context.workspace.save("report", report)
@@ -117,6 +123,7 @@ def _time(
 
 def _time_a_step(
     training: Training | None,
+    most_growth: float,
     context: StageContext[SearchRequest],
     profile: Profile,
     ranking: Ranking,
@@ -133,6 +140,8 @@ def _time_a_step(
     failure = (
         f"It makes a training step slower: {wording.times(saving.pair.speedup())}." if is_slower and saving.pair else ""
     )
+    if saving.pair and saving.pair.memory_growth > most_growth:
+        failure = f"By itself it adds {saving.pair.memory_growth:.1%} to the step's peak memory, over the limit."
     return report.model_copy(update={"saving": saving, "failure": saving.fault or failure})
 
 

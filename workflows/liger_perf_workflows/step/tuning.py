@@ -1,5 +1,6 @@
 """The second stage of `tune`: a search for each op with much to gain, and the step again with their winners."""
 
+import hashlib
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -7,6 +8,7 @@ from typing import Literal
 
 from liger_perf_workflows.judging.preflight import check_family
 from liger_perf_workflows.judging.speed.guardrails import OTHER_METRIC_LIMIT
+from liger_perf_workflows.judging.speed.ratios import geometric_mean, speedup
 from liger_perf_workflows.lab.machine import Machine
 from liger_perf_workflows.lab.model_experiments import RunSteps
 from liger_perf_workflows.lab.protocol import CannotTime
@@ -17,6 +19,7 @@ from liger_perf_workflows.options.kernel_requests import Goal, SearchRequest
 from liger_perf_workflows.options.model_requests import TuneRequest
 from liger_perf_workflows.patch import Patch, joined_patches
 from liger_perf_workflows.record import Record, Refusal
+from liger_perf_workflows.request import Pass
 from liger_perf_workflows.revision import Change, Revision
 from liger_perf_workflows.search.ranking import Ranking
 from liger_perf_workflows.search.records import SearchRecord, Variant
@@ -43,12 +46,17 @@ class Searched(Record):
     extra_memory: float
     # Why the search gave nothing, or why its winner isn't among those applied.
     left_out_because: str = ""
+    has_failed: bool = False
+    # A leaner variant that is applied in the winner's place.
+    fallback: str = ""
 
 
 class Tuning(Record):
     version: Literal[1] = 1
     machine: Machine
     searched: list[Searched]
+    # A hash of the searches and their winners, before any was left out for its memory.
+    basis: str = ""
     # Of the winners together. There are none where no search has a winner.
     agreement: Agreement | None = None
     plain: Runs = Runs()
@@ -66,6 +74,7 @@ class OpJob:
 
     request: SearchRequest
     workspace: Workspace
+    fallback: str = ""
 
     @classmethod
     def of(cls, request: TuneRequest, workspace: Workspace, step: MeasuredStep, searched: Searched) -> "OpJob":
@@ -74,7 +83,7 @@ class OpJob:
         options |= {"model": f"{request.subject} step", "calls": calls, "goal": Goal.SPEED, "only": request.only}
         options |= {"runs_the_script": False, "revisions": list(_revisions_of(searched.kernel, request.revisions))}
         own = SearchRequest.model_validate(options)
-        return cls(own, Workspace(workspace.root / own.kernel))
+        return cls(own, Workspace(workspace.root / own.kernel), searched.fallback)
 
     @property
     def ranking(self) -> Ranking | None:
@@ -83,7 +92,25 @@ class OpJob:
 
     @property
     def winner(self) -> Variant | None:
-        return ranking.winner if (ranking := self.ranking) else None
+        return (ranking.named(self.fallback) or ranking.winner) if (ranking := self.ranking) else None
+
+    @property
+    def leaner(self) -> Variant | None:
+        """The last variant that led the search with less memory than the winner takes."""
+        ranking, winner = self.ranking, self.winner
+        assert ranking and winner
+
+        def peak(variant: Variant) -> int:
+            return max(each.variant.peak_bytes for each in ranking.in_regime(variant.measurements))
+
+        passed = (each for each in reversed(ranking.offered) if each.has_led and ranking.may_win(each))
+        return next((each for each in passed if peak(each) < peak(winner)), None)
+
+    @property
+    def changes(self) -> list[Change]:
+        if self.fallback and (ranking := self.ranking):
+            return ranking.changes_of(self.winner)
+        return changes_at_issue(self.request, self.workspace)
 
     def context_in(self, whole: StageContext[TuneRequest], tokens_spent: int = 0) -> StageContext[SearchRequest]:
         llm = whole.llm
@@ -113,7 +140,7 @@ def changes_of_each(request: TuneRequest, workspace: Workspace, part: str) -> li
     return [
         Change(key=f"{job.request.kernel}: {each.key}", words=f"`{job.request.kernel}`: {each.words}")
         for job in jobs
-        for each in changes_at_issue(job.request, job.workspace)
+        for each in job.changes
     ]
 
 
@@ -153,11 +180,15 @@ def tune(context: StageContext[TuneRequest]) -> None:
     step = workspace.load("step", MeasuredStep)
     check_family(machine := lab.machine(), request.gpu)
     searched = _without_clashes(context, _search_each(context, step))
+    offered = together(winners(request, workspace, searched))
+    basis = hashlib.sha256(repr([searched, offered.digest, step_memory_limit(request)]).encode()).hexdigest()
+    if workspace.has("tuning") and workspace.load("tuning", Tuning).basis == basis:
+        return
     while True:
-        tuning = _measured(context, step, Tuning(machine=machine, searched=searched))
-        if not (greedy := _over_the_memory_limit(context, tuning)):
+        tuning = _measured(context, step, Tuning(machine=machine, searched=searched, basis=basis))
+        if not tuning.liger.rounds or (tuning.tuned.rounds and tuning.pair.memory_growth <= step_memory_limit(request)):
             break
-        searched = _leaving_out(searched, greedy, "With it, the step's peak memory is over the limit.")
+        searched = _with_less_memory(context, step, tuning)
     workspace.save("tuning", tuning)
 
 
@@ -165,12 +196,18 @@ def _search_each(context: StageContext[TuneRequest], step: MeasuredStep) -> list
     """What one search leaves of its variants and its tokens goes to those after it."""
     request, ops, searched = context.request, ops_to_search(context.request, step), list[Searched]()
     left, tokens_spent = request.max_variants, 0
+    # A revision counts one op's variants anew, which must not reopen the others' searches.
+    is_revised = request.revisions and context.workspace.has("tuning")
+    before = context.workspace.load("tuning", Tuning).searched if is_revised else []
+    earlier = {each.kernel: each.max_variants for each in before}
     for position, op in enumerate(ops):
         # The square root, since a small op needs as many tries for its gain as a large one.
         weights = [math.sqrt(each.to_gain_us(step.liger)) or 1 for each in ops[position:]]
         spare = left - _FEWEST_VARIANTS * len(weights)
         variants = max(min(_FEWEST_VARIANTS + math.ceil(spare * weights[0] / sum(weights)), left), 1)
-        plan = Searched(kernel=op.kernel, max_variants=variants, extra_memory=_op_memory(request, step, op))
+        plan = Searched(
+            kernel=op.kernel, max_variants=earlier.get(op.kernel, variants), extra_memory=_op_memory(request, step, op)
+        )
         job = OpJob.of(request, context.workspace, step, plan)
         try:
             if not job.workspace.has("profile"):
@@ -180,7 +217,7 @@ def _search_each(context: StageContext[TuneRequest], step: MeasuredStep) -> list
         except CannotTime:
             raise
         except Refusal as failure:
-            plan = plan.model_copy(update={"left_out_because": str(failure)})
+            plan = plan.model_copy(update={"left_out_because": str(failure), "has_failed": True})
         if ranking := job.ranking:
             left -= sum(not each.is_follow_up for each in ranking.offered)
             tokens_spent = max(tokens_spent, ranking.search_record.llm_use.tokens_spent)
@@ -200,12 +237,13 @@ def _without_clashes(context: StageContext[TuneRequest], searched: list[Searched
     for kernel, variant in list(applied.items()):
         if not together(applied).holds(variant.patch):
             del applied[kernel]
-            searched = _leaving_out(searched, kernel, "It changes a file that an op with more to gain changes too.")
+            why = "It changes a file that an op with more to gain changes too."
+            searched = _with(searched, kernel, left_out_because=why)
     return searched
 
 
-def _leaving_out(searched: list[Searched], kernel: str, why: str) -> list[Searched]:
-    return [each.model_copy(update={"left_out_because": why}) if each.kernel == kernel else each for each in searched]
+def _with(searched: list[Searched], kernel: str, **changes: str) -> list[Searched]:
+    return [each.model_copy(update=changes) if each.kernel == kernel else each for each in searched]
 
 
 def _measured(context: StageContext[TuneRequest], step: MeasuredStep, tuning: Tuning) -> Tuning:
@@ -232,15 +270,26 @@ def _measured(context: StageContext[TuneRequest], step: MeasuredStep, tuning: Tu
     return tuning.model_copy(update=found)
 
 
-def _over_the_memory_limit(context: StageContext[TuneRequest], tuning: Tuning) -> str | None:
-    """The kernel whose winner takes the most bytes more, if the step's peak has grown too much."""
-    request = context.request
-    if not tuning.liger.rounds or (tuning.tuned.rounds and tuning.pair.memory_growth <= step_memory_limit(request)):
-        return None
+def _with_less_memory(context: StageContext[TuneRequest], step: MeasuredStep, tuning: Tuning) -> list[Searched]:
+    """The winner that adds most to the step's peak for the time that it saves gives way to a leaner one, or to none."""
+    applied = winners(context.request, context.workspace, tuning.searched)
+    jobs = {each.kernel: OpJob.of(context.request, context.workspace, step, each) for each in tuning.searched}
 
-    def more_bytes(kernel: str) -> int:
-        own = [each for each in applied[kernel].measurements if each.case.origin == f"{request.subject} step"]
-        return max((each.variant.peak_bytes - each.original.peak_bytes for each in own), default=0)
+    def price(kernel: str) -> float:
+        """By a step of its own, since no op alone shows whether each of its calls keeps what it adds."""
+        run = context.lab.run(RunSteps(training=step.training, liger=True, patch=applied[kernel].patch))
+        ranking, op_us = jobs[kernel].ranking, next(e.op.gpu_us for e in step.shares if e.kernel == kernel)
+        assert ranking
+        gain = geometric_mean(speedup(each, Pass.FULL) for each in ranking.in_regime(applied[kernel].measurements))
+        saved_us = max(op_us * (1 - 1 / gain.value), 1)
+        return math.inf if run.out_of_memory else (run.peak_bytes - tuning.liger.peak_bytes) / saved_us
 
-    applied = winners(request, context.workspace, tuning.searched)
-    return max(applied, key=more_bytes)
+    kernel, *others = applied
+    kernel = max(applied, key=price) if others else kernel
+    if leaner := jobs[kernel].leaner:
+        return _with(tuning.searched, kernel, fallback=leaner.name)
+    why = "With its winner, the step's peak memory is over the limit"
+    if tuning.tuned.rounds:
+        growth = tuning.pair.memory_growth
+        why += f": it grows by {growth:.2%}, which memory=+{math.ceil(100 * growth)}% would allow"
+    return _with(tuning.searched, kernel, left_out_because=f"{why}.")

@@ -47,6 +47,10 @@ class Tuned:
         return {kernel: its for kernel, job in self.jobs.items() if (its := job.ranking)}
 
     @property
+    def failed(self) -> list[str]:
+        return [each.kernel for each in self.tuning.searched if each.has_failed]
+
+    @property
     def fault(self) -> str:
         """Why the winners together are wrong."""
         agreement, pair, dtype = self.tuning.agreement, self.tuning.pair, self.step.training.dtype
@@ -97,6 +101,10 @@ class Tuned:
     def _headline(self) -> str:
         tuning, model = self.tuning, report.model_in_words(self.step)
         changes = wording.counted(len(self.applied), "change")
+        if self.failed and not self.applied:
+            return f"**The search for {markdown.code(self.failed[0])} failed, and no other found a change.**"
+        if not self.applied and any(each.left_out_because for each in tuning.searched):
+            return f"**Each change that was found for a step of {model} is left out.**"
         if not self.applied:
             return f"**No search found a change that makes a step of {model} faster.**"
         if self.fault:
@@ -137,6 +145,11 @@ class Tuned:
         allowed = ", ".join(f"`{each.kernel}` {each.extra_memory:g}%" for each in tuning.searched)
         notes = [
             f"The step's peak may grow by {step_memory_limit(self.request):.0%}. For each op that allowed: {allowed}."
+        ]
+        notes += [
+            f"`{each.kernel}` has {each.fallback}, since its winner takes more memory than the step can spare."
+            for each in tuning.searched
+            if each.fallback and each.kernel in self.applied
         ]
         if tuning.agreement and pair.after.rounds and not self.fault:
             notes.append(f"Against Hugging Face: {report.agreement_in_words(tuning.agreement)}")

@@ -10,10 +10,11 @@ from liger_perf_workflows.liger.paths import PACKAGE_FILES, may_change
 from liger_perf_workflows.optimize.conclusions import after_finalize
 from liger_perf_workflows.optimize.finalize import finalize
 from liger_perf_workflows.options.model_requests import StepRequest, TuneRequest, parse_step, parse_tune
-from liger_perf_workflows.record import Refusal
+from liger_perf_workflows.record import Record, Refusal
+from liger_perf_workflows.search.records import Report
 from liger_perf_workflows.step.report import step_message
 from liger_perf_workflows.step.stage import after_step, step
-from liger_perf_workflows.step.tuning import changes_of_each, ops_to_search, together, tune
+from liger_perf_workflows.step.tuning import changes_of_each, ops_to_search, step_memory_limit, together, tune
 from liger_perf_workflows.step.tuning_report import Tuned
 from liger_perf_workflows.text import markdown
 from liger_perf_workflows.training.setup import training_for
@@ -34,6 +35,11 @@ from liger_perf_workflows.workspace import Workspace
 _TOGETHER = "v1"
 
 
+class Finalized(Record):
+    # By kernel, whether its winner passed the final checks.
+    passed: dict[str, bool]
+
+
 def _preflight(lab: Lab, request: StepRequest) -> Machine:
     training_for(lab, request)
     return lab.machine()
@@ -50,7 +56,8 @@ def _after_first_step(request: TuneRequest, workspace: Workspace) -> Outcome:
 def _after_tuning(request: TuneRequest, workspace: Workspace) -> Outcome:
     tuned = Tuned(request, workspace)
     if not tuned.is_worth_opening:
-        return Outcome(Next.FAILED if tuned.fault else Next.DONE, tuned.message(), result=tuned.tuning)
+        has_failed = tuned.fault or (tuned.failed and not tuned.applied)
+        return Outcome(Next.FAILED if has_failed else Next.DONE, tuned.message(), result=tuned.tuning)
     by_model = any(each.written_by_model for each in tuned.applied.values())
     return Outcome(
         Next.CHECKPOINT,
@@ -65,10 +72,12 @@ def _finalize_each(context: StageContext[TuneRequest]) -> None:
     tuned = Tuned(context.request, context.workspace)
     if context.approval is None or context.approval.digest != together(tuned.applied).digest:
         raise Refusal("The approved diff is not that of this job's winners.")
+    most_growth = step_memory_limit(context.request)
     for kernel, variant in tuned.applied.items():
-        if not (job := tuned.jobs[kernel]).workspace.has("report"):
+        job = tuned.jobs[kernel]
+        if not (job.workspace.has("report") and job.workspace.load("report", Report).patch == variant.patch):
             approval = Approval(variant=variant.name, digest=variant.patch.digest)
-            finalize(replace(job.context_in(context), approval=approval), tuned.step.training)
+            finalize(replace(job.context_in(context), approval=approval), tuned.step.training, most_growth)
             context.observer.saved()
 
 
@@ -87,6 +96,7 @@ def _after_finalizing(request: TuneRequest, workspace: Workspace) -> Outcome:
     return Outcome(
         Next.DONE if opened else Next.FAILED,
         message,
+        result=Finalized(passed={kernel: bool(its.pull_requests) for kernel, its in outcomes.items()}),
         pull_requests=opened,
         approved=together(tuned.applied),
         implementations=[each for its in outcomes.values() for each in its.implementations],
@@ -119,7 +129,7 @@ TUNE = Workflow[TuneRequest](
             is_done=lambda workspace: workspace.has("step"),
             is_passed=lambda workspace: any(workspace.root.glob("*/records")),
         ),
-        Stage("tune", tune, _after_tuning, is_done=lambda workspace: workspace.has("tuning")),
+        Stage("tune", tune, _after_tuning),
         Stage("finalize", _finalize_each, _after_finalizing),
     ),
     preflight=_preflight,

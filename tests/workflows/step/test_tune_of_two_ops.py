@@ -1,0 +1,138 @@
+"""A loss that is called once and has much to gain, beside a norm that is called a hundred times and has little."""
+
+import json
+from dataclasses import dataclass
+
+import pytest
+
+from fixtures.made_up import OPENING, SOURCE, Offers, Unwatched, case, gate_file, script_file
+from fixtures.made_up_steps import GB, MadeUpStepLab
+from liger_perf_workflows.lab import model_experiments as asked
+from liger_perf_workflows.lab.experiments import RecordTests
+from liger_perf_workflows.lab.protocol import OutOfTime
+from liger_perf_workflows.liger.paths import MONKEY_PATCH, Texts, kernel_file
+from liger_perf_workflows.optimize.search import search
+from liger_perf_workflows.options.model_requests import parse_tune
+from liger_perf_workflows.revision import Change, Revision
+from liger_perf_workflows.step import tuning
+from liger_perf_workflows.step.workflows import TUNE
+from liger_perf_workflows.workflow import Approval, Next, StageContext
+from liger_perf_workflows.workspace import Workspace
+
+CALLS_AND_MS = {"loss": (1, 70), "norm": (100, 10)}
+
+
+@dataclass
+class TwoOps(MadeUpStepLab):
+    """A variant has the milliseconds that it `saves` in a step, and what it `adds` to the peak of 10 GB."""
+
+    stalls: str = ""
+    share_of_limit: float = 0.1
+
+    def files(self, pattern):
+        paths = [path(each) for each in CALLS_AND_MS for path in (kernel_file, script_file, gate_file)]
+        return Texts(dict.fromkeys([MONKEY_PATCH, *paths], SOURCE)).files(pattern)
+
+    def run(self, experiment):
+        if isinstance(experiment, RecordTests) and experiment.kernel == self.stalls:
+            raise OutOfTime("It did not finish.")
+        return super().run(experiment)
+
+    def _RunSteps(self, experiment):
+        sources = experiment.patch.sources.values() if experiment.patch else []
+        told = [json.loads(each.removeprefix(OPENING)) for each in sources]
+        seconds, peak = 0.15 - sum(e["saves"] for e in told) / 1000, 10 + sum(e["adds"] for e in told)
+        ops = [
+            asked.OpInStep(
+                kernel=kernel,
+                forwards=count,
+                backwards=count,
+                triton_launches=count,
+                gpu_us=1000 * ms,
+                calls=[asked.CountedCall(case=case(8192, 1024, "step"), count=count)],
+            )
+            for kernel, (count, ms) in CALLS_AND_MS.items()
+        ]
+        return asked.Run(
+            losses=[11 - step for step in range(7)],
+            seconds=[seconds * self.rng.lognormvariate(0, self.noise)] * 5,
+            peak_bytes=int(peak * GB),
+            state_bytes=GB,
+            profile=asked.StepProfile(gpu_us=1e6 * seconds, ops=ops * experiment.liger),
+        )
+
+
+def variant(kernel, speedup, adds=0, memory=1, **more):
+    saves = CALLS_AND_MS[kernel][1] * (1 - 1 / speedup)
+    times = {"forward": 1 / speedup, "backward": 1 / speedup, "memory": memory}
+    return {"path": kernel_file(kernel), "saves": saves, "adds": adds, **times, **more}
+
+
+class Tune:
+    def __init__(self, folder, monkeypatch):
+        self.offers, self.lab, self.workspace = [], TwoOps(), Workspace(folder)
+        self.request = parse_tune(["llama_1b", "variants=6"], {})
+        monkeypatch.setattr(tuning, "search", self._search)
+        assert self.run("step").approval_starts == "optimize `loss`, `norm` at these shapes"
+
+    def _search(self, context):
+        search(context, [Offers([each for each in self.offers if each["path"] == kernel_file(context.request.kernel)])])
+
+    def run(self, name, approval=None):
+        TUNE.stage(name).run(StageContext(self.request, self.workspace, self.lab, Unwatched(), approval))
+        return TUNE.stage(name).conclude(self.request, self.workspace)
+
+    def table(self, *offers):
+        self.offers = offers
+        return self.run("tune")
+
+    def pulls(self, table):
+        """By kernel, the variant that its pull request has."""
+        (choice,) = table.choices
+        outcome = self.run("finalize", Approval(variant=choice.variant, digest=choice.patch.digest))
+        assert all(outcome.approved.holds(each.patch) for each in outcome.pull_requests)
+        return {
+            each.part: json.loads(each.patch.sources[kernel_file(each.part)].removeprefix(OPENING))["name"]
+            for each in outcome.pull_requests
+        }
+
+
+@pytest.fixture
+def job(tmp_path, monkeypatch):
+    return Tune(tmp_path, monkeypatch)
+
+
+def test_the_winner_whose_memory_buys_least_is_left_out_with_its_price(job):
+    table = job.table(variant("loss", 5, adds=0.15, memory=1.2), variant("norm", 1.3, adds=0.12, memory=1.01))
+    assert "it grows by 2.70%, which memory=+3% would allow" in table.message
+    assert job.pulls(table) == {"loss": "v1"}
+
+
+def test_a_winner_over_the_limit_gives_way_to_a_leaner_variant(job):
+    table = job.table(variant("loss", 4, adds=0.1, memory=1.1), variant("loss", 5, adds=0.21, memory=1.3))
+    assert "has v1, since its winner takes more memory" in table.message
+    assert job.pulls(table) == {"loss": "v1"}
+
+
+def test_each_pull_request_keeps_the_limit_without_the_others(job):
+    table = job.table(variant("loss", 5, adds=-0.1), variant("norm", 1.3, adds=0.28))
+    assert job.pulls(table) == {"loss": "v1"}
+
+
+def test_a_search_that_fails_is_reported_and_is_tried_again(job):
+    job.lab.stalls = "loss"
+    table = job.table(variant("loss", 5))
+    assert (table.next, table.message.startswith("**The search for `loss` failed")) == (Next.FAILED, True)
+    job.lab.stalls = ""
+    assert job.pulls(job.table(variant("loss", 5))) == {"loss": "v1"}
+    job.lab.asked.clear()
+    assert job.table().choices and not job.lab.asked
+
+
+def test_revising_one_op_leaves_the_other_as_it_was(job):
+    norms = [variant("norm", 1.1**power) for power in range(1, 9)]
+    before = job.pulls(job.table(*(variant("loss", each, parts=["chunks", "warps"]) for each in (2, 3, 4)), *norms))
+    job.request = job.request.revised(
+        Revision(by="a", text="", part="loss", left_out=[Change(key="loss: warps", words="")])
+    )
+    assert job.pulls(job.table(variant("loss", 3.5, parts=["chunks"]), *norms[3:])) == before | {"loss": "v4"}
