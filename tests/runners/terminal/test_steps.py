@@ -9,6 +9,14 @@ from liger_perf_workflows.liger.paths import MONKEY_PATCH
 from tests.runners.command_line import in_this_process
 from tests.runners.repositories import GAIN, Repository
 
+DROPS_THE_MASK = 'model.register_forward_pre_hook(lambda _, a, k: (a, k | {"attention_mask": None}), with_kwargs=True)'
+BROKEN = """def apply_liger_kernel_to_mistral(gain: bool = True, model=None):
+    apply_liger_kernel_to_llama(gain, model)
+    raise RuntimeError("It has never worked.")
+
+
+MODEL_TYPE_TO_APPLY_LIGER_FN = {"mistral": apply_liger_kernel_to_mistral, """
+
 
 @pytest.fixture
 def repo(toy_with_models, cache):
@@ -62,12 +70,21 @@ def test_a_patch_that_is_wrong_or_does_nothing_is_not_timed(repo):
         (FORWARD, "self.weight", "self.weight.detach()", "wrong", "doesn't give the gradient of"),
         (MONKEY_PATCH, "LlamaRMSNorm.forward =", "LlamaRMSNorm.foward =", "wrong", "by class: none of Liger's ops"),
         (MONKEY_PATCH, "in model.modules()", "in model.model.layers.modules()", "results changed", "less often"),
+        (MONKEY_PATCH, "    elif gain:\n", f"    elif gain:\n        {DROPS_THE_MASK}\n", "wrong", "ignored labels"),
     ],
 )
 def test_bench_judges_a_models_code_by_a_tiny_model(repo, path, old, new, verdict, answer):
     repo.edit(old, new, path).commit()
     _, result = repo.run("bench", "--base", repo.first)
     assert (result["verdict"], answer in result["message"]) == (verdict, True), result["message"]
+
+
+def test_a_model_that_is_broken_at_the_base_holds_up_only_a_change_of_its_own(repo):
+    base = repo.edit("MODEL_TYPE_TO_APPLY_LIGER_FN = {", BROKEN, MONKEY_PATCH).commit()
+    head = repo.edit("wide.pow(2)", "wide.square()", FORWARD).commit()
+    assert repo.run("bench", "--base", base)[1]["verdict"] == "fine"
+    repo.edit("llama(gain, model)", "llama(gain, model=model)", MONKEY_PATCH).commit()
+    assert repo.run("bench", "--base", head)[1]["verdict"] == "could not judge"
 
 
 def test_a_check_watches_a_step_and_finds_the_commit_that_costs_it_memory(repo):

@@ -81,7 +81,8 @@ def _batches(model: Any, tokens: torch.Tensor, use: Use) -> list[dict[str, Any]]
     sparse = tokens.masked_fill(~is_real | (place % 3 == 1), _IGNORED)
     match use:
         case Use.IGNORED_LABELS:
-            return [plain | {"labels": sparse, "attention_mask": is_real.long()}]
+            # No token attends to padding on the right anyway, so one in the middle is masked too.
+            return [plain | {"labels": sparse, "attention_mask": (is_real & (place != 1)).long()}]
         case Use.SHIFTED_LABELS:
             return [plain | {"shift_labels": sparse.flip(1)}]
         case Use.ACCUMULATION:

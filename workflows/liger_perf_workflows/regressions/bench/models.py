@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from liger_perf_workflows.coverage.places import Place
 from liger_perf_workflows.lab.protocol import CannotTime, Lab
 from liger_perf_workflows.liger.affected_kernels import Change
+from liger_perf_workflows.liger.name_graph import Name
 from liger_perf_workflows.liger.patched_models import flags_of, patch_functions, patches_models
 from liger_perf_workflows.liger.paths import MONKEY_PATCH
 from liger_perf_workflows.options.model_requests import StepRequest
@@ -23,15 +24,31 @@ _SMALL = {"num_layers": 2, "batch_size": 2, "seq_len": 1024}
 
 def changed_models(scope: Scope) -> list[str]:
     """One type for each patch function that reaches the change, those that reach most of it first."""
-    changed = {name for name in scope.changed if patches_models(name[0])}
+    changed = _changed(scope)
     before, found = patch_functions(scope.base), dict[str, tuple[str, int]]()
     for model_type, function in patch_functions(scope.head).items() if changed and not scope.named else ():
-        reached = {name for each in (scope.base, scope.head) for name in each.reached_from([(MONKEY_PATCH, function)])}
+        reached = _reached_by(scope, function)
         if before.get(model_type) != function:
             found[model_type] = model_type, len(changed)
         elif reached & changed:
             found.setdefault(function, (model_type, len(reached & changed)))
     return [model_type for model_type, _ in sorted(found.values(), key=lambda each: -each[1])]
+
+
+def _changed(scope: Scope) -> set[Name]:
+    return {name for name in scope.changed if patches_models(name[0])}
+
+
+def _reached_by(scope: Scope, function: str) -> set[Name]:
+    return {name for each in (scope.base, scope.head) for name in each.reached_from([(MONKEY_PATCH, function)])}
+
+
+def _only_borrows(scope: Scope, model_type: str) -> bool:
+    """Whether it reaches the change only through other models' patch functions, as for its text model."""
+    functions = patch_functions(scope.head)
+    reached = _reached_by(scope, own := functions[model_type])
+    called = (_reached_by(scope, each) for each in set(functions.values()) if (MONKEY_PATCH, each) in reached)
+    return reached & _changed(scope) <= {name for its in called if (MONKEY_PATCH, own) not in its for name in its}
 
 
 @dataclass(frozen=True)
@@ -46,7 +63,8 @@ class ModelJudge:
         judged = KernelBench(kernel=model_type, change=Change.CHANGED if is_old else Change.NEW)
         try:
             judged = self._validated(judged, in_full=position < _MOST_IN_FULL)
-            return self._timed(judged) if is_old and position < _MOST_IN_FULL and not judged.fault else judged
+            is_timed = is_old and position < _MOST_IN_FULL and judged.trials and not judged.fault
+            return self._timed(judged) if is_timed else judged
         except CannotTime:
             raise
         except Refusal as obstacle:
@@ -61,10 +79,15 @@ class ModelJudge:
             del self.unreached[number]
         base = validator.results(trials) if judged.change is Change.CHANGED else [None] * len(head)
         found: dict[str, list[str]] = {"failures": [], "fixes": [], "changes": [], "obstacles": [], "notes": []}
+        borrows = _only_borrows(scope, judged.kernel)
         for before, after in zip(base, head, strict=True):
-            if finding := _finding(before, after):
+            if finding := _finding(before, after, borrows):
                 found[finding[0]].append(f"In {after.trial.label}: {finding[1]}")
-        return judged.model_copy(update={**found, "trials": sum(not each.skipped_because for each in head)})
+        # A trial that is wrong at the base too has shown nothing.
+        shown = (
+            not (its.skipped_because or (its.fault and old and old.fault)) for old, its in zip(base, head, strict=True)
+        )
+        return judged.model_copy(update={**found, "trials": sum(shown)})
 
     def _timed(self, judged: KernelBench) -> KernelBench:
         request = StepRequest.model_validate({"subject": "step", "model": judged.kernel, **_SMALL})
@@ -72,11 +95,11 @@ class ModelJudge:
         return judged.model_copy(update={"cells": subject.against(self.scope.head.by_path).cells})
 
 
-def _finding(before: TrialResult | None, after: TrialResult) -> tuple[str, str] | None:
+def _finding(before: TrialResult | None, after: TrialResult, borrows: bool) -> tuple[str, str] | None:
     """The field of a `KernelBench` that it belongs in, and its words."""
     if after.fault and before and before.fault:
-        # A trial that can't be judged must not look as if it had passed.
-        is_inherited = before.fault == after.fault and after.trial not in BRIEF_TRIALS
+        # A model that can't be judged must not look as if it had passed, unless the change is another model's.
+        is_inherited = before.fault == after.fault and (borrows or after.trial not in BRIEF_TRIALS)
         return "notes" if is_inherited else "obstacles", f"the base is wrong too. {after.fault}"
     if after.fault:
         return "failures", after.fault
