@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
 
@@ -62,7 +62,7 @@ class _Pair:
             ], None if ctx.numbers else []
 
         torch.library.register_autograd(forward, differentiate, setup_context=self._keep)
-        return forward
+        return cast(Operator, forward)
 
     def _keep(self, ctx: Any, inputs: tuple[Tensors, list[float]], output: Tensors) -> None:
         tensors, ctx.numbers = inputs

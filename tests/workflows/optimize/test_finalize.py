@@ -34,6 +34,13 @@ def test_a_test_that_the_original_fails_too_is_listed(tmp_path, said):
     said(outcome.message)
 
 
+def test_the_ops_own_test_file_is_run_too(tmp_path, monkeypatch):
+    job = Job(tmp_path).search(FAST)
+    usual = job.lab.files
+    monkeypatch.setattr(job.lab, "files", lambda its: usual(its) + [its] * (its == "test/ops/test_gain.py"))
+    assert "`test/ops/test_gain.py`" in job.finalize().pull_requests[0].body
+
+
 def test_no_test_passed_is_not_a_pass(tmp_path, said):
     outcome = finalized(tmp_path, variant=([], {}))
     assert outcome.pull_requests == []

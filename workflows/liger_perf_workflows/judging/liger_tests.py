@@ -26,7 +26,9 @@ class Gate(Record):
 
 def run_gate(lab: Lab, kernel: str, patch: Patch) -> Gate:
     others = dependents(lab, kernel, patch)
-    tests = RunTests(patch=patch, tests=[locate(each, lab).tests for each in (kernel, *others)])
+    files = [locate(each, lab).tests for each in (kernel, *others)]
+    # Some kernels have a second file, which tests the op without its wrapper.
+    tests = RunTests(patch=patch, tests=[*files, *lab.files(f"test/ops/test_{kernel}.py")])
     gate = gate_of(lab, tests, lambda failed: lab.run(RunTests(tests=failed, alone=True)).failed)
     return gate.model_copy(update={"dependents": others})
 

@@ -188,7 +188,9 @@ def _calls_of(lab: Lab, other: str, sizing: Sizing) -> list[Case]:
 def _is_news(check: CaseCheck) -> bool:
     # Where each row's outputs add up to a constant, ones make the gradient zero, and all that is left is rounding.
     partial_failure = check.partial_failure and not check.case.has(Twist.UNIT_UPSTREAM)
-    return bool(check.original_failure or partial_failure) and not check.case.is_speculative
+    # A call that the original turns away on purpose is no valid one.
+    is_valid = not check.case.is_speculative and check.cause is not Cause.REFUSED
+    return bool(check.original_failure or partial_failure) and is_valid
 
 
 def _doubts(checks: list[CaseCheck]) -> Iterator[str]:

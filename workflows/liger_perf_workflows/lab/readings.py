@@ -101,7 +101,8 @@ class Reading(Record):
 
     @property
     def spill_bytes(self) -> int:
-        return sum(each.spill_bytes for each in self.launches)
+        """A kernel counts once, however often it is launched."""
+        return sum(spilled for *_, spilled in {(each.name, each.in_pass, each.spill_bytes) for each in self.launches})
 
     def costs(self, which: Pass) -> list[float]:
         """GPU microseconds; in a dry run, one count of bytes, launches and spills.

@@ -108,6 +108,9 @@ def _about_thin(trace: CaseTrace, thin: list[Product]) -> Finding:
         f"in {worst.in_pass}, {worst.count} thin products of {min(worst.sides)} rows each read the whole of "
         f"{trace.case.name_of(worst.reads or 0)} again{f', and {others} more are like them' * bool(others)}"
     )
+    products = (each for each in trace.reading.host_work.products if each.sides and each.reads is None)
+    if adding := sum(each.count for each in products if each.count > 1 and each.sides[1] == min(worst.sides)):
+        problem += f". Another {adding} each go over the whole of a result to add so few rows to it"
     return Finding(Cause.THIN_PRODUCTS, problem, "larger chunks, as far as memory allows", by_sweep=True)
 
 

@@ -5,6 +5,7 @@ import traceback
 import torch
 
 from liger_perf_workflows.lab.experiments import Cause
+from liger_perf_workflows.liger.paths import PACKAGE_FOLDER
 from liger_perf_workflows.record import Refusal
 
 # How Triton's interpreter says that it lacks something. It has no class of error for that.
@@ -26,7 +27,11 @@ def cause_of(error: BaseException, device: str) -> Cause:
         return Cause.STRAY_ACCESS
     if any(NOT_INTERPRETED in str(each) for each in chain):
         return Cause.NOT_INTERPRETED
-    return Cause.GPU_LOST if context_is_lost(device) else Cause.RAISED
+    if context_is_lost(device):
+        return Cause.GPU_LOST
+    last = traceback.extract_tb(error.__traceback__)[-1]
+    has_refused = PACKAGE_FOLDER in last.filename and (last.line or "").startswith(("raise ", "assert "))
+    return Cause.REFUSED if has_refused else Cause.RAISED
 
 
 def is_out_of_memory(message: str) -> bool:

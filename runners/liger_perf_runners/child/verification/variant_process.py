@@ -17,8 +17,7 @@ from liger_perf_runners.child.verification.playing.probing import Probed, Probes
 from liger_perf_runners.child.verification.preparation import compile_ahead, prepare
 from liger_perf_runners.exchange.child_task import ChildTask
 from liger_perf_workflows.cases.case import Case
-from liger_perf_workflows.lab.experiments import Cause, Verify
-from liger_perf_workflows.liger.paths import PACKAGE_FOLDER
+from liger_perf_workflows.lab.experiments import Verify
 
 
 def run_variant(channel: Channel, experiment: Verify, task: ChildTask) -> None:
@@ -47,11 +46,7 @@ def _failure(error: Exception, device: str) -> Answer:
     if not (raised_by_the_op(error) or isinstance(error, torch.OutOfMemoryError) or context_is_lost(device)):
         traceback.print_exception(error)
         return Answer(crash=describe(error))
-    last = traceback.extract_tb(error.__traceback__)[-1]
-    has_refused = PACKAGE_FOLDER in last.filename and (last.line or "").startswith(("raise ", "assert "))
-    cause = cause_of(error, device)
-    is_refusal = has_refused and cause is Cause.RAISED
-    return Answer(faults=[f"raised {describe(error)}"], cause=Cause.REFUSED if is_refusal else cause)
+    return Answer(faults=[f"raised {describe(error)}"], cause=cause_of(error, device))
 
 
 class _Variant:

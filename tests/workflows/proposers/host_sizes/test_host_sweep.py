@@ -44,6 +44,7 @@ WAYS = {
     "a constant of the module": (looping(*by_steps("_ROWS")), "rows_2"),
     "a bare number": (looping(*by_steps(8)), "chunk_size"),
     "a parameter": (looping(*by_steps("size"), parameter=", size=8"), "size"),
+    "a parameter that it follows from": (looping("size = 2 * pairs", *by_steps("size"), parameter=", pairs=4"), "size"),
     "a share of the rows": (looping("parts = 32", "size = max(n_rows // parts, 1)", *by_steps("size")), "size"),
 }
 
@@ -97,6 +98,7 @@ def test_a_job_names_the_thin_products_and_widens_them_within_the_memory_allowed
         search(context, [HostSweep()])
     verdict = (context.workspace.root / "profile.md").read_text().splitlines()[0]
     assert "64 thin products of 8 rows each read the whole of weight again" in verdict
+    assert "Another 64 each go over the whole of a result" in verdict
     ranking = Ranking(context.request, context.workspace.load("comparison", SearchRecord))
     work = ranking.search_record.traces.of(ranking.search_record.shapes.headline).work
     assert work[Pass.FORWARD].operations == 3 * 2 * 512 * 1024 * 16384
@@ -113,6 +115,13 @@ def test_the_size_is_found_however_the_source_holds_it(profiled, way):
         (variant,) = offers(context)
     assert added_lines(variant)[-1 - 2 * (way in list(WAYS)[:2])].startswith(f"{name} = max({name}, ")
     assert ("size == 8 and" in variant.patch.diff) == (way == "a parameter")
+    assert ("pairs == 4 and" in variant.patch.diff) == (way == "a parameter that it follows from")
+
+
+def test_a_size_that_memory_keeps_as_it_is_comes_with_the_price(profiled):
+    with profiled(SOURCE.replace("step = 8", "step = 256")) as context:
+        search(context, [HostSweep()])
+    assert "more memory, and 5% is allowed" in (context.workspace.root / "comparison.md").read_text()
 
 
 def test_a_bound_that_changes_the_work_is_left_alone(profiled):

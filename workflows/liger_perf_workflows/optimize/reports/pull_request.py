@@ -10,6 +10,7 @@ from liger_perf_workflows.liger.pull_template import testing_done
 from liger_perf_workflows.optimize.reports.final import checks, original_failures, results
 from liger_perf_workflows.options.kernel_requests import Goal
 from liger_perf_workflows.proposers.claude.proposer import Claude
+from liger_perf_workflows.proposers.given import GivenFiles
 from liger_perf_workflows.proposers.host_sizes.proposer import HostSweep
 from liger_perf_workflows.proposers.launch_settings.proposer import LaunchSweep
 from liger_perf_workflows.record import Refusal
@@ -23,6 +24,7 @@ from liger_perf_workflows.text import markdown
 from liger_perf_workflows.workflow import PullRequest
 
 _LONGEST_REASON = 1500
+_NOTABLE_MEMORY = 0.02
 
 
 def pull_request(ranking: Ranking, profile: Profile, report: Report) -> PullRequest:
@@ -45,6 +47,7 @@ def pull_request(ranking: Ranking, profile: Profile, report: Report) -> PullRequ
         *map(_idea, lineage),
         by_number(ranking.changes_of(variant)),
         _reach(report, variant, settings_only) + _untimed(report),
+        _more_memory(report.measurements),
         "A language model wrote this change." if variant.written_by_model else "",
         results(ranking, report),
         testing_done(None if machine.simulated else machine.gpu, checks(ranking, report)),
@@ -57,6 +60,8 @@ def pull_request(ranking: Ranking, profile: Profile, report: Report) -> PullRequ
 
 def _idea(step: Variant) -> str:
     changes = wording.bullets([wording.sentence(change) for change in step.technique.split("; ")])
+    if step.proposer == GivenFiles.name:
+        return changes
     whose = ", in a language model's words, which nothing has checked" * (step.proposer == Claude.name)
     return f"{changes}\n\nWhy it helps{whose}: {markdown.text(step.hypothesis[:_LONGEST_REASON])}"
 
@@ -86,6 +91,16 @@ def _untimed(report: Report) -> str:
     dtypes = markdown.text(" and ".join(sorted({case.main.dtype for case in cases})))
     rows = sorted(case.rows for case in cases)
     return f" It was timed in {dtypes} with {rows[0]} to {rows[-1]} rows; other dtypes and rows were only verified."
+
+
+def _more_memory(measurements: list[Measurement]) -> str:
+    growth = max(memory_saving(each).worse_by for each in measurements)
+    most = max(each.variant.peak_bytes - each.original.peak_bytes for each in measurements)
+    return (
+        f"At the shapes below it takes up to {growth:.1%} more peak memory, and up to {wording.megabytes(most)}. "
+        "Other calls were not measured: with a frozen weight, other flags or more rows, the share can be several times "
+        "as large."
+    ) * (growth >= _NOTABLE_MEMORY)
 
 
 def _claim(ranking: Ranking, report: Report, settings_only: bool) -> str:

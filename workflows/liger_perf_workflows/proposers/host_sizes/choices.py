@@ -37,6 +37,18 @@ class Choice:
         return next((code(each.default) for each in parameters if each.name.value == name and each.default), None)
 
     @property
+    def dials(self) -> dict[str, str]:
+        """The other whole numbers from which it follows and which a caller may pass, each with its default."""
+        if not (self.is_set_there and (given := assignment(self.statement))) or self.default:
+            return {}
+        lines = find(self.host.function, cst.SimpleStatementLine)
+        earlier = [each for each in lines if self.host.runs_before(each, self.statement)]
+        names = _deciding([given[1]], earlier)[0] - {name for each in earlier for name in bound(each)}
+        parameters = (*self.host.function.params.params, *self.host.function.params.kwonly_params)
+        defaults = {each.name.value: code(each.default) for each in parameters if each.default}
+        return {name: its for name, its in defaults.items() if name in names and (its.isdigit() or its.isupper())}
+
+    @property
     def known_sizes(self) -> set[str]:
         """Code for sizes of the input that holds in every call, as a name or a tensor's last axis."""
         earlier = [each for each in statements(self.host.function) if self.host.runs_before(each, self.statement)]

@@ -56,6 +56,13 @@ class Fitting:
                 break
         return None
 
+    @property
+    def price_of_doubling(self) -> float | None:
+        """The most that it adds to a peak, as a share. None if the op then fails somewhere."""
+        peaks = {case: self.peaks[case][2 * chosen.value] for case, chosen in self.knob.chosen.items()}
+        most = max(peak / self.original_peaks[case] - 1 for case, peak in peaks.items())
+        return None if _OUT_OF_REACH in peaks.values() else most
+
     def gain(self, formula: Formula, request: SearchRequest) -> float:
         """The mean log gain."""
         measurements = (self.measurement(formula, case) for case in self.timed)

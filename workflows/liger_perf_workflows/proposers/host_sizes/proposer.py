@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
+from liger_perf_workflows.judging.speed.guardrails import memory_limit
 from liger_perf_workflows.lab.experiments import TRIAL_VARIABLE
 from liger_perf_workflows.lab.protocol import ExperimentFailed, Lab
 from liger_perf_workflows.lab.readings import Measurement
@@ -41,7 +42,9 @@ class _Fit:
 
     @property
     def showcase(self) -> Measurement:
-        return next(filter(None, (self.fitting.measurement(self.formula, case) for case in self.fitting.timed)))
+        """Where the launches change most."""
+        measured = filter(None, (self.fitting.measurement(self.formula, case) for case in self.fitting.timed))
+        return max(measured, key=lambda each: abs(each.original.launch_count - each.variant.launch_count))
 
 
 @dataclass(frozen=True)
@@ -69,6 +72,7 @@ class HostSweep:
             notebook.note(f"The host's choice of {names} decides the number of launches, and was swept.")
             lines = (line for each in source.fittings for line in each.log)
             notebook.attach("sweep_sizes.csv", "\n".join(["shape,size,forward_us,backward_us,peak_bytes", *lines, ""]))
+            notebook.note(*(_why_not(each, request) for each in source.fittings if not (fits or dearer)))
         for chosen in filter(None, (fits, dearer)):
             yield self._variant(notebook, base, source, chosen)
 
@@ -130,6 +134,17 @@ def _dearer(fittings: list[Fitting], fits: list[_Fit], request: SearchRequest) -
     return []
 
 
+def _why_not(fitting: Fitting, request: SearchRequest) -> str:
+    name, price = fitting.knob.choice.name, fitting.price_of_doubling
+    if price is None:
+        return f"The op doesn't run at every shape with `{name}` doubled."
+    cost = f"Doubling `{name}` takes up to {price:z.0%} more memory"
+    if price > memory_limit(request):
+        return f"{cost}, and {memory_limit(request):.0%} is allowed. `memory=+N%` allows more."
+    hint = " `goal=speed` counts the time alone." * (request.goal is not Goal.SPEED)
+    return f"{cost}, and no other size gains {LEAST_GAIN:.0%} toward the goal.{hint}"
+
+
 def _gain(fits: list[_Fit], request: SearchRequest) -> float:
     return math.exp(sum(fit.fitting.gain(fit.formula, request) for fit in fits))
 
@@ -137,9 +152,11 @@ def _gain(fits: list[_Fit], request: SearchRequest) -> float:
 def _condition(knob: Knob, notebook: Notebook) -> str | None:
     tensors = (size.partition(".")[0] for size in knob.sizes if "." in size)
     on_this_gpu, default = gpu_condition(notebook.search_record.machine, next(tensors, None)), knob.choice.default
-    if default is None or on_this_gpu is None:
-        return on_this_gpu
-    # A caller who names a size has a reason.
+    if on_this_gpu is None:
+        return None
+    # A caller who names a size, or a number that it follows from, has a reason.
+    if default is None:
+        return " and ".join([*(f"{name} == {its}" for name, its in knob.choice.dials.items()), on_this_gpu])
     is_left_to_the_op = all(str(each.value) == default for each in knob.chosen.values())
     return f"{knob.choice.name} == {default} and {on_this_gpu}" if is_left_to_the_op else None
 

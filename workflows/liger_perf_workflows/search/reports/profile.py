@@ -68,7 +68,7 @@ def host_note(case: Case, reading: Reading) -> str:
     return (
         f"Called alone, the op is bound by the host ({wording.microseconds(host)} to issue "
         f"{wording.microseconds(gpu)} of GPU work at {markdown.text(case.label)}), so Liger's benchmark script "
-        "won't show a gain in GPU time there. Whether a training step would was not measured."
+        "won't show a gain in GPU time there."
     )
 
 
