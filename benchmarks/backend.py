@@ -154,9 +154,7 @@ def main() -> int:
         os.environ["LIGER_PERF_REGISTRY"] = str(folder / "registry")
         list(pool.map(lambda name: take_in(name, liger, device, folder / name), {*CREATED, *LIGERS, *WINNERS}))
         calls = set().union(*pool.map(lambda its: in_a_new_process(unmeasured_calls, *its, device), trainings.items()))
-        list(
-            pool.map(lambda words: liger_perf("registry", "measure", *words.split(), liger=liger, device=device), calls)
-        )
+        list(pool.map(lambda its: liger_perf("registry", "measure", *its.split(), liger=liger, device=device), calls))
         list(pool.map(lambda name: results.add(name, row_of(name, trainings[models[name]], device)), models))
     return results.exit_status
 

@@ -53,9 +53,8 @@ def replace_in(module: GraphModule, contents: Contents, goal: Goal) -> list[str]
         for whole, matches, take in sites_in(graph, entries):
             decisions = [decide(each, each.region_in(whole), contents.measurements, goal) for each in matches]
             decisions.sort(key=lambda each: (-len(each.match.nodes), each.rank))
-            best = next(
-                (each for each in decisions if each.measurement and _loads(function_of, each.match.entry)), None
-            )
+            winners = (each for each in decisions if each.measurement)
+            best = next((each for each in winners if _loads(function_of, each.match.entry)), None)
             # An op that is left alone is found again without its last cast.
             if best or (whole.root, decisions[0].match.entry.kernel) not in told:
                 lines.update([_in_words(best or decisions[0], best is not None)])

@@ -10,6 +10,7 @@ from torch.fx.experimental.symbolic_shapes import is_concrete_int
 
 from liger_perf_backend.matching import Match
 from liger_perf_backend.regions import (
+    FLATTENINGS,
     PRODUCT,
     Region,
     bytes_of,
@@ -25,19 +26,7 @@ from liger_perf_backend.registry import ROWS, Cost, Measurement
 _LEAST_GAIN, _LEAST_SAVING = 0.03, 0.1
 # For the goal of memory: the share of an op's time that saving all of its memory would be worth.
 _WORTH_OF_MEMORY = 0.5
-_VIEWS = (
-    "view",
-    "reshape",
-    "flatten",
-    "unflatten",
-    "transpose",
-    "permute",
-    "getitem",
-    "unsqueeze",
-    "squeeze",
-    "chunk",
-    "split",
-)
+_VIEWS = (*FLATTENINGS, "unflatten", "transpose", "permute", "getitem", "unsqueeze", "squeeze", "chunk", "split")
 
 
 class Goal(StrEnum):
@@ -85,14 +74,10 @@ def decide(match: Match, region: Region, measurements: Sequence[Measurement], go
     if is_a_loss and "float16" in match.shape.dtypes:
         return Decision(match, "it works on a loss's gradients before the loss is scaled, and float16 would lose them")
     us_per_byte = found.shape.sizes[ROWS] / match.shape.sizes[ROWS] / found.bytes_per_us
-    lost_us, busy_us = (
-        _unfused_bytes(region) * us_per_byte,
-        sum(map(_bytes_of_its_product, region.leaves)) * us_per_byte,
-    )
-    time, memory = (
-        _time(found.kernel, found.inductor, lost_us, busy_us),
-        found.kernel.peak_bytes / found.inductor.peak_bytes,
-    )
+    lost_us = _unfused_bytes(region) * us_per_byte
+    busy_us = sum(map(_bytes_of_its_product, region.leaves)) * us_per_byte
+    time = _time(found.kernel, found.inductor, lost_us, busy_us)
+    memory = found.kernel.peak_bytes / found.inductor.peak_bytes
     figures = (
         f"{found.kernel.gpu_us:.0f} µs, and {lost_us:.0f} µs of lost fusion, "
         f"against Inductor's {found.inductor.gpu_us:.0f} µs; "

@@ -126,9 +126,8 @@ def _fails_on_a_mask(entry: Entry, shape: Shape, device: str, name: str) -> bool
         given = [each.clone() for each in (tensors | {name: mask}).values()]
         return bool(run_forward(entry, given, list(entry.numbers.values()))[0].isfinite().all())
 
-    if not definition_of(entry)(*tensors.values(), *entry.numbers.values()).isfinite().all() or is_finite(
-        tensors[name]
-    ):
+    defined = definition_of(entry)(*tensors.values(), *entry.numbers.values())
+    if not defined.isfinite().all() or is_finite(tensors[name]):
         return False
     if not is_finite(floored(tensors[name])):
         raise UnfitError(f"It gives NaN or an infinity where `{name}` is masked, and its definition doesn't.")
