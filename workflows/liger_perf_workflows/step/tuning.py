@@ -8,7 +8,7 @@ from typing import Literal
 
 from liger_perf_workflows.judging.preflight import check_family
 from liger_perf_workflows.judging.speed.guardrails import OTHER_METRIC_LIMIT
-from liger_perf_workflows.judging.speed.ratios import geometric_mean, speedup
+from liger_perf_workflows.judging.speed.ratios import Ratio, geometric_mean, speedup
 from liger_perf_workflows.lab.machine import Machine
 from liger_perf_workflows.lab.model_experiments import RunSteps
 from liger_perf_workflows.lab.protocol import CannotTime
@@ -93,6 +93,13 @@ class OpJob:
     @property
     def winner(self) -> Variant | None:
         return (ranking.named(self.fallback) or ranking.winner) if (ranking := self.ranking) else None
+
+    @property
+    def speedup_alone(self) -> Ratio:
+        """The winner's, in GPU time at the step's calls."""
+        ranking, winner = self.ranking, self.winner
+        assert ranking and winner
+        return geometric_mean(speedup(each, Pass.FULL) for each in ranking.in_regime(winner.measurements))
 
     @property
     def leaner(self) -> Variant | None:
@@ -278,14 +285,11 @@ def _with_less_memory(context: StageContext[TuneRequest], step: MeasuredStep, tu
     def price(kernel: str) -> float:
         """By a step of its own, since no op alone shows whether each of its calls keeps what it adds."""
         run = context.lab.run(RunSteps(training=step.training, liger=True, patch=applied[kernel].patch))
-        ranking, op_us = jobs[kernel].ranking, next(e.op.gpu_us for e in step.shares if e.kernel == kernel)
-        assert ranking
-        gain = geometric_mean(speedup(each, Pass.FULL) for each in ranking.in_regime(applied[kernel].measurements))
-        saved_us = max(op_us * (1 - 1 / gain.value), 1)
+        op_us = next(each.op.gpu_us for each in step.shares if each.kernel == kernel)
+        saved_us = max(op_us * (1 - 1 / jobs[kernel].speedup_alone.value), 1)
         return math.inf if run.out_of_memory else (run.peak_bytes - tuning.liger.peak_bytes) / saved_us
 
-    kernel, *others = applied
-    kernel = max(applied, key=price) if others else kernel
+    kernel = max(applied, key=price) if len(applied) > 1 else next(iter(applied))
     if leaner := jobs[kernel].leaner:
         return _with(tuning.searched, kernel, fallback=leaner.name)
     why = "With its winner, the step's peak memory is over the limit"

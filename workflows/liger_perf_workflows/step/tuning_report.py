@@ -5,9 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from liger_perf_workflows.judging import wording
-from liger_perf_workflows.judging.speed.ratios import geometric_mean, memory_saving, speedup
+from liger_perf_workflows.judging.speed.ratios import geometric_mean, memory_saving
 from liger_perf_workflows.options.model_requests import TuneRequest
-from liger_perf_workflows.request import Pass
 from liger_perf_workflows.revision import by_number
 from liger_perf_workflows.search.ranking import Ranking
 from liger_perf_workflows.search.records import Variant
@@ -47,8 +46,9 @@ class Tuned:
         return {kernel: its for kernel, job in self.jobs.items() if (its := job.ranking)}
 
     @property
-    def failed(self) -> list[str]:
-        return [each.kernel for each in self.tuning.searched if each.has_failed]
+    def failed_search(self) -> str | None:
+        """The first kernel whose search failed, if no other has a change to offer."""
+        return None if self.applied else next((each.kernel for each in self.tuning.searched if each.has_failed), None)
 
     @property
     def fault(self) -> str:
@@ -101,8 +101,8 @@ class Tuned:
     def _headline(self) -> str:
         tuning, model = self.tuning, report.model_in_words(self.step)
         changes = wording.counted(len(self.applied), "change")
-        if self.failed and not self.applied:
-            return f"**The search for {markdown.code(self.failed[0])} failed, and no other found a change.**"
+        if self.failed_search:
+            return f"**The search for {markdown.code(self.failed_search)} failed, and no other found a change.**"
         if not self.applied and any(each.left_out_because for each in tuning.searched):
             return f"**Each change that was found for a step of {model} is left out.**"
         if not self.applied:
@@ -129,7 +129,7 @@ class Tuned:
             ]
         own = ranking.in_regime(variant.measurements)
         times = " → ".join(_op_time(its, searched.kernel) for its in (self.tuning.liger, self.tuning.tuned))
-        alone = wording.times(geometric_mean(speedup(each, Pass.FULL) for each in own))
+        alone = wording.times(self.jobs[searched.kernel].speedup_alone)
         return [
             name,
             markdown.text("; ".join(each.technique for each in ranking.lineage(variant))[:300]),

@@ -56,7 +56,7 @@ def _after_first_step(request: TuneRequest, workspace: Workspace) -> Outcome:
 def _after_tuning(request: TuneRequest, workspace: Workspace) -> Outcome:
     tuned = Tuned(request, workspace)
     if not tuned.is_worth_opening:
-        has_failed = tuned.fault or (tuned.failed and not tuned.applied)
+        has_failed = tuned.fault or tuned.failed_search
         return Outcome(Next.FAILED if has_failed else Next.DONE, tuned.message(), result=tuned.tuning)
     by_model = any(each.written_by_model for each in tuned.applied.values())
     return Outcome(

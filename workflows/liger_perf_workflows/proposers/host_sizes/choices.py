@@ -32,9 +32,7 @@ class Choice:
     def default(self) -> str | None:
         """If a caller may pass the value: what stands for having left that to the op."""
         given = assignment(self.statement) if self.is_set_there else None
-        name = code(given[1]) if given else self.name
-        parameters = (*self.host.function.params.params, *self.host.function.params.kwonly_params)
-        return next((code(each.default) for each in parameters if each.name.value == name and each.default), None)
+        return self._defaults.get(code(given[1]) if given else self.name)
 
     @property
     def dials(self) -> dict[str, str]:
@@ -44,9 +42,12 @@ class Choice:
         lines = find(self.host.function, cst.SimpleStatementLine)
         earlier = [each for each in lines if self.host.runs_before(each, self.statement)]
         names = _deciding([given[1]], earlier)[0] - {name for each in earlier for name in bound(each)}
+        return {name: its for name, its in self._defaults.items() if name in names and (its.isdigit() or its.isupper())}
+
+    @property
+    def _defaults(self) -> dict[str, str]:
         parameters = (*self.host.function.params.params, *self.host.function.params.kwonly_params)
-        defaults = {each.name.value: code(each.default) for each in parameters if each.default}
-        return {name: its for name, its in defaults.items() if name in names and (its.isdigit() or its.isupper())}
+        return {each.name.value: code(each.default) for each in parameters if each.default}
 
     @property
     def known_sizes(self) -> set[str]:

@@ -79,7 +79,7 @@ class ModelJudge:
             del self.unreached[number]
         base = validator.results(trials) if judged.change is Change.CHANGED else [None] * len(head)
         found: dict[str, list[str]] = {"failures": [], "fixes": [], "changes": [], "obstacles": [], "notes": []}
-        borrows = _only_borrows(scope, judged.kernel)
+        borrows = any(each.fault for each in head) and _only_borrows(scope, judged.kernel)
         for before, after in zip(base, head, strict=True):
             if finding := _finding(before, after, borrows):
                 found[finding[0]].append(f"In {after.trial.label}: {finding[1]}")

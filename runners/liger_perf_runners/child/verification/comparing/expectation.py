@@ -114,21 +114,24 @@ class Expectation:
         """The reference once more, where inputs are coarse enough to tie with a quotient. Empty if there is none."""
         if self.device != "cuda" or not (self.raised or self.case.is_huge) or self.refuses_again:
             return {}
-        change = for_reference(raised=True) if self.raised else lambda value: value
         with dividing_exactly(), suppress(torch.OutOfMemoryError):
             case = self.case.without(Twist.COMPILED)
-            return runs.run(case, self.version, self.device, change, self.original.output_types).tensors
+            return runs.run(case, self.version, self.device, self._refer, self.original.output_types).tensors
         return {}
 
     @cached_property
     def _draws(self) -> list[dict[str, Errors]]:
         return [self._draw(seed) for seed in range(1, 1 + _MORE_DRAWS)]
 
+    def _refer(self, value: Any) -> Any:
+        return for_reference(raised=True)(value) if self.raised else value
+
     def _draw(self, seed: int) -> dict[str, Errors]:
         case, nudge, again = self.case.without(Twist.COMPILED), nudged(seed), nudged(seed + _MORE_DRAWS)
-        refer = for_reference(raised=True) if self.raised else lambda value: value
         moved = runs.run(case, self.version, self.device, nudge)
-        reference = runs.run(case, self.version, self.device, lambda x: again(refer(nudge(x))), moved.output_types)
+        reference = runs.run(
+            case, self.version, self.device, lambda x: again(self._refer(nudge(x))), moved.output_types
+        )
         return {name: errors(tensor, reference.tensors[name]) for name, tensor in moved.tensors.items()}
 
 
