@@ -10,7 +10,8 @@ from liger_perf_runners.child.ops.tensor_errors import errors, same_non_finite
 from liger_perf_runners.child.ops.versions import Version
 from liger_perf_runners.child.toolchain.exact_division import dividing_exactly
 
-_SAMPLED = 4096
+# In runs of neighbours, since one element of a row far larger than the others may be all cancellation.
+_SAMPLED, _RUN = 4096, 16
 _CALLS_CHECKED = 3
 # Verification has weighed the fine errors. This only looks for work left undone.
 _GROSS = 0.25
@@ -25,7 +26,7 @@ class _SampledCall(Call):
         gradients = [each for each in self.gradients if each is not None and each.numel() >= _SAMPLED]
         for tensor in gradients if self.gradients else self.outputs:
             flat = tensor.detach().reshape(-1)
-            self.samples.append(flat[:: (len(flat) // _SAMPLED) | 1].clone())
+            self.samples.append(flat.unfold(0, min(_RUN, len(flat)), (len(flat) // _SAMPLED) | 1).clone())
 
 
 class FreshCalls:
