@@ -10,6 +10,7 @@ from liger_perf_runners.child.ops.launches import precompile
 from liger_perf_runners.child.toolchain.autotuning import use_first_configs
 from liger_perf_runners.child.toolchain.compiler import Compiler
 from liger_perf_runners.child.toolchain.failures import context_is_lost
+from liger_perf_runners.child.toolchain.unrolling import unrolling_little
 from liger_perf_runners.child.verification.idle_memory import give_memory_back
 from liger_perf_runners.child.verification.playing.probing import Probed
 from liger_perf_runners.child.verification.playing.reference import for_reference
@@ -50,4 +51,6 @@ def compile_ahead(cases: list[Case], task: ChildTask, probed: Probed, with_refer
             give_memory_back(entirely=False)
 
     if not task.simulated:
-        precompile(Compiler(real_gpu()), calls())
+        # A long loop waits for its case, which may be one that is dropped for it.
+        with unrolling_little():
+            precompile(Compiler(real_gpu()), calls())

@@ -1,10 +1,13 @@
 """The process that holds the original and the reference, and measures how far the variant's results are off."""
 
+from contextlib import nullcontext
+
 import torch
 
 from liger_perf_runners.child.ops.calls import Op, raised_by_the_op
 from liger_perf_runners.child.pytorch_ops import required_op
 from liger_perf_runners.child.toolchain.failures import cause_of, context_is_lost, describe
+from liger_perf_runners.child.toolchain.unrolling import unrolling_little
 from liger_perf_runners.child.verification.channel import Channel, VariantLost
 from liger_perf_runners.child.verification.comparing.another_commit import AnotherCommit
 from liger_perf_runners.child.verification.comparing.definition import Definition
@@ -52,10 +55,13 @@ def compare_with_variant(channel: Channel, experiment: Verify, task: ChildTask) 
     channel.wait_at_most(task.seconds / 2)
     trial, checks = _Trial(channel, original, experiment, task), list[CaseCheck]()
     for index, case in enumerate(experiment.cases):
+        # With other axes, thousands of rows may be read as a count that the op unrolls. The original tries first.
+        may_unroll = case.has(Twist.AXES) and not task.simulated
         at_once = not (experiment.in_turns or case.is_huge)
         give_memory_back(entirely=False)
         try:
-            check = trial.check(index, case, at_once)
+            with unrolling_little() if may_unroll else nullcontext():
+                check = trial.check(index, case, at_once and not may_unroll)
         except torch.OutOfMemoryError:
             if not at_once:
                 raise

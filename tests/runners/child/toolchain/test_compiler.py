@@ -9,6 +9,8 @@ from liger_perf_runners.child.ops.launches import precompile
 from liger_perf_runners.child.toolchain import autotuning
 from liger_perf_runners.child.toolchain.compiler import Compiler
 from liger_perf_runners.child.toolchain.exact_division import dividing_exactly
+from liger_perf_runners.child.toolchain.failures import describe
+from liger_perf_runners.child.toolchain.unrolling import unrolling_little
 from liger_perf_runners.lab.simulated_gpus import simulated_gpu
 from liger_perf_workflows.request import GpuFamily
 
@@ -22,6 +24,28 @@ def fill(x, BLOCK: tl.constexpr):
 def divide(x, by):
     places = x + tl.arange(0, 1024)
     tl.store(places, tl.load(places) / by / 2)
+
+
+@triton.jit
+def fill_in_turns(x, COUNT: tl.constexpr, STEP: tl.constexpr):
+    for place in tl.static_range(0, COUNT, STEP):
+        tl.store(x + place, 1)
+
+
+def test_a_long_unrolled_loop_is_refused_only_where_that_is_asked_for(tmp_path, monkeypatch):
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+    compiler = Compiler(simulated_gpu(GpuFamily.HOPPER))
+
+    def stores(count, step):
+        launch = compiler.specialize(fill_in_turns, [torch.empty(1)], {"COUNT": count, "STEP": step})[0]
+        return compiler.assembly(launch).count("st.global")
+
+    with unrolling_little():
+        assert stores(128, 2) == 64
+        with pytest.raises(triton.CompilationError) as refused:
+            stores(65, 1)
+    assert "unroll a loop 65 times" in describe(refused.value)
+    assert stores(65, 1) == 65
 
 
 def test_what_triton_has_compiled_is_known_to_be_cached(tmp_path, monkeypatch):
