@@ -65,6 +65,8 @@ def decide(match: Match, region: Region, measurements: Sequence[Measurement], go
         if (each.entry, each.device, each.toolchain) == here and each.shape.is_like(match.shape)
     ]
     found = min(alike, key=lambda each: abs(each.shape.sizes[ROWS] - match.shape.sizes[ROWS]), default=None)
+    if faulty := next((each for each in alike if each.fault), None):
+        return Decision(match, f"it failed its check at {faulty.shape.label}")
     if found is None or found.kernel is None or found.inductor is None:
         reason = f"it has no timing of such a call on {here[1]} with {here[2]}"
         return Decision(match, reason, is_unmeasured=True)

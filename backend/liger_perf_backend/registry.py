@@ -118,6 +118,8 @@ class Measurement:
     kernel: Cost | None = None
     inductor: Cost | None = None
     bytes_per_us: float = 0.0
+    # How it strays from its definition in this call, which then has no costs.
+    fault: str = ""
 
     @classmethod
     def read(cls, fields: dict[str, Any]) -> "Measurement":

@@ -1,8 +1,10 @@
 import json
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -10,7 +12,11 @@ import torch.nn.functional as F
 from torch.utils.checkpoint import checkpoint
 
 from liger_perf_backend.loading import function_of
+from liger_perf_backend.registry import Shape, sealed, unsealed
+from liger_perf_runners.child.training.registry_entries import measure_entry
+from liger_perf_workflows.lab.registry_experiments import MeasureEntry
 from tests.backend.calls import norm, tensors
+from tests.backend.conftest import ENTRIES, GATE
 
 
 def loss(x, weight, labels, **options):
@@ -257,6 +263,21 @@ def test_it_says_how_to_time_a_call_that_has_no_timing(registry, compiled):
     x, weight, labels = labelled()
     said = compiled(loss, x, weight.detach(), labels)[1]
     assert f"liger-perf registry measure {entry.name} rows=24 width=32 others=50 dtype=float32 frozen=w\n" in said
+
+
+def test_a_call_that_fails_its_check_is_said_to_and_not_asked_for_again(registry, compiled):
+    right = ENTRIES["gate"]
+    wrong = replace(right, sources={right.module: GATE.replace("upstream * a * share", "upstream * a")})
+    shape = Shape({"rows": 24, "width": 32}, ["float32"] * 2, [True] * 2)
+    task = SimpleNamespace(device="cpu", simulated=True)
+    for entry in (wrong, right):
+        registry.add(entry)
+        registry.add(unsealed(measure_entry(MeasureEntry(entry=sealed(entry), shape=shape), task).measurement))
+    faults = {each.entry: each.fault for each in registry.read().measurements}
+    assert faults[wrong.digest].startswith("It is off by") and not faults[right.digest]
+    shutil.rmtree(registry.folder_of(right.digest))
+    used, said = compiled(lambda a, b: F.silu(a) * b, *tensors((24, 32), (24, 32)))
+    assert not used and "it failed its check at 24×32 float32" in said and "registry measure" not in said
 
 
 @pytest.mark.parametrize("damage", [lambda text: text.replace("rsqrt", "sqrt"), lambda text: text[:99], lambda _: "[]"])

@@ -111,16 +111,20 @@ def measure(terminal: Terminal, words: Sequence[str], repo: Path | None, device:
             try:
                 with terminal.progress(f"Measuring {entry.name} at {shape.label}"):
                     found = lab.run(MeasureEntry(entry=sealed(entry), shape=shape))
+                record = Measurement.read(found.measurement["content"])
+                fault = record.fault
             except CannotTime:
                 raise
             except Refusal as cause:
-                refused.append(f"`{entry.name}` at {shape.label}: {cause}")
+                record, fault = None, str(cause)
+            if fault:
+                refused.append(f"`{entry.name}` at {shape.label}: {fault}")
                 # An earlier pass must not outlive this failure.
                 for earlier in (e for e in contents.measurements if (e.entry, e.shape) == (entry.digest, shape)):
                     Registry().file_of(earlier).unlink(missing_ok=True)
-                continue
-            measured.append(record := Measurement.read(found.measurement["content"]))
-            Registry().add(record)
+            if record:
+                Registry().add(record)
+                measured += [record] * (not fault)
         is_dry = lab.machine().simulated
     headline = f"**{'Checked' if is_dry else 'Measured'} {wording.counted(len(measured), 'call')}.**"
     terminal.show(
@@ -219,8 +223,8 @@ def _listed(names: Sequence[str]) -> str:
 def _table(contents: Contents, measurements: Sequence[Measurement]) -> str:
     def row(each: Measurement) -> list[str]:
         costs = (
-            f"{wording.microseconds(its.gpu_us)}, {wording.megabytes(its.peak_bytes)}" if its else "–"
-            for its in (each.kernel, each.inductor)
+            f"{wording.microseconds(its.gpu_us)}, {wording.megabytes(its.peak_bytes)}" if its else absent
+            for its, absent in ((each.kernel, "fails its check" if each.fault else "–"), (each.inductor, "–"))
         )
         return [
             markdown.code(contents.entries[each.entry].name),

@@ -1,7 +1,7 @@
 """Finds the calls of the registry's entries in a model, checks each as the backend would make it, and times it."""
 
-import time
 from collections.abc import Callable
+from functools import partial
 from statistics import median
 from typing import Any, cast
 
@@ -14,6 +14,7 @@ from liger_perf_backend.loading import definition_of
 from liger_perf_backend.registry import Cost, Entry, Measurement, Shape, sealed, unsealed
 from liger_perf_runners.child.experiments.trace import ceilings
 from liger_perf_runners.child.models.building import build, tokens_for
+from liger_perf_runners.child.ops.calls import Call, Contender, Op
 from liger_perf_runners.child.timing import timer
 from liger_perf_runners.child.toolchain import torch_internals
 from liger_perf_runners.child.toolchain.failures import describe
@@ -24,6 +25,7 @@ from liger_perf_workflows.record import Refusal
 # Of PyTorch's own error in the same dtype, or of one rounding.
 _ALLOWED, _LEAST_ALLOWED = 4, 1e-5
 _WARM_UP, _TIMED = 3, 20
+_SECONDS_ON_THE_HOST = 0.5
 
 
 def find_calls(experiment: FindCalls, task: ChildTask) -> Calls:
@@ -63,15 +65,15 @@ def measure_entry(experiment: MeasureEntry, task: ChildTask) -> Measured:
     tensors = [
         its.requires_grad_(on) for its, on in zip(passes.drawn(entry, shape, task.device), shape.trained, strict=True)
     ]
-    _check(kernel, defined, tensors)
+    fault = _fault(kernel, defined, tensors)
     costs: dict[str, Any] = {}
-    if not task.simulated:
+    if not (task.simulated or fault):
         versions = {"kernel": kernel, "inductor": defined}
-        costs = {name: _cost(torch.compile(its, dynamic=False), tensors) for name, its in versions.items()}
+        costs |= _costs({name: torch.compile(its, dynamic=False) for name, its in versions.items()}, tensors)
         costs["bytes_per_us"] = ceilings().bytes_per_us
         timer.refuse_a_shared_gpu()
-    where = device_name(tensors[0].device)
-    return Measured(measurement=sealed(Measurement(entry.digest, where, toolchain(), shape, layout, **costs)))
+    where = device_name(tensors[0].device), toolchain()
+    return Measured(measurement=sealed(Measurement(entry.digest, *where, shape, layout, fault=fault, **costs)))
 
 
 def _results(function: Callable[..., Any], tensors: list[torch.Tensor]) -> list[torch.Tensor]:
@@ -81,7 +83,7 @@ def _results(function: Callable[..., Any], tensors: list[torch.Tensor]) -> list[
     return [output.detach(), *torch.autograd.grad(output, [each for each in tensors if each.requires_grad], upstream)]
 
 
-def _check(kernel: Callable[..., Any], defined: Callable[..., Any], tensors: list[torch.Tensor]) -> None:
+def _fault(kernel: Callable[..., Any], defined: Callable[..., Any], tensors: list[torch.Tensor]) -> str:
     wider = torch.float64 if tensors[0].dtype is torch.float32 else torch.float32
     wide = [
         each.detach().to(wider).requires_grad_(each.requires_grad) if each.is_floating_point() else each
@@ -91,26 +93,27 @@ def _check(kernel: Callable[..., Any], defined: Callable[..., Any], tensors: lis
     for ours, plain, wanted in zip(_results(kernel, tensors), _results(defined, tensors), exact, strict=True):
         error, usual = (((each.to(wider) - wanted).norm() / wanted.norm()).item() for each in (ours, plain))
         if not error <= max(_ALLOWED * usual, torch.finfo(ours.dtype).eps, _LEAST_ALLOWED):
-            raise Refusal(f"It is off by {error:.1e} from its definition, where PyTorch is off by {usual:.1e}.")
-    if not all(map(torch.equal, tensors, before)):
-        raise Refusal("It changes one of its inputs.")
+            return f"It is off by {error:.1e} from its definition, where PyTorch is off by {usual:.1e}."
+    return "" if all(map(torch.equal, tensors, before)) else "It changes one of its inputs."
 
 
-def _cost(function: Callable[..., Any], tensors: list[torch.Tensor]) -> Cost:
-    trained, upstream = [each for each in tensors if each.requires_grad], torch.randn_like(function(*tensors))
+def _costs(versions: dict[str, Op], tensors: list[torch.Tensor]) -> dict[str, Cost]:
+    trained = [each for each in tensors if each.requires_grad]
+    calls: dict[str, Contender] = {
+        name: partial(Call, its, tensors, [torch.randn_like(its(*tensors))], trained) for name, its in versions.items()
+    }
+    for call in [*calls.values()] * _WARM_UP:
+        call().run()
+    # In turns, and before the profiler has run, which slows every later launch.
+    host_us = timer.time_on_host(calls, _TIMED, _SECONDS_ON_THE_HOST, _WARM_UP)
+    return {name: _cost(call, median(host_us[name])) for name, call in calls.items()}
 
-    def host_us() -> float:
-        torch.cuda.synchronize()
-        start = time.perf_counter()
-        torch.autograd.grad(function(*tensors), trained, upstream)
-        return 1e6 * (time.perf_counter() - start)
 
-    for _ in range(_WARM_UP):
-        host_us()
+def _cost(call: Contender, host_us: float) -> Cost:
     torch.cuda.reset_peak_memory_stats()
-    held, host = torch.cuda.memory_allocated(), median(host_us() for _ in range(_TIMED))
+    held = torch.cuda.memory_allocated()
     with timer.recording_the_gpu() as records:
         for _ in range(_TIMED):
             torch_internals.launch_a_tiny_kernel()
-            host_us()
-    return Cost(median(timer.between_markers(records)), host, torch.cuda.max_memory_allocated() - held)
+            call().run()
+    return Cost(median(timer.between_markers(records)), host_us, torch.cuda.max_memory_allocated() - held)
