@@ -21,7 +21,7 @@ from pathlib import Path
 import torch
 
 from benchmarks import common, steps
-from benchmarks.compiled_steps import Backend, compile_both, timed
+from benchmarks.compiled_steps import Backend, checked, compile_both, timed
 from benchmarks.models import encoder
 from benchmarks.shared_gpu import take_turns
 from benchmarks.speedup_runs import RUNS
@@ -45,8 +45,9 @@ LIGERS = {"swiglu", *(RUNS[each].kernel for each in WINNERS)}
 CREATED = ("head_norm", "gated_head_norm")
 # Against plain torch.compile's own distance from eager PyTorch. A loss is one number, which may be near by luck.
 MOST_OFF, ONE_ROUNDING, MOST_SECONDS_TO_CHOOSE = 1.1, 2**-10, 2
-# What a model needs while it is compiled and checked, with room for the weights of those that wait to be timed.
-_GIGABYTES = {"llama_1b": 38, "qwen3_0_6b": 40, "llama_8b": 70, "cohere2": 55, "encoder": 15}
+# What a model needs while it is compiled.
+_GIGABYTES = {"llama_1b": 20, "qwen3_0_6b": 16, "llama_8b": 38, "cohere2": 32, "encoder": 10}
+_GIGABYTES_IN_EAGER = 33
 
 
 def liger_perf(*words, liger: Path, device: str) -> None:
@@ -68,9 +69,9 @@ def take_in(name: str, liger: Path, device: str, folder: Path) -> None:
             liger_perf("registry", "add", RUNS[name].kernel, liger=copy, device=device)
 
 
-def beside_others(model: str, device: str) -> AbstractContextManager:
+def beside_others(gigabytes: int, device: str) -> AbstractContextManager:
     whole = torch.cuda.get_device_properties(0).total_memory if device == "cuda" else math.inf
-    return take_turns().together(min(_GIGABYTES[model] * 2**30 / whole, 1))
+    return take_turns().together(min(gigabytes * 2**30 / whole, 1))
 
 
 def model_and_loss(training: Training | None, device: str):
@@ -86,24 +87,24 @@ def model_and_loss(training: Training | None, device: str):
     return model, lambda: model(items)
 
 
-def unmeasured_calls(model: str, training: Training | None, device: str) -> set[str]:
-    with beside_others(model, device):
+def unmeasured_calls(training: Training | None, device: str) -> set[str]:
+    with beside_others(_GIGABYTES_IN_EAGER, device):
         torch.compile(model_and_loss(training, device)[1], backend=(backend := Backend({}, "eager")))()
         torch.cuda.empty_cache()
     return {words for line in backend.said if (words := line.partition("liger-perf registry measure ")[2])}
 
 
 def compared(name: str, training: Training | None, device: str, goal: str) -> dict:
-    with beside_others(name, device):
+    with beside_others(_GIGABYTES[name], device):
         model, loss_of = model_and_loss(training, device)
         versions, row = compile_both(model, loss_of, {"goal": goal})
+    # Eager PyTorch needs far more memory than a compiled step.
+    with take_turns().alone():
+        row = checked(model, loss_of, versions, row)
+        row = timed(model, versions, row) if device == "cuda" else row
+        # Before the next one's turn.
+        model.to("meta")
         torch.cuda.empty_cache()
-    if device == "cuda":
-        with take_turns().alone():
-            row = timed(model, versions, row)
-            # Before the next one's turn.
-            model.zero_grad()
-            torch.cuda.empty_cache()
     return row | {"gpu": device_name(torch.device(device)), "toolchain": toolchain()}
 
 
@@ -153,7 +154,7 @@ def main() -> int:
         folder = (arguments.workspaces or Path(scratch)).absolute()
         os.environ["LIGER_PERF_REGISTRY"] = str(folder / "registry")
         list(pool.map(lambda name: take_in(name, liger, device, folder / name), {*CREATED, *LIGERS, *WINNERS}))
-        calls = set().union(*pool.map(lambda its: in_a_new_process(unmeasured_calls, *its, device), trainings.items()))
+        calls = set().union(*pool.map(lambda its: in_a_new_process(unmeasured_calls, its, device), trainings.values()))
         list(pool.map(lambda its: liger_perf("registry", "measure", *its.split(), liger=liger, device=device), calls))
         list(pool.map(lambda name: results.add(name, row_of(name, trainings[models[name]], device)), models))
     return results.exit_status

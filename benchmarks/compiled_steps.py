@@ -38,18 +38,27 @@ class Backend:
 
 
 def compile_both(model: torch.nn.Module, loss_of: Callable[[], torch.Tensor], options: dict) -> tuple[dict, dict]:
-    """The two versions, and a row that says how far each is from eager PyTorch."""
+    """The two versions, and a row that says what the backend did."""
     backends = {"plain": Backend(None), "ours": Backend(options)}
     versions = {name: torch.compile(loss_of, backend=its) for name, its in backends.items()}
-    loss, gradients = _results(model, loss_of)
-    size, row = _size(gradients), {}
-    for name, version in versions.items():
-        its_loss, its_gradients = _results(model, version)
-        off = _size(its.float() - wanted for its, wanted in zip(its_gradients, gradients, strict=True)) / size
-        row[name] = {"graphs": backends[name].graphs, "loss_off": abs(its_loss / loss - 1), "gradients_off": off}
-        del its_gradients
+    for version in versions.values():
+        _results(model, version)
+        torch.cuda.empty_cache()
+    row = {name: {"graphs": its.graphs} for name, its in backends.items()}
     row["ours"] |= {"seconds_to_choose": round(backends["ours"].seconds_to_choose, 2), "said": backends["ours"].said}
     return versions, row
+
+
+def checked(model: torch.nn.Module, loss_of: Callable[[], torch.Tensor], versions: dict, row: dict) -> dict:
+    """The row, with how far each version is from eager PyTorch."""
+    loss, gradients = _results(model, loss_of)
+
+    def distances(version: Callable[[], torch.Tensor]) -> dict:
+        its_loss, its_gradients = _results(model, version)
+        off = _size(its.float() - wanted for its, wanted in zip(its_gradients, gradients, strict=True))
+        return {"loss_off": abs(its_loss / loss - 1), "gradients_off": off / _size(gradients)}
+
+    return {name: row[name] | distances(version) for name, version in versions.items()}
 
 
 def _results(model: torch.nn.Module, loss_of: Callable[[], torch.Tensor]) -> tuple[float, list[torch.Tensor]]:
