@@ -59,7 +59,7 @@ def table(rows: list[dict]) -> str:
 
 
 def every_kernel(summaries: dict[str, dict]) -> str:
-    """At the case of its first run that timed both passes, the best that any run found."""
+    """The best that any run found, at the case of its first run that timed both passes and has a winner, if any has."""
     lines = [
         "| Kernel | Case | GPU | Liger | Our best | torch.compile | Limit | Share of the limit |",
         "|---" * 8 + "|",
@@ -70,9 +70,8 @@ def every_kernel(summaries: dict[str, dict]) -> str:
         if not (rows := [row for row in rows if (row["pass"], row["release"]) == (Pass.FULL, "0.8.7")]):
             lines.append(f"| {kernel} | not searched |{' – |' * 6}")
             continue
-        row = max(
-            (row for row in rows if row["case"] == rows[0]["case"]), key=lambda e: e["original_us"] / e["optimized_us"]
-        )
+        case = max(rows, key=lambda row: bool(row["source"]))["case"]
+        row = max((row for row in rows if row["case"] == case), key=lambda e: e["original_us"] / e["optimized_us"])
         times = [f"{row[key]:,.0f} µs" if row[key] else "–" for key in _TIMES]
         times[1] = f"{times[1]}{', replayed' * (row['source'] == REPLAY)}" if row["source"] else "no gain"
         share = f"{row['limit_us'] / row['optimized_us']:.0%}"

@@ -90,7 +90,9 @@ def drawn(entry: Entry, shape: Shape, device: str) -> Tensors:
             scale = sizes[-1] ** -0.5 if len(sizes) > 1 and ROWS not in entry.tensors[name] else 1
             return (scale * torch.randn(sizes, device=device)).to(getattr(torch, dtype))
         labels = torch.randint(classes_of(shape.sizes), sizes, device=device, dtype=getattr(torch, dtype))
-        return labels.masked_fill(torch.rand(sizes, device=device) < 0.2, IGNORED_LABEL)
+        # Never the first, since a mean over none is NaN.
+        labels.view(-1)[1::5] = IGNORED_LABEL
+        return labels
 
     return [tensor(name, dtype) for name, dtype in zip(entry.tensors, shape.dtypes, strict=True)]
 
