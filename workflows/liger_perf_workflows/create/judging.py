@@ -62,7 +62,7 @@ class Candidate:
     def at_fewer_rows(self) -> list[Measurement]:
         if not (self._is_timed and (cases := self.shapes.regime[:-1])):
             return []
-        asked = Measure(kernel=self._kernel, cases=cases, pytorch=self.contribution.definition, hurried=True)
+        asked = Measure(kernel=self._kernel, cases=cases, pytorch=self.contribution.definition, hurried=cases)
         return self.patched.run(asked).cases
 
     @property

@@ -152,8 +152,8 @@ class Measure(OpExperiment[Measurements]):
     result = Measurements
     cases: list[Case]
     rounds: int = 24
-    # A slow op then gets fewer rounds. For when no verdict rests on the intervals.
-    hurried: bool = False
+    # Those of the cases at which a slow op gets fewer rounds, since no verdict rests on their intervals.
+    hurried: list[Case] = []
     # Samples the host until its interval is narrow too, which can take seconds for each case.
     sure_of_host: bool = False
     baseline: Baseline = Baseline.ORIGINAL

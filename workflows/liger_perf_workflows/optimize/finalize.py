@@ -109,8 +109,15 @@ def _time(
     context.observer.step(f"Measuring {variant.name} again", 2, _STEPS)
     request = context.request
     pytorch = None if report.machine.simulated else definition_of(request.kernel, profile.casebook).pytorch_to_time
-    cases = ranking.search_record.shapes.every
-    experiment = Measure(kernel=request.kernel, patch=variant.patch, cases=cases, rounds=_ROUNDS, pytorch=pytorch)
+    shapes = ranking.search_record.shapes
+    experiment = Measure(
+        kernel=request.kernel,
+        patch=variant.patch,
+        cases=shapes.every,
+        hurried=shapes.guarded_only,
+        rounds=_ROUNDS,
+        pytorch=pytorch,
+    )
     measurements = measure_and_confirm(context.lab, experiment, request)
     failure = ""
     if breach := first_breach(measurements, request):

@@ -43,7 +43,9 @@ def evaluate(lab: Lab, variant: Variant, ranking: Ranking, casebook: Casebook) -
     if (smoke := smoke_test(lab, request.kernel, variant.patch, cases)).verdict is Rightness.WRONG:
         return rejected(variant, objection(smoke, ranking, variant))
     try:
-        experiment = Measure(kernel=request.kernel, patch=variant.patch, cases=shapes.every)
+        experiment = Measure(
+            kernel=request.kernel, patch=variant.patch, cases=shapes.every, hurried=shapes.guarded_only
+        )
         variant = variant.model_copy(update={"measurements": measure_and_confirm(lab, experiment, request)})
         doubt = implausibility(lab, request.kernel, variant.measurements, ranking.search_record.traces)
     except ExperimentFailed as failure:

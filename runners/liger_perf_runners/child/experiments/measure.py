@@ -48,7 +48,7 @@ def measure(experiment: Measure, task: ChildTask) -> Measurements:
 
     def read_host(case: Case) -> dict[str, Reading]:
         inputs = timing.inputs(case, variant)
-        read = partial(timing.read_host, rounds=experiment.rounds, hurried=experiment.hurried)
+        read = partial(timing.read_host, rounds=experiment.rounds, hurried=case in experiment.hurried)
         is_sure = host_is_sure if experiment.sure_of_host else lambda _: True
         readings = read(contenders_of(inputs), compiled=case.is_compiled, is_sure=is_sure)
         # Apart, since PyTorch's calls between the versions' double the noise in their host times.
@@ -63,7 +63,7 @@ def measure(experiment: Measure, task: ChildTask) -> Measurements:
         kernels = {} if case.is_compiled else copies.load(contenders_of(inputs))
         moving = {name: copies.moving(calls, kernels.get(name, [])) for name, calls in fresh.items()}
         rounds = min(experiment.rounds, *(len(each.host_us) for each in readings.values()))
-        least = 0 if experiment.hurried else experiment.rounds * _SHARE_OF_ROUNDS_FOR_A_CLOSE_CALL
+        least = 0 if case in experiment.hurried else experiment.rounds * _SHARE_OF_ROUNDS_FOR_A_CLOSE_CALL
         timed = timing.time(
             moving | providers.contenders(inputs), readings, rounds, _is_sure, partial(has_enough, least)
         )

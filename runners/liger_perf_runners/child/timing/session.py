@@ -25,7 +25,7 @@ from liger_perf_workflows.request import Pass
 K = TypeVar("K", bound=Hashable)
 
 # For each contender. An op that takes longer gets fewer rounds, and needs fewer: its times vary less.
-_HURRIED_SECONDS = 0.2
+_HURRIED_SECONDS = 0.1
 _SECONDS_PER_ROUND = 0.01
 _FEWEST_ROUNDS = 3
 _LEAST_SHARE_OF_ROUNDS = 1 / 8

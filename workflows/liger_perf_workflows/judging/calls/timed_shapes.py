@@ -35,6 +35,10 @@ class Shapes(Record):
         """The groups of cases over which a gain is averaged. Each group counts the same."""
         return list(filter(None, [self.regime, self.models]))
 
+    @property
+    def guarded_only(self) -> list[Case]:
+        return [case for case in self.others if case not in self.models]
+
     def in_regime(self, case: Case) -> bool:
         return any(case.identity == each.identity for each in self.regime)
 

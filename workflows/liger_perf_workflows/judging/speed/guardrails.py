@@ -50,7 +50,7 @@ def measure_and_confirm(lab: Lab, experiment: Measure, request: SearchRequest) -
     doubted = [each.case for each in first if each.original.timed and _looks_bad(each, request)]
     if not doubted:
         return first
-    at_length = {"cases": doubted, "rounds": _CONFIRMING_ROUNDS, "sure_of_host": True}
+    at_length = {"cases": doubted, "rounds": _CONFIRMING_ROUNDS, "sure_of_host": True, "hurried": []}
     second = lab.run(experiment.model_copy(update=at_length)).cases
     confirmed = {each.case.identity: each for each in second}
     return [confirmed.get(each.case.identity, each) for each in first]

@@ -22,7 +22,7 @@ def doubt_when_timed(lab: Lab, kernel: str, patch: Patch, case: Case) -> str:
     """For a variant that is only being verified: empty unless timing it shows a fault."""
     traces = lab.run(Trace(kernel=kernel, cases=[case]))
     try:
-        timed = Measure(kernel=kernel, patch=patch, cases=[case], hurried=True)
+        timed = Measure(kernel=kernel, patch=patch, cases=[case], hurried=[case])
         return implausibility(lab, kernel, lab.run(timed).cases, traces) if traces.cases else ""
     except ExperimentFailed as failure:
         return str(failure)
@@ -57,5 +57,5 @@ def _is_slowed(us: float, alone: float) -> bool:
 def _controls(lab: Lab, kernel: str, case: Case) -> Iterator[float]:
     """The original's times beside itself. An op with crowded atomics can take twice as long in another process."""
     for _ in range(_CONTROLS):
-        control = Measure(kernel=kernel, patch=Patch(files={}), cases=[case], hurried=True)
+        control = Measure(kernel=kernel, patch=Patch(files={}), cases=[case], hurried=[case])
         yield lab.run(control).cases[0].original.cost(Pass.FULL)

@@ -124,7 +124,9 @@ class Workbench:
         cases = smoke_cases(self._witnesses, record.shapes, self.casebook, record.machine)
         if (smoke := verification.smoke_test(self.lab, self._kernel, patch, cases)).verdict is Rightness.WRONG:
             return f"It was not timed, since it is wrong. {smoke.reason}"
-        experiment = Measure(kernel=self._kernel, patch=patch, cases=record.shapes.every)
+        experiment = Measure(
+            kernel=self._kernel, patch=patch, cases=record.shapes.every, hurried=record.shapes.guarded_only
+        )
         measured = measure_and_confirm(self.lab, experiment, request)
         broken = [f"- {breach}" for each in measured for breach in breaches(each, request)]
         gain, leader = self.notebook.ranking.gain, self.notebook.ranking.leader
