@@ -28,11 +28,15 @@ STEPS = {
     "qwen3_moe": "qwen3_moe num_layers=4 batch_size=2",
 }
 LEAST_GAINS = {"llama_1b": 1.04, "llama_8b": 1.03, "qwen3_0_6b": 1.2}
+# Small budgets, since each op that is searched takes minutes.
+VARIANTS = {"llama_1b": 1, "llama_8b": 1, "qwen3_0_6b": 4}
 # The others are files, which a comment can't name.
 BY_COMMENT = "llama_8b"
 # A workspace that has this, and a row, is not run again: the row has the time that it took.
 FINAL_RECORDS = {"step": "step", "tune": "tuning"}
-MOST_SECONDS, COMPARISONS = 180, 20
+MOST_SECONDS = 180
+# The host bounds the second, which is the noisiest kind, and takes three times as many rounds.
+UNCHANGED = [*["llama_1b num_layers=2"] * 3, "qwen3_0_6b num_layers=4 seq_len=512"] * 5
 
 
 def figures(runs: Runs) -> dict | None:
@@ -61,7 +65,7 @@ def step_row(model: str, arguments, folder: Path) -> dict:
 
 
 def tune_row(model: str, arguments, folder: Path) -> dict:
-    command = f"{'/' * (model == BY_COMMENT)}liger-perf tune {STEPS[model]}"
+    command = f"{'/' * (model == BY_COMMENT)}liger-perf tune {STEPS[model]} variants={VARIANTS[model]}"
     row, results = jobs.row_and_results(command, common.checkout(arguments), arguments, folder)
     if "tune" not in results:
         return row | {"holds": False}
@@ -74,17 +78,18 @@ def tune_row(model: str, arguments, folder: Path) -> dict:
 
 
 def compare_unchanged(arguments, results: common.Results) -> None:
-    """On a step that the host bounds, which is the noisiest kind."""
-    request = with_its_file(parse_step([str(common.ROOT / STEPS["qwen3_0_6b"]), "num_layers=4", "seq_len=512"], {}))
-    verdicts = results.rows.get("unchanged", {}).get("verdicts", [])
+    compared = results.rows.get("unchanged", {}).get("compared", [])
     with open_lab(common.checkout(arguments), "unchanged", arguments.device) as lab:
-        same = RunSteps(training=training_for(lab, request), liger=True)
-        while len(verdicts) < COMPARISONS:
+        for words in UNCHANGED[len(compared) :]:
+            model, *options = words.split()
+            request = with_its_file(parse_step([str(common.ROOT / STEPS[model]), *options], {}))
+            same = RunSteps(training=training_for(lab, request), liger=True)
             one, other = alternate(lab, [same, same])
-            verdicts = [*verdicts, Pair(before=one, after=other).speedup().verdict]
-            false = sum(each in ("faster", "slower") for each in verdicts)
-            row = {"step": same.training.label, "gpu": lab.machine().gpu, "verdicts": verdicts, "false": false}
-            results.add("unchanged", row | {"holds": false <= 1})
+            pair = Pair(before=one, after=other)
+            found = {"step": words, "gpu": lab.machine().gpu, "rounds": len(one.rounds), "speedup": interval(pair)}
+            compared = [*compared, found | {"verdict": pair.speedup().verdict}]
+            false = sum(each["verdict"] in ("faster", "slower") for each in compared)
+            results.add("unchanged", {"compared": compared, "false": false, "holds": false <= 1})
 
 
 def main() -> int:
