@@ -109,6 +109,10 @@ class Ranking:
         own, leaders = self.gain(variant.measurements), self.gain(self.leader.measurements) if self.leader else Ratio()
         return Ratio(own.log - leaders.log, own.margin + leaders.margin)
 
+    def least_to_overtake(self, variant: Variant) -> float:
+        """As a log gain, for one that is timed as exactly as it was."""
+        return min(max(2 * self.gain(variant.measurements).margin, INDIFFERENCE), LEAST_GAIN)
+
     def takes_the_lead(self, variant: Variant) -> bool:
         step = self.gain_over_leader(variant)
         if self.leader and self.may_win(self.leader) != self.may_win(variant):

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from liger_perf_workflows.judging.speed.ratios import INDIFFERENCE
 from liger_perf_workflows.lab.protocol import ExperimentFailed, Lab
 from liger_perf_workflows.proposers.launch_settings.field import Field
 from liger_perf_workflows.proposers.launch_settings.fit import Clause
@@ -35,7 +34,7 @@ class LaunchSweep:
             return
         # Each leader costs a place in the budget and a full verification, so the whole fit goes first.
         whole = swept.table.simplest()
-        if base.parent and swept.table.promise(whole) < INDIFFERENCE:
+        if base.parent and swept.table.promise(whole) < notebook.ranking.least_to_overtake(base.parent):
             return
         if len(whole) > 1:
             yield (variant := self.variant(notebook, base, swept, whole))

@@ -9,7 +9,7 @@ from liger_perf_workflows.judging.speed.ratios import gain, memory_saving, speed
 from liger_perf_workflows.lab.experiments import TRIAL_VARIABLE, Sweep, SweepPlan
 from liger_perf_workflows.lab.machine import Machine
 from liger_perf_workflows.lab.protocol import Lab
-from liger_perf_workflows.lab.readings import CaseTrace, Measurement
+from liger_perf_workflows.lab.readings import CaseTrace, Measurement, Reading
 from liger_perf_workflows.options.kernel_requests import SearchRequest
 from liger_perf_workflows.patch import FileChange, Patch
 from liger_perf_workflows.proposers.launch_settings import wording
@@ -109,7 +109,10 @@ class Trials:
         return {
             trial: {
                 index: Measurement(
-                    case=self.cases[index], original=results[index][0], control=results[index][0], variant=tuned
+                    case=self.cases[index],
+                    original=results[index][0],
+                    control=results[index][0],
+                    variant=_apart_from_products(tuned, results[index][0]),
                 )
                 for index in indices
                 if (tuned := results[index].get(number(trial, index)))
@@ -163,3 +166,18 @@ class Trials:
         """A sweep times only the GPU, but where the host is the slower, one more launch breaks the call's guardrail."""
         is_host_bound = self.traces[index].reading.is_host_bound
         return is_host_bound and len(measured.variant.launches) > len(measured.original.launches)
+
+
+def _apart_from_products(tuned: Reading, original: Reading) -> Reading:
+    """The original's times, moved by what the Triton kernels gain. PyTorch's products vary by more than that."""
+    if not (original.timed and original.host_work.products and tuned.host_work == original.host_work):
+        return tuned
+
+    def in_triton(reading: Reading, which: Pass) -> float:
+        names = {each.name for each in reading.launches}
+        return sum(each.us for each in reading.activities if each.in_pass is which and each.name in names)
+
+    def moved(which: Pass) -> list[float]:
+        return [us + in_triton(tuned, which) - in_triton(original, which) for us in original.costs(which)]
+
+    return tuned.model_copy(update={"forward_us": moved(Pass.FORWARD), "backward_us": moved(Pass.BACKWARD)})
