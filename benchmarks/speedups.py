@@ -25,6 +25,7 @@ from benchmarks.speedup_runs import RUNS, Run
 from liger_perf_runners.lab.local import open_lab
 from liger_perf_runners.terminal.variant_files import read_variant
 from liger_perf_workflows.judging.speed.ratios import geometric_mean, speedup
+from liger_perf_workflows.lab.readings import Measurement
 from liger_perf_workflows.liger.releases import release
 from liger_perf_workflows.optimize.finalize import finalize
 from liger_perf_workflows.optimize.profile import profile
@@ -101,9 +102,9 @@ def outcome(run: Run, ranking: Ranking, report: Report | None) -> dict:
         return summary
     if winner is None:
         summary["checks"] |= {"it has a winner": False} if run.least_speedup else {}
-        unchanged = search_record.pytorch_timings and rows_of(
-            run, request, None, search_record.pytorch_timings, search_record.traces
-        )
+        traced = search_record.traces.of(headline := search_record.shapes.headline).reading
+        alone = Measurement(case=headline, original=traced, control=traced, variant=traced)
+        unchanged = rows_of(run, request, None, search_record.pytorch_timings or alone, search_record.traces)
         return summary | {"unchanged": unchanged}
     measured = ranking.at_the_headline((report or winner).measurements)
     measured = measured.model_copy(

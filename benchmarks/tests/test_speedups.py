@@ -125,3 +125,10 @@ def test_the_rows_are_from_the_last_measurement(tmp_path, gate, backward_us):
 def test_a_run_with_no_winner_that_holds_has_no_rows(tmp_path, behaviour, gate):
     summary = outcome_of(tmp_path, behaviour, gate)
     assert ("rows" in summary, list(summary["checks"].values())) == (False, [False])
+
+
+def test_a_kernel_with_no_winner_and_no_pytorch_version_counts_as_searched(tmp_path):
+    job = Job(tmp_path).search(Offers([{}], LaunchSweep.name))
+    ranking = Ranking(job.request, job.search_record.model_copy(update={"pytorch_timings": None}))
+    (row,) = (each for each in speedups.outcome(Run("gain", ""), ranking, None)["unchanged"] if each["pass"] == "full")
+    assert (row["original_us"], row["torch_compile_us"]) == (pytest.approx(200, abs=0.5), None)
