@@ -46,7 +46,7 @@ CREATED = ("head_norm", "gated_head_norm")
 # Against plain torch.compile's own distance from eager PyTorch. A loss is one number, which may be near by luck.
 MOST_OFF, ONE_ROUNDING, MOST_SECONDS_TO_CHOOSE = 1.1, 2**-10, 2
 # What a model needs while it is compiled.
-_GIGABYTES = {"llama_1b": 20, "qwen3_0_6b": 16, "llama_8b": 38, "cohere2": 32, "encoder": 10}
+_GIGABYTES = {"llama_1b": 20, "qwen3_0_6b": 16, "llama_8b": 38, "cohere2": 32, "encoder": 20}
 _GIGABYTES_IN_EAGER = 33
 
 

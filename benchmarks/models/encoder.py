@@ -6,7 +6,8 @@ from torch import nn
 from transformers.models.qwen3_next.modeling_qwen3_next import Qwen3NextRMSNormGated as GatedNorm
 
 WIDTH, HEAD, LAYERS, ITEMS = 256, 128, 6, 4096
-BATCH, LENGTH = 4096, 32
+# Large enough that the GPU bounds the step: each replaced op costs the host more than Inductor's does.
+BATCH, LENGTH = 16384, 32
 
 
 class Block(nn.Module):
