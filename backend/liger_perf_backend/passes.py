@@ -82,7 +82,7 @@ def classes_of(sizes: Mapping[str, int]) -> int:
     return next((its for name, its in sizes.items() if name not in (ROWS, WIDTH)), sizes[WIDTH])
 
 
-def drawn(entry: Entry, shape: Shape, device: str) -> Tensors:
+def drawn(entry: Entry, shape: Shape, device: str, ignores_one_in: int = 5) -> Tensors:
     def tensor(name: str, dtype: str) -> torch.Tensor:
         sizes = sizes_of(entry.tensors[name], shape.sizes)
         if name not in entry.integers:
@@ -91,7 +91,7 @@ def drawn(entry: Entry, shape: Shape, device: str) -> Tensors:
             return (scale * torch.randn(sizes, device=device)).to(getattr(torch, dtype))
         labels = torch.randint(classes_of(shape.sizes), sizes, device=device, dtype=getattr(torch, dtype))
         # Never the first, since a mean over none is NaN.
-        labels.view(-1)[1::5] = IGNORED_LABEL
+        labels.view(-1)[1::ignores_one_in] = IGNORED_LABEL
         return labels
 
     return [tensor(name, dtype) for name, dtype in zip(entry.tensors, shape.dtypes, strict=True)]
@@ -101,10 +101,11 @@ def learn_layout(entry: Entry, shape: Shape, device: str) -> Layout:
     """It has to be the same for other values and for other rows, which a dynamic shape may bring."""
     others = (rows for rows in (7, 11, 13) if rows not in shape.sizes.values())
     few = Shape(shape.sizes | {ROWS: next(others)}, shape.dtypes, shape.trained)
-    (layout, attributes), (again, attributes_again) = (_observed(entry, few, device, None) for _ in range(2))
+    # With other numbers of ignored labels, since a loss may keep their count.
+    (layout, attributes), (again, attributes_again) = (_observed(entry, few, device, None, each) for each in (5, 2))
     if repr(attributes) != repr(attributes_again) or any(map(torch.is_tensor, attributes.values())):
         raise UnfitError("It hands backward something of its data, besides its saved tensors.")
-    if not layout == again == _observed(entry, shape, device, layout)[0]:
+    if not layout == again == _observed(entry, shape, device, layout, 5)[0]:
         raise UnfitError("What it saves or writes over depends on the number of rows.")
     floats = (name for name in entry.tensors if name not in entry.integers)
     layout = replace(layout, floored=[name for name in floats if _fails_on_a_mask(entry, few, device, name)])
@@ -136,8 +137,10 @@ def _fails_on_a_mask(entry: Entry, shape: Shape, device: str, name: str) -> bool
     return True
 
 
-def _observed(entry: Entry, shape: Shape, device: str, expected: Layout | None) -> tuple[Layout, dict[str, Any]]:
-    tensors = dict(zip(entry.tensors, drawn(entry, shape, device), strict=True))
+def _observed(
+    entry: Entry, shape: Shape, device: str, expected: Layout | None, ignores_one_in: int
+) -> tuple[Layout, dict[str, Any]]:
+    tensors = dict(zip(entry.tensors, drawn(entry, shape, device, ignores_one_in), strict=True))
     before = {name: its.clone() for name, its in tensors.items()}
     output, context, results = run_forward(entry, list(tensors.values()), list(entry.numbers.values()))
     spoilt = [name for name, its in tensors.items() if not torch.equal(its, before[name])]

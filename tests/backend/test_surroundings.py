@@ -10,7 +10,7 @@ from torch.utils.checkpoint import checkpoint
 from liger_perf_backend.passes import UnfitError, learn_layout
 from liger_perf_backend.registry import Cost, Shape
 from tests.backend.calls import norm, tensors
-from tests.backend.conftest import ENTRIES, GATE, entry
+from tests.backend.conftest import ENTRIES, GATE, LOSS, entry
 
 
 def fast(function, **settings):
@@ -82,6 +82,15 @@ def test_a_kernel_that_gives_no_gradient_is_refused_in_words():
     its = replace(ENTRIES["gate"], sources={"toy.ops.op": GATE.replace("b.copy_(for_b)", "None")})
     with pytest.raises(UnfitError, match="no gradient for `b`"):
         learn_layout(its, Shape({"rows": 24, "width": 32}, ["float32"] * 2, [True] * 2), "cpu")
+
+
+def test_a_loss_that_keeps_its_count_of_labels_for_backward_is_refused():
+    counting = LOSS.replace(
+        "        slopes = logits", "        ctx.count = counted.sum().item()\n        slopes = logits"
+    )
+    shape = Shape({"rows": 24, "width": 32, "like_50": 50}, ["float32", "float32", "int64"], [True, True, False])
+    with pytest.raises(UnfitError, match="something of its data"):
+        learn_layout(replace(ENTRIES["loss"], sources={"toy.ops.op": counting}), shape, "cpu")
 
 
 def test_a_registry_that_is_not_there_is_an_error(registry, compiled, tmp_path):
