@@ -11,6 +11,7 @@ from liger_perf_workflows.record import Refusal
 
 # A kernel of ordinary size takes ten seconds at this many.
 _MOST_TURNS = 64
+TOO_LONG = "takes too long to compile"
 
 
 @contextmanager
@@ -20,7 +21,7 @@ def unrolling_little() -> Iterator[None]:
     def initialize_if_short(loop: Any, *args: Any, **kwargs: Any) -> None:
         initialize(loop, *args, **kwargs)
         if (turns := len(range(loop.start.value, loop.end.value, loop.step.value))) > _MOST_TURNS:
-            raise Refusal(f"It would unroll a loop {turns} times, which takes too long to compile.")
+            raise Refusal(f"It would unroll a loop {turns} times, which {TOO_LONG}.")
 
     with mock.patch.object(core.static_range, "__init__", initialize_if_short):
         yield

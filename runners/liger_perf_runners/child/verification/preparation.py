@@ -17,6 +17,7 @@ from liger_perf_runners.child.verification.playing.reference import for_referenc
 from liger_perf_runners.child.verification.playing.runs import rehearse
 from liger_perf_runners.exchange.child_task import ChildTask
 from liger_perf_workflows.cases.case import Case
+from liger_perf_workflows.cases.twist import Twist
 
 
 class CaseBreaksGpu(Exception):
@@ -41,8 +42,8 @@ def compile_ahead(cases: list[Case], task: ChildTask, probed: Probed, with_refer
         if with_reference and case.has_half:
             rehearse(case, probed.version, "cuda", for_reference(raised=True), types)
 
-    def calls() -> Iterator[Callable[[], object]]:
-        for case in (case for case in cases if not case.is_huge):
+    def calls(with_other_axes: bool) -> Iterator[Callable[[], object]]:
+        for case in (case for case in cases if not case.is_huge and case.has(Twist.AXES) == with_other_axes):
             yield partial(call, case)
             if probed.twin and probed.has_kernel_probes:
                 yield partial(rehearse, case, probed.twin, "cuda", lambda value: value, None)
@@ -51,6 +52,7 @@ def compile_ahead(cases: list[Case], task: ChildTask, probed: Probed, with_refer
             give_memory_back(entirely=False)
 
     if not task.simulated:
-        # A long loop waits for its case, which may be one that is dropped for it.
+        precompile(compiler := Compiler(real_gpu()), calls(with_other_axes=False))
+        # A long loop waits for its case, which may be dropped for it.
         with unrolling_little():
-            precompile(Compiler(real_gpu()), calls())
+            precompile(compiler, calls(with_other_axes=True))

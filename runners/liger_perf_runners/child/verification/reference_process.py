@@ -7,7 +7,7 @@ import torch
 from liger_perf_runners.child.ops.calls import Op, raised_by_the_op
 from liger_perf_runners.child.pytorch_ops import required_op
 from liger_perf_runners.child.toolchain.failures import cause_of, context_is_lost, describe
-from liger_perf_runners.child.toolchain.unrolling import unrolling_little
+from liger_perf_runners.child.toolchain.unrolling import TOO_LONG, unrolling_little
 from liger_perf_runners.child.verification.channel import Channel, VariantLost
 from liger_perf_runners.child.verification.comparing.another_commit import AnotherCommit
 from liger_perf_runners.child.verification.comparing.definition import Definition
@@ -120,7 +120,12 @@ class _Trial:
             if not (self.cut_short or raised_by_the_op(error) or isinstance(error, NoMeasure | torch.OutOfMemoryError)):
                 raise
             failed = CaseCheck(case=case, original_failure=describe(error), cause=cause_of(error, self._device))
-            return failed if self.cut_short or not at_once else self._without_the_original(failed, reply)
+            is_for_the_commit = self._commit and case.has(Twist.AXES) and TOO_LONG not in failed.original_failure
+            if self.cut_short or not (at_once or is_for_the_commit):
+                return failed
+            if not at_once:
+                self._channel.send(order)
+            return self._without_the_original(failed, reply)
         self._looked_closely |= order.closely
         if not at_once:
             torch.cuda.empty_cache()

@@ -10,7 +10,7 @@ from liger_perf_runners.child.toolchain import autotuning
 from liger_perf_runners.child.toolchain.compiler import Compiler
 from liger_perf_runners.child.toolchain.exact_division import dividing_exactly
 from liger_perf_runners.child.toolchain.failures import describe
-from liger_perf_runners.child.toolchain.unrolling import unrolling_little
+from liger_perf_runners.child.toolchain.unrolling import TOO_LONG, unrolling_little
 from liger_perf_runners.lab.simulated_gpus import simulated_gpu
 from liger_perf_workflows.request import GpuFamily
 
@@ -44,7 +44,7 @@ def test_a_long_unrolled_loop_is_refused_only_where_that_is_asked_for(tmp_path, 
         assert stores(128, 2) == 64
         with pytest.raises(triton.CompilationError) as refused:
             stores(65, 1)
-    assert "unroll a loop 65 times" in describe(refused.value)
+    assert f"unroll a loop 65 times, which {TOO_LONG}" in describe(refused.value)
     assert stores(65, 1) == 65
 
 
