@@ -14,6 +14,7 @@ def test_ligers_kernels_are_added_found_in_a_model_checked_and_moved(liger, cach
     monkeypatch.setenv("LIGER_PERF_REGISTRY", str(tmp_path / "first"))
     where, kernels = ("--repo", liger, "--device", "cpu"), ["fused_linear_cross_entropy", "rms_norm", "swiglu"]
     assert registry("add", *kernels, *where)[0] == 0
+    assert "has several results" in registry("add", "rope", *where)[1]["refused"][0]
     status, found = registry("measure", "qwen3", *where)
     assert (status, found["refused"]) == (0, [])
     assert len({each["entry"] for each in found["measurements"]}) == 3

@@ -111,7 +111,9 @@ class Ranking:
 
     def least_to_overtake(self, variant: Variant) -> float:
         """As a log gain, for one that is timed as exactly as it was."""
-        return min(max(2 * self.gain(variant.measurements).margin, INDIFFERENCE), LEAST_GAIN)
+        # One that is short of the bar gives way to any that clears it.
+        margins = 2 * self.gain(variant.measurements).margin * self.may_win(variant)
+        return min(max(margins, INDIFFERENCE), LEAST_GAIN)
 
     def takes_the_lead(self, variant: Variant) -> bool:
         step = self.gain_over_leader(variant)
