@@ -52,11 +52,12 @@ def compile_both(model: torch.nn.Module, loss_of: Callable[[], torch.Tensor], op
 def checked(model: torch.nn.Module, loss_of: Callable[[], torch.Tensor], versions: dict, row: dict) -> dict:
     """The row, with how far each version is from eager PyTorch."""
     loss, gradients = _results(model, loss_of)
+    size = _size(gradients)
 
     def distances(version: Callable[[], torch.Tensor]) -> dict:
         its_loss, its_gradients = _results(model, version)
         off = _size(its.float() - wanted for its, wanted in zip(its_gradients, gradients, strict=True))
-        return {"loss_off": abs(its_loss / loss - 1), "gradients_off": off / _size(gradients)}
+        return {"loss_off": abs(its_loss / loss - 1), "gradients_off": off / size}
 
     return {name: row[name] | distances(version) for name, version in versions.items()}
 

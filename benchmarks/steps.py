@@ -7,6 +7,7 @@ stopped goes on from where it was, unless it is played as a comment. So do the c
 """
 
 import sys
+from functools import cache
 from pathlib import Path
 
 from benchmarks import common, jobs
@@ -35,7 +36,7 @@ BY_COMMENT = "llama_8b"
 # A workspace that has this, and a row, is not run again: the row has the time that it took.
 FINAL_RECORDS = {"step": "step", "tune": "tuning"}
 MOST_SECONDS = 180
-# The host bounds the second, which is the noisiest kind, and takes three times as many rounds.
+# The host bounds the second, which is the noisiest kind, and takes the most rounds.
 UNCHANGED = [*["llama_1b num_layers=2"] * 3, "qwen3_0_6b num_layers=4 seq_len=512"] * 5
 
 
@@ -80,11 +81,14 @@ def tune_row(model: str, arguments, folder: Path) -> dict:
 def compare_unchanged(arguments, results: common.Results) -> None:
     compared = results.rows.get("unchanged", {}).get("compared", [])
     with open_lab(common.checkout(arguments), "unchanged", arguments.device) as lab:
-        for words in UNCHANGED[len(compared) :]:
-            model, *options = words.split()
+
+        @cache
+        def steps_of(model: str, *options: str) -> RunSteps:
             request = with_its_file(parse_step([str(common.ROOT / STEPS[model]), *options], {}))
-            same = RunSteps(training=training_for(lab, request), liger=True)
-            one, other = alternate(lab, [same, same])
+            return RunSteps(training=training_for(lab, request), liger=True)
+
+        for words in UNCHANGED[len(compared) :]:
+            one, other = alternate(lab, [steps_of(*words.split())] * 2)
             pair = Pair(before=one, after=other)
             found = {"step": words, "gpu": lab.machine().gpu, "rounds": len(one.rounds), "speedup": interval(pair)}
             compared = [*compared, found | {"verdict": pair.speedup().verdict}]

@@ -12,6 +12,8 @@ from liger_perf_backend.registry import ROWS, WIDTH, Axes, Entry, Layout, Shape
 
 UPSTREAM = "upstream"
 IGNORED_LABEL = -100
+# One label in so many is drawn as ignored.
+_SELDOM, _OFTEN = 5, 2
 Tensors = list[torch.Tensor]
 
 
@@ -82,7 +84,7 @@ def classes_of(sizes: Mapping[str, int]) -> int:
     return next((its for name, its in sizes.items() if name not in (ROWS, WIDTH)), sizes[WIDTH])
 
 
-def drawn(entry: Entry, shape: Shape, device: str, ignores_one_in: int = 5) -> Tensors:
+def drawn(entry: Entry, shape: Shape, device: str, ignores_one_in: int = _SELDOM) -> Tensors:
     def tensor(name: str, dtype: str) -> torch.Tensor:
         sizes = sizes_of(entry.tensors[name], shape.sizes)
         if name not in entry.integers:
@@ -102,10 +104,12 @@ def learn_layout(entry: Entry, shape: Shape, device: str) -> Layout:
     others = (rows for rows in (7, 11, 13) if rows not in shape.sizes.values())
     few = Shape(shape.sizes | {ROWS: next(others)}, shape.dtypes, shape.trained)
     # With other numbers of ignored labels, since a loss may keep their count.
-    (layout, attributes), (again, attributes_again) = (_observed(entry, few, device, None, each) for each in (5, 2))
+    (layout, attributes), (again, attributes_again) = (
+        _observed(entry, few, device, None, each) for each in (_SELDOM, _OFTEN)
+    )
     if repr(attributes) != repr(attributes_again) or any(map(torch.is_tensor, attributes.values())):
         raise UnfitError("It hands backward something of its data, besides its saved tensors.")
-    if not layout == again == _observed(entry, shape, device, layout, 5)[0]:
+    if not layout == again == _observed(entry, shape, device, layout, _SELDOM)[0]:
         raise UnfitError("What it saves or writes over depends on the number of rows.")
     floats = (name for name in entry.tensors if name not in entry.integers)
     layout = replace(layout, floored=[name for name in floats if _fails_on_a_mask(entry, few, device, name)])

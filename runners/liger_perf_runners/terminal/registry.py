@@ -103,7 +103,14 @@ def add(terminal: Terminal, names: Sequence[str], repo: Path | None, device: Dev
 def measure(terminal: Terminal, words: Sequence[str], repo: Path | None, device: Device) -> Result:
     if not (contents := Registry().read()).entries:
         raise Refusal("The registry is empty. `liger-perf registry add` takes in Liger's kernels.")
-    measured, refused = list[Measurement](), []
+    measured, refused = list[Measurement](), list[str]()
+
+    def refuse(entry: Entry, shape: Shape, cause: object) -> None:
+        refused.append(f"`{entry.name}` at {shape.label}: {cause}")
+        # An earlier pass must not outlive this failure.
+        for earlier in (e for e in contents.measurements if (e.entry, e.shape) == (entry.digest, shape)):
+            Registry().file_of(earlier).unlink(missing_ok=True)
+
     with open_lab(*find_source(repo), device) as lab:
         with terminal.progress("Finding the calls"):
             calls = _calls(lab, contents, words)
@@ -111,20 +118,16 @@ def measure(terminal: Terminal, words: Sequence[str], repo: Path | None, device:
             try:
                 with terminal.progress(f"Measuring {entry.name} at {shape.label}"):
                     found = lab.run(MeasureEntry(entry=sealed(entry), shape=shape))
-                record = Measurement.read(found.measurement["content"])
-                fault = record.fault
             except CannotTime:
                 raise
             except Refusal as cause:
-                record, fault = None, str(cause)
-            if fault:
-                refused.append(f"`{entry.name}` at {shape.label}: {fault}")
-                # An earlier pass must not outlive this failure.
-                for earlier in (e for e in contents.measurements if (e.entry, e.shape) == (entry.digest, shape)):
-                    Registry().file_of(earlier).unlink(missing_ok=True)
-            if record:
-                Registry().add(record)
-                measured += [record] * (not fault)
+                refuse(entry, shape, cause)
+                continue
+            if (record := Measurement.read(found.measurement["content"])).fault:
+                refuse(entry, shape, record.fault)
+            else:
+                measured.append(record)
+            Registry().add(record)
         is_dry = lab.machine().simulated
     headline = f"**{'Checked' if is_dry else 'Measured'} {wording.counted(len(measured), 'call')}.**"
     terminal.show(

@@ -11,7 +11,6 @@ from liger_perf_workflows.judging.speed.guardrails import first_breach, measure_
 from liger_perf_workflows.judging.speed.ratios import INDIFFERENCE
 from liger_perf_workflows.judging.stress.plan import sanitizer_cases
 from liger_perf_workflows.judging.verification import sanitize
-from liger_perf_workflows.lab.experiments import Measure
 from liger_perf_workflows.lab.protocol import ExperimentFailed
 from liger_perf_workflows.liger.known_ops import definition_of
 from liger_perf_workflows.liger.paths import content_of
@@ -110,15 +109,7 @@ def _time(
     request = context.request
     pytorch = None if report.machine.simulated else definition_of(request.kernel, profile.casebook).pytorch_to_time
     shapes = ranking.search_record.shapes
-    experiment = Measure(
-        kernel=request.kernel,
-        patch=variant.patch,
-        cases=shapes.every,
-        hurried=shapes.guarded_only,
-        rounds=_ROUNDS,
-        pytorch=pytorch,
-    )
-    measurements = measure_and_confirm(context.lab, experiment, request)
+    measurements = measure_and_confirm(context.lab, variant.patch, shapes, request, rounds=_ROUNDS, pytorch=pytorch)
     failure = ""
     if breach := first_breach(measurements, request):
         failure = f"Measured again, it breaks a guardrail: {breach}."

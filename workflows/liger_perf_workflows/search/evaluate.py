@@ -6,7 +6,6 @@ from liger_perf_workflows.judging.speed.guardrails import first_breach, measure_
 from liger_perf_workflows.judging.speed.plausibility import implausibility
 from liger_perf_workflows.judging.stress.plan import smoke_cases
 from liger_perf_workflows.judging.verification import Rightness, Verification, smoke_test
-from liger_perf_workflows.lab.experiments import Measure
 from liger_perf_workflows.lab.protocol import ExperimentFailed, Lab, StyleFailed
 from liger_perf_workflows.liger.paths import editable_sources
 from liger_perf_workflows.search.confinement import NotConfined, confined, odd_threshold
@@ -43,10 +42,7 @@ def evaluate(lab: Lab, variant: Variant, ranking: Ranking, casebook: Casebook) -
     if (smoke := smoke_test(lab, request.kernel, variant.patch, cases)).verdict is Rightness.WRONG:
         return rejected(variant, objection(smoke, ranking, variant))
     try:
-        experiment = Measure(
-            kernel=request.kernel, patch=variant.patch, cases=shapes.every, hurried=shapes.guarded_only
-        )
-        variant = variant.model_copy(update={"measurements": measure_and_confirm(lab, experiment, request)})
+        variant = variant.model_copy(update={"measurements": measure_and_confirm(lab, variant.patch, shapes, request)})
         doubt = implausibility(lab, request.kernel, variant.measurements, ranking.search_record.traces)
     except ExperimentFailed as failure:
         return rejected(variant, f"It could not be measured. {failure}")

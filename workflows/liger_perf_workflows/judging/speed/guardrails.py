@@ -2,12 +2,15 @@
 
 import math
 from collections.abc import Iterator
+from typing import Any
 
+from liger_perf_workflows.judging.calls.timed_shapes import Shapes
 from liger_perf_workflows.judging.speed.ratios import Ratio, call_speedup, memory_saving, speedup
 from liger_perf_workflows.lab.experiments import Measure
 from liger_perf_workflows.lab.protocol import Lab
 from liger_perf_workflows.lab.readings import Measurement
 from liger_perf_workflows.options.kernel_requests import MOST_EXTRA_MEMORY, Goal, SearchRequest
+from liger_perf_workflows.patch import Patch
 from liger_perf_workflows.request import Pass
 
 OTHER_METRIC_LIMIT = 0.05
@@ -44,13 +47,19 @@ def price_in_memory(measurements: list[Measurement], request: SearchRequest) -> 
     return None if first_breach(measurements, request.model_copy(update={"extra_memory": needed})) else needed
 
 
-def measure_and_confirm(lab: Lab, experiment: Measure, request: SearchRequest) -> list[Measurement]:
-    """A case that seems to break a guardrail is measured again, at length, and only that second figure counts."""
-    first = lab.run(experiment).cases
+def measure_and_confirm(
+    lab: Lab, patch: Patch, shapes: Shapes, request: SearchRequest, **options: Any
+) -> list[Measurement]:
+    """A case that seems to break a guardrail is measured again, at length, and only that second figure counts.
+
+    The options are those of `Measure`.
+    """
+    experiment = Measure(kernel=request.kernel, patch=patch, cases=shapes.every, **options)
+    first = lab.run(experiment.model_copy(update={"hurried": shapes.guarded_only})).cases
     doubted = [each.case for each in first if each.original.timed and _looks_bad(each, request)]
     if not doubted:
         return first
-    at_length = {"cases": doubted, "rounds": _CONFIRMING_ROUNDS, "sure_of_host": True, "hurried": []}
+    at_length = {"cases": doubted, "rounds": _CONFIRMING_ROUNDS, "sure_of_host": True}
     second = lab.run(experiment.model_copy(update=at_length)).cases
     confirmed = {each.case.identity: each for each in second}
     return [confirmed.get(each.case.identity, each) for each in first]

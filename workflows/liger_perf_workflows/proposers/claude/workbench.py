@@ -7,7 +7,7 @@ from liger_perf_workflows.judging import verification, wording
 from liger_perf_workflows.judging.speed.guardrails import breaches, measure_and_confirm
 from liger_perf_workflows.judging.stress.plan import smoke_cases
 from liger_perf_workflows.judging.verification import Rightness
-from liger_perf_workflows.lab.experiments import Measure, ReadCounters, Sweep, SweepPlan, Trace
+from liger_perf_workflows.lab.experiments import ReadCounters, Sweep, SweepPlan, Trace
 from liger_perf_workflows.lab.protocol import ExperimentFailed, Lab, StyleFailed
 from liger_perf_workflows.llm.agent import BadCall, Tool
 from liger_perf_workflows.patch import Patch
@@ -124,10 +124,7 @@ class Workbench:
         cases = smoke_cases(self._witnesses, record.shapes, self.casebook, record.machine)
         if (smoke := verification.smoke_test(self.lab, self._kernel, patch, cases)).verdict is Rightness.WRONG:
             return f"It was not timed, since it is wrong. {smoke.reason}"
-        experiment = Measure(
-            kernel=self._kernel, patch=patch, cases=record.shapes.every, hurried=record.shapes.guarded_only
-        )
-        measured = measure_and_confirm(self.lab, experiment, request)
+        measured = measure_and_confirm(self.lab, patch, record.shapes, request)
         broken = [f"- {breach}" for each in measured for breach in breaches(each, request)]
         gain, leader = self.notebook.ranking.gain, self.notebook.ranking.leader
         self._note(name, gain=0 if broken else gain(measured).value)
