@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from itertools import dropwhile
 from pathlib import Path
 from typing import Any
@@ -12,10 +12,10 @@ from torch.fx import GraphModule
 
 from liger_perf_backend.choosing import Decision, Goal, decide
 from liger_perf_backend.loading import definition_of, function_of
-from liger_perf_backend.matching import Match, matches_in
+from liger_perf_backend.matching import Finder, Match
 from liger_perf_backend.operators import operator_for
 from liger_perf_backend.passes import IGNORED_LABEL
-from liger_perf_backend.regions import Region, is_transformed, regions_in, value_of, writes_in_place
+from liger_perf_backend.regions import Region, is_transformed, value_of, writes_in_place
 from liger_perf_backend.registry import ROWS, Contents, Entry, Layout, Registry
 
 _log = logging.getLogger("liger_perf")
@@ -48,9 +48,10 @@ def replace_in(module: GraphModule, contents: Contents, goal: Goal) -> list[str]
     graphs = [each for each in module.modules() if isinstance(each, GraphModule)]
     if any(is_transformed(each.graph) for each in graphs):
         return ["the graph uses `torch.func` or forward-mode gradients, and is left alone."]
+    finder = Finder(entries)
     for graph in graphs:
         chosen, told = [], set[tuple[torch.fx.Node, str]]()
-        for whole, matches, take in sites_in(graph, entries):
+        for whole, matches, take in finder.sites_in(graph.graph):
             decisions = [decide(each, each.region_in(whole), contents.measurements, goal) for each in matches]
             decisions.sort(key=lambda each: (-len(each.match.nodes), each.rank))
             winners = (each for each in decisions if each.measurement)
@@ -71,19 +72,6 @@ def replace_in(module: GraphModule, contents: Contents, goal: Goal) -> list[str]
     found = [f"{count} × {line}" for line, count in lines.items()]
     commands = [f"to time a call: liger-perf registry measure {each}" for each in sorted(unmeasured)]
     return found + commands or [f"none of the registry's {len(entries)} ops is here."]
-
-
-def sites_in(
-    graph: GraphModule, entries: Sequence[Entry]
-) -> Iterator[tuple[Region, list[Match], Callable[[Match], None]]]:
-    """Each with a function to call for the match that is used, whose nodes are then no part of another site."""
-    known, taken = dict[str, list[Match]](), set[torch.fx.Node]()
-    for whole in regions_in(graph.graph) if entries else ():
-        if whole.root not in taken:
-            if whole.signature not in known:
-                known[whole.signature] = matches_in(whole, entries)
-            if matches := known[whole.signature]:
-                yield whole, matches, lambda match, whole=whole: taken.update(match.region_in(whole).nodes)  # type: ignore[misc]
 
 
 def call_of(entry: Entry, layout: Layout) -> Callable[..., torch.Tensor]:

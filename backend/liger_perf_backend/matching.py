@@ -1,7 +1,7 @@
 """Finds the ways in which a region's tensors and numbers can be an entry's arguments."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice, permutations, product
@@ -11,11 +11,11 @@ import torch
 from torch.fx.node import map_aggregate
 
 from liger_perf_backend.passes import dtype_name
-from liger_perf_backend.probing import MOST_LEADING_AXES, Probe
-from liger_perf_backend.regions import PRODUCT, Region, name_of, shape_of, value_of
+from liger_perf_backend.probing import Probe
+from liger_perf_backend.regions import PRODUCT, Region, name_of, regions_in, shape_of, value_of
 from liger_perf_backend.registry import ROWS, Entry, Shape
 
-_MOST_CHOICES = 24
+_MOST_CHOICES, _MOST_LEADING_AXES = 24, 4
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,23 @@ class Match:
         return Region(tuple(whole.nodes[each] for each in self.nodes))
 
 
+class Finder:
+    """One for all of a module's graphs, since each checkpointed layer is a graph of its own."""
+
+    def __init__(self, entries: Sequence[Entry]) -> None:
+        self._entries, self._known = entries, dict[str, list[Match]]()
+
+    def sites_in(self, graph: torch.fx.Graph) -> Iterator[tuple[Region, list[Match], Callable[[Match], None]]]:
+        """Each with a function to call for the match that is used, whose nodes are then no part of another site."""
+        taken = set[torch.fx.Node]()
+        for whole in regions_in(graph) if self._entries else ():
+            if whole.root not in taken:
+                if whole.signature not in self._known:
+                    self._known[whole.signature] = _matches_in(whole, self._entries)
+                if matches := self._known[whole.signature]:
+                    yield whole, matches, lambda match, whole=whole: taken.update(match.region_in(whole).nodes)  # type: ignore[misc]
+
+
 @contextmanager
 def _on_one_thread() -> Iterator[None]:
     """On small tensors and a busy machine, threads that wait for each other take ten times as long."""
@@ -47,7 +64,7 @@ def _on_one_thread() -> Iterator[None]:
 
 
 @_on_one_thread()
-def matches_in(whole: Region, entries: Sequence[Entry]) -> list[Match]:
+def _matches_in(whole: Region, entries: Sequence[Entry]) -> list[Match]:
     """The largest first."""
     found = []
     for cut in whole.cuts():
@@ -83,7 +100,7 @@ def _sizes(entry: Entry, leaves: list[Any]) -> dict[str, int]:
         shape = shape_of(leaf)
         if ROWS in axes:
             leading = shape[: len(shape) - len(axes) + 1]
-            shape = [math.prod(leading), *shape[len(leading) :]] if 0 < len(leading) <= MOST_LEADING_AXES else []
+            shape = [math.prod(leading), *shape[len(leading) :]] if 0 < len(leading) <= _MOST_LEADING_AXES else []
         if len(shape) != len(axes) or (name in entry.integers) == value_of(leaf).is_floating_point() or 0 in shape:
             return {}
         if any(

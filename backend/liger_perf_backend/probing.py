@@ -20,7 +20,6 @@ from liger_perf_backend.passes import IGNORED_LABEL, classes_of, sizes_of
 from liger_perf_backend.regions import CASTS, FLATTENINGS, Region, hint, name_of, value_of
 from liger_perf_backend.registry import ROWS, WIDTH, Entry
 
-MOST_LEADING_AXES = 4
 _ALLOWED = 1e-9
 _ARITHMETIC = (
     "add radd sub rsub mul rmul div rdiv truediv rtruediv neg pow rpow square sqrt rsqrt reciprocal addcmul lerp"
@@ -41,13 +40,9 @@ class _Way:
     # With other sizes and other dynamic numbers, which shows a constant that stands for one of those.
     is_other: bool = False
 
-    @property
-    def rows(self) -> int:
-        return 24 if self.is_other else 16
-
-    def leading(self, axes: int) -> tuple[int, ...]:
-        """No axis has size 1, along which a reduction would do nothing."""
-        return (*[2] * (axes - 1), self.rows // 2 ** (axes - 1))
+    def rows(self, axes: int) -> int:
+        """Few, since they have the model's width. No axis gets size 1, along which a reduction would do nothing."""
+        return (3 if self.is_other else 2) << (axes - 1)
 
     def value_of(self, number: Any) -> Any:
         return 1.3 * hint(number) + 0.1 if self.is_other and isinstance(number, torch.SymFloat) else hint(number)
@@ -88,6 +83,12 @@ class _InFp64(TorchFunctionMode):
 class Probe:
     def __init__(self, cut: Region, entry: Entry, leaves: list[Any], sizes: dict[str, int]) -> None:
         self._cut, self._entry, self._leaves, self._sizes = cut, entry, leaves, sizes
+        self._leading = {
+            leaf: value_of(leaf).dim() - len(axes) + 1
+            for leaf, axes in zip(leaves, entry.tensors.values(), strict=True)
+            if ROWS in axes
+        }
+        self._most_leading = max(2, *self._leading.values())
         self._regions_own: dict[_Way, _Run | None] = {}
 
     def agrees(self, numbers: list[Any]) -> bool:
@@ -124,10 +125,10 @@ class Probe:
 
     def _drawn(self, name: str, way: _Way, seeded: torch.Generator) -> torch.Tensor:
         few = {axis: its if axis == WIDTH else min(its, 7 if way.is_other else 11) for axis, its in self._sizes.items()}
-        sizes = sizes_of(self._entry.tensors[name], few | {ROWS: way.rows})
+        sizes = sizes_of(self._entry.tensors[name], few | {ROWS: way.rows(self._most_leading)})
         if name in self._entry.integers:
             places = torch.arange(math.prod(sizes), device="cpu")
-            return (places % classes_of(few)).masked_fill(places == 11, IGNORED_LABEL).view(sizes)
+            return (places % classes_of(few)).masked_fill(places == 2, IGNORED_LABEL).view(sizes)
         values = torch.randn(sizes, generator=seeded, device="cpu", dtype=torch.float32).double()
         return (way.scale * values).requires_grad_(way.with_gradients)
 
@@ -136,9 +137,9 @@ class Probe:
 
     def _evaluated(self, way: _Way, tensors: list[torch.Tensor]) -> Any:
         values = {each: way.value_of(value_of(each)) for each in self._cut.inputs}
-        for leaf, axes, tensor in zip(self._leaves, self._entry.tensors.values(), tensors, strict=True):
-            leading = way.leading(value_of(leaf).dim() - len(axes) + 1) if ROWS in axes else ()
-            values[leaf] = tensor.view(*leading, *tensor.shape[1:]) if leading else tensor
+        for leaf, tensor in zip(self._leaves, tensors, strict=True):
+            axes = self._leading.get(leaf)
+            values[leaf] = tensor.view(*[2] * (axes - 1), -1, *tensor.shape[1:]) if axes else tensor
         for node in self._cut.nodes:
             given: Any = map_arg((node.args, node.kwargs), values.get)
             args, kwargs = given

@@ -1,3 +1,4 @@
+import cProfile
 import json
 import shutil
 import subprocess
@@ -11,7 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch.utils.checkpoint import checkpoint
 
-from liger_perf_backend.loading import function_of
+from liger_perf_backend.loading import definition_of, function_of
 from liger_perf_backend.registry import Shape, sealed, unsealed
 from liger_perf_runners.child.training.registry_entries import measure_entry
 from liger_perf_workflows.lab.registry_experiments import MeasureEntry
@@ -203,6 +204,23 @@ def test_checkpointing_frozen_weights_and_autocast(registry, compiled):
     x, weight = tensors((2, 12, 32), (32,))
     assert compiled(lambda *its: checkpoint(norm, *its, use_reentrant=False), x, weight.detach())[0] == ["norm"]
     assert compiled(torch.autocast("cpu")(loss), *labelled(), tolerance=0.03)[0] == ["loss"]
+
+
+def test_checkpointed_layers_are_matched_once_for_all(registry, compiled):
+    (entry,) = registry.stock("norm").read().entries.values()
+
+    def evaluations(layers):
+        def model(x, weight):
+            for _ in range(layers):
+                x = checkpoint(norm, x, weight, use_reentrant=False)
+            return x
+
+        torch.compiler.reset()
+        with cProfile.Profile() as profile:
+            assert f"{layers} × norm" in compiled(model, *tensors((24, 32), (32,)))[1]
+        return next(each.callcount for each in profile.getstats() if each.code is definition_of(entry).__code__)
+
+    assert evaluations(3) == evaluations(1)
 
 
 def test_dynamic_rows_take_one_compile(registry):

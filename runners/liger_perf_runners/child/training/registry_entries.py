@@ -8,9 +8,10 @@ from typing import Any, cast
 import torch
 
 from liger_perf_backend import passes
-from liger_perf_backend.backend import call_of, sites_in
+from liger_perf_backend.backend import call_of
 from liger_perf_backend.choosing import device_name, toolchain
 from liger_perf_backend.loading import definition_of
+from liger_perf_backend.matching import Finder
 from liger_perf_backend.registry import Cost, Entry, Measurement, Shape, sealed, unsealed
 from liger_perf_runners.child.experiments.trace import ceilings
 from liger_perf_runners.child.models.building import build, tokens_for
@@ -31,9 +32,11 @@ _SECONDS_ON_THE_HOST = 0.5
 def find_calls(experiment: FindCalls, task: ChildTask) -> Calls:
     entries, found = [cast(Entry, unsealed(each)) for each in experiment.entries], dict[str, tuple[str, Shape]]()
 
+    finder = Finder(entries)
+
     def look(module: torch.fx.GraphModule, _: Any) -> Any:
         for graph in (each for each in module.modules() if isinstance(each, torch.fx.GraphModule)):
-            for _, matches, _ in sites_in(graph, entries):
+            for _, matches, _ in finder.sites_in(graph.graph):
                 found.update(
                     {repr(its := (each.entry.digest, each.shape)): its for each in matches if any(each.shape.trained)}
                 )
