@@ -6,16 +6,18 @@ from fixtures.made_up import Job, MadeUpLab, case, reading
 from liger_perf_workflows.cases.twist import Twist
 from liger_perf_workflows.judging.calls.timed_shapes import Shapes
 from liger_perf_workflows.judging.speed.plausibility import implausibility
-from liger_perf_workflows.judging.verification import Rightness, verify, weigh
+from liger_perf_workflows.judging.verification import Rightness, objection, verify, weigh
 from liger_perf_workflows.lab.experiments import CaseCheck, Evidence
 from liger_perf_workflows.lab.machine import Ceilings
 from liger_perf_workflows.lab.readings import CaseTrace, Measurement, Measurements, Traces, Traffic
-from liger_perf_workflows.liger.dependents import dependents, names_imported_from
-from liger_perf_workflows.liger.paths import Folder, kernel_file
+from liger_perf_workflows.liger.dependents import dependents
+from liger_perf_workflows.liger.importers import names_imported_from
+from liger_perf_workflows.liger.paths import Folder, Texts, kernel_file
 from liger_perf_workflows.optimize.profile import trace_original
 from liger_perf_workflows.patch import FileChange, Patch
 from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.request import Pass
+from liger_perf_workflows.source.op_files import Project
 
 STRAYS = {"forward": 0.8, "strays": True}
 
@@ -120,4 +122,24 @@ def test_the_kernels_that_run_an_edit_are_found_in_liger(liger):
     assert "fused_linear_cross_entropy" in reached("cross_entropy", "tl.program_id(0)")
     assert reached("cross_entropy", "ctx.save_for_backward(_input.detach())") == []
     assert reached("rms_norm", "tl.program_id(0)") == []
-    assert "_softmax_forward" in names_imported_from(Folder(liger), "softmax")
+    assert "_softmax_forward" in names_imported_from(Folder(liger), [kernel_file("softmax")])
+
+
+def test_a_kernel_that_only_a_test_launches_keeps_its_parameters(liger):
+    source = (liger / (path := kernel_file("sparsemax"))).read_text()
+    patch = Patch(files={path: FileChange(before=source, after=source.replace("    sorted_x_stride_row,\n", "", 1))})
+    expected = "It changes the parameters of `_sparsemax_forward_kernel`, which other code relies on."
+    assert objection(Folder(liger), "sparsemax", patch) == expected
+    assert Project.of("sparsemax", Folder(liger)).objection_to(patch.sources) == expected
+
+
+def test_imports_are_found_however_they_are_written():
+    importers = {
+        "src/liger_kernel/ops/other.py": "from .sample import (_relative as renamed,)",
+        "src/liger_kernel/ops/backends/sample_too.py": "from .sample import _of_another_file",
+        "src/liger_kernel/newer.py": "from liger_kernel.ops.sample import _unreadable ?",
+        "test/transformers/test_it.py": "def test():\n    from liger_kernel.ops.sample import _in_a_test",
+        "benchmark/scripts/benchmark_it.py": "from liger_kernel.ops.sample import _in_a_script",
+    }
+    found = names_imported_from(Texts(importers), [kernel_file("sample")])
+    assert found == {"_relative", "_in_a_test", "_in_a_script"}

@@ -19,7 +19,8 @@ from liger_perf_workflows.judging.stress.recipes import in_words, recipe
 from liger_perf_workflows.judging.tolerance import faults_of
 from liger_perf_workflows.lab.experiments import CaseCheck, Cause, Sanitize, Sanitized
 from liger_perf_workflows.lab.protocol import ExperimentFailed, Lab, OutOfTime
-from liger_perf_workflows.liger.dependents import dependents, names_imported_from
+from liger_perf_workflows.liger.dependents import dependents
+from liger_perf_workflows.liger.importers import names_imported_from
 from liger_perf_workflows.liger.name_graph import Package
 from liger_perf_workflows.liger.paths import locate, ops_in
 from liger_perf_workflows.patch import Patch
@@ -62,7 +63,7 @@ class Verification(Record):
 
 def objection(lab: Lab, kernel: str, patch: Patch) -> str:
     """From the source alone. Empty when the variant may run."""
-    if found := objection_to(patch, names_imported_from(lab, kernel)) or too_new(lab, patch):
+    if found := objection_to(patch, names_imported_from(lab, locate(kernel, lab).own)) or too_new(lab, patch):
         return found
     return next((f"It uses a name that nothing defines. {each}." for each in lab.undefined_names(patch)), "")
 

@@ -17,13 +17,6 @@ def dependents(tree: Tree, kernel: str, patch: Patch) -> list[str]:
     return [each for each in others if changed and changed & package.run_by(each)]
 
 
-def names_imported_from(tree: Tree, kernel: str) -> set[str]:
-    package, files = Package.of(tree), locate(kernel, tree)
-    importers = (path for path, text in package.by_path.items() if path not in files.own and files.module in text)
-    imported = (full for path in importers for each in package.definitions(path).values() for full in each.imports)
-    return {name for module, _, name in (full.rpartition(".") for full in imported) if module == files.module}
-
-
 def tests_calling(tree: Tree, kernel: str, ops: list[str]) -> list[str]:
     """Those that may call one of the ops, the likeliest first: by their name, or by naming an op or its wrapper."""
     package, files = Package.of(tree), locate(kernel, tree)

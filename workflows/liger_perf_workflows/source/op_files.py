@@ -5,12 +5,12 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import product
-from pathlib import PurePosixPath
 
 import libcst as cst
 
 from liger_perf_workflows.judging.portability.versions import DECLARING_FILES, too_new
 from liger_perf_workflows.judging.static_checks import objection_to
+from liger_perf_workflows.liger.importers import names_imported_from, possible_importers
 from liger_perf_workflows.liger.paths import PACKAGE_FILES, SHARED_HELPERS, Texts, Tree, locate
 from liger_perf_workflows.patch import FileChange, Patch
 from liger_perf_workflows.source.flow import Flow
@@ -100,7 +100,8 @@ class Project:
     @classmethod
     def of(cls, kernel: str, tree: Tree) -> "Project":
         texts = {path: tree.read(path) for pattern in (PACKAGE_FILES, *DECLARING_FILES) for path in tree.files(pattern)}
-        return cls({path: texts.pop(path) for path in locate(kernel, tree).own}, texts)
+        own = {path: texts.pop(path) for path in locate(kernel, tree).own}
+        return cls(own, texts | possible_importers(tree, own))
 
     @cached_property
     def kernels(self) -> list[Kernel]:
@@ -131,12 +132,12 @@ class Project:
             if each.overlaps_only_in_place
         ]
 
+    @cached_property
+    def imported_elsewhere(self) -> set[str]:
+        return names_imported_from(Texts(self.others), self.modules)
+
     def may_be_used_elsewhere(self, kernel: Kernel) -> bool:
-        if not kernel.name.startswith("_"):
-            return True
-        module, name = f".{PurePosixPath(kernel.path).stem}", re.compile(rf"\b{kernel.name}\b")
-        imports = re.compile(rf"(?m)^\s*from [\w.]*{re.escape(module)} import (\([^)]*\)|.*)")
-        return any(name.search(names) for source in self.others.values() for names in imports.findall(source))
+        return not kernel.name.startswith("_") or kernel.name in self.imported_elsewhere
 
     def patch_to(self, sources: Mapping[str, str]) -> Patch:
         changed = {path: source for path, source in sources.items() if source != self.source(path)}
@@ -145,8 +146,7 @@ class Project:
     def objection_to(self, sources: Mapping[str, str]) -> str:
         """Why the judge would refuse them unseen, as for a name that is too new. Empty if it wouldn't."""
         patch = self.patch_to(sources)
-        # The rules themselves keep working what other files import.
-        return objection_to(patch, imported_elsewhere=set()) or too_new(Texts(self.others), patch)
+        return objection_to(patch, self.imported_elsewhere) or too_new(Texts(self.others), patch)
 
     def is_free(self, path: str, name: str) -> bool:
         return name not in mentioned(self.modules[path])
