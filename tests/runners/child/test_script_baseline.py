@@ -24,7 +24,10 @@ import torch, triton.testing
 from utils import run_benchmarks
 from liger_kernel.ops.gain import GainFunction
 
+torch.use_deterministic_algorithms(True)
+
 def bench(point):
+    torch.set_float32_matmul_precision("medium")
     x, w = torch.randn(point.x, 8, requires_grad=True), torch.randn(8, requires_grad=True)
     peers = {%s}
     providers = {"torch": peers[point.x], "liger_other": lambda: x + w, "liger": lambda: GainFunction.apply(x, w)}
@@ -59,7 +62,8 @@ assignment = types.SimpleNamespace(checkout=checkout, folder=checkout, simulated
 experiment = CompareProviders(kernel="gain", cases=cases, pytorch={"or_the_script": True})
 """
 COMPARE = "print(compare_providers(experiment, assignment).model_dump_json())"
-COUNT_MEMORY = """
+PREPARE_TO_TIME = """
+import json, torch
 from liger_perf_runners.child.ops.calls import Inputs
 from liger_perf_runners.child.ops.versions import Version
 from liger_perf_runners.child.timing.peak_memory import peak_by_counting
@@ -69,7 +73,11 @@ from liger_perf_workflows.lab.experiments import Measure
 inputs = Inputs(cases[0], "cpu", liger := Version(assignment, "gain"))
 providers = PytorchProviders(Measure(kernel="gain", cases=[], pytorch=experiment.pytorch), assignment, liger)
 scripted = providers.contenders(inputs)["pytorch"]
-print([peak_by_counting(each) for each in (scripted, lambda: inputs.call_of(lambda x, w: x * w))])
+peaks = [peak_by_counting(each) for each in (scripted, lambda: inputs.call_of(lambda x, w: x * w))]
+settings = [torch.are_deterministic_algorithms_enabled(), torch.get_float32_matmul_precision()]
+liger.stand_in = lambda _: lambda x, w: (x * w).T
+strides = Inputs(cases[0], "cpu", liger).call(liger).upstream[0].stride()
+print(json.dumps({"peaks": peaks, "settings": settings, "strides": strides}))
 """
 
 
@@ -82,9 +90,12 @@ def printed_by(code, toy):
     return json.loads(child.stdout.splitlines()[-1])
 
 
-def test_the_peak_of_a_scripts_pytorch_version_counts_its_inputs_as_a_definitions_does(toy):
-    scripted, defined = printed_by(COUNT_MEMORY, toy)
-    assert scripted == defined
+def test_versions_are_timed_alike_and_as_a_model_would_call_them(toy):
+    found = printed_by(PREPARE_TO_TIME, toy)
+    scripted, defined = found["peaks"]
+    assert scripted == defined, "The peak of a script's PyTorch version counts its inputs"
+    assert found["settings"] == [False, "highest"], "What the script sets ends with it"
+    assert found["strides"] == [1, 8], "The upstream gradient is laid out as the output is"
 
 
 def test_a_scripts_pytorch_version_is_right_only_if_it_agrees_with_liger_on_the_same_inputs(toy):

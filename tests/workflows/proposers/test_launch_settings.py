@@ -19,6 +19,7 @@ from liger_perf_workflows.request import Pass
 from liger_perf_workflows.source.gpu_checks import gpu_condition
 
 WHOLE_ROW = "tl.arange(0, BLOCK)"
+TILE = "tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)"
 LOOP = "for i in range(0, n, BLOCK): tl.arange(0, BLOCK)"
 MATRIX_LOOP = "for i in range(0, n, 64): tl.dot(n, n)"
 GRID = "sms = gpu.multi_processor_count\nbuffer = [0] * sms\nkernel[(sms,)](buffer, BLOCK=n_cols, num_warps=warps)"
@@ -179,12 +180,11 @@ def test_the_multiprocessors_are_counted_in_many_ways(count, is_a_knob):
 
 
 def test_a_smaller_block_reaches_the_grid_that_tiles_with_it():
-    source = source_of("block = n_cols\ngrid = (n_rows, math.ceil(n_cols / block))\nkernel[grid](1, block)")
+    source = source_of("block = n_cols\ngrid = (n_rows, math.ceil(n_cols / block))\nkernel[grid](1, block)", TILE)
     launched = run(edited(source, block=1024))
     assert (launched["grid"], launched["args"]) == ((8192, 4), (1, 1024))
 
 
-TILE = "tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)"
 SCALED_TILE = f"tl.load(n + {TILE}) * tl.load(n + tl.program_id(0))"
 BY_META = "lambda meta: (n_cols // meta['BLOCK'],)"
 CONSTANTS = {"SIZE": 4096, "settings": SimpleNamespace(SIZE=1)}
@@ -243,6 +243,10 @@ def test_a_block_changes_however_it_is_passed(host, body, programs):
         pytest.param("kernel[(1,)](*[1, 4096])", LOOP, id="behind a star"),
         pytest.param("options = {'BLOCK': 4096}\nkernel[(1,)](1, **options)\nreturn options", LOOP, id="used again"),
         pytest.param("kernel[(1,)](1, **settings())", LOOP, id="options with no name"),
+        pytest.param(
+            "block = n_cols\nkernel[(8192 // block,)](1, block)", WHOLE_ROW, id="a row, in a grid that it sizes"
+        ),
+        pytest.param("kernel[(8192 // SIZE,)](1, SIZE)", WHOLE_ROW, id="the same with a constant"),
         pytest.param("kernel[(1,)](1, 4096)", f"{LOOP}; tl.arange(0, 64)", id="blocks along two axes"),
     ],
 )
@@ -303,7 +307,7 @@ def test_rows_in_flight_fit_in_shared_memory_in_any_dtype(width, depths):
 
 def test_warps_go_with_the_block_which_never_shares_a_shape_with_a_wider_grid():
     host = "sms = gpu.multi_processor_count\nblock = n_cols\nkernel[(sms, n_cols // block)](1, block, num_warps=warps)"
-    grid, block = sites_of(source_of(host))
+    grid, block = sites_of(source_of(host, TILE))
     assert (set(grid.knobs), set(block.knobs)) == ({Kind.GRID}, {Kind.BLOCK, Kind.WARPS})
     gains = {(grid, ((Kind.GRID, 2),)): {0: 0.2}, (block, ((Kind.BLOCK, 1024),)): {0: 0.3}}
     assert [each.site for each in Table([case(8192, 4096)], [1], gains).fitted()] == [block]

@@ -64,7 +64,10 @@ class Inputs:
         first = self.call(original)
         first.forward()
         outputs = [output for output in first.outputs if output.requires_grad]
-        self.upstream = [make_upstream(output, device, seed, filled) for seed, output in enumerate(outputs)]
+        # Laid out as the output is, as in a model. Otherwise an op on transposed heads would be timed with a copy.
+        for seed, output in enumerate(outputs):
+            values = make_upstream(output, device, seed, filled)
+            self.upstream.append(values if output.is_contiguous() else torch.empty_like(output).copy_(values))
 
     def call(self, version: Version, trial: int | None = None) -> Call:
         if trial is not None:

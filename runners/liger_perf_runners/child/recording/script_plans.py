@@ -26,6 +26,19 @@ class Caught(BaseException):
     """Ends a script's or a test's own code once it has shown what was wanted. `except Exception` lets it by."""
 
 
+@contextmanager
+def _keeping_torchs_settings() -> Iterator[None]:
+    """Scripts import test files, which ask for deterministic algorithms. `torch.empty` then launches a fill."""
+    cudnn = torch.backends.cudnn
+    with ExitStack() as stack:
+        stack.callback(torch.use_deterministic_algorithms, torch.are_deterministic_algorithms_enabled())
+        stack.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
+        stack.callback(torch.set_default_dtype, torch.get_default_dtype())
+        for name in ("deterministic", "benchmark"):
+            stack.callback(setattr, cudnn, name, getattr(cudnn, name))
+        yield
+
+
 @dataclass(frozen=True)
 class ScriptPlan:
     """One of the script's speed benchmarks, with one of its configurations."""
@@ -55,6 +68,7 @@ class ScriptPlan:
         forward: Callable[[], Any] = self.run_until_caught(x, provider, task, "forward", catch)
         return forward
 
+    @_keeping_torchs_settings()
     def run_until_caught(self, x: Any, provider: str, task: ChildTask, mode: str = "full", timer: Any = None) -> Any:
         point = sys.modules["utils"].SingleBenchmarkRunInput(
             x=x, kernel_provider=provider, kernel_operation_mode=mode, extra_benchmark_config=self.config
@@ -92,6 +106,7 @@ def run_as_main(task: ChildTask, path: str, arguments: list[str]) -> None:
     sys.modules[module.__name__] = module
 
 
+@_keeping_torchs_settings()
 def plans_of(task: ChildTask, version: Version, kernel: str, model: str | None) -> list[ScriptPlan]:
     plans: list[ScriptPlan] = []
     script = locate(kernel, Folder(task.checkout)).script

@@ -72,7 +72,7 @@ class PytorchProviders:
         if [each.numel() for each in outputs] != [each.numel() for each in inputs.upstream]:
             raise Refusal("The benchmark script's PyTorch version doesn't return the same outputs as the op.")
         pairs = zip(inputs.upstream, outputs, strict=True)
-        upstream = [gradient.to(output.dtype).view(output.shape) for gradient, output in pairs]
+        upstream = [gradient.to(output.dtype).reshape(output.shape) for gradient, output in pairs]
         # The script keeps its own inputs. Copies of the op's stand for them in the peak, as they do in Liger's.
         return lambda: Call(
             lambda *_: forward(), inputs.call_of(forward).args, [each.clone() for each in upstream], leaves=[]

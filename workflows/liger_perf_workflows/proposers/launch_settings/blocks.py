@@ -102,7 +102,8 @@ def block_knob(launch_code: LaunchCode, launch: Launch) -> tuple[Knob, int] | No
 def _of_a_variable(launch_code: LaunchCode, uses: _Uses, name: str) -> tuple[Knob, int] | None:
     settled = launch_code.settled_from(name)
     follows_alone = launch_code.grid_reads(uses.constant) and not uses.mixes_lanes and not uses.has_tiles_of_its_own
-    tiles = (name in launch_code.grid_names() and bool(settled)) or follows_alone
+    # A grid may also follow the block only to fill the GPU.
+    tiles = uses.places_a_tile and ((name in launch_code.grid_names() and bool(settled)) or follows_alone)
     # Buffers and grids are computed from it, so it has to change right where it is set.
     return (Knob(Kind.BLOCK, name), settled or launch_code.just_before) if tiles or uses.steps_a_loop else None
 
@@ -111,7 +112,7 @@ def _without_one(launch_code: LaunchCode, launch: Launch, uses: _Uses) -> tuple[
     """Other code may count on a fixed size, as for a buffer of each tile's sum, so only the grid may follow it."""
     constant, given = uses.constant, launch_code.argument(uses.constant)
     is_in_grid = isinstance(given, cst.Name) and given.value in launch_code.grid_names()
-    tiles = (is_in_grid or launch_code.grid_reads(constant)) and not uses.mixes_lanes
+    tiles = (is_in_grid or launch_code.grid_reads(constant)) and uses.places_a_tile and not uses.mixes_lanes
     if not uses.is_only_axis or not (tiles or (uses.steps_a_loop and not uses.places_a_tile)):
         return None
     if uses.has_tiles_of_its_own:
