@@ -130,6 +130,10 @@ def test_all_the_code_for_a_split_row_is_judged_at_any_width_of_the_example(chec
 def test_the_generator_proposes_a_variant_that_is_right(checkout, cache, few_cases):
     assert run(checkout, "optimize", "dyt", "only=generator", "--yes")["status"]
     variant = checkout.parent / "optimize/dyt_v1.patch"
+    # Another shape runs the old code, and doesn't raise.
+    added = [line.lstrip("+ ") for line in variant.read_text().splitlines() if line.startswith("+")]
+    assert "and gamma.numel() == gamma.shape[-1] == x.shape[-1]" in added
+    assert not any(line.startswith("assert") for line in added)
     verdict = in_this_process("verify", "dyt", "--variant", variant, "--repo", checkout, "--device", "cpu")
     assert verdict.returncode == 0, verdict.stdout
 

@@ -1,5 +1,6 @@
 """The host's side of a generated op: a function for each pass, and what the autograd function does with them."""
 
+import re
 from collections.abc import Container
 from dataclasses import dataclass
 from functools import cached_property, reduce
@@ -52,6 +53,8 @@ class GeneratedOp:
     picks_the_device: bool = False
     # Of its first input, if PyTorch computes something else for another number of them.
     axes: int | None = None
+    # Of an op that Liger has, which asks `conditions` first and keeps its first input's shape.
+    is_a_branch: bool = False
 
     @property
     def library_functions(self) -> list[str]:
@@ -71,6 +74,13 @@ class GeneratedOp:
         rows = "rows.contiguous()" if self.is_contiguous else "rows if rows.stride(1) == 1 else rows.contiguous()"
         helpers = [_AS_ROWS.format(rows), _SETTINGS_WITH_SUMS.format(widest) if has_sums else _SETTINGS_WITHOUT_SUMS]
         return "\n\n\n".join([*kernels, *map(str.strip, helpers), self._forward(), self._backward()])
+
+    @property
+    def conditions(self) -> list[str]:
+        """What the inputs must be, in the names of the arguments alone."""
+        shape, parts = f"{self._main.name}.shape", len(self._main.nodes)
+        meanings = {"shape": shape, "n_cols": f"({shape}[-1] // {parts})" if parts > 1 else f"{shape}[-1]"}
+        return [re.sub(r"(?<![.\w])(shape|n_cols)\b", lambda its: meanings[its[1]], each) for each in self._needs]
 
     @property
     def forward_statements(self) -> list[str]:
@@ -109,6 +119,18 @@ class GeneratedOp:
     @property
     def _main(self) -> Port:
         return self.formula.inputs[0]
+
+    @property
+    def _needs(self) -> dict[str, str]:
+        """Each condition on the inputs, with what to say if it fails."""
+        needs = dict(_need(each, self._main, self.is_a_branch) for each in self.formula.inputs[1:])
+        if self.axes:
+            needs[f"len(shape) == {self.axes}"] = f"{self._main.name} must have {self.axes} axes"
+        frozen = (each.name for each in self.formula.inputs if each.is_frozen)
+        needs |= {f"not {name}.requires_grad": f"{name} gets no gradient" for name in frozen}
+        if (parts := len(self._main.nodes)) > 1:
+            needs[f"shape[-1] % {parts} == 0"] = f"the last axis must split into {parts} equal parts"
+        return needs
 
     @property
     def _summing_function(self) -> str:
@@ -151,13 +173,8 @@ class GeneratedOp:
         return self._main.name if self._is_at_hand(plan, self._main.name) else self.formula.upstream[0].name
 
     def _forward(self) -> str:
-        checks = [_check(each, self._main) for each in self.formula.inputs[1:]]
-        if self.axes:
-            checks.append(f'assert len(shape) == {self.axes}, "{self._main.name} must have {self.axes} axes"')
-        frozen = (each.name for each in self.formula.inputs if each.is_frozen)
-        checks += [f'assert not {name}.requires_grad, "{name} gets no gradient"' for name in frozen]
-        if (parts := len(self._main.nodes)) > 1:
-            checks.append(f'assert shape[-1] % {parts} == 0, "the last axis must split into {parts} equal parts"')
+        needs = () if self.is_a_branch else self._needs.items()
+        checks = [f'assert {condition}, "{message}"' for condition, message in needs]
         layouts = {each.name: (each.shape, _dtype_code(each)) for each in self.formula.outputs}
         return self._function(self._writers[0], self._arguments, checks, layouts, self._sums)
 
@@ -280,7 +297,7 @@ def _dtype_code(port: Port) -> str:
     return reduce(lambda one, other: f"torch.promote_types({one}, {other})", dtypes)
 
 
-def _check(port: Port, main: Port) -> str:
+def _need(port: Port, main: Port, keeps_its_shape: bool) -> tuple[str, str]:
     """PyTorch would broadcast another shape, and a kernel would read past its end."""
     same = "shape" if len(port.nodes) == len(main.nodes) else f"(*shape[:-1], {port.width})"
     condition, wanted = {
@@ -290,5 +307,5 @@ def _check(port: Port, main: Port) -> str:
         Kind.SCALAR: (f"{port.name}.numel() == 1", "a single value"),
     }[port.kind]
     # PyTorch would give the result its further axes.
-    condition += f" and {port.name}.dim() <= len(shape)" * (port.kind not in IN_A_KERNEL)
-    return f'assert {condition}, "{port.name} must have {wanted}"'
+    condition += f" and {port.name}.dim() <= len(shape)" * (port.kind not in IN_A_KERNEL and not keeps_its_shape)
+    return condition, f"{port.name} must have {wanted}"

@@ -77,7 +77,8 @@ class _Call:
         )
         for path, source in sources.items():
             if function := _named(ast.parse(source).body, self.case.op):
-                op = GeneratedOp(formula, f"fused_{kernel}", numbers, True, f"import {DEVICE_GUARD}" in source)
+                is_guarded, axes = f"import {DEVICE_GUARD}" in source, found.op.fixed_axes
+                op = GeneratedOp(formula, f"fused_{kernel}", numbers, True, is_guarded, axes, is_a_branch=True)
                 return sources | {path: self._with_a_branch(source, function, op, found)}
         raise Refusal(f"`{self.case.op}` is not in the kernel's own files.")
 
@@ -105,7 +106,7 @@ class _Call:
             backward: _branch(
                 [*op.backward_statements(dict(zip(outputs, upstream, strict=True))), f"return {gradients}"]
             ),
-            forward: f"ctx.is_fused = {self._condition(found)}\n"
+            forward: f"ctx.is_fused = {self._condition(found, op)}\n"
             + _branch([*op.forward_statements, f"return {', '.join(outputs)}"]),
         }
         added = {
@@ -120,8 +121,8 @@ class _Call:
         lines = enumerate(source.splitlines(keepends=True), 1)
         return "".join(added.get(number, "") + line for number, line in lines)
 
-    def _condition(self, found: OpAnalysis) -> str:
-        """A DTensor, a missing tensor and any setting that wasn't traced, keep the old code."""
+    def _condition(self, found: OpAnalysis, op: GeneratedOp) -> str:
+        """A DTensor, a missing tensor, one of another shape and any setting that wasn't traced, keep the old code."""
         tensors = [each.name for each in found.op.tensors]
         others = {each.name: repr(each.default) for each in self.case.parameters if each.name not in self.places}
         fixed = others | found.op.fixed_in_forward
@@ -129,9 +130,7 @@ class _Call:
         conditions += [
             f"{name} {'is' if its in ('None', 'True', 'False') else '=='} {its}" for name, its in fixed.items()
         ]
-        return " and ".join(
-            [*conditions, *[f"{tensors[0]}.dim() == {found.op.fixed_axes}"] * bool(found.op.fixed_axes)]
-        )
+        return " and ".join([*conditions, *op.conditions])
 
 
 def _example(argument: object) -> str:
