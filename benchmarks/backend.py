@@ -2,9 +2,10 @@
 
     python -m benchmarks.backend [--workspaces FOLDER] [--jobs N] [NAME ...]
 
-A name is a goal and a model, such as `speed-encoder`. The registry gets Liger's kernels, the winners that
-results/speedups has, and two kernels from `create`; then the calls that the backend asks for are measured. With
-`--workspaces`, all that is kept for the next run. `--device cpu` only finds and checks the calls, in tiny models.
+A name is a goal and a model, such as `speed-encoder`, or `choice-MODEL` for the time that choosing takes.
+The registry gets Liger's kernels, the winners that results/speedups has, and two kernels from `create`; then the calls
+that the backend asks for are measured. With `--workspaces`, all that is kept for the next run. `--device cpu` only
+finds and checks the calls, in tiny models.
 """
 
 import math
@@ -40,6 +41,7 @@ MODELS["cohere2"] = "cohere2 num_layers=4 batch_size=2"
 # The least speed-up, and the most memory above the weights and the optimizer's state, against plain torch.compile.
 TARGETS = {f"speed-{name}": (1 / 1.01, None) for name in MODELS}
 TARGETS |= {"speed-encoder": (1.1, None), "memory-qwen3_0_6b": (1 / 1.05, 0.9)}
+NAMES = [*TARGETS, *(f"choice-{name}" for name in (*MODELS, "encoder"))]
 WINNERS = ("rms_norm_1024", "layer_norm", "fused_linear_cross_entropy", "fused_linear_cross_entropy_1024")
 LIGERS = {"swiglu", *(RUNS[each].kernel for each in WINNERS)}
 CREATED = ("head_norm", "gated_head_norm")
@@ -87,11 +89,17 @@ def model_and_loss(training: Training | None, device: str):
     return model, lambda: model(items)
 
 
-def unmeasured_calls(training: Training | None, device: str) -> set[str]:
+def chosen(training: Training | None, device: str) -> dict:
+    """For the goal of memory, which loads the most kernels. Nothing is compiled after the choice."""
     with beside_others(_GIGABYTES_IN_EAGER, device):
-        torch.compile(model_and_loss(training, device)[1], backend=(backend := Backend({}, "eager")))()
+        torch.compile(model_and_loss(training, device)[1], backend=(backend := Backend({"goal": "memory"}, "eager")))()
         torch.cuda.empty_cache()
-    return {words for line in backend.said if (words := line.partition("liger-perf registry measure ")[2])}
+    seconds = round(backend.seconds_to_choose, 2)
+    return {"seconds_to_choose": seconds, "said": backend.said, "holds": seconds < MOST_SECONDS_TO_CHOOSE}
+
+
+def unmeasured_calls(choice: dict) -> set[str]:
+    return {words for line in choice["said"] if (words := line.partition("liger-perf registry measure ")[2])}
 
 
 def compared(name: str, training: Training | None, device: str, goal: str) -> dict:
@@ -105,7 +113,7 @@ def compared(name: str, training: Training | None, device: str, goal: str) -> di
         # Before the next one's turn.
         model.to("meta")
         torch.cuda.empty_cache()
-    return row | {"gpu": device_name(torch.device(device)), "toolchain": toolchain()}
+    return row
 
 
 def in_a_new_process(function, *arguments):
@@ -118,13 +126,12 @@ def holds(row: dict, least_speedup: float, most_memory: float | None) -> bool:
     plain, ours = row["plain"], row["ours"]
     is_right = ours["gradients_off"] <= MOST_OFF * plain["gradients_off"] and ours["graphs"] == plain["graphs"]
     is_right &= ours["loss_off"] <= max(plain["loss_off"], ONE_ROUNDING)
-    is_sound = is_right and ours["seconds_to_choose"] < MOST_SECONDS_TO_CHOOSE
     if "speedup" not in row:
-        return is_sound
+        return is_right
     # Without its timings, the backend would be plain torch.compile.
     has_timings = not any("registry measure" in each for each in ours["said"])
     is_lean = not most_memory or ours["above_state_gb"] <= most_memory * plain["above_state_gb"]
-    return is_sound and has_timings and is_lean and row["speedup"][1] >= least_speedup
+    return is_right and has_timings and is_lean and row["speedup"][1] >= least_speedup
 
 
 def training_of(model: str, liger: Path, device: str) -> Training | None:
@@ -134,29 +141,44 @@ def training_of(model: str, liger: Path, device: str) -> Training | None:
         return any_training_for(lab, with_its_file(parse_step(MODELS[model].split(), {})))
 
 
-def row_of(name: str, training: Training | None, device: str) -> dict:
-    goal, _, model = name.partition("-")
-    row = in_a_new_process(compared, model, training, device, goal)
-    row["step"] = training.label if training else "the encoder"
-    row["registry"] = {each.name: each.origin for each in Registry().read().entries.values()}
-    return row | {"holds": holds(row, *TARGETS[name])}
+def described(row: dict, training: Training | None, device: str) -> dict:
+    return row | {
+        "step": training.label if training else "the encoder",
+        "registry": {each.name: each.origin for each in Registry().read().entries.values()},
+        "gpu": device_name(torch.device(device)),
+        "toolchain": toolchain(),
+    }
 
 
 def main() -> int:
-    parser = common.with_jobs(common.parser(__doc__, f"Of {', '.join(TARGETS)}"))
+    parser = common.with_jobs(common.parser(__doc__, f"Of {', '.join(NAMES)}"))
     arguments = parser.parse_args()
-    common.refuse_unknown(parser, arguments.names, TARGETS)
+    common.refuse_unknown(parser, arguments.names, NAMES)
     results, liger = common.Results(arguments.out / f"backend_{arguments.device}.json"), common.checkout(arguments)
-    device, models = arguments.device, {name: name.partition("-")[2] for name in arguments.names or TARGETS}
+    device, models = arguments.device, {name: name.partition("-")[2] for name in arguments.names or NAMES}
     take_turns()
     trainings = {model: training_of(model, liger, device) for model in set(models.values())}
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(arguments.jobs) as pool:
         folder = (arguments.workspaces or Path(scratch)).absolute()
         os.environ["LIGER_PERF_REGISTRY"] = str(folder / "registry")
         list(pool.map(lambda name: take_in(name, liger, device, folder / name), {*CREATED, *LIGERS, *WINNERS}))
-        calls = set().union(*pool.map(lambda its: in_a_new_process(unmeasured_calls, its, device), trainings.values()))
+        first = dict(
+            zip(trainings, pool.map(lambda its: in_a_new_process(chosen, its, device), trainings.values()), strict=True)
+        )
+        calls = set().union(*map(unmeasured_calls, first.values()))
         list(pool.map(lambda its: liger_perf("registry", "measure", *its.split(), liger=liger, device=device), calls))
-        list(pool.map(lambda name: results.add(name, row_of(name, trainings[models[name]], device)), models))
+
+        def add_row(name: str) -> None:
+            goal, training = name.partition("-")[0], trainings[model := models[name]]
+            if goal == "choice":
+                # A kernel is only loaded once it has been measured.
+                row = in_a_new_process(chosen, training, device) if unmeasured_calls(first[model]) else first[model]
+            else:
+                row = in_a_new_process(compared, model, training, device, goal)
+                row["holds"] = holds(row, *TARGETS[name])
+            results.add(name, described(row, training, device))
+
+        list(pool.map(add_row, models))
     return results.exit_status
 
 

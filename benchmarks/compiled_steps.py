@@ -13,7 +13,9 @@ import torch
 from liger_perf_backend.backend import liger_perf
 from liger_perf_workflows.judging.speed.ratios import paired
 
-WARM_UP, ROUNDS = 2, 20
+WARM_UP, LEAST_ROUNDS, MOST_ROUNDS = 2, 20, 100
+# A target of 1% needs a narrower interval than that.
+WIDEST_INTERVAL = 0.008
 
 
 @dataclass(eq=False)
@@ -45,7 +47,7 @@ def compile_both(model: torch.nn.Module, loss_of: Callable[[], torch.Tensor], op
         _results(model, version)
         torch.cuda.empty_cache()
     row = {name: {"graphs": its.graphs} for name, its in backends.items()}
-    row["ours"] |= {"seconds_to_choose": round(backends["ours"].seconds_to_choose, 2), "said": backends["ours"].said}
+    row["ours"]["said"] = backends["ours"].said
     return versions, row
 
 
@@ -74,7 +76,7 @@ def _size(tensors: Iterable[torch.Tensor]) -> float:
 def timed(model: torch.nn.Module, versions: dict[str, Callable[[], torch.Tensor]], row: dict) -> dict:
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-5, fused=True)
     seconds, peaks = {name: [] for name in versions}, {}
-    for turn in range(WARM_UP + ROUNDS):
+    for turn in range(WARM_UP + MOST_ROUNDS):
         for name in sorted(versions, reverse=bool(turn % 2)):
             optimizer.zero_grad()
             torch.cuda.synchronize()
@@ -85,7 +87,10 @@ def timed(model: torch.nn.Module, versions: dict[str, Callable[[], torch.Tensor]
             torch.cuda.synchronize()
             seconds[name] += [time.perf_counter() - started] * (turn >= WARM_UP)
             peaks[name] = torch.cuda.max_memory_allocated() - held
-    speedup = paired(seconds["plain"], seconds["ours"])
+        if turn + 1 >= WARM_UP + LEAST_ROUNDS:
+            speedup = paired(seconds["plain"], seconds["ours"])
+            if turn % 2 and speedup.high - speedup.low <= WIDEST_INTERVAL:
+                break
     return {
         name: row[name] | {"step_ms": round(1000 * median(its), 2), "above_state_gb": round(peaks[name] / 2**30, 2)}
         for name, its in seconds.items()
