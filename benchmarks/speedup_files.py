@@ -74,7 +74,7 @@ def every_kernel(summaries: dict[str, dict]) -> str:
         row = max((row for row in rows if row["case"] == case), key=lambda e: e["original_us"] / e["optimized_us"])
         times = [f"{row[key]:,.0f} µs" if row[key] else "–" for key in _TIMES]
         times[1] = f"{times[1]}{', replayed' * (row['source'] == REPLAY)}" if row["source"] else "no gain"
-        share = f"{row['limit_us'] / row['optimized_us']:.0%}"
+        share = f"{row['limit_us'] / row['optimized_us' if row['source'] else 'original_us']:.0%}"
         lines.append(f"| {' | '.join([kernel, row['case'], row['gpu'].split()[1], *times, share])} |")
     return "\n".join([*lines, ""])
 

@@ -98,9 +98,7 @@ class Probe:
                 self._regions_own[way] = self._run(partial(self._evaluated, way), way)
             ours = self._regions_own[way]
             theirs = ours and self._run(partial(self._defined, list(map(way.value_of, numbers))), way)
-            if not (
-                ours and theirs and ours.kinks <= theirs.kinks and all(map(_are_close, ours.tensors, theirs.tensors))
-            ):
+            if not (ours and theirs and ours.kinks <= theirs.kinks and _agree(ours.tensors, theirs.tensors, way.scale)):
                 return False
         return True
 
@@ -151,7 +149,15 @@ class Probe:
         return values[self._cut.root]
 
 
-def _are_close(one: torch.Tensor, other: torch.Tensor) -> bool:
-    if one.shape != other.shape:
-        return False
-    return torch.allclose(one, other, _ALLOWED, _ALLOWED * other.nan_to_num(0, 0, 0).abs().max().item(), equal_nan=True)
+def _agree(ours: list[torch.Tensor], theirs: list[torch.Tensor], scale: float) -> bool:
+    """The output comes first. Where large values saturate it, all that is left of a gradient is rounding."""
+    least = _largest(theirs[0]) / scale if scale > 1 else 0
+    return all(
+        one.shape == other.shape
+        and torch.allclose(one, other, _ALLOWED, _ALLOWED * max(_largest(other), least), equal_nan=True)
+        for one, other in zip(ours, theirs, strict=True)
+    )
+
+
+def _largest(tensor: torch.Tensor) -> float:
+    return tensor.nan_to_num(0, 0, 0).abs().max().item()

@@ -206,6 +206,17 @@ def test_checkpointing_frozen_weights_and_autocast(registry, compiled):
     assert compiled(torch.autocast("cpu")(loss), *labelled(), tolerance=0.03)[0] == ["loss"]
 
 
+@pytest.mark.parametrize("width", [32, 256, 1024, 4096, 8192])
+def test_a_formula_that_saturates_is_found_however_it_is_spelled(registry, compiled, width):
+    def by_hand(x):
+        powers = (x - x.amax(-1, keepdim=True)).exp()
+        return powers / powers.sum(-1, keepdim=True)
+
+    registry.stock("softmax")
+    for function in (by_hand, lambda x: (x - x.logsumexp(-1, keepdim=True)).exp()):
+        assert f"softmax at 24×{width}" in compiled(function, *tensors((24, width)))[1]
+
+
 def test_checkpointed_layers_are_matched_once_for_all(registry, compiled):
     (entry,) = registry.stock("norm").read().entries.values()
 

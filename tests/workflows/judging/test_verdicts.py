@@ -12,7 +12,7 @@ from liger_perf_workflows.lab.machine import Ceilings
 from liger_perf_workflows.lab.readings import CaseTrace, Measurement, Measurements, Traces, Traffic
 from liger_perf_workflows.liger.dependents import dependents
 from liger_perf_workflows.liger.importers import names_imported_from
-from liger_perf_workflows.liger.paths import Folder, Texts, kernel_file
+from liger_perf_workflows.liger.paths import Folder, kernel_file
 from liger_perf_workflows.optimize.profile import trace_original
 from liger_perf_workflows.patch import FileChange, Patch
 from liger_perf_workflows.record import Refusal
@@ -133,13 +133,22 @@ def test_a_kernel_that_only_a_test_launches_keeps_its_parameters(liger):
     assert Project.of("sparsemax", Folder(liger)).objection_to(patch.sources) == expected
 
 
-def test_imports_are_found_however_they_are_written():
+def test_imports_are_found_however_they_are_written(tmp_path):
     importers = {
         "src/liger_kernel/ops/other.py": "from .sample import (_relative as renamed,)",
         "src/liger_kernel/ops/backends/sample_too.py": "from .sample import _of_another_file",
         "src/liger_kernel/newer.py": "from liger_kernel.ops.sample import _unreadable ?",
         "test/transformers/test_it.py": "def test():\n    from liger_kernel.ops.sample import _in_a_test",
         "benchmark/scripts/benchmark_it.py": "from liger_kernel.ops.sample import _in_a_script",
+        "test/test_alias.py": "import liger_kernel.ops.sample as its\nits._by_alias.cache_clear()\nother._no",
+        "test/test_full.py": "import liger_kernel.ops.sample\nliger_kernel.ops.sample._in_full()",
+        "test/test_module.py": "from liger_kernel.ops import sample\nsample._by_module",
+        "test/test_tight.py": "from .....far import x\nfrom liger_kernel.ops.sample \\\n  import(_tight)",
+        "test/test_latin.py": "# sample, déjà",
+        "test/test_deep.py": "sample" + " + 1" * 5000,
     }
-    found = names_imported_from(Texts(importers), [kernel_file("sample")])
-    assert found == {"_relative", "_in_a_test", "_in_a_script"}
+    for path, text in importers.items():
+        (tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / path).write_text(text, "latin-1")
+    found = names_imported_from(Folder(tmp_path), [kernel_file("sample")])
+    assert found == {"_relative", "_in_a_test", "_in_a_script", "_by_alias", "_in_full", "_by_module", "_tight"}

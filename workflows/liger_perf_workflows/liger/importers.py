@@ -1,7 +1,8 @@
-"""What the rest of a checkout imports from some of its files. Tests count: some launch a kernel themselves."""
+"""What the rest of a checkout uses of some of its files. Tests count: some launch a kernel themselves."""
 
 import ast
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from functools import lru_cache
 from importlib.util import resolve_name
 from pathlib import PurePosixPath
@@ -13,9 +14,12 @@ _MAY_IMPORT = (PACKAGE_FILES, "test/**/*.py", "benchmark/scripts/*.py")
 
 def possible_importers(tree: Tree, paths: Collection[str]) -> dict[str, str]:
     """The other files that name one of these, by their paths."""
-    stems = [f".{PurePosixPath(path).stem} import " for path in paths]
-    texts = ((path, tree.read(path)) for pattern in _MAY_IMPORT for path in tree.files(pattern) if path not in paths)
-    return {path: text for path, text in texts if any(stem in text for stem in stems)}
+    found, stems = {}, [PurePosixPath(path).stem for path in paths]
+    for path in (path for pattern in _MAY_IMPORT for path in tree.files(pattern) if path not in paths):
+        # An odd file among the tests is no reason to stop a job.
+        with suppress(UnicodeDecodeError, OSError):
+            found[path] = tree.read(path)
+    return {path: text for path, text in found.items() if any(stem in text for stem in stems)}
 
 
 def names_imported_from(tree: Tree, paths: Collection[str]) -> set[str]:
@@ -25,15 +29,36 @@ def names_imported_from(tree: Tree, paths: Collection[str]) -> set[str]:
 
 @lru_cache(maxsize=512)
 def imports_in(path: str, source: str) -> list[tuple[str, str]]:
-    """Each `from … import` as a module and a name."""
+    """Each as a module and a name: by `from … import`, or as an attribute of something that is imported."""
     try:
-        return list(_imports(ast.parse(source), module_of(str(PurePosixPath(path).parent))))
-    except (SyntaxError, ImportError):  # A backend for another platform may be written for a newer Python.
+        nodes = list(ast.walk(ast.parse(source)))
+    except (SyntaxError, ValueError, RecursionError):  # Another platform's backend may be for a newer Python.
         return []
+    bound = list(_bindings(nodes, module_of(str(PurePosixPath(path).parent))))
+    meanings = dict(bound)
+    attributes = (_full_name(each, meanings) for each in nodes if isinstance(each, ast.Attribute))
+    parts = (full.rpartition(".") for full in (*(full for _, full in bound), *attributes))
+    return [(module, name) for module, _, name in parts if module]
 
 
-def _imports(tree: ast.Module, package: str) -> Iterator[tuple[str, str]]:
-    for node in ast.walk(tree):
-        if isinstance(node, ast.ImportFrom):
-            module = resolve_name("." * node.level + (node.module or ""), package)
-            yield from ((module, alias.name) for alias in node.names)
+def _bindings(nodes: list[ast.AST], package: str) -> Iterator[tuple[str, str]]:
+    """Each name that an import binds, and what it stands for."""
+    for node in nodes:
+        if isinstance(node, ast.Import):
+            tops = (each.name.partition(".")[0] for each in node.names if not each.asname)
+            yield from ((top, top) for top in tops)
+            yield from ((each.asname, each.name) for each in node.names if each.asname)
+        elif isinstance(node, ast.ImportFrom):
+            with suppress(ImportError):
+                module = resolve_name("." * node.level + (node.module or ""), package)
+                yield from ((each.asname or each.name, f"{module}.{each.name}") for each in node.names)
+
+
+def _full_name(node: ast.expr, meanings: dict[str, str]) -> str:
+    """Empty unless it starts with an imported name."""
+    attributes = []
+    while isinstance(node, ast.Attribute):
+        attributes.append(node.attr)
+        node = node.value
+    start = meanings.get(node.id) if isinstance(node, ast.Name) else None
+    return ".".join([start, *reversed(attributes)]) if start else ""

@@ -9,6 +9,7 @@ from liger_perf_workflows.lab.machine import Machine
 from liger_perf_workflows.lab.protocol import Lab
 from liger_perf_workflows.liger.importers import names_imported_from
 from liger_perf_workflows.liger.paths import SHARED_HELPERS, locate
+from liger_perf_workflows.liger.top_level_names import definitions_in
 from liger_perf_workflows.proposers.claude.figures import about_kernels, about_variant, one_for_each_width, plain
 from liger_perf_workflows.proposers.claude.sources import helpers
 from liger_perf_workflows.proposers.claude.tools import ORIGINAL
@@ -41,7 +42,8 @@ def briefing(lab: Lab, ranking: Ranking, profile: Profile) -> str:
     files, shapes = locate(request.kernel, lab), search_record.shapes
     originals = {path: lab.read(path) for path in files.own}
     this_attempt = {"machine": search_record.machine, "shapes": shapes, "traces": search_record.traces}
-    used_elsewhere = ", ".join(map(markdown.code, sorted(names_imported_from(lab, originals)))) or "nothing"
+    own = {name for file in originals.items() for name, its in definitions_in(*file).items() if not its.stands_for}
+    used_elsewhere = ", ".join(map(markdown.code, sorted(own & names_imported_from(lab, originals)))) or "nothing"
     imported = [f"# {name}\n{code}" for name, code in helpers(lab, originals).items()]
     return plain(
         "# The job",

@@ -6,6 +6,7 @@ from functools import cache
 
 from liger_perf_workflows.lab.protocol import Lab
 from liger_perf_workflows.liger.importers import imports_in
+from liger_perf_workflows.liger.paths import PACKAGE
 
 _LONGEST_HELPER = 4000
 
@@ -14,7 +15,7 @@ def helpers(lab: Lab, sources: Mapping[str, str]) -> dict[str, str]:
     """The short functions that the editable files import from the rest of the checkout, by their full names."""
     found = {}
     for module, name in (each for importer in sources.items() for each in imports_in(*importer)):
-        if (path := _file(module)) not in sources and lab.files(path):
+        if module.startswith(PACKAGE) and (path := _file(module)) not in sources and lab.files(path):
             source = lab.read(path)
             for node in _statements(source):
                 if isinstance(node, ast.FunctionDef) and node.name == name:
