@@ -59,11 +59,17 @@ def test_a_change_that_reaches_other_gpus_is_gated_and_all_of_that_runs(lab, edi
     assert (verification.verdict, verification.reason) == (Rightness.RIGHT, "")
 
 
-def test_another_gpu_answers_a_question_the_same_way_wherever_it_is_asked(lab):
-    asked, line = 'infer_device_arch() == "hopper"', "        # Each program sums"
-    twice = (
-        f"        if {asked}:\n            num_warps = 8\n        else:\n            programs = 0 if {asked} else 1\n"
-    )
+@pytest.mark.parametrize(
+    "twice",
+    [
+        "if ASKED == 'hopper':|    num_warps = 8|else:|    programs = 0 if ASKED == 'hopper' else 1",
+        "if ASKED != 'hopper':|    warps = 4|if ASKED == 'hopper':|    warps = 8|num_warps = warps",
+    ],
+    ids=["nested", "denied"],
+)
+def test_another_gpu_answers_a_question_the_same_way_wherever_it_is_asked(lab, twice):
+    line = "        # Each program sums"
+    twice = "".join(f"        {each}\n" for each in twice.replace("ASKED", "infer_device_arch()").split("|"))
     importing = "        from liger_kernel.utils import infer_device_arch\n"
     verification = verify(lab, "gain", edit(lab, line, importing + twice + line), [small_case(lab)])
     assert (verification.verdict, verification.reason) == (Rightness.RIGHT, "")

@@ -20,6 +20,7 @@ _ASKS_THE_MACHINE = re.compile(
     r"|torch\.version\.\w+|[\w.]+\.(device\.type|is_cuda)|device\.type"
 )
 _LARGEST_RANK = 7
+_AFFIRMED: dict[type[ast.cmpop], type[ast.cmpop]] = {ast.NotEq: ast.Eq, ast.NotIn: ast.In, ast.IsNot: ast.Is}
 
 
 class Place(Record):
@@ -47,6 +48,15 @@ class Place(Record):
     def spot(self) -> tuple[str, bool, Span]:
         """The same for both ways of a condition."""
         return self.path, self.is_removed, self.span
+
+    @property
+    def question(self) -> tuple[bool, str, bool | None]:
+        """With its answer. `a != b` going one way is `a == b` going the other."""
+        match ast.parse(self.condition or "None", mode="eval").body:
+            case ast.Compare(left=left, ops=[denial], comparators=others) if type(denial) in _AFFIRMED:
+                affirmed = ast.Compare(left, [_AFFIRMED[type(denial)]()], others)
+                return self.is_removed, ast.unparse(affirmed), not self.way
+        return self.is_removed, self.condition, self.way
 
     def __str__(self) -> str:
         """Completes "No case …"."""

@@ -84,7 +84,7 @@ class Inquiry:
             groups: dict[tuple[bool, str, bool | None], list[int]] = {}
             for number, place in self.unreached.items():
                 if place.may_be_forced and place.is_about_the_machine == about_the_machine and self._asked(number):
-                    groups.setdefault((place.is_removed, place.condition, place.way), []).append(number)
+                    groups.setdefault(place.question, []).append(number)
             for numbers in groups.values() if len(groups) <= _MOST_FORCED and not self.has_a_fault else ():
                 self._force([number for number in numbers if number in self.unreached])
 
@@ -102,7 +102,7 @@ class Inquiry:
         if not trial.has_a_fault and not any(c.changes or c.drifts or c.original_failure for c in trial.checks):
             # The question has now had both answers. The statements that depend on it are places of their own.
             settled = [
-                n for n, its in still.items() if n not in trial.unreached or its.condition == places[0].condition
+                n for n, its in still.items() if n not in trial.unreached or its.question[1] == places[0].question[1]
             ]
             for number in (*numbers, *settled):
                 del self.unreached[number]
@@ -110,8 +110,7 @@ class Inquiry:
     def _alike(self, places: list[Place]) -> list[Place]:
         """Another machine answers a question the same way wherever it is asked, also where no case got to yet."""
         first = places[0]
-        question = first.is_removed, first.condition, first.way
-        alike = [each for each in self._places.values() if (each.is_removed, each.condition, each.way) == question]
+        alike = [each for each in self._places.values() if each.question == first.question]
         return alike if first.is_about_the_machine else places
 
     def _is_interpreted(self, kernel: str) -> bool:
