@@ -15,6 +15,7 @@ class Run:
     release: str = "0.8.7"
     # A folder of benchmarks/recordings. Its patches are the job's first variants.
     recording: str | None = None
+    draft: str = "*"
 
     @property
     def command(self) -> str:
@@ -23,7 +24,7 @@ class Run:
 
     @property
     def replayed(self) -> list[Path]:
-        return sorted((RECORDINGS / self.recording).glob("*.patch")) if self.recording else []
+        return sorted((RECORDINGS / self.recording).glob(f"{self.draft}.patch")) if self.recording else []
 
 
 WIDE_BACKWARD = "scope=backward rows=2048 hidden_size="
@@ -61,8 +62,9 @@ RUNS |= {
     f"{name}_replayed": Run(RUNS[name].kernel, f"{RUNS[name].options} variants=1", recording=recording)
     for name, recording in {"wide_rows": "wide_rows", "group_norm": "group_norm_wide"}.items()
 }
-# The drafts that Claude submitted in a dry run's conversation. Their launch settings are swept.
+# The best draft that Claude submitted in a dry run's conversation. Its launch settings are swept.
+_DRAFTS = {"cross_entropy": (1.45, "d4"), "sparsemax": (3.0, "d3"), "llama4_rope": (2.0, "d3"), "attn_res": (1.5, "d2")}
 RUNS |= {
-    f"{kernel}_replayed": Run(kernel, "goal=speed only=sweeps", least_speedup, recording=kernel)
-    for kernel, least_speedup in {"cross_entropy": 1.45, "sparsemax": 3.0, "llama4_rope": 2.0, "attn_res": 1.5}.items()
+    f"{kernel}_replayed": Run(kernel, "goal=speed only=sweeps", least_speedup, recording=kernel, draft=draft)
+    for kernel, (least_speedup, draft) in _DRAFTS.items()
 }
