@@ -162,9 +162,8 @@ def main() -> int:
         folder = (arguments.workspaces or Path(scratch)).absolute()
         os.environ["LIGER_PERF_REGISTRY"] = str(folder / "registry")
         list(pool.map(lambda name: take_in(name, liger, device, folder / name), {*CREATED, *LIGERS, *WINNERS}))
-        first = dict(
-            zip(trainings, pool.map(lambda its: in_a_new_process(chosen, its, device), trainings.values()), strict=True)
-        )
+        choices = pool.map(lambda its: in_a_new_process(chosen, its, device), trainings.values())
+        first = dict(zip(trainings, choices, strict=True))
         calls = set().union(*map(unmeasured_calls, first.values()))
         list(pool.map(lambda its: liger_perf("registry", "measure", *its.split(), liger=liger, device=device), calls))
 

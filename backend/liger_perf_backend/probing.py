@@ -88,7 +88,7 @@ class Probe:
             for leaf, axes in zip(leaves, entry.tensors.values(), strict=True)
             if ROWS in axes
         }
-        self._most_leading = max(2, *self._leading.values())
+        self._most_leading = max([2, *self._leading.values()])
         self._regions_own: dict[_Way, _Run | None] = {}
 
     def agrees(self, numbers: list[Any]) -> bool:
