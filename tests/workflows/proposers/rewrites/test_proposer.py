@@ -30,6 +30,11 @@ ACTIVATION = changed(
     *("damp(value) + tl.exp(1 - value)", "value * tl.load(gains + lanes, mask=inside)"),
     *("(src, dst,", "(src, gains, dst,", "(x, y, x.stride", "(x, torch.ones(width), y, x.stride"),
 )
+IN_TILES = changed(
+    ACTIVATION,
+    *("[(rows,)]", "[(rows, triton.cdiv(width, lanes))]"),
+    *("tl.arange(0, LANES)", f"{TILED} * LANES + tl.arange(0, LANES)"),
+)
 
 
 @dataclass
@@ -189,8 +194,7 @@ def test_a_setting_adds_a_launch_only_where_the_host_has_time(tmp_path, host_us,
             launches = made.launches * (2 if made.cost(Pass.FORWARD) < 55 else 1)
             return made.model_copy(update={"launches": launches, "host_us": [host_us] * 24})
 
-    tiled = ACTIVATION.replace("[(rows,)]", "[(rows, triton.cdiv(width, lanes))]")
-    lab = Lab(source=tiled, time=lambda _, settings: {1024: 0.5, 2048: 0.7}.get(settings.get("lanes"), 1))
+    lab = Lab(source=IN_TILES, time=lambda _, settings: {1024: 0.5, 2048: 0.7}.get(settings.get("lanes"), 1))
     search_record = searched(tmp_path, lab, [LaunchSweep()], max_variants=1)
     assert leader(search_record).technique.startswith(f"blocks of {block} in forward")
 
@@ -262,8 +266,7 @@ def test_the_sweep_halves_its_field_and_trusts_only_the_last_heat(tmp_path):
         is_lucky = settings == {"lanes": 512} and len(lab.sweeps) == 1
         return 0.3 if is_lucky else 0.7 if settings == {"lanes": 2048} else 0.99
 
-    tiled = ACTIVATION.replace("[(rows,)]", "[(rows, triton.cdiv(width, lanes))]")
-    lab = ModelLab(source=tiled, time=time, rng=random.Random(1))
+    lab = ModelLab(source=IN_TILES, time=time, rng=random.Random(1))
     search_record = searched(tmp_path, lab, [LaunchSweep()], max_variants=1)
     assert leader(search_record).technique.startswith("blocks of 2048 in forward")
     first, second, last = (len({n for plan in each.plans for n in plan.trials}) for each in lab.sweeps)
