@@ -109,9 +109,10 @@ class Inquiry:
 
     def _alike(self, places: list[Place]) -> list[Place]:
         """Another machine answers a question the same way wherever it is asked, also where no case got to yet."""
-        first = places[0]
-        alike = [each for each in self._places.values() if each.question == first.question]
-        return alike if first.is_about_the_machine else places
+        if not places[0].is_about_the_machine:
+            return places
+        question = places[0].question
+        return [each for each in self._places.values() if each.question == question]
 
     def _is_interpreted(self, kernel: str) -> bool:
         # The checkout has no original of a kernel that is held to its PyTorch version.

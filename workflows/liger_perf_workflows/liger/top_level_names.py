@@ -67,7 +67,7 @@ def _top_statements(body: list[ast.stmt], guards: tuple[ast.AST, ...]) -> Iterat
 def _bound(path: str, statement: ast.stmt, guards: list[ast.AST]) -> Iterator[tuple[str, Definition]]:
     if isinstance(statement, ast.Import | ast.ImportFrom):
         guarded = _described(path, guards)
-        for name, meant, module in _imported(path, statement):
+        for name, meant, module in imported(path, statement):
             yield name, guarded | Definition(module, stands_for=frozenset([meant]), imports=frozenset([module]))
         return
     match statement:
@@ -82,7 +82,7 @@ def _bound(path: str, statement: ast.stmt, guards: list[ast.AST]) -> Iterator[tu
     yield from ((name, definition) for name in dict.fromkeys(names or [EFFECTS]))
 
 
-def _imported(path: str, statement: ast.Import | ast.ImportFrom) -> Iterator[tuple[str, str, str]]:
+def imported(path: str, statement: ast.Import | ast.ImportFrom) -> Iterator[tuple[str, str, str]]:
     """The name that is bound, what it stands for, and what is imported."""
     for alias in statement.names:
         if isinstance(statement, ast.Import):
@@ -98,12 +98,12 @@ def _described(path: str, code: list[ast.AST]) -> Definition:
     nodes = [node for each in code for node in ast.walk(each)]
     inner = {node.value for node in nodes if isinstance(node, ast.Attribute)}
     local_imports = (node for node in nodes if isinstance(node, ast.Import | ast.ImportFrom))
-    calls = [(_dotted(node.func), node) for node in nodes if isinstance(node, ast.Call) and node.args]
+    calls = [(dotted(node.func), node) for node in nodes if isinstance(node, ast.Call) and node.args]
     named = [(called, call, call.args[0].value) for called, call in calls if isinstance(call.args[0], ast.Constant)]
     return Definition(
         meaning=_digest("".join(map(ast.dump, code))),
-        reads=frozenset(filter(None, (_dotted(node) for node in nodes if node not in inner))),
-        imports=frozenset(module for each in local_imports for _, _, module in _imported(path, each)),
+        reads=frozenset(filter(None, (dotted(node) for node in nodes if node not in inner))),
+        imports=frozenset(module for each in local_imports for _, _, module in imported(path, each)),
         dispatches=frozenset(str(op) for called, _, op in named if called.endswith("dispatch")),
         registers=frozenset(
             str(op) for called, call, op in named if called == "register_op" and "nvidia-triton" in ast.unparse(call)
@@ -111,10 +111,10 @@ def _described(path: str, code: list[ast.AST]) -> Definition:
     )
 
 
-def _dotted(node: ast.AST) -> str:
+def dotted(node: ast.AST) -> str:
     """Empty for all but a name and its attributes."""
     if isinstance(node, ast.Attribute):
-        return (owner := _dotted(node.value)) and f"{owner}.{node.attr}"
+        return (owner := dotted(node.value)) and f"{owner}.{node.attr}"
     return node.id if isinstance(node, ast.Name) else ""
 
 
