@@ -16,6 +16,10 @@ class Pass(StrEnum):
     BACKWARD = "backward"
     FULL = "full"
 
+    @property
+    def other(self) -> "Pass":
+        return {Pass.FORWARD: Pass.BACKWARD, Pass.BACKWARD: Pass.FORWARD}[self]
+
 
 class GpuFamily(StrEnum):
     AMPERE = "ampere"

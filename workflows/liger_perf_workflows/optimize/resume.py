@@ -66,12 +66,11 @@ def variant_at_issue(ranking: Ranking, workspace: Workspace) -> Variant | None:
 def _for_a_revision(notebook: Notebook, workspace: Workspace) -> dict[str, object]:
     """The earlier variants stay to be read, and the budgets start anew."""
     record, revised = notebook.search_record, variant_at_issue(notebook.ranking, workspace)
-    closed = {"is_right": False, "was_swept": True}
     return {
         "revisions": len(notebook.request.revisions),
         "revised_after": len(record.variants),
         "revised": revised.name if revised else None,
-        "drafts": {name: each.model_copy(update=closed) for name, each in record.drafts.items()},
+        "drafts": {name: each.model_copy(update={"is_right": False}) for name, each in record.drafts.items()},
         "llm_use": LlmUse(),
         "finished_proposers": [],
         "small_gains": {},

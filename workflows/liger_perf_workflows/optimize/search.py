@@ -10,6 +10,7 @@ from liger_perf_workflows.optimize.pytorch_timings import time_pytorch
 from liger_perf_workflows.optimize.resume import earlier_notebook, open_notebook
 from liger_perf_workflows.options.kernel_requests import SearchRequest, Source
 from liger_perf_workflows.proposers.claude.proposer import Claude, account_for_llm, reopen_the_conversation, why_no_llm
+from liger_perf_workflows.proposers.follow_ups import FollowUps, is_held_back
 from liger_perf_workflows.proposers.generated import Generator
 from liger_perf_workflows.proposers.given import GivenFiles
 from liger_perf_workflows.proposers.host_sizes.proposer import HostSweep
@@ -18,7 +19,7 @@ from liger_perf_workflows.proposers.rewrites.proposer import Rewriter
 from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.search.evaluate import admitted, evaluate
 from liger_perf_workflows.search.notebook import Notebook
-from liger_perf_workflows.search.proposer import FollowsUp, Proposer
+from liger_perf_workflows.search.proposer import Proposer
 from liger_perf_workflows.search.records import Profile, Stop, Variant
 from liger_perf_workflows.search.reports.results import search_message
 from liger_perf_workflows.workflow import StageContext
@@ -95,6 +96,11 @@ class _Search:
         # Whoever brings a file is owed a verdict on it, whatever the stop rules say.
         for variant in given.propose(self.context.lab, notebook):
             self._consider(variant)
+        if notebook.request.only in (None, Source.SWEEPS):
+            for variant in notebook.ranking.offered:
+                is_given = variant.proposer == given.name
+                if is_given and is_held_back(notebook.ranking, variant) and not notebook.reason_to_stop():
+                    self._follow_up(variant)
         for position, proposer in enumerate(proposers):
             if proposer.name in notebook.search_record.finished_proposers:
                 continue
@@ -132,8 +138,10 @@ class _Search:
         lab, notebook = self.context.lab, self.notebook
         offers = proposer.propose(lab, notebook)
         while True:
-            while isinstance(proposer, FollowsUp) and (owed := proposer.follow_up(lab, notebook)):
-                self._consider(owed)
+            # A draft was paid for, so it is finished even if the search is to stop.
+            for submitted in notebook.ranking.offered:
+                if submitted.draft and submitted.proposer == proposer.name:
+                    self._follow_up(submitted)
             if reason := notebook.reason_to_stop():
                 return reason
             # Claude stops by itself when it stalls, since a reply that was paid for may hold more.
@@ -143,6 +151,11 @@ class _Search:
             _report(self.context, notebook, f"Looking for variants: {proposer.name}")
             if (variant := next(offers, None)) is None:
                 return None
+            self._consider(variant)
+
+    def _follow_up(self, written: Variant) -> None:
+        follow_ups = FollowUps(self.context.lab, self.notebook, self.profile.casebook, self.context.observer)
+        for variant in follow_ups.of(written):
             self._consider(variant)
 
     def _consider(self, offered: Variant) -> None:

@@ -37,9 +37,8 @@ def admitted(lab: Lab, variant: Variant, ranking: Ranking) -> Variant:
 
 
 def evaluate(lab: Lab, variant: Variant, ranking: Ranking, casebook: Casebook) -> Variant:
-    request, shapes, machine = ranking.request, ranking.search_record.shapes, ranking.search_record.machine
-    cases = smoke_cases(_witnesses(variant, ranking), shapes, casebook, machine)
-    if (smoke := smoke_test(lab, request.kernel, variant.patch, cases)).verdict is Rightness.WRONG:
+    request, shapes = ranking.request, ranking.search_record.shapes
+    if (smoke := first_check(lab, variant, ranking, casebook)).verdict is Rightness.WRONG:
         return rejected(variant, objection(smoke, ranking, variant))
     try:
         variant = variant.model_copy(update={"measurements": measure_and_confirm(lab, variant.patch, shapes, request)})
@@ -57,6 +56,12 @@ def evaluate(lab: Lab, variant: Variant, ranking: Ranking, casebook: Casebook) -
     return variant.model_copy(
         update={"verification": verification, "rejection": objection(verification, ranking, variant)}
     )
+
+
+def first_check(lab: Lab, variant: Variant, ranking: Ranking, casebook: Casebook) -> Verification:
+    record = ranking.search_record
+    cases = smoke_cases(_witnesses(variant, ranking), record.shapes, casebook, record.machine)
+    return smoke_test(lab, ranking.request.kernel, variant.patch, cases)
 
 
 def verify_fully(lab: Lab, variant: Variant, ranking: Ranking, casebook: Casebook) -> Verification:

@@ -66,7 +66,7 @@ class Notebook:
 
     def record(self, variant: Variant) -> None:
         small_gains = dict(self.search_record.small_gains)
-        if not variant.rejection:
+        if not (variant.rejection or variant.is_follow_up):
             small = self.ranking.gain_over_leader(variant).value < 1 + INDIFFERENCE
             small_gains[variant.proposer] = small_gains.get(variant.proposer, 0) + 1 if small else 0
         self._enter(variant, variants=[*self.search_record.variants, variant], small_gains=small_gains)

@@ -1,7 +1,7 @@
 """What the search asks of a source of variants."""
 
 from collections.abc import Iterator
-from typing import Protocol, runtime_checkable
+from typing import Protocol
 
 from liger_perf_workflows.judging.calls.timed_shapes import Shapes
 from liger_perf_workflows.lab.protocol import Lab
@@ -14,12 +14,6 @@ class Proposer(Protocol):
 
     def propose(self, lab: Lab, notebook: Notebook) -> Iterator[Variant]:
         """Each variant is judged and in the notebook before the next is asked for."""
-
-
-@runtime_checkable
-class FollowsUp(Protocol):
-    def follow_up(self, lab: Lab, notebook: Notebook) -> Variant | None:
-        """What is still owed on the last idea, even if the search is to stop."""
 
 
 def spread_witnesses(shapes: Shapes) -> list[int]:

@@ -102,6 +102,11 @@ class Ranking:
     def is_current(self, variant: Variant) -> bool:
         return variant.attempt == self.search_record.attempt
 
+    def has_every_shape(self, variant: Variant) -> bool:
+        """An earlier attempt may have had other shapes."""
+        every = self.search_record.shapes.every
+        return len(self.among(variant.measurements, every)) == len(variant.measurements) == len(every)
+
     def may_win(self, variant: Variant) -> bool:
         return not variant.rejection and self.is_current(variant) and self.clears_the_bar(variant.measurements)
 

@@ -78,7 +78,6 @@ class Draft(Record):
     is_right: bool = False
     # By the job's goal, if it was timed. 0 if it broke a guardrail.
     gain: float | None = None
-    was_swept: bool = False
 
 
 class Stop(StrEnum):
@@ -106,11 +105,12 @@ class SearchRecord(Record):
     pytorch_timings: Measurement | None = Field(default=None, alias="peers")
     llm_use: LlmUse = Field(default=LlmUse(), alias="model_use")
     drafts: dict[str, Draft] = {}
-    # What a resumed search goes on from: the proposers that gave way, each one's run of small gains, and the
-    # digests of the given files that were dealt with.
+    # What a resumed search goes on from: the proposers that gave way, each one's run of small gains, the
+    # digests of the given files that were dealt with, and the variants whose follow-ups are done.
     finished_proposers: list[str] = []
     small_gains: dict[str, int] = {}
     given: list[str] = []
+    followed_up: list[str] = []
     stop: Stop | None = None
     notes: list[str] = []
 

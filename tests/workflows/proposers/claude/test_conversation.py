@@ -1,6 +1,6 @@
 import pytest
 
-from fixtures.made_up import Job, MadeUpLab, Offers
+from fixtures.made_up import Job, MadeUpLab, Offers, WithTwoPasses, two_passes
 from fixtures.messages_server import Error, Stream, error_event
 from fixtures.model_turns import call, edit, idea, submit, turn
 from liger_perf_workflows.lab.experiments import Verify
@@ -231,6 +231,15 @@ def test_a_resumed_search_pays_for_no_reply_twice_and_repeats_no_answered_call(t
     assert (job.offered, len(claude.calls), job.search_record.llm_use.tokens_spent) == (["v1"], 2, 2000)
     assert [each.split()[0] for each in claude.results(1)] == ["That", "Right,", "By", "##"]
     assert sum(isinstance(each, Verify) and bool(each.places) for each in lab.asked) == 1
+
+
+def test_the_model_hears_that_one_pass_of_its_draft_won_and_it_stays_the_models_code(tmp_path, model):
+    lopsided = two_passes({"forward": 0.2}, {"backward": 1.2})
+    claude = model(turn(edit(find=two_passes({}, {}), replace=lopsided), submit()))
+    job = Job(tmp_path, WithTwoPasses(), max_variants=2).search(llm=claude.access)
+    assert "## v2, from the search, on top of v1: the original backward" in (told := claude.results(1)[1])
+    assert "The version to beat is `v2`. You may submit 1 more draft." in told
+    assert (job.offered, job.search_record.variants[1].written_by_model) == (["v2"], True)
 
 
 def test_a_models_leader_is_not_run_again_on_a_runner_without_isolation(tmp_path, model):

@@ -23,12 +23,15 @@ _DIGITS = 9
 
 
 def breaches(measurement: Measurement, request: SearchRequest) -> list[str]:
-    """A cell whose interval reaches to "no change" is noise, however bad its estimate."""
     return [
         f"{what} is {ratio.worse_by:.1%} worse at {measurement.case.label} (limit {limit * 100:g}%)"
         for what, ratio, limit in _guarded(measurement, request)
-        if _exceeds(ratio, limit) and ratio.high < 1
+        if _surely_exceeds(ratio, limit)
     ]
+
+
+def breaks_the_pass_limit(measurements: list[Measurement], which: Pass) -> bool:
+    return any(_surely_exceeds(speedup(each, which), PASS_LIMIT) for each in measurements)
 
 
 def first_breach(measurements: list[Measurement], request: SearchRequest) -> str | None:
@@ -67,6 +70,11 @@ def measure_and_confirm(
 
 def _exceeds(ratio: Ratio, limit: float) -> bool:
     return round(100 * (ratio.worse_by - limit), _DIGITS) > 0
+
+
+def _surely_exceeds(ratio: Ratio, limit: float) -> bool:
+    """A cell whose interval reaches to "no change" is noise, however bad its estimate."""
+    return _exceeds(ratio, limit) and ratio.high < 1
 
 
 def _looks_bad(measurement: Measurement, request: SearchRequest) -> bool:

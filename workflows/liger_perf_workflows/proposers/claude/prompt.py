@@ -88,12 +88,12 @@ def notes(notebook: Notebook) -> str:
 
 
 def outcome(notebook: Notebook, draft: str) -> str:
-    """Of a submitted draft, and of the sweep that followed."""
-    variants = notebook.ranking.offered
-    own = next(each for each in variants if each.draft == draft)
-    swept = [each for each in variants if each.is_follow_up and each.builds_on == own.name]
+    """Of a submitted draft, and of its follow-ups."""
+    ranking = notebook.ranking
+    own = next(each for each in ranking.offered if each.draft == draft)
+    later = [each for each in ranking.offered if each.is_follow_up and own in ranking.lineage(each)[:-1]]
     gated = "It changed what other GPUs run, so it was put behind a check of the architecture." * own.was_gated
-    return plain(*(about_variant(notebook.ranking, each, False) for each in (own, *swept)), gated, _standing(notebook))
+    return plain(*(about_variant(ranking, each, False) for each in (own, *later)), gated, _standing(notebook))
 
 
 def _earlier_drafts(record: SearchRecord) -> str:

@@ -1,20 +1,17 @@
-"""Claude as a proposer: it works on drafts with tools, and each one that it submits is judged and swept."""
+"""Claude as a proposer: it works on drafts with tools, and each one that it submits becomes a variant."""
 
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from liger_perf_workflows.lab.protocol import ExperimentFailed, Lab
+from liger_perf_workflows.lab.protocol import Lab
 from liger_perf_workflows.llm.access import LlmAccess
 from liger_perf_workflows.llm.agent import Agent, BadCall
 from liger_perf_workflows.options.kernel_requests import SearchRequest
 from liger_perf_workflows.proposers.claude import prompt
 from liger_perf_workflows.proposers.claude.tools import TOOLS, Submit
 from liger_perf_workflows.proposers.claude.workbench import Workbench
-from liger_perf_workflows.proposers.launch_settings.proposer import LaunchSweep, sweep
-from liger_perf_workflows.search.base import base_on
-from liger_perf_workflows.search.evaluate import GUARDRAIL
 from liger_perf_workflows.search.notebook import Notebook
 from liger_perf_workflows.search.proposer import spread_witnesses
 from liger_perf_workflows.search.records import Profile, Variant
@@ -84,31 +81,6 @@ class Claude:
         # A reviewer's request may have been declined on purpose.
         if not (agent.last_words and notebook.search_record.revised):
             yield from self._left_behind(workbench)
-
-    def follow_up(self, lab: Lab, notebook: Notebook) -> Variant | None:
-        """The sweep of a submitted draft. Settings can mend a guardrail, but no wrong result."""
-        for name, draft in notebook.search_record.drafts.items():
-            if not draft.was_swept and (variant := _submitted(notebook, name)):
-                is_sound = not variant.rejection or variant.rejection.startswith(GUARDRAIL)
-                # A sweep would add settings that no reviewer has asked for, or just asked to be rid of.
-                is_sound &= notebook.search_record.revised is None
-                tuned = (
-                    self._swept(lab, notebook, variant) if is_sound and notebook.ranking.is_current(variant) else None
-                )
-                notebook.keep_draft(name, draft.model_copy(update={"was_swept": True}))
-                if tuned:
-                    return tuned.model_copy(update={"is_follow_up": True})
-        return None
-
-    def _swept(self, lab: Lab, notebook: Notebook, variant: Variant) -> Variant | None:
-        self.observer.step(f"Sweeping {variant.name}", notebook.budget_spent(), notebook.request.max_variants)
-        try:
-            swept = sweep(lab, notebook, base := base_on(lab, notebook, variant))
-        except ExperimentFailed as failure:
-            notebook.note(f"{variant.name} could not be swept. {failure}")
-            return None
-        clauses = swept.table.simplest() if swept else []
-        return LaunchSweep().variant(notebook, base, swept, clauses) if swept and clauses else None
 
     def _variant(self, workbench: Workbench, call: Submit) -> Variant:
         notebook, draft = workbench.notebook, workbench.draft(call.version)

@@ -21,6 +21,8 @@ class LaunchSweep:
 
     def propose(self, lab: Lab, notebook: Notebook) -> Iterator[Variant]:
         base = base_for(lab, notebook, self.name)
+        if base.parent and self._has_nothing_to_add(notebook, base.parent):
+            return
         try:
             swept = sweep(lab, notebook, base)
         except ExperimentFailed as failure:
@@ -52,6 +54,11 @@ class LaunchSweep:
             sources=swept.patch(clauses).sources,
             witnesses=swept.witnesses(clauses),
         )
+
+    def _has_nothing_to_add(self, notebook: Notebook, parent: Variant) -> bool:
+        """A follow-up offers only the whole fit. Where that was rejected, a part of it may pass."""
+        own = (each for each in notebook.ranking.offered if (each.builds_on, each.proposer) == (parent.name, self.name))
+        return parent.name in notebook.search_record.followed_up and not any(each.rejection for each in own)
 
     def _one_by_one(self, notebook: Notebook, base: Base, swept: Swept) -> Iterator[Variant]:
         kept: list[Clause] = []
