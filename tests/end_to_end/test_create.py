@@ -129,6 +129,7 @@ def test_all_the_code_for_a_split_row_is_judged_at_any_width_of_the_example(chec
 
 def test_the_generator_proposes_a_variant_that_is_right(checkout, cache, few_cases):
     assert run(checkout, "optimize", "dyt", "only=generator", "--yes")["status"]
+    assert "**Offered**" in (checkout.parent / "optimize/comparison.md").read_text()
     variant = checkout.parent / "optimize/dyt_v1.patch"
     # Another shape runs the old code, and doesn't raise.
     added = [line.lstrip("+ ") for line in variant.read_text().splitlines() if line.startswith("+")]

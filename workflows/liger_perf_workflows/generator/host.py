@@ -17,10 +17,12 @@ from liger_perf_workflows.generator.primitives import ATOM, PRIMITIVES
 DEVICE_GUARD = "device_context"
 # A row of this many columns still fits a program's registers in backward.
 _WIDEST_ROW, _ELEMENTS_OF_A_PROGRAM = 8192, 4096
+# With no sum along a row, a program can take a part of several rows. That leaves fewer partial sums for each column.
+_WIDEST_PART = 1024
 _AS_ROWS = """
 def _as_rows(tensor):
     rows = tensor.reshape(-1, tensor.shape[-1])
-    return {}"""
+    return rows if rows.stride(1) == 1 else rows.contiguous()"""
 _SETTINGS_WITH_SUMS = f"""
 def _block_settings(n_cols):
     BLOCK_SIZE = min(triton.next_power_of_2(n_cols), {{}})
@@ -33,12 +35,14 @@ def _block_settings(n_cols):
     # A program has 4096 elements. It takes them from several rows where it would otherwise be partly empty.
     BLOCK_SIZE = 4096 if -n_cols % 4096 <= n_cols // 4 else min(triton.next_power_of_2(n_cols), 1024)
     return 4096 // BLOCK_SIZE, BLOCK_SIZE, 16"""
-_PROGRAMS = """
+# `triton.cdiv` costs the host about as much as an allocation.
+_ROW_BLOCKS, _COLUMN_BLOCKS = "(n_rows + BLOCK_ROWS - 1) // BLOCK_ROWS", "(n_cols + BLOCK_SIZE - 1) // BLOCK_SIZE"
+_PROGRAMS = f"""
 sm_count = 64
-if {0}.device.type == "cuda":
-    sm_count = torch.cuda.get_device_properties({0}.device).multi_processor_count
+if {{0}}.device.type == "cuda":
+    sm_count = torch.cuda.get_device_properties({{0}}.device).multi_processor_count
 # Each program sums its own rows, and the parts are added afterwards. Atomics would make the result vary.
-n_programs = min(triton.cdiv(n_rows, BLOCK_ROWS), triton.cdiv(sm_count * 16, num_warps * n_blocks))"""
+n_programs = min({_ROW_BLOCKS}, (sm_count * 16 - 1) // (num_warps * n_blocks) + 1)"""
 
 
 @dataclass(frozen=True)
@@ -47,13 +51,11 @@ class GeneratedOp:
     op_name: str
     # The op's floats, in the order of its arguments.
     numbers: list[str]
-    # Whether the op's own decorator has already made its inputs so.
-    is_contiguous: bool = False
     # Whether its file imports Liger's `device_context`. Autograd itself picks backward's device.
     picks_the_device: bool = False
     # Of its first input, if PyTorch computes something else for another number of them.
     axes: int | None = None
-    # Of an op that Liger has, which asks `conditions` first and keeps its first input's shape.
+    # Of an op that Liger has, which asks `conditions` first, keeps its first input's shape and wants contiguous inputs.
     is_a_branch: bool = False
 
     @property
@@ -69,10 +71,10 @@ class GeneratedOp:
         kernels = [kernel.source for each in writers for kernel in (each.main, each.for_wide_rows) if kernel]
         if any(self._is_by_column(index) for each in writers for index in each.plan.totals):
             kernels.append(summing_code(self._summing_function))
-        widest = _WIDEST_ROW if any(each.plan.reductions for each in writers) else _ELEMENTS_OF_A_PROGRAM
+        widest = _WIDEST_ROW if any(each.plan.reductions for each in writers) else _WIDEST_PART
         has_sums = any(each.plan.reductions or each.plan.totals for each in writers)
-        rows = "rows.contiguous()" if self.is_contiguous else "rows if rows.stride(1) == 1 else rows.contiguous()"
-        helpers = [_AS_ROWS.format(rows), _SETTINGS_WITH_SUMS.format(widest) if has_sums else _SETTINGS_WITHOUT_SUMS]
+        settings = _SETTINGS_WITH_SUMS.format(widest) if has_sums else _SETTINGS_WITHOUT_SUMS
+        helpers = [settings] if self.is_a_branch else [_AS_ROWS, settings]
         return "\n\n\n".join([*kernels, *map(str.strip, helpers), self._forward(), self._backward()])
 
     @property
@@ -113,8 +115,9 @@ class GeneratedOp:
 
     @cached_property
     def _writers(self) -> tuple[KernelWriter, KernelWriter]:
-        forward = KernelWriter(self._plans.forward, self._names, self.op_name, frozenset(self._plans.saved_sums))
-        return forward, KernelWriter(self._plans.backward, self._names, self.op_name)
+        shared = self._names, self.op_name, not self.is_a_branch
+        forward = KernelWriter(self._plans.forward, *shared, frozenset(self._plans.saved_sums))
+        return forward, KernelWriter(self._plans.backward, *shared)
 
     @property
     def _main(self) -> Port:
@@ -204,12 +207,17 @@ class GeneratedOp:
         lines = [f"shape = {self._attribute(plan, main, 'shape')}", f"n_cols = shape[-1]{parts}", *first]
         has_main = self._is_at_hand(plan, main)
         for port in dict.fromkeys([*[self._main] * has_main, *plan.loads([*plan.in_the_kernel, *plan.on_the_host])]):
-            flat = f"_as_rows({port.name})" if port.kind is Kind.TILE else f"{port.name}.contiguous().view(-1)"
-            lines.append(f"{port.name} = {flat}")
-        lines += [f"n_rows = {f'{main}.shape[0]' if has_main else 'shape[:-1].numel()'}", *self._derived(plan), ""]
+            is_strided, is_read_here = writer.is_strided(port), port in plan.loads(plan.on_the_host)
+            laid_out = (
+                f"_as_rows({port.name})" if is_strided else f"{port.name}.contiguous(){'.view(-1)' * is_read_here}"
+            )
+            lines.append(f"{port.name} = {laid_out}")
+        lines += ["n_rows = shape[:-1].numel()", *self._derived(plan), ""]
         for port in plan.stored:
             size, dtype = layouts[port.name]
-            lines.append(f"{port.name} = torch.empty({size}, dtype={dtype}, device={self._on_the_device(plan)}.device)")
+            new = f"torch.empty({size}, dtype={dtype}, device={self._on_the_device(plan)}.device)"
+            is_alike = self.is_a_branch and (size, dtype) == ("shape", f"{main}.dtype")
+            lines.append(f"{port.name} = {f'torch.empty_like({main})' if is_alike else new}")
         dtypes = {port.nodes[0]: layouts[port.name][1] for port in plan.results if self._is_a_bare_total(plan, port)}
         lines += self._launches(writer, dtypes) if plan.roots else []
         scope = self._host_scope(plan)
@@ -240,22 +248,19 @@ class GeneratedOp:
         """`dtypes` has the totals that aren't kept in float32."""
         plan, main = writer.plan, self._on_the_device(writer.plan)
         empty = f"torch.empty({{}}, dtype=torch.float32, device={main}.device)".format
-        lines = [f"{self._names.of(each)} = {empty('n_rows')}" for each in plan.reductions]
-        lines += [
-            "BLOCK_ROWS, BLOCK_SIZE, num_warps = _block_settings(n_cols)",
-            "n_blocks = triton.cdiv(n_cols, BLOCK_SIZE)",
-        ]
+        lines = [f"{self._names.of(each)} = {empty('n_rows')}" for each in plan.reductions if each in writer.saved]
+        lines += ["BLOCK_ROWS, BLOCK_SIZE, num_warps = _block_settings(n_cols)", f"n_blocks = {_COLUMN_BLOCKS}"]
         lines += [_PROGRAMS.format(main)] * bool(plan.totals)
         sizes = {"column_total": "(n_programs, n_cols)", "total": "n_programs * n_blocks", "row_total": "n_programs"}
         lines += [
             f"{self._names.of(each)}_partial = {empty(sizes[self.formula.nodes[each].op])}" for each in plan.totals
         ]
-        launches = writer.main.launch(
-            f"({'n_programs' if plan.totals else 'triton.cdiv(n_rows, BLOCK_ROWS)'}, n_blocks)"
-        )
+        launches = writer.main.launch(f"({'n_programs' if plan.totals else _ROW_BLOCKS}, n_blocks)")
         if wide := writer.for_wide_rows:
-            lines += ["", "ROW_FITS = n_blocks == 1"]
-            launches = f"if not ROW_FITS:\n{indent(wide.launch('(n_rows,)'), '    ')}\n{launches}"
+            passed_on = [self._names.of(each) for each in plan.reductions if each not in writer.saved]
+            lines += ["", "ROW_FITS = n_blocks == 1", *(f"{name} = None" for name in passed_on)]
+            first = "\n".join([*(f"{name} = {empty('n_rows')}" for name in passed_on), wide.launch("(n_rows,)")])
+            launches = f"if not ROW_FITS:\n{indent(first, '    ')}\n{launches}"
         for index in plan.totals:
             name, dtype = self._names.of(index), dtypes.get(index, "torch.float32")
             by_column = f"{self._summing_function}({name}_partial, {dtype})"

@@ -44,6 +44,7 @@ class KernelWriter:
     plan: PassPlan
     names: Names
     op_name: str
+    takes_strides: bool
     # Those of its reductions that backward reads.
     saved: frozenset[int] = frozenset()
 
@@ -89,6 +90,10 @@ class KernelWriter:
         name = f"_{self.op_name}_{plan.name}_wide_rows_kernel"
         body = [*self._floats(nodes), *body]
         return Kernel(name, arguments, ["BLOCK_SIZE"], body, self._may_fuse) if plan.reductions else None
+
+    def is_strided(self, port: Port) -> bool:
+        """Whether the distance between its rows is an argument."""
+        return self.takes_strides and port.kind is Kind.TILE and port not in self.plan.stored
 
     @property
     def _may_fuse(self) -> bool:
@@ -211,7 +216,7 @@ class KernelWriter:
         columns = f"{f'{part} * ' * (part > 1)}n_cols + cols" if part else "cols"
         if self.plan.formula.interleaved and len(port.nodes) > 1:
             columns = f"{len(port.nodes)} * cols{f' + {part}' * bool(part)}"
-        stride = port.width if port in self.plan.stored else f"{port.name}_stride"
+        stride = f"{port.name}_stride" if self.is_strided(port) else port.width
         offsets = {Kind.TILE: [f"rows * {stride}", columns], Kind.ROW: ["rows"], Kind.COLUMN: [columns]}
         return " + ".join([f"{port.name}_ptr", *offsets.get(port.kind, [])])
 
@@ -219,7 +224,7 @@ class KernelWriter:
         arguments = {}
         for port in (*stored, *self.plan.loads(nodes)):
             arguments[f"{port.name}_ptr"] = port.name
-            if port.kind is Kind.TILE and port not in stored:
+            if self.is_strided(port):
                 arguments[f"{port.name}_stride"] = f"{port.name}.stride(0)"
         known = [self.names.of(each) for each in nodes if each in self.plan.known]
         arguments |= {f"{name}_ptr": name for name in (*known, *buffers)}

@@ -34,9 +34,12 @@ class Generator:
     def propose(self, lab: Lab, notebook: Notebook) -> Iterator[Variant]:
         record = notebook.search_record
         # Only time could speak for this much new code.
-        is_wanted = notebook.request.only is Source.GENERATOR or not record.machine.simulated
-        is_wanted &= notebook.ranking.allows(self.name)
-        if not is_wanted or (places := KNOWN_OPS.places_in(record.shapes.headline)) is None:
+        is_asked_for = notebook.request.only is Source.GENERATOR
+        if (record.machine.simulated and not is_asked_for) or not notebook.ranking.allows(self.name):
+            return
+        if (places := KNOWN_OPS.places_in(record.shapes.headline)) is None:
+            if is_asked_for:
+                notebook.note("The generator has no variant. liger-perf has no PyTorch definition of this call.")
             return
         original, field = Project.of(notebook.request.kernel, lab), Field.of(record)
         try:
@@ -78,7 +81,7 @@ class _Call:
         for path, source in sources.items():
             if function := _named(ast.parse(source).body, self.case.op):
                 is_guarded, axes = f"import {DEVICE_GUARD}" in source, found.op.fixed_axes
-                op = GeneratedOp(formula, f"fused_{kernel}", numbers, True, is_guarded, axes, is_a_branch=True)
+                op = GeneratedOp(formula, f"fused_{kernel}", numbers, is_guarded, axes, is_a_branch=True)
                 return sources | {path: self._with_a_branch(source, function, op, found)}
         raise Refusal(f"`{self.case.op}` is not in the kernel's own files.")
 
