@@ -58,8 +58,9 @@ def test_a_head_is_judged_against_its_merge_base_for_results_memory_and_tests(re
     assert (status, result["base"], result["head"]) == (1, repo.first, head)
     assert kernel["verification"]["verdict"] == "right"
     assert kernel["gate"]["passed"] == 2
-    assert {(cell["metric"], cell["finding"]) for cell in kernel["cells"]} == {("peak memory", "worse")}
-    assert result["message"].startswith("**More memory:** `gain` peak memory is")
+    found = {(cell["metric"], cell["finding"]) for cell in kernel["cells"]}
+    assert found == {("peak memory", "worse"), ("memory kept for backward", "worse")}
+    assert result["message"].startswith("**More memory:** `gain` memory kept for backward is 100% higher")
     assert "| `gain` | more memory |" in result["message"]
     assert "nothing was timed" in result["message"]
 

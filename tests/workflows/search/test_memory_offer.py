@@ -22,6 +22,7 @@ def offered_options(job):
         ("balanced", [taking(0.5, 1, other={"memory": 1.201})], ["memory=+21%"]),
         ("balanced", [taking(0.8, 1.5)], ["goal=speed", "memory=+50%"]),
         ("speed", [taking(0.8, 1.5)], ["memory=+50%"]),
+        ("balanced", [taking(0.5, 1.1, keeps="output 0")], ["memory=+25%"]),
         ("speed", [taking(0.9, 1), taking(0.8, 1.1), taking(0.5, 1.3)], ["memory=+30%"]),
     ],
 )
@@ -51,6 +52,11 @@ def test_nothing_is_offered_where_memory_would_buy_nothing(tmp_path, variants):
 def test_the_offer_and_the_pull_request_state_the_price(tmp_path, said):
     said(Job(tmp_path / "first").search(taking(0.5, 1.2)).outcome.message)
     said(Job(tmp_path / "second", memory=20).search(taking(0.5, 1.2)).finalize().pull_requests[0].body)
+
+
+def test_the_pull_request_says_what_each_layer_would_keep(tmp_path):
+    (pull_request,) = Job(tmp_path, memory=25).search(taking(0.5, 1, keeps="output 0")).finalize().pull_requests
+    assert "can add up to 32.0 MB to each layer of a model" in pull_request.body
 
 
 @pytest.mark.parametrize(("allowed", "memory", "wins"), [(20, 1.2, True), (20, 1.21, False), (0, 1.01, False)])

@@ -16,6 +16,7 @@ _LAUNCH_WEIGHT_BYTES = 2**22
 _BEYOND_WAITING = 1.2
 # Of one call at every shape.
 _SLOW_US = 150_000
+OWN_TENSORS = "its own"
 
 
 class Launch(Record):
@@ -84,6 +85,8 @@ class Reading(Record):
     backward_us: list[float] = []
     host_us: list[float] = []
     peak_bytes: int
+    # From forward to backward: by the input or output that holds them, and `OWN_TENSORS` for all others.
+    kept_bytes: dict[str, int] = {}
     launches: list[Launch] = []
     host_work: HostWork = HostWork()
     activities: list[Activity] = []
@@ -201,6 +204,16 @@ class Measurement(Record):
     compiled: Reading | None = None
     # Why either is missing, if it was asked for.
     pytorch_failure: str = Field(default="", alias="peer_failure")
+
+    @property
+    def extra_kept_bytes(self) -> int:
+        """What the variant adds to each layer of a model, at worst.
+
+        An input or output that it no longer keeps saves nothing, since a neighbouring op may keep it too.
+        """
+        before, after = self.original.kept_bytes, self.variant.kept_bytes
+        added = sum(size for name, size in after.items() if name == OWN_TENSORS or name not in before)
+        return max(added - before.get(OWN_TENSORS, 0), 0)
 
 
 class Measurements(Record):

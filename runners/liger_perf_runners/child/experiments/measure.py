@@ -10,6 +10,7 @@ from liger_perf_runners.child.ops.versions import Version
 from liger_perf_runners.child.pytorch_ops import required_op
 from liger_perf_runners.child.timing.code_placement import CodeCopies
 from liger_perf_runners.child.timing.fresh_calls import FreshCalls
+from liger_perf_runners.child.timing.kept_memory import kept_for_backward
 from liger_perf_runners.child.timing.pytorch_providers import COMPILED_PYTORCH, PytorchProviders
 from liger_perf_runners.child.timing.session import TimingSession
 from liger_perf_runners.child.timing.timer import Samples
@@ -51,6 +52,10 @@ def measure(experiment: Measure, task: ChildTask) -> Measurements:
         read = partial(timing.read_host, rounds=experiment.rounds, hurried=case in experiment.hurried)
         is_sure = host_is_sure if experiment.sure_of_host else lambda _: True
         readings = read(contenders_of(inputs), compiled=case.is_compiled, is_sure=is_sure)
+        for name in ("original", "variant") if kernel and not case.is_compiled else ():
+            with timing.running():
+                kept = kept_for_backward(case, inputs.call(versions[name]))
+            readings[name] = readings[name].model_copy(update={"kept_bytes": kept})
         # Apart, since PyTorch's calls between the versions' double the noise in their host times.
         for name, contender in providers.contenders(inputs).items():
             readings |= read({name: contender}, compiled=case.is_compiled or name == COMPILED_PYTORCH)

@@ -137,10 +137,10 @@ def saved_for(outputs: list[torch.Tensor]) -> list[torch.Tensor]:
     return list(_tensors([getattr(node, name) for node, name in names]))
 
 
-def stashed_for(outputs: list[torch.Tensor]) -> set[str]:
+def stashed_for(outputs: list[torch.Tensor]) -> dict[str, list[torch.Tensor]]:
     """The attributes of a `ctx` that hold more than a number, where neither checkpointing nor autograd sees them."""
     attributes = (each for node in _graph_of(outputs) for each in getattr(node, "__dict__", {}).items())
-    return {name for name, value in attributes if any(each.dim() for each in _tensors(value))}
+    return {name: held for name, value in attributes if (held := [each for each in _tensors(value) if each.dim()])}
 
 
 def _graph_of(outputs: list[torch.Tensor]) -> set[Any]:

@@ -20,6 +20,7 @@ class Metric(StrEnum):
     FORWARD = "forward"
     BACKWARD = "backward"
     MEMORY = "peak memory"
+    KEPT = "memory kept for backward"
     STEP = "step time"
 
 
@@ -51,7 +52,7 @@ class Cell(Record):
 
     @property
     def is_time(self) -> bool:
-        return self.metric is not Metric.MEMORY
+        return self.metric not in (Metric.MEMORY, Metric.KEPT)
 
     @property
     def matters(self) -> bool:
@@ -73,6 +74,13 @@ def cells_of(measurement: Measurement, comparisons: int) -> Iterator[Cell]:
             ratio = speedup(measurement, which, comparisons)
             yield _cell(case, Metric(which.value), base.cost(which), head.cost(which), ratio)
     yield _cell(case, Metric.MEMORY, base.peak_bytes, head.peak_bytes, memory_saving(measurement))
+    if base.kept_bytes and head.kept_bytes:
+        before, after = (max(sum(each.kept_bytes.values()), 1) for each in (base, head))
+        cell = _cell(case, Metric.KEPT, before, after, Ratio(math.log(before / after)))
+        # An op may keep only a few numbers for each row, and twice that is still nothing.
+        yield (
+            cell if abs(after - before) > LIMIT * base.peak_bytes else cell.model_copy(update={"finding": Finding.SAME})
+        )
 
 
 def confirmed(first: Cell, second: Cell) -> Cell:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from liger_perf_workflows.judging.calls.timed_shapes import Shapes
-from liger_perf_workflows.judging.speed.ratios import Ratio, call_speedup, memory_saving, speedup
+from liger_perf_workflows.judging.speed.ratios import Ratio, call_speedup, kept_growth, memory_saving, speedup
 from liger_perf_workflows.lab.experiments import Measure
 from liger_perf_workflows.lab.protocol import Lab
 from liger_perf_workflows.lab.readings import Measurement
@@ -23,11 +23,18 @@ _DIGITS = 9
 
 
 def breaches(measurement: Measurement, request: SearchRequest) -> list[str]:
-    return [
+    found = [
         f"{what} is {ratio.worse_by:.1%} worse at {measurement.case.label} (limit {limit * 100:g}%)"
         for what, ratio, limit in _guarded(measurement, request)
         if _surely_exceeds(ratio, limit)
     ]
+    growth, limit = kept_growth(measurement), memory_limit(request)
+    if round(100 * (growth - limit), _DIGITS) > 0:
+        found.append(
+            f"it keeps other tensors for backward, which can add {growth:.1%} of its peak memory to each layer "
+            f"at {measurement.case.label} (limit {limit * 100:g}%)"
+        )
+    return found
 
 
 def breaks_the_pass_limit(measurements: list[Measurement], which: Pass) -> bool:
@@ -44,7 +51,8 @@ def memory_limit(request: SearchRequest) -> float:
 
 def price_in_memory(measurements: list[Measurement], request: SearchRequest) -> int | None:
     """The least `memory=+N%` that lifts every breach. None if that isn't all that stands in the way."""
-    needed = math.ceil(round(100 * max(memory_saving(each).worse_by for each in measurements), _DIGITS))
+    growth = max(max(memory_saving(each).worse_by, kept_growth(each)) for each in measurements)
+    needed = math.ceil(round(100 * growth, _DIGITS))
     if not 0 < needed <= MOST_EXTRA_MEMORY:
         return None
     return None if first_breach(measurements, request.model_copy(update={"extra_memory": needed})) else needed

@@ -110,6 +110,11 @@ def memory_saving(measurement: Measurement) -> Ratio:
     return Ratio(math.log(measurement.original.peak_bytes / measurement.variant.peak_bytes))
 
 
+def kept_growth(measurement: Measurement) -> float:
+    """As a share of the original's peak, so that one limit serves both."""
+    return measurement.extra_kept_bytes / measurement.original.peak_bytes
+
+
 def traffic_saving(measurement: Measurement) -> Ratio:
     return Ratio(math.log(max(measurement.original.bytes_moved(), 1) / max(measurement.variant.bytes_moved(), 1)))
 

@@ -4,7 +4,14 @@ import re
 
 from liger_perf_workflows.judging import wording
 from liger_perf_workflows.judging.portability.targets import TARGETS
-from liger_perf_workflows.judging.speed.ratios import geometric_mean, host_gain, memory_saving, speedup, step_speedup
+from liger_perf_workflows.judging.speed.ratios import (
+    geometric_mean,
+    host_gain,
+    kept_growth,
+    memory_saving,
+    speedup,
+    step_speedup,
+)
 from liger_perf_workflows.lab.readings import Measurement
 from liger_perf_workflows.liger.pull_template import testing_done
 from liger_perf_workflows.optimize.reports.final import checks, original_failures, results
@@ -48,6 +55,7 @@ def pull_request(ranking: Ranking, profile: Profile, report: Report) -> PullRequ
         by_number(ranking.changes_of(variant)),
         _reach(report, variant, settings_only) + _untimed(report),
         _more_memory(report.measurements),
+        _more_kept(report.measurements),
         "A language model wrote this change." if variant.written_by_model else "",
         results(ranking, report),
         testing_done(None if machine.simulated else machine.gpu, checks(ranking, report)),
@@ -101,6 +109,14 @@ def _more_memory(measurements: list[Measurement]) -> str:
         "Other calls were not measured: with a frozen weight, other flags or more rows, the share can be several times "
         "as large."
     ) * (growth >= _NOTABLE_MEMORY)
+
+
+def _more_kept(measurements: list[Measurement]) -> str:
+    most = max(each.extra_kept_bytes for each in measurements)
+    return (
+        f"It keeps other tensors for backward. At the shapes below that can add up to {wording.megabytes(most)} to "
+        "each layer of a model, which the peak of one call doesn't show."
+    ) * (max(map(kept_growth, measurements)) >= _NOTABLE_MEMORY)
 
 
 def _claim(ranking: Ranking, report: Report, settings_only: bool) -> str:

@@ -23,7 +23,7 @@ def memory_offer(ranking: Ranking) -> str:
     faster = wording.times(mean_speedup(ranking.in_regime(variant.measurements), which))
     return (
         f"{markdown.text(variant.name)} makes {wording.PASS_NAMES[which]} {faster} faster for up to "
-        f"{variant.needs_memory}% more peak memory. It has not been fully verified. "
+        f"{variant.needs_memory}% more memory. It has not been fully verified. "
         f"To allow that memory, run again with {markdown.code(options)}."
         # A new conversation may not find it again.
         + f" In a terminal, also bring this job's {markdown.code(own)}."

@@ -98,7 +98,7 @@ class Session:
         for index, output in enumerate(call.outputs if tag is not None else ()):
             self._hand_out(f"output {index}{tag}", output, copy=True)
             self._differentiable |= {f"output {index}"} if output.requires_grad else set()
-        self._stashed |= stashed_for(call.outputs)
+        self._stashed.update(stashed_for(call.outputs))
         self.output_types = [torch.empty_like(each, device="meta") for each in call.outputs if each.requires_grad]
         return call
 
