@@ -56,7 +56,7 @@ def test_nothing_is_made_where_it_could_not_win_or_was_not_asked_for(tmp_path, o
 
 
 def test_the_table_and_the_pull_request_say_what_was_left_out(tmp_path, said):
-    job = searched(tmp_path, {"forward": 0.2}, {"backward": 1.2})
+    job = searched(tmp_path, {"forward": 0.2}, {"backward": 0.5, "other": {"backward": 1.12}})
     said(job.outcome.message.partition("<details>")[0] + job.finalize().pull_requests[0].body.partition("|")[0])
 
 
@@ -79,13 +79,14 @@ def test_a_real_file_keeps_its_forward_and_is_swept_once(toy, cache, few_cases, 
     lean = (toy / FILE).read_text()
     wasteful = lean.replace("        return y\n", "        return y.clone()\n")
     (toy / FILE).write_text(wasteful)
-    given = FileChange(before=wasteful, after=lean.replace("return dx,", "return dx.clone(),"))
+    # Its backward has to be gated, and its forward doesn't.
+    given = FileChange(before=wasteful, after=lean.replace("return dx,", "return dx.clone(),").replace("= 4", "= 2"))
     with open_lab(toy, "test", Device.CPU) as lab:
         workspace, request = Workspace(tmp_path / "job"), parse_request("gain", ["goal=speed", "rows=8192"])
         context = StageContext(request, workspace, lab, Unwatched(), given={"mine.py": Patch(files={FILE: given})})
         profile(context)
         search(context, [LaunchSweep()])
     record = workspace.load("comparison", SearchRecord)
-    made = [(each.builds_on, each.rejection[:9], each.is_follow_up) for each in record.variants]
-    assert made == [(None, "Guardrail", False), ("v1", "Guardrail", True), ("v1", "", True), ("v3", "", True)]
+    made = [(each.builds_on, each.part_of, each.was_gated, bool(each.rejection)) for each in record.variants]
+    assert (made[0], made[2:]) == ((None, None, True, True), [(None, "v1", False, False), ("v3", None, False, False)])
     assert (record.variants[2].patch.sources, record.leader) == ({FILE: lean}, "v4")

@@ -95,3 +95,9 @@ def test_taking_one_pass_out_leaves_the_very_diff_of_the_other(forward, backward
 @pytest.mark.parametrize("which", [Pass.FORWARD, Pass.BACKWARD])
 def test_there_is_nothing_to_take_out_of_one_pass_or_of_code_that_both_run(edits, which):
     assert with_original(which, edited(*edits), PACKAGE, [FILE]) is None
+
+
+def test_a_docstring_that_may_describe_the_lost_pass_goes_with_it():
+    words = [("An op.", "An op that divides."), ("(Function):\n", '(Function):\n    """It divides."""\n')]
+    both = edited(*FORWARD["a body"], *BACKWARD["a body"], *words)
+    assert with_original(Pass.BACKWARD, both, PACKAGE, [FILE]) == edited(*FORWARD["a body"])

@@ -38,9 +38,10 @@ _AS_OFFERED = {
     "hypothesis",
     "patch",
     "builds_on",
+    "part_of",
     "written_by_model",
     "witnesses",
-    "was_gated",
+    "ungated",
 }
 
 
@@ -122,7 +123,10 @@ class _Search:
             self._offer_again(notebook.ranking.intact)
         elif why := why_no_llm(self.context):
             raise Refusal(f"Claude can't make that change, since {why}.")
-        stop = self.explore(GivenFiles({}), [each for each in proposers if isinstance(each, Claude) != leaves_out])
+        # Changes that built on a wrong variant have nothing left to build on.
+        is_lost = leaves_out and notebook.ranking.intact and not notebook.ranking.starting_point
+        asked = [each for each in proposers if isinstance(each, Claude) != leaves_out and not is_lost]
+        stop = self.explore(GivenFiles({}), asked)
         # So that a revision which comes to nothing loses nothing.
         revised, left_out = notebook.ranking.named(notebook.search_record.revised), notebook.request.left_out
         if notebook.ranking.winner is None and any(e.key not in left_out for e in notebook.ranking.changes_of(revised)):

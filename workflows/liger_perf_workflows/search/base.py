@@ -63,7 +63,7 @@ class Base:
 def base_for(lab: Lab, notebook: Notebook, *replaced: str) -> Base:
     """The leader, less its latest changes if they are of the `replaced` proposers, whose work is being done anew."""
     ranking = notebook.ranking
-    kept = ranking.lineage(ranking.leader)
+    kept = ranking.lineage(ranking.starting_point)
     while kept and (kept[-1].proposer in replaced or not ranking.has_every_shape(kept[-1])):
         kept.pop()
     return base_on(lab, notebook, kept[-1] if kept else None)

@@ -10,10 +10,7 @@ from liger_perf_workflows.lab.protocol import ExperimentFailed, Lab, StyleFailed
 from liger_perf_workflows.liger.paths import editable_sources
 from liger_perf_workflows.search.confinement import NotConfined, confined, odd_threshold
 from liger_perf_workflows.search.ranking import Ranking
-from liger_perf_workflows.search.records import Variant
-
-# How the rejection of a variant starts that may well be right.
-GUARDRAIL = "Guardrail: "
+from liger_perf_workflows.search.records import GUARDRAIL, Variant
 
 
 def admitted(lab: Lab, variant: Variant, ranking: Ranking) -> Variant:
@@ -33,7 +30,7 @@ def admitted(lab: Lab, variant: Variant, ranking: Ranking) -> Variant:
         return rejected(variant, str(failure))
     except ExperimentFailed as failure:
         return rejected(variant, f"It could not be compiled for other GPUs. {failure}")
-    return variant.model_copy(update={"patch": patch, "was_gated": variant.was_gated or patch != variant.patch})
+    return variant if patch == variant.patch else variant.model_copy(update={"patch": patch, "ungated": variant.patch})
 
 
 def evaluate(lab: Lab, variant: Variant, ranking: Ranking, casebook: Casebook) -> Variant:

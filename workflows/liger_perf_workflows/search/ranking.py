@@ -67,6 +67,13 @@ class Ranking:
         return next(reversed(list(wanted)), None)
 
     @property
+    def starting_point(self) -> Variant | None:
+        """The leader. A revision keeps the changes that nobody asked to drop, even if they don't lead by themselves."""
+        intact = self.intact if self.request.left_out else None
+        again = (each for each in self.offered if intact and each.patch == intact.patch and each.may_be_right)
+        return self.leader or next(again, None)
+
+    @property
     def is_unrevised(self) -> bool:
         """Whether the last revision came to nothing, so that its variant is offered again as it was."""
         revised = self.named(self.search_record.revised)

@@ -17,6 +17,9 @@ from liger_perf_workflows.record import Record
 from liger_perf_workflows.revision import Change
 from liger_perf_workflows.training.savings import Saving
 
+# How the rejection of a variant starts that may well be right.
+GUARDRAIL = "Guardrail: "
+
 
 class Profile(Record):
     commit: str
@@ -39,6 +42,8 @@ class Variant(Record):
     parts: list[Change] = []
     # The variant that it was made from. Its technique and hypothesis are about what it adds.
     builds_on: str | None = None
+    # The variant of which it has one pass. Its patch starts from the original.
+    part_of: str | None = None
     written_by_model: bool = False
     # An index into `ModelUse.calls`.
     from_call: int | None = None
@@ -48,8 +53,8 @@ class Variant(Record):
     is_follow_up: bool = Field(default=False, alias="is_repair")
     # Indices into `Shapes.every` of the cases on which the edit is expected to run.
     witnesses: list[int] = []
-    # As it was proposed, it changed what other GPUs run, so its changes were put behind a check of the GPU.
-    was_gated: bool = False
+    # The patch as it was proposed, if that changed what other GPUs run and so was put behind a check of the GPU.
+    ungated: Patch | None = None
     # Whoever brings a file wants to know whether it is right, even if it is slow.
     always_verified: bool = False
     rejection: str = ""
@@ -64,6 +69,14 @@ class Variant(Record):
     @property
     def changes(self) -> list[Change]:
         return self.parts or [Change(key=self.patch.digest, words=self.technique)]
+
+    @property
+    def may_be_right(self) -> bool:
+        return not self.rejection or self.rejection.startswith(GUARDRAIL)
+
+    @property
+    def was_gated(self) -> bool:
+        return self.ungated is not None
 
     @property
     def has_led(self) -> bool:

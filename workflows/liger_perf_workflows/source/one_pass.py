@@ -69,9 +69,12 @@ def _undone_in(path: str, change: FileChange, undone: set[Name], methods: set[st
 
 
 def _mixed(path: str, old: _Block, new: _Block, undone: set[str]) -> Iterator[cst.BaseStatement]:
-    """The old statements that define only those names, each in its place among the other new ones."""
+    """The old statements that define only those names, each in its place among the other new ones.
+
+    A docstring defines none. The new one may describe the pass that goes.
+    """
     names = {each: frozenset(definitions_in(path, code(each))) for each in (*old, *new)}
-    taken_back = {each for each, its in names.items() if its and its <= undone}
+    taken_back = {each for each, its in names.items() if its <= undone}
     matcher = difflib.SequenceMatcher(None, [names[each] for each in old], [names[each] for each in new], False)
     for kind, i1, i2, j1, j2 in matcher.get_opcodes():
         if kind == "equal":

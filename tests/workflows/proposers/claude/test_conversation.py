@@ -237,7 +237,7 @@ def test_the_model_hears_that_one_pass_of_its_draft_won_and_it_stays_the_models_
     lopsided = two_passes({"forward": 0.2}, {"backward": 1.2})
     claude = model(turn(edit(find=two_passes({}, {}), replace=lopsided), submit()))
     job = Job(tmp_path, WithTwoPasses(), max_variants=2).search(llm=claude.access)
-    assert "## v2, from the search, on top of v1: the original backward" in (told := claude.results(1)[1])
+    assert "## v2, from the search: the forward part of v1" in (told := claude.results(1)[1])
     assert "The version to beat is `v2`. You may submit 1 more draft." in told
     assert (job.offered, job.search_record.variants[1].written_by_model) == (["v2"], True)
 

@@ -51,7 +51,7 @@ def pull_request(ranking: Ranking, profile: Profile, report: Report) -> PullRequ
         f"This change to {markdown.code(kernel)} {achievement(ranking, report.measurements)}.",
         report.saving.sentence(kernel) if report.saving else "",
         _limits(ranking),
-        *map(_idea, lineage),
+        *(_idea(ranking, each) for each in lineage),
         by_number(ranking.changes_of(variant)),
         _reach(report, variant, settings_only) + _untimed(report),
         _more_memory(report.measurements),
@@ -66,7 +66,10 @@ def pull_request(ranking: Ranking, profile: Profile, report: Report) -> PullRequ
     return PullRequest(title, body, report.patch, machine.simulated)
 
 
-def _idea(step: Variant) -> str:
+def _idea(ranking: Ranking, step: Variant) -> str:
+    if (whole := ranking.named(step.part_of)) and whole.part_of is None:
+        lead = "What follows describes that whole change, including the part that this diff leaves out."
+        return f"{markdown.text(step.hypothesis[:_LONGEST_REASON])} {lead}\n\n{_idea(ranking, whole)}"
     changes = wording.bullets([wording.sentence(change) for change in step.technique.split("; ")])
     if step.proposer == GivenFiles.name:
         return changes

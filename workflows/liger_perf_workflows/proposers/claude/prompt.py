@@ -1,6 +1,7 @@
 """What a model is told in a search: at its start, and of each draft that it submits."""
 
 from collections.abc import Mapping
+from itertools import takewhile
 from pathlib import Path
 
 from liger_perf_workflows.cases.case import Argument, Case, DtypeSpec, TensorSpec
@@ -91,7 +92,7 @@ def outcome(notebook: Notebook, draft: str) -> str:
     """Of a submitted draft, and of its follow-ups."""
     ranking = notebook.ranking
     own = next(each for each in ranking.offered if each.draft == draft)
-    later = [each for each in ranking.offered if each.is_follow_up and own in ranking.lineage(each)[:-1]]
+    later = takewhile(lambda each: each.is_follow_up, ranking.offered[ranking.offered.index(own) + 1 :])
     gated = "It changed what other GPUs run, so it was put behind a check of the architecture." * own.was_gated
     return plain(*(about_variant(ranking, each, False) for each in (own, *later)), gated, _standing(notebook))
 

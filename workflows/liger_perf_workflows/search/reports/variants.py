@@ -6,9 +6,8 @@ from liger_perf_workflows.judging import wording
 from liger_perf_workflows.judging.speed.ratios import Ratio, geometric_mean, memory_saving, speedup, traffic_saving
 from liger_perf_workflows.lab.readings import Measurement, Reading
 from liger_perf_workflows.request import Pass
-from liger_perf_workflows.search.evaluate import GUARDRAIL
 from liger_perf_workflows.search.ranking import LEAST_GAIN, Ranking
-from liger_perf_workflows.search.records import Variant
+from liger_perf_workflows.search.records import GUARDRAIL, Variant
 from liger_perf_workflows.search.reports import tables
 from liger_perf_workflows.text import markdown
 
