@@ -16,7 +16,7 @@ from liger_perf_runners.child.timing.timer import Samples, sample_until, time_on
 from liger_perf_runners.child.toolchain.autotuning import tune_briefly
 from liger_perf_runners.child.toolchain.compiler import Compiler
 from liger_perf_runners.child.toolchain.launch_hooks import skipping_launches
-from liger_perf_runners.child.toolchain.shapes_only import ShapesOnly
+from liger_perf_runners.child.toolchain.shapes_only import KnownSizesOnly
 from liger_perf_runners.exchange.child_task import ChildTask
 from liger_perf_workflows.cases.case import Case
 from liger_perf_workflows.lab.readings import Reading
@@ -120,4 +120,4 @@ class TimingSession:
         return {name: reading.model_copy(update={"host_us": host_us[name]}) for name, reading in readings.items()}
 
     def _arithmetic(self) -> Any:
-        return ShapesOnly() if self.dry else nullcontext()  # type: ignore[no-untyped-call]
+        return KnownSizesOnly() if self.dry else nullcontext()
