@@ -44,6 +44,16 @@ def test_the_statements_that_have_to_run(old, new, places):
     assert said(old, new) == places
 
 
+@pytest.mark.parametrize(
+    ("old", "new", "must_turn_twice"),
+    [("size = 8", "size = 16", True), ("total += i", "total = i", True), ("total = 0", "total = 1", False)],
+)
+def test_a_loop_over_chunks_has_to_turn_twice_if_the_edit_bears_on_it(old, new, must_turn_twice):
+    source = "def op(n):\n size = 8\n total = 0\n turns = n // size\n for i in range(turns):\n  total += i\n"
+    places = places_of(Patch(files={"k.py": FileChange(before=source, after=source.replace(old, new))}))
+    assert [each.line for each in places if each.is_a_second_turn] == ["k.py:5"] * must_turn_twice
+
+
 def test_each_part_of_a_new_condition_has_to_go_both_ways():
     ways = {each for each in said("if flag:", "if flag and n > 100:") if each.startswith("makes n")}
     assert ways == {"makes n > 100 true at k.py:7", "makes n > 100 false at k.py:7"}

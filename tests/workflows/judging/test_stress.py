@@ -3,6 +3,7 @@ import pytest
 from fixtures.made_up import MACHINE
 from liger_perf_workflows.cases.case import Case, Casebook, ScriptCases, TensorSpec
 from liger_perf_workflows.cases.twist import Twist
+from liger_perf_workflows.coverage.places import Place
 from liger_perf_workflows.judging.calls.sizing import Sizing
 from liger_perf_workflows.judging.calls.timed_shapes import choose_shapes
 from liger_perf_workflows.judging.stress.plan import Plan
@@ -94,7 +95,8 @@ def test_an_argument_that_no_test_sets_is_tried_with_the_sources_words_and_a_siz
     casebook = Casebook(script=ScriptCases(own=[CALL]), tests=[call])
     source = 'lean = mode not in (None, "default") or mode == "Not a mode!"\n'
     plan = Plan([], choose_shapes(casebook, SearchRequest(kernel="k")), casebook, MACHINE, patch(source))
-    worded = [case for case in plan.spares if case.has(Twist.WORD)]
+    gap = Place(path="k.py", is_removed=False, span=(1, 0, 1, 4), owner="", in_kernel=False)
+    worded = [case for case in plan.spares([gap]) if case.has(Twist.WORD)]
     assert [case.args[-1] for case in worded] == ["default", "default", 16, 16]
     assert [case.main.requires_grad for case in worded] == [True, False, True, False]
     assert [from_recipe(recipe(case), casebook).args for case in worded] == [case.args for case in worded]

@@ -1,4 +1,4 @@
-"""The places of an edit that have to run: its statements, and both ways at its conditions.
+"""The places of an edit that have to run: its statements, both ways at its conditions, and its loops twice.
 
 What it removes has to have run in the original too, or no case could show what was lost.
 """
@@ -8,6 +8,8 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 
+from liger_perf_workflows.cases.case import Case
+from liger_perf_workflows.coverage.loops import loops_affected
 from liger_perf_workflows.coverage.statements import Statement, as_copied, differing, meaning, statements_of
 from liger_perf_workflows.patch import FileChange, Patch
 from liger_perf_workflows.record import Record
@@ -20,6 +22,7 @@ _ASKS_THE_MACHINE = re.compile(
     r"|torch\.version\.\w+|[\w.]+\.(device\.type|is_cuda)|device\.type"
 )
 _LARGEST_RANK = 7
+_SMALLEST_TILE = 4
 _AFFIRMED: dict[type[ast.cmpop], type[ast.cmpop]] = {ast.NotEq: ast.Eq, ast.NotIn: ast.In, ast.IsNot: ast.Is}
 
 
@@ -39,6 +42,8 @@ class Place(Record):
     may_be_forced: bool = False
     # It asks only which GPU or library this is, so any call can take either way somewhere.
     is_about_the_machine: bool = False
+    # Its span is what a loop goes over.
+    is_a_second_turn: bool = False
 
     @property
     def line(self) -> str:
@@ -58,9 +63,15 @@ class Place(Record):
                 return self.is_removed, ast.unparse(affirmed), not self.way
         return self.is_removed, self.condition, self.way
 
+    def counts_at(self, case: Case) -> bool:
+        """A second turn counts only where chunks of whole tiles leave a shorter one at the end."""
+        return not self.is_a_second_turn or case.rows % _SMALLEST_TILE != 0
+
     def __str__(self) -> str:
         """Completes "No case …"."""
         where = f"`{self.line}`" + " of the original" * self.is_removed
+        if self.is_a_second_turn:
+            return f"takes a second turn, on an uneven number of rows, of the loop at {where}"
         if self.way is None:
             return f"runs {where}" + ", which the edit removes" * self.is_removed
         return f"makes `{self.condition[:120]}` {str(self.way).lower()} at {where}"
@@ -114,6 +125,14 @@ def _in_file(path: str, change: FileChange, whole_commit: bool) -> Iterator[Plac
                 if not (whole_commit and _only_imports(statement.node)):
                     places = _Edited(path, statement, is_removed, set(own - theirs), whole_commit).places()
                     yield from (each.model_copy(update=cached) for each in places)
+    yield from _second_turns(path, after, new)
+
+
+def _second_turns(path: str, statements: list[Statement], edited: list[Statement]) -> Iterator[Place]:
+    for scope in dict.fromkeys(each.scope for each in edited if each.scope):
+        about = {"path": path, "is_removed": False, "owner": scope[0], "in_kernel": False, "is_a_second_turn": True}
+        for turns in loops_affected([each for each in statements if each.scope == scope], edited):
+            yield Place.model_validate(about | {"span": span_of(turns)})
 
 
 class _Edited:

@@ -9,8 +9,9 @@ from liger_perf_workflows.coverage.statements import is_kernel, statements_of
 from liger_perf_workflows.patch import FileChange, Patch
 
 # Built-ins of the process that runs a probed source. The first notes a place; the second is given a condition's two
-# places, its value and whether that is tested right there, and returns the value.
-RAN, WENT = "_liger_perf_ran", "_liger_perf_went"
+# places, its value and whether that is tested right there, and returns the value. The third is given a place
+# and what a loop goes over, and yields from that.
+RAN, WENT, TURNS = "_liger_perf_ran", "_liger_perf_went", "_liger_perf_turns"
 NO_PLACE = -1
 
 # The statement with which a Triton kernel notes a place.
@@ -92,8 +93,11 @@ class _Prober(ast.NodeTransformer):
             parts = own or [each for each in ast.iter_child_nodes(node) if isinstance(each, ast.expr)]
             own += [each.test for part in parts for each in ast.walk(part) if isinstance(each, ast.IfExp)]
             asked = [each for test in own for each in self._asking(test)]
+        second_turn = self._numbers.get((span_of(node.iter), None)) if isinstance(node, ast.For) else None
         self.generic_visit(node)
         self._in_kernel = outside
+        if isinstance(node, ast.For) and second_turn is not None:
+            node.iter = ast.Call(ast.Name(TURNS, ast.Load()), [ast.Constant(second_turn), node.iter], [])
         if isinstance(node, ast.FunctionDef):
             node.body[:0] = probes
             return [node]

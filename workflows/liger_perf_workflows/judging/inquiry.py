@@ -60,6 +60,11 @@ class Inquiry:
     def reached(self) -> set[int]:
         return self._places.keys() - self.unreached.keys()
 
+    @property
+    def gaps(self) -> list[Place]:
+        """The places that are worth more cases."""
+        return [] if self.has_a_fault else list(self.unreached.values())
+
     def run(self, kernel: str, cases: list[Case]) -> None:
         """Up to the first fault."""
         for check in [] if self.has_a_fault else self._gather(kernel, cases):
@@ -69,7 +74,7 @@ class Inquiry:
 
     def run_spares(self, kernel: str, spares: list[Case]) -> None:
         """Those that a preview shows to reach more of the edit."""
-        if self.has_a_fault or not spares or all(place.may_be_forced for place in self.unreached.values()):
+        if not spares or all(place.may_be_forced for place in self.gaps):
             return
         places = {number: place for number, place in self.unreached.items() if not place.may_be_forced}
         previews = self.lab.run(PreviewCases(kernel=kernel, patch=self.patch, cases=spares, places=places)).cases

@@ -95,7 +95,7 @@ def verify_fully(
                 inquiry.run(other, calls)
             else:
                 untested.append(f"`{other}` runs the edited code too, and no test calls it on this runner.")
-        inquiry.run_spares(kernel, plan.spares if inquiry.unreached and not inquiry.has_a_fault else [])
+        inquiry.run_spares(kernel, plan.spares(inquiry.gaps))
 
     verification = _verify(lab, kernel, patch, places_of(patch), inquire)
     verification = verification.doubted(" ".join(untested)).model_copy(update={"untested": " ".join(untested)})

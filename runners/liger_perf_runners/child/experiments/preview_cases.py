@@ -43,6 +43,7 @@ def preview_cases(experiment: PreviewCases, task: ChildTask) -> Previews:
                     rehearse(case, version, task.device, lambda value: value, None)
         except Exception:
             return None
-        return Preview(reached=sorted(marks.take()), launched=launched, programs=max(programs, default=0))
+        reached = sorted(number for number in marks.take() if experiment.places[number].counts_at(case))
+        return Preview(reached=reached, launched=launched, programs=max(programs, default=0))
 
     return Previews(cases=list(map(preview, experiment.cases)))

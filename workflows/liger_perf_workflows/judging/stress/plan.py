@@ -1,13 +1,14 @@
 """Chooses the cases for a smoke test and for a full verification."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
 from liger_perf_workflows.cases.case import Case, Casebook, distinct
 from liger_perf_workflows.cases.twist import Twist
 from liger_perf_workflows.cases.weight_matrices import weights_of
+from liger_perf_workflows.coverage.places import Place
 from liger_perf_workflows.judging.calls.sizing import (
     FEW_ROWS,
     Sizing,
@@ -62,9 +63,10 @@ class Plan:
         planned = sorted(filter(sizing.affords, planned), key=lambda case: case.is_speculative)
         return distinct([*first, *self._smoke, *planned, *([] if base.wrapping else self._last())])
 
-    @cached_property
-    def spares(self) -> list[Case]:
+    def spares(self, gaps: Collection[Place]) -> list[Case]:
         """Too many or too slow to run, but for those that reach a part of the edit which the others didn't."""
+        if not gaps:
+            return []
         sizing, found = self._sizing, list[Case]()
         sizes = [size for size in thresholds(self.patch, sizing.multiprocessors) if size < _MOST_ROWS_OF_A_SPARE]
         for test in (sizing.typed(sizing.light(each)) for each in self._flag_sets):
@@ -74,6 +76,8 @@ class Plan:
                 found += [case, sizing.half(case), *training.frozen_in_turn(case)]
             found += [*training.with_every_flag(test, sizing), *training.with_some_flags(test, sizing)]
         for test in (sizing.typed(each) for tests in self._covering.values() for each in tests):
+            if any(each.is_a_second_turn for each in gaps) and not test.wrapping:
+                found += stretches.past_a_chunk(test)
             for case in training.with_words(test, compared_words(self.patch)):
                 # What no test passes may never have met a backward.
                 found += [case, twisted(case, Twist.ALL_FROZEN)]

@@ -22,6 +22,7 @@ _ODD_OFFSET = 27
 NARROW, _MODERATE = 96, 1000
 # Over the 65,535 programs that a grid's second axis can have.
 _MANY_ROWS, _MANY_ROWS_INTERPRETED = 70_001, 41
+_PAST_A_CHUNK, _VERY_NARROW = [2**power + 6 for power in range(2, 16)], 8
 _SMALLEST_BLOCK, _LARGEST_BLOCK = 128, 65536
 _MOST_THRESHOLDS = 8
 _HIDDEN_SHAPES = 3
@@ -46,6 +47,13 @@ def many_rows(base: Case, sizing: Sizing) -> Iterator[Case]:
     yield within_means(base.resized(rows=rows, width=NARROW)).named("many narrow rows")
     if not sizing.interpreted:
         yield within_means(base.resized(rows=rows, width=min(base.width, _MODERATE))).named("very many rows")
+
+
+def past_a_chunk(base: Case) -> Iterator[Case]:
+    """Even, for an op that takes rows in pairs. Where chunks grow with the width, only narrow rows make several."""
+    for rows in _PAST_A_CHUNK:
+        for width in (min(base.width, NARROW), _VERY_NARROW):
+            yield base.resized(rows, width).named("several chunks")
 
 
 def sizes_of_one(base: Case) -> Iterator[Case]:

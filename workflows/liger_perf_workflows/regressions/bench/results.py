@@ -59,7 +59,7 @@ class Results:
 
         inquiry = self._inquiry(lab, self._own_places())
         inquiry.run(name, takeable(plan.cases))
-        inquiry.run_spares(name, takeable(plan.spares) if inquiry.unreached and not inquiry.has_a_fault else [])
+        inquiry.run_spares(name, takeable(plan.spares(inquiry.gaps)))
         inquiry.force_the_other_ways()
         self._take(inquiry)
         if any(check.original_failure and check.case.is_compiled for check in self.checks):
@@ -79,7 +79,7 @@ class Results:
         inquiry = self._inquiry(self.head_lab, places, Baseline.PYTORCH)
         inquiry.run(self.unit.name, [case for case in plan.cases if case.source in sources and not case.is_huge])
         if any(not check.original_failure for check in inquiry.checks):
-            inquiry.run_spares(self.unit.name, plan.spares if inquiry.unreached else [])
+            inquiry.run_spares(self.unit.name, plan.spares(inquiry.gaps))
             inquiry.force_the_other_ways()
         inquiry.checks = [check for check in inquiry.checks if not check.original_failure]
         self._take(inquiry)

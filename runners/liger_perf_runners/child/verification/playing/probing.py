@@ -1,7 +1,7 @@
 """A version with probes at the places of an edit, which says which of them a case reaches."""
 
 import builtins
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -12,7 +12,7 @@ from liger_perf_runners.child.verification.playing import runs
 from liger_perf_runners.exchange.child_task import ChildTask
 from liger_perf_workflows.cases.case import Case
 from liger_perf_workflows.coverage.places import Place
-from liger_perf_workflows.coverage.probes import NO_PLACE, RAN, WENT, probed
+from liger_perf_workflows.coverage.probes import NO_PLACE, RAN, TURNS, WENT, probed
 from liger_perf_workflows.patch import Patch
 
 
@@ -31,6 +31,7 @@ class Marks:
         self.in_kernel = None if device is None else self._store if has_gpu_probes else f"{RAN}({{}})".format
         setattr(builtins, RAN, self._ran)
         setattr(builtins, WENT, self._went)
+        setattr(builtins, TURNS, self._turns)
 
     def take(self) -> set[int]:
         """Those left since the last time."""
@@ -46,6 +47,11 @@ class Marks:
 
     def _ran(self, number: int) -> None:
         self._noted.add(number)
+
+    def _turns(self, number: int, turns: Iterable[Any]) -> Iterator[Any]:
+        for earlier, each in enumerate(turns):
+            self._noted.update([number] * bool(earlier))
+            yield each
 
     def _went(self, if_true: int, if_false: int, value: Any, is_tested: bool) -> Any:
         # A comparison of tensors makes a mask, and decides no way.
@@ -65,7 +71,7 @@ class Probed:
         self, task: ChildTask, kernel: str | None, patch: Patch, places: dict[int, Place], removed: bool
     ) -> None:
         """The version is the original if `removed`, and else the variant."""
-        self._device = task.device
+        self._device, self._places = task.device, places
         own = {number: place for number, place in places.items() if place.is_removed == removed}
         self._marks, self.twin = Marks(own, self._device), None
         self.has_kernel_probes = any(place.in_kernel for place in own.values())
@@ -91,4 +97,4 @@ class Probed:
             # What doesn't get to run is then reported as such.
             with suppress(Exception):
                 runs.run(case, self.twin, self._device)
-        reached |= self._marks.take() | self._lasting
+        reached |= {each for each in self._marks.take() | self._lasting if self._places[each].counts_at(case)}
