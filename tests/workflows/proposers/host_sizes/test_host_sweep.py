@@ -9,12 +9,16 @@ import pytest
 from fixtures.made_up import Unwatched
 from liger_perf_runners.lab.local import open_lab
 from liger_perf_workflows.judging.speed.ratios import memory_saving
+from liger_perf_workflows.judging.verification import Rightness
 from liger_perf_workflows.lab.experiments import Sweep, SweepReadings
+from liger_perf_workflows.lab.host_choices import Chosen
 from liger_perf_workflows.liger.paths import kernel_file
 from liger_perf_workflows.optimize.profile import profile
 from liger_perf_workflows.optimize.search import search
 from liger_perf_workflows.options.parsing import parse_request
-from liger_perf_workflows.proposers.host_sizes.choices import likely_sizes
+from liger_perf_workflows.proposers.host_sizes.callers import left_to_the_op
+from liger_perf_workflows.proposers.host_sizes.choices import likely_sizes, with_code
+from liger_perf_workflows.proposers.host_sizes.knobs import Knob
 from liger_perf_workflows.proposers.host_sizes.lean_loops import leaner
 from liger_perf_workflows.proposers.host_sizes.proposer import HostSweep
 from liger_perf_workflows.request import Device, Pass
@@ -24,6 +28,7 @@ from liger_perf_workflows.search.records import Profile, SearchRecord
 from liger_perf_workflows.source.op_files import Project
 from liger_perf_workflows.workflow import StageContext
 from liger_perf_workflows.workspace import Workspace
+from tests.runners.edits import edit, verdict_on
 
 SAMPLES, FILE = Path(__file__).with_name("samples"), kernel_file("energy")
 SOURCE = (SAMPLES / "energy.py").read_text()
@@ -45,6 +50,7 @@ WAYS = {
     "a bare number": (looping(*by_steps(8)), "chunk_size"),
     "a parameter": (looping(*by_steps("size"), parameter=", size=8"), "size"),
     "a parameter that it follows from": (looping("size = 2 * pairs", *by_steps("size"), parameter=", pairs=4"), "size"),
+    "an optional parameter": (looping("size = size or 8", *by_steps("size"), parameter=", size=None"), "size"),
     "a share of the rows": (looping("parts = 32", "size = max(n_rows // parts, 1)", *by_steps("size")), "size"),
 }
 
@@ -114,8 +120,44 @@ def test_the_size_is_found_however_the_source_holds_it(profiled, way):
     with profiled(source) as context:
         (variant,) = offers(context)
     assert added_lines(variant)[-1 - 2 * (way in list(WAYS)[:2])].startswith(f"{name} = max({name}, ")
-    assert ("size == 8 and" in variant.patch.diff) == (way == "a parameter")
+    assert ("size == 8 and" in variant.patch.diff) == (way in ("a parameter", "an optional parameter"))
+    assert ("A call with another" in variant.hypothesis) == ("parameter" in way)
     assert ("pairs == 4 and" in variant.patch.diff) == (way == "a parameter that it follows from")
+
+
+@pytest.mark.parametrize(
+    ("parameter", "value", "conditions"),
+    [
+        ("size", 8, None),
+        ("size=None", 8, None),
+        ("size=8", 16, None),
+        ("size=8", 8, ["size == 8"]),
+        ("size=ROWS", 8, ["size == ROWS"]),
+    ],
+)
+def test_a_size_that_the_caller_names_is_the_callers(parameter, value, conditions):
+    project = Project({FILE: looping(*by_steps("size"), parameter=f", {parameter}")}, {})
+    knob = Knob(likely_sizes(project)[0], {None: Chosen(value=value, sizes={})})
+    assert left_to_the_op(knob, project) == conditions
+
+
+def test_a_bare_step_is_told_from_an_equal_number_that_means_something_else():
+    source = looping(*by_steps(8), "    x[start : start + 8].clamp_(-8, 8)")
+    (choice,) = likely_sizes(project := Project({FILE: source}, {}))
+    assert "x[start : start + chunk_size].clamp_(-8, 8)" in with_code(project, {choice: ""})[FILE]
+
+
+@pytest.mark.parametrize(
+    ("turns", "verdict"),
+    [("(n_rows + step - 1) // step", Rightness.RIGHT), ("max(n_rows // step, 1)", Rightness.WRONG)],
+)
+def test_a_chunk_larger_than_the_usual_cases_is_verified_past_its_end(profiled, few_cases, turns, verdict):
+    with profiled() as context:
+        old = "step = 8\n        turns = (n_rows + step - 1) // step"
+        found = verdict_on(
+            context.lab, edit(context.lab, old, f"step = 512\n        turns = {turns}", "energy"), "energy"
+        )
+    assert found.verdict is verdict, found.reason
 
 
 def test_a_size_that_memory_keeps_as_it_is_comes_with_the_price(profiled):

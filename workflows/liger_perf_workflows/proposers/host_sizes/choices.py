@@ -9,7 +9,7 @@ from liger_perf_workflows.source.edits import Edits
 from liger_perf_workflows.source.flow import Flow
 from liger_perf_workflows.source.gpu_checks import with_gpu_check
 from liger_perf_workflows.source.op_files import Project
-from liger_perf_workflows.source.syntax import assignment, bound, code, find, read, simple, statements, walk
+from liger_perf_workflows.source.syntax import assignment, bound, code, find, mentioned, read, simple, statements, walk
 
 # What reads one of these is a fact about the input, and no choice.
 _FACTS = {"shape", "size", "numel", "item", "stride", "dim", "ndim"}
@@ -29,25 +29,27 @@ class Choice:
     divides: bool = False
 
     @property
-    def default(self) -> str | None:
-        """If a caller may pass the value: what stands for having left that to the op."""
+    def parameter(self) -> str | None:
+        """The one whose value it may hold."""
         given = assignment(self.statement) if self.is_set_there else None
-        return self._defaults.get(code(given[1]) if given else self.name)
+        name = self.name if given is None or self.name in read(given[1]) else code(given[1])
+        return name if name in self.host.parameters else None
+
+    @property
+    def is_bounded_later(self) -> bool:
+        later = (each for each in self.host.neighbours(self.statement) if self.host.runs_before(self.statement, each))
+        return any(self.name in bound(each) for each in later)
 
     @property
     def dials(self) -> dict[str, str]:
-        """The other whole numbers from which it follows and which a caller may pass, each with its default."""
-        if not (self.is_set_there and (given := assignment(self.statement))) or self.default:
+        """The other numbers from which it follows and which a caller may pass, each with its default."""
+        if not (self.is_set_there and (given := assignment(self.statement))) or self.parameter:
             return {}
         lines = find(self.host.function, cst.SimpleStatementLine)
         earlier = [each for each in lines if self.host.runs_before(each, self.statement)]
         names = _deciding([given[1]], earlier)[0] - {name for each in earlier for name in bound(each)}
-        return {name: its for name, its in self._defaults.items() if name in names and (its.isdigit() or its.isupper())}
-
-    @property
-    def _defaults(self) -> dict[str, str]:
-        parameters = (*self.host.function.params.params, *self.host.function.params.kwonly_params)
-        return {each.name.value: code(each.default) for each in parameters if each.default}
+        own = {name: its for name, its in defaults_of(self.host).items() if name in names}
+        return {name: its for name, its in own.items() if its.isdigit() or its.isupper() or its == "None"}
 
     @property
     def known_sizes(self) -> set[str]:
@@ -56,6 +58,11 @@ class Choice:
         names = {name for each in earlier if simple(each) and _is_a_fact(each) for name in bound(each)}
         required = [each.name.value for each in self.host.function.params.params if each.default is None]
         return names | {f"{name}.shape[-1]" for name in required}
+
+
+def defaults_of(host: Flow) -> dict[str, str]:
+    parameters = (*host.function.params.params, *host.function.params.kwonly_params)
+    return {each.name.value: code(each.default) for each in parameters if each.default}
 
 
 def choices_in(project: Project) -> list[Choice]:
@@ -99,8 +106,17 @@ def _choices_of(host: Flow, module: cst.Module) -> Iterator[Choice]:
             yield Choice(host, host.unused_name(name.lower().strip("_")), first, False, uses, name in divisors)
     for loop in loops:
         for step in (each for each in _divisors(loop.iter) if isinstance(each, cst.Integer) and each.value != "1"):
-            numbers = tuple(each for each in find(loop, cst.Integer) if each.value == step.value)
-            yield Choice(host, host.unused_name("chunk_size"), loop, False, numbers, divides=True)
+            numbers = (each for each in _beside_the_index(loop) if code(each) == step.value)
+            yield Choice(host, host.unused_name("chunk_size"), loop, False, (step, *numbers), divides=True)
+
+
+def _beside_the_index(loop: cst.For) -> Iterator[cst.BaseExpression]:
+    """Operands of the same operation as the loop's variable. An equal number elsewhere means something else."""
+    for node in walk(loop.body):
+        operands = [each.value for each in node.args] if isinstance(node, cst.Call) else []
+        operands += [node.left, node.right] if isinstance(node, cst.BinaryOperation) else []
+        if any(mentioned(loop.target) & read(each) for each in operands):
+            yield from operands
 
 
 def _deciding(wanted: list[cst.BaseExpression], settings: list[cst.SimpleStatementLine]) -> tuple[set[str], set[str]]:

@@ -10,6 +10,7 @@ from liger_perf_workflows.lab.experiments import TRIAL_VARIABLE
 from liger_perf_workflows.lab.protocol import ExperimentFailed, Lab
 from liger_perf_workflows.lab.readings import Measurement
 from liger_perf_workflows.options.kernel_requests import Goal, SearchRequest
+from liger_perf_workflows.proposers.host_sizes.callers import left_to_the_op
 from liger_perf_workflows.proposers.host_sizes.choices import Choice, with_code
 from liger_perf_workflows.proposers.host_sizes.fit import Fitting
 from liger_perf_workflows.proposers.host_sizes.formulas import Formula
@@ -86,7 +87,7 @@ class HostSweep:
                 Change(key=self.name, words="; ".join([*map(_technique, fits), *[_LEAN_TECHNIQUE] * source.is_lean]))
             ],
             hypothesis=" ".join([*dict.fromkeys(map(_hypothesis, fits)), *[_LEAN_HYPOTHESIS] * source.is_lean]),
-            sources=with_code(source.project, {fit.choice: _code(fit, notebook) for fit in fits}),
+            sources=with_code(source.project, {fit.choice: _code(fit, source.project, notebook) for fit in fits}),
             witnesses=changed[:1] or [shapes.headline],
         )
 
@@ -115,7 +116,9 @@ def _fittings(lab: Lab, notebook: Notebook, base: Base, project: Project) -> lis
         return Fitting(lab, knob, tunable, [case for case in shapes.regime if case in knob.chosen], peaks)
 
     knobs = find_knobs(lab, notebook.request.kernel, base, project, cases)
-    return [fitting(knob) for knob in knobs if _condition(knob, notebook)]
+    named = (each.choice.name for each in knobs if left_to_the_op(each, project) is None)
+    notebook.note(*(f"`{name}` decides the number of launches, but the caller sets it." for name in named))
+    return [fitting(knob) for knob in knobs if _condition(knob, project, notebook)]
 
 
 def _fits(fittings: list[Fitting], request: SearchRequest) -> list[_Fit]:
@@ -136,6 +139,8 @@ def _dearer(fittings: list[Fitting], fits: list[_Fit], request: SearchRequest) -
 
 def _why_not(fitting: Fitting, request: SearchRequest) -> str:
     name, price = fitting.knob.choice.name, fitting.price_of_doubling
+    if request.goal is Goal.MEMORY:
+        return f"No smaller `{name}` saves {LEAST_GAIN:.0%} of the peak memory and keeps the guardrails."
     if price is None:
         return f"The op doesn't run at every shape with `{name}` doubled."
     cost = f"Doubling `{name}` takes up to {price:z.0%} more memory"
@@ -149,23 +154,18 @@ def _gain(fits: list[_Fit], request: SearchRequest) -> float:
     return math.exp(sum(fit.fitting.gain(fit.formula, request) for fit in fits))
 
 
-def _condition(knob: Knob, notebook: Notebook) -> str | None:
+def _condition(knob: Knob, project: Project, notebook: Notebook) -> str | None:
     tensors = (size.partition(".")[0] for size in knob.sizes if "." in size)
-    on_this_gpu, default = gpu_condition(notebook.search_record.machine, next(tensors, None)), knob.choice.default
-    if on_this_gpu is None:
-        return None
-    # A caller who names a size, or a number that it follows from, has a reason.
-    if default is None:
-        return " and ".join([*(f"{name} == {its}" for name, its in knob.choice.dials.items()), on_this_gpu])
-    is_left_to_the_op = all(str(each.value) == default for each in knob.chosen.values())
-    return f"{knob.choice.name} == {default} and {on_this_gpu}" if is_left_to_the_op else None
+    on_this_gpu = gpu_condition(notebook.search_record.machine, next(tensors, None))
+    unnamed = left_to_the_op(knob, project)
+    return None if on_this_gpu is None or unnamed is None else " and ".join([*unnamed, on_this_gpu])
 
 
-def _code(fit: _Fit, notebook: Notebook) -> str:
+def _code(fit: _Fit, project: Project, notebook: Notebook) -> str:
     name, formula = fit.choice.name, fit.formula
     comments = [_reason(fit), *filter(None, [formula.remark])]
     lines = [*(f"# {comment}" for comment in comments), f"{name} = {formula.code.format(name)}"]
-    return f"if {_condition(fit.fitting.knob, notebook)}:\n" + "\n".join(f"    {line}" for line in lines)
+    return f"if {_condition(fit.fitting.knob, project, notebook)}:\n" + "\n".join(f"    {line}" for line in lines)
 
 
 def _technique(fit: _Fit) -> str:
@@ -185,8 +185,11 @@ def _reason(fit: _Fit) -> str:
 
 def _hypothesis(fit: _Fit) -> str:
     measured, chosen = fit.showcase, fit.fitting.knob.chosen[fit.showcase.case]
+    bounds = " before the code's own bounds" * fit.choice.is_bounded_later
+    passed = " or ".join(f"`{name}`" for name in (*fit.choice.dials, *filter(None, [fit.choice.parameter])))
+    kept = f" A call with another {passed} keeps its chunks, even if the default's are now larger."
     return (
         f"{_reason(fit)} At {measured.case.label}, `{fit.choice.name}` goes from {chosen.value} to "
-        f"{fit.formula.value(chosen)}, and a call from {measured.original.launch_count} launches to "
-        f"{measured.variant.launch_count}."
+        f"{fit.formula.value(chosen)}{bounds}, and a call from {measured.original.launch_count} launches to "
+        f"{measured.variant.launch_count}.{kept * bool(passed and fit.formula.grows)}"
     )
