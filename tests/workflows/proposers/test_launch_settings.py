@@ -4,6 +4,7 @@ import random
 import textwrap
 from collections import namedtuple
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 
@@ -16,6 +17,8 @@ from liger_perf_workflows.proposers.launch_settings.fit import Table
 from liger_perf_workflows.proposers.launch_settings.knobs import Kind
 from liger_perf_workflows.proposers.launch_settings.sites import find_sites
 from liger_perf_workflows.request import Pass
+from liger_perf_workflows.revision import Change
+from liger_perf_workflows.search.base import Base
 from liger_perf_workflows.source.gpu_checks import gpu_condition
 
 WHOLE_ROW = "tl.arange(0, BLOCK)"
@@ -349,6 +352,13 @@ def test_a_range_leaves_no_gap_at_a_block_that_was_not_measured():
 def test_a_setting_is_named_in_the_singular_or_the_plural(warps, name):
     (site,) = sites_of(source_of("kernel[(n_rows,)](1, BLOCK=n_cols, num_warps=warps)"))
     assert wording.setting_name(site, ((Kind.WARPS, warps),)) == name
+
+
+def test_a_setting_that_two_launches_get_is_said_once():
+    change, notebook = Change(key="one kernel", words="16 warps in backward"), Mock(next_name="v1")
+    changes = [change, change, change.model_copy(update={"key": "another"})]
+    variant = Base({}, None).variant(notebook, "the sweep", changes, "", {}, [])
+    assert (variant.technique, variant.changes) == ("16 warps in backward", changes[1:])
 
 
 def test_a_reason_that_all_branches_share_is_given_once():

@@ -50,8 +50,9 @@ class Base:
         return Variant(
             name=notebook.next_name,
             proposer=proposer,
-            technique="; ".join(each.words for each in changes),
-            parts=list(changes),
+            # Several launches may get the same change.
+            technique="; ".join(dict.fromkeys(each.words for each in changes)),
+            parts=list(dict.fromkeys(changes)),
             hypothesis=hypothesis,
             patch=self.patch_to(sources),
             builds_on=parent.name if parent else None,

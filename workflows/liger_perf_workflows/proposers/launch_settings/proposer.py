@@ -46,11 +46,12 @@ class LaunchSweep:
 
     def variant(self, notebook: Notebook, base: Base, swept: Swept, clauses: list[Clause]) -> Variant:
         first_of_each_site = {clause.site: clause for clause in reversed(clauses)}.values()
+        hypotheses = (swept.hypothesis(clause) for clause in clauses if clause in first_of_each_site)
         return base.variant(
             notebook,
             proposer=self.name,
             changes=swept.changes(clauses),
-            hypothesis=" ".join(swept.hypothesis(clause) for clause in clauses if clause in first_of_each_site),
+            hypothesis=" ".join(dict.fromkeys(hypotheses)),
             sources=swept.patch(clauses).sources,
             witnesses=swept.witnesses(clauses),
         )
