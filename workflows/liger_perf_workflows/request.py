@@ -98,6 +98,17 @@ class Request(Record):
         """Those that aren't the default, much as they were typed."""
         return self.model_dump(mode="json", exclude_defaults=True, exclude={"subject", "revisions"})
 
+    def option_in_words(self, field: str) -> str:
+        """To complete "The job has …"."""
+        name, value = type(self).model_fields[field].alias or field, getattr(self, field)
+        if field == "subject":
+            return f"the {name} `{value}`"
+        if value is None:
+            return f"no `{name}` option"
+        if isinstance(value, bool):
+            return f"`{name}={'on' if value else 'off'}`"
+        return f"`{name}={self.typed_options().get(name, value)}`"
+
     def again(self) -> Self:
         """For `retry`: without what was pinned when the job started."""
         return self

@@ -46,11 +46,12 @@ class TerminalJob(Record):
             old = type(new).model_validate(self.request)
         except ValidationError:
             raise Refusal(f"The stopped job is another command's. {_START_AFRESH}") from None
-        stated = {name: getattr(new, name) for name in new.model_fields_set if getattr(new, name) != {}}
+        given = {name: getattr(new, name) for name in type(new).model_fields if name in new.model_fields_set}
+        stated = {name: value for name, value in given.items() if value not in ({}, None)}
         for name, value in stated.items():
-            if name not in new.free_on_resume and value != (before := getattr(old, name)):
-                option = type(new).model_fields[name].alias or name
-                raise Refusal(f"The stopped job's `{option}` is `{before}`, and can't be changed. {_START_AFRESH}")
+            if name not in new.free_on_resume and value != getattr(old, name):
+                had = old.option_in_words(name)
+                raise Refusal(f"The stopped job has {had}, and that can't be changed. {_START_AFRESH}")
         return old.model_copy(update=stated)
 
 

@@ -8,6 +8,8 @@ from fixtures.made_up import FILE, MACHINE, SOURCE, MadeUpLab
 from liger_perf_runners.terminal.llm_access import llm_from_environment
 from liger_perf_runners.terminal.variant_files import read_variants
 from liger_perf_runners.terminal.workspace import TerminalJob, new_workspace, reopen_workspace, stopped_job
+from liger_perf_workflows.create.request import parse_create
+from liger_perf_workflows.options.model_requests import parse_tune
 from liger_perf_workflows.options.parsing import parse_request
 from liger_perf_workflows.record import Refusal
 
@@ -42,9 +44,36 @@ def test_a_resumed_job_keeps_its_options_and_only_its_budget_may_change():
     job = job_on(MadeUpLab())
     request = job.continued_by(parse_request("gain", ["variants=12", "goal=speed"]))
     assert request == REQUEST.model_copy(update={"max_variants": 12})
-    for kernel, words in (("gain", ["goal=balanced"]), ("gain", ["rows=65"]), ("other", [])):
-        with pytest.raises(Refusal, match="can't be changed"):
-            job.continued_by(parse_request(kernel, words))
+
+
+PARSERS = {
+    "optimize": lambda words: parse_request(words[0], words[1:]),
+    "tune": lambda words: parse_tune(words, {}),
+    "create": lambda words: parse_create(words, {}),
+}
+
+
+@pytest.mark.parametrize(
+    ("command", "before", "now", "had"),
+    [
+        ("optimize", "gain", "gain memory=+80%", "no `memory` option"),
+        ("optimize", "gain memory=+20%", "gain memory=+80%", "`memory=+20%`"),
+        ("optimize", "gain", "gain goal=speed", "`goal=balanced`"),
+        ("optimize", "gain", "gain rows=65", "no size or `dtype` option"),
+        ("optimize", "gain rows=64,4096 dtype=bf16", "gain rows=65", "`rows=64, 4096 dtype=bfloat16`"),
+        ("optimize", "gain target=<1ms", "gain target=<2ms", '`target="full under 1ms"`'),
+        ("optimize", "gain", "other", "the kernel `gain`"),
+        ("tune", "llama", "llama compile", "`compile=off`"),
+        ("tune", "Qwen/Qwen3-0.6B", "llama", "the model `Qwen/Qwen3-0.6B`"),
+        ("create", "op from=a.py", "op from=b.py", "`from=a.py`"),
+        ("create", "op from=a:B eps=1", "op from=a:B eps=2", "`from=a:B eps=1` at a width of 4096"),
+    ],
+)
+def test_another_option_is_refused_with_what_the_job_has_as_it_is_typed(command, before, now, had):
+    old, new = (PARSERS[command](words.split()) for words in (before, now))
+    with pytest.raises(Refusal) as refused:
+        TerminalJob.on(MadeUpLab(), MACHINE, old, [], {}).continued_by(new)
+    assert str(refused.value).startswith(f"The stopped job has {had}, and that can't be changed.")
 
 
 def test_a_resumed_job_remembers_the_files_that_it_was_given(tmp_path):

@@ -53,6 +53,14 @@ class CreateRequest(Searching):
         }
         return own | ({"from": f"{self.installed.module}:{self.installed.name}"} if self.installed else {})
 
+    def option_in_words(self, field: str) -> str:
+        if field not in ("file", "source", "installed"):
+            return super().option_in_words(field)
+        if op := self.installed:
+            arguments = "".join(f" {name}={its}" for name, its in op.arguments.items())
+            return f"`from={op.module}:{op.name}{arguments}` at a width of {op.width}"
+        return "another source of the op" if field == "source" or not self.file else f"`from={self.file}`"
+
 
 def parse_create(words: Sequence[str], defaults: Mapping[str, str]) -> CreateRequest:
     first, *options = joined(words) or [""]

@@ -84,6 +84,12 @@ class KernelRequest(Request):
     def typed_options(self) -> dict[str, Any]:
         return {name: value for name, value in super().typed_options().items() if name != "shape"} | self.typed_shape
 
+    def option_in_words(self, field: str) -> str:
+        if field != "shape":
+            return super().option_in_words(field)
+        sizes = " ".join(f"{name}={its}" for name, its in self.typed_shape.items())
+        return f"`{sizes}`" if sizes else "no size or `dtype` option"
+
 
 class Searching(Request):
     """The options of any job that searches for variants."""

@@ -44,6 +44,11 @@ class ModelRequest(Request):
     def typed_options(self) -> dict[str, Any]:
         return {name: value for name, value in super().typed_options().items() if name not in ("model", "config")}
 
+    def option_in_words(self, field: str) -> str:
+        if field in ("subject", "model"):
+            return f"the model `{self.model}`"
+        return "another config" if field == "config" else super().option_in_words(field)
+
 
 class StepRequest(ModelRequest):
     batch_size: int = Field(default=4, ge=1, le=_MOST["batch_size"])
