@@ -53,7 +53,7 @@ class Product(Record):
     # Of each.
     operations: int
     bytes_moved: int
-    # The op's argument that each of them reads whole, by its place.
+    # The op's argument that is the larger matrix of each, by its place.
     reads: int | None = None
 
 

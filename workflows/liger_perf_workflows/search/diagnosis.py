@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import StrEnum
 
+from liger_perf_workflows.cases.case import Case
 from liger_perf_workflows.lab.readings import CaseTrace, Launch, Product, Reading
 from liger_perf_workflows.request import Pass
 from liger_perf_workflows.search.records import Profile, SearchRecord
@@ -18,7 +19,7 @@ _LAUNCH_BOUND_US = 15
 _LARGE_HELPER_SHARE = 0.25
 # A kernel with less of the time than this can't be what limits the op.
 _SMALL_SHARE = 0.1
-# A product with a side shorter than this spends about as long on reading its other matrix as on its arithmetic.
+# A product with fewer rows than this spends about as long on reading its other matrix as on its arithmetic.
 _THIN = 512
 _PRODUCT_KERNEL = re.compile(r"gemm|gemv|nvjet|cutlass|xmma|cublas", re.IGNORECASE)
 _REDUCTIONS = {"sum", "max", "min", "argmax", "argmin", "reduce", "cumsum", "sort"}
@@ -96,20 +97,32 @@ def findings(profile: Profile | SearchRecord, scope: Pass) -> list[Finding]:
 
 
 def _thin_products(trace: CaseTrace) -> list[Product]:
-    """Those that read one of the op's arguments again and again."""
+    """Those that read one of the op's arguments again for each chunk of a few rows."""
     products = (each for each in trace.reading.host_work.products if each.reads is not None and each.count > 1)
-    return [each for each in products if min(each.sides) < _THIN]
+    return [each for each in products if _chunk_rows(each) < _THIN and _is_of_a_chunk(each, trace.case)]
+
+
+def _chunk_rows(product: Product) -> int:
+    """The side that the argument lacks. The argument is the larger matrix, so it has the longer outer side."""
+    return min(product.sides[0], product.sides[2])
+
+
+def _is_of_a_chunk(product: Product, case: Case) -> bool:
+    """Nothing can widen a matrix that has all the rows already, or that is a whole argument too."""
+    rows = _chunk_rows(product)
+    is_an_argument = any(sorted(each.shape) == sorted((rows, product.sides[1])) for each in case.tensors)
+    return not is_an_argument and rows != case.main.elements // case.width
 
 
 def _about_thin(trace: CaseTrace, thin: list[Product]) -> Finding:
     worst = max(thin, key=lambda each: each.count * each.bytes_moved)
     others = sum(each.count for each in thin) - worst.count
     problem = (
-        f"in {worst.in_pass}, {worst.count} thin products of {min(worst.sides)} rows each read the whole of "
+        f"in {worst.in_pass}, {worst.count} thin products of {_chunk_rows(worst)} rows each read the whole of "
         f"{trace.case.name_of(worst.reads or 0)} again{f', and {others} more are like them' * bool(others)}"
     )
     products = (each for each in trace.reading.host_work.products if each.sides and each.reads is None)
-    if adding := sum(each.count for each in products if each.count > 1 and each.sides[1] == min(worst.sides)):
+    if adding := sum(each.count for each in products if each.count > 1 and each.sides[1] == _chunk_rows(worst)):
         problem += f". Another {adding} each go over the whole of a result to add so few rows to it"
     return Finding(Cause.THIN_PRODUCTS, problem, "larger chunks, as far as memory allows", by_sweep=True)
 
