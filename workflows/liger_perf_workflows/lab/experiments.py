@@ -184,7 +184,7 @@ class Cause(StrEnum):
     """Why a version gave no results, where that decides what happens next."""
 
     OUT_OF_MEMORY = "out of memory"
-    # It uses something that Triton's interpreter lacks.
+    # It uses something that a dry run lacks: in Triton's interpreter, or among PyTorch's kernels for a CPU.
     NOT_INTERPRETED = "not interpreted"
     STRAY_ACCESS = "stray access"
     GPU_LOST = "GPU lost"

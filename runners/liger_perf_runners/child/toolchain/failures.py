@@ -10,6 +10,9 @@ from liger_perf_workflows.record import Refusal
 
 # How Triton's interpreter says that it lacks something. It has no class of error for that.
 NOT_INTERPRETED = "not supported in interpreter mode"
+# How PyTorch says that it has no kernel for a CPU, or no GPU.
+_NOT_ON_A_CPU = ("with arguments from the 'CPU' backend", "not compiled with CUDA enabled", "Found no NVIDIA driver")
+_LONGEST_LINE = 300
 
 
 class StrayAccess(IndexError):
@@ -25,7 +28,8 @@ def cause_of(error: BaseException, device: str) -> Cause:
         return Cause.OUT_OF_MEMORY
     if any(isinstance(each, StrayAccess) for each in chain):
         return Cause.STRAY_ACCESS
-    if any(NOT_INTERPRETED in str(each) for each in chain):
+    lacks = (NOT_INTERPRETED, *_NOT_ON_A_CPU) if device == "cpu" else (NOT_INTERPRETED,)
+    if any(words in str(each) for each in chain for words in lacks):
         return Cause.NOT_INTERPRETED
     if context_is_lost(device):
         return Cause.GPU_LOST
@@ -51,7 +55,15 @@ def describe(error: BaseException) -> str:
     elif line.endswith(":"):
         # torch.compile only announces the cause on its first line.
         line = " ".join(lines[:2])
-    return f"{type(error).__name__}: {line[:300]}"
+    return f"{type(error).__name__}: {_shortened(line)}"
+
+
+def _shortened(line: str) -> str:
+    """To its whole sentences, unless they are a small part of what fits."""
+    if len(line) <= _LONGEST_LINE:
+        return line
+    sentences, stop, _ = line[:_LONGEST_LINE].rpartition(". ")
+    return f"{sentences}." if stop and len(sentences) > _LONGEST_LINE // 2 else f"{line[:_LONGEST_LINE]}…"
 
 
 def _raising_line(error: BaseException) -> str:
