@@ -35,6 +35,12 @@ def test_a_scripts_random_indices_stop_repeating_where_most_tests_never_repeat_t
     assert [case.args[1].unrepeated for case in casebook.every] == [expected, expected, *in_tests]
 
 
+@pytest.mark.parametrize(("rows", "models"), [(512, []), (1024, ["default", "other"])])
+def test_a_script_that_makes_the_same_calls_for_every_model_has_no_models(rows, models):
+    script = ScriptCases(own=[call(512, False)], by_model={"default": [call(512, False)], "other": [call(rows, False)]})
+    assert list(casebook_of(script, []).script.by_model) == models
+
+
 def flagged(*flags):
     return Case(op="Op", args=(TensorSpec(shape=(4, 8), dtype="float32"), *flags), origin="test_it")
 

@@ -41,6 +41,12 @@ def test_a_model_is_found_however_it_is_punctuated():
     assert chosen(model="Big-Model").regime == CASEBOOK.script.by_model["big_model"]
 
 
+def test_a_model_is_refused_where_the_script_has_none():
+    casebook = CASEBOOK.model_copy(update={"script": CASEBOOK.script.model_copy(update={"by_model": {}})})
+    with pytest.raises(Refusal, match="takes no shapes from a model, so it has none for `big_model`"):
+        choose_shapes(casebook, SearchRequest(kernel="gain", model="big_model"))
+
+
 def test_a_targets_shape_joins_the_regime():
     shapes = chosen(target=Target(pass_="forward", below=1, unit="ms", shape={"hidden_size": 512, "seq_len": 64}))
     assert sizes(shapes.target) == sizes(shapes.regime[3:]) == [((64, 512), (512,))]

@@ -45,6 +45,7 @@ def record_casebook(lab: Lab, kernel: str, ops: list[str] | None = None) -> Case
         script = ScriptCases(own=_stand_ins(tests), failure=str(failure))
         return Casebook(script=script, tests=tests + _studied(crossed_flags(tests), tests))
     recorded = _record_tests(lab, kernel, ops)
+    script = script.model_copy(update={"by_model": {}}) if _ignores_models(script) else script
     tests = [_with_row_axis(test, script.own[0]) for test in recorded.cases]
     every = Casebook(script=script, tests=tests).every
 
@@ -74,6 +75,12 @@ def _record_script(lab: Lab, kernel: str) -> ScriptCases:
     if not (script := locate(kernel, lab).script) or not lab.files(script):
         raise ExperimentFailed("It has no benchmark script.")
     return lab.run(RecordScript(kernel=kernel))
+
+
+def _ignores_models(script: ScriptCases) -> bool:
+    """Its calls are then no model's. One model alone may be its default."""
+    own = [case.identity for case in script.own]
+    return len(script.by_model) > 1 and all([case.identity for case in its] == own for its in script.by_model.values())
 
 
 def _record_tests(lab: Lab, kernel: str, ops: list[str] | None) -> RecordedCalls:

@@ -74,7 +74,12 @@ def registry_name(script: ScriptCases, model: str) -> str:
     for name in script.by_model:
         if plain(name) == plain(model):
             return name
-    known = ", ".join(f"`{name}`" for name in script.by_model) or "none"
+    if not script.by_model:
+        raise Refusal(
+            f"This kernel's benchmark script takes no shapes from a model, so it has none for `{model}`. "
+            "Give sizes such as `rows` and `width` in place of `model`."
+        )
+    known = ", ".join(f"`{name}`" for name in script.by_model)
     raise Refusal(f"This kernel's benchmark script has no model `{model}`. It has: {known}.")
 
 
