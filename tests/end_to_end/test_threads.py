@@ -44,7 +44,7 @@ def test_a_comment_becomes_a_draft_pull_request_on_real_liger(start, liger):
 
     (pull,) = thread.pull_requests
     assert pull.draft and "src/liger_kernel/ops/jsd.py" in pull.changed_files
-    assert pull.title == "[Perf] Optimize jsd: a rewrite for Hopper (unmeasured)"
+    assert pull.title == "[Perf] Optimize jsd: fewer bytes and launches for Hopper (unmeasured)"
     assert not any(claim in text for text in (table.text, pull.body) for claim in ("µs", "× faster"))
     workspace = Workspace(thread.workspace)
     report, search_record = workspace.load("report", Report), workspace.load("comparison", SearchRecord)

@@ -1,7 +1,9 @@
 import pytest
 
-from fixtures.made_up import MACHINE, Job, MadeUpLab
+from fixtures.made_up import MACHINE, Job, MadeUpLab, Offers
 from liger_perf_workflows.optimize.script_runs import merge
+from liger_perf_workflows.proposers.host_sizes.proposer import HostSweep
+from liger_perf_workflows.proposers.launch_settings.proposer import LaunchSweep
 from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.workflow import Next
 
@@ -92,3 +94,9 @@ def test_a_pull_request_owns_up_to_the_host_time_that_it_adds(tmp_path, host, sa
 def test_a_pull_request_says_why_it_helps_and_where_it_applies(tmp_path, said):
     body = finalized(tmp_path).pull_requests[0].body
     said(body)
+
+
+@pytest.mark.parametrize(("proposer", "alone"), [(LaunchSweep.name, True), (HostSweep.name, False)])
+def test_a_diff_with_lines_that_other_gpus_run_is_not_said_to_apply_on_one_alone(tmp_path, proposer, alone):
+    body = Job(tmp_path).search(Offers([FAST], proposer)).finalize().pull_requests[0].body
+    assert ("It applies on Hopper only" in body, "Other GPUs get any part" in body) == (alone, not alone)

@@ -16,7 +16,7 @@ from liger_perf_workflows.patch import FileChange, Patch
 from liger_perf_workflows.source.gpu_checks import gpu_condition, with_gpu_check
 from liger_perf_workflows.source.insertions import passing, taking
 
-_FLAG, _SECOND = "TUNED", "_tuned"
+FLAG, _SECOND = "TUNED", "_tuned"
 # What gating may add to a kernel. With more, the two versions share too little.
 _MOST_OF_THE_OLD_LINES, _A_FEW_LINES = 0.5, 10
 _LAUNCH = matchers.Call(func=matchers.Subscript(value=matchers.Name()))
@@ -59,7 +59,7 @@ def gated(patch: Patch, machine: Machine, kernels: set[str], reach: Reach) -> Pa
 
 
 def _can_hold_both(old: cst.FunctionDef, new: cst.FunctionDef, reach: Reach) -> bool:
-    merged = _Merge(_FLAG, reach, on_the_host=False).inside(old, new)
+    merged = _Merge(FLAG, reach, on_the_host=False).inside(old, new)
     has_its_parameters = _parameters(new)[: len(_parameters(old))] == _parameters(old)
     lines = len(_code(merged).splitlines()) - len(_code(new).splitlines())
     return has_its_parameters and lines <= _MOST_OF_THE_OLD_LINES * len(_code(old.body).splitlines()) + _A_FEW_LINES
@@ -104,15 +104,15 @@ class _Gate(cst.CSTTransformer):
         if name in self._copied and old:
             return cst.FlattenSentinel([old, function.with_changes(name=cst.Name(name + _SECOND))])
         if name in self._kernels and old:
-            merged = _Merge(_FLAG, self._reach, on_the_host=False).inside(old, function)
-            return taking(merged, f"{_FLAG}: tl.constexpr = False")
+            merged = _Merge(FLAG, self._reach, on_the_host=False).inside(old, function)
+            return taking(merged, f"{FLAG}: tl.constexpr = False")
         if any("triton.jit" in _code(each.decorator) for each in function.decorators):
             return function
         if (condition := gpu_condition(self._machine, _a_tensor_of(function))) is None:
             return function
 
         def flagged(launch: Any, _: Any) -> Any:
-            return passing(launch, f"{_FLAG}={condition}") if launch.func.value.value in self._kernels else launch
+            return passing(launch, f"{FLAG}={condition}") if launch.func.value.value in self._kernels else launch
 
         if self._copied:
             named = matchers.OneOf(*map(matchers.Name, self._copied))

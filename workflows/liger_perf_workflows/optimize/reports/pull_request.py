@@ -18,7 +18,6 @@ from liger_perf_workflows.optimize.reports.final import checks, original_failure
 from liger_perf_workflows.options.kernel_requests import Goal
 from liger_perf_workflows.proposers.claude.proposer import Claude
 from liger_perf_workflows.proposers.given import GivenFiles
-from liger_perf_workflows.proposers.host_sizes.proposer import HostSweep
 from liger_perf_workflows.proposers.launch_settings.proposer import LaunchSweep
 from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.request import Pass
@@ -26,7 +25,9 @@ from liger_perf_workflows.revision import by_number
 from liger_perf_workflows.search.diagnosis import findings
 from liger_perf_workflows.search.ranking import LEAST_GAIN, Ranking
 from liger_perf_workflows.search.records import Profile, Report, Variant
+from liger_perf_workflows.search.reports.counted_gains import counted_gains_in_short
 from liger_perf_workflows.search.reports.results import achievement
+from liger_perf_workflows.source.other_gpus_code import is_wholly_gated
 from liger_perf_workflows.text import markdown
 from liger_perf_workflows.workflow import PullRequest
 
@@ -44,7 +45,6 @@ def pull_request(ranking: Ranking, profile: Profile, report: Report) -> PullRequ
     ):
         raise Refusal("The runner's report is incomplete, so no pull request can rest on it.")
     lineage = ranking.lineage(variant)
-    settings_only = all(each.proposer in (HostSweep.name, LaunchSweep.name) for each in lineage)
     body = markdown.paragraphs(
         "## Summary",
         "**Unmeasured: time this on a GPU before merging.**" if machine.simulated else "",
@@ -53,7 +53,7 @@ def pull_request(ranking: Ranking, profile: Profile, report: Report) -> PullRequ
         _limits(ranking),
         *(_idea(ranking, each) for each in lineage),
         by_number(ranking.changes_of(variant)),
-        _reach(report, variant, settings_only) + _untimed(report),
+        _reach(report, lineage) + _untimed(report),
         _more_memory(report.measurements),
         _more_kept(report.measurements),
         "A language model wrote this change." if variant.written_by_model else "",
@@ -62,7 +62,7 @@ def pull_request(ranking: Ranking, profile: Profile, report: Report) -> PullRequ
         original_failures(report.verification),
         f"{wording.toolchain(machine, profile.commit)}.",
     )
-    title = f"[Perf] Optimize {kernel}: {_claim(ranking, report, settings_only)}"
+    title = f"[Perf] Optimize {kernel}: {_claim(ranking, report)}"
     return PullRequest(title, body, report.patch, machine.simulated)
 
 
@@ -86,13 +86,17 @@ def _limits(ranking: Ranking) -> str:
     return f"What limited it: {markdown.text('; '.join(problems))}." if problems else ""
 
 
-def _reach(report: Report, variant: Variant, settings_only: bool) -> str:
+def _reach(report: Report, lineage: list[Variant]) -> str:
     compiled = f"It was compiled for {', '.join(TARGETS)}."
-    if report.machine.simulated and not (settings_only or variant.was_gated):
-        return compiled
-    if settings_only or variant.was_gated:
+    # The sweep gates each setting itself. Its lines outside the gate only name the old value.
+    written = [each for each in lineage if each.proposer != LaunchSweep.name]
+    if not written or is_wholly_gated(written[-1].patch, report.machine):
         return f"It applies on {_family(report)} only: other GPUs run what they ran before. {compiled}"
-    return f"It was timed on {_family(report)} only. Other GPUs run what they ran before, or strictly less. {compiled}"
+    timed = f"It was timed on {_family(report)} only. " * (not report.machine.simulated)
+    return (
+        f"{timed}Other GPUs get any part of the diff that is not behind a check of the architecture. Simulated on a "
+        f"CPU, they launch no new Triton kernel and move no more bytes. {compiled}"
+    )
 
 
 def _untimed(report: Report) -> str:
@@ -122,10 +126,10 @@ def _more_kept(measurements: list[Measurement]) -> str:
     ) * (max(map(kept_growth, measurements)) >= _NOTABLE_MEMORY)
 
 
-def _claim(ranking: Ranking, report: Report, settings_only: bool) -> str:
+def _claim(ranking: Ranking, report: Report) -> str:
     request, regime = ranking.request, ranking.in_regime(report.measurements)
     if report.machine.simulated:
-        return f"{'fewer spills' if settings_only else 'a rewrite'} for {_family(report)} (unmeasured)"
+        return f"{counted_gains_in_short(ranking, report.measurements)} for {_family(report)} (unmeasured)"
     if request.goal is Goal.MEMORY:
         return f"{-geometric_mean(map(memory_saving, regime)).worse_by:.0%} less memory on {_family(report)}"
     which = request.scope.timed_pass

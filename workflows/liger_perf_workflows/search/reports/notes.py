@@ -14,7 +14,7 @@ def variant_notes(ranking: Ranking, variant: Variant) -> str:
         f"# {markdown.text(variant.name)}: {markdown.text(variant.technique)}",
         "## Hypothesis",
         f"{markdown.text(variant.hypothesis)} Proposer: {markdown.text(variant.proposer)}.",
-        "Its changes were put behind a check of the GPU, so that others run the old code." * variant.was_gated,
+        "What it changed for other GPUs was put behind a check of the architecture." * variant.was_gated,
         "## Result",
         f"When it was judged: {verdict_on(ranking, variant)}" if judged else "Not judged yet.",
         tables.before_and_after(variant.measurements, which) if variant.measurements else "",

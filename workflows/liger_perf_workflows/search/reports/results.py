@@ -1,14 +1,7 @@
 """The search's message, for `comparison.md` and the second checkpoint."""
 
 from liger_perf_workflows.judging import wording
-from liger_perf_workflows.judging.speed.ratios import (
-    gain,
-    geometric_mean,
-    host_gain,
-    memory_saving,
-    speedup,
-    traffic_saving,
-)
+from liger_perf_workflows.judging.speed.ratios import gain, geometric_mean, host_gain, memory_saving, speedup
 from liger_perf_workflows.lab.readings import Measurement
 from liger_perf_workflows.options.kernel_requests import Goal
 from liger_perf_workflows.request import Pass
@@ -16,6 +9,7 @@ from liger_perf_workflows.revision import numbered
 from liger_perf_workflows.search.ranking import LEAST_GAIN, Ranking
 from liger_perf_workflows.search.records import Profile, Variant
 from liger_perf_workflows.search.reports import tables
+from liger_perf_workflows.search.reports.counted_gains import counted_gains
 from liger_perf_workflows.search.reports.llm_use import failed_calls, model_note
 from liger_perf_workflows.search.reports.memory_offer import memory_offer
 from liger_perf_workflows.search.reports.profile import limit_statement
@@ -61,7 +55,7 @@ def achievement(ranking: Ranking, measurements: list[Measurement]) -> str:
     """A clause such as "makes forward plus backward 1.11× faster over …"."""
     request, shapes, regime = ranking.request, ranking.search_record.shapes, ranking.in_regime(measurements)
     if ranking.search_record.machine.simulated:
-        return _counted_gains(ranking.at_the_headline(measurements))
+        return counted_gains(ranking, measurements)
     if request.goal is Goal.MEMORY:
         saved = -geometric_mean(map(memory_saving, regime)).worse_by
         return f"cuts peak memory by {saved:.1%} at {wording.regime(shapes)}"
@@ -93,20 +87,6 @@ def target_note(ranking: Ranking, variant: Variant | None) -> str:
     return f"{wanted} is {'met' if ranking.target_met(variant) else 'not met'}: {who} takes {worst:.3g} {target.unit}."
 
 
-def _counted_gains(measurement: Measurement) -> str:
-    before, after = measurement.original, measurement.variant
-    shares = {"moves {:.0%} fewer bytes": traffic_saving, "needs {:.0%} less peak memory": memory_saving}
-    saved = {words: -saving(measurement).worse_by for words, saving in shares.items()}
-    gains = [words.format(share) for words, share in saved.items() if round(share, 2) > 0]
-    if after.launch_count < before.launch_count:
-        gains.append(f"makes {after.launch_count} launches in place of {before.launch_count}")
-    if after.spill_bytes < before.spill_bytes:
-        gains.append(f"spills {after.spill_bytes} bytes a thread in place of {before.spill_bytes}")
-    if not gains:
-        return "counts fewer bytes, launches or spills at other shapes than the largest"
-    return f"{' and '.join(filter(None, [', '.join(gains[:-1]), gains[-1]]))} at {wording.shape(measurement.case)}"
-
-
 def _diff(ranking: Ranking, variant: Variant) -> str:
     patch, changes = variant.patch, numbered(ranking.changes_of(variant))
     summary = f"The diff of {markdown.text(variant.name)} ({patch.lines_changed} lines, {patch.digest[:12]})"
@@ -124,9 +104,11 @@ def _headline(ranking: Ranking) -> str:
         if ranking.is_unrevised:
             claim = f"is {revised} unchanged, since no revised variant passes and gains. It {claim}"
         return f"{markdown.code(request.kernel)}: {markdown.text(winner.name)} {claim}."
-    nothing = f"No variant gains {LEAST_GAIN:.0%}" if search_record.variants else "There is no variant to offer"
+    gains = "counts better" if search_record.machine.simulated else f"gains {LEAST_GAIN:.0%}"
+    # The table may show a large gain for one that was rejected.
+    passes = "both passes the checks and " * any(each.rejection for each in search_record.variants)
+    nothing = f"No variant {passes}{gains}" if search_record.variants else "There is no variant to offer"
     if search_record.machine.simulated:
-        nothing = "No variant counts better" if search_record.variants else nothing
         return f"{nothing} for {markdown.code(request.kernel)}, so no pull request follows."
     which, case = request.scope.timed_pass, search_record.shapes.headline
     statement = limit_statement(request.kernel, search_record.traces, case, which, search_record.machine.gpu)
