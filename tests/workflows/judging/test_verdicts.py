@@ -7,7 +7,7 @@ from liger_perf_workflows.cases.twist import Twist
 from liger_perf_workflows.judging.calls.timed_shapes import Shapes
 from liger_perf_workflows.judging.speed.plausibility import implausibility
 from liger_perf_workflows.judging.verification import Rightness, objection, verify, weigh
-from liger_perf_workflows.lab.experiments import CaseCheck, Evidence
+from liger_perf_workflows.lab.experiments import CaseCheck, Cause, Evidence
 from liger_perf_workflows.lab.machine import Ceilings
 from liger_perf_workflows.lab.readings import CaseTrace, Measurement, Measurements, Traces, Traffic
 from liger_perf_workflows.liger.dependents import dependents
@@ -152,3 +152,8 @@ def test_imports_are_found_however_they_are_written(tmp_path):
         (tmp_path / path).write_text(text, "latin-1")
     found = names_imported_from(Folder(tmp_path), [kernel_file("sample")])
     assert found == {"_relative", "_in_a_test", "_in_a_script", "_by_alias", "_in_full", "_by_module", "_tight"}
+
+
+def test_what_only_a_dry_run_lacks_is_no_finding_about_the_original():
+    check = CaseCheck(case=case(2, 8), original_failure="No such operator on a CPU", cause=Cause.NOT_INTERPRETED)
+    assert weigh([check]).original_failures == []

@@ -74,11 +74,16 @@ class Inquiry:
 
     def run_spares(self, kernel: str, spares: list[Case]) -> None:
         """Those that a preview shows to reach more of the edit."""
-        if not spares or all(place.may_be_forced for place in self.gaps):
-            return
-        places = {number: place for number, place in self.unreached.items() if not place.may_be_forced}
-        previews = self.lab.run(PreviewCases(kernel=kernel, patch=self.patch, cases=spares, places=places)).cases
-        self.run(kernel, self._worth_running(kernel, dict(zip(spares, previews, strict=True)), places))
+        self._run_reaching(kernel, spares, {n: each for n, each in self.unreached.items() if not each.may_be_forced})
+
+    def run_past_a_chunk(self, kernel: str, cases: list[Case]) -> None:
+        """The smallest in which each loop turns twice, even if it has: a new size may be the old one elsewhere."""
+        self._run_reaching(kernel, cases, {n: each for n, each in self._places.items() if each.is_a_second_turn})
+
+    def _run_reaching(self, kernel: str, cases: list[Case], places: dict[int, Place]) -> None:
+        if cases and places and not self.has_a_fault:
+            previews = self.lab.run(PreviewCases(kernel=kernel, patch=self.patch, cases=cases, places=places)).cases
+            self.run(kernel, self._worth_running(kernel, dict(zip(cases, previews, strict=True)), places))
 
     def force_the_other_ways(self) -> None:
         """A condition that no call takes one way is made to go that way. If the results hold, nothing rests on it.

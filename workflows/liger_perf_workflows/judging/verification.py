@@ -90,6 +90,7 @@ def verify_fully(
 
     def inquire(inquiry: Inquiry) -> None:
         inquiry.run(kernel, plan.cases)
+        inquiry.run_past_a_chunk(kernel, plan.taller)
         for other in [] if inquiry.has_a_fault else dependents(lab, kernel, patch):
             if calls := _calls_of(lab, other, Sizing(plan.machine, casebook)):
                 inquiry.run(other, calls)
@@ -130,10 +131,10 @@ def weigh(checks: list[CaseCheck]) -> Verification:
         failing_case = recipe(wrong.case) if wrong.case.source else ""
         if wrong.cause is Cause.NOT_INTERPRETED:
             verdict, failing_case = Rightness.UNKNOWN, ""
-            reason = f"Triton's interpreter lacks something, so it takes a GPU to judge this. {reason}"
+            reason = f"The dry run lacks something, so it takes a GPU to judge this. {reason}"
     elif not judged:
         cause = checks[0].original_failure if checks else "none fits this machine"
-        verdict, reason = Rightness.UNKNOWN, f"The original runs no case: {cause}"
+        verdict, reason = Rightness.UNKNOWN, f"The original runs no case here: {cause}"
     elif doubt := next(_doubts(checks), ""):
         verdict, reason = Rightness.UNKNOWN, doubt
     failures = {each.original_failure or each.partial_failure: each.case for each in reversed(checks) if _is_news(each)}
@@ -189,8 +190,8 @@ def _calls_of(lab: Lab, other: str, sizing: Sizing) -> list[Case]:
 def _is_news(check: CaseCheck) -> bool:
     # Where each row's outputs add up to a constant, ones make the gradient zero, and all that is left is rounding.
     partial_failure = check.partial_failure and not check.case.has(Twist.UNIT_UPSTREAM)
-    # A call that the original turns away on purpose is no valid one.
-    is_valid = not check.case.is_speculative and check.cause is not Cause.REFUSED
+    # A call that the original turns away on purpose is no valid one, and what a dry run lacks is no fault of its.
+    is_valid = not check.case.is_speculative and check.cause not in (Cause.REFUSED, Cause.NOT_INTERPRETED)
     return bool(check.original_failure or partial_failure) and is_valid
 
 
@@ -201,5 +202,5 @@ def _doubts(checks: list[CaseCheck]) -> Iterator[str]:
         failures = [check.original_failure for check in own if check.original_failure]
         if len(own) - len(failures) < _LEAST_SHARE_JUDGED * len(own):
             counts = f"{len(failures)} of {len(own)} cases"
-            yield f"The original itself fails {counts}, which leaves too few. The first: {failures[0]}"
+            yield f"The original itself fails {counts} here, which leaves too few. The first: {failures[0]}"
     yield from (at(check.case, doubt) for check in checks for doubt in check.doubts)

@@ -160,6 +160,13 @@ def test_a_chunk_larger_than_the_usual_cases_is_verified_past_its_end(profiled, 
     assert found.verdict is verdict, found.reason
 
 
+def test_a_size_that_changes_only_for_wide_rows_is_verified_on_those(profiled, few_cases):
+    with profiled(SOURCE.replace("step = 8", "step = 64")) as context:
+        old = "step = 64\n        turns = (n_rows + step - 1) // step"
+        new = "step = max(64, hidden // 4)\n        turns = (n_rows + step - 1) // step - (n_rows > step > 200)"
+        assert verdict_on(context.lab, edit(context.lab, old, new, "energy"), "energy").verdict is Rightness.WRONG
+
+
 def test_a_size_that_memory_keeps_as_it_is_comes_with_the_price(profiled):
     with profiled(SOURCE.replace("step = 8", "step = 256")) as context:
         search(context, [HostSweep()])

@@ -77,11 +77,18 @@ class Plan:
             found += [*training.with_every_flag(test, sizing), *training.with_some_flags(test, sizing)]
         for test in (sizing.typed(each) for tests in self._covering.values() for each in tests):
             if any(each.is_a_second_turn for each in gaps) and not test.wrapping:
-                found += stretches.past_a_chunk(test)
+                found += stretches.narrow_past_a_chunk(test)
             for case in training.with_words(test, compared_words(self.patch)):
                 # What no test passes may never have met a backward.
                 found += [case, twisted(case, Twist.ALL_FROZEN)]
         return distinct([*self.cases, *self._reproducible(filter(sizing.holds, found))])[len(self.cases) :]
+
+    @property
+    def taller(self) -> list[Case]:
+        """For a dry run, whose other cases of a timed width have too few rows for a large chunk."""
+        base, most = self._smoke[0], 2 * max(case.rows for case in self.shapes.regime)
+        cases = stretches.past_a_chunk(base) if self._sizing.interpreted and not base.wrapping else []
+        return self._reproducible(case for case in cases if case.rows <= most and self._sizing.holds(case))
 
     def with_parts_at_thresholds(self, parts: int) -> list[Case]:
         """Where a row is split, the code's thresholds are widths of a part."""

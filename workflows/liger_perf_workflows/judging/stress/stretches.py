@@ -49,11 +49,15 @@ def many_rows(base: Case, sizing: Sizing) -> Iterator[Case]:
         yield within_means(base.resized(rows=rows, width=min(base.width, _MODERATE))).named("very many rows")
 
 
-def past_a_chunk(base: Case) -> Iterator[Case]:
-    """Even, for an op that takes rows in pairs. Where chunks grow with the width, only narrow rows make several."""
-    for rows in _PAST_A_CHUNK:
-        for width in (min(base.width, NARROW), _VERY_NARROW):
-            yield base.resized(rows, width).named("several chunks")
+def past_a_chunk(base: Case) -> list[Case]:
+    """The rows are even, for an op that takes them in pairs."""
+    return [base.resized(rows=rows).named("several chunks") for rows in _PAST_A_CHUNK]
+
+
+def narrow_past_a_chunk(base: Case) -> Iterator[Case]:
+    """Where chunks grow with the width, only narrow rows make several."""
+    for width in (min(base.width, NARROW), _VERY_NARROW):
+        yield from past_a_chunk(base.resized(width=width))
 
 
 def sizes_of_one(base: Case) -> Iterator[Case]:

@@ -59,6 +59,7 @@ class Results:
 
         inquiry = self._inquiry(lab, self._own_places())
         inquiry.run(name, takeable(plan.cases))
+        inquiry.run_past_a_chunk(name, takeable(plan.taller))
         inquiry.run_spares(name, takeable(plan.spares(inquiry.gaps)))
         inquiry.force_the_other_ways()
         self._take(inquiry)
