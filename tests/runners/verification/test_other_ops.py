@@ -120,3 +120,12 @@ def test_an_op_may_return_no_gradient_for_an_argument_that_its_callers_leave_out
     with lab_with((KERNEL, "forward(ctx, x, w)", "forward(ctx, x, w, block=None)")) as lab:
         found = verify(lab, "gain", edit(lab, "num_warps = 4", "num_warps = 8"), small_cases(lab, 3))
     assert (found.verdict, found.original_failures) == (Rightness.RIGHT, [])
+
+
+def test_an_error_that_a_wide_row_shares_is_not_judged_by_one_lucky_draw(lab_with):
+    scaled = "return y * (x[:, :64] * 2).cumsum(1)[:, -1:].exp()"
+    with lab_with((KERNEL, "return y", scaled), (KERNEL, "min(512,", "min(2**17,")) as lab:
+        cases = [each.resized(width=2**16 + more) for each in small_cases(lab, 1) for more in range(1, 41)]
+        in_another_order = edit(lab, ".cumsum(1)[:, -1:]", ".sum(1, keepdim=True)")
+        verdicts = [verify(lab, "gain", each, cases) for each in (in_another_order, edit(lab, "* 2)", "* 2.0001)"))]
+    assert [each.verdict for each in verdicts] == [Rightness.RIGHT, Rightness.WRONG], verdicts[0].reason

@@ -74,7 +74,9 @@ class Expectation:
         # Beside inputs of 16 bits, the original may give the reference's very bits in fp32.
         is_exact = case.has_half and tensor.dtype is torch.float32
         is_small = tensor.numel() < FEW_ELEMENTS or case.main.elements <= _SMALL_CASE_ELEMENTS
-        if case.is_huge or self.refuses_again or not (is_small or is_exact):
+        # However wide a row is, its elements share the error of a sum over it.
+        has_few_rows = case.main.elements < FEW_ELEMENTS * case.width
+        if case.is_huge or self.refuses_again or not (is_small or has_few_rows or is_exact):
             return self.own_errors[name]
         return widest([self.own_errors[name], *(each[name] for each in self._draws)])
 
