@@ -16,7 +16,7 @@ from liger_perf_runners.lab.local import open_lab
 from liger_perf_runners.terminal.job import with_its_file
 from liger_perf_workflows.lab.model_experiments import RunSteps
 from liger_perf_workflows.options.model_requests import parse_step
-from liger_perf_workflows.step.tuning import Tuning
+from liger_perf_workflows.step.tuned_step import Tuning
 from liger_perf_workflows.training.alternation import Pair, Runs, alternate
 from liger_perf_workflows.training.setup import training_for
 from liger_perf_workflows.training.steps import MeasuredStep

@@ -51,6 +51,7 @@ def test_an_op_is_optimized_at_the_steps_shapes_and_the_step_is_measured_again(t
         ({"seconds": 0.09, "drift": 0.01}, Next.FAILED, "its losses move 0.06"),
         ({"seconds": 0.09, "drift": float("nan")}, Next.FAILED, "its losses move inf"),
         ({"seconds": 0.09, "drift": float("nan"), "turn": 2}, Next.FAILED, "its losses move inf"),
+        ({"raises": "It did not finish."}, Next.FAILED, "It crashes or hangs. It did not finish."),
         ({"seconds": 0.0993}, Next.DONE, "So there is no pull request"),
     ],
 )
@@ -97,6 +98,30 @@ def test_a_winner_that_breaks_the_step_by_itself_fails_its_final_checks(tmp_path
     monkeypatch.setattr(job.lab, "_told", lambda asked: usual(asked) | (told if asked.patch else {}))
     outcome = job.run("finalize", Approval(variant=choice.variant, digest=choice.patch.digest))
     assert (outcome.pull_requests, fault in outcome.message) == ([], True)
+
+
+@pytest.mark.parametrize(
+    ("told", "fault"), [({"raises": "An illegal access."}, "crashes or hangs"), ({"drift": 0.1}, "its losses move 0.6")]
+)
+def test_a_winner_of_optimize_that_breaks_a_step_gets_no_pull_request(tmp_path, monkeypatch, told, fault):
+    monkeypatch.setattr("liger_perf_workflows.training.savings.models_that_may_call", lambda *_: ["llama"])
+    outcome = Job(tmp_path, MadeUpStepLab()).search(FAST | {"step": FAST["step"] | told}).finalize()
+    assert (outcome.next, outcome.pull_requests, fault in outcome.message) == (Next.FAILED, [], True)
+
+
+def test_a_step_that_fails_without_the_winner_is_not_held_against_it(tmp_path, monkeypatch):
+    monkeypatch.setattr("liger_perf_workflows.training.savings.models_that_may_call", lambda *_: ["llama"])
+    (pull,) = Job(tmp_path, MadeUpStepLab(liger={"raises": "No module."})).search(FAST).finalize().pull_requests
+    assert "No training step was measured: 3 models that may call this op could not be tried. No module." in pull.body
+
+
+def test_failed_final_checks_are_run_again_on_resuming(tmp_path, monkeypatch):
+    (choice,) = (job := Tune(tmp_path, monkeypatch, FAST)).table.choices
+    approval = Approval(variant=choice.variant, digest=choice.patch.digest)
+    job.lab.test_runs = dict.fromkeys(["variant", "variant alone"], ([], {"test_a": "flaky"}))
+    assert job.run("finalize", approval).next is Next.FAILED
+    job.lab.test_runs = {}
+    assert job.run("finalize", approval).pull_requests
 
 
 def test_a_gain_in_doubt_gets_more_rounds_once_the_time_is_up(tmp_path, monkeypatch):

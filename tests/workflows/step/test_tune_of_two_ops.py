@@ -7,9 +7,10 @@ import pytest
 
 from fixtures.made_up import OPENING, SOURCE, Offers, Unwatched, case, gate_file, script_file
 from fixtures.made_up_steps import GB, MadeUpStepLab
+from liger_perf_runners.terminal.workspace import TerminalJob
 from liger_perf_workflows.lab import model_experiments as asked
-from liger_perf_workflows.lab.experiments import RecordTests
-from liger_perf_workflows.lab.protocol import OutOfTime
+from liger_perf_workflows.lab.experiments import Measure, RecordTests
+from liger_perf_workflows.lab.protocol import ExperimentFailed, OutOfTime
 from liger_perf_workflows.liger.paths import MONKEY_PATCH, Texts, kernel_file
 from liger_perf_workflows.optimize.search import search
 from liger_perf_workflows.options.model_requests import parse_tune
@@ -20,6 +21,7 @@ from liger_perf_workflows.workflow import Approval, Next, StageContext
 from liger_perf_workflows.workspace import Workspace
 
 CALLS_AND_MS = {"loss": (1, 70), "norm": (100, 10)}
+CRASHES = {"step": {"raises": "An illegal memory access."}}
 
 
 @dataclass
@@ -38,9 +40,17 @@ class TwoOps(MadeUpStepLab):
             raise OutOfTime("It did not finish.")
         return super().run(experiment)
 
-    def _RunSteps(self, experiment):
+    def _variants(self, experiment):
         sources = experiment.patch.sources.values() if experiment.patch else []
-        told = [json.loads(each.removeprefix(OPENING)) for each in sources]
+        return [json.loads(each.removeprefix(OPENING)) for each in sources]
+
+    def _told(self, experiment):
+        return {name: its for each in self._variants(experiment) for name, its in each.get("step", {}).items()}
+
+    def _RunSteps(self, experiment):
+        if failure := self._told(experiment).get("raises"):
+            raise ExperimentFailed(failure)
+        told = self._variants(experiment)
         seconds, peak = 0.15 - sum(e["saves"] for e in told) / 1000, 10 + sum(e["adds"] for e in told)
         ops = [
             asked.OpInStep(
@@ -136,3 +146,53 @@ def test_revising_one_op_leaves_the_other_as_it_was(job):
         Revision(by="a", text="", part="loss", left_out=[Change(key="loss: warps", words="")])
     )
     assert job.pulls(job.table(variant("loss", 3.5, parts=["chunks"]), *norms[3:])) == before | {"loss": "v4"}
+
+
+def test_a_harmless_winner_is_not_left_out_for_the_memory_of_another(job):
+    table = job.table(variant("loss", 5, adds=0.25, memory=1.2), variant("norm", 1.3, adds=0.02))
+    assert job.pulls(table) == {"norm": "v1"}
+
+
+def test_the_memory_that_the_table_offers_can_be_given_on_resuming(job):
+    assert "memory=+3% would allow" in job.table(variant("loss", 5, adds=0.25, memory=1.2)).message
+    stopped = TerminalJob.on(job.lab, job.lab.gpu, job.request, [], {})
+    job.request = stopped.continued_by(parse_tune(["llama_1b", "memory=+3%"], {}))
+    job.lab.asked.clear()
+    table = job.table()
+    assert not any(isinstance(each, Measure) for each in job.lab.asked)
+    assert job.pulls(table) == {"loss": "v1"}
+
+
+@pytest.mark.parametrize(
+    ("told", "why"),
+    [
+        ({"step": {"error": 0.2}}, "Its winner breaks the step. It gets the gradient"),
+        (CRASHES, "Its winner breaks the step. It crashes or hangs. An illegal memory access"),
+        ({"saves": -9}, "× (1.06–1.06) slower"),
+    ],
+)
+def test_a_bad_winner_is_named_and_the_other_goes_on(job, told, why):
+    table = job.table(variant("loss", 1.15), variant("norm", 1.3) | told)
+    assert why in next(line for line in table.message.splitlines() if line.startswith("| `norm`"))
+    assert job.pulls(table) == {"loss": "v1"}
+
+
+def test_the_job_fails_if_each_winner_breaks_the_step(job):
+    table = job.table(variant("loss", 5) | CRASHES, variant("norm", 1.3) | CRASHES)
+    assert (table.next, table.choices) == (Next.FAILED, [])
+
+
+def test_a_step_that_was_too_noisy_to_judge_is_measured_again(job):
+    job.lab.noise = 0.2
+    assert not job.table(variant("loss", 1.05)).choices
+    job.lab.noise = 0.001
+    assert job.table().choices
+
+
+def test_an_op_that_the_budget_leaves_out_is_named_and_one_that_was_searched_stays(job):
+    offers = variant("loss", 5), variant("norm", 1.3)
+    for variants, is_searched in ((3, False), (6, True), (3, True)):
+        job.request = job.request.model_copy(update={"max_variants": variants})
+        table = job.table(*offers)
+        assert ("Not searched: `norm`" in table.message) != is_searched
+    assert job.pulls(table).keys() == {"loss", "norm"}

@@ -2,7 +2,7 @@
 
 from enum import StrEnum
 from itertools import product
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from pydantic import Field
 
@@ -94,7 +94,7 @@ class KernelRequest(Request):
 class Searching(Request):
     """The options of any job that searches for variants."""
 
-    free_on_resume = ("autonomous", "max_variants", "only")
+    free_on_resume: ClassVar[tuple[str, ...]] = ("autonomous", "max_variants", "only")
 
     max_variants: int = Field(default=8, ge=1, le=MOST_VARIANTS)
     # In per cent of the original's peak. It takes the place of the guardrail's own limit.

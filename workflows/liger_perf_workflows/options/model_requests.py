@@ -66,6 +66,8 @@ class StepRequest(ModelRequest):
 
 
 class TuneRequest(StepRequest, Searching):
+    free_on_resume = (*Searching.free_on_resume, "extra_memory")
+
     max_variants: int = Field(default=16, ge=1, le=MOST_VARIANTS)
 
 

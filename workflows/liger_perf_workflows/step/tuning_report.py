@@ -13,7 +13,9 @@ from liger_perf_workflows.search.records import Variant
 from liger_perf_workflows.search.reports.llm_use import model_note
 from liger_perf_workflows.search.reports.variants import variants_table
 from liger_perf_workflows.step import report
-from liger_perf_workflows.step.tuning import OpJob, Searched, Tuning, changes_of_each, step_memory_limit, winners
+from liger_perf_workflows.step.op_jobs import OpJob, Searched, winners
+from liger_perf_workflows.step.tuned_step import Tuning, step_memory_limit
+from liger_perf_workflows.step.tuning import changes_of_each
 from liger_perf_workflows.text import markdown
 from liger_perf_workflows.training.alternation import Pair, Runs
 from liger_perf_workflows.training.steps import MeasuredStep
@@ -52,16 +54,7 @@ class Tuned:
 
     @property
     def fault(self) -> str:
-        """Why the winners together are wrong."""
-        agreement, pair, dtype = self.tuning.agreement, self.tuning.pair, self.step.training.dtype
-        if agreement is None or agreement.fault:
-            return agreement.fault if agreement else ""
-        if not pair.before.is_finite:
-            return "The original's own losses aren't finite, so nothing can be held to them."
-        if pair.after.rounds and pair.drift > pair.allowed_drift(dtype):
-            reruns = f"whose reruns are {pair.rerun_gap:.2g} apart"
-            return f"Over a short run, its losses move {pair.drift:.2g} from the original's, {reruns}."
-        return ""
+        return self.tuning.fault(self.step.training.dtype)
 
     @property
     def is_worth_opening(self) -> bool:
@@ -88,6 +81,7 @@ class Tuned:
                 ["Op", "Change", "GPU time in the step", "The op alone", "Its peak memory"],
                 map(self._row, tuning.searched),
             ),
+            self._unsearched(),
             report.DRY_RUN * tuning.machine.simulated,
             *(
                 markdown.details(f"The diff for {markdown.text(kernel)}", markdown.block(variant.patch.diff, "diff"))
@@ -105,6 +99,8 @@ class Tuned:
             return f"**The search for {markdown.code(self.failed_search)} failed, and no other found a change.**"
         if not self.applied and any(each.left_out_because for each in tuning.searched):
             return f"**Each change that was found for a step of {model} is left out.**"
+        if tuning.machine.simulated and not any(each.offered for each in self._rankings.values()):
+            return f"**A dry run has no variant to try for {model}.** Most can only be told apart by their times."
         if not self.applied:
             return f"**No search found a change that makes a step of {model} faster.**"
         if self.fault:
@@ -119,14 +115,19 @@ class Tuned:
             + " So there is no pull request." * (not self.is_worth_opening)
         )
 
+    def _unsearched(self) -> str:
+        names = [
+            markdown.code(each.kernel) for each in report.worth_a_search(self.step) if each.kernel not in self.jobs
+        ]
+        return f"Not searched: {', '.join(names)}. A job takes up to four ops, and two `variants` for each." * bool(
+            names
+        )
+
     def _row(self, searched: Searched) -> list[str]:
         name, ranking = markdown.code(searched.kernel), self.jobs[searched.kernel].ranking
         if not (ranking and (variant := self.applied.get(searched.kernel))):
-            return [
-                name,
-                markdown.text(f"None. {searched.left_out_because[:300] or 'No variant was found that gains.'}"),
-                *["–"] * 3,
-            ]
+            found = "No variant both passes and gains." if ranking and ranking.offered else "No variant was offered."
+            return [name, markdown.text(f"None. {searched.left_out_because[:300] or found}"), *["–"] * 3]
         own = ranking.in_regime(variant.measurements)
         times = " → ".join(_op_time(its, searched.kernel) for its in (self.tuning.liger, self.tuning.tuned))
         alone = wording.times(self.jobs[searched.kernel].speedup_alone)

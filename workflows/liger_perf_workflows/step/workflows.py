@@ -11,10 +11,12 @@ from liger_perf_workflows.optimize.conclusions import after_finalize
 from liger_perf_workflows.optimize.finalize import finalize
 from liger_perf_workflows.options.model_requests import StepRequest, TuneRequest, parse_step, parse_tune
 from liger_perf_workflows.record import Record, Refusal
-from liger_perf_workflows.search.records import Report
+from liger_perf_workflows.search.records import Report, Variant
+from liger_perf_workflows.step.op_jobs import together
 from liger_perf_workflows.step.report import step_message
 from liger_perf_workflows.step.stage import after_step, step
-from liger_perf_workflows.step.tuning import changes_of_each, ops_to_search, step_memory_limit, together, tune
+from liger_perf_workflows.step.tuned_step import step_memory_limit
+from liger_perf_workflows.step.tuning import changes_of_each, ops_to_search, tune
 from liger_perf_workflows.step.tuning_report import Tuned
 from liger_perf_workflows.text import markdown
 from liger_perf_workflows.training.setup import training_for
@@ -47,7 +49,7 @@ def _preflight(lab: Lab, request: StepRequest) -> Machine:
 
 def _after_first_step(request: TuneRequest, workspace: Workspace) -> Outcome:
     outcome, result = after_step(request, workspace), workspace.load("step", MeasuredStep)
-    if outcome.next is Next.FAILED or not (ops := ops_to_search(request, result)):
+    if outcome.next is Next.FAILED or not (ops := ops_to_search(request, workspace, result)):
         return outcome
     starts = f"optimize {', '.join(markdown.code(each.kernel) for each in ops)} at these shapes"
     return replace(outcome, next=Next.CHECKPOINT, message=step_message(result, advises=False), approval_starts=starts)
@@ -75,10 +77,15 @@ def _finalize_each(context: StageContext[TuneRequest]) -> None:
     most_growth = step_memory_limit(context.request)
     for kernel, variant in tuned.applied.items():
         job = tuned.jobs[kernel]
-        if not (job.workspace.has("report") and job.workspace.load("report", Report).patch == variant.patch):
+        if not (job.workspace.has("report") and _stands(job.workspace.load("report", Report), variant, most_growth)):
             approval = Approval(variant=variant.name, digest=variant.patch.digest)
             finalize(replace(job.context_in(context), approval=approval), tuned.step.training, most_growth)
             context.observer.saved()
+
+
+def _stands(report: Report, variant: Variant, most_growth: float) -> bool:
+    pair = report.saving and report.saving.pair
+    return report.patch == variant.patch and not report.failure and not (pair and pair.memory_growth > most_growth)
 
 
 def _after_finalizing(request: TuneRequest, workspace: Workspace) -> Outcome:

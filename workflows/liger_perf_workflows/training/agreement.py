@@ -8,6 +8,7 @@ from liger_perf_workflows.lab.model_experiments import Observation, ObserveModel
 from liger_perf_workflows.lab.protocol import Lab
 from liger_perf_workflows.patch import Patch
 from liger_perf_workflows.record import Record, Refusal
+from liger_perf_workflows.training.patched_runs import run_after_the_original
 from liger_perf_workflows.training.setup import does_not_fit, with_layers
 
 LOSS = "the loss"
@@ -66,7 +67,7 @@ def check_step(lab: Lab, training: Training, patch: Patch | None = None) -> Agre
     asked, observed = ObserveModel(training=training, liger=False), list[Observation]()
     ways: list[dict[str, object]] = [{"widened": True}, {}, {"liger": True, "patch": patch}]
     for way in ways[training.dtype == "float32" :]:
-        observed.append(found := lab.run(asked.model_copy(update=way)).trials[0])
+        observed.append(found := run_after_the_original(lab, asked.model_copy(update=way)).trials[0])
         if found.out_of_memory:
             return check_step(lab, _lighter(lab, training), patch)
         if found.failure and not way.get("liger"):
@@ -114,4 +115,4 @@ def _distances(
 
 
 def _share(distance: float) -> str:
-    return f"{100 * distance:.2g}%" if distance < 1 else f"{distance:.0%}"
+    return f"{100 * distance:.2g}%" if distance < 0.1 else f"{distance:.0%}"

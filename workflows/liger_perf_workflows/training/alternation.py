@@ -13,6 +13,7 @@ from liger_perf_workflows.judging.speed.ratios import INDIFFERENCE, Ratio, paire
 from liger_perf_workflows.lab.model_experiments import Run, RunSteps, StepProfile
 from liger_perf_workflows.lab.protocol import Lab
 from liger_perf_workflows.record import Record
+from liger_perf_workflows.training.patched_runs import run_after_the_original
 
 FEWEST_ROUNDS, MOST_ROUNDS = 4, 12
 _SECONDS_FOR_EACH = 30
@@ -20,6 +21,8 @@ _SECONDS_FOR_EACH = 30
 _LOOKS = (MOST_ROUNDS - FEWEST_ROUNDS) // 2 + 1
 # With less of the step than this on the GPU, a faster kernel would mostly make the GPU wait longer.
 _BUSY = 0.8
+# Over a run's few steps, each of which builds on the gradients before it.
+SAME_LOSS = 0.01
 # Of the gap between the original's own reruns.
 _ALLOWED_DRIFT = 2
 # Of the first loss. Reruns can agree to the last bit, while any change of a kernel rounds some sum another way.
@@ -99,6 +102,11 @@ class Pair(Record):
     def rerun_gap(self) -> float:
         return max(_gap(*each) for each in combinations(self.before.rounds, 2))
 
+    @property
+    def drift_in_words(self) -> str:
+        reruns = f"whose reruns are {self.rerun_gap:.2g} apart"
+        return f"Over a short run, its losses move {self.drift:.2g} from the original's, {reruns}."
+
     def allowed_drift(self, dtype: str) -> float:
         return max(_ALLOWED_DRIFT * self.rerun_gap, _ROUNDING[dtype] * abs(self.before.rounds[0].losses[0]))
 
@@ -120,7 +128,8 @@ def alternate(
         for place in reversed(places) if turn % 2 else places:
             if (earlier := runs[place]) is not None:
                 is_profiled = versions[place].profiled and not turn
-                run = lab.run(versions[place].model_copy(update={"turn": turn, "profiled": is_profiled}))
+                asked = versions[place].model_copy(update={"turn": turn, "profiled": is_profiled})
+                run = run_after_the_original(lab, asked)
                 runs[place] = None if run.out_of_memory else [*earlier, run]
         found = [Runs(rounds=each or []) for each in runs]
         pair = Pair(before=found[-2], after=found[-1])

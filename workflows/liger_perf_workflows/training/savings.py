@@ -13,7 +13,8 @@ from liger_perf_workflows.options.model_requests import StepRequest
 from liger_perf_workflows.patch import Patch
 from liger_perf_workflows.record import Record, Refusal
 from liger_perf_workflows.text import markdown
-from liger_perf_workflows.training.alternation import Pair, alternate
+from liger_perf_workflows.training.alternation import SAME_LOSS, Pair, alternate
+from liger_perf_workflows.training.patched_runs import BrokenByPatch
 from liger_perf_workflows.training.setup import does_not_fit, tiny_training, training_for
 
 # Sizes at which a model of 8 billion parameters fits a GPU of 80 GB.
@@ -50,14 +51,23 @@ def _named(training: Training) -> str:
 
 def saving_in(lab: Lab, training: Training, patch: Patch) -> Saving:
     original = RunSteps(training=training, liger=True, profiled=True)
-    before, after = alternate(lab, [original, original.model_copy(update={"patch": patch})])
+    try:
+        before, after = alternate(lab, [original, original.model_copy(update={"patch": patch})])
+    except BrokenByPatch as failure:
+        return Saving(fault=f"With it, a training step of {_named(training)} crashes or hangs. {failure}")
     if before.rounds and not after.rounds:
         return Saving(fault=f"With it, a training step of {_named(training)} runs out of memory.")
     if before.is_finite and not after.is_finite:
         return Saving(fault=f"With it, the losses of {_named(training)} turn NaN or infinite.")
     if not before.rounds:
         return Saving(absent_because=f"What it saves in a training step was not measured. {does_not_fit(training)}")
-    return Saving(training=training, pair=Pair(before=before, after=after))
+    pair = Pair(before=before, after=after)
+    # Wider than the bound of `tune`, which can run more rounds to settle a doubt.
+    if before.is_finite and pair.drift > max(
+        pair.allowed_drift(training.dtype), SAME_LOSS * before.rounds[0].losses[0]
+    ):
+        return Saving(fault=f"It changes the training of {_named(training)}. {pair.drift_in_words}")
+    return Saving(training=training, pair=pair)
 
 
 def saving_of(lab: Lab, kernel: str, patch: Patch, preferred: str | None) -> Saving:
@@ -79,7 +89,7 @@ def saving_of(lab: Lab, kernel: str, patch: Patch, preferred: str | None) -> Sav
             raise
         except Refusal as failure:
             failures.append(str(failure))
-    unknown = f" {wording.counted(len(failures), 'model')} could not be tried. {failures[0]}" if failures else ""
-    return Saving(
-        absent_because=f"No model that Liger patches was seen to call this op with its default flags.{unknown}"
-    )
+    if failures:
+        untried = f"{wording.counted(len(failures), 'model')} that may call this op could not be tried"
+        return Saving(absent_because=f"No training step was measured: {untried}. {failures[0]}")
+    return Saving(absent_because="No model that Liger patches was seen to call this op with its default flags.")

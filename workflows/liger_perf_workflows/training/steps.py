@@ -11,12 +11,9 @@ from liger_perf_workflows.lab.model_experiments import Longest, RunSteps
 from liger_perf_workflows.lab.protocol import Lab
 from liger_perf_workflows.record import Record, Refusal
 from liger_perf_workflows.training.agreement import Agreement, check_step
-from liger_perf_workflows.training.alternation import Pair, Runs, alternate
+from liger_perf_workflows.training.alternation import SAME_LOSS, Pair, Runs, alternate
 from liger_perf_workflows.training.setup import does_not_fit
 from liger_perf_workflows.training.shares import Share, shares_of
-
-# Over a run's few steps, each of which builds on the gradients before it.
-_SAME_LOSS = 0.01
 
 
 class MeasuredStep(Record):
@@ -84,7 +81,7 @@ def measure_step(lab: Lab, training: Training, words: str, report: Callable[[str
         raise Refusal(f"Liger's patch for `{training.model.model_type}` does nothing here: none of its kernels ran.")
     for backend in (each for each in others if each.rounds):
         losses = zip(backend.rounds[0].losses, (plain.rounds or liger.rounds)[0].losses, strict=True)
-        is_right = all(math.isclose(*each, rel_tol=_SAME_LOSS) for each in losses)
+        is_right = all(math.isclose(*each, rel_tol=SAME_LOSS) for each in losses)
         fault = "The backend `liger_perf` is left out: its losses differ from the plain model's."
         step = step.model_copy(update={"backend": backend} if is_right else {"notes": [*notes, fault]})
     return step.model_copy(update={"plain": plain, "liger": liger})
@@ -99,6 +96,6 @@ def _check_the_losses(plain: Runs, liger: Runs) -> None:
     if not plain.is_finite:
         raise Refusal("The losses turn NaN or infinite even without Liger, so no time counts. Try `dtype=bfloat16`.")
     firsts = [(ours.losses[0], its.losses[0]) for ours, its in zip(liger.rounds, plain.rounds, strict=False)]
-    if not (liger.is_finite and all(math.isclose(*each, rel_tol=_SAME_LOSS) for each in firsts)):
+    if not (liger.is_finite and all(math.isclose(*each, rel_tol=SAME_LOSS) for each in firsts)):
         losses = ", ".join(f"{each:.4g}" for each in liger.rounds[0].losses)
         raise Refusal(f"In the timed steps, Liger's losses aren't the plain model's, so no time counts: {losses}.")

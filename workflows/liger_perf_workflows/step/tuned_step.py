@@ -1,0 +1,146 @@
+"""The step with the winners applied. One that breaks it, slows it or takes too much memory gives way."""
+
+import math
+from dataclasses import dataclass
+from itertools import combinations
+from typing import Literal
+
+from liger_perf_workflows.lab.machine import Machine
+from liger_perf_workflows.lab.model_experiments import RunSteps
+from liger_perf_workflows.options.model_requests import TuneRequest
+from liger_perf_workflows.record import Record, Refusal
+from liger_perf_workflows.search.records import Variant
+from liger_perf_workflows.step.op_jobs import OpJob, Searched, amended, together, winners
+from liger_perf_workflows.step.report import speed_in_words
+from liger_perf_workflows.training.agreement import Agreement, check_step
+from liger_perf_workflows.training.alternation import Pair, Runs, alternate
+from liger_perf_workflows.training.patched_runs import BrokenByPatch
+from liger_perf_workflows.training.steps import MeasuredStep
+from liger_perf_workflows.workflow import StageContext
+
+# In per cent of the step's peak.
+_STEP_MEMORY = 2
+
+
+class Tuning(Record):
+    version: Literal[1] = 1
+    machine: Machine
+    searched: list[Searched]
+    # A hash of the searches and their winners, before any gave way.
+    basis: str = ""
+    # Of the winners together. There are none where no search has a winner.
+    agreement: Agreement | None = None
+    crash: str = ""
+    plain: Runs = Runs()
+    liger: Runs = Runs()
+    tuned: Runs = Runs()
+
+    @property
+    def pair(self) -> Pair:
+        return Pair(before=self.liger, after=self.tuned)
+
+    def fault(self, dtype: str) -> str:
+        """Why the winners together are wrong."""
+        if self.crash:
+            return f"It crashes or hangs. {self.crash}"
+        if self.agreement is None or self.agreement.fault:
+            return self.agreement.fault if self.agreement else ""
+        if not self.liger.is_finite:
+            return "The original's own losses aren't finite, so nothing can be held to them."
+        has_drifted = self.tuned.rounds and self.pair.drift > self.pair.allowed_drift(dtype)
+        return self.pair.drift_in_words if has_drifted else ""
+
+
+def step_memory_limit(request: TuneRequest) -> float:
+    return (_STEP_MEMORY if request.extra_memory is None else request.extra_memory) / 100
+
+
+@dataclass(frozen=True)
+class TunedStep:
+    context: StageContext[TuneRequest]
+    step: MeasuredStep
+
+    def settled(self, unmeasured: Tuning) -> Tuning:
+        if not (applied := winners(self.context.request, self.context.workspace, unmeasured.searched)):
+            return unmeasured
+        tuning = self._measured(unmeasured, applied, with_plain=self.step.plain.timed)
+        if tuning.fault(self.step.training.dtype):
+            searched = self._without_culprits(unmeasured, applied)
+        elif not tuning.tuned.rounds or tuning.pair.memory_growth > step_memory_limit(self.context.request):
+            searched = self._with_less_memory(tuning, applied)
+        elif tuning.pair.timed and tuning.pair.speedup().verdict != "faster":
+            searched = self._without_culprits(unmeasured, applied)
+        else:
+            return tuning
+        is_final = searched == tuning.searched
+        return tuning if is_final else self.settled(unmeasured.model_copy(update={"searched": searched}))
+
+    def _measured(self, tuning: Tuning, applied: dict[str, Variant], with_plain: bool) -> Tuning:
+        lab, observer, training, patch = self.context.lab, self.context.observer, self.step.training, together(applied)
+        if any(each.written_by_model for each in applied.values()) and not lab.runs_untrusted_code:
+            raise Refusal(f"A model wrote one of the winners, so it won't run here. {lab.isolation_warning}")
+        original = RunSteps(training=training, liger=True, profiled=True)
+        versions = [original.model_copy(update=each) for each in ({"liger": False}, {}, {"patch": patch})]
+
+        def is_open(pair: Pair) -> bool:
+            """A few rounds say little of the noise, and the searches took far longer than more of them do."""
+            return pair.speedup().verdict == "can't tell" or pair.allowed_drift(training.dtype) < pair.drift < math.inf
+
+        observer.step(f"Comparing the loss and the gradients, with the changes to {', '.join(applied)}", 0, 2)
+        try:
+            if (agreement := check_step(lab, training, patch)).fault:
+                return tuning.model_copy(update={"agreement": agreement})
+            *plain, liger, tuned = alternate(
+                lab,
+                versions[not with_plain :],
+                lambda done: observer.step(f"Measuring the step again, round {done + 1}", 1, 2),
+                is_open,
+            )
+        except BrokenByPatch as failure:
+            return tuning.model_copy(update={"crash": str(failure)})
+        if not liger.rounds:
+            raise Refusal("The step itself no longer fits this runner's GPU.")
+        found = {"agreement": agreement, "plain": next(iter(plain), Runs()), "liger": liger, "tuned": tuned}
+        return tuning.model_copy(update=found)
+
+    def _without_culprits(self, unmeasured: Tuning, applied: dict[str, Variant]) -> list[Searched]:
+        """Less those that break the step or slow it by themselves, unless that leaves none."""
+        searched, culprits = unmeasured.searched, dict[str, str]()
+        for kernel, variant in applied.items() if len(applied) > 1 else ():
+            alone = self._measured(unmeasured, {kernel: variant}, with_plain=False)
+            if fault := alone.fault(self.step.training.dtype):
+                culprits[kernel] = f"Its winner breaks the step. {fault}"
+            elif (ratio := alone.pair.speedup()).verdict == "slower":
+                culprits[kernel] = f"With its winner, the step is {speed_in_words(ratio)}."
+        for kernel, why in culprits.items() if len(culprits) < len(applied) else ():
+            searched = amended(searched, kernel, left_out_because=why)
+        return searched
+
+    def _with_less_memory(self, tuning: Tuning, applied: dict[str, Variant]) -> list[Searched]:
+        """One winner gives way to a leaner variant, or to none."""
+        request, workspace = self.context.request, self.context.workspace
+        jobs = {e.kernel: OpJob.of(request, workspace, self.step, e) for e in tuning.searched if e.kernel in applied}
+        kernel = self._dearest(jobs, tuning.liger.peak_bytes) if len(jobs) > 1 else next(iter(jobs))
+        if leaner := jobs[kernel].leaner:
+            return amended(tuning.searched, kernel, fallback=leaner.name)
+        why = f"With its winner{' beside the others' * (len(jobs) > 1)}, the step's peak memory is over the limit"
+        if tuning.tuned.rounds:
+            growth = tuning.pair.memory_growth
+            why += f": it grows by {growth:.2%}, which memory=+{math.ceil(100 * growth)}% would allow"
+        return amended(tuning.searched, kernel, left_out_because=f"{why}.")
+
+    def _dearest(self, jobs: dict[str, OpJob], peak_bytes: int) -> str:
+        """In memory for the time that it saves, among those outside the set that fits and saves most."""
+        added, saved_us = dict[str, float](), dict[str, float]()
+        for kernel, job in jobs.items():
+            assert job.winner
+            # By a step of its own, since no op alone shows whether each of its calls keeps what it adds.
+            run = self.context.lab.run(RunSteps(training=self.step.training, liger=True, patch=job.winner.patch))
+            op_us = next(each.op.gpu_us for each in self.step.shares if each.kernel == kernel)
+            added[kernel] = math.inf if run.out_of_memory else run.peak_bytes - peak_bytes
+            saved_us[kernel] = max(op_us * (1 - 1 / job.speedup_alone.value), 1)
+        room = step_memory_limit(self.context.request) * peak_bytes
+        sets = (each for size in range(len(jobs)) for each in combinations(jobs, size))
+        fitting = (each for each in sets if sum(added[kernel] for kernel in each) <= room)
+        best = max(fitting, key=lambda each: sum(saved_us[kernel] for kernel in each))
+        return max((each for each in jobs if each not in best), key=lambda each: added[each] / saved_us[each])
