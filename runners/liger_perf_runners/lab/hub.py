@@ -10,7 +10,7 @@ def hub_config(model_id: str) -> str:
 
     way_out = "Give its `config.json` instead."
     try:
-        return Path(hf_hub_download(model_id, "config.json")).read_text(encoding="utf-8", errors="replace")
+        return Path(hf_hub_download(model_id, "config.json")).read_text(encoding="utf-8-sig", errors="replace")
     except errors.GatedRepoError:
         raise Refusal(f"`{model_id}` is gated, and the runner has no `HF_TOKEN` that opens it. {way_out}") from None
     except (errors.RepositoryNotFoundError, errors.HFValidationError):

@@ -23,6 +23,7 @@ from liger_perf_runners.terminal.workspace import (
 )
 from liger_perf_workflows.liger.paths import Folder, content_of
 from liger_perf_workflows.liger.releases import cache_folder
+from liger_perf_workflows.options.model_requests import ModelRequest
 from liger_perf_workflows.patch import Patch
 from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.registry_entries import entries_of
@@ -104,6 +105,9 @@ def _register(entry: Entry, terminal: Terminal) -> None:
 
 
 def with_its_file(request: Q) -> Q:
+    # As in transformers, a folder wins over a name or a Hub id that reads the same.
+    if isinstance(request, ModelRequest) and not request.wanted and Path(request.model, "config.json").is_file():
+        request = request.model_copy(update={"model": f"./{request.model}"})
     if (wanted := request.wanted) is None:
         return request
     if not wanted.path:

@@ -63,7 +63,7 @@ class Trials:
 
     @property
     def _rarer(self) -> list[Trial]:
-        others = [Trial(use=Use(each), by_class=True) for each in self.model.other_settings]
+        others = [Trial(use=Use(each), by_class=True, settings=its) for each, its in self.model.other_settings.items()]
         return [*(Trial(use=each) for each in USES_OF_THE_HEAD), *others]
 
     @cached_property

@@ -14,6 +14,7 @@ DTYPE_BYTES = {"bfloat16": 2, "float16": 2, "float32": 4}
 # Settings of a mixture of experts: how many it has, and how many each token is sent to.
 ALL_EXPERTS = r".*(n_routed|num|num_local)_experts"
 CHOSEN_EXPERTS = r".*(experts_per_tok(en)?|top_?k|top_k_experts|moe_k|num_selected_experts)"
+TEXT_ONLY = "It was given only text, so no tower for images or sound ran."
 
 
 class Model(Record):
@@ -104,8 +105,16 @@ class Trial(Record):
     by_class: bool = False
     # Those of the patch function's flags that differ from their defaults.
     flags: dict[str, bool] = {}
+    # What is changed in the config.
+    settings: Config = {}
 
     @property
     def label(self) -> str:
         flags = (f"`{name}={value}`" for name, value in self.flags.items())
-        return ", ".join([self.use, f"patched by {'class' if self.by_class else 'instance'}", *flags])
+        settings = [f"`{name}={value}`" for name, value in self.settings.items()]
+        use = f"a config with {settings[0]}" if len(settings) == 1 else self.use
+        return ", ".join([use, f"patched by {'class' if self.by_class else 'instance'}", *flags])
+
+    @property
+    def unpatched(self) -> "Trial":
+        return Trial(use=self.use, settings=self.settings)

@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 from liger_perf_workflows.liger.paths import PACKAGE, PACKAGE_FILES, Texts, Tree, locate
 from liger_perf_workflows.liger.top_level_names import EFFECTS, Definition, definitions_in
@@ -43,11 +43,11 @@ class Package(Texts):
     def run_by(self, kernel: str) -> set[Name]:
         return self.reached_from(self.names_in(*locate(kernel, self).own))
 
-    def reached_from(self, names: Iterable[Name]) -> set[Name]:
+    def reached_from(self, names: Iterable[Name], without: Collection[Name] = ()) -> set[Name]:
         """These, and all that they refer to or dispatch to, however many steps away."""
         found, waiting = set(), list(names)
         while waiting:
-            if (name := waiting.pop()) not in found:
+            if (name := waiting.pop()) not in found and name not in without:
                 found.add(name)
                 waiting += self._used_by(name)
         return found

@@ -22,19 +22,24 @@ DRY_RUN = "This is a dry run with no GPU: the model was made tiny and run eagerl
 def step_message(step: MeasuredStep, advises: bool = True) -> str:
     model, footer = model_in_words(step), f"{wording.toolchain(step.machine, step.commit)}."
     if step.agreement.fault:
-        headline = f"**Liger changes the results of {model}, so nothing was timed.**"
+        headline = f"**With Liger, {model} doesn't give Hugging Face's results, so nothing was timed.**"
         return markdown.paragraphs(
             f"{headline} {markdown.text(step.agreement.fault)}", DRY_RUN * step.machine.simulated, footer
         )
     notes = markdown.details("Method and notes", wording.bullets([*_method(step), *step.notes]))
+    warning = "**But Liger gets a tiny copy of it wrong, in float32.**\n\n" * bool(step.tiny_faults)
+    warning += wording.bullets(step.tiny_faults)
     if not step.liger.timed:
-        headline = f"**Liger's kernels run in {model}, and give Hugging Face's loss and gradients.**"
+        headline = f"**Liger's kernels run in {model}, and give Hugging Face's loss and gradients in this step.**"
         rows = ([markdown.code(each.kernel), str(each.op.forwards), _shapes(each)] for each in step.shares)
-        return markdown.paragraphs(headline, markdown.table(["Op", "Calls", "Shapes"], rows), DRY_RUN, notes, footer)
+        return markdown.paragraphs(
+            headline, warning, markdown.table(["Op", "Calls", "Shapes"], rows), DRY_RUN, notes, footer
+        )
     backend = {"Backend `liger_perf`": step.backend} if step.backend.timed else {}
     longest = {PLAIN: step.longest_plain, LIGER: step.longest_liger} if step.longest_liger else {}
     return markdown.paragraphs(
         f"**{_headline(step)}**",
+        warning,
         versions_table({PLAIN: step.plain, LIGER: step.liger, **backend}, step.training.tokens, longest),
         _ops_table(step),
         wording.bullets(
@@ -70,7 +75,7 @@ def versions_table(versions: Mapping[str, Runs], tokens: int, longest: Mapping[s
 def agreement_in_words(agreement: Agreement) -> str:
     losses = " and ".join(f"{each:.5g}" for each in agreement.losses if each is not None)
     worst = agreement.worst
-    nearest = f" The nearest to its bound is {worst.subject}, at {worst.excess:.0%} of it." if worst else ""
+    nearest = f" The nearest to its bound is {worst.subject}, off by {worst.in_words}." if worst else ""
     return f"The losses are {losses}, and all {agreement.tensors - 1} gradients agree ({agreement.label}).{nearest}"
 
 

@@ -2,20 +2,24 @@
 
 from itertools import count
 
+from liger_perf_workflows.cases.model import Trial, Use
 from liger_perf_workflows.lab.model_experiments import FindLongest
-from liger_perf_workflows.lab.protocol import ExperimentFailed
+from liger_perf_workflows.lab.protocol import ExperimentFailed, Lab
 from liger_perf_workflows.options.model_requests import StepRequest
+from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.step.plot import STEP_PLOT, step_plot
 from liger_perf_workflows.step.report import step_message
-from liger_perf_workflows.training.setup import training_for
+from liger_perf_workflows.training.setup import tiny_training, training_for
 from liger_perf_workflows.training.steps import MeasuredStep, measure_step, with_shares
+from liger_perf_workflows.training.validation import Validator
 from liger_perf_workflows.workflow import Figures, Next, Outcome, StageContext
 from liger_perf_workflows.workspace import Workspace
 
-_USUAL_STEPS = 9
+_USUAL_STEPS = 10
+_A_TRAINERS_USES = (Use.TRAINING, Use.IGNORED_LABELS, Use.ACCUMULATION)
 
 
-def step(context: StageContext[StepRequest], finds_longest: bool = True) -> None:
+def step(context: StageContext[StepRequest], in_full: bool = True) -> None:
     lab, request, done = context.lab, context.request, count()
 
     def report(doing: str) -> None:
@@ -26,7 +30,10 @@ def step(context: StageContext[StepRequest], finds_longest: bool = True) -> None
     if result.liger.rounds:
         report("Finding each op's limit")
         result = with_shares(lab, result)
-    if finds_longest and result.liger.timed:
+    if in_full and result.liger.rounds:
+        report("Trying a tiny copy as a trainer would")
+        result = _with_tiny_faults(lab, result)
+    if in_full and result.liger.timed:
         report("Finding the longest sequence that fits")
         fitting = {"longest_liger": True} | ({"longest_plain": False} if result.plain.timed else {})
         for name, is_on in fitting.items():
@@ -39,6 +46,16 @@ def step(context: StageContext[StepRequest], finds_longest: bool = True) -> None
         context.workspace.write(STEP_PLOT, step_plot(result))
     context.workspace.save("step", result)
     context.workspace.write("step.md", step_message(result))
+
+
+def _with_tiny_faults(lab: Lab, result: MeasuredStep) -> MeasuredStep:
+    model = result.training.model
+    try:
+        validator = Validator(lab, tiny_training(lab, model.name, model.config))
+        found = validator.results([Trial(use=each) for each in _A_TRAINERS_USES])
+    except Refusal as failure:
+        return result.model_copy(update={"notes": [*result.notes, f"No tiny copy was tried. {failure}"]})
+    return result.model_copy(update={"tiny_faults": [f"In {e.trial.use}: {e.fault}" for e in found if e.fault]})
 
 
 def after_step(request: StepRequest, workspace: Workspace) -> Outcome:

@@ -131,7 +131,7 @@ TUNE = Workflow[TuneRequest](
     (
         Stage(
             "step",
-            lambda context: step(context, finds_longest=False),
+            lambda context: step(context, in_full=False),
             _after_first_step,
             is_done=lambda workspace: workspace.has("step"),
             is_passed=lambda workspace: any(workspace.root.glob("*/records")),

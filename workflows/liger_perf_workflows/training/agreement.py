@@ -32,6 +32,10 @@ class Distance(Record):
     def excess(self) -> float:
         return self.patched / self.bound if math.isfinite(self.patched) else math.inf
 
+    @property
+    def in_words(self) -> str:
+        return f"{_share(self.patched)}, where {_share(self.bound)} is allowed"
+
 
 class Agreement(Record):
     # Empty if they agree.
@@ -57,7 +61,7 @@ def agreement_of(
     elif extra := [name for name, its in patched.sketches.items() if name not in shared and any(its)]:
         fault = f"It gives {extra[0]}, which the plain model doesn't."
     elif worst and worst.excess > 1:
-        fault = f"It gets {worst.subject} wrong by {_share(worst.patched)}, where {_share(worst.bound)} is allowed."
+        fault = f"It gets {worst.subject} wrong by {worst.in_words}."
     losses = plain.loss, patched.loss
     return Agreement(fault=fault, tensors=len(shared), worst=worst, losses=losses, label=training.label)
 
@@ -115,4 +119,6 @@ def _distances(
 
 
 def _share(distance: float) -> str:
+    if distance < 1e-6:
+        return "under 0.0001%"
     return f"{100 * distance:.2g}%" if distance < 0.1 else f"{distance:.0%}"

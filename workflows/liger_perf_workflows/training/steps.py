@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any, Literal
 
 from liger_perf_backend.registry import Registry, sealed
-from liger_perf_workflows.cases.model import Training
+from liger_perf_workflows.cases.model import TEXT_ONLY, Training
 from liger_perf_workflows.lab.machine import Machine
 from liger_perf_workflows.lab.model_experiments import Longest, RunSteps
 from liger_perf_workflows.lab.protocol import Lab
@@ -32,6 +32,8 @@ class MeasuredStep(Record):
     shares: list[Share] = []
     longest_plain: Longest | None = None
     longest_liger: Longest | None = None
+    # What a tiny copy gets wrong in float32, where rounding hides less, and on the batches that a trainer makes.
+    tiny_faults: list[str] = []
     notes: list[str] = []
 
     @property
@@ -62,7 +64,8 @@ class MeasuredStep(Record):
 
 def measure_step(lab: Lab, training: Training, words: str, report: Callable[[str], None]) -> MeasuredStep:
     report("Comparing the loss and the gradients")
-    notes = [*training.model.notes, *filter(None, [lab.isolation_warning])]
+    model = training.model
+    notes = [*model.notes, *[TEXT_ONLY] * (not model.is_causal), *filter(None, [lab.isolation_warning])]
     checked = {"commit": lab.commit, "machine": lab.machine(), "training": training, "words": words, "notes": notes}
     step = MeasuredStep.model_validate(checked | {"agreement": check_step(lab, training)})
     if step.agreement.fault:

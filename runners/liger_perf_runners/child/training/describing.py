@@ -19,6 +19,8 @@ def describe_model(experiment: DescribeModel, task: ChildTask) -> Description:
     given, notes = (experiment.config, []) if experiment.config is not None else configs.named(experiment.name, task)
     if "quantization_config" in given:
         notes.append("The config's quantization is left out.")
+    if "auto_map" in given:
+        notes.append("The config's remote code is left out: this is transformers' own model of its type.")
     try:
         settings = (
             _with_each_kind_of_layer(given) if experiment.tiny else configs.completed(given, experiment.layers, False)

@@ -39,14 +39,20 @@ def observe_model(experiment: ObserveModel, task: ChildTask) -> Observations:
 
 
 def _observed(experiment: ObserveModel, trial: Trial, device: str) -> Observation:
-    spans, training = OpSpans(), experiment.training
+    spans, training, arguments = OpSpans(), experiment.training, set[str]()
+
+    def note_arguments(_: Any, __: Any, given: dict[str, Any]) -> None:
+        arguments.update(name for name, value in given.items() if value is not None)
+
     with _model(experiment, trial, device) as (model, names), spans.watching(model):
+        model.register_forward_pre_hook(note_arguments, with_kwargs=True)
         read = use_model(model, training, trial.use)
     gradients = {f"the gradient of `{name}`": its.grad for name, its in model.named_parameters()}
     return Observation(
         sketches={name: sketch_of(its) for name, its in (read | gradients).items() if its is not None},
         loss=float(read["the loss"]) if "the loss" in read else None,
         calls={each.kernel: each.forwards for each in spans.ops},
+        arguments=sorted(arguments),
         new_names=names[0],
         foreign_names=names[1],
     )
@@ -57,8 +63,7 @@ def _model(experiment: ObserveModel, trial: Trial, device: str) -> Iterator[tupl
     training, tied = experiment.training, None
     if trial.use is Use.CHECKPOINTING:
         training = training.model_copy(update={"checkpointing": True})
-    if changes := training.model.other_settings.get(trial.use):
-        training = with_settings(training, changes)
+    training = with_settings(training, trial.settings)
     if trial.use is Use.OTHER_TYING:
         config = build(training, "meta").config
         tied = not getattr(config, "tie_word_embeddings", False)

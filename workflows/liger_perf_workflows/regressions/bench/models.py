@@ -1,20 +1,30 @@
 """A change to a model's forward or to the monkey patch, judged by a small model's outputs, gradients and step."""
 
+from collections import defaultdict
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
+from liger_perf_workflows.cases.model import TEXT_ONLY
 from liger_perf_workflows.coverage.places import Place
 from liger_perf_workflows.lab.protocol import CannotTime, Lab
 from liger_perf_workflows.liger.affected_kernels import Change
 from liger_perf_workflows.liger.name_graph import Name
 from liger_perf_workflows.liger.patched_models import flags_of, patch_functions, patches_models
-from liger_perf_workflows.liger.paths import MONKEY_PATCH
+from liger_perf_workflows.liger.paths import MONKEY_PATCH, TYPE_MAP
 from liger_perf_workflows.options.model_requests import StepRequest
 from liger_perf_workflows.record import Refusal
+from liger_perf_workflows.regressions.bench.forward_arguments import changed_arguments
 from liger_perf_workflows.regressions.bench.scope import Scope
 from liger_perf_workflows.regressions.records import KernelBench
 from liger_perf_workflows.regressions.step_timing import StepSubject
 from liger_perf_workflows.training.setup import tiny_training, training_for
-from liger_perf_workflows.training.validation import BRIEF_TRIALS, TrialResult, Validator, every_trial
+from liger_perf_workflows.training.validation import (
+    BRIEF_TRIALS,
+    TrialResult,
+    Validator,
+    every_trial,
+    with_other_settings,
+)
 
 # A shared helper reaches dozens of models. Those after the first few get the two plainest trials, and no timing.
 _MOST_IN_FULL = 3
@@ -23,32 +33,29 @@ _SMALL = {"num_layers": 2, "batch_size": 2, "seq_len": 1024}
 
 
 def changed_models(scope: Scope) -> list[str]:
-    """One type for each patch function that reaches the change, those that reach most of it first."""
-    changed = _changed(scope)
-    before, found = patch_functions(scope.base), dict[str, tuple[str, int]]()
+    """One type for each patch function that reaches the change, those that own most of it first."""
+    before, found = patch_functions(scope.base), dict[str, str]()
+    changed = {name for name in scope.changed if patches_models(name[0])}
     for model_type, function in patch_functions(scope.head).items() if changed and not scope.named else ():
-        reached = _reached_by(scope, function)
         if before.get(model_type) != function:
-            found[model_type] = model_type, len(changed)
-        elif reached & changed:
-            found.setdefault(function, (model_type, len(reached & changed)))
-    return [model_type for model_type, _ in sorted(found.values(), key=lambda each: -each[1])]
+            found[model_type] = model_type
+        elif _reached_by(scope, function) & changed:
+            found.setdefault(function, model_type)
+    return sorted(found.values(), key=lambda each: -len(_owned(scope, each)))
 
 
-def _changed(scope: Scope) -> set[Name]:
-    return {name for name in scope.changed if patches_models(name[0])}
+def _reached_by(scope: Scope, function: str, without: Collection[Name] = ()) -> set[Name]:
+    start = [(MONKEY_PATCH, function)]
+    return {name for each in (scope.base, scope.head) for name in each.reached_from(start, without)}
 
 
-def _reached_by(scope: Scope, function: str) -> set[Name]:
-    return {name for each in (scope.base, scope.head) for name in each.reached_from([(MONKEY_PATCH, function)])}
-
-
-def _only_borrows(scope: Scope, model_type: str) -> bool:
-    """Whether it reaches the change only through other models' patch functions, as for its text model."""
-    functions = patch_functions(scope.head)
-    reached = _reached_by(scope, own := functions[model_type])
-    called = (_reached_by(scope, each) for each in set(functions.values()) if (MONKEY_PATCH, each) in reached)
-    return reached & _changed(scope) <= {name for its in called if (MONKEY_PATCH, own) not in its for name in its}
+def _owned(scope: Scope, model_type: str) -> set[Name]:
+    """The change, less what it only borrows through another model's patch function, as for its text model."""
+    functions, changed = patch_functions(scope.head), {name for name in scope.changed if patches_models(name[0])}
+    if (own := functions[model_type]) != patch_functions(scope.base).get(model_type):
+        return changed
+    others = {(MONKEY_PATCH, each) for each in (*functions.values(), TYPE_MAP) if each != own}
+    return changed & _reached_by(scope, own, without=others)
 
 
 @dataclass(frozen=True)
@@ -61,9 +68,10 @@ class ModelJudge:
     def judged(self, model_type: str, position: int) -> KernelBench:
         is_old = model_type in patch_functions(self.scope.base)
         judged = KernelBench(kernel=model_type, change=Change.CHANGED if is_old else Change.NEW)
+        in_full = position < _MOST_IN_FULL and bool(_owned(self.scope, model_type))
         try:
-            judged = self._validated(judged, in_full=position < _MOST_IN_FULL)
-            is_timed = is_old and position < _MOST_IN_FULL and judged.trials and not judged.fault
+            judged = self._validated(judged, in_full)
+            is_timed = is_old and in_full and judged.trials and not judged.fault
             return self._timed(judged) if is_timed else judged
         except CannotTime:
             raise
@@ -72,22 +80,39 @@ class ModelJudge:
 
     def _validated(self, judged: KernelBench, in_full: bool) -> KernelBench:
         scope, validator = self.scope, Validator(self.lab, tiny_training(self.lab, judged.kernel))
-        trials = every_trial(flags_of(scope.head, judged.kernel)) if in_full else BRIEF_TRIALS
+        trials = list(BRIEF_TRIALS)
+        if in_full:
+            trials = [
+                *every_trial(flags_of(scope.head, judged.kernel)),
+                *with_other_settings(self.lab, validator.training),
+            ]
         places = {number: its for number, its in self.unreached.items() if not (its.in_kernel or its.is_removed)}
         head = validator.results(trials, scope.patch, places)
         for number in validator.reached & self.unreached.keys():
             del self.unreached[number]
         base = validator.results(trials) if judged.change is Change.CHANGED else [None] * len(head)
         found: dict[str, list[str]] = {"failures": [], "fixes": [], "changes": [], "obstacles": [], "notes": []}
-        borrows = any(each.fault for each in head) and _only_borrows(scope, judged.kernel)
+        owned, labels = _owned(scope, judged.kernel), defaultdict[tuple[str, str], list[str]](list)
         for before, after in zip(base, head, strict=True):
-            if finding := _finding(before, after, borrows):
-                found[finding[0]].append(f"In {after.trial.label}: {finding[1]}")
+            if finding := _finding(before, after, borrows=not owned):
+                labels[finding].append(after.trial.label)
+        for (field, words), (first, *others) in labels.items():
+            more = f", and in {len(others)} more" * bool(others)
+            found[field].append(f"In {first}{more}: {words}")
+        if in_full:
+            found["obstacles"] += self._untried(owned, {name for each in head for name in each.arguments})
+            found["notes"] += [TEXT_ONLY] * (not validator.training.model.is_causal)
         # A trial that is wrong at the base too has shown nothing.
         shown = (
             not (its.skipped_because or (its.fault and old and old.fault)) for old, its in zip(base, head, strict=True)
         )
         return judged.model_copy(update={**found, "trials": sum(shown)})
+
+    def _untried(self, owned: set[Name], given: set[str]) -> Iterator[str]:
+        for path, function in sorted(owned):
+            before, after = (each.by_path.get(path, "") for each in (self.scope.base, self.scope.head))
+            for name in (each for each in changed_arguments(before, after, function) if each not in given):
+                yield f"The change to `{function}` concerns its argument `{name}`, which no trial passes."
 
     def _timed(self, judged: KernelBench) -> KernelBench:
         request = StepRequest.model_validate({"subject": "step", "model": judged.kernel, **_SMALL})
