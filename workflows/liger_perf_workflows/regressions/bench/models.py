@@ -1,8 +1,8 @@
 """A change to a model's forward or to the monkey patch, judged by a small model's outputs, gradients and step."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, replace
 
 from liger_perf_workflows.cases.model import TEXT_ONLY
 from liger_perf_workflows.coverage.places import Place
@@ -26,36 +26,48 @@ from liger_perf_workflows.training.validation import (
     with_other_settings,
 )
 
-# A shared helper reaches dozens of models. Those after the first few get the two plainest trials, and no timing.
-_MOST_IN_FULL = 3
+# A shared helper reaches dozens of models. Those after the first few get every trial only for a change of their own.
+_MOST_TIMED = 3
 # A type's own widths, so that the GPU and not the host decides the time.
 _SMALL = {"num_layers": 2, "batch_size": 2, "seq_len": 1024}
 
 
-def changed_models(scope: Scope) -> list[str]:
+@dataclass(frozen=True)
+class ChangedModel:
+    model_type: str
+    # The change, less what it only borrows through another model's patch function, as for its text model.
+    owned: set[Name]
+    in_full: bool = False
+    is_timed: bool = False
+
+
+def changed_models(scope: Scope) -> list[ChangedModel]:
     """One type for each patch function that reaches the change, those that own most of it first."""
-    before, found = patch_functions(scope.base), dict[str, str]()
-    changed = {name for name in scope.changed if patches_models(name[0])}
-    for model_type, function in patch_functions(scope.head).items() if changed and not scope.named else ():
+    models, tried = list[ChangedModel](), set[Name]()
+    for place, model in enumerate(sorted(_reaching(scope), key=lambda each: -len(each.owned))):
+        is_timed = place < _MOST_TIMED and bool(model.owned)
+        in_full = model.in_full or is_timed or not model.owned <= tried
+        models.append(replace(model, in_full=in_full, is_timed=is_timed))
+        tried |= model.owned
+    return models
+
+
+def _reaching(scope: Scope) -> Iterable[ChangedModel]:
+    changed, found = {name for name in scope.changed if patches_models(name[0])}, dict[str, ChangedModel]()
+    before, after = patch_functions(scope.base), patch_functions(scope.head)
+    for model_type, function in after.items() if changed and not scope.named else ():
         if before.get(model_type) != function:
-            found[model_type] = model_type
-        elif _reached_by(scope, function) & changed:
-            found.setdefault(function, model_type)
-    return sorted(found.values(), key=lambda each: -len(_owned(scope, each)))
+            owned = {(MONKEY_PATCH, function)} | (changed & _reached_by(scope, function))
+            found[model_type] = ChangedModel(model_type, owned, in_full=True)
+        elif function not in found and _reached_by(scope, function) & changed:
+            others = {(MONKEY_PATCH, each) for each in (*after.values(), TYPE_MAP) if each != function}
+            found[function] = ChangedModel(model_type, changed & _reached_by(scope, function, without=others))
+    return found.values()
 
 
 def _reached_by(scope: Scope, function: str, without: Collection[Name] = ()) -> set[Name]:
     start = [(MONKEY_PATCH, function)]
     return {name for each in (scope.base, scope.head) for name in each.reached_from(start, without)}
-
-
-def _owned(scope: Scope, model_type: str) -> set[Name]:
-    """The change, less what it only borrows through another model's patch function, as for its text model."""
-    functions, changed = patch_functions(scope.head), {name for name in scope.changed if patches_models(name[0])}
-    if (own := functions[model_type]) != patch_functions(scope.base).get(model_type):
-        return changed
-    others = {(MONKEY_PATCH, each) for each in (*functions.values(), TYPE_MAP) if each != own}
-    return changed & _reached_by(scope, own, without=others)
 
 
 @dataclass(frozen=True)
@@ -65,23 +77,22 @@ class ModelJudge:
     # The change's places that haven't run yet, by number. Those that run here are taken out.
     unreached: dict[int, Place]
 
-    def judged(self, model_type: str, position: int) -> KernelBench:
-        is_old = model_type in patch_functions(self.scope.base)
-        judged = KernelBench(kernel=model_type, change=Change.CHANGED if is_old else Change.NEW)
-        in_full = position < _MOST_IN_FULL and bool(_owned(self.scope, model_type))
+    def judged(self, model: ChangedModel) -> KernelBench:
+        is_old = model.model_type in patch_functions(self.scope.base)
+        judged = KernelBench(kernel=model.model_type, change=Change.CHANGED if is_old else Change.NEW)
         try:
-            judged = self._validated(judged, in_full)
-            is_timed = is_old and in_full and judged.trials and not judged.fault
+            judged = self._validated(judged, model)
+            is_timed = is_old and model.is_timed and judged.trials and not judged.fault
             return self._timed(judged) if is_timed else judged
         except CannotTime:
             raise
         except Refusal as obstacle:
             return judged.model_copy(update={"obstacles": [str(obstacle)]})
 
-    def _validated(self, judged: KernelBench, in_full: bool) -> KernelBench:
+    def _validated(self, judged: KernelBench, model: ChangedModel) -> KernelBench:
         scope, validator = self.scope, Validator(self.lab, tiny_training(self.lab, judged.kernel))
         trials = list(BRIEF_TRIALS)
-        if in_full:
+        if model.in_full:
             trials = [
                 *every_trial(flags_of(scope.head, judged.kernel)),
                 *with_other_settings(self.lab, validator.training),
@@ -92,15 +103,15 @@ class ModelJudge:
             del self.unreached[number]
         base = validator.results(trials) if judged.change is Change.CHANGED else [None] * len(head)
         found: dict[str, list[str]] = {"failures": [], "fixes": [], "changes": [], "obstacles": [], "notes": []}
-        owned, labels = _owned(scope, judged.kernel), defaultdict[tuple[str, str], list[str]](list)
+        labels = defaultdict[tuple[str, str], list[str]](list)
         for before, after in zip(base, head, strict=True):
-            if finding := _finding(before, after, borrows=not owned):
+            if finding := _finding(before, after, borrows=not model.owned):
                 labels[finding].append(after.trial.label)
         for (field, words), (first, *others) in labels.items():
             more = f", and in {len(others)} more" * bool(others)
             found[field].append(f"In {first}{more}: {words}")
-        if in_full:
-            found["obstacles"] += self._untried(owned, {name for each in head for name in each.arguments})
+        if model.in_full:
+            found["obstacles"] += self._untried(model.owned, {name for each in head for name in each.arguments})
             found["notes"] += [TEXT_ONLY] * (not validator.training.model.is_causal)
         # A trial that is wrong at the base too has shown nothing.
         shown = (

@@ -93,10 +93,11 @@ def _by_running(context: StageContext[BenchRequest], head_lab: Lab, scope: Scope
     if found.faults:
         return result
     unreached = {number: place for number, place in enumerate(scope.places) if number not in found.reached}
-    types, models = changed_models(scope), list[KernelBench]()
-    for done, model_type in enumerate(types):
-        context.observer.step(f"Judging a small {model_type}, {done + 1} of {len(types)} models", done, len(types))
-        models.append(ModelJudge(lab, scope, unreached).judged(model_type, done))
+    changed, models = changed_models(scope), list[KernelBench]()
+    for done, model in enumerate(changed):
+        doing = f"Judging a small {model.model_type}, {done + 1} of {len(changed)} models"
+        context.observer.step(doing, done, len(changed))
+        models.append(ModelJudge(lab, scope, unreached).judged(model))
     judge = _Judge(context, head_lab, scope, Gates(scope, lab, head_lab), unreached)
     for done, unit in enumerate(units):
         _save(context.workspace, result)
