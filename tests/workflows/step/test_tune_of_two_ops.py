@@ -15,6 +15,7 @@ from liger_perf_workflows.liger.paths import MONKEY_PATCH, Texts, kernel_file
 from liger_perf_workflows.optimize.search import search
 from liger_perf_workflows.options.model_requests import parse_tune
 from liger_perf_workflows.revision import Change, Revision
+from liger_perf_workflows.search.records import SearchRecord
 from liger_perf_workflows.step import tuning
 from liger_perf_workflows.step.workflows import TUNE
 from liger_perf_workflows.workflow import Approval, Next, StageContext
@@ -166,8 +167,8 @@ def test_the_memory_that_the_table_offers_can_be_given_on_resuming(job):
 @pytest.mark.parametrize(
     ("told", "why"),
     [
-        ({"step": {"error": 0.2}}, "Its winner breaks the step. It gets the gradient"),
-        (CRASHES, "Its winner breaks the step. It crashes or hangs. An illegal memory access"),
+        ({"step": {"error": 0.2}}, "Its v1 breaks the step. It gets the gradient"),
+        (CRASHES, "Its v1 breaks the step. It crashes or hangs. An illegal memory access"),
         ({"saves": -9}, "× (1.06–1.06) slower"),
     ],
 )
@@ -196,3 +197,28 @@ def test_an_op_that_the_budget_leaves_out_is_named_and_one_that_was_searched_sta
         table = job.table(*offers)
         assert ("Not searched: `norm`" in table.message) != is_searched
     assert job.pulls(table).keys() == {"loss", "norm"}
+
+
+def test_a_winner_that_gave_way_to_a_bad_one_comes_back(job):
+    table = job.table(variant("loss", 5, adds=0.15) | {"saves": -9}, variant("norm", 3, adds=0.1))
+    assert job.pulls(table) == {"norm": "v1"}
+
+
+@pytest.mark.parametrize(("told", "pulls"), [({}, {"loss": "v2"}), ({"wrong": "stress"}, None)])
+def test_a_lean_variant_that_never_led_is_verified_before_it_stands_in(job, told, pulls):
+    table = job.table(variant("loss", 5, adds=0.25, memory=1.2), variant("loss", 4) | told)
+    assert (job.pulls(table) if table.choices else None) == pulls
+
+
+def test_a_winner_that_broke_the_step_is_tried_again_on_resuming(job, monkeypatch):
+    assert job.pulls(job.table(variant("loss", 5) | CRASHES, variant("norm", 3))) == {"norm": "v1"}
+    monkeypatch.setattr(job.lab, "_told", lambda _: {})
+    assert job.pulls(job.table()).keys() == {"loss", "norm"}
+
+
+def test_a_revision_is_of_the_lean_variant_that_was_offered(job):
+    job.table(variant("loss", 4, adds=0.1, memory=1.1, parts=["a", "b"]), variant("loss", 5, adds=0.21, memory=1.3))
+    job.request = job.request.revised(Revision(by="a", text="", left_out=[Change(key="loss: b", words="")]))
+    table = job.table(variant("loss", 3, adds=0.1, memory=1.1, parts=["a"]))
+    assert Workspace(job.workspace.root / "loss").load("comparison", SearchRecord).revised == "v1"
+    assert job.pulls(table) == {"loss": "v3"}

@@ -8,7 +8,7 @@ from liger_perf_workflows.options.kernel_requests import SearchRequest
 from liger_perf_workflows.search.evaluate import evaluate
 from liger_perf_workflows.search.notebook import Notebook
 from liger_perf_workflows.search.ranking import Ranking
-from liger_perf_workflows.search.records import Profile, Report, SearchRecord, Variant
+from liger_perf_workflows.search.records import Offer, Profile, Report, SearchRecord, Variant
 from liger_perf_workflows.workflow import StageContext
 from liger_perf_workflows.workspace import Workspace
 
@@ -60,7 +60,9 @@ def open_notebook(context: StageContext[SearchRequest], profile: Profile, earlie
 
 def variant_at_issue(ranking: Ranking, workspace: Workspace) -> Variant | None:
     """The one that was approved, or else the one that is offered."""
-    return ranking.named(workspace.load("report", Report).variant) if workspace.has("report") else ranking.winner
+    if workspace.has("report"):
+        return ranking.named(workspace.load("report", Report).variant)
+    return ranking.named(workspace.load("offer", Offer).variant) if workspace.has("offer") else ranking.winner
 
 
 def _for_a_revision(notebook: Notebook, workspace: Workspace) -> dict[str, object]:

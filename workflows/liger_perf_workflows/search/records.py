@@ -128,6 +128,12 @@ class SearchRecord(Record):
     notes: list[str] = []
 
 
+class Offer(Record):
+    """The variant that a larger job has put forward, which may not be the search's winner."""
+
+    variant: str
+
+
 class Report(Record):
     machine: Machine
     variant: str

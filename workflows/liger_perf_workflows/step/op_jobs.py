@@ -4,15 +4,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from liger_perf_workflows.judging.speed.ratios import Ratio, geometric_mean, speedup
-from liger_perf_workflows.optimize.conclusions import changes_at_issue
+from liger_perf_workflows.lab.protocol import Lab
 from liger_perf_workflows.options.kernel_requests import Goal, SearchRequest
 from liger_perf_workflows.options.model_requests import TuneRequest
 from liger_perf_workflows.patch import Patch, joined_patches
 from liger_perf_workflows.record import Record
 from liger_perf_workflows.request import Pass
 from liger_perf_workflows.revision import Change, Revision
+from liger_perf_workflows.search.evaluate import objection, verify_fully
 from liger_perf_workflows.search.ranking import Ranking
-from liger_perf_workflows.search.records import SearchRecord, Variant
+from liger_perf_workflows.search.records import Profile, SearchRecord, Variant
 from liger_perf_workflows.training.steps import MeasuredStep
 from liger_perf_workflows.workflow import Observer, StageContext
 from liger_perf_workflows.workspace import Workspace
@@ -26,6 +27,7 @@ class Searched(Record):
     # Why the search gave nothing, or why its winner isn't among those applied.
     left_out_because: str = ""
     has_failed: bool = False
+    breaks_the_step: bool = False
     # A leaner variant that is applied in the winner's place.
     fallback: str = ""
 
@@ -63,23 +65,22 @@ class OpJob:
         assert ranking and winner
         return geometric_mean(speedup(each, Pass.FULL) for each in ranking.in_regime(winner.measurements))
 
-    @property
-    def leaner(self) -> Variant | None:
-        """The last variant that led the search with less memory than the winner takes."""
+    def leaner(self, lab: Lab) -> Variant | None:
+        """The right variant that gains most with less memory than the winner takes."""
         ranking, winner = self.ranking, self.winner
         assert ranking and winner
 
         def peak(variant: Variant) -> int:
             return max(each.variant.peak_bytes for each in ranking.in_regime(variant.measurements))
 
-        passed = (each for each in reversed(ranking.offered) if each.has_led and ranking.may_win(each))
-        return next((each for each in passed if peak(each) < peak(winner)), None)
+        def is_right(variant: Variant) -> bool:
+            """A search verifies only its leaders in full."""
+            casebook = self.workspace.load("profile", Profile).casebook
+            return variant.has_led or not objection(verify_fully(lab, variant, ranking, casebook), ranking, variant)
 
-    @property
-    def changes(self) -> list[Change]:
-        if self.fallback and (ranking := self.ranking):
-            return ranking.changes_of(self.winner)
-        return changes_at_issue(self.request, self.workspace)
+        lean = (each for each in ranking.offered if ranking.may_win(each) and peak(each) < peak(winner))
+        may_run = (each for each in lean if lab.runs_untrusted_code or not each.written_by_model)
+        return next(filter(is_right, sorted(may_run, key=lambda each: -ranking.gain(each.measurements).log)), None)
 
     def context_in(self, whole: StageContext[TuneRequest], tokens_spent: int = 0) -> StageContext[SearchRequest]:
         llm = whole.llm
@@ -122,5 +123,5 @@ def together(applied: dict[str, Variant]) -> Patch:
     return joined_patches(each.patch for each in applied.values())
 
 
-def amended(searched: list[Searched], kernel: str, **changes: str) -> list[Searched]:
+def amended(searched: list[Searched], kernel: str, **changes: str | bool) -> list[Searched]:
     return [each.model_copy(update=changes) if each.kernel == kernel else each for each in searched]

@@ -39,6 +39,10 @@ class Tuning(Record):
     def pair(self) -> Pair:
         return Pair(before=self.liger, after=self.tuned)
 
+    @property
+    def has_lost_a_broken_winner(self) -> bool:
+        return any(each.breaks_the_step for each in self.searched)
+
     def fault(self, dtype: str) -> str:
         """Why the winners together are wrong."""
         if self.crash:
@@ -60,20 +64,36 @@ class TunedStep:
     context: StageContext[TuneRequest]
     step: MeasuredStep
 
-    def settled(self, unmeasured: Tuning) -> Tuning:
-        if not (applied := winners(self.context.request, self.context.workspace, unmeasured.searched)):
+    def settled(self, start: Tuning) -> Tuning:
+        """Without a culprit it starts again, since the others may have given way to that one."""
+        tuning = self._within_memory(start.model_copy(update={"searched": self._without_clashes(start.searched)}))
+        is_slow = tuning.pair.timed and tuning.pair.speedup().verdict != "faster"
+        if len(self._winners(start.searched)) < 2 or not (is_slow or tuning.fault(self.step.training.dtype)):
+            return tuning
+        searched = self._without_culprits(start, tuning)
+        return tuning if searched == start.searched else self.settled(start.model_copy(update={"searched": searched}))
+
+    def _winners(self, searched: list[Searched]) -> dict[str, Variant]:
+        return winners(self.context.request, self.context.workspace, searched)
+
+    def _without_clashes(self, searched: list[Searched]) -> list[Searched]:
+        applied = self._winners(searched)
+        for kernel, variant in list(applied.items()):
+            if not together(applied).holds(variant.patch):
+                del applied[kernel]
+                why = "It changes a file that an op with more to gain changes too."
+                searched = amended(searched, kernel, left_out_because=why)
+        return searched
+
+    def _within_memory(self, unmeasured: Tuning) -> Tuning:
+        if not (applied := self._winners(unmeasured.searched)):
             return unmeasured
         tuning = self._measured(unmeasured, applied, with_plain=self.step.plain.timed)
         if tuning.fault(self.step.training.dtype):
-            searched = self._without_culprits(unmeasured, applied)
-        elif not tuning.tuned.rounds or tuning.pair.memory_growth > step_memory_limit(self.context.request):
-            searched = self._with_less_memory(tuning, applied)
-        elif tuning.pair.timed and tuning.pair.speedup().verdict != "faster":
-            searched = self._without_culprits(unmeasured, applied)
-        else:
             return tuning
-        is_final = searched == tuning.searched
-        return tuning if is_final else self.settled(unmeasured.model_copy(update={"searched": searched}))
+        if tuning.tuned.rounds and tuning.pair.memory_growth <= step_memory_limit(self.context.request):
+            return tuning
+        return self._within_memory(unmeasured.model_copy(update={"searched": self._with_less_memory(tuning, applied)}))
 
     def _measured(self, tuning: Tuning, applied: dict[str, Variant], with_plain: bool) -> Tuning:
         lab, observer, training, patch = self.context.lab, self.context.observer, self.step.training, together(applied)
@@ -103,17 +123,17 @@ class TunedStep:
         found = {"agreement": agreement, "plain": next(iter(plain), Runs()), "liger": liger, "tuned": tuned}
         return tuning.model_copy(update=found)
 
-    def _without_culprits(self, unmeasured: Tuning, applied: dict[str, Variant]) -> list[Searched]:
-        """Less those that break the step or slow it by themselves, unless that leaves none."""
-        searched, culprits = unmeasured.searched, dict[str, str]()
-        for kernel, variant in applied.items() if len(applied) > 1 else ():
-            alone = self._measured(unmeasured, {kernel: variant}, with_plain=False)
+    def _without_culprits(self, start: Tuning, tuning: Tuning) -> list[Searched]:
+        """Less those that break the step or slow it by themselves."""
+        searched, applied = start.searched, self._winners(tuning.searched)
+        for kernel, variant in applied.items():
+            alone = self._measured(start, {kernel: variant}, with_plain=False) if len(applied) > 1 else tuning
             if fault := alone.fault(self.step.training.dtype):
-                culprits[kernel] = f"Its winner breaks the step. {fault}"
+                why = f"Its {variant.name} breaks the step. {fault}"
+                searched = amended(searched, kernel, left_out_because=why, breaks_the_step=True)
             elif (ratio := alone.pair.speedup()).verdict == "slower":
-                culprits[kernel] = f"With its winner, the step is {speed_in_words(ratio)}."
-        for kernel, why in culprits.items() if len(culprits) < len(applied) else ():
-            searched = amended(searched, kernel, left_out_because=why)
+                why = f"With its {variant.name}, the step is {speed_in_words(ratio)}."
+                searched = amended(searched, kernel, left_out_because=why)
         return searched
 
     def _with_less_memory(self, tuning: Tuning, applied: dict[str, Variant]) -> list[Searched]:
@@ -121,9 +141,10 @@ class TunedStep:
         request, workspace = self.context.request, self.context.workspace
         jobs = {e.kernel: OpJob.of(request, workspace, self.step, e) for e in tuning.searched if e.kernel in applied}
         kernel = self._dearest(jobs, tuning.liger.peak_bytes) if len(jobs) > 1 else next(iter(jobs))
-        if leaner := jobs[kernel].leaner:
+        if leaner := jobs[kernel].leaner(self.context.lab):
             return amended(tuning.searched, kernel, fallback=leaner.name)
-        why = f"With its winner{' beside the others' * (len(jobs) > 1)}, the step's peak memory is over the limit"
+        beside = " beside the others" * (len(jobs) > 1)
+        why = f"With its {applied[kernel].name}{beside}, the step's peak memory is over the limit"
         if tuning.tuned.rounds:
             growth = tuning.pair.memory_growth
             why += f": it grows by {growth:.2%}, which memory=+{math.ceil(100 * growth)}% would allow"

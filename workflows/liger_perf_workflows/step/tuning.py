@@ -6,12 +6,14 @@ import math
 from liger_perf_workflows.judging.preflight import check_family
 from liger_perf_workflows.judging.speed.guardrails import OTHER_METRIC_LIMIT
 from liger_perf_workflows.lab.protocol import CannotTime
+from liger_perf_workflows.optimize.conclusions import changes_at_issue
 from liger_perf_workflows.optimize.profile import profile
 from liger_perf_workflows.optimize.search import search
 from liger_perf_workflows.options.model_requests import TuneRequest
 from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.revision import Change
-from liger_perf_workflows.step.op_jobs import OpJob, Searched, amended, together, winners
+from liger_perf_workflows.search.records import Offer
+from liger_perf_workflows.step.op_jobs import OpJob, Searched, winners
 from liger_perf_workflows.step.report import worth_a_search
 from liger_perf_workflows.step.tuned_step import TunedStep, Tuning, step_memory_limit
 from liger_perf_workflows.training.shares import Share
@@ -35,7 +37,7 @@ def changes_of_each(request: TuneRequest, workspace: Workspace, part: str) -> li
     return [
         Change(key=f"{job.request.kernel}: {each.key}", words=f"`{job.request.kernel}`: {each.words}")
         for job in jobs
-        for each in job.changes
+        for each in changes_at_issue(job.request, job.workspace)
     ]
 
 
@@ -50,15 +52,18 @@ def tune(context: StageContext[TuneRequest]) -> None:
     request, workspace, lab = context.request, context.workspace, context.lab
     step = workspace.load("step", MeasuredStep)
     check_family(machine := lab.machine(), request.gpu)
-    searched = _without_clashes(context, _search_each(context, step))
-    offered = together(winners(request, workspace, searched))
-    basis = hashlib.sha256(repr([searched, offered.digest, step_memory_limit(request)]).encode()).hexdigest()
+    searched = _search_each(context, step)
+    digests = [each.patch.digest for each in winners(request, workspace, searched).values()]
+    basis = hashlib.sha256(repr([searched, digests, step_memory_limit(request)]).encode()).hexdigest()
     if workspace.has("tuning") and (earlier := workspace.load("tuning", Tuning)).basis == basis:
-        # Either can be the machine's doing.
+        # Each can be the machine's doing.
         is_noisy = earlier.pair.timed and earlier.pair.speedup().verdict == "can't tell"
-        if not (is_noisy or earlier.fault(step.training.dtype)):
+        if not (is_noisy or earlier.fault(step.training.dtype) or earlier.has_lost_a_broken_winner):
             return
-    workspace.save("tuning", TunedStep(context, step).settled(Tuning(machine=machine, searched=searched, basis=basis)))
+    tuning = TunedStep(context, step).settled(Tuning(machine=machine, searched=searched, basis=basis))
+    for kernel, variant in winners(request, workspace, tuning.searched).items():
+        Workspace(workspace.root / kernel).save("offer", Offer(variant=variant.name))
+    workspace.save("tuning", tuning)
 
 
 def _search_each(context: StageContext[TuneRequest], step: MeasuredStep) -> list[Searched]:
@@ -105,13 +110,3 @@ def _op_memory(request: TuneRequest, step: MeasuredStep, op: Share) -> float:
     spare = step_memory_limit(request) * step.liger.peak_bytes / max(op.op.backwards, 1)
     share = max(spare / op.peak_bytes if op.peak_bytes else 0, OTHER_METRIC_LIMIT)
     return min(math.floor(100 * share), _MOST_OP_MEMORY)
-
-
-def _without_clashes(context: StageContext[TuneRequest], searched: list[Searched]) -> list[Searched]:
-    applied = winners(context.request, context.workspace, searched)
-    for kernel, variant in list(applied.items()):
-        if not together(applied).holds(variant.patch):
-            del applied[kernel]
-            why = "It changes a file that an op with more to gain changes too."
-            searched = amended(searched, kernel, left_out_because=why)
-    return searched

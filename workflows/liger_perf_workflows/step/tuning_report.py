@@ -73,7 +73,7 @@ class Tuned:
             *(
                 f"**The diff for {markdown.code(kernel)} is unchanged,** since no revised variant passes and gains."
                 for kernel, its in self._rankings.items()
-                if its.is_unrevised
+                if its.is_unrevised and kernel in self.applied
             ),
             self._headline(),
             report.versions_table(timed, step.training.tokens) if tuning.pair.timed and not self.fault else "",
@@ -144,9 +144,8 @@ class Tuned:
             yield f"{markdown.code(kernel)}:\n\n{variants_table(ranking) or 'No variant was offered.'}"
         yield from [model_note(each.search_record) for each in self._rankings.values()][-1:]
         allowed = ", ".join(f"`{each.kernel}` {each.extra_memory:g}%" for each in tuning.searched)
-        notes = [
-            f"The step's peak may grow by {step_memory_limit(self.request):.0%}. For each op that allowed: {allowed}."
-        ]
+        limit = 100 * step_memory_limit(self.request)
+        notes = [f"The step's peak may grow by {limit:g}%. For each op that allowed: {allowed}."]
         notes += [
             f"`{each.kernel}` has {each.fallback}, since its winner takes more memory than the step can spare."
             for each in tuning.searched
