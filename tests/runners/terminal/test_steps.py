@@ -122,7 +122,7 @@ def test_a_change_to_an_argument_that_no_trial_passes_is_not_judged(repo):
     base = repo.edit(signature, WITH_A_FORWARD, MONKEY_PATCH).commit()
     repo.edit("images=images, ", "", MONKEY_PATCH).commit()
     _, result = repo.run("bench", "--base", base)
-    assert result["verdict"] == "could not judge" and "its argument `images`" in result["message"].partition("\n")[0]
+    assert result["verdict"] == "could not judge" and "concerns `images`" in result["message"].partition("\n")[0]
 
 
 def test_a_check_watches_a_step_and_finds_the_commit_that_costs_it_memory(repo):

@@ -4,7 +4,7 @@ import pytest
 
 from liger_perf_workflows.liger.name_graph import Package
 from liger_perf_workflows.liger.paths import MODEL_FORWARDS, MONKEY_PATCH, Texts
-from liger_perf_workflows.regressions.bench.forward_arguments import changed_arguments
+from liger_perf_workflows.regressions.bench.forwards import changed_names
 from liger_perf_workflows.regressions.bench.models import changed_models
 from liger_perf_workflows.regressions.bench.scope import Scope
 from liger_perf_workflows.regressions.requests import Span
@@ -21,11 +21,32 @@ FILES = {MONKEY_PATCH: "\n".join(PATCHES), f"{FOLDER}/loss.py": "def loss(): ret
     for each in TEXT_MODELS
 }
 FORWARD = """def forward(self, images=None, labels=None, skip=None):
+    if images is not None:
+        images = images.half()
     hidden = self.model(images=images, cache=False)
     if skip is None:
         skip = self.training
-    return hidden if skip else self.head(hidden, labels)
+    return Output(loss=hidden if skip else self.head(hidden, labels), maps=hidden.maps)
 """
+
+
+def scope(*commits):
+    return Scope(*(Package.of(Texts(each)) for each in commits), Span(commits=["a", "b"]), [])
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "is_edited"), [("'a':", "'alias': patch_a, 'a':", False), ("'a':", "'z':", True)]
+)
+def test_the_maps_readers_are_edited_unless_it_only_gains_a_type(old, new, is_edited):
+    places = scope(FILES, FILES | {MONKEY_PATCH: FILES[MONKEY_PATCH].replace(old, new)}).places
+    assert any(each.owner == "patch_vision" for each in places) == is_edited
+
+
+@pytest.mark.parametrize(("old", "new", "ways"), [("", "", set()), ("skip is None", "not skip", {"skip"})])
+def test_a_copied_forward_has_to_go_both_ways_only_where_it_differs(old, new, ways):
+    base = FILES | {f"{FOLDER}/old.py": FORWARD}
+    places = scope(base, base | {f"{FOLDER}/new.py": FORWARD.replace(old, new)}).places
+    assert {each.condition for each in places} == {"", *ways}
 
 
 @pytest.mark.parametrize(
@@ -34,7 +55,7 @@ FORWARD = """def forward(self, images=None, labels=None, skip=None):
 )
 def test_a_model_gets_every_trial_for_a_change_of_its_own(edited, in_full, timed):
     head = FILES | {path: FILES[path].replace("1", "2") for path in (f"{FOLDER}/{each}.py" for each in edited)}
-    models = changed_models(Scope(*(Package.of(Texts(each)) for each in (FILES, head)), Span(commits=["a", "b"]), []))
+    models = changed_models(scope(FILES, head))
     assert "".join(each.model_type for each in models if each.in_full) == in_full
     assert "".join(each.model_type for each in models if each.is_timed) == timed
     assert (models[-1].model_type, models[-1].owned) == ("vision", set())
@@ -45,10 +66,11 @@ def test_a_model_gets_every_trial_for_a_change_of_its_own(edited, in_full, timed
     [
         ("images=images, ", "", ["images"]),
         ("images=images", "images=None", ["images"]),
-        ("if skip is None", "if not skip", ["skip"]),
+        ("maps=hidden.maps", "maps=None", ["maps"]),
+        ("if skip is None", "if not skip", []),
         ("cache=False", "cache=True", []),
         ("self.training", "self.is_training", []),
     ],
 )
-def test_an_argument_counts_where_what_reads_it_changes(old, new, arguments):
-    assert changed_arguments(FORWARD, FORWARD.replace(old, new), "forward") == arguments
+def test_an_argument_or_an_output_counts_where_its_own_use_changes(old, new, arguments):
+    assert changed_names(FORWARD, FORWARD.replace(old, new), "forward") == arguments

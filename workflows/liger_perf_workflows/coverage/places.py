@@ -6,7 +6,7 @@ What it removes has to have run in the original too, or no case could show what 
 import ast
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from liger_perf_workflows.cases.case import Case
 from liger_perf_workflows.coverage.loops import loops_affected
@@ -77,9 +77,12 @@ class Place(Record):
         return f"makes `{self.condition[:120]}` {str(self.way).lower()} at {where}"
 
 
-def places_of(patch: Patch, whole_commit: bool = False) -> list[Place]:
-    """A commit may add and remove checks of its arguments, and imports for other machines. A variant may not."""
-    found = [place for path in sorted(patch.files) for place in _in_file(path, patch.files[path], whole_commit)]
+def places_of(patch: Patch, whole_commit: bool = False, as_before: Collection[str] = ()) -> list[Place]:
+    """A commit may add and remove checks of its arguments, and imports for other machines. A variant may not.
+
+    What reads one of the constants `as_before` doesn't count as edited.
+    """
+    found = [e for path in sorted(patch.files) for e in _in_file(path, patch.files[path], whole_commit, as_before)]
     # Where one way is there twice, the stricter counts.
     strictest = {(each.spot, each.way): each for each in sorted(found, key=lambda each: not each.may_be_forced)}
     return sorted(strictest.values(), key=lambda each: (each.is_removed, each.path, each.span, str(each.way)))
@@ -106,13 +109,13 @@ def conditions(statement: Statement) -> Iterator[tuple[ast.expr, bool]]:
             yield node, True
 
 
-def _in_file(path: str, change: FileChange, whole_commit: bool) -> Iterator[Place]:
+def _in_file(path: str, change: FileChange, whole_commit: bool, as_before: Collection[str]) -> Iterator[Place]:
     if change.after is None:
         return
     before, after = statements_of(change.old_text), statements_of(change.new_text)
     before = [*before, *as_copied(before, after)]
     old, new = differing(before, after)
-    new += [each for each in _readers(after, _rebound(old, new)) if each not in new]
+    new += [each for each in _readers(after, _rebound(old, new) - set(as_before)) if each not in new]
     if whole_commit:
         # So that a function from which lines are only taken away has to run too.
         defined = (each for each in after if isinstance(each.node, ast.FunctionDef) and each not in new)

@@ -39,8 +39,9 @@ class Observation(Record):
     loss: float | None = None
     # By kernel: the calls of its ops.
     calls: dict[str, int] = {}
-    # Those that the model's forward was given.
-    arguments: list[str] = []
+    # The name of the model's forward, and those of its arguments and outputs that weren't None.
+    forward: str = ""
+    in_and_out: list[str] = []
     # Names that the patch has set in transformers or torch: those that weren't there, and those of other models.
     new_names: list[str] = []
     foreign_names: list[str] = []

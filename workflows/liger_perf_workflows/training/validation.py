@@ -23,7 +23,8 @@ class TrialResult(Record):
     skipped_because: str = ""
     # By kernel.
     calls: dict[str, int] = {}
-    arguments: list[str] = []
+    forward: str = ""
+    in_and_out: list[str] = []
     new_names: list[str] = []
     foreign_names: list[str] = []
 
@@ -85,7 +86,7 @@ class Validator:
             return TrialResult(trial=trial, skipped_because=f"The plain model fails too: {failure}")
         if patched.is_declined and any(trial.flags.values()):
             return TrialResult(trial=trial, skipped_because=patched.failure)
-        seen = patched.model_dump(include={"calls", "arguments", "new_names", "foreign_names"})
+        seen = patched.model_dump(include={"calls", "forward", "in_and_out", "new_names", "foreign_names"})
         return TrialResult(
             trial=trial, fault=agreement_of(self.training, reference, plain, patched, TINY_FLOOR).fault, **seen
         )

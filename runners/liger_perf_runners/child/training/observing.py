@@ -39,20 +39,22 @@ def observe_model(experiment: ObserveModel, task: ChildTask) -> Observations:
 
 
 def _observed(experiment: ObserveModel, trial: Trial, device: str) -> Observation:
-    spans, training, arguments = OpSpans(), experiment.training, set[str]()
+    spans, training, in_and_out = OpSpans(), experiment.training, set[str]()
 
-    def note_arguments(_: Any, __: Any, given: dict[str, Any]) -> None:
-        arguments.update(name for name, value in given.items() if value is not None)
+    def note(_: Any, __: Any, given: dict[str, Any], output: Any) -> None:
+        named = (*given.items(), *(output.items() if isinstance(output, dict) else ()))
+        in_and_out.update(name for name, value in named if value is not None)
 
     with _model(experiment, trial, device) as (model, names), spans.watching(model):
-        model.register_forward_pre_hook(note_arguments, with_kwargs=True)
-        read = use_model(model, training, trial.use)
+        model.register_forward_hook(note, with_kwargs=True)
+        read, forward = use_model(model, training, trial.use), getattr(model.forward, "__name__", "")
     gradients = {f"the gradient of `{name}`": its.grad for name, its in model.named_parameters()}
     return Observation(
         sketches={name: sketch_of(its) for name, its in (read | gradients).items() if its is not None},
         loss=float(read["the loss"]) if "the loss" in read else None,
         calls={each.kernel: each.forwards for each in spans.ops},
-        arguments=sorted(arguments),
+        forward=forward,
+        in_and_out=sorted(in_and_out),
         new_names=names[0],
         foreign_names=names[1],
     )

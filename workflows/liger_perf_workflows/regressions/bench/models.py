@@ -13,7 +13,7 @@ from liger_perf_workflows.liger.patched_models import flags_of, patch_functions,
 from liger_perf_workflows.liger.paths import MONKEY_PATCH, TYPE_MAP
 from liger_perf_workflows.options.model_requests import StepRequest
 from liger_perf_workflows.record import Refusal
-from liger_perf_workflows.regressions.bench.forward_arguments import changed_arguments
+from liger_perf_workflows.regressions.bench.forwards import changed_names
 from liger_perf_workflows.regressions.bench.scope import Scope
 from liger_perf_workflows.regressions.records import KernelBench
 from liger_perf_workflows.regressions.step_timing import StepSubject
@@ -111,7 +111,7 @@ class ModelJudge:
             more = f", and in {len(others)} more" * bool(others)
             found[field].append(f"In {first}{more}: {words}")
         if model.in_full:
-            found["obstacles"] += self._untried(model.owned, {name for each in head for name in each.arguments})
+            found["obstacles"] += self._untried(model.owned, head)
             found["notes"] += [TEXT_ONLY] * (not validator.training.model.is_causal)
         # A trial that is wrong at the base too has shown nothing.
         shown = (
@@ -119,11 +119,12 @@ class ModelJudge:
         )
         return judged.model_copy(update={**found, "trials": sum(shown)})
 
-    def _untried(self, owned: set[Name], given: set[str]) -> Iterator[str]:
-        for path, function in sorted(owned):
+    def _untried(self, owned: set[Name], results: list[TrialResult]) -> Iterator[str]:
+        forwards, seen = {each.forward for each in results}, {name for each in results for name in each.in_and_out}
+        for path, function in sorted(each for each in owned if each[1] in forwards):
             before, after = (each.by_path.get(path, "") for each in (self.scope.base, self.scope.head))
-            for name in (each for each in changed_arguments(before, after, function) if each not in given):
-                yield f"The change to `{function}` concerns its argument `{name}`, which no trial passes."
+            for name in (each for each in changed_names(before, after, function) if each not in seen):
+                yield f"The change to `{function}` concerns `{name}`, which no trial passes or gets back."
 
     def _timed(self, judged: KernelBench) -> KernelBench:
         request = StepRequest.model_validate({"subject": "step", "model": judged.kernel, **_SMALL})

@@ -12,10 +12,12 @@ from liger_perf_workflows.coverage.places import Place, places_of
 from liger_perf_workflows.coverage.statements import is_kernel
 from liger_perf_workflows.liger.affected_kernels import Change
 from liger_perf_workflows.liger.name_graph import Name, Package
-from liger_perf_workflows.liger.paths import PACKAGE_FOLDER, kernel_names, locate, ops_in
+from liger_perf_workflows.liger.patched_models import patch_functions
+from liger_perf_workflows.liger.paths import MONKEY_PATCH, PACKAGE_FOLDER, TYPE_MAP, kernel_names, locate, ops_in
 from liger_perf_workflows.liger.top_level_names import EFFECTS
 from liger_perf_workflows.options.exemptions import is_exempt
 from liger_perf_workflows.patch import Patch
+from liger_perf_workflows.regressions.bench.forwards import without_copied_ways
 from liger_perf_workflows.regressions.commit_patches import patch_between
 from liger_perf_workflows.regressions.requests import Span
 
@@ -88,9 +90,15 @@ class Scope:
         runnable = Patch(files={path: its for path, its in self.code.files.items() if path not in self.out_of_reach})
         return [
             place
-            for place in places_of(runnable, whole_commit=True)
+            for place in without_copied_ways(places_of(runnable, True, self._as_before), self.base, self.head)
             if not (self.named or place.is_removed) or any(unit.holds(place) for unit in self._kernels)
         ]
+
+    @cached_property
+    def _as_before(self) -> list[str]:
+        """A new type in the map is judged by its own model, and changes nothing for the map's other readers."""
+        before, after = patch_functions(self.base).items(), patch_functions(self.head).items()
+        return [TYPE_MAP] * (before < after)
 
     @cached_property
     def _paths(self) -> list[str]:
@@ -124,6 +132,7 @@ class Scope:
 
     def _modules(self) -> Iterator[Unit]:
         loose = {name for name in self.changed if not any(name in unit.runs for unit in self._kernels)}
+        loose -= {(MONKEY_PATCH, each) for each in self._as_before}
         # A constant or an import has no call of its own: it shows in what uses it.
         kept = (name for name in loose if name[1] and self.base.meaning(name) and self.head.meaning(name))
         users = (user for name in kept if name[1] not in self._callables(name[0]) for user in self.head.users_of(name))
