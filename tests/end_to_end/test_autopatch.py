@@ -180,7 +180,8 @@ def test_experts_lose_no_digits_in_fp32_and_converge_without_routing(lab, monkey
 
 def test_a_norms_result_that_a_setting_has_the_model_write_into_is_copied(lab):
     found = inspected(lab, "olmoe")
-    assert "clip_qkv" in (settings := found.model.other_settings[Use.OTHER_SETTINGS])
+    settings = found.model.other_settings[Use.OTHER_SETTINGS]
+    assert "clip_qkv" in settings
     patch = lab.restyle(Contribution(found, found.parts, lab).patch())
     validator, trials = Validator(lab, tiny_training(lab, "olmoe")), [Trial(use=Use.OTHER_SETTINGS, settings=settings)]
     assert not validator.results(trials, patch)[0].fault

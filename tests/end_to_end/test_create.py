@@ -69,11 +69,9 @@ def checkout(liger, tmp_path):
     return shutil.copytree(liger, tmp_path / "liger", ignore=unneeded)
 
 
-def run(checkout, *words):
-    done = in_this_process(
-        *words, "--repo", checkout, "--device", "cpu", "--json", "--workspace", checkout.parent / words[0]
-    )
-    return json.loads(done.stdout)
+def run(checkout, *words, **options):
+    flags = ["--repo", checkout, "--device", "cpu", "--json", "--workspace", checkout.parent / words[0]]
+    return json.loads(in_this_process(*words, *flags, **options).stdout)
 
 
 def test_a_comment_becomes_the_whole_contribution(start, liger, tmp_path, monkeypatch):
@@ -128,15 +126,14 @@ def test_all_the_code_for_a_split_row_is_judged_at_any_width_of_the_example(chec
 
 
 def test_the_generator_proposes_a_variant_that_is_right(checkout, cache, few_cases):
-    assert run(checkout, "optimize", "dyt", "only=generator", "--yes")["status"]
+    # A variant is offered only once it is verified in full, so the final checks would repeat that.
+    assert run(checkout, "optimize", "dyt", "only=generator", typed="y\nn\n")["status"] == "stopped"
     assert "**Offered**" in (checkout.parent / "optimize/comparison.md").read_text()
     variant = checkout.parent / "optimize/dyt_v1.patch"
     # Another shape runs the old code, and doesn't raise.
     added = [line.lstrip("+ ") for line in variant.read_text().splitlines() if line.startswith("+")]
     assert "and gamma.numel() == gamma.shape[-1] == x.shape[-1]" in added
     assert not any(line.startswith("assert") for line in added)
-    verdict = in_this_process("verify", "dyt", "--variant", variant, "--repo", checkout, "--device", "cpu")
-    assert verdict.returncode == 0, verdict.stdout
 
 
 @pytest.mark.parametrize(
