@@ -96,7 +96,13 @@ def test_a_folder_wins_over_a_name_or_a_hub_id(tmp_path, monkeypatch, folder):
     [
         (FORWARD, "wide.pow(2)", "wide.square()", "fine", "right, after 20 trials"),
         (FORWARD, "self.weight", "self.weight.detach()", "wrong", "doesn't give the gradient of"),
-        (MONKEY_PATCH, "LlamaRMSNorm.forward =", "LlamaRMSNorm.foward =", "wrong", "1 more: none of Liger's ops"),
+        (
+            MONKEY_PATCH,
+            "LlamaRMSNorm.forward =",
+            "LlamaRMSNorm.foward =",
+            "wrong",
+            "by class, and in 1 more: none of Liger's ops",
+        ),
         (MONKEY_PATCH, "in model.modules()", "in model.model.layers.modules()", "results changed", "less often"),
         (MONKEY_PATCH, "    elif gain:\n", f"    elif gain:\n        {DROPS_THE_MASK}\n", "wrong", "ignored labels"),
         (MONKEY_PATCH, "            if isinstance", f"{ENDS_DROPOUT}if isinstance", "wrong", "`attention_dropout=0.1`"),

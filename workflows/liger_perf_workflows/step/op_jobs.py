@@ -47,7 +47,7 @@ class OpJob:
         options |= {"model": f"{request.subject} step", "calls": calls, "goal": Goal.SPEED, "only": request.only}
         options |= {"runs_the_script": False, "revisions": list(_revisions_of(searched.kernel, request.revisions))}
         own = SearchRequest.model_validate(options)
-        return cls(own, Workspace(workspace.root / own.kernel), searched.fallback)
+        return cls(own, workspace_of(own.kernel, workspace), searched.fallback)
 
     @property
     def ranking(self) -> Ranking | None:
@@ -91,6 +91,10 @@ class OpJob:
         )
 
 
+def workspace_of(kernel: str, whole: Workspace) -> Workspace:
+    return Workspace(whole.root / kernel)
+
+
 def _revisions_of(kernel: str, revisions: list[Revision]) -> Iterator[Revision]:
     prefix = f"{kernel}: "
     for revision in (each for each in revisions if each.part in ("", kernel)):
@@ -112,9 +116,10 @@ class _Named:
         self.observer.saved()
 
 
-def winners(request: TuneRequest, workspace: Workspace, searched: list[Searched]) -> dict[str, Variant]:
+def winners(
+    request: TuneRequest, workspace: Workspace, step: MeasuredStep, searched: list[Searched]
+) -> dict[str, Variant]:
     """Those that are applied, by kernel."""
-    step = workspace.load("step", MeasuredStep)
     found = {e.kernel: OpJob.of(request, workspace, step, e).winner for e in searched if not e.left_out_because}
     return {kernel: its for kernel, its in found.items() if its}
 

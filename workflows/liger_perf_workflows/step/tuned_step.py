@@ -74,7 +74,7 @@ class TunedStep:
         return tuning if searched == start.searched else self.settled(start.model_copy(update={"searched": searched}))
 
     def _winners(self, searched: list[Searched]) -> dict[str, Variant]:
-        return winners(self.context.request, self.context.workspace, searched)
+        return winners(self.context.request, self.context.workspace, self.step, searched)
 
     def _without_clashes(self, searched: list[Searched]) -> list[Searched]:
         applied = self._winners(searched)

@@ -13,7 +13,7 @@ from liger_perf_workflows.options.model_requests import TuneRequest
 from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.revision import Change
 from liger_perf_workflows.search.records import Offer
-from liger_perf_workflows.step.op_jobs import OpJob, Searched, winners
+from liger_perf_workflows.step.op_jobs import OpJob, Searched, winners, workspace_of
 from liger_perf_workflows.step.report import worth_a_search
 from liger_perf_workflows.step.tuned_step import TunedStep, Tuning, step_memory_limit
 from liger_perf_workflows.training.shares import Share
@@ -45,7 +45,7 @@ def ops_to_search(request: TuneRequest, workspace: Workspace, step: MeasuredStep
     """A job that is resumed with fewer variants keeps the ops that it has begun."""
     most = min(_MOST_OPS, max(request.max_variants // _FEWEST_VARIANTS, 1))
     ops = enumerate(worth_a_search(step))
-    return [op for place, op in ops if place < most or Workspace(workspace.root / op.kernel).has("plan")]
+    return [op for place, op in ops if place < most or workspace_of(op.kernel, workspace).has("plan")]
 
 
 def tune(context: StageContext[TuneRequest]) -> None:
@@ -53,7 +53,7 @@ def tune(context: StageContext[TuneRequest]) -> None:
     step = workspace.load("step", MeasuredStep)
     check_family(machine := lab.machine(), request.gpu)
     searched = _search_each(context, step)
-    digests = [each.patch.digest for each in winners(request, workspace, searched).values()]
+    digests = [each.patch.digest for each in winners(request, workspace, step, searched).values()]
     basis = hashlib.sha256(repr([searched, digests, step_memory_limit(request)]).encode()).hexdigest()
     if workspace.has("tuning") and (earlier := workspace.load("tuning", Tuning)).basis == basis:
         # Each can be the machine's doing.
@@ -61,8 +61,8 @@ def tune(context: StageContext[TuneRequest]) -> None:
         if not (is_noisy or earlier.fault(step.training.dtype) or earlier.has_lost_a_broken_winner):
             return
     tuning = TunedStep(context, step).settled(Tuning(machine=machine, searched=searched, basis=basis))
-    for kernel, variant in winners(request, workspace, tuning.searched).items():
-        Workspace(workspace.root / kernel).save("offer", Offer(variant=variant.name))
+    for kernel, variant in winners(request, workspace, step, tuning.searched).items():
+        workspace_of(kernel, workspace).save("offer", Offer(variant=variant.name))
     workspace.save("tuning", tuning)
 
 
@@ -94,7 +94,7 @@ def _search_each(context: StageContext[TuneRequest], step: MeasuredStep) -> list
 
 
 def _planned(context: StageContext[TuneRequest], step: MeasuredStep, op: Share, variants: int) -> Searched:
-    request, workspace = context.request, Workspace(context.workspace.root / op.kernel)
+    request, workspace = context.request, workspace_of(op.kernel, context.workspace)
     plan = Searched(kernel=op.kernel, max_variants=variants, extra_memory=_op_memory(request, step, op))
     if workspace.has("plan"):
         # Its verdicts rest on the memory that it began with. A revision counts one op's variants anew, which must

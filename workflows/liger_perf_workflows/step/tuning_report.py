@@ -37,7 +37,7 @@ class Tuned:
 
     @cached_property
     def applied(self) -> dict[str, Variant]:
-        return winners(self.request, self.workspace, self.tuning.searched)
+        return winners(self.request, self.workspace, self.step, self.tuning.searched)
 
     @cached_property
     def jobs(self) -> dict[str, OpJob]:
@@ -116,12 +116,9 @@ class Tuned:
         )
 
     def _unsearched(self) -> str:
-        names = [
-            markdown.code(each.kernel) for each in report.worth_a_search(self.step) if each.kernel not in self.jobs
-        ]
-        return f"Not searched: {', '.join(names)}. A job takes up to four ops, and two `variants` for each." * bool(
-            names
-        )
+        left = (each.kernel for each in report.worth_a_search(self.step) if each.kernel not in self.jobs)
+        names = ", ".join(map(markdown.code, left))
+        return f"Not searched: {names}. A job takes up to four ops, and two `variants` for each." if names else ""
 
     def _row(self, searched: Searched) -> list[str]:
         name, ranking = markdown.code(searched.kernel), self.jobs[searched.kernel].ranking

@@ -48,11 +48,15 @@ def alone_flags(flags: Mapping[str, bool], name: str) -> dict[str, bool]:
     return {each: each == name for each, default in flags.items() if default != (each == name)}
 
 
+def _plain_key(trial: Trial) -> str:
+    return trial.unpatched.model_dump_json()
+
+
 @dataclass
 class Validator:
     lab: Lab
     training: Training
-    # By a trial's label, the plain model's: in fp32, and in the training's dtype.
+    # By a trial's JSON, the plain model's: in fp32, and in the training's dtype.
     _plain: dict[str, tuple[Observation, Observation]] = field(default_factory=dict)
     # The places that have run.
     reached: set[int] = field(default_factory=set)
@@ -60,9 +64,9 @@ class Validator:
     def results(
         self, trials: Sequence[Trial], patch: Patch | None = None, places: dict[int, Place] | None = None
     ) -> list[TrialResult]:
-        unpatched = {each.unpatched.label: each.unpatched for each in (Trial(), *trials)}
-        self._observe_plain({label: its for label, its in unpatched.items() if label not in self._plain})
-        if failure := self._plain[Trial().label][1].failure:
+        unpatched = {_plain_key(each): each.unpatched for each in (Trial(), *trials)}
+        self._observe_plain({key: its for key, its in unpatched.items() if key not in self._plain})
+        if failure := self._plain[_plain_key(Trial())][1].failure:
             raise Refusal(f"A tiny `{self.training.model.model_type}` fails without Liger too. {failure}")
         asked = self._asked(liger=True, trials=list(trials), patch=patch, places=places or {})
         self.reached.update((found := self.lab.run(asked)).reached)
@@ -81,7 +85,7 @@ class Validator:
         self._plain |= dict(zip(trials, zip(references, plain, strict=True), strict=True))
 
     def _result(self, trial: Trial, patched: Observation) -> TrialResult:
-        reference, plain = self._plain[trial.unpatched.label]
+        reference, plain = self._plain[_plain_key(trial)]
         if failure := reference.failure or plain.failure:
             return TrialResult(trial=trial, skipped_because=f"The plain model fails too: {failure}")
         if patched.is_declined and any(trial.flags.values()):

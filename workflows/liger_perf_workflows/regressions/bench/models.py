@@ -1,7 +1,7 @@
 """A change to a model's forward or to the monkey patch, judged by a small model's outputs, gradients and step."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from liger_perf_workflows.cases.model import TEXT_ONLY
@@ -57,17 +57,12 @@ def _reaching(scope: Scope) -> Iterable[ChangedModel]:
     before, after = patch_functions(scope.base), patch_functions(scope.head)
     for model_type, function in after.items() if changed and not scope.named else ():
         if before.get(model_type) != function:
-            owned = {(MONKEY_PATCH, function)} | (changed & _reached_by(scope, function))
+            owned = {(MONKEY_PATCH, function)} | (changed & scope.run_by(MONKEY_PATCH, [function]))
             found[model_type] = ChangedModel(model_type, owned, in_full=True)
-        elif function not in found and _reached_by(scope, function) & changed:
+        elif function not in found and scope.run_by(MONKEY_PATCH, [function]) & changed:
             others = {(MONKEY_PATCH, each) for each in (*after.values(), TYPE_MAP) if each != function}
-            found[function] = ChangedModel(model_type, changed & _reached_by(scope, function, without=others))
+            found[function] = ChangedModel(model_type, changed & scope.run_by(MONKEY_PATCH, [function], without=others))
     return found.values()
-
-
-def _reached_by(scope: Scope, function: str, without: Collection[Name] = ()) -> set[Name]:
-    start = [(MONKEY_PATCH, function)]
-    return {name for each in (scope.base, scope.head) for name in each.reached_from(start, without)}
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import ast
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -94,6 +94,11 @@ class Scope:
             if not (self.named or place.is_removed) or any(unit.holds(place) for unit in self._kernels)
         ]
 
+    def run_by(self, path: str, names: list[str], without: Collection[Name] = ()) -> set[Name]:
+        """In either commit."""
+        start = [(path, name) for name in names]
+        return {name for each in (self.base, self.head) for name in each.reached_from(start, without)}
+
     @cached_property
     def _as_before(self) -> list[str]:
         """A new type in the map is judged by its own model, and changes nothing for the map's other readers."""
@@ -125,9 +130,9 @@ class Scope:
             ops = list(
                 dict.fromkeys(op for each in (self.base, self.head) for op in ops_in(each.by_path.get(main, "")))
             )
-            reaching = [op for op in ops if self._run_by(main, [op]) & suspects]
+            reaching = [op for op in ops if self.run_by(main, [op]) & suspects]
             if reaching or self.named:
-                units.append(Unit(kernel, change, reaching or ops, self._run_by(main, reaching or ops)))
+                units.append(Unit(kernel, change, reaching or ops, self.run_by(main, reaching or ops)))
         return units
 
     def _modules(self) -> Iterator[Unit]:
@@ -137,10 +142,10 @@ class Scope:
         kept = (name for name in loose if name[1] and self.base.meaning(name) and self.head.meaning(name))
         users = (user for name in kept if name[1] not in self._callables(name[0]) for user in self.head.users_of(name))
         for path in sorted({path for path, _ in (*loose, *users)}):
-            entries = [name for name in self._callables(path) if self._run_by(path, [name]) & loose]
+            entries = [name for name in self._callables(path) if self.run_by(path, [name]) & loose]
             if entries and not self._other_devices(path) and not is_exempt(path, self.span.exempt):
                 change = Change.CHANGED if path in self.base.by_path else Change.NEW
-                yield Unit(path.removeprefix(f"{PACKAGE_FOLDER}/"), change, entries, self._run_by(path, entries))
+                yield Unit(path.removeprefix(f"{PACKAGE_FOLDER}/"), change, entries, self.run_by(path, entries))
 
     def _meddled_with(self) -> set[Name]:
         """What a package's changed statements name as it is imported, since they may alter it."""
@@ -148,9 +153,6 @@ class Scope:
         return {
             name for name in self.head.reached_from(packages) if name[1] in ops_in(self.head.by_path.get(name[0], ""))
         }
-
-    def _run_by(self, path: str, names: list[str]) -> set[Name]:
-        return {name for each in (self.base, self.head) for name in each.reached_from((path, n) for n in names)}
 
     def _callables(self, path: str) -> list[str]:
         with suppress(SyntaxError, ValueError, RecursionError):
