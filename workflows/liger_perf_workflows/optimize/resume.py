@@ -87,7 +87,8 @@ def _find_the_leader_again(context: StageContext[SearchRequest], profile: Profil
             notebook.note(f"{variant.name} was not run again: a model wrote it, and this runner can't isolate code.")
             continue
         context.observer.step(f"Measuring {variant.name} again", notebook.budget_spent(), context.request.max_variants)
-        blank: dict[str, object] = {"measurements": [], "verification": None, "attempt": notebook.search_record.attempt}
+        blank: dict[str, object] = {"measurements": [], "verification": None, "led_unverified": False}
+        blank["attempt"] = notebook.search_record.attempt
         notebook.record_again(
             evaluate(context.lab, variant.model_copy(update=blank), notebook.ranking, profile.casebook)
         )

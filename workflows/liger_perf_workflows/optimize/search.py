@@ -17,7 +17,7 @@ from liger_perf_workflows.proposers.host_sizes.proposer import HostSweep
 from liger_perf_workflows.proposers.launch_settings.proposer import LaunchSweep
 from liger_perf_workflows.proposers.rewrites.proposer import Rewriter
 from liger_perf_workflows.record import Refusal
-from liger_perf_workflows.search.evaluate import admitted, evaluate
+from liger_perf_workflows.search.evaluate import admitted, evaluate, verified
 from liger_perf_workflows.search.notebook import Notebook
 from liger_perf_workflows.search.proposer import Proposer
 from liger_perf_workflows.search.records import Profile, Stop, Variant
@@ -102,16 +102,13 @@ class _Search:
                 is_given = variant.proposer == given.name
                 if is_given and is_held_back(notebook.ranking, variant) and not notebook.reason_to_stop():
                     self._follow_up(variant)
-        for position, proposer in enumerate(proposers):
-            if proposer.name in notebook.search_record.finished_proposers:
-                continue
-            # What one proposer leaves of its share goes to those after it. The generator has one variant at most.
-            sharing = 1 + sum(not isinstance(each, Generator) for each in proposers[position + 1 :])
-            share = (notebook.budget_left + notebook.budget_spent(proposer.name)) / sharing
-            if reason := self._give_turn(proposer, math.ceil(share)):
-                return reason
-            notebook.update(finished_proposers=[*notebook.search_record.finished_proposers, proposer.name])
-            self.context.observer.saved()
+        # They don't build on the sweep's variant, and often replace it. So its full verification waits for them.
+        rivals = [position for position, each in enumerate(proposers) if isinstance(each, Rewriter | Generator)]
+        if rivals:
+            self._take_turns(proposers, until=rivals[-1] + 1, is_trusting=True)
+            self._verify_the_leader()
+        if reason := self._take_turns(proposers, until=len(proposers)):
+            return reason
         last = [each.name for each in proposers if not isinstance(each, Generator)][-1:]
         stalled = any(map(notebook.has_stalled, last))
         return notebook.reason_to_stop() or (Stop.SMALL_GAINS if stalled else Stop.NO_MORE_IDEAS)
@@ -133,12 +130,38 @@ class _Search:
             self._offer_again(revised)
         return stop
 
+    def _take_turns(self, proposers: Sequence[Proposer], until: int, is_trusting: bool = False) -> Stop | None:
+        notebook = self.notebook
+        for position, proposer in enumerate(proposers[:until]):
+            if proposer.name in notebook.search_record.finished_proposers:
+                continue
+            # What one proposer leaves of its share goes to those after it. The generator has one variant at most.
+            sharing = 1 + sum(not isinstance(each, Generator) for each in proposers[position + 1 :])
+            share = (notebook.budget_left + notebook.budget_spent(proposer.name)) / sharing
+            if reason := self._give_turn(proposer, math.ceil(share), is_trusting and isinstance(proposer, LaunchSweep)):
+                return reason
+            notebook.update(finished_proposers=[*notebook.search_record.finished_proposers, proposer.name])
+            self.context.observer.saved()
+        return None
+
+    def _verify_the_leader(self) -> None:
+        """If it is wrong, the next best leads, and the sweep gets another turn to offer parts of it."""
+        notebook = self.notebook
+        while (leader := notebook.ranking.leader) and leader.verification is None:
+            _report(self.context, notebook, f"Verifying {leader.name}")
+            notebook.amend(judged := verified(self.context.lab, leader, notebook.ranking, self.profile.casebook))
+            if judged.rejection:
+                finished = [each for each in notebook.search_record.finished_proposers if each != LaunchSweep.name]
+                notebook.update(finished_proposers=finished)
+                notebook.choose_the_leader_anew()
+            self.context.observer.saved()
+
     def _offer_again(self, earlier: Variant | None) -> None:
         if earlier and (self.context.lab.runs_untrusted_code or not earlier.written_by_model):
             offered = earlier.model_dump(include=_AS_OFFERED) | {"parts": earlier.changes}
             self._consider(Variant(name=self.notebook.next_name, is_follow_up=True, **offered))
 
-    def _give_turn(self, proposer: Proposer, share: int) -> Stop | None:
+    def _give_turn(self, proposer: Proposer, share: int, may_wait: bool) -> Stop | None:
         lab, notebook = self.context.lab, self.notebook
         offers = proposer.propose(lab, notebook)
         while True:
@@ -155,14 +178,14 @@ class _Search:
             _report(self.context, notebook, f"Looking for variants: {proposer.name}")
             if (variant := next(offers, None)) is None:
                 return None
-            self._consider(variant)
+            self._consider(variant, may_wait)
 
     def _follow_up(self, written: Variant) -> None:
         follow_ups = FollowUps(self.context.lab, self.notebook, self.profile.casebook, self.context.observer)
         for variant in follow_ups.of(written):
             self._consider(variant)
 
-    def _consider(self, offered: Variant) -> None:
+    def _consider(self, offered: Variant, may_wait: bool = False) -> None:
         lab, notebook = self.context.lab, self.notebook
         variant = admitted(
             lab, offered.model_copy(update={"attempt": notebook.search_record.attempt}), notebook.ranking
@@ -174,7 +197,7 @@ class _Search:
         if not variant.rejection:
             _report(self.context, notebook, f"Judging {variant.name}")
             notebook.announce(variant)
-            variant = evaluate(lab, variant, notebook.ranking, self.profile.casebook)
+            variant = evaluate(lab, variant, notebook.ranking, self.profile.casebook, may_wait)
         notebook.record(variant)
         self.context.observer.saved()
 

@@ -33,7 +33,8 @@ def admitted(lab: Lab, variant: Variant, ranking: Ranking) -> Variant:
     return variant if patch == variant.patch else variant.model_copy(update={"patch": patch, "ungated": variant.patch})
 
 
-def evaluate(lab: Lab, variant: Variant, ranking: Ranking, casebook: Casebook) -> Variant:
+def evaluate(lab: Lab, variant: Variant, ranking: Ranking, casebook: Casebook, may_wait: bool = False) -> Variant:
+    """With `may_wait`, the caller has to verify the variant if it keeps the lead."""
     request, shapes = ranking.request, ranking.search_record.shapes
     if (smoke := first_check(lab, variant, ranking, casebook)).verdict is Rightness.WRONG:
         return rejected(variant, objection(smoke, ranking, variant))
@@ -49,10 +50,15 @@ def evaluate(lab: Lab, variant: Variant, ranking: Ranking, casebook: Casebook) -
         return rejected(variant, f"{GUARDRAIL}{breach}.").model_copy(update={"needs_memory": price})
     if not (ranking.takes_the_lead(variant) or variant.always_verified):
         return variant
-    verification = verify_fully(lab, variant, ranking, casebook)
-    return variant.model_copy(
-        update={"verification": verification, "rejection": objection(verification, ranking, variant)}
+    return (
+        variant.model_copy(update={"led_unverified": True}) if may_wait else verified(lab, variant, ranking, casebook)
     )
+
+
+def verified(lab: Lab, variant: Variant, ranking: Ranking, casebook: Casebook) -> Variant:
+    verification = verify_fully(lab, variant, ranking, casebook)
+    rejection = objection(verification, ranking, variant)
+    return variant.model_copy(update={"verification": verification, "rejection": rejection, "led_unverified": False})
 
 
 def first_check(lab: Lab, variant: Variant, ranking: Ranking, casebook: Casebook) -> Verification:

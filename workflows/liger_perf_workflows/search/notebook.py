@@ -74,9 +74,17 @@ class Notebook:
     def record_again(self, variant: Variant) -> None:
         self._enter(variant, variants=self._variants_with(variant))
 
-    def reword(self, variant: Variant) -> None:
+    def amend(self, variant: Variant) -> None:
         self.update(variants=self._variants_with(variant))
         self.announce(variant)
+
+    def choose_the_leader_anew(self) -> None:
+        self.update(leader=None)
+        for variant in self.ranking.offered:
+            if not variant.rejection and self.ranking.is_current(variant) and self.ranking.takes_the_lead(variant):
+                self.update(leader=variant.name)
+        if (leader := self.ranking.leader) and leader.verification is None:
+            self.amend(leader.model_copy(update={"led_unverified": True}))
 
     def has_stalled(self, proposer: str) -> bool:
         return self.search_record.small_gains.get(proposer, 0) >= _SMALL_GAINS_IN_A_ROW

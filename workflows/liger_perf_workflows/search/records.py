@@ -65,6 +65,8 @@ class Variant(Record):
     attempt: int = 1
     # The full verification. Only a variant that took the lead has one.
     verification: Verification | None = None
+    # It took the lead without one, since a later proposer was likely to replace it.
+    led_unverified: bool = False
 
     @property
     def changes(self) -> list[Change]:
@@ -80,7 +82,7 @@ class Variant(Record):
 
     @property
     def has_led(self) -> bool:
-        return self.verification is not None and not self.rejection
+        return (self.verification is not None or self.led_unverified) and not self.rejection
 
 
 class Draft(Record):

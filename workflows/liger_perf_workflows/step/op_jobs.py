@@ -11,7 +11,7 @@ from liger_perf_workflows.patch import Patch, joined_patches
 from liger_perf_workflows.record import Record
 from liger_perf_workflows.request import Pass
 from liger_perf_workflows.revision import Change, Revision
-from liger_perf_workflows.search.evaluate import objection, verify_fully
+from liger_perf_workflows.search.evaluate import verified
 from liger_perf_workflows.search.ranking import Ranking
 from liger_perf_workflows.search.records import Profile, SearchRecord, Variant
 from liger_perf_workflows.training.steps import MeasuredStep
@@ -74,9 +74,9 @@ class OpJob:
             return max(each.variant.peak_bytes for each in ranking.in_regime(variant.measurements))
 
         def is_right(variant: Variant) -> bool:
-            """A search verifies only its leaders in full."""
+            """A search verifies only some of its variants in full."""
             casebook = self.workspace.load("profile", Profile).casebook
-            return variant.has_led or not objection(verify_fully(lab, variant, ranking, casebook), ranking, variant)
+            return variant.verification is not None or not verified(lab, variant, ranking, casebook).rejection
 
         lean = (each for each in ranking.offered if ranking.may_win(each) and peak(each) < peak(winner))
         may_run = (each for each in lean if lab.runs_untrusted_code or not each.written_by_model)

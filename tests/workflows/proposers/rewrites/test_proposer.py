@@ -13,15 +13,17 @@ from liger_perf_workflows.lab.machine import Ceilings
 from liger_perf_workflows.lab.protocol import ExperimentFailed
 from liger_perf_workflows.lab.readings import CaseTrace, Launch, Measurement, Measurements, Traces, Traffic
 from liger_perf_workflows.optimize.search import PROPOSERS, search
+from liger_perf_workflows.options.kernel_requests import Target
 from liger_perf_workflows.proposers.launch_settings.field import Field
 from liger_perf_workflows.proposers.launch_settings.proposer import LaunchSweep
 from liger_perf_workflows.proposers.rewrites.catalog import in_order_of
 from liger_perf_workflows.proposers.rewrites.proposer import Rewriter
 from liger_perf_workflows.request import Pass
 from liger_perf_workflows.search.diagnosis import Cause
-from liger_perf_workflows.search.records import SearchRecord
+from liger_perf_workflows.search.records import SearchRecord, Stop
 from liger_perf_workflows.workflow import StageContext
 from tests.workflows.proposers.rewrites.checkouts import changed, read
+from tests.workflows.stopping import Stopped, StopsAt
 
 TILED = "tl.program_id(1)"
 HINTED = "evict_first"
@@ -137,6 +139,61 @@ def test_rewrites_that_pay_are_swept_anew_and_replace_the_old_settings(tmp_path)
     assert best.technique.startswith("column tiles in forward; cache hints in forward; blocks of 1024 in forward")
     assert "num_warps" not in best.patch.diff
     assert (tmp_path / f"sweep_{best.name}.csv").is_file()
+    assert (first.verification, best.verification.verdict) == (None, "right")
+
+
+@dataclass
+class WrongUnderStress(ModelLab):
+    """A smoke test has too few cases to show it."""
+
+    wrong_under_stress: str = "no such text"
+
+    def _Verify(self, experiment):
+        self.wrong = self.wrong_under_stress if len(experiment.cases) > 4 else "no such text"
+        return super()._Verify(experiment)
+
+
+@pytest.mark.parametrize("options", [{}, {"max_variants": 1}, {"target": Target(pass_="forward", below=95, unit="us")}])
+@pytest.mark.parametrize("wrong", ["no such text", "num_warps = 16"])
+def test_a_sweep_that_nothing_replaces_wins_only_once_it_is_verified(tmp_path, options, wrong):
+    def time(source, settings):
+        return {16: 0.5, 8: 0.7}.get(settings.get("num_warps"), 1)
+
+    search_record = searched(tmp_path, WrongUnderStress(time=time, wrong_under_stress=wrong), **options)
+    first = search_record.variants[0]
+    assert first.verification.verdict == ("wrong" if wrong in first.patch.diff else "right")
+    if first.rejection and "max_variants" in options:
+        assert (search_record.leader, search_record.stop) == (None, Stop.BUDGET)
+    else:
+        assert leader(search_record).verification.verdict == "right"
+        assert leader(search_record).technique.startswith("8 warps" if first.rejection else "16 warps")
+
+
+def test_a_rewrite_that_lost_to_a_wrong_sweep_takes_the_lead(tmp_path):
+    def time(source, settings):
+        if HINTED in source:
+            return 0.8
+        # The rewrites' own sweeps don't see the gain.
+        return 0.5 if settings.get("num_warps") == 16 and len(lab.sweeps[-1].plans) > 1 else 1
+
+    lab = WrongUnderStress(time=time, wrong_under_stress="num_warps = 16")
+    search_record = searched(tmp_path, lab)
+    assert search_record.variants[0].rejection.startswith("Wrong")
+    assert (leader(search_record).technique, leader(search_record).verification.verdict) == (
+        "cache hints in forward",
+        "right",
+    )
+
+
+@pytest.mark.parametrize("step", ["Looking for variants: source rewrites", "Verifying v1"])
+def test_a_sweep_that_was_waiting_for_its_verification_gets_it_on_resuming(tmp_path, step):
+    lab = ModelLab(time=lambda _, settings: 0.5 if settings.get("num_warps") == 16 else 1)
+    job = Job(tmp_path, lab)
+    with pytest.raises(Stopped):
+        search(StageContext(job.request, job.workspace, lab, StopsAt(step)))
+    assert "has yet to be verified" in (tmp_path / "gain_v1_notes.md").read_text()
+    best = leader(searched(tmp_path, lab))
+    assert (best.name, best.verification.verdict) == ("v1", "right")
 
 
 def test_a_rewrite_that_gains_nothing_takes_no_place_in_the_budget(tmp_path):

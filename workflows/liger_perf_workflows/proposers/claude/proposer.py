@@ -67,7 +67,7 @@ class Claude:
             try:
                 if isinstance(call, Submit):
                     if earlier := _submitted(notebook, call.version):
-                        notebook.reword(earlier.model_copy(update=_words_of(call)))
+                        notebook.amend(earlier.model_copy(update=_words_of(call)))
                     else:
                         yield self._variant(workbench, call)
                     agent.answer(prompt.outcome(notebook, call.version))

@@ -89,6 +89,8 @@ def verdict_on(ranking: Ranking, variant: Variant) -> str:
         return "From before the revision"
     if not ranking.is_current(variant):
         return "Judged by an earlier attempt, so not ranked"
+    if variant == ranking.winner and variant.verification is None:
+        return "Leads, and has yet to be verified in full"
     if variant == ranking.winner:
         return "**Offered**, untimed" if ranking.search_record.machine.simulated else "**Winner**"
     if ranking.may_win(variant):
