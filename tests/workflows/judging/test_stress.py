@@ -68,6 +68,11 @@ def test_rows_are_cut_beside_a_large_weight_and_a_tests_small_one_gets_the_many_
     assert (cases[0].rows, max(rows[131072]) <= 2048, max(rows[50])) == (1024, True, 70001)
 
 
+def test_a_tests_call_that_would_take_a_chunk_for_each_row_gets_fewer_rows():
+    cases = planned_for((8192, 4096), (131072, 4096), tests=[[(1, 2), (32769, 2)]])
+    assert {case.rows for case in cases if case.width == 2 and case.has(Twist.TINY)} == {130}
+
+
 def test_a_call_under_torch_compile_has_few_rows_only_beside_a_weight():
     def compiled_rows(*shapes):
         return [case.rows for case in planned_for(*shapes) if case.is_compiled]

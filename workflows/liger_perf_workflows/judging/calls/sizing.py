@@ -15,6 +15,7 @@ _SHORT_AXIS, _FEW_CLASSES = 3, 129
 _ENOUGH_ELEMENTS = 2**22
 _MODEST_ELEMENTS = 2**27
 _MOST_MAIN_ELEMENTS = 2**28
+_MOST_CHUNKS = 130
 _MOST_ELEMENTS, _MOST_ELEMENTS_INTERPRETED = 2**31, 2**23
 _MOST_ROWS_INTERPRETED = 300
 _MOST_OTHER_AXES_INTERPRETED = 64
@@ -132,6 +133,9 @@ class Sizing:
             rows = _SOME_ROWS if other_axes(case) <= 2 * _SHORT_AXIS else 2
         else:
             rows = min(4 * self.multiprocessors, _ENOUGH_ELEMENTS // case.width) // other_axes(case) // 2 * 2 + 2
+            # An op that keeps each chunk's product to the input's size would take these rows one by one.
+            if implied_elements(case) > rows * case.main.elements:
+                rows = min(rows, _MOST_CHUNKS)
         return within_means(case.resized(rows=max(rows, least_rows)), _ENOUGH_ELEMENTS * 8)
 
     def half(self, case: Case) -> Case:
