@@ -222,3 +222,10 @@ def test_a_revision_is_of_the_lean_variant_that_was_offered(job):
     table = job.table(variant("loss", 3, adds=0.1, memory=1.1, parts=["a"]))
     assert Workspace(job.workspace.root / "loss").load("comparison", SearchRecord).revised == "v1"
     assert job.pulls(table) == {"loss": "v3"}
+
+
+def test_the_changes_listed_are_of_the_variant_that_is_offered_now(job):
+    lean, greedy = variant("loss", 4, adds=0.1, parts=["a", "b"]), variant("loss", 5, 0.25, 1.2, parts=["c", "d"])
+    assert job.pulls(job.table(lean, greedy)) == {"loss": "v1"}
+    job.request = job.request.model_copy(update={"extra_memory": 3})
+    assert "1. `loss`: c\n2. `loss`: d" in job.table().message.replace("\\`", "`")

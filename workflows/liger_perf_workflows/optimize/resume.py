@@ -59,10 +59,10 @@ def open_notebook(context: StageContext[SearchRequest], profile: Profile, earlie
 
 
 def variant_at_issue(ranking: Ranking, workspace: Workspace) -> Variant | None:
-    """The one that was approved, or else the one that is offered."""
-    if workspace.has("report"):
-        return ranking.named(workspace.load("report", Report).variant)
-    return ranking.named(workspace.load("offer", Offer).variant) if workspace.has("offer") else ranking.winner
+    """The one that a larger job puts forward, or that was approved, or else the winner."""
+    if workspace.has("offer"):
+        return ranking.named(workspace.load("offer", Offer).variant)
+    return ranking.named(workspace.load("report", Report).variant) if workspace.has("report") else ranking.winner
 
 
 def _for_a_revision(notebook: Notebook, workspace: Workspace) -> dict[str, object]:

@@ -37,6 +37,7 @@ def changes_of_each(request: TuneRequest, workspace: Workspace, part: str) -> li
     return [
         Change(key=f"{job.request.kernel}: {each.key}", words=f"`{job.request.kernel}`: {each.words}")
         for job in jobs
+        if job.winner
         for each in changes_at_issue(job.request, job.workspace)
     ]
 
