@@ -4,7 +4,7 @@ import pytest
 
 from fixtures.made_up import Job, Offers, Unwatched
 from fixtures.made_up_steps import MadeUpStepLab
-from liger_perf_workflows.lab.experiments import Measure
+from liger_perf_workflows.lab.experiments import Measure, ReadCounters
 from liger_perf_workflows.optimize.search import search
 from liger_perf_workflows.options.model_requests import parse_tune
 from liger_perf_workflows.record import Refusal
@@ -32,6 +32,7 @@ def test_an_op_is_optimized_at_the_steps_shapes_and_the_step_is_measured_again(t
     job = Tune(tmp_path, monkeypatch, FAST)
     assert job.first.approval_starts == "optimize `gain` at these shapes"
     assert next(each for each in job.lab.asked if isinstance(each, Measure)).cases[0].main.shape == (8192, 2048)
+    assert not any(isinstance(each, ReadCounters) for each in job.lab.asked)
     said(job.table.message)
     (choice,) = job.table.choices
     (pull,) = job.run("finalize", Approval(variant=choice.variant, digest=choice.patch.digest)).pull_requests

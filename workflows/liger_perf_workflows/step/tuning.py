@@ -80,7 +80,7 @@ def _search_each(context: StageContext[TuneRequest], step: MeasuredStep) -> list
         job = OpJob.of(request, context.workspace, step, plan)
         try:
             if not job.workspace.has("profile"):
-                profile(job.context_in(context))
+                profile(job.context_in(context), with_counters=context.llm is not None)
                 context.observer.saved()
             search(job.context_in(context, tokens_spent))
         except CannotTime:
