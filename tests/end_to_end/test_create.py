@@ -134,6 +134,8 @@ def test_the_generator_proposes_a_variant_that_is_right(checkout, cache, few_cas
     added = [line.lstrip("+ ") for line in variant.read_text().splitlines() if line.startswith("+")]
     assert "and gamma.numel() == gamma.shape[-1] == x.shape[-1]" in added
     assert not any(line.startswith("assert") for line in added)
+    verdict = in_this_process("verify", "dyt", "--variant", variant, "--repo", checkout, "--device", "cpu")
+    assert verdict.returncode == 0, verdict.stdout
 
 
 @pytest.mark.parametrize(
