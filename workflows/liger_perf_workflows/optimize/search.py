@@ -102,10 +102,10 @@ class _Search:
                 is_given = variant.proposer == given.name
                 if is_given and is_held_back(notebook.ranking, variant) and not notebook.reason_to_stop():
                     self._follow_up(variant)
-        # They don't build on the sweep's variant, and often replace it. So its full verification waits for them.
+        # These don't build on the sweep's variant, and often replace it. So its full verification may wait for them.
         rivals = [position for position, each in enumerate(proposers) if isinstance(each, Rewriter | Generator)]
         if rivals:
-            self._take_turns(proposers, until=rivals[-1] + 1, is_trusting=True)
+            self._take_turns(proposers, until=rivals[-1] + 1, may_wait=True)
             self._verify_the_leader()
         if reason := self._take_turns(proposers, until=len(proposers)):
             return reason
@@ -130,7 +130,7 @@ class _Search:
             self._offer_again(revised)
         return stop
 
-    def _take_turns(self, proposers: Sequence[Proposer], until: int, is_trusting: bool = False) -> Stop | None:
+    def _take_turns(self, proposers: Sequence[Proposer], until: int, may_wait: bool = False) -> Stop | None:
         notebook = self.notebook
         for position, proposer in enumerate(proposers[:until]):
             if proposer.name in notebook.search_record.finished_proposers:
@@ -138,7 +138,7 @@ class _Search:
             # What one proposer leaves of its share goes to those after it. The generator has one variant at most.
             sharing = 1 + sum(not isinstance(each, Generator) for each in proposers[position + 1 :])
             share = (notebook.budget_left + notebook.budget_spent(proposer.name)) / sharing
-            if reason := self._give_turn(proposer, math.ceil(share), is_trusting and isinstance(proposer, LaunchSweep)):
+            if reason := self._give_turn(proposer, math.ceil(share), may_wait and isinstance(proposer, LaunchSweep)):
                 return reason
             notebook.update(finished_proposers=[*notebook.search_record.finished_proposers, proposer.name])
             self.context.observer.saved()

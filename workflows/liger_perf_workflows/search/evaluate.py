@@ -50,15 +50,15 @@ def evaluate(lab: Lab, variant: Variant, ranking: Ranking, casebook: Casebook, m
         return rejected(variant, f"{GUARDRAIL}{breach}.").model_copy(update={"needs_memory": price})
     if not (ranking.takes_the_lead(variant) or variant.always_verified):
         return variant
-    return (
-        variant.model_copy(update={"led_unverified": True}) if may_wait else verified(lab, variant, ranking, casebook)
-    )
+    if may_wait:
+        return variant.model_copy(update={"led_unverified": True})
+    return verified(lab, variant, ranking, casebook)
 
 
 def verified(lab: Lab, variant: Variant, ranking: Ranking, casebook: Casebook) -> Variant:
     verification = verify_fully(lab, variant, ranking, casebook)
     rejection = objection(verification, ranking, variant)
-    return variant.model_copy(update={"verification": verification, "rejection": rejection, "led_unverified": False})
+    return variant.model_copy(update={"verification": verification, "rejection": rejection})
 
 
 def first_check(lab: Lab, variant: Variant, ranking: Ranking, casebook: Casebook) -> Verification:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from liger_perf_workflows.judging.speed.ratios import Ratio, geometric_mean, speedup
 from liger_perf_workflows.lab.protocol import Lab
@@ -49,8 +50,9 @@ class OpJob:
         own = SearchRequest.model_validate(options)
         return cls(own, workspace_of(own.kernel, workspace), searched.fallback)
 
-    @property
+    @cached_property
     def ranking(self) -> Ranking | None:
+        """Read once, so ask only after the search."""
         has_searched = self.workspace.has("comparison")
         return Ranking(self.request, self.workspace.load("comparison", SearchRecord)) if has_searched else None
 
