@@ -57,7 +57,7 @@ def sites_of(source, shapes=((8192, 4096),)):
             **where,
             **compiled,
             constants={"BLOCK": width, "AHEAD": 1},
-            integers={"n_rows": rows, "n_cols": width, "sms": 132},
+            integers={"n_rows": rows, "n_cols": width, "sms": 132, "vocabulary": 32000},
         )
         return CaseTrace(case=case(rows, width), reading=Reading(peak_bytes=1, launches=[launch]), work={})
 
@@ -314,6 +314,19 @@ def test_warps_go_with_the_block_which_never_shares_a_shape_with_a_wider_grid():
     assert (set(grid.knobs), set(block.knobs)) == ({Kind.GRID}, {Kind.BLOCK, Kind.WARPS})
     gains = {(grid, ((Kind.GRID, 2),)): {0: 0.2}, (block, ((Kind.BLOCK, 1024),)): {0: 0.3}}
     assert [each.site for each in Table([case(8192, 4096)], [1], gains).fitted()] == [block]
+
+
+@pytest.mark.parametrize(
+    ("launch", "bounded"),
+    [
+        ("kernel[(n_rows,)](n_cols, BLOCK=min(vocabulary, 64))", "n_cols"),
+        ("kernel[(n_rows,)](vocabulary, BLOCK=min(vocabulary, 64))", "vocabulary"),
+        ("block = min(vocabulary, 64)\nkernel[(n_rows,)](vocabulary, BLOCK=block)", "vocabulary"),
+        ("kernel[(n_rows,)](vocabulary, BLOCK=64)", "n_cols"),
+    ],
+)
+def test_a_rule_is_bound_by_the_size_that_the_kernel_works_on(launch, bounded):
+    assert {site.width_name for site in sites_of(source_of(f"vocabulary = 32000\n{launch}"))} == {bounded}
 
 
 def test_an_autotuned_kernel_is_left_alone():

@@ -90,14 +90,15 @@ def _sites_of(sources: dict[str, str], launches: dict[int, Launch], cases: list[
         return min(equal, key=lambda name: (hint not in name, "BLOCK" in name), default=None)
 
     for place, knobs in places.items():
-        extent = _block_extent(code, launch, block[0], place) if block else None
+        width = variable(place, lambda case: case.width, "col")
+        extent = _block_extent(code, launch, block[0] if block else None, place)
         yield Site(
             path=launch.path,
             in_pass=launch.in_pass,
             launch_line=launch.line,
             lines=code.lines_from(place),
             knobs=knobs,
-            width_name=variable(place, lambda case: case.width, "col") or extent,
+            width_name=width if width in read(code.call) else extent or width,
             rows_name=variable(place, lambda case: case.rows, "row"),
             tensor_name=next((name for name in launch.tensors if code.is_settled(name, place)), None),
             launches=launches,
@@ -124,10 +125,14 @@ def _counts_multiprocessors(expression: cst.BaseExpression) -> bool:
     return any(map(MULTIPROCESSOR_COUNT.fullmatch, asked)) and not is_divided
 
 
-def _block_extent(code: LaunchCode, launch: Launch, block: Knob, place: int) -> str | None:
-    """Where the kernel's rows aren't the input's last axis: the one size that its block is computed from."""
-    sizes = {name for each in code.made(block.target) for name in read(each) if name in launch.integers}
-    return size if len(sizes) == 1 and code.is_settled(size := sizes.pop(), place) and size != block.target else None
+def _block_extent(code: LaunchCode, launch: Launch, knob: Knob | None, place: int) -> str | None:
+    """Where the kernel's rows aren't the input's last axis: the one size that its blocks are computed from."""
+    names = [knob.constant] if knob else [each for each in launch.constants if "BLOCK" in each.upper()]
+    blocks = [given for name in names if (given := code.argument(name)) is not None]
+    formulas = [each for given in blocks for each in code.made(syntax.code(given)) or [given]]
+    sizes = {name for each in formulas for name in read(each) if name in launch.integers}
+    is_one = len(sizes) == 1 and not (knob and knob.target in sizes)
+    return size if is_one and code.is_settled(size := sizes.pop(), place) else None
 
 
 def _depth_knob(code: LaunchCode, launch: Launch) -> Knob | None:
