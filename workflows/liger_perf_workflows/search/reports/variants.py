@@ -58,8 +58,9 @@ def variants_table(ranking: Ranking) -> str:
 
 def legend(ranking: Ranking) -> str:
     shapes, request = ranking.search_record.shapes, ranking.request
+    where = "as geometric means over" if shapes.regime[1:] else "at"
     return (
-        f"Speed-ups are in GPU time, as geometric means over {wording.regime(shapes)}. The worst figures are over all "
+        f"Speed-ups are in GPU time, {where} {wording.regime(shapes)}. The worst figures are over all "
         f"{len(shapes.every)} shapes. The time and the share of the limit are those of "
         f"{wording.PASS_NAMES[request.scope.timed_pass]} at {markdown.text(shapes.headline.label)}. "
         f"Variants are ranked by {wording.goal(request)}{wording.models_too(shapes)}."
