@@ -37,12 +37,13 @@ def _block_settings(n_cols):
     return 4096 // BLOCK_SIZE, BLOCK_SIZE, 16"""
 # `triton.cdiv` costs the host about as much as an allocation.
 _ROW_BLOCKS, _COLUMN_BLOCKS = "(n_rows + BLOCK_ROWS - 1) // BLOCK_ROWS", "(n_cols + BLOCK_SIZE - 1) // BLOCK_SIZE"
+# Rounded down: a few programs more than the GPU holds at once would start only when the others end.
 _PROGRAMS = f"""
 sm_count = 64
 if {{0}}.device.type == "cuda":
     sm_count = torch.cuda.get_device_properties({{0}}.device).multi_processor_count
 # Each program sums its own rows, and the parts are added afterwards. Atomics would make the result vary.
-n_programs = min({_ROW_BLOCKS}, (sm_count * 16 - 1) // (num_warps * n_blocks) + 1)"""
+n_programs = min({_ROW_BLOCKS}, max(sm_count * 16 // (num_warps * n_blocks), 1))"""
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,8 @@ class GeneratedOp:
     axes: int | None = None
     # Of an op that Liger has, which asks `conditions` first, keeps its first input's shape and wants contiguous inputs.
     is_a_branch: bool = False
+    # If no wider row is ever given to it.
+    widest: int | None = None
 
     @property
     def library_functions(self) -> list[str]:
@@ -115,7 +118,7 @@ class GeneratedOp:
 
     @cached_property
     def _writers(self) -> tuple[KernelWriter, KernelWriter]:
-        shared = self._names, self.op_name, not self.is_a_branch
+        shared = self._names, self.op_name, not self.is_a_branch, self.widest is not None and self.widest <= _WIDEST_ROW
         forward = KernelWriter(self._plans.forward, *shared, frozenset(self._plans.saved_sums))
         return forward, KernelWriter(self._plans.backward, *shared)
 

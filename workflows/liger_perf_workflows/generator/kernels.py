@@ -45,6 +45,7 @@ class KernelWriter:
     names: Names
     op_name: str
     takes_strides: bool
+    rows_always_fit: bool
     # Those of its reductions that backward reads.
     saved: frozenset[int] = frozenset()
 
@@ -66,10 +67,10 @@ class KernelWriter:
         rows += ["row_mask = rows < n_rows", "mask = row_mask & col_mask", ""]
         body = self._around_a_loop([*rows, *scope.lines]) if plan.totals else [*rows, *scope.lines]
         buffers = [
-            *(self.names.of(each) for each in plan.reductions),
+            *(self.names.of(each) for each in plan.reductions if self.for_wide_rows or each in self.saved),
             *(f"{self.names.of(e)}_partial" for e in plan.totals),
         ]
-        constants = ["BLOCK_ROWS", "BLOCK_SIZE", *["ROW_FITS"] * bool(plan.reductions)]
+        constants = ["BLOCK_ROWS", "BLOCK_SIZE", *["ROW_FITS"] * bool(self.for_wide_rows)]
         arguments = self._arguments(plan.in_the_kernel, plan.stored, buffers)
         return Kernel(
             f"_{self.op_name}_{plan.name}_kernel",
@@ -81,6 +82,8 @@ class KernelWriter:
 
     @cached_property
     def for_wide_rows(self) -> Kernel | None:
+        if self.rows_always_fit or not self.plan.reductions:
+            return None
         plan, body, nodes = self.plan, ["row = tl.program_id(0).to(tl.int64)"], self.plan.needed(self.plan.reductions)
         for level in plan.levels:
             body += ["", *self._looped(level)]
@@ -89,7 +92,7 @@ class KernelWriter:
             del arguments["n_rows"]
         name = f"_{self.op_name}_{plan.name}_wide_rows_kernel"
         body = [*self._floats(nodes), *body]
-        return Kernel(name, arguments, ["BLOCK_SIZE"], body, self._may_fuse) if plan.reductions else None
+        return Kernel(name, arguments, ["BLOCK_SIZE"], body, self._may_fuse)
 
     def is_strided(self, port: Port) -> bool:
         """Whether the distance between its rows is an argument."""
@@ -189,7 +192,9 @@ class KernelWriter:
         else:
             lines.append(f"{name} = ({reduced.format(name)})[:, None]")
         lines += [f"tl.store({name}_ptr + rows, {name}, mask=row_mask)"] * (index in self.saved)
-        scope.lines += ["if ROW_FITS:", _block(lines), "else:", _block([f"{name} = {self._load(index, False)}"])]
+        if not self.rows_always_fit:
+            lines = ["if ROW_FITS:", _block(lines), "else:", _block([f"{name} = {self._load(index, False)}"])]
+        scope.lines += lines
 
     def _reduced(self, index: int, value: str, axis: int) -> str:
         nodes, node = self.plan.formula.nodes, self.plan.formula.nodes[index]

@@ -3,7 +3,7 @@
 import ast
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from textwrap import indent
 
 from liger_perf_workflows.cases.case import Case, TensorSpec
@@ -13,7 +13,9 @@ from liger_perf_workflows.lab.formula_experiments import AnalyzeOp, OpAnalysis
 from liger_perf_workflows.lab.protocol import ExperimentFailed, Lab
 from liger_perf_workflows.liger.known_ops import KNOWN_OPS
 from liger_perf_workflows.options.kernel_requests import Source
+from liger_perf_workflows.proposers.gaining_widths import ALL_WIDTHS, GainingWidths
 from liger_perf_workflows.proposers.launch_settings.field import Field
+from liger_perf_workflows.proposers.launch_settings.result import Swept
 from liger_perf_workflows.proposers.rewrites.screening import Screening
 from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.revision import Change
@@ -41,23 +43,30 @@ class Generator:
             if is_asked_for:
                 notebook.note("The generator has no variant. liger-perf has no PyTorch definition of this call.")
             return
-        original, field = Project.of(notebook.request.kernel, lab), Field.of(record)
+        call = _Call(record.shapes.headline, places)
         try:
-            sources = _Call(record.shapes.headline, places).written_into(original.sources, lab, notebook.request.kernel)
-            project = Project(sources, original.others)
-            swept = Screening(lab, notebook.ranking, original).sweep(project, field.cases, field.weights, field.heats)
+            swept = _swept(lab, notebook, call)
+            if (widths := GainingWidths.of(swept, record)) != ALL_WIDTHS:
+                swept = _swept(lab, notebook, replace(call, widths=widths))
         except (Refusal, ExperimentFailed) as failure:
             notebook.note(f"The generator has no variant. {failure}")
             return
-        clauses = swept.table.simplest()
+        clauses, words = swept.table.simplest(), " ".join(["kernels generated from the definition", *widths.in_words])
         yield base_on(lab, notebook, None).variant(
             notebook,
             proposer=self.name,
-            changes=[Change(key=self.name, words="kernels generated from the definition"), *swept.changes(clauses)],
+            changes=[Change(key=self.name, words=words), *swept.changes(clauses)],
             hypothesis=_HYPOTHESIS,
-            sources=sources | swept.patch(clauses).sources,
+            sources=swept.trials.sources | swept.patch(clauses).sources,
             witnesses=[*swept.witnesses(clauses), record.shapes.headline],
         )
+
+
+def _swept(lab: Lab, notebook: Notebook, call: "_Call") -> Swept:
+    kernel, field = notebook.request.kernel, Field.of(notebook.search_record).keeping(call.widths.holds)
+    original = Project.of(kernel, lab)
+    project = Project(call.written_into(original.sources, lab, kernel), original.others)
+    return Screening(lab, notebook.ranking, original).sweep(project, field.cases, field.weights, field.heats)
 
 
 @dataclass(frozen=True)
@@ -65,6 +74,7 @@ class _Call:
     case: Case
     # By the definition's parameter.
     places: dict[str, int]
+    widths: GainingWidths = ALL_WIDTHS
 
     def written_into(self, sources: dict[str, str], lab: Lab, kernel: str) -> dict[str, str]:
         found = lab.run(AnalyzeOp(source=self._as_a_module()))
@@ -81,7 +91,9 @@ class _Call:
         for path, source in sources.items():
             if function := _named(ast.parse(source).body, self.case.op):
                 is_guarded, axes = f"import {DEVICE_GUARD}" in source, found.op.fixed_axes
-                op = GeneratedOp(formula, f"fused_{kernel}", numbers, is_guarded, axes, is_a_branch=True)
+                op = GeneratedOp(
+                    formula, f"fused_{kernel}", numbers, is_guarded, axes, is_a_branch=True, widest=self.widths.up_to
+                )
                 return sources | {path: self._with_a_branch(source, function, op, found)}
         raise Refusal(f"`{self.case.op}` is not in the kernel's own files.")
 
@@ -133,7 +145,8 @@ class _Call:
         conditions += [
             f"{name} {'is' if its in ('None', 'True', 'False') else '=='} {its}" for name, its in fixed.items()
         ]
-        return " and ".join([*conditions, *op.conditions])
+        main = self.case.parameters[self.case.args.index(self.case.main)].name
+        return " and ".join([*conditions, *op.conditions, *self.widths.conditions(f"{main}.shape[-1]")])
 
 
 def _example(argument: object) -> str:

@@ -3,10 +3,13 @@ import random
 import subprocess
 import sys
 from textwrap import indent
+from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 
 from fixtures import ROOT
+from liger_perf_workflows.generator import host
 
 MODULE = """import torch
 import torch.nn.functional as F
@@ -117,3 +120,13 @@ def test_sums_across_rows_are_right_where_they_are_shared_merged_or_need_no_inpu
 def test_an_op_that_cannot_be_written_is_told_the_cause_and_the_line():
     for body, message in outcomes(list(FAULTS)).items():
         assert all(each in str(message) for each in FAULTS[body]), (body, message)
+
+
+@pytest.mark.parametrize(("n_cols", "programs"), [(4096, 66), (5120, 52), (7168, 37), (2**20, 1)])
+def test_programs_that_loop_over_the_rows_all_fit_the_gpu_at_once(n_cols, programs):
+    gpu = SimpleNamespace(multi_processor_count=132)
+    names = {"n_rows": 8192, "BLOCK_ROWS": 4, "num_warps": 8, "n_blocks": n_cols // 1024}
+    names |= {"x": SimpleNamespace(device=SimpleNamespace(type="cuda")), "torch": Mock()}
+    names["torch"].cuda.get_device_properties.return_value = gpu
+    exec(host._PROGRAMS.format("x"), names)
+    assert names["n_programs"] == programs

@@ -121,7 +121,7 @@ class Table:
         # below what was measured.
         grid = site.knobs[Kind.GRID].target
         rows = {index: self.cases[index].rows // site.launches[index].integers[grid] for index in within}
-        for least in sorted({_block(each + 1) // 2 for each in rows.values()} - {0}):
+        for least in sorted({block_of(each + 1) // 2 for each in rows.values()} - {0}):
             yield least, frozenset(index for index in within if rows[index] >= least)
 
 
@@ -130,11 +130,11 @@ def _width_ranges(widths: list[int]) -> list[Widths | None]:
 
     A block that wasn't goes with the next wider one, whose settings are sure to fit it. So ranges leave no gaps.
     """
-    edges = sorted(set(map(_block, widths)))
+    edges = sorted(set(map(block_of, widths)))
     return [Widths(*pair) for pair in combinations([edges[0] // 2, *edges], 2)]
 
 
-def _block(width: int) -> int:
+def block_of(width: int) -> int:
     return 1 << (width - 1).bit_length()
 
 

@@ -58,7 +58,7 @@ class Swept:
         """A case's cost and peak memory with those clauses. Each site was measured alone."""
         untuned = self.trials.traces[index].reading
         cost, peak = untuned.cost(which), untuned.peak_bytes
-        for site in {clause.site for clause in clauses}:
+        for site in {clause.site for clause in clauses if which in (Pass.FULL, clause.site.in_pass)}:
             if clause := self.table.applied(clauses, site).get(index):
                 measured = self.trials.measured[site, clause.setting][index]
                 cost += measured.variant.cost(site.in_pass) - measured.original.cost(site.in_pass)
