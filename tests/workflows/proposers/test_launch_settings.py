@@ -329,6 +329,21 @@ def test_a_rule_is_bound_by_the_size_that_the_kernel_works_on(launch, bounded):
     assert {site.width_name for site in sites_of(source_of(f"vocabulary = 32000\n{launch}"))} == {bounded}
 
 
+@pytest.mark.parametrize(
+    ("compiled", "reason"),
+    [
+        ({"registers": 32, "possible_occupancy": 1, "occupancy": 1}, "Fewer registers per thread"),
+        ({"registers": 32, "occupancy": 0.5}, "More resident warps"),
+        ({}, "Fewer elements per thread"),
+    ],
+)
+def test_a_comment_names_registers_only_where_they_held_warps_back(compiled, reason):
+    (site,) = sites_of(source_of("kernel[(n_rows,)](1, BLOCK=n_cols, num_warps=warps)"))
+    before = site.launches[0].model_copy(update={"registers": 64, "possible_occupancy": 0.5, "occupancy": 0.1})
+    after, clause = before.model_copy(update=compiled | {"num_warps": 16}), Mock(setting=((Kind.WARPS, 16),))
+    assert wording.comments(clause, before, after, MACHINE)[0].startswith(reason)
+
+
 def test_an_autotuned_kernel_is_left_alone():
     assert sites_of(source_of(GRID).replace("@jit", "@triton.autotune(configs=[])\n@jit")) == []
 

@@ -55,8 +55,10 @@ def comments(clause: Clause, before: Launch, after: Launch, machine: Machine) ->
         reason = "Loading ahead hides memory latency"
     elif after.spill_bytes < before.spill_bytes:
         reason = "The default settings spill registers at these widths"
-    elif after.occupancy > before.occupancy:
+    elif after.possible_occupancy > before.possible_occupancy and after.registers < before.registers:
         reason = "Fewer registers per thread keep more warps resident"
+    elif after.occupancy > before.occupancy:
+        reason = "More resident warps hide memory latency"
     elif Kind.BLOCK not in setting and after.num_warps != before.num_warps:
         reason = f"{'More' if after.num_warps < before.num_warps else 'Fewer'} elements per thread run faster here"
     else:
