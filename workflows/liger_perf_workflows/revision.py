@@ -9,6 +9,7 @@ from liger_perf_workflows.record import Record, Refusal
 from liger_perf_workflows.text import markdown
 
 LONGEST_REVISION = 8000
+HOW_TO_DROP = "To leave one out, comment `/liger-perf revise drop NUMBER`."
 
 _LEAVING_OUT = re.compile(
     r"(?:(?:please|can you|could you|let's),? )*(?:leave out|take out|drop|remove|omit|revert|undo|without) (.+)"
@@ -44,8 +45,7 @@ def numbered(changes: Sequence[Change]) -> str:
 
 def by_number(changes: Sequence[Change]) -> str:
     """Nothing for a single change, which can't be left out."""
-    how = "To leave one out, comment `/liger-perf revise drop NUMBER`."
-    return markdown.details("Its changes, by number", f"{numbered(changes)}\n\n{how}") if changes[1:] else ""
+    return markdown.details("Its changes, by number", f"{numbered(changes)}\n\n{HOW_TO_DROP}") if changes[1:] else ""
 
 
 def read_words(text: str, changes: Sequence[Change], by_number: bool = True) -> tuple[list[Change], bool]:

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
+from liger_perf_workflows.revision import HOW_TO_DROP
 from liger_perf_workflows.text.terminal import for_terminal
 from liger_perf_workflows.workflow import Observer
 
@@ -16,7 +17,8 @@ class Terminal:
         self._console = self._errors if quiet_stdout else Console(highlight=False)
 
     def show(self, message: str) -> None:
-        self._console.print(for_terminal(message), "")
+        # A job in the terminal has no thread to comment in.
+        self._console.print(for_terminal(message.replace(HOW_TO_DROP, "")), "")
 
     def say(self, text: str) -> None:
         self._console.print(text, markup=False, soft_wrap=True)
