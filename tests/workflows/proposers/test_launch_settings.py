@@ -33,7 +33,7 @@ def source_of(host, body=WHOLE_ROW):
     return f"import math\n\n@jit\ndef kernel(n, BLOCK):\n    {body}\n\n{function}"
 
 
-def sites_of(source, shapes=((8192, 4096),)):
+def sites_of(source, shapes=((8192, 4096),), case=case):
     line = next(number for number, text in enumerate(source.splitlines(), 1) if "kernel[" in text)
 
     def trace(rows, width):
@@ -360,6 +360,16 @@ def best_condition(setting, gains):
 def test_a_wider_grid_keeps_off_the_rows_where_it_costs_too_much():
     gains = {(1024, 4096): None, (2048, 4096): 0.08, (8192, 4096): 0.15, (8192, 2048): 0.2, (8192, 8192): None}
     assert best_condition(((Kind.GRID, 2),), gains) == "1024 < n_cols <= 4096 and n_rows >= 8 * sms"
+
+
+def test_a_wider_grid_has_a_row_minimum_where_the_rows_are_several_axes():
+    def in_batches(rows, width):
+        flat = case(rows, width)
+        return flat.model_copy(update={"args": (flat.main.model_copy(update={"shape": (4, rows // 4, width)}),)})
+
+    (site,) = sites_of(source_of(GRID), [(65536, 128)], in_batches)
+    clause = Table([in_batches(65536, 128)], [1], {(site, ((Kind.GRID, 8),)): {0: 0.5}}).best_addition([], set())
+    assert wording.shape_condition(clause) == "64 < n_cols <= 128 and n_rows >= 256 * sms"
 
 
 def test_a_range_ends_at_a_power_of_two_and_never_at_a_width_that_was_measured():

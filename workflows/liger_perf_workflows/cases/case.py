@@ -168,6 +168,11 @@ class Case(Record):
         return max(self.main.shape[:-1], default=1) if self.row_axis is None else self.main.shape[self.row_axis]
 
     @property
+    def rows_in_all(self) -> int:
+        """Over every axis but the last."""
+        return math.prod(self.main.shape[:-1])
+
+    @property
     def has_half(self) -> bool:
         return self.has(Twist.AUTOCAST) or any(spec.dtype in HALF_PRECISION for spec in self.tensors)
 

@@ -119,8 +119,8 @@ class Table:
             return
         # A wider grid's buffers weigh more as the rows get fewer, so it applies only down to the power of two
         # below what was measured.
-        grid = site.knobs[Kind.GRID].target
-        rows = {index: self.cases[index].rows // site.launches[index].integers[grid] for index in within}
+        grid, sizes = site.knobs[Kind.GRID].target, {index: site.launches[index].integers for index in within}
+        rows = {index: its[site.rows_name] // its[grid] for index, its in sizes.items()}
         for least in sorted({block_of(each + 1) // 2 for each in rows.values()} - {0}):
             yield least, frozenset(index for index in within if rows[index] >= least)
 

@@ -99,7 +99,8 @@ def _sites_of(sources: dict[str, str], launches: dict[int, Launch], cases: list[
             lines=code.lines_from(place),
             knobs=knobs,
             width_name=width if width in read(code.call) else extent or width,
-            rows_name=variable(place, lambda case: case.rows, "row"),
+            rows_name=variable(place, lambda case: case.rows_in_all, "row")
+            or variable(place, lambda case: case.rows, "row"),
             tensor_name=next((name for name in launch.tensors if code.is_settled(name, place)), None),
             launches=launches,
         )
