@@ -20,6 +20,7 @@ from liger_perf_workflows.step.tuned_step import Tuning
 from liger_perf_workflows.training.alternation import Pair, Runs, alternate
 from liger_perf_workflows.training.setup import training_for
 from liger_perf_workflows.training.steps import MeasuredStep
+from liger_perf_workflows.workspace import Workspace
 
 STEPS = {
     "llama_1b": "benchmarks/models/llama_1b.json",
@@ -34,7 +35,7 @@ VARIANTS = {"llama_1b": 1, "llama_8b": 1, "qwen3_0_6b": 4}
 # The others are files, which a comment can't name.
 BY_COMMENT = "llama_8b"
 # A workspace that has this, and a row, is not run again: the row has the time that it took.
-FINAL_RECORDS = {"step": "step", "tune": "tuning"}
+FINISHED = "finished.txt"
 MOST_SECONDS = 180
 # The host bounds the second, which is the noisiest kind, and takes the most rounds.
 UNCHANGED = [*["llama_1b num_layers=2"] * 3, "qwen3_0_6b num_layers=4 seq_len=512"] * 5
@@ -107,8 +108,10 @@ def main() -> int:
         verb, _, model = name.partition("-")
         if not model:
             compare_unchanged(arguments, results)
-        elif not (name in results.rows and (folder / f"records/{FINAL_RECORDS[verb]}.json").is_file()):
-            results.add(name, {"step": step_row, "tune": tune_row}[verb](model, arguments, folder))
+        elif not (name in results.rows and (folder / FINISHED).is_file()):
+            results.add(name, row := {"step": step_row, "tune": tune_row}[verb](model, arguments, folder))
+            if row["status"] == "done":
+                Workspace(folder).write(FINISHED, "")
 
     if arguments.jobs > 1:
         take_turns()

@@ -66,13 +66,13 @@ def play(thread: Thread, run: Run) -> int:
 
 def keep(thread: Thread, folder: Path) -> None:
     shutil.rmtree(folder, ignore_errors=True)
-    # The variants' whole files are Liger's source. Their patches say the same.
-    shutil.copytree(thread.workspace, folder, ignore=shutil.ignore_patterns("*.py"))
-    for record in (folder / "records").glob("*.json"):
+    # The variants' whole files, and a registry's entries, are Liger's source. Their patches say the same.
+    shutil.copytree(thread.workspace, folder, ignore=shutil.ignore_patterns("*.py", "registry.json"))
+    for record in folder.rglob("records/*.json"):
         content = json.loads(record.read_text(), object_hook=lambda part: {} if "before" in part else part)
         record.with_suffix(".json.gz").write_bytes(gzip.compress(json.dumps(content).encode(), mtime=0))
         record.unlink()
-    for repeated in folder.glob("*.md"):
+    for repeated in folder.rglob("*.md"):
         if not repeated.name.endswith("_notes.md"):
             repeated.unlink()
     comments = (f"### {each.author.login}\n\n{each.text}" for each in thread.comments)
