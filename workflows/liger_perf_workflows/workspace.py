@@ -37,6 +37,9 @@ class Workspace:
     def has(self, name: str) -> bool:
         return (self.root / "records" / f"{name}.json").is_file()
 
+    def forget(self, name: str) -> None:
+        (self.root / "records" / f"{name}.json").unlink(missing_ok=True)
+
     def load(self, name: str, kind: type[R]) -> R:
         version = self._read("format", _Format).version
         if version > FORMAT_VERSION:

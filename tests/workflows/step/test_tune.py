@@ -37,6 +37,7 @@ def test_an_op_is_optimized_at_the_steps_shapes_and_the_step_is_measured_again(t
     (choice,) = job.table.choices
     (pull,) = job.run("finalize", Approval(variant=choice.variant, digest=choice.patch.digest)).pull_requests
     assert (pull.part, pull.patch) == ("gain", choice.patch)
+    assert pull.title == "[Perf] Optimize gain: 2.00x faster on Hopper at the shapes of a llama_1b step"
     assert "the op's GPU time goes from 6.6 ms to 3.3 ms" in pull.body
     with pytest.raises(Refusal, match="not that of this job's winners"):
         job.run("finalize", Approval(variant="v1", digest="another"))
@@ -65,6 +66,14 @@ def test_an_op_may_take_the_memory_that_the_step_can_spare(tmp_path, monkeypatch
     greedy = FAST | {"memory": 1.3, "step": {"seconds": 0.09, "peak": 21}}
     assert not Tune(tmp_path / "default", monkeypatch, greedy).table.choices
     assert Tune(tmp_path / "more", monkeypatch, greedy, "llama_1b memory=+10%").table.choices
+
+
+def test_figures_from_another_card_are_named_as_that(tmp_path, monkeypatch):
+    job = Tune(tmp_path, monkeypatch, FAST)
+    assert "an earlier run" not in job.table.message
+    job.lab.gpu = job.lab.gpu.model_copy(update={"gpu": "NVIDIA H200"})
+    job.workspace.forget("tuning")
+    assert "for `gain` alone are from an earlier run, on NVIDIA H100." in job.run("tune").message
 
 
 def test_a_finished_search_is_not_run_again(tmp_path, monkeypatch):

@@ -82,6 +82,11 @@ class Tuned:
                 map(self._row, tuning.searched),
             ),
             self._unsearched(),
+            *(
+                f"The figures for {markdown.code(kernel)} alone are from an earlier run, on {markdown.text(gpu)}."
+                for kernel, its in self._rankings.items()
+                if (gpu := its.search_record.machine.gpu) != tuning.machine.gpu
+            ),
             report.DRY_RUN * tuning.machine.simulated,
             *(
                 markdown.details(f"The diff for {markdown.text(kernel)}", markdown.block(variant.patch.diff, "diff"))

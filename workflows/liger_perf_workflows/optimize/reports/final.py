@@ -62,7 +62,9 @@ def results(ranking: Ranking, report: Report) -> str:
             f"GPU time of {wording.PASS_NAMES[which]} for the op alone, with a cold L2 cache and the versions "
             "interleaved.",
             *_about_the_host(ranking, report),
-            torch_compile_note(ranking, report.measurements),
+            # The search timed it.
+            torch_compile_note(ranking, report.measurements)
+            * (ranking.search_record.machine.gpu == report.machine.gpu),
         ]
         method = " ".join(filter(None, sentences))
     return markdown.paragraphs(

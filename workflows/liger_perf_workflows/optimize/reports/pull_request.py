@@ -102,10 +102,8 @@ def _reach(report: Report, lineage: list[Variant]) -> str:
 def _untimed(report: Report) -> str:
     if report.machine.simulated:
         return ""
-    cases = [each.case for each in report.measurements]
-    dtypes = markdown.text(" and ".join(sorted({case.main.dtype for case in cases})))
-    rows = sorted(case.rows for case in cases)
-    return f" It was timed in {dtypes} with {rows[0]} to {rows[-1]} rows; other dtypes and rows were only verified."
+    dtypes = markdown.text(" and ".join(sorted({each.case.main.dtype for each in report.measurements})))
+    return f" It was timed in {dtypes}, at the shapes below. Other dtypes and shapes were only verified."
 
 
 def _more_memory(measurements: list[Measurement]) -> str:
@@ -135,11 +133,19 @@ def _claim(ranking: Ranking, report: Report) -> str:
     which = request.scope.timed_pass
     is_by_models = geometric_mean(step_speedup(each, which) for each in regime).value < 1 + LEAST_GAIN
     models = ranking.among(report.measurements, ranking.search_record.shapes.models) if is_by_models else []
-    cases, where = models or regime, " across models" * bool(models)
+    cases, where = models or regime, " across models" if models else _only_where(ranking)
     on_the_host = geometric_mean(map(host_gain, cases)).value
     if which is Pass.FULL and on_the_host > max(_mean(cases, which), 1):
         return f"{on_the_host:.2f}x faster calls{where} on {_family(report)}, by less host time"
     return f"{_mean(cases, which):.2f}x faster {'' if which is Pass.FULL else f'{which} '}on {_family(report)}{where}"
+
+
+def _only_where(ranking: Ranking) -> str:
+    """A gain at one shape, or in one model's calls, says little of others."""
+    request, shapes = ranking.request, ranking.search_record.shapes
+    if request.calls:
+        return f" at the shapes of a {request.model}"
+    return "" if shapes.regime[1:] else f" at {'x'.join(map(str, shapes.headline.main.shape))}"
 
 
 def _mean(measurements: list[Measurement], which: Pass) -> float:
