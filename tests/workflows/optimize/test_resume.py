@@ -1,10 +1,11 @@
 import json
 from dataclasses import dataclass, field
+from unittest.mock import Mock
 
 import pytest
 
 from fixtures.made_up import FILE, MACHINE, OPENING, SOURCE, Job, MadeUpLab, Offers, behaviour
-from liger_perf_workflows.lab.experiments import Measure
+from liger_perf_workflows.lab.experiments import Measure, RunTests, Sanitize, Verify
 from liger_perf_workflows.patch import FileChange, Patch
 from liger_perf_workflows.search.records import Stop, Variant
 from tests.workflows.stopping import Stopped, StopsAt
@@ -46,6 +47,31 @@ def test_it_keeps_its_variants_measures_the_leader_again_and_goes_on(tmp_path):
     assert (measured(job), job.offered, proposer.led) == ([0.8, 0.7], ["v4", "v3"], [True, False, True, True])
     first = next(line for line in job.outcome.message.splitlines() if line.startswith("| v1"))
     assert ("not ranked" in first, "µs" in first) == (True, False)
+
+
+def verified_in_full(job):
+    return any(isinstance(each, Verify) and each.cases[1:] for each in job.lab.asked)
+
+
+@pytest.mark.parametrize(("changed", "again"), [({"card": "another"}, False), ({"triton": "9.9"}, True)])
+def test_a_leader_is_verified_again_only_if_its_code_may_differ(tmp_path, changed, again):
+    stop_at("Timing PyTorch", Job(tmp_path), Repeats([0.8]))
+    job = Job(tmp_path, MadeUpLab(gpu=MACHINE.model_copy(update=changed))).search(Repeats([0.8]))
+    assert (job.offered, measured(job), verified_in_full(job)) == (["v1"], [0.8], again)
+
+
+@pytest.mark.parametrize(("changed", "again"), [({"card": "another"}, False), ({"triton": "9.9"}, True)])
+def test_final_checks_that_had_passed_are_not_lost_with_a_stop(tmp_path, monkeypatch, changed, again):
+    job = Job(tmp_path).search(Repeats([0.8]))
+    with monkeypatch.context() as patched, pytest.raises(Stopped):
+        patched.setattr(job.lab, "_Measure", Mock(side_effect=Stopped))
+        job.finalize()
+    job.lab = MadeUpLab(gpu=MACHINE.model_copy(update=changed))
+    assert (len(job.finalize().pull_requests), measured(job)) == (1, [0.8])
+    assert [kind in map(type, job.lab.asked) for kind in (Verify, Sanitize, RunTests)] == [again] * 3
+    job.lab = MadeUpLab()
+    job.finalize()
+    assert verified_in_full(job)
 
 
 def test_a_leader_that_no_longer_holds_gives_way_to_the_one_before(tmp_path):

@@ -103,7 +103,7 @@ def _first_version(request: CreateRequest, workspace: Workspace) -> FirstVersion
     approved = workspace.load("validation", Validation).patch if workspace.has("validation") else None
     source = (approved or versions_in(request, workspace)[0].patch).sources[kernel_file(request.kernel)]
     workspace.save("first", fresh := fresh.model_copy(update={"revised": source}))
-    (workspace.root / "records/validation.json").unlink(missing_ok=True)
+    workspace.forget("validation")
     shutil.rmtree(search_workspace(workspace).root, ignore_errors=True)
     return fresh
 

@@ -34,6 +34,11 @@ class Machine(Record):
     def toolchain(self) -> str:
         return f"torch {self.torch}, Triton {self.triton}" + (f", driver {self.driver}" if self.driver else "")
 
+    def compiles_like(self, other: "Machine") -> bool:
+        """Whether code that is right on one is right on the other."""
+        same = {"capability", "multiprocessors", "torch", "triton", "simulated"}
+        return self.model_dump(include=same) == other.model_dump(include=same)
+
 
 class Ceilings(Record):
     """What a large copy and a large 16-bit matrix product reach on this GPU."""

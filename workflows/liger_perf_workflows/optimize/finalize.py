@@ -24,10 +24,12 @@ from liger_perf_workflows.search.ranking import LEAST_GAIN, Ranking
 from liger_perf_workflows.search.records import Profile, Report, SearchRecord, Variant
 from liger_perf_workflows.training.savings import saving_in, saving_of
 from liger_perf_workflows.workflow import StageContext
+from liger_perf_workflows.workspace import Workspace
 
 _STEPS = 5
 _ROUNDS = 40
 _PAIRED_PLOT = "plots/paired.png"
+_PASSED = "passed_checks"
 
 
 def finalize(
@@ -48,12 +50,23 @@ def finalize(
     if variant.written_by_model and not context.lab.runs_untrusted_code:
         raise Refusal(f"{variant.name} was written by a model, so it won't run here. {context.lab.isolation_warning}")
 
-    report = Report(machine=machine, variant=variant.name, patch=variant.patch)
+    report = _with_passed_checks(context.workspace, Report(machine=machine, variant=variant.name, patch=variant.patch))
     for step in (_verify, _sanitize, _test, _time, partial(_time_a_step, training, most_growth), _plot):
         if (report := step(context, profile, ranking, variant, report)).failure:
             break
+        if step in (_verify, _sanitize, _test):
+            context.workspace.save(_PASSED, report)
+            context.observer.saved()
     context.workspace.save("report", report)
+    context.workspace.forget(_PASSED)
     context.workspace.write("report.md", report_message(ranking, profile, report))
+
+
+def _with_passed_checks(workspace: Workspace, report: Report) -> Report:
+    """Those of an attempt that was stopped. Times are always taken anew."""
+    earlier = workspace.load(_PASSED, Report) if workspace.has(_PASSED) else report
+    holds = earlier.patch == report.patch and earlier.machine.compiles_like(report.machine)
+    return earlier.model_copy(update={"machine": report.machine, "variant": report.variant}) if holds else report
 
 
 def _approved(context: StageContext[SearchRequest], ranking: Ranking) -> Variant:
@@ -71,7 +84,7 @@ def _verify(
         raise Refusal(f"`{path}` has changed since the snapshot that {variant.name} was made from.")
     if context.lab.restyle(variant.patch) != variant.patch:
         return report.model_copy(update={"failure": "This runner's style check would change the approved diff."})
-    verification = verify_fully(context.lab, variant, ranking, profile.casebook)
+    verification = report.verification or verify_fully(context.lab, variant, ranking, profile.casebook)
     return report.model_copy(
         update={"verification": verification, "failure": objection(verification, ranking, variant)}
     )
@@ -80,7 +93,7 @@ def _verify(
 def _sanitize(
     context: StageContext[SearchRequest], profile: Profile, ranking: Ranking, variant: Variant, report: Report
 ) -> Report:
-    if report.machine.simulated:
+    if report.machine.simulated or report.sanitized:
         return report
     context.observer.step("Running compute-sanitizer", 0, _STEPS)
     shapes = ranking.search_record.shapes
@@ -98,7 +111,7 @@ def _test(
     context: StageContext[SearchRequest], profile: Profile, ranking: Ranking, variant: Variant, report: Report
 ) -> Report:
     context.observer.step("Running Liger's test file", 1, _STEPS)
-    gate = run_gate(context.lab, context.request.kernel, variant.patch)
+    gate = report.gate or run_gate(context.lab, context.request.kernel, variant.patch)
     return report.model_copy(update={"gate": gate, "failure": gate_objection(gate, context.request.kernel)})
 
 

@@ -104,9 +104,8 @@ class _Search:
                     self._follow_up(variant)
         # These don't build on the sweep's variant, and often replace it. So its full verification may wait for them.
         rivals = [position for position, each in enumerate(proposers) if isinstance(each, Rewriter | Generator)]
-        if rivals:
-            self._take_turns(proposers, until=rivals[-1] + 1, may_wait=True)
-            self._verify_the_leader()
+        self._take_turns(proposers, until=max(rivals, default=-1) + 1, may_wait=True)
+        self._verify_the_leader()
         if reason := self._take_turns(proposers, until=len(proposers)):
             return reason
         last = [each.name for each in proposers if not isinstance(each, Generator)][-1:]

@@ -48,7 +48,7 @@ def evaluate(lab: Lab, variant: Variant, ranking: Ranking, casebook: Casebook, m
     if breach := first_breach(variant.measurements, request):
         price = price_in_memory(variant.measurements, request)
         return rejected(variant, f"{GUARDRAIL}{breach}.").model_copy(update={"needs_memory": price})
-    if not (ranking.takes_the_lead(variant) or variant.always_verified):
+    if variant.verification or not (ranking.takes_the_lead(variant) or variant.always_verified):
         return variant
     if may_wait:
         return variant.model_copy(update={"led_unverified": True})

@@ -230,7 +230,8 @@ def test_a_resumed_search_pays_for_no_reply_twice_and_repeats_no_answered_call(t
     job = Job(tmp_path, lab := MadeUpLab()).search(llm=claude.access)
     assert (job.offered, len(claude.calls), job.search_record.llm_use.tokens_spent) == (["v1"], 2, 2000)
     assert [each.split()[0] for each in claude.results(1)] == ["That", "Right,", "By", "##"]
-    assert sum(isinstance(each, Verify) and bool(each.places) for each in lab.asked) == 1
+    # By its sweep, v1 had been verified.
+    assert sum(isinstance(each, Verify) and bool(each.places) for each in lab.asked) == (step != "Sweeping v1")
 
 
 def test_the_model_hears_that_one_pass_of_its_draft_won_and_it_stays_the_models_code(tmp_path, model):

@@ -196,6 +196,14 @@ def test_a_sweep_that_was_waiting_for_its_verification_gets_it_on_resuming(tmp_p
     assert (best.name, best.verification.verdict) == ("v1", "right")
 
 
+def test_a_sweep_that_the_rewrites_replace_after_a_resume_is_never_verified(tmp_path):
+    job = Job(tmp_path, lab := ModelLab(time=tiles_and_hints_pay))
+    with pytest.raises(Stopped):
+        search(StageContext(job.request, job.workspace, lab, StopsAt("Looking for variants: source rewrites")))
+    search_record = searched(tmp_path, lab)
+    assert (search_record.variants[0].verification, leader(search_record).verification.verdict) == (None, "right")
+
+
 def test_a_rewrite_that_gains_nothing_takes_no_place_in_the_budget(tmp_path):
     search_record = searched(tmp_path, ModelLab(), [Rewriter()])
     assert search_record.variants == []
