@@ -2,6 +2,7 @@ import pytest
 
 from fixtures.made_up import MACHINE
 from liger_perf_workflows.cases.case import Case, Casebook, ScriptCases, TensorSpec
+from liger_perf_workflows.cases.size_relations import learn_ties
 from liger_perf_workflows.cases.twist import Twist
 from liger_perf_workflows.coverage.places import Place
 from liger_perf_workflows.judging.calls.sizing import Sizing
@@ -111,6 +112,20 @@ def test_both_sides_of_a_threshold_are_tried_on_both_axes():
     cases = planned("fast = n_cols > 3000 and n_rows >= 15 * programs\n")
     assert {2999, 3000, 3001} <= {case.width for case in cases}
     assert {1979, 1980, 1981} <= {case.rows for case in cases}
+
+
+def test_a_threshold_on_the_vocabulary_is_passed_with_each_value_of_each_flag():
+    def call(rows, width, vocabulary, reduction):
+        tensors = (TensorSpec(shape=(each, width), dtype="bfloat16", requires_grad=True) for each in (rows, vocabulary))
+        made = Case(op="Loss", args=(*tensors, reduction), origin="a test")
+        return made.model_copy(update={"ties": learn_ties(made.outline, [made.outline])})
+
+    tests = [call(8, 32, 64, reduction) for reduction in ("mean", "sum", "none")]
+    casebook = Casebook(script=ScriptCases(own=[call(2048, 4096, 128256, "mean")]), tests=tests)
+    shapes, edit = choose_shapes(casebook, SearchRequest(kernel="k")), patch("if 16384 < V <= 262144: pass\n")
+    tried = {(each.args[1].shape[0], each.args[2]) for each in Plan([], shapes, casebook, MACHINE, edit).cases}
+    assert {reduction for size, reduction in tried if size == 16385} == {"mean", "sum", "none"}
+    assert {16384, 262144, 262145} <= {size for size, _ in tried}
 
 
 def test_a_threshold_far_beyond_the_widest_shape_is_tried_if_the_patch_brings_it():

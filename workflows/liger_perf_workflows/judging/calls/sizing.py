@@ -55,14 +55,14 @@ def within_means(case: Case, most: int = _MOST_MAIN_ELEMENTS) -> Case:
     return case.resized(rows=min(case.rows, max(int(case.rows * share), FEW_ROWS)))
 
 
-def _long_axes(case: Case) -> list[tuple[int, int]]:
+def free_axes(case: Case) -> list[tuple[int, int]]:
     """Those that are neither rows nor width nor bound to an integer argument, such as a weight's vocabulary."""
-    outline, free = (
-        case.outline,
-        (group.places[0] for group in (case.ties.others if case.ties else ()) if not group.divisors),
-    )
-    longest = {True: 2 * _SHORT_AXIS, False: _MOST_CLASSES_INTERPRETED}
-    return [(arg, axis) for arg, axis in free if outline.sizes_of(arg)[axis] > longest[arg == outline.main]]
+    return [group.places[0] for group in (case.ties.others if case.ties else ()) if not group.divisors]
+
+
+def _long_axes(case: Case) -> list[tuple[int, int]]:
+    outline, longest = case.outline, {True: 2 * _SHORT_AXIS, False: _MOST_CLASSES_INTERPRETED}
+    return [(arg, axis) for arg, axis in free_axes(case) if outline.sizes_of(arg)[axis] > longest[arg == outline.main]]
 
 
 def _is_attention(case: Case) -> bool:

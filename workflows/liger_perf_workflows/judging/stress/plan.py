@@ -75,6 +75,9 @@ class Plan:
             for case in (each.named("at a threshold") for each in [*wide, *tall] if not test.wrapping):
                 found += [case, sizing.half(case), *training.frozen_in_turn(case)]
             found += [*training.with_every_flag(test, sizing), *training.with_some_flags(test, sizing)]
+        for case in (each for tests in self._covering.values() for each in self._on_other_axes(tests)):
+            # The interpreter affords none of these, but may get through one whose weight has no gradient.
+            found += [case, *training.frozen_in_turn(case)]
         for test in (sizing.typed(each) for tests in self._covering.values() for each in tests):
             if any(each.is_a_second_turn for each in gaps) and not test.wrapping:
                 found += stretches.narrow_past_a_chunk(test)
@@ -165,6 +168,7 @@ class Plan:
                 # More rows than float16 can count.
                 yield from [next(stretches.many_rows(test.in_dtype("float16"), sizing))] * (not sizing.interpreted)
                 yield stretches.odd(within_means(_at_size_of(self._light_witness(base), test)))
+            yield from self._on_other_axes(tests)
             for test in map(sizing.typed, tests if implied_elements(tests[0]) <= tests[0].main.elements else []):
                 yield from training.across_blocks(test.resized(FEW_ROWS, self._wide_enough_for_blocks), sizing)
             if op != base.op:
@@ -172,6 +176,14 @@ class Plan:
         yield from stretches.block_edges(base, self._widest)
         yield from map(within_means, stretches.around(base, self.patch, self._widest, sizing))
         yield from map(within_means, stretches.hidden_shapes(base, self.patch.digest))
+
+    def _on_other_axes(self, tests: list[Case]) -> Iterator[Case]:
+        """A new threshold may be on a size such as the vocabulary, which the tests keep small."""
+        sizing, sizes = self._sizing, new_thresholds(self.patch, self._sizing.multiprocessors)
+        for number, test in enumerate(sizing.typed(each) for each in tests if not each.wrapping):
+            yield from stretches.around_on_other_axes(test, sizes) if number == 0 else ()
+            for witness in (each for each in self.witnesses or [self.shapes.headline] if each.op == test.op):
+                yield from stretches.as_long_as(witness, test, sizes)
 
     def _last(self) -> Iterator[Case]:
         sizing, base = self._sizing, self._smoke[0]

@@ -1,7 +1,7 @@
 """Cases made from a recorded one, at the sizes where kernels go wrong."""
 
 import random
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from liger_perf_workflows.cases.case import Case
 from liger_perf_workflows.cases.twist import Twist
@@ -9,6 +9,7 @@ from liger_perf_workflows.judging.calls.sizing import (
     FEW_ROWS,
     Sizing,
     elements,
+    free_axes,
     implied_elements,
     other_axes,
     within_means,
@@ -105,6 +106,27 @@ def around(base: Case, patch: Patch, widest: int, sizing: Sizing) -> Iterator[Ca
             width = base.width if size <= base.rows else min(base.width, NARROW)
             rows = -(-size // other_axes(base)) if size > threshold else max(size // other_axes(base), 1)
             yield base.resized(rows, width).named("at a threshold")
+
+
+def around_on_other_axes(base: Case, sizes: Collection[int]) -> Iterator[Case]:
+    for arg, axis in _beside_the_input(base):
+        yield from (_along(base, arg, axis, size + more) for size in sorted(sizes) for more in (0, 1))
+
+
+def as_long_as(witness: Case, test: Case, sizes: Collection[int]) -> Iterator[Case]:
+    """The test's flags, just past those of the thresholds that one of the witness's other axes is past."""
+    for arg, axis in sorted({*_beside_the_input(witness)} & {*_beside_the_input(test)}):
+        if crossed := [size for size in sizes if size < witness.outline.sizes_of(arg)[axis]]:
+            yield _along(test, arg, axis, max(crossed) + 1)
+
+
+def _beside_the_input(case: Case) -> list[tuple[int, int]]:
+    return [(arg, axis) for arg, axis in free_axes(case) if arg != case.outline.main]
+
+
+def _along(base: Case, arg: int, axis: int, size: int) -> Case:
+    small = base.resized(min(base.rows, 2 * FEW_ROWS), min(base.width, NARROW))
+    return small.with_size(arg, axis, size).named("another size at a threshold")
 
 
 def hidden_shapes(base: Case, seed: str) -> Iterator[Case]:
