@@ -83,20 +83,27 @@ def _for_a_revision(notebook: Notebook, workspace: Workspace) -> dict[str, objec
 def _find_the_leader_again(
     context: StageContext[SearchRequest], profile: Profile, notebook: Notebook, verdicts_hold: bool
 ) -> None:
-    """The last leader is judged afresh. If it no longer holds, or may yet prove wrong, so is the one before it."""
+    """The last leader is judged afresh. If it no longer holds, so is the one before it."""
     for variant in reversed([each for each in notebook.ranking.offered if each.has_led]):
-        if variant.written_by_model and not context.lab.runs_untrusted_code:
-            notebook.note(f"{variant.name} was not run again: a model wrote it, and this runner can't isolate code.")
-            continue
-        context.observer.step(f"Measuring {variant.name} again", notebook.budget_spent(), context.request.max_variants)
-        blank = {"measurements": [], "led_unverified": False, "attempt": notebook.search_record.attempt}
-        unjudged = variant.model_copy(update=blank | {"verification": variant.verification if verdicts_hold else None})
-        may_wait = variant.verification is None
-        notebook.record_again(judged := evaluate(context.lab, unjudged, notebook.ranking, profile.casebook, may_wait))
-        notebook.note(f"The search was resumed, and {variant.name} was judged again.")
-        context.observer.saved()
-        if notebook.search_record.leader and judged.verification and not judged.rejection:
+        judge_again(context, profile, notebook, variant, verdicts_hold)
+        if notebook.search_record.leader:
             return
+
+
+def judge_again(
+    context: StageContext[SearchRequest], profile: Profile, notebook: Notebook, variant: Variant, verdict_holds: bool
+) -> None:
+    """One of an earlier attempt. If it leads and has never been verified in full, that is left to the search."""
+    if variant.written_by_model and not context.lab.runs_untrusted_code:
+        notebook.note(f"{variant.name} was not run again: a model wrote it, and this runner can't isolate code.")
+        return
+    context.observer.step(f"Measuring {variant.name} again", notebook.budget_spent(), context.request.max_variants)
+    blank = {"measurements": [], "led_unverified": False, "attempt": notebook.search_record.attempt}
+    unjudged = variant.model_copy(update=blank | {"verification": variant.verification if verdict_holds else None})
+    may_wait = variant.verification is None
+    notebook.record_again(evaluate(context.lab, unjudged, notebook.ranking, profile.casebook, may_wait))
+    notebook.note(f"The search was resumed, and {variant.name} was judged again.")
+    context.observer.saved()
 
 
 def _remove(context: StageContext[SearchRequest], *patterns: str) -> None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from liger_perf_workflows.lab.readings import Measurement
 from liger_perf_workflows.optimize import script_runs
 from liger_perf_workflows.optimize.pytorch_timings import time_pytorch
-from liger_perf_workflows.optimize.resume import earlier_notebook, open_notebook
+from liger_perf_workflows.optimize.resume import earlier_notebook, judge_again, open_notebook
 from liger_perf_workflows.options.kernel_requests import SearchRequest, Source
 from liger_perf_workflows.proposers.claude.proposer import Claude, account_for_llm, reopen_the_conversation, why_no_llm
 from liger_perf_workflows.proposers.follow_ups import FollowUps, is_held_back
@@ -144,15 +144,20 @@ class _Search:
         return None
 
     def _verify_the_leader(self) -> None:
-        """If it is wrong, the next best leads, and the sweep gets another turn to offer parts of it."""
+        """If it is wrong, the next best leads, and the proposers whose offers it may have held back go again."""
         notebook = self.notebook
         while (leader := notebook.ranking.leader) and leader.verification is None:
             _report(self.context, notebook, f"Verifying {leader.name}")
             notebook.amend(judged := verified(self.context.lab, leader, notebook.ranking, self.profile.casebook))
             if judged.rejection:
-                finished = [each for each in notebook.search_record.finished_proposers if each != LaunchSweep.name]
-                notebook.update(finished_proposers=finished)
+                again = LaunchSweep.name, Rewriter.name
+                notebook.update(
+                    finished_proposers=[e for e in notebook.search_record.finished_proposers if e not in again]
+                )
                 notebook.choose_the_leader_anew()
+                for rival in notebook.ranking.offered:
+                    if not (rival.rejection or notebook.ranking.is_current(rival)):
+                        judge_again(self.context, self.profile, notebook, rival, verdict_holds=False)
             self.context.observer.saved()
 
     def _offer_again(self, earlier: Variant | None) -> None:

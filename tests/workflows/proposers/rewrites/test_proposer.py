@@ -169,14 +169,21 @@ def test_a_sweep_that_nothing_replaces_wins_only_once_it_is_verified(tmp_path, o
         assert leader(search_record).technique.startswith("8 warps" if first.rejection else "16 warps")
 
 
-def test_a_rewrite_that_lost_to_a_wrong_sweep_takes_the_lead(tmp_path):
+@pytest.mark.parametrize(("swept", "stops_at"), [(0.5, None), (0.5, "Verifying v1"), (0.104, None)])
+def test_a_rewrite_that_lost_to_a_wrong_sweep_takes_the_lead(tmp_path, swept, stops_at):
+    """The last is so near the limit that no rewrite is tried beside it."""
+
     def time(source, settings):
         if HINTED in source:
             return 0.8
         # The rewrites' own sweeps don't see the gain.
-        return 0.5 if settings.get("num_warps") == 16 and len(lab.sweeps[-1].plans) > 1 else 1
+        return swept if settings.get("num_warps") == 16 and len(lab.sweeps[-1].plans) > 1 else 1
 
     lab = WrongUnderStress(time=time, wrong_under_stress="num_warps = 16")
+    if stops_at:
+        job = Job(tmp_path, lab)
+        with pytest.raises(Stopped):
+            search(StageContext(job.request, job.workspace, lab, StopsAt(stops_at)))
     search_record = searched(tmp_path, lab)
     assert search_record.variants[0].rejection.startswith("Wrong")
     assert (leader(search_record).technique, leader(search_record).verification.verdict) == (
