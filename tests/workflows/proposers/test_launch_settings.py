@@ -326,7 +326,10 @@ def test_warps_go_with_the_block_which_never_shares_a_shape_with_a_wider_grid():
     ],
 )
 def test_a_rule_is_bound_by_the_size_that_the_kernel_works_on(launch, bounded):
-    assert {site.width_name for site in sites_of(source_of(f"vocabulary = 32000\n{launch}"))} == {bounded}
+    (site,) = sites_of(source_of(f"vocabulary = 32000\n{launch}"))
+    clause = Table([case(8192, 4096)], [1], {(site, ((Kind.WARPS, 16),)): {0: 0.5}}).best_addition([], set())
+    words = {"n_cols": "at widths 2049–4096", "vocabulary": "where vocabulary is 16385–32768"}
+    assert (site.width_name, wording.change(clause)) == (bounded, f"16 warps in forward {words[bounded]}")
 
 
 @pytest.mark.parametrize(

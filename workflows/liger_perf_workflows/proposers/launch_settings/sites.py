@@ -32,6 +32,8 @@ class Site:
     tensor_name: str | None
     # The original launch, by the index of each case that makes it.
     launches: dict[int, Launch]
+    # Whether `width_name` is the input's last axis, and not another size.
+    is_bound_by_width: bool
 
     @property
     def key(self) -> str:
@@ -92,17 +94,19 @@ def _sites_of(sources: dict[str, str], launches: dict[int, Launch], cases: list[
     for place, knobs in places.items():
         width = variable(place, lambda case: case.width, "col")
         extent = _block_extent(code, launch, block[0] if block else None, place)
+        bounded = width if width in read(code.call) else extent or width
         yield Site(
             path=launch.path,
             in_pass=launch.in_pass,
             launch_line=launch.line,
             lines=code.lines_from(place),
             knobs=knobs,
-            width_name=width if width in read(code.call) else extent or width,
+            width_name=bounded,
             rows_name=variable(place, lambda case: case.rows_in_all, "row")
             or variable(place, lambda case: case.rows, "row"),
             tensor_name=next((name for name in launch.tensors if code.is_settled(name, place)), None),
             launches=launches,
+            is_bound_by_width=all(its.integers.get(bounded or "") == cases[i].width for i, its in launches.items()),
         )
 
 

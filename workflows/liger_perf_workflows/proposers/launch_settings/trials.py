@@ -49,7 +49,7 @@ class Trials:
         sites = [each for each in sites if self.allows(each.key)]
         if self.machine.simulated:
             # The interpreter's cases keep only the input's last axis, so none would reach a bound on another size.
-            sites = [each if self._is_bound_by_width(each) else replace(each, width_name=None) for each in sites]
+            sites = [each if each.is_bound_by_width else replace(each, width_name=None) for each in sites]
         # For each trial and case, the setting that has to run: without the knobs that it leaves as they are.
         self._wanted: dict[Trial, dict[int, Setting]] = {}
         for site in (each for each in sites if gpu_condition(self.machine, each.tensor_name) and self._matters(each)):
@@ -85,9 +85,6 @@ class Trials:
             return own / sum(each.us for each in activities) if own else 1
 
         return max(map(share, site.launches)) >= _LEAST_SHARE_OF_THE_TIME
-
-    def _is_bound_by_width(self, site: Site) -> bool:
-        return all(site.width(index) == self.cases[index].width for index in site.launches)
 
     def _heat(self, lab: Lab, entrants: dict[Trial, list[int]], rounds: int) -> dict[Trial, dict[int, Measurement]]:
         def number(trial: Trial, index: int) -> int:

@@ -35,7 +35,8 @@ def setting_name(site: Site, setting: Setting) -> str:
 
 
 def change(clause: Clause) -> str:
-    widths = f" at widths {clause.widths.above + 1}–{clause.widths.up_to}" if clause.widths else ""
+    where = "at widths" if clause.site.is_bound_by_width else f"where {clause.site.width_name} is"
+    widths = f" {where} {clause.widths.above + 1}–{clause.widths.up_to}" if clause.widths else ""
     rows = f", from {clause.least_rows} rows for each multiprocessor" if clause.least_rows else ""
     return f"{setting_name(clause.site, clause.setting)}{widths}{rows}"
 
