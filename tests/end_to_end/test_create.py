@@ -13,7 +13,6 @@ from fixtures.model_turns import call, turn
 from liger_perf_bot.stand_in import State
 from liger_perf_runners.lab.checkout import NEEDED
 from liger_perf_workflows.create.contribution import Contribution, files_of
-from liger_perf_workflows.proposers.gaining_widths import GainingWidths
 from tests.runners.command_line import in_this_process
 
 GATE = ROOT / "benchmarks/ops/sigmoid_gate.py"
@@ -142,8 +141,8 @@ def test_the_generator_proposes_a_variant_that_is_right(checkout, cache, few_cas
 def test_generated_kernels_for_some_widths_are_right_and_have_no_code_for_others(
     checkout, cache, few_cases, monkeypatch
 ):
-    # A dry run has no times to find them by.
-    monkeypatch.setattr(GainingWidths, "of", lambda swept, record: GainingWidths(up_to=4096))
+    # A dry run has no times to find it by.
+    monkeypatch.setattr("liger_perf_workflows.proposers.generated.widest_gain", lambda swept, record: 4096)
     run(checkout, "optimize", "softmax", "only=generator", typed="y\n")
     assert "from the definition at widths up to 4096" in (checkout.parent / "optimize/comparison.md").read_text()
     variant = checkout.parent / "optimize/softmax_v1.patch"

@@ -13,10 +13,10 @@ from liger_perf_workflows.lab.formula_experiments import AnalyzeOp, OpAnalysis
 from liger_perf_workflows.lab.protocol import ExperimentFailed, Lab
 from liger_perf_workflows.liger.known_ops import KNOWN_OPS
 from liger_perf_workflows.options.kernel_requests import Source
-from liger_perf_workflows.proposers.gaining_widths import ALL_WIDTHS, GainingWidths
 from liger_perf_workflows.proposers.launch_settings.field import Field
 from liger_perf_workflows.proposers.launch_settings.result import Swept
 from liger_perf_workflows.proposers.rewrites.screening import Screening
+from liger_perf_workflows.proposers.widest_gain import widest_gain
 from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.revision import Change
 from liger_perf_workflows.search.base import base_on
@@ -46,12 +46,13 @@ class Generator:
         call = _Call(record.shapes.headline, places)
         try:
             swept = _swept(lab, notebook, call)
-            if (widths := GainingWidths.of(swept, record)) != ALL_WIDTHS:
-                swept = _swept(lab, notebook, replace(call, widths=widths))
+            if widest := widest_gain(swept, record):
+                swept = _swept(lab, notebook, replace(call, widest=widest))
         except (Refusal, ExperimentFailed) as failure:
             notebook.note(f"The generator has no variant. {failure}")
             return
-        clauses, words = swept.table.simplest(), " ".join(["kernels generated from the definition", *widths.in_words])
+        clauses = swept.table.simplest()
+        words = "kernels generated from the definition" + f" at widths up to {widest}" * bool(widest)
         yield base_on(lab, notebook, None).variant(
             notebook,
             proposer=self.name,
@@ -63,7 +64,7 @@ class Generator:
 
 
 def _swept(lab: Lab, notebook: Notebook, call: "_Call") -> Swept:
-    kernel, field = notebook.request.kernel, Field.of(notebook.search_record).keeping(call.widths.holds)
+    kernel, field = notebook.request.kernel, Field.of(notebook.search_record).up_to(call.widest)
     original = Project.of(kernel, lab)
     project = Project(call.written_into(original.sources, lab, kernel), original.others)
     return Screening(lab, notebook.ranking, original).sweep(project, field.cases, field.weights, field.heats)
@@ -74,7 +75,8 @@ class _Call:
     case: Case
     # By the definition's parameter.
     places: dict[str, int]
-    widths: GainingWidths = ALL_WIDTHS
+    # Wider rows keep the old code.
+    widest: int | None = None
 
     def written_into(self, sources: dict[str, str], lab: Lab, kernel: str) -> dict[str, str]:
         found = lab.run(AnalyzeOp(source=self._as_a_module()))
@@ -92,7 +94,7 @@ class _Call:
             if function := _named(ast.parse(source).body, self.case.op):
                 is_guarded, axes = f"import {DEVICE_GUARD}" in source, found.op.fixed_axes
                 op = GeneratedOp(
-                    formula, f"fused_{kernel}", numbers, is_guarded, axes, is_a_branch=True, widest=self.widths.up_to
+                    formula, f"fused_{kernel}", numbers, is_guarded, axes, is_a_branch=True, widest=self.widest
                 )
                 return sources | {path: self._with_a_branch(source, function, op, found)}
         raise Refusal(f"`{self.case.op}` is not in the kernel's own files.")
@@ -146,7 +148,7 @@ class _Call:
             f"{name} {'is' if its in ('None', 'True', 'False') else '=='} {its}" for name, its in fixed.items()
         ]
         main = self.case.parameters[self.case.args.index(self.case.main)].name
-        return " and ".join([*conditions, *op.conditions, *self.widths.conditions(f"{main}.shape[-1]")])
+        return " and ".join([*conditions, *op.conditions, *[f"{main}.shape[-1] <= {self.widest}"] * bool(self.widest)])
 
 
 def _example(argument: object) -> str:

@@ -1,6 +1,5 @@
 """The cases that a sweep times, what each counts for in the fit, and for how many rounds."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 from liger_perf_workflows.cases.case import Case
@@ -29,6 +28,6 @@ class Field:
         weights |= {case: 1 / len(group) for group in shapes.judged for case in group}
         return cls(shapes.every, [weights[case] for case in shapes.every], _SHORT_HEATS if is_slow else _HEATS)
 
-    def keeping(self, is_kept: Callable[[Case], bool]) -> "Field":
-        kept = [index for index, case in enumerate(self.cases) if is_kept(case)]
+    def up_to(self, width: int | None) -> "Field":
+        kept = [index for index, case in enumerate(self.cases) if width is None or case.width <= width]
         return Field([self.cases[each] for each in kept], [self.weights[each] for each in kept], self.heats)
