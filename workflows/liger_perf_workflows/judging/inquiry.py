@@ -153,7 +153,7 @@ class Inquiry:
             best = max(news, key=lambda case: len(news[case] - known))
             if news[best] <= known:
                 break
-            chosen, known, rows = [*chosen, best], known | news.pop(best), rows + best.main.elements // best.width
+            chosen, known, rows = [*chosen, best], known | news.pop(best), rows + best.rows_in_all
         return chosen
 
     def _gather(self, kernel: str, waiting: list[Case]) -> list[CaseCheck]:

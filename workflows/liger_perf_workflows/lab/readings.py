@@ -42,6 +42,11 @@ class Launch(Record):
     # Of its arguments.
     tensor_bytes: int = 0
 
+    @property
+    def blocks(self) -> dict[str, int]:
+        """The constants that are named as a block's size."""
+        return {name: value for name, value in self.constants.items() if "BLOCK" in name.upper()}
+
 
 class Product(Record):
     """PyTorch's matrix products of one size, in one pass."""

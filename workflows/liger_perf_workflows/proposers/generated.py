@@ -147,7 +147,7 @@ class _Call:
         conditions += [
             f"{name} {'is' if its in ('None', 'True', 'False') else '=='} {its}" for name, its in fixed.items()
         ]
-        main = self.case.parameters[self.case.args.index(self.case.main)].name
+        main = self.case.name_of(self.case.outline.main)
         return " and ".join([*conditions, *op.conditions, *[f"{main}.shape[-1] <= {self.widest}"] * bool(self.widest)])
 
 

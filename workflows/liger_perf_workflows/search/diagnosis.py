@@ -111,7 +111,7 @@ def _is_of_a_chunk(product: Product, case: Case) -> bool:
     """Nothing can widen a matrix that has all the rows already, or that is a whole argument too."""
     rows = _chunk_rows(product)
     is_an_argument = any(sorted(each.shape) == sorted((rows, product.sides[1])) for each in case.tensors)
-    return not is_an_argument and rows != case.main.elements // case.width
+    return not is_an_argument and rows != case.rows_in_all
 
 
 def _about_thin(trace: CaseTrace, thin: list[Product]) -> Finding:

@@ -36,7 +36,7 @@ def implied_elements(case: Case) -> int:
     """What the op likely computes between its inputs and its results: a product with a weight, or attention scores."""
     if not case.main.elements:
         return 0
-    vectors = case.main.elements // case.width
+    vectors = case.rows_in_all
     products = [vectors * weight.elements // case.width for weight in weights_of(case).values()]
     return max([vectors * case.rows * _is_attention(case), *products])
 

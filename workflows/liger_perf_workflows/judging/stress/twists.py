@@ -1,6 +1,5 @@
 """Changes a case's arguments as a twist asks. What only real tensors can show is done where they are made."""
 
-import math
 from collections.abc import Callable
 
 from liger_perf_workflows.cases.case import HALF_PRECISION, Argument, Case, TensorSpec
@@ -63,7 +62,7 @@ def _sharing_rows(case: Case) -> set[int]:
 
 def _with_axes(case: Case, detail: str) -> Case:
     """The same rows over one to three axes, or one row alone."""
-    count, rows, old = int(detail), math.prod(case.main.shape[:-1]), len(case.main.shape) - 1
+    count, rows, old = int(detail), case.rows_in_all, len(case.main.shape) - 1
     leading, shapes = list[int](), case.outline.shapes
     for _ in range(count - 2):
         leading.append(next((each for each in (2, 3, 5) if rows % each == 0), 1))

@@ -72,7 +72,7 @@ def _values(site: Site, launch: Launch, kind: Kind) -> list[int]:
 def _block(site: Site, launch: Launch, values: dict[Kind, int]) -> int:
     """0 for a kernel that has none."""
     own = site.knobs[Kind.BLOCK].constant if Kind.BLOCK in site.knobs else None
-    blocks = [value for name, value in launch.constants.items() if name == own or "BLOCK" in name.upper()]
+    blocks = [value for name, value in launch.constants.items() if name == own or name in launch.blocks]
     return values.get(Kind.BLOCK, max(blocks, default=0))
 
 

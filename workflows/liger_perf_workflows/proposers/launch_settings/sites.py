@@ -132,7 +132,7 @@ def _counts_multiprocessors(expression: cst.BaseExpression) -> bool:
 
 def _block_extent(code: LaunchCode, launch: Launch, knob: Knob | None, place: int) -> str | None:
     """Where the kernel's rows aren't the input's last axis: the one size that its blocks are computed from."""
-    names = [knob.constant] if knob else [each for each in launch.constants if "BLOCK" in each.upper()]
+    names = [knob.constant] if knob else list(launch.blocks)
     blocks = [given for name in names if (given := code.argument(name)) is not None]
     formulas = [each for given in blocks for each in code.made(syntax.code(given)) or [given]]
     sizes = {name for each in formulas for name in read(each) if name in launch.integers}

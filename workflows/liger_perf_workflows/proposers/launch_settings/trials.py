@@ -48,7 +48,7 @@ class Trials:
         sites = find_sites(self.sources, list(self.traces), self.request.scope.timed_pass)
         sites = [each for each in sites if self.allows(each.key)]
         if self.machine.simulated:
-            # The interpreter's cases keep only the input's last axis, so none would reach a bound on another size.
+            # The interpreter can seldom afford a case that reaches a bound on another size than the input's width.
             sites = [each if each.is_bound_by_width else replace(each, width_name=None) for each in sites]
         # For each trial and case, the setting that has to run: without the knobs that it leaves as they are.
         self._wanted: dict[Trial, dict[int, Setting]] = {}

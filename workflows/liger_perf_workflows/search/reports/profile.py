@@ -149,7 +149,7 @@ def _short(name: str) -> str:
 
 
 def _launch_row(profile: Profile, launch: Launch, time: str) -> list[str]:
-    blocks = [f"{name}={value}" for name, value in launch.constants.items() if "BLOCK" in name.upper()]
+    blocks = [f"{name}={value}" for name, value in launch.blocks.items()]
     counts = wording.counted(launch.num_warps, "warp"), wording.counted(launch.num_stages, "stage")
     counters = profile.counters.by_kernel.get(launch.name, {})
     return [
