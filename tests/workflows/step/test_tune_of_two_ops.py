@@ -9,7 +9,7 @@ from fixtures.made_up import OPENING, SOURCE, Offers, Unwatched, case, gate_file
 from fixtures.made_up_steps import GB, MadeUpStepLab
 from liger_perf_runners.terminal.workspace import TerminalJob
 from liger_perf_workflows.lab import model_experiments as asked
-from liger_perf_workflows.lab.experiments import Measure, RecordTests
+from liger_perf_workflows.lab.experiments import Measure, RecordTests, RunTests
 from liger_perf_workflows.lab.protocol import ExperimentFailed, OutOfTime
 from liger_perf_workflows.liger.paths import MONKEY_PATCH, Texts, kernel_file
 from liger_perf_workflows.optimize.search import search
@@ -30,6 +30,7 @@ class TwoOps(MadeUpStepLab):
     """A variant has the milliseconds that it `saves` in a step, and what it `adds` to the peak of 10 GB."""
 
     stalls: str = ""
+    hangs_in_tests: str = ""
     share_of_limit: float = 0.1
 
     def files(self, pattern):
@@ -38,6 +39,8 @@ class TwoOps(MadeUpStepLab):
 
     def run(self, experiment):
         if isinstance(experiment, RecordTests) and experiment.kernel == self.stalls:
+            raise OutOfTime("It did not finish.")
+        if isinstance(experiment, RunTests) and gate_file(self.hangs_in_tests) in experiment.tests:
             raise OutOfTime("It did not finish.")
         return super().run(experiment)
 
@@ -196,6 +199,18 @@ def test_an_op_that_the_budget_leaves_out_is_named_and_one_that_was_searched_sta
         job.request = job.request.model_copy(update={"max_variants": variants})
         table = job.table(*offers)
         assert ("Not searched: `norm`" in table.message) != is_searched
+    assert job.pulls(table).keys() == {"loss", "norm"}
+
+
+def test_final_checks_that_hang_cost_only_their_op_its_pull_request(job):
+    table = job.table(variant("loss", 5), variant("norm", 3))
+    job.lab.hangs_in_tests = "loss"
+    assert job.pulls(table).keys() == {"norm"}
+    assert (
+        "They could not finish. It did not finish."
+        in TUNE.stage("finalize").conclude(job.request, job.workspace).message
+    )
+    job.lab.hangs_in_tests = ""
     assert job.pulls(table).keys() == {"loss", "norm"}
 
 

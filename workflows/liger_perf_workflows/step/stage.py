@@ -45,7 +45,7 @@ def step(context: StageContext[StepRequest], in_full: bool = True) -> None:
     if result.liger.timed:
         context.workspace.write(STEP_PLOT, step_plot(result))
     context.workspace.save("step", result)
-    context.workspace.write("step.md", step_message(result))
+    context.workspace.write("step.md", step_message(result, advises=in_full))
 
 
 def _with_tiny_faults(lab: Lab, result: MeasuredStep) -> MeasuredStep:

@@ -14,6 +14,7 @@ from liger_perf_workflows.search.reports.llm_use import model_note
 from liger_perf_workflows.search.reports.variants import variants_table
 from liger_perf_workflows.step import report
 from liger_perf_workflows.step.op_jobs import OpJob, Searched, winners
+from liger_perf_workflows.step.remainder import what_is_left
 from liger_perf_workflows.step.tuned_step import Tuning, step_memory_limit
 from liger_perf_workflows.step.tuning import changes_of_each
 from liger_perf_workflows.text import markdown
@@ -81,6 +82,7 @@ class Tuned:
                 ["Op", "Change", "GPU time in the step", "The op alone", "Its peak memory"],
                 map(self._row, tuning.searched),
             ),
+            what_is_left(step, tuning.tuned) if self.is_worth_opening else "",
             self._unsearched(),
             *(
                 f"The figures for {markdown.code(kernel)} alone are from an earlier run, on {markdown.text(gpu)}."

@@ -3,12 +3,14 @@
 from dataclasses import replace
 from pathlib import PurePosixPath
 
+from liger_perf_workflows.cases.model import Training
 from liger_perf_workflows.judging import wording
 from liger_perf_workflows.lab.machine import Machine
-from liger_perf_workflows.lab.protocol import Lab
+from liger_perf_workflows.lab.protocol import CudaFailed, ExperimentFailed, Lab
 from liger_perf_workflows.liger.paths import PACKAGE_FILES, may_change
 from liger_perf_workflows.optimize.conclusions import after_finalize
 from liger_perf_workflows.optimize.finalize import finalize
+from liger_perf_workflows.options.kernel_requests import SearchRequest
 from liger_perf_workflows.options.model_requests import StepRequest, TuneRequest, parse_step, parse_tune
 from liger_perf_workflows.record import Record, Refusal
 from liger_perf_workflows.search.records import Report, Variant
@@ -78,9 +80,20 @@ def _finalize_each(context: StageContext[TuneRequest]) -> None:
     for kernel, variant in tuned.applied.items():
         job = tuned.jobs[kernel]
         if not (job.workspace.has("report") and _stands(job.workspace.load("report", Report), variant, most_growth)):
-            approval = Approval(variant=variant.name, digest=variant.patch.digest)
-            finalize(replace(job.context_in(context), approval=approval), tuned.step.training, most_growth)
+            _finalize_one(job.context_in(context), variant, tuned.step.training, most_growth)
             context.observer.saved()
+
+
+def _finalize_one(context: StageContext[SearchRequest], variant: Variant, training: Training, growth: float) -> None:
+    """Checks that hang or crash cost only this op its pull request."""
+    approval = Approval(variant=variant.name, digest=variant.patch.digest)
+    try:
+        finalize(replace(context, approval=approval), training, growth)
+    except CudaFailed:
+        raise
+    except ExperimentFailed as failure:
+        report = Report(machine=context.lab.machine(), variant=variant.name, patch=variant.patch)
+        context.workspace.save("report", report.model_copy(update={"failure": f"They could not finish. {failure}"}))
 
 
 def _stands(report: Report, variant: Variant, most_growth: float) -> bool:

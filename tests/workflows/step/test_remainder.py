@@ -1,0 +1,44 @@
+from types import SimpleNamespace
+
+from liger_perf_workflows.lab.model_experiments import OpInStep, Run, StepProfile
+from liger_perf_workflows.step.remainder import what_is_left
+from liger_perf_workflows.training.alternation import Runs
+from liger_perf_workflows.training.shares import Share
+
+# In milliseconds: the original's GPU time, the limit and the host's time.
+BEFORE = {"loss": (70, 10, 20), "norm": (9, 4, 33), "gate": (3, 3.1, 0), "experts": (8, None, 0)}
+
+
+def left(busy_ms, compiled=False, **tuned_ms):
+    shares = [
+        Share(
+            op=OpInStep(kernel=kernel, gpu_us=1000 * gpu),
+            can_be_optimized=True,
+            limit_us=limit and 1000 * limit,
+            host_us=1000 * host,
+        )
+        for kernel, (gpu, limit, host) in BEFORE.items()
+    ]
+    ops = [OpInStep(kernel=kernel, gpu_us=1000 * ms) for kernel, ms in tuned_ms.items()]
+    run = Run(seconds=[0.1], profile=StepProfile(gpu_us=1000 * busy_ms, ops=ops))
+    return what_is_left(
+        SimpleNamespace(shares=shares, training=SimpleNamespace(compiled=compiled)), Runs(rounds=[run] * 2)
+    )
+
+
+def test_the_tuned_times_are_set_against_the_limits_with_the_largest_gap_first():
+    assert left(95, loss=12, norm=9, gate=3, experts=8) == (
+        "**What is left:** Liger's ops take 32.0 ms of GPU time, in a step of 100.0 ms. "
+        "Above their limits: `norm` 5.0 ms, `loss` 2.0 ms. No limit is known for `experts`."
+    )
+
+
+def test_a_step_that_the_host_now_bounds_names_the_hosts_costs():
+    said = left(60, loss=10, gate=3)
+    assert "Each op with a known limit is at it. The GPU waits 40.0 ms for the host" in said
+    assert said.endswith(": `norm` 33.0 ms, `loss` 20.0 ms.")
+
+
+def test_the_ops_of_a_compiled_step_are_named_as_measured_without_it():
+    assert "12.0 ms of GPU time without torch.compile," in left(95, compiled=True, loss=12)
+    assert left(95, compiled=True) == ""
