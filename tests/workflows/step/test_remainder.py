@@ -6,7 +6,7 @@ from liger_perf_workflows.training.alternation import Runs
 from liger_perf_workflows.training.shares import Share
 
 # In milliseconds: the original's GPU time, the limit and the host's time.
-BEFORE = {"loss": (70, 10, 20), "norm": (9, 4, 33), "gate": (3, 3.1, 0), "experts": (8, None, 0)}
+BEFORE = {"loss": (70, 10, 71), "norm": (9, 4, 33), "gate": (3, 3.1, 0), "experts": (8, None, 0)}
 
 
 def left(busy_ms, compiled=False, **tuned_ms):
@@ -36,7 +36,7 @@ def test_the_tuned_times_are_set_against_the_limits_with_the_largest_gap_first()
 def test_a_step_that_the_host_now_bounds_names_the_hosts_costs():
     said = left(60, loss=10, gate=3)
     assert "Each op with a known limit is at it. The GPU waits 40.0 ms for the host" in said
-    assert said.endswith(": `norm` 33.0 ms, `loss` 20.0 ms.")
+    assert said.endswith(": `norm` 24.0 ms, `loss` 1.0 ms.")
 
 
 def test_the_ops_of_a_compiled_step_are_named_as_measured_without_it():

@@ -30,10 +30,11 @@ def what_is_left(step: MeasuredStep, tuned: Runs) -> str:
 
 def _about_the_host(shares: list[Share], tuned: Runs) -> str:
     waits = wording.milliseconds(tuned.step_us - tuned.profile.gpu_us)
-    costs = _largest_first({each.kernel: each.host_us for each in shares})
+    # An op that synchronizes takes the host at least its GPU time, so only the excess is a cost.
+    costs = _largest_first({each.kernel: each.host_us - each.op.gpu_us for each in shares})
     return (
         f"The GPU waits {waits} for the host, so a faster kernel may not shorten the step."
-        + f" Host time of the step's calls, run alone and before any change: {costs}." * bool(costs)
+        + f" Host time above GPU time, for the original ops run alone: {costs}." * bool(costs)
     )
 
 
