@@ -76,6 +76,11 @@ def test_figures_from_another_card_are_named_as_that(tmp_path, monkeypatch):
     assert "for `gain` alone are from an earlier run, on NVIDIA H100." in job.run("tune").message
 
 
+def test_a_long_change_is_not_cut_inside_a_number(tmp_path, monkeypatch):
+    table = Tune(tmp_path, monkeypatch, FAST | {"technique": "wide " * 57 + "at widths 2049–8192"}).table
+    assert "wide at widths … | 6.6 ms" in table.message
+
+
 def test_a_finished_search_is_not_run_again(tmp_path, monkeypatch):
     job = Tune(tmp_path, monkeypatch, FAST)
     job.lab.asked.clear()

@@ -95,4 +95,4 @@ def _remarks(result: SideBySide) -> Iterator[str]:
     for name, title in TITLES.items():
         if sizes := [size for size in result.sizes if name in size.remarks]:
             where = "" if len(sizes) == len(result.sizes) else f", at {', '.join(size.shape for size in sizes)}"
-            yield f"{title}{where}: {sizes[0].remarks[name][:400]}"
+            yield f"{title}{where}: {wording.cut(sizes[0].remarks[name], 400)}"

@@ -1,6 +1,7 @@
 """How numbers and recurring phrases are written."""
 
 from collections.abc import Iterable
+from textwrap import shorten
 
 from liger_perf_workflows.cases.case import Case
 from liger_perf_workflows.judging.calls.timed_shapes import Shapes
@@ -86,6 +87,11 @@ def throttling(readings: Iterable[Reading]) -> list[str]:
     reasons = sorted({reason for reading in readings for reason in reading.throttled})
     note = f"The GPU lowered its clocks during some timings ({', '.join(reasons)}). Ratios hold, but times may be long."
     return [note] if reasons else []
+
+
+def cut(words: str, longest: int) -> str:
+    """Between words, since half a number reads as another."""
+    return shorten(words, longest, placeholder=" …", break_on_hyphens=False)
 
 
 def bullets(lines: list[str]) -> str:

@@ -44,7 +44,7 @@ def cell_tables(cells: KernelCells, columns: tuple[str, str] = ("Base", "Head"))
 
 
 def footer(machine: Machine | None, head: str, notes: list[str]) -> str:
-    parts = [wording.bullets([note[:600] for note in notes[:_MOST_NOTES]])]
+    parts = [wording.bullets([wording.cut(note, 600) for note in notes[:_MOST_NOTES]])]
     if machine:
         parts += [DRY_RUN * machine.simulated, wording.toolchain(machine, head[:12]) + "."]
     return markdown.paragraphs(*parts).strip()
@@ -67,7 +67,7 @@ def steps_table(bisection: Bisection) -> str:
     rows = (
         [commit(step.commit), f"{step.cell.change:+z.1%}", "bad" if step.slow else "good"]
         if step.cell
-        else [commit(step.commit), "–", markdown.text(f"skipped: {step.skipped_because[:200]}")]
+        else [commit(step.commit), "–", markdown.text(f"skipped: {wording.cut(step.skipped_because, 200)}")]
         for step in bisection.steps
     )
     return markdown.table(["Commit", "Against the good one", "Taken as"], rows)

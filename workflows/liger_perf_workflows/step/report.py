@@ -43,7 +43,7 @@ def step_message(step: MeasuredStep, advises: bool = True) -> str:
         versions_table({PLAIN: step.plain, LIGER: step.liger, **backend}, step.training.tokens, longest),
         _ops_table(step),
         wording.bullets(
-            [f"`{each.kernel}` has no limit. {each.failure[:300]}" for each in step.shares if each.failure]
+            [f"`{each.kernel}` has no limit. {wording.cut(each.failure, 300)}" for each in step.shares if each.failure]
         ),
         _advice(step) * advises,
         f"![The step, and each op beside its limit]({STEP_PLOT})",

@@ -131,13 +131,13 @@ class Tuned:
         name, ranking = markdown.code(searched.kernel), self.jobs[searched.kernel].ranking
         if not (ranking and (variant := self.applied.get(searched.kernel))):
             found = "No variant both passes and gains." if ranking and ranking.offered else "No variant was offered."
-            return [name, markdown.text(f"None. {searched.left_out_because[:300] or found}"), *["–"] * 3]
+            return [name, markdown.text(f"None. {wording.cut(searched.left_out_because, 300) or found}"), *["–"] * 3]
         own = ranking.in_regime(variant.measurements)
         times = " → ".join(_op_time(its, searched.kernel) for its in (self.tuning.liger, self.tuning.tuned))
         alone = wording.times(self.jobs[searched.kernel].speedup_alone)
         return [
             name,
-            markdown.text("; ".join(each.technique for each in ranking.lineage(variant))[:300]),
+            markdown.text(wording.cut("; ".join(each.technique for each in ranking.lineage(variant)), 300)),
             *([times, alone] if self.tuning.pair.timed else ["–"] * 2),
             wording.growth(geometric_mean(map(memory_saving, own))),
         ]

@@ -102,7 +102,7 @@ def _why_fine(result: Bench) -> str:
 
 
 def _not_covered(result: Bench) -> str:
-    rows = [[markdown.code(path), markdown.text(cause[:300])] for path, cause in result.not_covered.items()]
+    rows = [[markdown.code(path), markdown.text(wording.cut(cause, 300))] for path, cause in result.not_covered.items()]
     more = f"And {len(rows) - _MOST_FILES} more. " * (len(rows) > _MOST_FILES)
     advice = f"{more}Add a test that runs the code, or list its path under `{SETTING}` in `{SETTINGS_FILE}`."
     return f"{markdown.table(['Not covered', 'Why'], rows[:_MOST_FILES])}\n\n{advice}" if rows else ""

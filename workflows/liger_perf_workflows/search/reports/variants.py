@@ -1,7 +1,5 @@
 """The variants beside PyTorch: in a small table, and with every figure."""
 
-from textwrap import shorten
-
 from liger_perf_workflows.judging import wording
 from liger_perf_workflows.judging.speed.ratios import Ratio, geometric_mean, memory_saving, speedup, traffic_saving
 from liger_perf_workflows.lab.readings import Measurement, Reading
@@ -31,7 +29,7 @@ def summary_table(ranking: Ranking) -> str:
         return [wording.times_with_interval(mean_speedup(judged, which)), memory]
 
     def row(variant: Variant) -> list[str]:
-        change = markdown.text(shorten(_change(variant), _LONGEST_CHANGE, placeholder=" …")) + _by_whom(variant)
+        change = markdown.text(wording.cut(_change(variant), _LONGEST_CHANGE)) + _by_whom(variant)
         cells = figures(ranking.in_regime(variant.measurements), variant.measurements)
         return [markdown.text(variant.name), change, *cells, _short_verdict(ranking, variant)]
 
