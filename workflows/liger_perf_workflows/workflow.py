@@ -145,6 +145,8 @@ class Stage(Generic[Q]):
     # For `--resume`: whether it needn't run again, and whether its checkpoint has been passed too.
     is_done: Callable[[Workspace], bool] = lambda workspace: False
     is_passed: Callable[[Workspace], bool] = lambda workspace: False
+    # Whether a run that was cut short has left enough for `conclude`.
+    has_a_part: Callable[[Q, Workspace], bool] | None = None
 
 
 @dataclass(frozen=True)

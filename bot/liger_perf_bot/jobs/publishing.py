@@ -16,6 +16,8 @@ from liger_perf_workflows.workflow import PullRequest
 
 _TICKS_BETWEEN_LOOKS = 6
 _LONGEST_TITLE = 256
+# Each costs a call to GitHub.
+_JOBS_WITH_THE_SAME_PART = 20
 
 
 def propose(transaction: Transaction, wanted: list[PullRequest]) -> None:
@@ -76,11 +78,14 @@ def post_patch(transaction: Transaction, report: str, patch: Patch) -> None:
 
 
 def _open_twins(transaction: Transaction, wanted: list[PullRequest]) -> list[OpenedPullRequest]:
-    """The pull requests that other threads have opened with the same diff, and that are still open and unchanged."""
+    """The pull requests that other jobs have opened with the same diff, and that are still open and unchanged."""
     job, repo = transaction.job, transaction.bot.repo(transaction.job)
     alike = (Job.repository_id == job.repository_id, Job.base_branch == job.base_branch, Job.id != job.id)
     approved = select(Job).join(Job.stages).where(*alike, Stage.approved_digest == job.stage.approved_digest)
-    others = transaction.session.scalars(approved).unique().all()
+    # One of several pull requests can be the same though the others differ, and the approved digest with them.
+    parts = OpenedPullRequest.part.in_([each.part for each in wanted if each.part])
+    sharing = select(Job).where(*alike, Job.opened.any(parts)).order_by(Job.id.desc()).limit(_JOBS_WITH_THE_SAME_PART)
+    others = dict.fromkeys(each for found in (approved, sharing) for each in transaction.session.scalars(found))
     if any(each.state is State.PUBLISHING for each in others):
         raise Busy
 

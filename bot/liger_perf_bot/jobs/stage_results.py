@@ -11,11 +11,12 @@ from liger_perf_bot.store import workspaces
 from liger_perf_bot.store.tables import Origin, State, Trigger
 from liger_perf_workflows.patch import Patch
 from liger_perf_workflows.record import Refusal
+from liger_perf_workflows.text import markdown
 from liger_perf_workflows.workflow import Next, Outcome
 from liger_perf_workflows.workspace import Workspace
 
 
-def conclude(transaction: Transaction) -> None:
+def conclude(transaction: Transaction, remark: str = "") -> None:
     job = transaction.job
     with workspaces.scratch_workspace(transaction.session, job) as workspace:
         outcome = _recorded_outcome(transaction, workspace)
@@ -28,6 +29,7 @@ def conclude(transaction: Transaction) -> None:
             scheduled_checks.conclude(transaction, outcome, workspace)
             return
         outcome = _linked(transaction, outcome, workspace)
+        outcome = replace(outcome, message=markdown.paragraphs(outcome.message, remark))
         if job.verdict and outcome.check_run:
             job.stage.report = outcome.message
             on_pull_request.conclude(transaction, job.verdict, outcome.check_run, outcome.message)
@@ -47,7 +49,10 @@ def conclude(transaction: Transaction) -> None:
 
 
 def cut_short(transaction: Transaction, cause: str) -> None:
-    """Fails the job. A check keeps the kernels that it got through, or one that is too long would never end."""
+    """Fails the job, unless its stage has finished a part that stands by itself.
+
+    A check keeps the kernels that it got through, or one that is too long would never end.
+    """
     job = transaction.job
     if job.trigger is Trigger.SCHEDULE:
         with workspaces.scratch_workspace(transaction.session, job) as workspace:
@@ -55,7 +60,17 @@ def cut_short(transaction: Transaction, cause: str) -> None:
                 outcome = _recorded_outcome(transaction, workspace)
                 scheduled_checks.conclude(transaction, outcome, workspace, failure=cause)
                 return
-    transaction.fail(cause)
+    if _has_a_part(transaction):
+        conclude(transaction, progress.stopped_partway(job.stage.name, cause))
+    else:
+        transaction.fail(cause)
+
+
+def _has_a_part(transaction: Transaction) -> bool:
+    if not (has_a_part := transaction.workflow.stage(transaction.job.stage.name).has_a_part):
+        return False
+    with workspaces.scratch_workspace(transaction.session, transaction.job) as workspace:
+        return has_a_part(transaction.request, workspace)
 
 
 def _recorded_outcome(transaction: Transaction, workspace: Workspace) -> Outcome:

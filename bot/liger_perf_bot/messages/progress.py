@@ -47,6 +47,10 @@ def failed(stage: str, cause: str, run_url: str | None = None) -> str:
     return paragraphs(f"**Stopped at {code(stage)}.** {text(cause)}", log, _MEND_OR_RETRY)
 
 
+def stopped_partway(stage: str, cause: str) -> str:
+    return f"**Stopped partway through {code(stage)}.** {text(cause)} For the rest, comment `/liger-perf retry`."
+
+
 def rejected(login: str) -> str:
     return f"**Rejected** by {code(login)}. Nothing was pushed. {_RETRY}"
 
@@ -97,7 +101,7 @@ def kept_text() -> str:
 
 def already_open(urls: Mapping[int, str]) -> str:
     links = ", ".join(f"[#{number}]({url})" for number, url in urls.items())
-    return f"**Next:** review {links}, which another thread has opened with the same diff."
+    return f"**Next:** review {links}, which an earlier job has opened with the same diff."
 
 
 def closed() -> str:

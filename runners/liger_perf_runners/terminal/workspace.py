@@ -99,7 +99,7 @@ def stopped_job(folder: Path) -> TerminalJob:
 
 def reopen_workspace(folder: Path, job: TerminalJob, stopped: TerminalJob) -> tuple[Workspace, TerminalJob]:
     if job.sources_sha256 != stopped.sources_sha256:
-        raise Refusal(f"The source that it works on has changed since the job began. {_START_AFRESH}")
+        raise Refusal(f"Its source has changed since the job began; undo that to resume. {_START_AFRESH}")
     if job.commit != stopped.commit:
         raise Refusal(f"The job began at {stopped.commit}, but the checkout is at {job.commit}. {_START_AFRESH}")
     if (job.machine.capability, job.machine.simulated) != (stopped.machine.capability, stopped.machine.simulated):

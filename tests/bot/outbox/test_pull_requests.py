@@ -171,3 +171,22 @@ def test_a_job_opens_a_pull_request_for_each_part_and_one_that_fails_costs_no_ot
     assert [each.changed_files for each in thread.pull_requests] == [[KERNEL], [helpers]][is_stale:]
     assert all(f"[#{each.number}]" in thread.last_answer for each in thread.pull_requests)
     assert ("One pull request could not be opened" in thread.transcript()) is is_stale
+
+
+@pytest.mark.parametrize("script", [{"parts": {"first": KERNEL}}, {}])
+def test_a_stage_that_stops_still_opens_a_part_that_it_finished(stand_in, thread, script):
+    stand_in.push({KERNEL: kernel_source(refuse_late="The GPU is busy.", **script)})
+    thread.comment("/liger-perf tune geglu").wait_for_checkpoint().react("+1")
+    assert thread.wait_for_end().state is (State.DONE if script else State.FAILED)
+    assert len(thread.pull_requests) == len(script)
+    assert "The GPU is busy." in thread.last_answer and "`/liger-perf retry`" in thread.last_answer
+
+
+def test_a_part_that_is_open_is_linked_though_the_others_differ(stand_in):
+    stand_in.push({KERNEL: kernel_source(parts={"first": KERNEL, "second": "src/liger_kernel/ops/utils.py"})})
+    threads = [stand_in.thread(), stand_in.thread()]
+    for thread, variant in zip(threads, ("v1", "v2"), strict=True):
+        thread.comment("/liger-perf tune geglu").wait_for_checkpoint()
+        assert thread.comment(f"/liger-perf approve {variant}").wait_for_end().state is State.DONE
+    assert [each.changed_files for each in threads[1].pull_requests] == [[KERNEL]]
+    assert f"[#{threads[0].pull_requests[1].number}]" in threads[1].transcript()

@@ -28,7 +28,7 @@ def job_on(lab, given=None):
 @pytest.mark.parametrize(
     ("lab", "cause"),
     [
-        (Edited(), "source that it works on has changed"),
+        (Edited(), "source has changed since the job began; undo that"),
         (MadeUpLab(commit="def456"), "began at abc123"),
         (replace(MadeUpLab(), gpu=MACHINE.model_copy(update={"simulated": True})), "began on NVIDIA H100"),
     ],

@@ -4,6 +4,7 @@ import pytest
 
 from fixtures.made_up import Job, Offers, Unwatched
 from fixtures.made_up_steps import MadeUpStepLab
+from liger_perf_workflows.judging import wording
 from liger_perf_workflows.lab.experiments import Measure, ReadCounters
 from liger_perf_workflows.optimize.search import search
 from liger_perf_workflows.options.model_requests import parse_tune
@@ -79,6 +80,14 @@ def test_figures_from_another_card_are_named_as_that(tmp_path, monkeypatch):
 def test_a_long_change_is_not_cut_inside_a_number(tmp_path, monkeypatch):
     table = Tune(tmp_path, monkeypatch, FAST | {"technique": "wide " * 57 + "at widths 2049–8192"}).table
     assert "wide at widths … | 6.6 ms" in table.message
+
+
+def test_a_long_cause_with_no_spaces_keeps_its_start():
+    assert wording.cut("No file: " + "x" * 400, 300) == "No file: " + "x" * 266 + " …"
+
+
+def test_a_step_that_is_no_faster_is_told_what_is_left(tmp_path, monkeypatch):
+    assert "Above their limits: `gain`" in Tune(tmp_path, monkeypatch, FAST | {"step": {"seconds": 0.1}}).table.message
 
 
 def test_a_finished_search_is_not_run_again(tmp_path, monkeypatch):

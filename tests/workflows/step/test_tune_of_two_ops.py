@@ -14,9 +14,11 @@ from liger_perf_workflows.lab.protocol import ExperimentFailed, OutOfTime
 from liger_perf_workflows.liger.paths import MONKEY_PATCH, Texts, kernel_file
 from liger_perf_workflows.optimize.search import search
 from liger_perf_workflows.options.model_requests import parse_tune
+from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.revision import Change, Revision
 from liger_perf_workflows.search.records import SearchRecord
 from liger_perf_workflows.step import tuning
+from liger_perf_workflows.step.tuning_report import Tuned
 from liger_perf_workflows.step.workflows import TUNE
 from liger_perf_workflows.workflow import Approval, Next, StageContext
 from liger_perf_workflows.workspace import Workspace
@@ -149,7 +151,8 @@ def test_revising_one_op_leaves_the_other_as_it_was(job):
     job.request = job.request.revised(
         Revision(by="a", text="", part="loss", left_out=[Change(key="loss: warps", words="")])
     )
-    assert job.pulls(job.table(variant("loss", 3.5, parts=["chunks"]), *norms[3:])) == before | {"loss": "v4"}
+    assert job.pulls(job.table(variant("loss", 3.5, parts=["chunks"]), *norms[3:])) == {"loss": "v4"}
+    assert Tuned(job.request, job.workspace).applied["norm"].name == before["norm"]
 
 
 def test_a_harmless_winner_is_not_left_out_for_the_memory_of_another(job):
@@ -203,14 +206,16 @@ def test_an_op_that_the_budget_leaves_out_is_named_and_one_that_was_searched_sta
 
 
 def test_final_checks_that_hang_cost_only_their_op_its_pull_request(job):
-    table = job.table(variant("loss", 5), variant("norm", 3))
+    table, last = job.table(variant("loss", 5), variant("norm", 3)), TUNE.stage("finalize")
+    assert not last.has_a_part(job.request, job.workspace)
     job.lab.hangs_in_tests = "loss"
-    assert job.pulls(table).keys() == {"norm"}
-    assert (
-        "They could not finish. It did not finish."
-        in TUNE.stage("finalize").conclude(job.request, job.workspace).message
-    )
-    job.lab.hangs_in_tests = ""
+    with pytest.raises(Refusal, match=r"checks of `loss` could not finish\. It did not finish\. `norm` passed them"):
+        job.pulls(table)
+    assert last.has_a_part(job.request, job.workspace)
+    outcome = last.conclude(job.request, job.workspace)
+    assert ([each.part for each in outcome.pull_requests], outcome.result.passed["loss"]) == (["norm"], False)
+    assert "The checks of `loss` did not finish." in outcome.message
+    job.lab.hangs_in_tests = "norm"
     assert job.pulls(table).keys() == {"loss", "norm"}
 
 

@@ -1,7 +1,7 @@
 """How numbers and recurring phrases are written."""
 
+import re
 from collections.abc import Iterable
-from textwrap import shorten
 
 from liger_perf_workflows.cases.case import Case
 from liger_perf_workflows.judging.calls.timed_shapes import Shapes
@@ -90,8 +90,8 @@ def throttling(readings: Iterable[Reading]) -> list[str]:
 
 
 def cut(words: str, longest: int) -> str:
-    """Between words, since half a number reads as another."""
-    return shorten(words, longest, placeholder=" …", break_on_hyphens=False)
+    """Never inside a short word, since half a number reads as another."""
+    return words if len(words) <= longest else re.sub(r"\s*\S{0,24}$", "", words[: longest - 1]) + " …"
 
 
 def bullets(lines: list[str]) -> str:

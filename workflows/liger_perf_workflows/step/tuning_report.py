@@ -82,7 +82,7 @@ class Tuned:
                 ["Op", "Change", "GPU time in the step", "The op alone", "Its peak memory"],
                 map(self._row, tuning.searched),
             ),
-            what_is_left(step, tuning.tuned) if self.is_worth_opening else "",
+            what_is_left(step, tuning.tuned, tuning.machine) if not self.fault else "",
             self._unsearched(),
             *(
                 f"The figures for {markdown.code(kernel)} alone are from an earlier run, on {markdown.text(gpu)}."

@@ -3,21 +3,14 @@
 from dataclasses import replace
 from pathlib import PurePosixPath
 
-from liger_perf_workflows.cases.model import Training
-from liger_perf_workflows.judging import wording
 from liger_perf_workflows.lab.machine import Machine
-from liger_perf_workflows.lab.protocol import CudaFailed, ExperimentFailed, Lab
+from liger_perf_workflows.lab.protocol import Lab
 from liger_perf_workflows.liger.paths import PACKAGE_FILES, may_change
-from liger_perf_workflows.optimize.conclusions import after_finalize
-from liger_perf_workflows.optimize.finalize import finalize
-from liger_perf_workflows.options.kernel_requests import SearchRequest
 from liger_perf_workflows.options.model_requests import StepRequest, TuneRequest, parse_step, parse_tune
-from liger_perf_workflows.record import Record, Refusal
-from liger_perf_workflows.search.records import Report, Variant
+from liger_perf_workflows.step.final_checks import after_finalizing, finalize_each, has_a_passed_change
 from liger_perf_workflows.step.op_jobs import together
 from liger_perf_workflows.step.report import step_message
 from liger_perf_workflows.step.stage import after_step, step
-from liger_perf_workflows.step.tuned_step import step_memory_limit
 from liger_perf_workflows.step.tuning import changes_of_each, ops_to_search, tune
 from liger_perf_workflows.step.tuning_report import Tuned
 from liger_perf_workflows.text import markdown
@@ -25,23 +18,16 @@ from liger_perf_workflows.training.setup import training_for
 from liger_perf_workflows.training.steps import MeasuredStep
 from liger_perf_workflows.workflow import (
     AND_A_PULL_REQUEST,
-    Approval,
     Choice,
     Next,
     Outcome,
     Revising,
     Stage,
-    StageContext,
     Workflow,
 )
 from liger_perf_workflows.workspace import Workspace
 
 _TOGETHER = "v1"
-
-
-class Finalized(Record):
-    # By kernel, whether its winner passed the final checks.
-    passed: dict[str, bool]
 
 
 def _preflight(lab: Lab, request: StepRequest) -> Machine:
@@ -72,57 +58,6 @@ def _after_tuning(request: TuneRequest, workspace: Workspace) -> Outcome:
     )
 
 
-def _finalize_each(context: StageContext[TuneRequest]) -> None:
-    tuned = Tuned(context.request, context.workspace)
-    if context.approval is None or context.approval.digest != together(tuned.applied).digest:
-        raise Refusal("The approved diff is not that of this job's winners.")
-    most_growth = step_memory_limit(context.request)
-    for kernel, variant in tuned.applied.items():
-        job = tuned.jobs[kernel]
-        if not (job.workspace.has("report") and _stands(job.workspace.load("report", Report), variant, most_growth)):
-            _finalize_one(job.context_in(context), variant, tuned.step.training, most_growth)
-            context.observer.saved()
-
-
-def _finalize_one(context: StageContext[SearchRequest], variant: Variant, training: Training, growth: float) -> None:
-    """Checks that hang or crash cost only this op its pull request."""
-    approval = Approval(variant=variant.name, digest=variant.patch.digest)
-    try:
-        finalize(replace(context, approval=approval), training, growth)
-    except CudaFailed:
-        raise
-    except ExperimentFailed as failure:
-        report = Report(machine=context.lab.machine(), variant=variant.name, patch=variant.patch)
-        context.workspace.save("report", report.model_copy(update={"failure": f"They could not finish. {failure}"}))
-
-
-def _stands(report: Report, variant: Variant, most_growth: float) -> bool:
-    pair = report.saving and report.saving.pair
-    return report.patch == variant.patch and not report.failure and not (pair and pair.memory_growth > most_growth)
-
-
-def _after_finalizing(request: TuneRequest, workspace: Workspace) -> Outcome:
-    tuned = Tuned(request, workspace)
-    jobs = {kernel: tuned.jobs[kernel] for kernel in tuned.applied}
-    outcomes = {kernel: after_finalize(job.request, job.workspace, plots=False) for kernel, job in jobs.items()}
-    opened = [replace(each, part=kernel) for kernel, its in outcomes.items() for each in its.pull_requests]
-    if any(not may_change(each.part, path) for each in opened for path in each.patch.files):
-        raise Refusal("A winner changes a file that is not its kernel's.")
-    reports = (its.message.partition("\n\n") for its in outcomes.values())
-    message = markdown.paragraphs(
-        f"**{len(opened)} of {wording.counted(len(jobs), 'change')} passed the final checks.**",
-        *(f"{verdict}\n\n{markdown.details('Its report', rest)}" for verdict, _, rest in reports),
-    )
-    return Outcome(
-        Next.DONE if opened else Next.FAILED,
-        message,
-        result=Finalized(passed={kernel: bool(its.pull_requests) for kernel, its in outcomes.items()}),
-        pull_requests=opened,
-        approved=together(tuned.applied),
-        implementations=[each for its in outcomes.values() for each in its.implementations],
-    )
-
-
 STEP = Workflow(
     "step",
     "Measure a model's training step with and without Liger, and say where the time is",
@@ -150,7 +85,7 @@ TUNE = Workflow[TuneRequest](
             is_passed=lambda workspace: any(workspace.root.glob("*/records")),
         ),
         Stage("tune", tune, _after_tuning),
-        Stage("finalize", _finalize_each, _after_finalizing),
+        Stage("finalize", finalize_each, after_finalizing, has_a_part=has_a_passed_change),
     ),
     preflight=_preflight,
     sources=STEP.sources,

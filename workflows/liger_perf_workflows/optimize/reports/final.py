@@ -59,8 +59,8 @@ def results(ranking: Ranking, report: Report) -> str:
     method = wording.DRY_RUN
     if not report.machine.simulated:
         sentences = [
-            f"GPU time of {wording.PASS_NAMES[which]} for the op alone, with a cold L2 cache and the versions "
-            "interleaved.",
+            f"GPU time of {wording.PASS_NAMES[which]} for the op alone, with a cold L2 cache, the versions "
+            "interleaved and an upstream gradient other than 1.",
             *_about_the_host(ranking, report),
             # The search timed it.
             torch_compile_note(ranking, report.measurements)
