@@ -44,7 +44,8 @@ def open_notebook(context: StageContext[SearchRequest], profile: Profile, earlie
 
     if before.revisions < len(request.revisions):
         earlier.update(**_for_a_revision(earlier, context.workspace))
-        _remove(context, "records/report.json", "report.md")
+        context.workspace.forget("report")
+        _remove(context, "report.md")
     earlier.update(
         machine=machine,
         shapes=shapes,

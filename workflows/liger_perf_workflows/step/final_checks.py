@@ -68,7 +68,7 @@ def after_finalizing(request: TuneRequest, workspace: Workspace) -> Outcome:
     return Outcome(
         Next.DONE if opened else Next.FAILED,
         message,
-        result=Finalized(passed={kernel: _has_passed(tuned, kernel) for kernel in kernels}),
+        result=Finalized(passed={kernel: any(each.part == kernel for each in opened) for kernel in kernels}),
         pull_requests=opened,
         approved=together(tuned.applied),
         implementations=[each for its in outcomes.values() for each in its.implementations],
