@@ -32,6 +32,7 @@ class Maintenance:
         self._bot = bot
         self._folder_pruned_at = 0.0
         self._last_look = math.inf
+        self._owes_a_reading = False
         self._without_commands: set[str] = set()
         # What an App was sent before this database existed is not for it to act on.
         if not bot.timers.until(_FIRST_START):
@@ -46,13 +47,7 @@ class Maintenance:
             except GITHUB_ERRORS as error:
                 bot.github.learn_from(error)
                 log.warning("Missed deliveries could not be fetched: %s", describe(error))
-        if not bot.github.is_limited and bot.timers.take_turn(schedules.REREADING, schedules.REREAD_SECONDS):
-            try:
-                schedules.reread_all(bot)
-            except GITHUB_ERRORS as error:
-                bot.github.learn_from(error)
-                bot.timers.set(schedules.REREADING, time.time() + settings.catch_up_seconds)
-                log.warning("The repositories' settings could not be read: %s", describe(error))
+        self._reread_if_due()
         if bot.timers.take_turn("pruning", settings.prune_seconds):
             while not bot.stopping.is_set() and self._prune_some_jobs():
                 pass
@@ -76,6 +71,21 @@ class Maintenance:
             if guid not in self._without_commands:
                 self._fetch(attempt)
         bot.timers.set(_CAUGHT_UP, began)
+
+    def _reread_if_due(self) -> None:
+        bot = self._bot
+        # Set a round later, since it may have been the database that cut the reading short.
+        if self._owes_a_reading:
+            bot.timers.set(schedules.REREADING, time.time() + bot.settings.catch_up_seconds)
+            self._owes_a_reading = False
+        if not bot.github.is_limited and bot.timers.take_turn(schedules.REREADING, schedules.REREAD_SECONDS):
+            self._owes_a_reading = True
+            try:
+                schedules.reread_all(bot)
+                self._owes_a_reading = False
+            except GITHUB_ERRORS as error:
+                bot.github.learn_from(error)
+                log.warning("The repositories' settings could not be read: %s", describe(error))
 
     def _follow_the_clock(self) -> None:
         """At the start, and once it has been put back: what was due by the old time must not wait for it again."""

@@ -23,8 +23,7 @@ def present_place(store: Store, github: GitHubApp, told: InRepository) -> dict[s
     with store.session() as session:
         known = session.scalars(select(KnownRepository).where(alike)).all()
     if not known:
-        with store.engine.begin() as connection:
-            connection.execute(store.insert(KnownRepository).values(place).on_conflict_do_nothing())
+        _add(store, place)
     elif any(getattr(each, name) != its for each in known for name, its in place.items()):
         return next(
             (each.model_dump() for each in follow_all(store, github) if each.repository_id == told.repository_id), place
@@ -44,13 +43,19 @@ def follow(store: Store, github: GitHubApp, places: Sequence[InRepository]) -> N
     replaced = KnownRepository.repository.in_(taken) & KnownRepository.repository_id.not_in(ids)
     with store.engine.begin() as connection:
         connection.execute(delete(KnownRepository).where(replaced))
+        known_ids = set(connection.scalars(select(KnownRepository.repository_id)))
     for place in places:
+        if place.repository_id not in known_ids:
+            _add(store, place.model_dump())
         with store.session.begin() as session:
-            known = session.scalar(select(KnownRepository).filter_by(repository_id=place.repository_id))
-            if known is None:
-                session.add(KnownRepository(**place.model_dump()))
-            else:
+            if known := session.scalar(select(KnownRepository).filter_by(repository_id=place.repository_id)):
                 _move(session, known, place, taken, github.repository(place.installation, place.repository).head)
+
+
+def _add(store: Store, place: dict[str, object]) -> None:
+    """Its first delivery and the first listing may come at once."""
+    with store.engine.begin() as connection:
+        connection.execute(store.insert(KnownRepository).values(place).on_conflict_do_nothing())
 
 
 def _move(

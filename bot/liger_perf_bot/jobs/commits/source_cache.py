@@ -4,6 +4,7 @@ import hashlib
 import os
 import tarfile
 import tempfile
+import threading
 import zlib
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from liger_perf_workflows.record import Refusal
 # Several times what Liger has.
 _LARGEST_FILE, _MOST_TEXT = 2**19, 16 * 2**20
 _MOST_MEMBERS, _MOST_UNPACKED = 20_000, 2**29
+_PLACING = threading.Lock()
 
 
 def archive_of(bot: Bot, place: Installed, commit: str) -> Path:
@@ -40,7 +42,10 @@ def _download(bot: Bot, place: Installed, commit: str, path: Path) -> None:
                 file.write(chunk)
                 if file.tell() > wire.LARGEST_SOURCE:
                     raise Refusal(failures.archive_too_large(wire.LARGEST_SOURCE))
-        draft.replace(path)
+        # A runner may be reading the one that came first, and GitHub's archives of a commit can differ in size.
+        with _PLACING:
+            if not path.exists():
+                draft.replace(path)
 
 
 def under_src(archive: Path) -> Sources | None:
