@@ -76,8 +76,8 @@ def fail_to_start(bot: Bot, session: Session, schedule: Schedule, cause: str) ->
     Tracker(session, schedule).report_failure(cause)
 
 
-def conclude(transaction: Transaction, outcome: Outcome, workspace: Workspace, failure: str | None = None) -> None:
-    """With a `failure`, the record is of the kernels that the check got through."""
+def conclude(transaction: Transaction, outcome: Outcome, workspace: Workspace, stopped_by: str | None) -> None:
+    """One that was stopped keeps the kernels that it got through, or one that is too long would never end."""
     schedule, request, result = transaction.schedule, transaction.request, outcome.result
     assert isinstance(request, KernelsRequest) and isinstance(result, Check)
     _check_against(request, result)
@@ -95,8 +95,8 @@ def conclude(transaction: Transaction, outcome: Outcome, workspace: Workspace, f
         )
     _report_troubles(transaction, its_issues, result)
     its_issues.open_those_refused()
-    if failure:
-        transaction.fail(failures.check_cut_short(failure, result.unreached))
+    if stopped_by is not None:
+        transaction.fail(failures.check_cut_short(stopped_by, result.unreached))
     else:
         its_issues.close(regression_issues.FAILURE, _fit(transaction, checks.trouble_over(result.head)))
         transaction.enter(State.DONE)

@@ -16,7 +16,7 @@ from liger_perf_workflows.workflow import Next, Outcome
 from liger_perf_workflows.workspace import Workspace
 
 
-def conclude(transaction: Transaction, remark: str = "") -> None:
+def conclude(transaction: Transaction, stopped_by: str | None = None) -> None:
     job = transaction.job
     with workspaces.scratch_workspace(transaction.session, job) as workspace:
         outcome = _recorded_outcome(transaction, workspace)
@@ -26,10 +26,12 @@ def conclude(transaction: Transaction, remark: str = "") -> None:
             _check_final(transaction, outcome, outcome.approved or patch)
         if job.trigger is Trigger.SCHEDULE:
             job.stage.report = outcome.message
-            scheduled_checks.conclude(transaction, outcome, workspace)
+            scheduled_checks.conclude(transaction, outcome, workspace, stopped_by)
             return
         outcome = _linked(transaction, outcome, workspace)
-        outcome = replace(outcome, message=markdown.paragraphs(outcome.message, remark))
+        if stopped_by is not None:
+            remark = progress.stopped_partway(job.stage.name, stopped_by)
+            outcome = replace(outcome, message=markdown.paragraphs(outcome.message, remark))
         if job.verdict and outcome.check_run:
             job.stage.report = outcome.message
             on_pull_request.conclude(transaction, job.verdict, outcome.check_run, outcome.message)
@@ -49,19 +51,9 @@ def conclude(transaction: Transaction, remark: str = "") -> None:
 
 
 def cut_short(transaction: Transaction, cause: str) -> None:
-    """Fails the job, unless its stage has finished a part that stands by itself.
-
-    A check keeps the kernels that it got through, or one that is too long would never end.
-    """
-    job = transaction.job
-    if job.trigger is Trigger.SCHEDULE:
-        with workspaces.scratch_workspace(transaction.session, job) as workspace:
-            if workspace.has(job.stage.name):
-                outcome = _recorded_outcome(transaction, workspace)
-                scheduled_checks.conclude(transaction, outcome, workspace, failure=cause)
-                return
+    """Fails the job, unless its stage has finished a part that stands by itself."""
     if _has_a_part(transaction):
-        conclude(transaction, progress.stopped_partway(job.stage.name, cause))
+        conclude(transaction, stopped_by=cause)
     else:
         transaction.fail(cause)
 

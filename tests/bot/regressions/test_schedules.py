@@ -207,6 +207,18 @@ def test_a_check_that_is_cut_short_keeps_the_kernels_that_it_got_through(nightly
     assert {each.kernel for each in gpu.branch.measurements} == {"loss"}
 
 
+def test_a_check_that_stops_without_saying_why_has_still_failed(nightly, gpu, monkeypatch):
+    stand_in = nightly()
+    stand_in.push(gain(step=1))
+
+    def give_up():
+        raise Refusal("")
+
+    monkeypatch.setattr(gpu.observer, "saved", give_up)
+    (failure,) = next_night(stand_in, gpu)
+    assert "What it had measured is kept." in failure.text
+
+
 @pytest.mark.parametrize("webhook", ["arrives", "is lost"])
 def test_checks_keep_their_baseline_through_renames_and_the_pages_name_the_issue(nightly, gpu, webhook):
     stand_in = nightly(keep_seconds=0.01, prune_seconds=0.05)

@@ -35,5 +35,5 @@ CHECK = Workflow(
     "",
     KernelsRequest,
     parse_check,
-    (Stage("check", check, after_check),),
+    (Stage("check", check, after_check, has_a_part=lambda _, workspace: workspace.has("check")),),
 )
