@@ -42,15 +42,20 @@ def from_a_comment(words: list, liger: Path, arguments: argparse.Namespace, fold
 
     paths = {"PYTHONPATH": os.pathsep.join([str(ROOT), *filter(None, [os.environ.get("PYTHONPATH")])])}
     command, workflow = [*_runner(arguments), "run-job"], WORKFLOWS[words[0]]
+    request = workflow.parse(words[1:], {})
+    comment = f"/liger-perf {shlex.join(words)}"
+    if wanted := request.wanted:
+        text = (ROOT / wanted.path).read_text()
+        comment, request = f"{comment}\n```{wanted.language}\n{text}```", request.with_text(text)
     with harness(liger, arguments.device, paths, runner_command=command, timeout=_LONGEST_STAGE_SECONDS) as github:
-        started, thread = time.monotonic(), github.thread().comment(f"/liger-perf {shlex.join(words)}")
+        started, thread = time.monotonic(), github.thread().comment(comment)
         while checkpoint := thread.wait_for_checkpoint_or_end():
             checkpoint.react("+1")
         seconds = _own_seconds(started, thread.runner_log)
         keep(thread, arguments.out / ("threads" + "-dry" * (arguments.device == "cpu")) / folder.name)
         if thread.job.state != "done":
             return {"error": thread.last_answer}, seconds
-        request, workspace, results = workflow.parse(words[1:], {}), Workspace(thread.workspace), {}
+        workspace, results = Workspace(thread.workspace), {}
         for stage in workflow.stages:
             outcome = stage.conclude(request, workspace)
             results |= {stage.name: outcome.result.model_dump(mode="json")} if outcome.result else {}

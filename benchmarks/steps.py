@@ -30,10 +30,11 @@ STEPS = {
     "qwen3_moe": "qwen3_moe num_layers=4 batch_size=2",
 }
 LEAST_GAINS = {"llama_1b": 1.04, "llama_8b": 1.03, "qwen3_0_6b": 1.2}
+MOST_MEMORY_GROWTH = 0.02
 # Small budgets, since each op that is searched takes minutes.
 VARIANTS = {"llama_1b": 1, "llama_8b": 1, "qwen3_0_6b": 4}
-# The others are files, which a comment can't name.
-BY_COMMENT = "llama_8b"
+# The shortest job, since a comment's can't be resumed.
+BY_COMMENT = "llama_1b"
 # A workspace that has this, and a row, is not run again: the row has the time that it took.
 FINISHED = "finished.txt"
 MOST_SECONDS = 180
@@ -75,8 +76,13 @@ def tune_row(model: str, arguments, folder: Path) -> dict:
     row |= tuning.model_dump(mode="json", include={"machine", "searched"}) | {"speedup": interval(tuning.pair)}
     row |= {name: figures(getattr(tuning, name)) for name in ("plain", "liger", "tuned")}
     row["passed"] = results.get("finalize", {}).get("passed", {})
-    is_opened = bool(row["passed"]) and all(row["passed"].values())
-    return row | {"holds": is_opened and tuning.pair.speedup().value >= LEAST_GAINS[model]}
+    if not (row["passed"] and tuning.pair.timed and tuning.plain.timed):
+        return row | {"holds": False}
+    pair, against_plain = tuning.pair, Pair(before=tuning.plain, after=tuning.tuned)
+    row |= {"against_plain": interval(against_plain), "memory_growth": round(pair.memory_growth, 4)}
+    row |= {"loss_drift": round(pair.drift, 4), "loss_gap_of_reruns": round(pair.rerun_gap, 4)}
+    is_fast = pair.speedup().value >= LEAST_GAINS[model] and against_plain.speedup().value >= 1
+    return row | {"holds": all(row["passed"].values()) and is_fast and pair.memory_growth <= MOST_MEMORY_GROWTH}
 
 
 def compare_unchanged(arguments, results: common.Results) -> None:
