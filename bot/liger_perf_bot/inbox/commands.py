@@ -15,6 +15,7 @@ from markdown_it.token import Token
 
 from liger_perf_bot.inbox.mail import without_history, without_quoted_history
 from liger_perf_bot.messages import command_errors
+from liger_perf_workflows.options.model_requests import ModelRequest
 from liger_perf_workflows.options.parsing import parse_request
 from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.request import Request
@@ -165,10 +166,12 @@ def _with_text(verb: Verb, first: str, below: list[str]) -> Steer:
 
 def _with_block(command: Start, block: str | None) -> Start:
     if (wanted := command.request.wanted) is None:
+        if isinstance(command.request, ModelRequest) and "model_type" in (block or ""):
+            raise Refusal(command_errors.two_models(command.workflow, command.request.model))
         return command
     if block is None:
         raise Refusal(command_errors.no_block(wanted.content, wanted.language))
-    return replace(command, request=command.request.with_text(block))
+    return replace(command, request=command.request.with_text(block.removeprefix("\ufeff")))
 
 
 def _own_lines(tokens: list[Token]) -> Iterator[_Line]:

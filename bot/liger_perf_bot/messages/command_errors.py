@@ -134,6 +134,10 @@ def no_block(content: str, language: str) -> str:
     return f"A comment can't name a file. Put {content} in a fenced `{language}` block, straight under the command."
 
 
+def two_models(verb: str, model: str) -> str:
+    return f"`{model}` has a config of its own. To use the one in the block, write `{verb} config.json`."
+
+
 def text_too_long(verb: str, longest: int) -> str:
     return f"`{verb}` takes at most {longest:,} characters."
 

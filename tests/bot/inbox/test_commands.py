@@ -192,3 +192,10 @@ def test_of_a_repositorys_defaults_bench_takes_only_the_gpu():
     defaults = {"gpu": "hopper", "rows": "64", "goal": "speed"}
     plain, overridden = parse_comment("/liger-perf bench\n/liger-perf bench gpu=auto", WORKFLOWS, defaults).commands
     assert (plain.request.gpu, plain.request.shape, overridden.request.gpu) == ("hopper", {}, "auto")
+
+
+def test_a_config_under_a_command_is_used_or_refused_but_never_ignored():
+    block = '```json\n\ufeff{"model_type": "llama"}\n```'
+    assert parse(f"/liger-perf step config.json\n{block}")[0][0]["config"] == {"model_type": "llama"}
+    assert "write `tune config.json`" in parse(f"/liger-perf tune llama\n{block}")[1][0]
+    assert not parse("/liger-perf step llama\n```\nA log\n```")[1]

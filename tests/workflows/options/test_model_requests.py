@@ -1,7 +1,9 @@
+import json
 import shlex
 
 import pytest
 
+from liger_perf_runners.child.models.configs import config_of
 from liger_perf_workflows.options.model_requests import parse_step, parse_tune
 from liger_perf_workflows.record import Refusal
 
@@ -16,6 +18,8 @@ from liger_perf_workflows.record import Refusal
             "model=llama checkpointing compile=yes dtype=fp16",
             {"checkpointing": True, "compile": True, "dtype": "float16"},
         ),
+        ("llama --checkpointing off compile on", {"checkpointing": False, "compile": True}),
+        ("llama --compile --batch-size 2", {"compile": True, "batch_size": 2}),
         ("models/tiny/config.json gpu=hopper", {"subject": "tiny", "gpu": "hopper"}),
         ("llama variants=3 memory=+4% auto", {"max_variants": 3, "extra_memory": 4, "autonomous": True}),
     ],
@@ -50,3 +54,9 @@ def test_bad_words_get_their_cause(words, answer):
 def test_a_file_that_is_no_config_is_refused(text, answer):
     with pytest.raises(Refusal, match=answer):
         parse_step(["config.json"], {}).with_text(text)
+
+
+@pytest.mark.parametrize("typed", ["Infinity", "1e999", '{"__float__": "Infinity"}'])
+def test_infinity_in_a_config_is_kept_as_strict_json_that_transformers_reads(typed):
+    request = parse_step(["config.json"], {}).with_text(f'{{"model_type": "llama", "limits": [0.0, {typed}]}}')
+    assert config_of(json.loads(json.dumps(request.config, allow_nan=False))).limits == [0, float("inf")]

@@ -2,7 +2,8 @@
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import zip_longest
 from pathlib import PurePosixPath
 from typing import Any, Literal, Self
 
@@ -70,10 +71,16 @@ class TuneRequest(StepRequest, Searching):
 
     max_variants: int = Field(default=16, ge=1, le=MOST_VARIANTS)
 
+    @property
+    def revised_kernel(self) -> str:
+        """That of the pull request which the job revises. It changes no other."""
+        return next((each.part for each in reversed(self.revisions) if each.part), "")
+
 
 def read_config(text: str) -> Config:
     try:
-        config = json.loads(text)
+        # transformers' own spelling of infinity, since neither PostgreSQL nor a response can hold a bare one.
+        config = json.loads(json.dumps(json.loads(text)), parse_constant=lambda name: {"__float__": name})
     except (ValueError, RecursionError) as error:
         raise Refusal(f"The config is not JSON: {error}.") from None
     if not isinstance(config, dict) or not isinstance(config.get("model_type"), str):
@@ -114,14 +121,23 @@ def split_model(verb: str, words: Sequence[str]) -> tuple[dict[str, str], list[s
 
 def _step_fields(verb: str, words: Sequence[str], defaults: Mapping[str, str], shared: list[str]) -> dict[str, Any]:
     model, options = split_model(verb, words)
-    bare = {each: f"{name}=on" for name in _SWITCHES for each in (name, f"--{name}")}
-    own, rest = taken([bare.get(word.lower().rstrip(",."), word) for word in options], _STEP_OPTIONS)
+    own, rest = taken(list(_with_switches_set(options)), _STEP_OPTIONS)
     fields: dict[str, Any] = {name: count(name, own[name], most) for name, most in _MOST.items() if name in own}
     fields |= {name: one_of(name, own[name], SWITCH) for name in _SWITCHES if name in own}
     fields |= {"dtype": shape_value("dtype", own["dtype"])} if "dtype" in own else {}
     if fields.get("seq_len") == 1:
         raise Refusal("`seq_len` can't be 1: the loss is on each next token.")
     return model | fields | parse_shared(verb, rest, defaults, shared, _STEP_OPTIONS)
+
+
+def _with_switches_set(words: Sequence[str]) -> Iterator[str]:
+    """A switch's name alone turns it on, unless the next word is its value."""
+    plain = [word.lower().rstrip(",.") for word in words]
+    for word, name, following in zip_longest(words, plain, plain[1:]):
+        if (switch := name.removeprefix("--")) in _SWITCHES:
+            yield f"--{switch}" if following in SWITCH else f"{switch}=on"
+        else:
+            yield word
 
 
 def _is_a_path(name: str) -> bool:

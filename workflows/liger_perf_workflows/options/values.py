@@ -72,7 +72,7 @@ def extra_memory(word: str) -> float:
     if not found or float(found[1]) > MOST_EXTRA_MEMORY:
         raise Refusal(
             f"`memory` can't be {quoted(word)}: it takes how much more peak memory a variant may use, from `+0%` to "
-            f"`+{MOST_EXTRA_MEMORY}%`. To save memory, write `goal=memory`."
+            f"`+{MOST_EXTRA_MEMORY}%`. To save memory, `optimize` takes `goal=memory`."
         )
     return float(found[1])
 
