@@ -24,12 +24,16 @@ def propose(transaction: Transaction, wanted: list[PullRequest]) -> None:
     if update := transaction.job.updated_pull:
         if not (wanted := [each for each in wanted if each.part == update["part"]]):
             raise Refusal(failures.part_not_published(update["part"]))
-    elif twins := _open_twins(transaction, wanted):
+    else:
+        twins, rivals = _still_open(transaction, wanted)
         links = progress.already_open({each.number: each.url for each in twins})
         if not (wanted := [each for each in wanted if all(its.part != each.part for its in twins)]):
             transaction.end(State.DONE, transaction.job.stage.report or "", links)
             return
-        transaction.say(links)
+        if twins:
+            transaction.say(links)
+        if urls := {its.number: its.url for its in rivals if any(its.part == each.part for each in wanted)}:
+            transaction.say(progress.rivals_open(urls))
     template = pull_request_template.template_of(transaction.bot.repo(transaction.job))
     _send_first(transaction, [_proposal(transaction, each, template).model_dump() for each in wanted])
 
@@ -77,8 +81,10 @@ def post_patch(transaction: Transaction, report: str, patch: Patch) -> None:
     transaction.end(State.DONE, progress.patch_for_a_fork(job.commit, patch.diff, link))
 
 
-def _open_twins(transaction: Transaction, wanted: list[PullRequest]) -> list[OpenedPullRequest]:
-    """The pull requests that other jobs have opened with the same diff, and that are still open and unchanged."""
+def _still_open(
+    transaction: Transaction, wanted: list[PullRequest]
+) -> tuple[list[OpenedPullRequest], list[OpenedPullRequest]]:
+    """Other jobs' pull requests for the same parts: those that have the same diff now, and the others."""
     job, repo = transaction.job, transaction.bot.repo(transaction.job)
     alike = (Job.repository_id == job.repository_id, Job.base_branch == job.base_branch, Job.id != job.id)
     approved = select(Job).join(Job.stages).where(*alike, Stage.approved_digest == job.stage.approved_digest)
@@ -88,13 +94,13 @@ def _open_twins(transaction: Transaction, wanted: list[PullRequest]) -> list[Ope
     others = dict.fromkeys(each for found in (approved, sharing) for each in transaction.session.scalars(found))
     if any(each.state is State.PUBLISHING for each in others):
         raise Busy
-
-    def still_has(opened: OpenedPullRequest, patch: Patch) -> bool:
-        head = repo.pull_request_head(opened.number)
-        return head.is_open and pull_requests.first_difference(repo, patch, head.commit) is None
-
-    opened = (its for each in others for its in each.opened)
-    return [its for its in opened for each in wanted if each.part == its.part and still_has(its, each.patch)]
+    patches = {each.part: each.patch for each in wanted}
+    twins, rivals = list[OpenedPullRequest](), list[OpenedPullRequest]()
+    for opened in {its.number: its for each in others for its in each.opened if its.part in patches}.values():
+        if (head := repo.pull_request_head(opened.number)).is_open:
+            differs = pull_requests.first_difference(repo, patches[opened.part], head.commit)
+            (rivals if differs else twins).append(opened)
+    return twins, rivals
 
 
 def _send_first(transaction: Transaction, proposals: list[Json]) -> None:

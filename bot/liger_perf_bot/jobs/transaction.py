@@ -17,7 +17,7 @@ from liger_perf_bot.outbox.regression_issues import Tracker
 from liger_perf_bot.page_access import links
 from liger_perf_bot.store.tables import Job, Schedule, Stage, State, Trigger, Write
 from liger_perf_workflows.request import Request
-from liger_perf_workflows.wire import Progress
+from liger_perf_workflows.wire import Ending, Progress
 from liger_perf_workflows.workflow import Approval, Workflow
 
 log = logging.getLogger(__name__)
@@ -136,6 +136,8 @@ class Transaction:
     def _stage_cell(self, stage: Stage, place: int | None) -> str:
         attempt = stage.attempts[-1] if stage.attempts else None
         approver = stage.checkpoint.approved_by if stage.checkpoint else None
+        if stage.report is not None and attempt and attempt.ending is not Ending.FINISHED:
+            return status.stage_cut_short()
         if stage.report is not None or approver:
             following = (later for later in self.job.stages if later.position == stage.position + 1)
             gpu = attempt.machine.get("gpu") if attempt and attempt.machine else None

@@ -48,7 +48,7 @@ def failed(stage: str, cause: str, run_url: str | None = None) -> str:
 
 
 def stopped_partway(stage: str, cause: str) -> str:
-    return f"**Stopped partway through {code(stage)}.** {text(cause)} For the rest, comment `/liger-perf retry`."
+    return f"**Stopped partway through {code(stage)}.** {text(cause)} `/liger-perf retry` starts the whole job again."
 
 
 def rejected(login: str) -> str:
@@ -100,8 +100,15 @@ def kept_text() -> str:
 
 
 def already_open(urls: Mapping[int, str]) -> str:
-    links = ", ".join(f"[#{number}]({url})" for number, url in urls.items())
-    return f"**Next:** review {links}, which an earlier job has opened with the same diff."
+    return f"**Next:** review {_links(urls)}, which an earlier job has opened with the same diff."
+
+
+def rivals_open(urls: Mapping[int, str]) -> str:
+    return f"**Still open, with another diff for the same code:** {_links(urls)}. Merge that or the new one, not both."
+
+
+def _links(urls: Mapping[int, str]) -> str:
+    return ", ".join(f"[#{number}]({url})" for number, url in urls.items())
 
 
 def closed() -> str:
@@ -109,8 +116,7 @@ def closed() -> str:
 
 
 def pull_requests_opened(urls: Mapping[int, str], draft: bool) -> str:
-    links = ", ".join(f"[#{number}]({url})" for number, url in urls.items())
-    return f"**Next:** review the {'draft ' * draft}pull request{'s' * (len(urls) > 1)} {links}."
+    return f"**Next:** review the {'draft ' * draft}pull request{'s' * (len(urls) > 1)} {_links(urls)}."
 
 
 def pull_request_lost(title: str, cause: str) -> str:

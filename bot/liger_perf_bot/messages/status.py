@@ -39,6 +39,10 @@ def stage_done(gpu: object, approver: str | None, variant: str | None) -> str:
     return f"done{where}{approval}"
 
 
+def stage_cut_short() -> str:
+    return "stopped partway"
+
+
 def stage_at_rest(state: str, place: int | None) -> str:
     return _STATES.get(state, state) + (f", number {place} in the queue" if place else "")
 

@@ -180,6 +180,7 @@ def test_a_stage_that_stops_still_opens_a_part_that_it_finished(stand_in, thread
     assert thread.wait_for_end().state is (State.DONE if script else State.FAILED)
     assert len(thread.pull_requests) == len(script)
     assert "The GPU is busy." in thread.last_answer and "`/liger-perf retry`" in thread.last_answer
+    assert f"| finalize | {'stopped partway' if script else 'failed'} |" in thread.job.status.text
 
 
 def test_a_part_that_is_open_is_linked_though_the_others_differ(stand_in):
@@ -189,4 +190,6 @@ def test_a_part_that_is_open_is_linked_though_the_others_differ(stand_in):
         thread.comment("/liger-perf tune geglu").wait_for_checkpoint()
         assert thread.comment(f"/liger-perf approve {variant}").wait_for_end().state is State.DONE
     assert [each.changed_files for each in threads[1].pull_requests] == [[KERNEL]]
-    assert f"[#{threads[0].pull_requests[1].number}]" in threads[1].transcript()
+    rival, twin = (each.number for each in threads[0].pull_requests)
+    assert f"review [#{twin}]" in threads[1].transcript()
+    assert f"another diff for the same code:** [#{rival}]" in threads[1].transcript()
