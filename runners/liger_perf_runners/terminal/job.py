@@ -29,6 +29,7 @@ from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.registry_entries import entries_of
 from liger_perf_workflows.request import LONGEST_TEXT, Device, Request
 from liger_perf_workflows.workflow import AND_A_PULL_REQUEST, Approval, Next, Outcome, Q, StageContext, Workflow
+from liger_perf_workflows.workspace import Workspace
 
 
 @dataclass(frozen=True)
@@ -64,8 +65,17 @@ def run(workflow: Workflow[Q], request: Q, terminal: Terminal, flags: Flags) -> 
             if stage.is_passed(workspace):
                 continue
             if not stage.is_done(workspace):
-                with terminal.progress(stage.name.capitalize()) as observer:
-                    stage.run(StageContext(request, workspace, lab, observer, approval, model, job.given))
+                try:
+                    with terminal.progress(stage.name.capitalize()) as observer:
+                        stage.run(StageContext(request, workspace, lab, observer, approval, model, job.given))
+                except Refusal as cause:
+                    has_a_part = stage.has_a_part and stage.has_a_part(request, workspace)
+                    if not (has_a_part and (patch := (part := stage.conclude(request, workspace)).patch)):
+                        raise
+                    terminal.show(part.message)
+                    # It isn't applied, since a job can't be resumed on changed files.
+                    file = _written(patch, workflow, request, workspace, "part")
+                    raise Refusal(f"{cause} Add `--resume`, or take what has passed: git apply {file}") from cause
             outcome = stage.conclude(request, workspace)
             messages[stage.name] = outcome.message
             results |= {stage.name: outcome.result.model_dump(mode="json")} if outcome.result else {}
@@ -80,10 +90,7 @@ def run(workflow: Workflow[Q], request: Q, terminal: Terminal, flags: Flags) -> 
             approval = chosen or approval
         entries = list(entries_of(outcome.implementations, lab, outcome.patch))
     if patch := outcome.patch:
-        if foreign := workflow.foreign_files(request, patch):
-            raise Refusal(f"The patch changes `{foreign[0]}`, which `{workflow.name}` may not.")
-        workspace.write(name := f"{request.subject}{f'_{approval.variant}' if approval else ''}.patch", patch.diff)
-        file = workspace.root / name
+        file = _written(patch, workflow, request, workspace, approval.variant if approval else "")
         for each in entries:
             _register(each, terminal)
         terminal.say(_apply(patch, source, file) if flags.apply else f"To take the change: git apply {file}")
@@ -94,6 +101,13 @@ def run(workflow: Workflow[Q], request: Q, terminal: Terminal, flags: Flags) -> 
     result: dict[str, Any] = {"status": status, "workspace": str(workspace.root), "messages": messages, "diff": diff}
     result |= {"results": results} if results else {}
     return int(status == Next.FAILED), request.model_dump(include={"subject"}) | result
+
+
+def _written(patch: Patch, workflow: Workflow[Q], request: Q, workspace: Workspace, label: str) -> Path:
+    if foreign := workflow.foreign_files(request, patch):
+        raise Refusal(f"The patch changes `{foreign[0]}`, which `{workflow.name}` may not.")
+    workspace.write(name := f"{request.subject}{f'_{label}' if label else ''}.patch", patch.diff)
+    return workspace.root / name
 
 
 def _register(entry: Entry, terminal: Terminal) -> None:

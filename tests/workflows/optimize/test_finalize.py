@@ -100,3 +100,11 @@ def test_a_pull_request_says_why_it_helps_and_where_it_applies(tmp_path, said):
 def test_a_diff_with_lines_that_other_gpus_run_is_not_said_to_apply_on_one_alone(tmp_path, proposer, alone):
     body = Job(tmp_path).search(Offers([FAST], proposer)).finalize().pull_requests[0].body
     assert ("It applies on Hopper only" in body, "Other GPUs get any part" in body) == (alone, not alone)
+
+
+@pytest.mark.parametrize(("failed", "passes_later"), [({"test_a": "A race"}, False), ({}, True)])
+def test_checks_that_failed_are_tried_again_unless_the_results_were_wrong(tmp_path, failed, passes_later):
+    job = Job(tmp_path, MadeUpLab(test_runs=dict.fromkeys(["variant", "variant alone"], ([], failed)))).search(FAST)
+    assert job.finalize().next is Next.FAILED
+    job.lab.test_runs = {}
+    assert bool(job.finalize().pull_requests) is passes_later

@@ -139,15 +139,6 @@ def test_a_step_that_fails_without_the_winner_is_not_held_against_it(tmp_path, m
     assert "No training step was measured: 3 models that may call this op could not be tried. No module." in pull.body
 
 
-def test_failed_final_checks_are_run_again_on_resuming(tmp_path, monkeypatch):
-    (choice,) = (job := Tune(tmp_path, monkeypatch, FAST)).table.choices
-    approval = Approval(variant=choice.variant, digest=choice.patch.digest)
-    job.lab.test_runs = dict.fromkeys(["variant", "variant alone"], ([], {"test_a": "flaky"}))
-    assert job.run("finalize", approval).next is Next.FAILED
-    job.lab.test_runs = {}
-    assert job.run("finalize", approval).pull_requests
-
-
 def test_a_gain_in_doubt_gets_more_rounds_once_the_time_is_up(tmp_path, monkeypatch):
     monkeypatch.setattr("liger_perf_workflows.training.alternation._SECONDS_FOR_EACH", 0)
     job = Tune(tmp_path, monkeypatch, FAST)

@@ -1,116 +1,16 @@
-"""A loss that is called once and has much to gain, beside a norm that is called a hundred times and has little."""
-
-import json
-from dataclasses import dataclass
+"""Which of two ops' winners `tune` applies."""
 
 import pytest
 
-from fixtures.made_up import OPENING, SOURCE, Offers, Unwatched, case, gate_file, script_file
-from fixtures.made_up_steps import GB, MadeUpStepLab
+from fixtures.two_ops import CRASHES, Tune, variant
 from liger_perf_runners.terminal.workspace import TerminalJob
-from liger_perf_workflows.lab import model_experiments as asked
-from liger_perf_workflows.lab.experiments import Measure, RecordTests, RunTests
-from liger_perf_workflows.lab.protocol import ExperimentFailed, OutOfTime
-from liger_perf_workflows.liger.paths import MONKEY_PATCH, Texts, kernel_file
-from liger_perf_workflows.optimize.search import search
+from liger_perf_workflows.lab.experiments import Measure
 from liger_perf_workflows.options.model_requests import parse_tune
-from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.revision import Change, Revision
 from liger_perf_workflows.search.records import SearchRecord
-from liger_perf_workflows.step import tuning
 from liger_perf_workflows.step.tuning_report import Tuned
-from liger_perf_workflows.step.workflows import TUNE
-from liger_perf_workflows.workflow import Approval, Next, StageContext
+from liger_perf_workflows.workflow import Next
 from liger_perf_workflows.workspace import Workspace
-
-CALLS_AND_MS = {"loss": (1, 70), "norm": (100, 10)}
-CRASHES = {"step": {"raises": "An illegal memory access."}}
-
-
-@dataclass
-class TwoOps(MadeUpStepLab):
-    """A variant has the milliseconds that it `saves` in a step, and what it `adds` to the peak of 10 GB."""
-
-    stalls: str = ""
-    hangs_in_tests: str = ""
-    share_of_limit: float = 0.1
-
-    def files(self, pattern):
-        paths = [path(each) for each in CALLS_AND_MS for path in (kernel_file, script_file, gate_file)]
-        return Texts(dict.fromkeys([MONKEY_PATCH, *paths], SOURCE)).files(pattern)
-
-    def run(self, experiment):
-        if isinstance(experiment, RecordTests) and experiment.kernel == self.stalls:
-            raise OutOfTime("It did not finish.")
-        if isinstance(experiment, RunTests) and gate_file(self.hangs_in_tests) in experiment.tests:
-            raise OutOfTime("It did not finish.")
-        return super().run(experiment)
-
-    def _variants(self, experiment):
-        sources = experiment.patch.sources.values() if experiment.patch else []
-        return [json.loads(each.removeprefix(OPENING)) for each in sources]
-
-    def _told(self, experiment):
-        return {name: its for each in self._variants(experiment) for name, its in each.get("step", {}).items()}
-
-    def _RunSteps(self, experiment):
-        if failure := self._told(experiment).get("raises"):
-            raise ExperimentFailed(failure)
-        told = self._variants(experiment)
-        seconds, peak = 0.15 - sum(e["saves"] for e in told) / 1000, 10 + sum(e["adds"] for e in told)
-        ops = [
-            asked.OpInStep(
-                kernel=kernel,
-                forwards=count,
-                backwards=count,
-                triton_launches=count,
-                gpu_us=1000 * ms,
-                calls=[asked.CountedCall(case=case(8192, 1024, "step"), count=count)],
-            )
-            for kernel, (count, ms) in CALLS_AND_MS.items()
-        ]
-        return asked.Run(
-            losses=[11 - step for step in range(7)],
-            seconds=[seconds * self.rng.lognormvariate(0, self.noise)] * 5,
-            peak_bytes=int(peak * GB),
-            state_bytes=GB,
-            profile=asked.StepProfile(gpu_us=1e6 * seconds, ops=ops * experiment.liger),
-        )
-
-
-def variant(kernel, speedup, adds=0, memory=1, **more):
-    saves = CALLS_AND_MS[kernel][1] * (1 - 1 / speedup)
-    times = {"forward": 1 / speedup, "backward": 1 / speedup, "memory": memory}
-    return {"path": kernel_file(kernel), "saves": saves, "adds": adds, **times, **more}
-
-
-class Tune:
-    def __init__(self, folder, monkeypatch):
-        self.offers, self.lab, self.workspace = [], TwoOps(), Workspace(folder)
-        self.request = parse_tune(["llama_1b", "variants=6"], {})
-        monkeypatch.setattr(tuning, "search", self._search)
-        assert self.run("step").approval_starts == "optimize `loss`, `norm` at these shapes"
-
-    def _search(self, context):
-        search(context, [Offers([each for each in self.offers if each["path"] == kernel_file(context.request.kernel)])])
-
-    def run(self, name, approval=None):
-        TUNE.stage(name).run(StageContext(self.request, self.workspace, self.lab, Unwatched(), approval))
-        return TUNE.stage(name).conclude(self.request, self.workspace)
-
-    def table(self, *offers):
-        self.offers = offers
-        return self.run("tune")
-
-    def pulls(self, table):
-        """By kernel, the variant that its pull request has."""
-        (choice,) = table.choices
-        outcome = self.run("finalize", Approval(variant=choice.variant, digest=choice.patch.digest))
-        assert all(outcome.approved.holds(each.patch) for each in outcome.pull_requests)
-        return {
-            each.part: json.loads(each.patch.sources[kernel_file(each.part)].removeprefix(OPENING))["name"]
-            for each in outcome.pull_requests
-        }
 
 
 @pytest.fixture
@@ -205,20 +105,6 @@ def test_an_op_that_the_budget_leaves_out_is_named_and_one_that_was_searched_sta
     assert job.pulls(table).keys() == {"loss", "norm"}
 
 
-def test_final_checks_that_hang_cost_only_their_op_its_pull_request(job):
-    table, last = job.table(variant("loss", 5), variant("norm", 3)), TUNE.stage("finalize")
-    assert not last.has_a_part(job.request, job.workspace)
-    job.lab.hangs_in_tests = "loss"
-    with pytest.raises(Refusal, match=r"checks of `loss` could not finish\. It did not finish\. `norm` passed them"):
-        job.pulls(table)
-    assert last.has_a_part(job.request, job.workspace)
-    outcome = last.conclude(job.request, job.workspace)
-    assert ([each.part for each in outcome.pull_requests], outcome.result.passed["loss"]) == (["norm"], False)
-    assert "The checks of `loss` did not finish." in outcome.message
-    job.lab.hangs_in_tests = "norm"
-    assert job.pulls(table).keys() == {"loss", "norm"}
-
-
 def test_a_winner_that_gave_way_to_a_bad_one_comes_back(job):
     table = job.table(variant("loss", 5, adds=0.15) | {"saves": -9}, variant("norm", 3, adds=0.1))
     assert job.pulls(table) == {"norm": "v1"}
@@ -249,3 +135,7 @@ def test_the_changes_listed_are_of_the_variant_that_is_offered_now(job):
     assert job.pulls(job.table(lean, greedy)) == {"loss": "v1"}
     job.request = job.request.model_copy(update={"extra_memory": 3})
     assert "1. `loss`: c\n2. `loss`: d" in job.table().message.replace("\\`", "`")
+
+
+def test_a_job_with_no_winner_still_says_what_is_left(job):
+    assert "**What is left:** Liger's ops take 80.0 ms of GPU time, in a step of 150.0 ms." in job.table().message

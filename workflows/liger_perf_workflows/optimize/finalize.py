@@ -8,7 +8,7 @@ from liger_perf_workflows.judging import wording
 from liger_perf_workflows.judging.liger_tests import gate_objection, run_gate
 from liger_perf_workflows.judging.preflight import preflight
 from liger_perf_workflows.judging.speed.guardrails import first_breach, measure_and_confirm
-from liger_perf_workflows.judging.speed.ratios import INDIFFERENCE
+from liger_perf_workflows.judging.speed.ratios import Ratio
 from liger_perf_workflows.judging.stress.plan import sanitizer_cases
 from liger_perf_workflows.judging.verification import sanitize
 from liger_perf_workflows.lab.protocol import ExperimentFailed
@@ -23,6 +23,7 @@ from liger_perf_workflows.search.evaluate import objection, verify_fully
 from liger_perf_workflows.search.ranking import LEAST_GAIN, Ranking
 from liger_perf_workflows.search.records import Profile, Report, SearchRecord, Variant
 from liger_perf_workflows.training.savings import saving_in, saving_of
+from liger_perf_workflows.training.setup import NO_LONGER_FITS
 from liger_perf_workflows.workflow import StageContext
 from liger_perf_workflows.workspace import Workspace
 
@@ -42,6 +43,8 @@ def finalize(
     profile = context.workspace.load("profile", Profile)
     ranking = Ranking(context.request, context.workspace.load("comparison", SearchRecord))
     variant = _approved(context, ranking)
+    if _was_wrong(context.workspace, variant):
+        return
     context.observer.step(f"Verifying {variant.name} on a fresh checkout", 0, _STEPS)
     machine, searched_on = preflight(context.lab, context.request), ranking.search_record.machine
     if (machine.capability, machine.simulated) != (searched_on.capability, searched_on.simulated):
@@ -60,6 +63,14 @@ def finalize(
     context.workspace.save("report", report)
     context.workspace.forget(_PASSED)
     context.workspace.write("report.md", report_message(ranking, profile, report))
+
+
+def _was_wrong(workspace: Workspace, variant: Variant) -> bool:
+    """That verdict stands, since a race would pass sooner or later."""
+    if not workspace.has("report"):
+        return False
+    report = workspace.load("report", Report)
+    return (report.variant, report.patch) == (variant.name, variant.patch) and report.shows_wrong_results
 
 
 def _with_passed_checks(workspace: Workspace, report: Report) -> Report:
@@ -145,15 +156,21 @@ def _time_a_step(
     lab, request = context.lab, context.request
     if training and not report.machine.simulated:
         saving = saving_in(lab, training, variant.patch)
+        if not (saving.pair or saving.fault):
+            raise Refusal(NO_LONGER_FITS)
     else:
         saving = saving_of(lab, request.kernel, variant.patch, request.model)
-    is_slower = request.goal is not Goal.MEMORY and saving.pair and saving.pair.speedup().high < 1 - INDIFFERENCE
-    failure = (
-        f"It makes a training step slower: {wording.times(saving.pair.speedup())}." if is_slower and saving.pair else ""
-    )
+    failure = _slowdown(saving.pair.speedup()) if saving.pair and request.goal is not Goal.MEMORY else ""
     if saving.pair and saving.pair.memory_growth > most_growth:
         failure = f"By itself it adds {saving.pair.memory_growth:.1%} to the step's peak memory, over the limit."
     return report.model_copy(update={"saving": saving, "failure": saving.fault or failure})
+
+
+def _slowdown(step: Ratio) -> str:
+    """Noise doesn't excuse a loss as large as the least gain that counts."""
+    if step.verdict == "slower":
+        return f"It makes a training step slower: {wording.times_with_interval(step)}."
+    return f"It may make a training step slower: {wording.times_with_interval(step)}." * (step.worse_by > LEAST_GAIN)
 
 
 def _plot(

@@ -149,3 +149,8 @@ class Report(Record):
     saving: Saving | None = None
     plots: list[str] = []
     notes: list[str] = []
+
+    @property
+    def shows_wrong_results(self) -> bool:
+        has_failed_a_case = self.verification and self.verification.failing_case
+        return bool(has_failed_a_case or (self.sanitized and self.sanitized.fault) or (self.gate and self.gate.broken))

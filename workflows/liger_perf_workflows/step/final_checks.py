@@ -23,12 +23,15 @@ class Finalized(Record):
 
 
 def finalize_each(context: StageContext[TuneRequest]) -> None:
-    """Checks that can't finish stop the stage, but only once the other ops have had theirs."""
+    """Checks that can't finish stop the stage, but only once the other ops have had theirs.
+
+    A verdict stands when another runner takes the stage over.
+    """
     tuned = Tuned(context.request, context.workspace)
     if context.approval is None or context.approval.digest != together(tuned.applied).digest:
         raise Refusal("The approved diff is not that of this job's winners.")
     stopped = []
-    for kernel in (each for each in _to_publish(tuned) if not _has_passed(tuned, each)):
+    for kernel in (each for each in _to_publish(tuned) if not _report_of(tuned, each)):
         job, variant = tuned.jobs[kernel], tuned.applied[kernel]
         approval = Approval(variant=variant.name, digest=variant.patch.digest)
         job.workspace.forget("report")
@@ -42,8 +45,9 @@ def finalize_each(context: StageContext[TuneRequest]) -> None:
             stopped.append(f"The final checks of `{kernel}` could not finish. {failure}")
         context.observer.saved()
     if stopped:
-        passed = [f"`{each}` passed them." for each in _to_publish(tuned) if _has_passed(tuned, each)]
-        raise Refusal(" ".join([*stopped, *passed]))
+        reports = {kernel: its for kernel in _to_publish(tuned) if (its := _report_of(tuned, kernel))}
+        failed = [f"`{kernel}` failed them. {its.failure}" for kernel, its in reports.items() if its.failure]
+        raise Refusal(" ".join([*stopped, *failed]))
 
 
 def has_a_passed_change(request: TuneRequest, workspace: Workspace) -> bool:
@@ -76,15 +80,12 @@ def after_finalizing(request: TuneRequest, workspace: Workspace) -> Outcome:
 
 
 def _to_publish(tuned: Tuned) -> list[str]:
-    """A job that revises one pull request changes no other."""
-    revised = [each.part for each in tuned.request.revisions if each.part in tuned.applied]
-    return revised[-1:] or list(tuned.applied)
+    return [kernel for kernel in tuned.applied if tuned.request.revised_kernel in ("", kernel)]
 
 
 def _report_of(tuned: Tuned, kernel: str) -> Report | None:
     """None if it is of another variant, or passed under a wider limit on memory."""
-    workspace = tuned.jobs[kernel].workspace
-    if not workspace.has("report") or (report := workspace.load("report", Report)).patch != tuned.applied[kernel].patch:
+    if (report := tuned.jobs[kernel].report) is None:
         return None
     pair = report.saving and report.saving.pair
     return None if pair and not report.failure and pair.memory_growth > step_memory_limit(tuned.request) else report

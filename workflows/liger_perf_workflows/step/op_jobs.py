@@ -14,7 +14,7 @@ from liger_perf_workflows.request import Pass
 from liger_perf_workflows.revision import Change, Revision
 from liger_perf_workflows.search.evaluate import verified
 from liger_perf_workflows.search.ranking import Ranking
-from liger_perf_workflows.search.records import Profile, SearchRecord, Variant
+from liger_perf_workflows.search.records import Profile, Report, SearchRecord, Variant
 from liger_perf_workflows.training.steps import MeasuredStep
 from liger_perf_workflows.workflow import Observer, StageContext
 from liger_perf_workflows.workspace import Workspace
@@ -29,6 +29,7 @@ class Searched(Record):
     left_out_because: str = ""
     has_failed: bool = False
     breaks_the_step: bool = False
+    has_failed_checks: bool = False
     # A leaner variant that is applied in the winner's place.
     fallback: str = ""
 
@@ -59,6 +60,12 @@ class OpJob:
     @property
     def winner(self) -> Variant | None:
         return (ranking.named(self.fallback) or ranking.winner) if (ranking := self.ranking) else None
+
+    @property
+    def report(self) -> Report | None:
+        """That of the winner's final checks."""
+        found = self.workspace.load("report", Report) if self.workspace.has("report") else None
+        return found if found and self.winner and found.patch == self.winner.patch else None
 
     @property
     def speedup_alone(self) -> Ratio:
@@ -124,6 +131,20 @@ def winners(
     """Those that are applied, by kernel."""
     found = {e.kernel: OpJob.of(request, workspace, step, e).winner for e in searched if not e.left_out_because}
     return {kernel: its for kernel, its in found.items() if its}
+
+
+def without_the_barred(
+    request: TuneRequest, workspace: Workspace, step: MeasuredStep, searched: list[Searched]
+) -> list[Searched]:
+    """Less the winners that can't become a pull request, so that the step's gain doesn't count them."""
+    for each in [each for each in searched if not each.left_out_because]:
+        job = OpJob.of(request, workspace, step, each)
+        if (report := job.report) and report.failure:
+            why = f"Its {report.variant} failed the final checks. {report.failure}"
+            searched = amended(searched, each.kernel, left_out_because=why, has_failed_checks=True)
+        elif job.winner and not report and request.revised_kernel not in ("", each.kernel):
+            searched = amended(searched, each.kernel, left_out_because="It has no pull request.")
+    return searched
 
 
 def together(applied: dict[str, Variant]) -> Patch:

@@ -10,11 +10,12 @@ from liger_perf_workflows.lab.model_experiments import RunSteps
 from liger_perf_workflows.options.model_requests import TuneRequest
 from liger_perf_workflows.record import Record, Refusal
 from liger_perf_workflows.search.records import Variant
-from liger_perf_workflows.step.op_jobs import OpJob, Searched, amended, together, winners
+from liger_perf_workflows.step.op_jobs import OpJob, Searched, amended, together, winners, without_the_barred
 from liger_perf_workflows.step.report import speed_in_words
 from liger_perf_workflows.training.agreement import Agreement, check_step
 from liger_perf_workflows.training.alternation import Pair, Runs, alternate
 from liger_perf_workflows.training.patched_runs import BrokenByPatch
+from liger_perf_workflows.training.setup import NO_LONGER_FITS
 from liger_perf_workflows.training.steps import MeasuredStep
 from liger_perf_workflows.workflow import StageContext
 
@@ -86,7 +87,9 @@ class TunedStep:
         return searched
 
     def _within_memory(self, unmeasured: Tuning) -> Tuning:
-        if not (applied := self._winners(unmeasured.searched)):
+        searched = without_the_barred(self.context.request, self.context.workspace, self.step, unmeasured.searched)
+        unmeasured = unmeasured.model_copy(update={"searched": searched})
+        if not (applied := self._winners(searched)):
             return unmeasured
         tuning = self._measured(unmeasured, applied, with_plain=self.step.plain.timed)
         if tuning.fault(self.step.training.dtype):
@@ -119,7 +122,7 @@ class TunedStep:
         except BrokenByPatch as failure:
             return tuning.model_copy(update={"crash": str(failure)})
         if not liger.rounds:
-            raise Refusal("The step itself no longer fits this runner's GPU.")
+            raise Refusal(NO_LONGER_FITS)
         found = {"agreement": agreement, "plain": next(iter(plain), Runs()), "liger": liger, "tuned": tuned}
         return tuning.model_copy(update=found)
 

@@ -59,17 +59,26 @@ class Tuned:
 
     @property
     def is_worth_opening(self) -> bool:
-        pair = self.tuning.pair
-        return (
-            bool(self.applied and pair.after.rounds)
-            and not self.fault
-            and (not pair.timed or pair.speedup().verdict == "faster")
-        )
+        pair, verdict = self.tuning.pair, self.tuning.pair.speedup().verdict
+        if not (self.applied and pair.after.rounds) or self.fault or self.has_lost_the_revised:
+            return False
+        # An open pull request may never have gained enough for the step to show it.
+        return not pair.timed or (verdict != "slower" if self.request.revised_kernel else verdict == "faster")
+
+    @property
+    def has_lost_the_revised(self) -> bool:
+        return self.request.revised_kernel not in ("", *self.applied)
+
+    @property
+    def has_failed(self) -> bool:
+        is_wrong = any(each.breaks_the_step or each.has_failed_checks for each in self.tuning.searched)
+        return bool(self.fault or self.failed_search or is_wrong or self.has_lost_the_revised)
 
     def message(self) -> str:
         tuning, step = self.tuning, self.step
         versions = {report.PLAIN: tuning.plain, report.LIGER: tuning.liger, "Liger, tuned": tuning.tuned}
         timed = {name: its for name, its in versions.items() if its.timed}
+        last, measured_on = (tuning.tuned, tuning.machine) if self.applied else (step.liger, step.machine)
         return markdown.paragraphs(
             *(
                 f"**The diff for {markdown.code(kernel)} is unchanged,** since no revised variant passes and gains."
@@ -82,7 +91,7 @@ class Tuned:
                 ["Op", "Change", "GPU time in the step", "The op alone", "Its peak memory"],
                 map(self._row, tuning.searched),
             ),
-            what_is_left(step, tuning.tuned, tuning.machine) if not self.fault else "",
+            what_is_left(step, last, measured_on) if not self.fault else "",
             self._unsearched(),
             *(
                 f"The figures for {markdown.code(kernel)} alone are from an earlier run, on {markdown.text(gpu)}."
@@ -102,6 +111,9 @@ class Tuned:
     def _headline(self) -> str:
         tuning, model = self.tuning, report.model_in_words(self.step)
         changes = wording.counted(len(self.applied), "change")
+        if self.has_lost_the_revised:
+            kernel = markdown.code(self.request.revised_kernel)
+            return f"**The revised change to {kernel} is left out,** so its pull request stays as it is."
         if self.failed_search:
             return f"**The search for {markdown.code(self.failed_search)} failed, and no other found a change.**"
         if not self.applied and any(each.left_out_because for each in tuning.searched):

@@ -46,8 +46,7 @@ def _after_first_step(request: TuneRequest, workspace: Workspace) -> Outcome:
 def _after_tuning(request: TuneRequest, workspace: Workspace) -> Outcome:
     tuned = Tuned(request, workspace)
     if not tuned.is_worth_opening:
-        has_failed = tuned.fault or tuned.failed_search or tuned.tuning.has_lost_a_broken_winner
-        return Outcome(Next.FAILED if has_failed else Next.DONE, tuned.message(), result=tuned.tuning)
+        return Outcome(Next.FAILED if tuned.has_failed else Next.DONE, tuned.message(), result=tuned.tuning)
     by_model = any(each.written_by_model for each in tuned.applied.values())
     return Outcome(
         Next.CHECKPOINT,

@@ -15,7 +15,7 @@ from liger_perf_workflows.record import Record, Refusal
 from liger_perf_workflows.text import markdown
 from liger_perf_workflows.training.alternation import SAME_LOSS, Pair, alternate
 from liger_perf_workflows.training.patched_runs import BrokenByPatch
-from liger_perf_workflows.training.setup import does_not_fit, tiny_training, training_for
+from liger_perf_workflows.training.setup import tiny_training, training_for
 
 # Sizes at which a model of 8 billion parameters fits a GPU of 80 GB.
 _SIZES = {"batch_size": 2, "checkpointing": True}
@@ -39,7 +39,8 @@ class Saving(Record):
         doubt = "" if ratio.verdict in ("faster", "slower") else ", which is no clear change"
         return (
             f"In a training step of {markdown.code(self.training.model.name)} ({markdown.text(self.training.label)}), "
-            f"the op's GPU time goes from {' to '.join(wording.milliseconds(sum(its)) for its in ops)}. The step goes "
+            f"the op's GPU time{' without torch.compile' * self.training.compiled} goes from "
+            f"{' to '.join(wording.milliseconds(sum(its)) for its in ops)}. The step goes "
             f"{steps}, or {wording.times_with_interval(ratio)}{doubt}. Its peak memory changes by "
             f"{pair.memory_growth:+z.1%}."
         )
@@ -49,10 +50,14 @@ def _named(training: Training) -> str:
     return f"`{training.model.name}` ({training.label})"
 
 
+def _may_be_slower(pair: Pair) -> bool:
+    return pair.speedup().verdict == "can't tell" and pair.speedup().value < 1
+
+
 def saving_in(lab: Lab, training: Training, patch: Patch) -> Saving:
     original = RunSteps(training=training, liger=True, profiled=True)
     try:
-        before, after = alternate(lab, [original, original.model_copy(update={"patch": patch})])
+        before, after = alternate(lab, [original, original.model_copy(update={"patch": patch})], is_open=_may_be_slower)
     except BrokenByPatch as failure:
         return Saving(fault=f"With it, a training step of {_named(training)} crashes or hangs. {failure}")
     if before.rounds and not after.rounds:
@@ -60,7 +65,7 @@ def saving_in(lab: Lab, training: Training, patch: Patch) -> Saving:
     if before.is_finite and not after.is_finite:
         return Saving(fault=f"With it, the losses of {_named(training)} turn NaN or infinite.")
     if not before.rounds:
-        return Saving(absent_because=f"What it saves in a training step was not measured. {does_not_fit(training)}")
+        return Saving(absent_because=f"No training step was measured: {_named(training)} doesn't fit this GPU.")
     pair = Pair(before=before, after=after)
     # Wider than the bound of `tune`, which can run more rounds to settle a doubt.
     if before.is_finite and pair.drift > max(

@@ -16,6 +16,7 @@ from liger_perf_workflows.record import Refusal
 TINY_BATCH, TINY_SEQUENCE = 2, 9
 # Of the GPU's memory, for the weights, their gradients and the optimizer's state.
 _ROOMY = 0.85
+NO_LONGER_FITS = "The step itself no longer fits this runner's GPU."
 
 
 def config_for(lab: Lab, request: ModelRequest) -> Config | None:

@@ -1,0 +1,115 @@
+"""Which winners of `tune` become pull requests, also after a stop or a revision."""
+
+import random
+from contextlib import suppress
+
+import pytest
+
+from fixtures.two_ops import CRASHES, Tune, variant
+from liger_perf_workflows.record import Refusal
+from liger_perf_workflows.revision import Change, Revision
+from liger_perf_workflows.step.workflows import TUNE
+from liger_perf_workflows.workflow import Next
+
+
+@pytest.fixture
+def job(tmp_path, monkeypatch):
+    return Tune(tmp_path, monkeypatch)
+
+
+def revise(job, kernel):
+    left_out = [Change(key=f"{kernel}: b", words="")]
+    job.request = job.request.revised(Revision(by="a", text="", part=kernel, left_out=left_out))
+
+
+def test_final_checks_that_hang_cost_only_their_op_its_pull_request(job):
+    table, last = job.table(variant("loss", 5), variant("norm", 3)), TUNE.stage("finalize")
+    assert not last.has_a_part(job.request, job.workspace)
+    job.lab.hangs_in_tests = "loss"
+    with pytest.raises(Refusal, match=r"checks of `loss` could not finish\. It did not finish\."):
+        job.pulls(table)
+    assert last.has_a_part(job.request, job.workspace)
+    outcome = last.conclude(job.request, job.workspace)
+    assert ([each.part for each in outcome.pull_requests], outcome.result.passed["loss"]) == (["norm"], False)
+    assert "The checks of `loss` did not finish." in outcome.message
+    job.lab.hangs_in_tests = "norm"
+    assert job.pulls(table).keys() == {"loss", "norm"}
+
+
+def test_wrong_results_stand_after_a_lost_runner_and_after_a_resume(job):
+    table = job.table(variant("loss", 5), variant("norm", 3))
+    job.lab.fails_tests, job.lab.hangs_in_tests = "loss", "norm"
+    with pytest.raises(Refusal, match=r"`loss` failed them\. It fails 1 test"):
+        job.pulls(table)
+    job.lab.fails_tests = job.lab.hangs_in_tests = ""
+    assert job.pulls(table) == {"norm": "v1"}
+    resumed = job.table()
+    assert resumed.message.startswith("**With 1 change,") and "Its v1 failed the final checks" in resumed.message
+    assert job.pulls(resumed) == {"norm": "v1"}
+
+
+def test_a_job_whose_only_winner_was_wrong_stays_failed(job):
+    job.lab.fails_tests = "loss"
+    assert not job.pulls(job.table(variant("loss", 5)))
+    assert job.table().next is Next.FAILED
+
+
+def test_other_failures_get_another_try_only_on_resuming(job, monkeypatch):
+    table = job.table(variant("loss", 5), variant("norm", 3))
+    with monkeypatch.context() as once:
+        once.setattr(job.lab, "_told", lambda asked: CRASHES["step"] if asked.patch else {})
+        assert not job.pulls(table)
+    assert not job.pulls(table)
+    assert job.pulls(job.table()).keys() == {"loss", "norm"}
+
+
+@pytest.mark.parametrize(("added_ms", "noise"), [(2.4, 0.002), (4.5, 0.01), (7.5, 0.02)])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_winner_that_slows_the_step_does_not_pass_beside_a_larger_gain(job, added_ms, noise, seed):
+    job.lab.noise, job.lab.rng = noise, random.Random(seed)
+    assert job.pulls(job.table(variant("loss", 5), variant("norm", 1.3) | {"saves": -added_ms})).keys() == {"loss"}
+
+
+def test_noise_does_not_excuse_a_large_slowdown(job, monkeypatch):
+    table, usual = job.table(variant("loss", 5), variant("norm", 1.3) | {"saves": -6}), job.lab._RunSteps
+
+    def unsteady(asked):
+        run, factor = usual(asked), 1.2 ** ((-1) ** asked.turn) if asked.patch else 1
+        return run.model_copy(update={"seconds": [each * factor for each in run.seconds]})
+
+    monkeypatch.setattr(job.lab, "_RunSteps", unsteady)
+    assert job.pulls(table).keys() == {"loss"}
+    assert "It may make a training step slower: 0.96×" in job.conclusion("finalize").message
+
+
+def test_nothing_passes_on_a_runner_that_the_step_does_not_fit(job):
+    table = job.table(variant("loss", 5))
+    job.lab.is_full = True
+    with pytest.raises(Refusal, match="no longer fits"):
+        job.pulls(table)
+    job.lab.is_full = False
+    assert job.pulls(table) == {"loss": "v1"}
+
+
+def test_a_revision_that_is_left_out_asks_for_no_approval(job):
+    job.pulls(job.table(variant("loss", 5, adds=0.1, parts=["a", "b"]), variant("norm", 3)))
+    revise(job, "loss")
+    table = job.table(variant("loss", 5, adds=0.3, parts=["a"]))
+    assert (table.next, table.message.startswith("**The revised change to `loss` is left out")) == (Next.FAILED, True)
+
+
+@pytest.mark.parametrize("trouble", ["fails_tests", "hangs_in_tests"])
+def test_a_revision_counts_no_gain_that_has_no_pull_request(job, trouble):
+    setattr(job.lab, trouble, "loss")
+    with suppress(Refusal):
+        job.pulls(job.table(variant("loss", 5), variant("norm", 1.1, parts=["a", "b"])))
+    revise(job, "norm")
+    table = job.table(variant("norm", 1.08, parts=["a"]))
+    assert table.message.startswith("**With 1 change,") and "is as fast" in table.message
+    assert job.pulls(table) == {"norm": "v2"}
+
+
+def test_a_compiled_steps_pull_request_says_that_the_ops_time_is_not(tmp_path, monkeypatch):
+    job = Tune(tmp_path, monkeypatch, "compile=on")
+    job.pulls(job.table(variant("loss", 5)))
+    assert "the op's GPU time without torch.compile goes" in job.conclusion("finalize").pull_requests[0].body
