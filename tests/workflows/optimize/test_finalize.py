@@ -1,6 +1,7 @@
 import pytest
 
 from fixtures.made_up import MACHINE, Job, MadeUpLab, Offers
+from liger_perf_workflows.lab.experiments import GateRun
 from liger_perf_workflows.optimize.script_runs import merge
 from liger_perf_workflows.proposers.host_sizes.proposer import HostSweep
 from liger_perf_workflows.proposers.launch_settings.proposer import LaunchSweep
@@ -108,3 +109,20 @@ def test_checks_that_failed_are_tried_again_unless_the_results_were_wrong(tmp_pa
     assert job.finalize().next is Next.FAILED
     job.lab.test_runs = {}
     assert bool(job.finalize().pull_requests) is passes_later
+
+
+def test_a_resumed_search_rejects_a_winner_that_proved_wrong_and_offers_the_one_before(tmp_path):
+    failing = dict.fromkeys(["variant", "variant alone"], ([], {"test_a": "A race"}))
+    job = Job(tmp_path, MadeUpLab(test_runs=failing)).search(FAST, FAST | {"forward": 0.3, "backward": 0.3})
+    assert (job.offered, job.finalize().next) == (["v2", "v1"], Next.FAILED)
+    assert job.search().offered == ["v1"] and "v2 failed the final checks" in job.outcome.message
+
+
+def test_a_test_that_runs_out_of_memory_shows_no_wrong_results(tmp_path, monkeypatch):
+    job = Job(tmp_path, MadeUpLab()).search(FAST)
+    starved = GateRun(passed=[], failed={"a": "out of memory"}, starved=["a"], skipped=0, expected_failures=0)
+    with monkeypatch.context() as once:
+        usual = job.lab._RunTests
+        once.setattr(job.lab, "_RunTests", lambda asked: starved if asked.patch else usual(asked))
+        assert job.finalize().next is Next.FAILED
+    assert job.search().finalize().pull_requests

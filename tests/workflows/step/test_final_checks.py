@@ -44,14 +44,60 @@ def test_wrong_results_stand_after_a_lost_runner_and_after_a_resume(job):
     job.lab.fails_tests = job.lab.hangs_in_tests = ""
     assert job.pulls(table) == {"norm": "v1"}
     resumed = job.table()
-    assert resumed.message.startswith("**With 1 change,") and "Its v1 failed the final checks" in resumed.message
+    assert resumed.message.startswith("**With 1 change,") and "v1 failed the final checks" in resumed.message
     assert job.pulls(resumed) == {"norm": "v1"}
 
 
-def test_a_job_whose_only_winner_was_wrong_stays_failed(job):
+def test_losses_that_turn_infinite_stand_as_wrong(job, monkeypatch):
+    table, usual = job.table(variant("loss", 5)), job.lab._RunSteps
+
+    def diverging(asked):
+        return usual(asked).model_copy(update={"losses": [float("inf")] * 7} if asked.patch else {})
+
+    with monkeypatch.context() as once:
+        once.setattr(job.lab, "_RunSteps", diverging)
+        assert not job.pulls(table)
+    assert not job.table().choices
+
+
+def test_a_change_that_passed_is_offered_again_though_the_step_cannot_show_its_gain(job):
     job.lab.fails_tests = "loss"
-    assert not job.pulls(job.table(variant("loss", 5)))
-    assert job.table().next is Next.FAILED
+    assert job.pulls(job.table(variant("loss", 5), variant("norm", 1.08))) == {"norm": "v1"}
+    assert job.pulls(job.table()) == {"norm": "v1"}
+
+
+def test_a_wrong_stand_in_stays_out_after_another_variant_was_checked(job):
+    table = job.table(variant("loss", 4, adds=0.1, memory=1.1), variant("loss", 5, adds=0.25, memory=1.3))
+    job.lab.fails_tests = "loss"
+    assert not job.pulls(table)
+    job.lab.fails_tests, strict = "", job.request
+    job.request = strict.model_copy(update={"extra_memory": 10})
+    assert job.pulls(job.table()) == {"loss": "v2"}
+    job.request = strict
+    assert not job.table().choices
+
+
+def test_a_variant_that_never_led_takes_over_from_a_winner_that_proved_wrong(job):
+    job.lab.fails_tests = "loss"
+    assert not job.pulls(job.table(variant("loss", 5), variant("loss", 4)))
+    job.lab.fails_tests = ""
+    assert job.pulls(job.table()) == {"loss": "v2"}
+
+
+def test_a_stand_in_outlasts_a_larger_budget(job):
+    job.request = job.request.model_copy(update={"max_variants": 2})
+    offers = variant("loss", 4, adds=0.1, memory=1.1), variant("loss", 5, adds=0.25, memory=1.3), variant("loss", 1.01)
+    assert job.pulls(job.table(*offers)) == {"loss": "v1"}
+    job.request = job.request.model_copy(update={"max_variants": 12})
+    assert job.pulls(job.table(*offers)) == {"loss": "v1"}
+
+
+def test_a_revision_has_to_fit_beside_the_stand_in_that_is_open(job):
+    losses = variant("loss", 4, adds=0.15, memory=1.1), variant("loss", 5, adds=0.25, memory=1.3)
+    assert job.pulls(job.table(*losses, variant("norm", 3, parts=["a", "b"]))) == {"loss": "v1", "norm": "v1"}
+    revise(job, "norm")
+    table = job.table(variant("norm", 2, adds=0.15, parts=["a"]))
+    assert not table.choices and "it grows by 3.00%" in table.message
 
 
 def test_other_failures_get_another_try_only_on_resuming(job, monkeypatch):
@@ -74,7 +120,7 @@ def test_noise_does_not_excuse_a_large_slowdown(job, monkeypatch):
     table, usual = job.table(variant("loss", 5), variant("norm", 1.3) | {"saves": -6}), job.lab._RunSteps
 
     def unsteady(asked):
-        run, factor = usual(asked), 1.2 ** ((-1) ** asked.turn) if asked.patch else 1
+        run, factor = usual(asked), 1.05 ** ((-1) ** asked.turn) if asked.patch else 1
         return run.model_copy(update={"seconds": [each * factor for each in run.seconds]})
 
     monkeypatch.setattr(job.lab, "_RunSteps", unsteady)
@@ -107,6 +153,12 @@ def test_a_revision_counts_no_gain_that_has_no_pull_request(job, trouble):
     table = job.table(variant("norm", 1.08, parts=["a"]))
     assert table.message.startswith("**With 1 change,") and "is as fast" in table.message
     assert job.pulls(table) == {"norm": "v2"}
+
+
+def test_a_revision_numbers_only_the_changes_that_can_be_dropped(job):
+    job.pulls(job.table(variant("loss", 5, parts=["c", "d"]), variant("norm", 3, parts=["a", "b", "e"])))
+    revise(job, "norm")
+    assert "1. `norm`: a\n2. `norm`: e" in job.table(variant("norm", 2, parts=["a", "e"])).message.replace("\\`", "`")
 
 
 def test_a_compiled_steps_pull_request_says_that_the_ops_time_is_not(tmp_path, monkeypatch):

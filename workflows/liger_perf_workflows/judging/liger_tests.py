@@ -19,6 +19,8 @@ class Gate(Record):
     # Failures by test id: those that the original passes, and those that it fails too.
     broken: dict[str, str]
     inherited: dict[str, str]
+    # The failures that ran out of memory even alone.
+    starved: list[str] = []
     files: list[str] = []
     # The other kernels whose test files are among them, since they run this one's code.
     dependents: list[str] = []
@@ -36,16 +38,17 @@ def run_gate(lab: Lab, kernel: str, patch: Patch) -> Gate:
 def gate_of(lab: Lab, tests: RunTests, failing_before: Callable[[list[str]], dict[str, str]]) -> Gate:
     """`failing_before` gets the tests that failed, and returns those that fail without the change too."""
     run = lab.run(tests)
-    passed, failed = len(run.passed), run.failed
+    passed, failed, starved = len(run.passed), run.failed, []
     # Tests run side by side on one GPU, so running out of memory says nothing until the test has run alone.
     if run.starved:
         alone = lab.run(tests.model_copy(update={"tests": run.starved, "alone": True}))
-        passed += len(alone.passed)
+        passed, starved = passed + len(alone.passed), alone.starved
         failed = {test: message for test, message in failed.items() if test not in alone.passed}
     inherited = failing_before(list(failed)) if failed else {}
     return Gate(
         files=tests.tests,
         passed=passed,
+        starved=starved,
         skipped=run.skipped,
         expected_failures=run.expected_failures,
         broken={test: message for test, message in failed.items() if test not in inherited},

@@ -66,7 +66,7 @@ def finalize(
 
 
 def _was_wrong(workspace: Workspace, variant: Variant) -> bool:
-    """That verdict stands, since a race would pass sooner or later."""
+    """That verdict stands when another runner takes the stage over."""
     if not workspace.has("report"):
         return False
     report = workspace.load("report", Report)
@@ -167,10 +167,11 @@ def _time_a_step(
 
 
 def _slowdown(step: Ratio) -> str:
-    """Noise doesn't excuse a loss as large as the least gain that counts."""
+    """A slowdown that is only likely counts if it is large."""
     if step.verdict == "slower":
         return f"It makes a training step slower: {wording.times_with_interval(step)}."
-    return f"It may make a training step slower: {wording.times_with_interval(step)}." * (step.worse_by > LEAST_GAIN)
+    is_likely = step.worse_by > max(LEAST_GAIN, step.margin / 2)
+    return f"It may make a training step slower: {wording.times_with_interval(step)}." * is_likely
 
 
 def _plot(

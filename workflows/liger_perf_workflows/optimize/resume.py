@@ -5,7 +5,7 @@ from liger_perf_workflows.llm.records import LlmUse
 from liger_perf_workflows.optimize import script_runs
 from liger_perf_workflows.optimize.profile import trace_original
 from liger_perf_workflows.options.kernel_requests import SearchRequest
-from liger_perf_workflows.search.evaluate import evaluate
+from liger_perf_workflows.search.evaluate import evaluate, rejected
 from liger_perf_workflows.search.notebook import Notebook
 from liger_perf_workflows.search.ranking import Ranking
 from liger_perf_workflows.search.records import Offer, Profile, Report, SearchRecord, Variant
@@ -16,7 +16,22 @@ from liger_perf_workflows.workspace import Workspace
 def earlier_notebook(context: StageContext[SearchRequest]) -> Notebook | None:
     if not context.workspace.has("comparison"):
         return None
-    return Notebook(context.request, context.workspace.load("comparison", SearchRecord), context.workspace)
+    notebook = Notebook(context.request, context.workspace.load("comparison", SearchRecord), context.workspace)
+    if context.workspace.has("report") and (report := context.workspace.load("report", Report)).failure:
+        if report.shows_wrong_results:
+            _reject(notebook, report)
+        context.workspace.forget("report")
+    return notebook
+
+
+def _reject(notebook: Notebook, report: Report) -> None:
+    """With those that build on it, and for good: a race would pass sooner or later."""
+    for variant in notebook.search_record.variants:
+        if not variant.rejection and any(each.patch == report.patch for each in notebook.ranking.lineage(variant)):
+            notebook.amend(rejected(variant, f"{report.variant} failed the final checks. {report.failure}"))
+    if (leader := notebook.ranking.leader) and leader.rejection:
+        notebook.choose_the_leader_anew()
+        notebook.update(stop=None)
 
 
 def open_notebook(context: StageContext[SearchRequest], profile: Profile, earlier: Notebook | None) -> Notebook:

@@ -7,7 +7,7 @@ from pydantic import Field
 from liger_perf_workflows.cases.case import Casebook
 from liger_perf_workflows.judging.calls.timed_shapes import Shapes
 from liger_perf_workflows.judging.liger_tests import Gate
-from liger_perf_workflows.judging.verification import Verification
+from liger_perf_workflows.judging.verification import Rightness, Verification
 from liger_perf_workflows.lab.experiments import Counters, Sanitized
 from liger_perf_workflows.lab.machine import Machine
 from liger_perf_workflows.lab.readings import Measurement, Traces
@@ -152,5 +152,10 @@ class Report(Record):
 
     @property
     def shows_wrong_results(self) -> bool:
-        has_failed_a_case = self.verification and self.verification.failing_case
-        return bool(has_failed_a_case or (self.sanitized and self.sanitized.fault) or (self.gate and self.gate.broken))
+        """A lack of time or memory, or a crash, can be the machine's doing."""
+        return bool(
+            (self.verification and self.verification.verdict is Rightness.WRONG)
+            or (self.sanitized and self.sanitized.fault)
+            or (self.gate and self.gate.broken.keys() - self.gate.starved)
+            or (self.saving and self.saving.has_wrong_losses)
+        )

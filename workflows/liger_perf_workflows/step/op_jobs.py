@@ -29,7 +29,6 @@ class Searched(Record):
     left_out_because: str = ""
     has_failed: bool = False
     breaks_the_step: bool = False
-    has_failed_checks: bool = False
     # A leaner variant that is applied in the winner's place.
     fallback: str = ""
 
@@ -87,7 +86,9 @@ class OpJob:
             casebook = self.workspace.load("profile", Profile).casebook
             return variant.verification is not None or not verified(lab, variant, ranking, casebook).rejection
 
-        lean = (each for each in ranking.offered if ranking.may_win(each) and peak(each) < peak(winner))
+        # An earlier attempt's figures will do, since the step and the final checks time it again.
+        timed = (each for each in ranking.offered if not each.rejection and ranking.has_every_shape(each))
+        lean = (each for each in timed if ranking.clears_the_bar(each.measurements) and peak(each) < peak(winner))
         may_run = (each for each in lean if lab.runs_untrusted_code or not each.written_by_model)
         return next(filter(is_right, sorted(may_run, key=lambda each: -ranking.gain(each.measurements).log)), None)
 
@@ -131,20 +132,6 @@ def winners(
     """Those that are applied, by kernel."""
     found = {e.kernel: OpJob.of(request, workspace, step, e).winner for e in searched if not e.left_out_because}
     return {kernel: its for kernel, its in found.items() if its}
-
-
-def without_the_barred(
-    request: TuneRequest, workspace: Workspace, step: MeasuredStep, searched: list[Searched]
-) -> list[Searched]:
-    """Less the winners that can't become a pull request, so that the step's gain doesn't count them."""
-    for each in [each for each in searched if not each.left_out_because]:
-        job = OpJob.of(request, workspace, step, each)
-        if (report := job.report) and report.failure:
-            why = f"Its {report.variant} failed the final checks. {report.failure}"
-            searched = amended(searched, each.kernel, left_out_because=why, has_failed_checks=True)
-        elif job.winner and not report and request.revised_kernel not in ("", each.kernel):
-            searched = amended(searched, each.kernel, left_out_because="It has no pull request.")
-    return searched
 
 
 def together(applied: dict[str, Variant]) -> Patch:

@@ -10,7 +10,7 @@ from liger_perf_workflows.lab.model_experiments import RunSteps
 from liger_perf_workflows.options.model_requests import TuneRequest
 from liger_perf_workflows.record import Record, Refusal
 from liger_perf_workflows.search.records import Variant
-from liger_perf_workflows.step.op_jobs import OpJob, Searched, amended, together, winners, without_the_barred
+from liger_perf_workflows.step.op_jobs import OpJob, Searched, amended, together, winners
 from liger_perf_workflows.step.report import speed_in_words
 from liger_perf_workflows.training.agreement import Agreement, check_step
 from liger_perf_workflows.training.alternation import Pair, Runs, alternate
@@ -87,9 +87,7 @@ class TunedStep:
         return searched
 
     def _within_memory(self, unmeasured: Tuning) -> Tuning:
-        searched = without_the_barred(self.context.request, self.context.workspace, self.step, unmeasured.searched)
-        unmeasured = unmeasured.model_copy(update={"searched": searched})
-        if not (applied := self._winners(searched)):
+        if not (applied := self._winners(unmeasured.searched)):
             return unmeasured
         tuning = self._measured(unmeasured, applied, with_plain=self.step.plain.timed)
         if tuning.fault(self.step.training.dtype):
@@ -143,7 +141,9 @@ class TunedStep:
         """One winner gives way to a leaner variant, or to none."""
         request, workspace = self.context.request, self.context.workspace
         jobs = {e.kernel: OpJob.of(request, workspace, self.step, e) for e in tuning.searched if e.kernel in applied}
-        kernel = self._dearest(jobs, tuning.liger.peak_bytes) if len(jobs) > 1 else next(iter(jobs))
+        # The pull requests beside a revised one are open already.
+        if (kernel := request.revised_kernel) not in jobs:
+            kernel = self._dearest(jobs, tuning.liger.peak_bytes) if len(jobs) > 1 else next(iter(jobs))
         if leaner := jobs[kernel].leaner(self.context.lab):
             return amended(tuning.searched, kernel, fallback=leaner.name)
         beside = " beside the others" * (len(jobs) > 1)

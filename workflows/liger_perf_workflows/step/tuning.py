@@ -13,7 +13,7 @@ from liger_perf_workflows.options.model_requests import TuneRequest
 from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.revision import Change
 from liger_perf_workflows.search.records import Offer, Report
-from liger_perf_workflows.step.op_jobs import OpJob, Searched, winners, without_the_barred, workspace_of
+from liger_perf_workflows.step.op_jobs import OpJob, Searched, winners, workspace_of
 from liger_perf_workflows.step.report import worth_a_search
 from liger_perf_workflows.step.tuned_step import TunedStep, Tuning, step_memory_limit
 from liger_perf_workflows.training.shares import Share
@@ -54,26 +54,18 @@ def tune(context: StageContext[TuneRequest]) -> None:
     step = workspace.load("step", MeasuredStep)
     check_family(machine := lab.machine(), request.gpu)
     searched = _search_each(context, step)
-    _forget_chance_failures(request, workspace, searched)
     digests = [each.patch.digest for each in winners(request, workspace, step, searched).values()]
     basis = hashlib.sha256(repr([searched, digests, step_memory_limit(request)]).encode()).hexdigest()
     if workspace.has("tuning") and (earlier := workspace.load("tuning", Tuning)).basis == basis:
         # Each can be the machine's doing.
         is_noisy = earlier.pair.timed and earlier.pair.speedup().verdict == "can't tell"
         is_in_doubt = is_noisy or earlier.fault(step.training.dtype) or earlier.has_lost_a_broken_winner
-        if not is_in_doubt and without_the_barred(request, workspace, step, earlier.searched) == earlier.searched:
+        if not (is_in_doubt or any(e.rejection for e in winners(request, workspace, step, earlier.searched).values())):
             return
     tuning = TunedStep(context, step).settled(Tuning(machine=machine, searched=searched, basis=basis))
     for kernel, variant in winners(request, workspace, step, tuning.searched).items():
         workspace_of(kernel, workspace).save("offer", Offer(variant=variant.name))
     workspace.save("tuning", tuning)
-
-
-def _forget_chance_failures(request: TuneRequest, workspace: Workspace, searched: list[Searched]) -> None:
-    """Final checks get another try, unless they showed wrong results."""
-    for its in (workspace_of(e.kernel, workspace) for e in searched if request.revised_kernel in ("", e.kernel)):
-        if its.has("report") and (report := its.load("report", Report)).failure and not report.shows_wrong_results:
-            its.forget("report")
 
 
 def _search_each(context: StageContext[TuneRequest], step: MeasuredStep) -> list[Searched]:
@@ -88,10 +80,10 @@ def _search_each(context: StageContext[TuneRequest], step: MeasuredStep) -> list
         plan = _planned(context, step, op, variants)
         job = OpJob.of(request, context.workspace, step, plan)
         try:
-            if not job.workspace.has("profile"):
-                profile(job.context_in(context), with_counters=context.llm is not None)
-                context.observer.saved()
-            search(job.context_in(context, tokens_spent))
+            if request.revised_kernel in ("", op.kernel):
+                _search(context, job, tokens_spent)
+            else:
+                plan = _as_in_its_pull_request(job, plan)
         except CannotTime:
             raise
         except Refusal as failure:
@@ -101,6 +93,19 @@ def _search_each(context: StageContext[TuneRequest], step: MeasuredStep) -> list
             tokens_spent = max(tokens_spent, ranking.search_record.llm_use.tokens_spent)
         searched.append(plan)
     return searched
+
+
+def _search(context: StageContext[TuneRequest], job: OpJob, tokens_spent: int) -> None:
+    if not job.workspace.has("profile"):
+        profile(job.context_in(context), with_counters=context.llm is not None)
+        context.observer.saved()
+    search(job.context_in(context, tokens_spent))
+
+
+def _as_in_its_pull_request(job: OpJob, plan: Searched) -> Searched:
+    if not job.workspace.has("report") or (report := job.workspace.load("report", Report)).failure:
+        return plan.model_copy(update={"left_out_because": "It has no pull request."})
+    return plan if job.report else plan.model_copy(update={"fallback": report.variant})
 
 
 def _planned(context: StageContext[TuneRequest], step: MeasuredStep, op: Share, variants: int) -> Searched:

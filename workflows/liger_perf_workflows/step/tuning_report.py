@@ -62,8 +62,9 @@ class Tuned:
         pair, verdict = self.tuning.pair, self.tuning.pair.speedup().verdict
         if not (self.applied and pair.after.rounds) or self.fault or self.has_lost_the_revised:
             return False
-        # An open pull request may never have gained enough for the step to show it.
-        return not pair.timed or (verdict != "slower" if self.request.revised_kernel else verdict == "faster")
+        # A change that passed beside a larger one may gain too little for the step to show it.
+        has_passed = self.request.revised_kernel or any(self.jobs[kernel].report for kernel in self.applied)
+        return not pair.timed or (verdict != "slower" if has_passed else verdict == "faster")
 
     @property
     def has_lost_the_revised(self) -> bool:
@@ -71,8 +72,9 @@ class Tuned:
 
     @property
     def has_failed(self) -> bool:
-        is_wrong = any(each.breaks_the_step or each.has_failed_checks for each in self.tuning.searched)
-        return bool(self.fault or self.failed_search or is_wrong or self.has_lost_the_revised)
+        return bool(
+            self.fault or self.failed_search or self.tuning.has_lost_a_broken_winner or self.has_lost_the_revised
+        )
 
     def message(self) -> str:
         tuning, step = self.tuning, self.step
@@ -103,7 +105,7 @@ class Tuned:
                 markdown.details(f"The diff for {markdown.text(kernel)}", markdown.block(variant.patch.diff, "diff"))
                 for kernel, variant in self.applied.items()
             ),
-            by_number(changes_of_each(self.request, self.workspace, "")),
+            by_number(changes_of_each(self.request, self.workspace, self.request.revised_kernel)),
             markdown.details("Every variant, and notes", markdown.paragraphs(*self._details())),
             f"{wording.toolchain(tuning.machine, step.commit)}.",
         )

@@ -28,6 +28,7 @@ class Saving(Record):
     absent_because: str = ""
     # What the change breaks in the step.
     fault: str = ""
+    has_wrong_losses: bool = False
 
     def sentence(self, kernel: str) -> str:
         """Markdown."""
@@ -63,7 +64,7 @@ def saving_in(lab: Lab, training: Training, patch: Patch) -> Saving:
     if before.rounds and not after.rounds:
         return Saving(fault=f"With it, a training step of {_named(training)} runs out of memory.")
     if before.is_finite and not after.is_finite:
-        return Saving(fault=f"With it, the losses of {_named(training)} turn NaN or infinite.")
+        return Saving(fault=f"With it, the losses of {_named(training)} turn NaN or infinite.", has_wrong_losses=True)
     if not before.rounds:
         return Saving(absent_because=f"No training step was measured: {_named(training)} doesn't fit this GPU.")
     pair = Pair(before=before, after=after)
@@ -71,7 +72,8 @@ def saving_in(lab: Lab, training: Training, patch: Patch) -> Saving:
     if before.is_finite and pair.drift > max(
         pair.allowed_drift(training.dtype), SAME_LOSS * before.rounds[0].losses[0]
     ):
-        return Saving(fault=f"It changes the training of {_named(training)}. {pair.drift_in_words}")
+        fault = f"It changes the training of {_named(training)}. {pair.drift_in_words}"
+        return Saving(fault=fault, has_wrong_losses=True)
     return Saving(training=training, pair=pair)
 
 
