@@ -76,9 +76,9 @@ def tune_row(model: str, arguments, folder: Path) -> dict:
     row |= tuning.model_dump(mode="json", include={"machine", "searched"}) | {"speedup": interval(tuning.pair)}
     row |= {name: figures(getattr(tuning, name)) for name in ("plain", "liger", "tuned")}
     row["passed"] = results.get("finalize", {}).get("passed", {})
-    if not (row["passed"] and tuning.pair.timed and tuning.plain.timed):
+    pair, against_plain = tuning.pair, tuning.against_plain
+    if not (row["passed"] and pair.timed and against_plain.timed):
         return row | {"holds": False}
-    pair, against_plain = tuning.pair, Pair(before=tuning.plain, after=tuning.tuned)
     row |= {"against_plain": interval(against_plain), "memory_growth": round(pair.memory_growth, 4)}
     row |= {"loss_drift": round(pair.drift, 4), "loss_gap_of_reruns": round(pair.rerun_gap, 4)}
     is_fast = pair.speedup().value >= LEAST_GAINS[model] and against_plain.speedup().value >= 1

@@ -46,6 +46,9 @@ class Workspace:
             raise Refusal(f"The workspace has format {version}; this liger-perf reads up to {FORMAT_VERSION}.")
         return self._read(name, kind)
 
+    def find(self, name: str, kind: type[R]) -> R | None:
+        return self.load(name, kind) if self.has(name) else None
+
     def _read(self, name: str, kind: type[R]) -> R:
         try:
             return kind.model_validate_json((self.root / "records" / f"{name}.json").read_bytes())

@@ -1,7 +1,8 @@
 """A workflow from start to end in a terminal, with prompts at the checkpoints."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -28,7 +29,7 @@ from liger_perf_workflows.patch import Patch
 from liger_perf_workflows.record import Refusal
 from liger_perf_workflows.registry_entries import entries_of
 from liger_perf_workflows.request import LONGEST_TEXT, Device, Request
-from liger_perf_workflows.workflow import AND_A_PULL_REQUEST, Approval, Next, Outcome, Q, StageContext, Workflow
+from liger_perf_workflows.workflow import AND_A_PULL_REQUEST, Approval, Next, Outcome, Q, Stage, StageContext, Workflow
 from liger_perf_workflows.workspace import Workspace
 
 
@@ -65,17 +66,11 @@ def run(workflow: Workflow[Q], request: Q, terminal: Terminal, flags: Flags) -> 
             if stage.is_passed(workspace):
                 continue
             if not stage.is_done(workspace):
-                try:
-                    with terminal.progress(stage.name.capitalize()) as observer:
-                        stage.run(StageContext(request, workspace, lab, observer, approval, model, job.given))
-                except Refusal as cause:
-                    has_a_part = stage.has_a_part and stage.has_a_part(request, workspace)
-                    if not (has_a_part and (patch := (part := stage.conclude(request, workspace)).patch)):
-                        raise
-                    terminal.show(part.message)
-                    # It isn't applied, since a job can't be resumed on changed files.
-                    file = _written(patch, workflow, request, workspace, "part")
-                    raise Refusal(f"{cause} Add `--resume`, or take what has passed: git apply {file}") from cause
+                with (
+                    _keeping_a_part(workflow, stage, request, workspace, terminal),
+                    terminal.progress(stage.name.capitalize()) as observer,
+                ):
+                    stage.run(StageContext(request, workspace, lab, observer, approval, model, job.given))
             outcome = stage.conclude(request, workspace)
             messages[stage.name] = outcome.message
             results |= {stage.name: outcome.result.model_dump(mode="json")} if outcome.result else {}
@@ -101,6 +96,24 @@ def run(workflow: Workflow[Q], request: Q, terminal: Terminal, flags: Flags) -> 
     result: dict[str, Any] = {"status": status, "workspace": str(workspace.root), "messages": messages, "diff": diff}
     result |= {"results": results} if results else {}
     return int(status == Next.FAILED), request.model_dump(include={"subject"}) | result
+
+
+@contextmanager
+def _keeping_a_part(
+    workflow: Workflow[Q], stage: Stage[Q], request: Q, workspace: Workspace, terminal: Terminal
+) -> Iterator[None]:
+    """What a stopped stage has passed is written but not applied, since a job can't be resumed on changed files."""
+    try:
+        yield
+    except Refusal as cause:
+        if not (workflow.may_change and stage.has_a_part and stage.has_a_part(request, workspace)):
+            raise
+        part = stage.conclude(request, workspace)
+        if part.patch is None:
+            raise
+        terminal.show(part.message)
+        file = _written(part.patch, workflow, request, workspace, "part")
+        raise Refusal(f"{cause} Add `--resume`, or take what has passed: git apply {file}") from cause
 
 
 def _written(patch: Patch, workflow: Workflow[Q], request: Q, workspace: Workspace, label: str) -> Path:

@@ -42,7 +42,7 @@ def _after_validation(request: StepRequest, workspace: Workspace) -> Outcome:
 
 
 def _changes(request: StepRequest, workspace: Workspace, part: str) -> list[Change]:
-    source = workspace.load("written", Written) if workspace.has("written") else workspace.load("parts", Profile).found
+    source = workspace.find("written", Written) or workspace.load("parts", Profile).found
     return [each.change for each in source.parts]
 
 

@@ -67,15 +67,14 @@ def finalize(
 
 def _was_wrong(workspace: Workspace, variant: Variant) -> bool:
     """That verdict stands when another runner takes the stage over."""
-    if not workspace.has("report"):
+    if (report := workspace.find("report", Report)) is None:
         return False
-    report = workspace.load("report", Report)
     return (report.variant, report.patch) == (variant.name, variant.patch) and report.shows_wrong_results
 
 
 def _with_passed_checks(workspace: Workspace, report: Report) -> Report:
     """Those of an attempt that was stopped. Times are always taken anew."""
-    earlier = workspace.load(_PASSED, Report) if workspace.has(_PASSED) else report
+    earlier = workspace.find(_PASSED, Report) or report
     holds = earlier.patch == report.patch and earlier.machine.compiles_like(report.machine)
     return earlier.model_copy(update={"machine": report.machine, "variant": report.variant}) if holds else report
 

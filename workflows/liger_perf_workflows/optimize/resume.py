@@ -14,10 +14,10 @@ from liger_perf_workflows.workspace import Workspace
 
 
 def earlier_notebook(context: StageContext[SearchRequest]) -> Notebook | None:
-    if not context.workspace.has("comparison"):
+    if (record := context.workspace.find("comparison", SearchRecord)) is None:
         return None
-    notebook = Notebook(context.request, context.workspace.load("comparison", SearchRecord), context.workspace)
-    if context.workspace.has("report") and (report := context.workspace.load("report", Report)).failure:
+    notebook = Notebook(context.request, record, context.workspace)
+    if (report := context.workspace.find("report", Report)) and report.failure:
         if report.shows_wrong_results:
             _reject(notebook, report)
         context.workspace.forget("report")
@@ -76,9 +76,8 @@ def open_notebook(context: StageContext[SearchRequest], profile: Profile, earlie
 
 def variant_at_issue(ranking: Ranking, workspace: Workspace) -> Variant | None:
     """The one that a larger job puts forward, or that was approved, or else the winner."""
-    if workspace.has("offer"):
-        return ranking.named(workspace.load("offer", Offer).variant)
-    return ranking.named(workspace.load("report", Report).variant) if workspace.has("report") else ranking.winner
+    chosen = workspace.find("offer", Offer) or workspace.find("report", Report)
+    return ranking.named(chosen.variant) if chosen else ranking.winner
 
 
 def _for_a_revision(notebook: Notebook, workspace: Workspace) -> dict[str, object]:

@@ -73,8 +73,12 @@ class TuneRequest(StepRequest, Searching):
 
     @property
     def revised_kernel(self) -> str:
-        """That of the pull request which the job revises. It changes no other."""
+        """That of the pull request which the job revises."""
         return next((each.part for each in reversed(self.revisions) if each.part), "")
+
+    def may_publish(self, kernel: str) -> bool:
+        """A job that revises one pull request changes no other."""
+        return self.revised_kernel in ("", kernel)
 
 
 def read_config(text: str) -> Config:

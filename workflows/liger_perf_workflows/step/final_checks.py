@@ -80,7 +80,7 @@ def after_finalizing(request: TuneRequest, workspace: Workspace) -> Outcome:
 
 
 def _to_publish(tuned: Tuned) -> list[str]:
-    return [kernel for kernel in tuned.applied if tuned.request.revised_kernel in ("", kernel)]
+    return [kernel for kernel in tuned.applied if tuned.request.may_publish(kernel)]
 
 
 def _report_of(tuned: Tuned, kernel: str) -> Report | None:

@@ -53,8 +53,8 @@ class OpJob:
     @cached_property
     def ranking(self) -> Ranking | None:
         """Read once, so ask only after the search."""
-        has_searched = self.workspace.has("comparison")
-        return Ranking(self.request, self.workspace.load("comparison", SearchRecord)) if has_searched else None
+        record = self.workspace.find("comparison", SearchRecord)
+        return Ranking(self.request, record) if record else None
 
     @property
     def winner(self) -> Variant | None:
@@ -63,7 +63,7 @@ class OpJob:
     @property
     def report(self) -> Report | None:
         """That of the winner's final checks."""
-        found = self.workspace.load("report", Report) if self.workspace.has("report") else None
+        found = self.workspace.find("report", Report)
         return found if found and self.winner and found.patch == self.winner.patch else None
 
     @property

@@ -41,6 +41,10 @@ class Tuning(Record):
         return Pair(before=self.liger, after=self.tuned)
 
     @property
+    def against_plain(self) -> Pair:
+        return Pair(before=self.plain, after=self.tuned)
+
+    @property
     def has_lost_a_broken_winner(self) -> bool:
         return any(each.breaks_the_step for each in self.searched)
 

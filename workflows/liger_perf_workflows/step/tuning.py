@@ -56,7 +56,7 @@ def tune(context: StageContext[TuneRequest]) -> None:
     searched = _search_each(context, step)
     digests = [each.patch.digest for each in winners(request, workspace, step, searched).values()]
     basis = hashlib.sha256(repr([searched, digests, step_memory_limit(request)]).encode()).hexdigest()
-    if workspace.has("tuning") and (earlier := workspace.load("tuning", Tuning)).basis == basis:
+    if (earlier := workspace.find("tuning", Tuning)) and earlier.basis == basis:
         # Each can be the machine's doing.
         is_noisy = earlier.pair.timed and earlier.pair.speedup().verdict == "can't tell"
         is_in_doubt = is_noisy or earlier.fault(step.training.dtype) or earlier.has_lost_a_broken_winner
@@ -80,7 +80,7 @@ def _search_each(context: StageContext[TuneRequest], step: MeasuredStep) -> list
         plan = _planned(context, step, op, variants)
         job = OpJob.of(request, context.workspace, step, plan)
         try:
-            if request.revised_kernel in ("", op.kernel):
+            if request.may_publish(op.kernel):
                 _search(context, job, tokens_spent)
             else:
                 plan = _as_in_its_pull_request(job, plan)
@@ -103,7 +103,7 @@ def _search(context: StageContext[TuneRequest], job: OpJob, tokens_spent: int) -
 
 
 def _as_in_its_pull_request(job: OpJob, plan: Searched) -> Searched:
-    if not job.workspace.has("report") or (report := job.workspace.load("report", Report)).failure:
+    if (report := job.workspace.find("report", Report)) is None or report.failure:
         return plan.model_copy(update={"left_out_because": "It has no pull request."})
     return plan if job.report else plan.model_copy(update={"fallback": report.variant})
 

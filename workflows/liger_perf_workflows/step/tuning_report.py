@@ -18,7 +18,7 @@ from liger_perf_workflows.step.remainder import what_is_left
 from liger_perf_workflows.step.tuned_step import Tuning, step_memory_limit
 from liger_perf_workflows.step.tuning import changes_of_each
 from liger_perf_workflows.text import markdown
-from liger_perf_workflows.training.alternation import Pair, Runs
+from liger_perf_workflows.training.alternation import Runs
 from liger_perf_workflows.training.steps import MeasuredStep
 from liger_perf_workflows.workspace import Workspace
 
@@ -128,7 +128,7 @@ class Tuned:
             return f"**No pull request: with {changes}, the step's results are wrong.** {markdown.text(self.fault)}"
         if not tuning.pair.timed:
             return f"**With {changes}, {model} keeps its loss and gradients.** Nothing shows that the step is faster."
-        against_plain = Pair(before=tuning.plain, after=tuning.tuned)
+        against_plain = tuning.against_plain
         return (
             f"**With {changes}, a step of {model} is {report.speed_in_words(tuning.pair.speedup())}.** "
             f"Its peak memory changes by {tuning.pair.memory_growth:+z.1%}."
