@@ -8,6 +8,7 @@ import pytest
 
 from fixtures.made_up import Unwatched
 from liger_perf_runners.lab.local import open_lab
+from liger_perf_workflows.judging.liger_tests import run_gate
 from liger_perf_workflows.judging.speed.ratios import memory_saving
 from liger_perf_workflows.judging.verification import Rightness
 from liger_perf_workflows.lab.experiments import Sweep, SweepReadings
@@ -141,6 +142,14 @@ def test_a_size_that_the_caller_names_is_the_callers(parameter, value, condition
     assert left_to_the_op(knob, project) == conditions
 
 
+def test_a_bold_size_passes_tests_that_count_the_chunks_of_a_tiny_call(profiled):
+    with profiled(SOURCE, "memory=+100%") as context:
+        (variant,) = offers(context)
+        gate = run_gate(context.lab, "energy", variant.patch)
+    assert (gate.passed, gate.broken) == (3, {})
+    assert added_lines(variant)[0] == 'if hidden > 128 and infer_device_arch() == "hopper":'
+
+
 def test_a_bare_step_is_told_from_an_equal_number_that_means_something_else():
     source = looping(*by_steps(8), "    x[start : start + 8].clamp_(-8, 8)")
     (choice,) = likely_sizes(project := Project({FILE: source}, {}))
@@ -192,6 +201,7 @@ def test_for_the_goal_of_memory_chunks_get_smaller(profiled):
         lab = WithAClock(context.lab)
         lab._timed = lambda reading: reading.model_copy(update={"forward_us": [50.0] * 5, "backward_us": [20.0] * 5})
         (variant,) = offers(context, lab, simulated=False)
+    assert added_lines(variant)[0].startswith("if hidden > 128 and ")
     assert added_lines(variant)[-1] == "step = max(step // 8, 1)"
 
 

@@ -14,6 +14,7 @@ from liger_perf_workflows.options.kernel_requests import Goal, SearchRequest
 from liger_perf_workflows.patch import Patch
 from liger_perf_workflows.proposers.host_sizes.formulas import Formula, families, fraction
 from liger_perf_workflows.proposers.host_sizes.knobs import Knob
+from liger_perf_workflows.proposers.host_sizes.tiny_calls import unless_tiny
 from liger_perf_workflows.request import Pass
 
 _ROUNDS = 5
@@ -22,8 +23,8 @@ _OUT_OF_REACH = 2.0**62
 _MOST_FINALISTS = 4
 # A peak between two that were read is only estimated, so a fit can turn out too bold.
 _ATTEMPTS = 3
-# As a log gain, for each term of a formula.
-_PRICE_OF_A_TERM = 0.01
+# As a log gain. It is one more threshold to read and to verify.
+_PRICE_OF_A_CONDITION = 0.02
 
 
 @dataclass
@@ -48,7 +49,7 @@ class Fitting:
             finalists = self._finalists(request)
             self._read(request, self._values(finalists, self.timed), _ROUNDS)
             sound = [each for each in finalists if self._fits(each, request) and not self._breaches(each, request)]
-            best = max(sound, key=lambda each: self.gain(each, request) - _PRICE_OF_A_TERM * each.terms, default=None)
+            best = max(sound, key=lambda each: self._worth(each, request), default=None)
             self._read(request, self._values([best] if best else [], every), rounds=0)
             if best and self._fits(best, request):
                 return best
@@ -71,6 +72,9 @@ class Fitting:
     def measurement(self, formula: Formula, case: Case) -> Measurement | None:
         """None where the formula changes nothing."""
         return self.measured.get((case, formula.value(self.knob.chosen[case])))
+
+    def _worth(self, formula: Formula, request: SearchRequest) -> float:
+        return self.gain(formula, request) - _PRICE_OF_A_CONDITION * len(unless_tiny(formula, self.knob))
 
     def _finalists(self, request: SearchRequest) -> list[Formula]:
         if request.goal is Goal.MEMORY:

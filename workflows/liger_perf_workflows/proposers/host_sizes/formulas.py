@@ -17,8 +17,6 @@ class Formula:
     # With `{0}` for the variable.
     code: str
     value: Callable[[Chosen], int]
-    # Of two that gain alike, the one with fewer is chosen.
-    terms: int
     grows: bool = True
     # For the code's comment, where the formula doesn't speak for itself.
     remark: str = ""
@@ -33,15 +31,15 @@ def families(sizes: list[str]) -> list[list[Formula]]:
 
 
 def fraction(divisor: int) -> Formula:
-    return Formula(f"max({{0}} // {divisor}, 1)", lambda chosen: max(chosen.value // divisor, 1), 1, grows=False)
+    return Formula(f"max({{0}} // {divisor}, 1)", lambda chosen: max(chosen.value // divisor, 1), grows=False)
 
 
 def _multiple(factor: int) -> Formula:
-    return Formula(f"{factor} * {{0}}", lambda chosen: factor * chosen.value, 1)
+    return Formula(f"{factor} * {{0}}", lambda chosen: factor * chosen.value)
 
 
 def _at_least(floor: int) -> Formula:
-    return Formula(f"max({{0}}, {floor})", lambda chosen: max(chosen.value, floor), 1)
+    return Formula(f"max({{0}}, {floor})", lambda chosen: max(chosen.value, floor))
 
 
 def _with_share(size: str, divisor: int, tile: int) -> Formula:
@@ -50,6 +48,5 @@ def _with_share(size: str, divisor: int, tile: int) -> Formula:
     return Formula(
         f"max({{0}}, ({{0}} + {share}) // {tile} * {tile})",
         lambda chosen: max(chosen.value, (chosen.value + chosen.sizes[size] // divisor) // tile * tile),
-        terms=3,
         remark=f"Adding {share} keeps their extra memory a steady share, and {tile} makes whole tiles.",
     )

@@ -16,6 +16,7 @@ from liger_perf_workflows.proposers.host_sizes.fit import Fitting
 from liger_perf_workflows.proposers.host_sizes.formulas import Formula
 from liger_perf_workflows.proposers.host_sizes.knobs import Knob, find_knobs
 from liger_perf_workflows.proposers.host_sizes.lean_loops import leaner
+from liger_perf_workflows.proposers.host_sizes.tiny_calls import unless_tiny
 from liger_perf_workflows.revision import Change
 from liger_perf_workflows.search.base import Base, base_for
 from liger_perf_workflows.search.notebook import Notebook
@@ -118,7 +119,7 @@ def _fittings(lab: Lab, notebook: Notebook, base: Base, project: Project) -> lis
     knobs = find_knobs(lab, notebook.request.kernel, base, project, cases)
     named = (each.choice.name for each in knobs if left_to_the_op(each, project) is None)
     notebook.note(*(f"`{name}` decides the number of launches, but the caller sets it." for name in named))
-    return [fitting(knob) for knob in knobs if _condition(knob, project, notebook)]
+    return [fitting(knob) for knob in knobs if _conditions(knob, project, notebook)]
 
 
 def _fits(fittings: list[Fitting], request: SearchRequest) -> list[_Fit]:
@@ -154,18 +155,20 @@ def _gain(fits: list[_Fit], request: SearchRequest) -> float:
     return math.exp(sum(fit.fitting.gain(fit.formula, request) for fit in fits))
 
 
-def _condition(knob: Knob, project: Project, notebook: Notebook) -> str | None:
+def _conditions(knob: Knob, project: Project, notebook: Notebook) -> list[str]:
+    """Empty if the size can't be changed."""
     tensors = (size.partition(".")[0] for size in knob.sizes if "." in size)
     on_this_gpu = gpu_condition(notebook.search_record.machine, next(tensors, None))
     unnamed = left_to_the_op(knob, project)
-    return None if on_this_gpu is None or unnamed is None else " and ".join([*unnamed, on_this_gpu])
+    return [] if on_this_gpu is None or unnamed is None else [*unnamed, on_this_gpu]
 
 
 def _code(fit: _Fit, project: Project, notebook: Notebook) -> str:
     name, formula = fit.choice.name, fit.formula
     comments = [_reason(fit), *filter(None, [formula.remark])]
     lines = [*(f"# {comment}" for comment in comments), f"{name} = {formula.code.format(name)}"]
-    return f"if {_condition(fit.fitting.knob, project, notebook)}:\n" + "\n".join(f"    {line}" for line in lines)
+    conditions = [*unless_tiny(formula, fit.fitting.knob), *_conditions(fit.fitting.knob, project, notebook)]
+    return f"if {' and '.join(conditions)}:\n" + "\n".join(f"    {line}" for line in lines)
 
 
 def _technique(fit: _Fit) -> str:
