@@ -22,6 +22,16 @@ def revise(job, kernel):
     job.request = job.request.revised(Revision(by="a", text="", part=kernel, left_out=left_out))
 
 
+def unsteady(job, monkeypatch, by):
+    usual = job.lab._RunSteps
+
+    def run_steps(asked):
+        run, factor = usual(asked), by ** ((-1) ** asked.turn) if asked.patch else 1
+        return run.model_copy(update={"seconds": [each * factor for each in run.seconds]})
+
+    monkeypatch.setattr(job.lab, "_RunSteps", run_steps)
+
+
 def test_final_checks_that_hang_cost_only_their_op_its_pull_request(job):
     table, last = job.table(variant("loss", 5), variant("norm", 3)), TUNE.stage("finalize")
     assert not last.has_a_part(job.request, job.workspace)
@@ -117,15 +127,19 @@ def test_a_winner_that_slows_the_step_does_not_pass_beside_a_larger_gain(job, ad
 
 
 def test_noise_does_not_excuse_a_large_slowdown(job, monkeypatch):
-    table, usual = job.table(variant("loss", 5), variant("norm", 1.3) | {"saves": -6}), job.lab._RunSteps
-
-    def unsteady(asked):
-        run, factor = usual(asked), 1.05 ** ((-1) ** asked.turn) if asked.patch else 1
-        return run.model_copy(update={"seconds": [each * factor for each in run.seconds]})
-
-    monkeypatch.setattr(job.lab, "_RunSteps", unsteady)
+    table = job.table(variant("loss", 5), variant("norm", 1.3) | {"saves": -6})
+    unsteady(job, monkeypatch, by=1.05)
     assert job.pulls(table).keys() == {"loss"}
     assert "It may make a training step slower: 0.96×" in job.conclusion("finalize").message
+
+
+def test_noise_does_not_hide_a_large_gain_from_its_pull_request(job, monkeypatch):
+    monkeypatch.setattr("liger_perf_workflows.training.alternation._SECONDS_FOR_EACH", 0)
+    table = job.table(variant("loss", 5))
+    unsteady(job, monkeypatch, by=1.17)
+    job.pulls(table)
+    (pull,) = job.conclusion("finalize").pull_requests
+    assert "The step goes from" in pull.body and "no clear change" not in pull.body
 
 
 def test_nothing_passes_on_a_runner_that_the_step_does_not_fit(job):

@@ -19,6 +19,8 @@ from liger_perf_workflows.training.setup import tiny_training, training_for
 
 # Sizes at which a model of 8 billion parameters fits a GPU of 80 GB.
 _SIZES = {"batch_size": 2, "checkpointing": True}
+# More rounds would seldom settle a gain under this.
+_SMALL_GAIN = 1.02
 
 
 class Saving(Record):
@@ -51,14 +53,15 @@ def _named(training: Training) -> str:
     return f"`{training.model.name}` ({training.label})"
 
 
-def _may_be_slower(pair: Pair) -> bool:
-    return pair.speedup().verdict == "can't tell" and pair.speedup().value < 1
+def _is_in_doubt(pair: Pair) -> bool:
+    ratio = pair.speedup()
+    return ratio.verdict == "can't tell" and not 1 <= ratio.value <= _SMALL_GAIN
 
 
 def saving_in(lab: Lab, training: Training, patch: Patch) -> Saving:
     original = RunSteps(training=training, liger=True, profiled=True)
     try:
-        before, after = alternate(lab, [original, original.model_copy(update={"patch": patch})], is_open=_may_be_slower)
+        before, after = alternate(lab, [original, original.model_copy(update={"patch": patch})], is_open=_is_in_doubt)
     except BrokenByPatch as failure:
         return Saving(fault=f"With it, a training step of {_named(training)} crashes or hangs. {failure}")
     if before.rounds and not after.rounds:
