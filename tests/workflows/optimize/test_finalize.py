@@ -32,9 +32,27 @@ def test_a_test_that_the_original_passes_blocks_the_pull_request(tmp_path, said)
 
 
 def test_a_test_that_the_original_fails_too_is_listed(tmp_path, said):
-    outcome = finalized(tmp_path, variant=(["test_a"], {"test_b": "flaky"}), original=([], {"test_b": "flaky"}))
+    outcome = finalized(tmp_path, variant=(["test_a"], {"test_b": "flaky"}), original_alone=([], {"test_b": "flaky"}))
     assert outcome.pull_requests
     said(outcome.message)
+
+
+@pytest.mark.parametrize(
+    ("alone", "among_the_others", "opens"),
+    [
+        ("Off by 0.25 at 0x7fa0", {}, True),
+        ("A buffer is still live", {}, False),
+        ("A buffer is still live", {"test_b": "A buffer is still live"}, True),
+    ],
+)
+def test_a_test_that_the_original_fails_only_alone_excuses_no_other_failure(tmp_path, alone, among_the_others, opens):
+    runs = {
+        "variant": {"test_b": "Off by 3 at 0x7bc8"},
+        "original_alone": {"test_b": alone},
+        "original": among_the_others,
+    }
+    outcome = finalized(tmp_path, **{name: (["test_a"], failed) for name, failed in runs.items()})
+    assert bool(outcome.pull_requests) is opens
 
 
 def test_the_ops_own_test_file_is_run_too(tmp_path, monkeypatch):

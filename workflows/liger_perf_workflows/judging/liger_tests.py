@@ -1,6 +1,7 @@
 """Liger's own test file, as a hard gate."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Container
 
 from liger_perf_workflows.judging import wording
 from liger_perf_workflows.lab.experiments import RunTests
@@ -31,12 +32,24 @@ def run_gate(lab: Lab, kernel: str, patch: Patch) -> Gate:
     files = [locate(each, lab).tests for each in (kernel, *others)]
     # Some kernels have a second file, which tests the op without its wrapper.
     tests = RunTests(patch=patch, tests=[*files, *lab.files(f"test/ops/test_{kernel}.py")])
-    gate = gate_of(lab, tests, lambda failed: lab.run(RunTests(tests=failed, alone=True)).failed)
+    gate = gate_of(lab, tests, lambda failed: _failing_on_the_original(lab, tests.tests, failed))
     return gate.model_copy(update={"dependents": others})
 
 
-def gate_of(lab: Lab, tests: RunTests, failing_before: Callable[[list[str]], dict[str, str]]) -> Gate:
-    """`failing_before` gets the tests that failed, and returns those that fail without the change too."""
+def _failing_on_the_original(lab: Lab, files: list[str], failed: dict[str, str]) -> set[str]:
+    alone = lab.run(RunTests(tests=list(failed), alone=True)).failed
+    alike = {test for test in failed.keys() & alone if _cause(alone[test]) == _cause(failed[test])}
+    # Some tests fail only when they run first, which is no excuse for failing in another way.
+    in_doubt = (failed.keys() & alone) - alike
+    return alike | in_doubt.intersection(lab.run(RunTests(tests=files)).failed if in_doubt else ())
+
+
+def _cause(message: str) -> str:
+    return re.sub(r"\d[\w.]*", "", message)
+
+
+def gate_of(lab: Lab, tests: RunTests, failing_before: Callable[[dict[str, str]], Container[str]]) -> Gate:
+    """`failing_before` gets the failures by test, and returns the tests that fail without the change too."""
     run = lab.run(tests)
     passed, failed, starved = len(run.passed), run.failed, []
     # Tests run side by side on one GPU, so running out of memory says nothing until the test has run alone.
@@ -44,7 +57,7 @@ def gate_of(lab: Lab, tests: RunTests, failing_before: Callable[[list[str]], dic
         alone = lab.run(tests.model_copy(update={"tests": run.starved, "alone": True}))
         passed, starved = passed + len(alone.passed), alone.starved
         failed = {test: message for test, message in failed.items() if test not in alone.passed}
-    inherited = failing_before(list(failed)) if failed else {}
+    inherited = failing_before(failed) if failed else {}
     return Gate(
         files=tests.tests,
         passed=passed,

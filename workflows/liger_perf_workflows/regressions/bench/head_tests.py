@@ -25,7 +25,7 @@ class Gates:
         return tests_calling(self.head_lab, unit.name, unit.entries)[:_MOST_FILES]
 
     def run(self, unit: Unit, files: list[str]) -> Gate:
-        def failing_at_the_base(failed: list[str]) -> dict[str, str]:
+        def failing_at_the_base(failed: dict[str, str]) -> dict[str, str]:
             # Whole files, since the base may lack the very tests that failed.
             old = [file for file in files if self.base_lab.files(file) and any(file in test for test in failed)]
             return self.base_lab.run(RunTests(tests=old)).failed if old else {}
