@@ -19,9 +19,9 @@ FAST = {"forward": 0.5, "backward": 0.5, "memory": 1.04, "step": {"seconds": 0.0
 
 
 class Tune:
-    def __init__(self, folder, monkeypatch, told, words="llama_1b"):
+    def __init__(self, folder, monkeypatch, told, words="llama_1b", **lab):
         monkeypatch.setattr(tuning, "search", partial(search, proposers=[Offers([told])]))
-        self.request, self.workspace, self.lab = parse_tune(words.split(), {}), Workspace(folder), MadeUpStepLab()
+        self.request, self.workspace, self.lab = parse_tune(words.split(), {}), Workspace(folder), MadeUpStepLab(**lab)
         self.first, self.table = self.run("step"), self.run("tune")
 
     def run(self, name, approval=None):
@@ -88,6 +88,12 @@ def test_a_long_cause_with_no_spaces_keeps_its_start():
 
 def test_a_step_that_is_no_faster_is_told_what_is_left(tmp_path, monkeypatch):
     assert "Above their limits: `gain`" in Tune(tmp_path, monkeypatch, FAST | {"step": {"seconds": 0.1}}).table.message
+
+
+@pytest.mark.parametrize(("gpu_share", "is_named"), [(0.6, True), (0.95, False)])
+def test_added_host_time_is_named_where_the_host_bounds_the_step(tmp_path, monkeypatch, gpu_share, is_named):
+    table = Tune(tmp_path, monkeypatch, FAST | {"host": 1.06}, gpu_share=gpu_share).table
+    assert ("The change to `gain` adds about 6% to the host's time" in table.message) is is_named
 
 
 def test_a_finished_search_is_not_run_again(tmp_path, monkeypatch):

@@ -102,6 +102,7 @@ def test_an_op_that_the_budget_leaves_out_is_named_and_one_that_was_searched_sta
         job.request = job.request.model_copy(update={"max_variants": variants})
         table = job.table(*offers)
         assert ("Not searched: `norm`" in table.message) != is_searched
+        assert ("`variants=4` would reach further" in table.message) != is_searched
     assert job.pulls(table).keys() == {"loss", "norm"}
 
 

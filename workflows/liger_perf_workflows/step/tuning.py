@@ -49,6 +49,10 @@ def ops_to_search(request: TuneRequest, workspace: Workspace, step: MeasuredStep
     return [op for place, op in ops if place < most or workspace_of(op.kernel, workspace).has("plan")]
 
 
+def variants_to_search(ops: list[Share]) -> int:
+    return _FEWEST_VARIANTS * min(len(ops), _MOST_OPS)
+
+
 def tune(context: StageContext[TuneRequest]) -> None:
     request, workspace, lab = context.request, context.workspace, context.lab
     step = workspace.load("step", MeasuredStep)

@@ -11,12 +11,12 @@ from liger_perf_workflows.revision import by_number
 from liger_perf_workflows.search.ranking import Ranking
 from liger_perf_workflows.search.records import Variant
 from liger_perf_workflows.search.reports.llm_use import model_note
-from liger_perf_workflows.search.reports.variants import variants_table
+from liger_perf_workflows.search.reports.variants import added_host_time_note, variants_table
 from liger_perf_workflows.step import report
 from liger_perf_workflows.step.op_jobs import OpJob, Searched, winners
 from liger_perf_workflows.step.remainder import what_is_left
 from liger_perf_workflows.step.tuned_step import Tuning, step_memory_limit
-from liger_perf_workflows.step.tuning import changes_of_each
+from liger_perf_workflows.step.tuning import changes_of_each, variants_to_search
 from liger_perf_workflows.text import markdown
 from liger_perf_workflows.training.alternation import Runs
 from liger_perf_workflows.training.steps import MeasuredStep
@@ -94,6 +94,11 @@ class Tuned:
                 map(self._row, tuning.searched),
             ),
             what_is_left(step, last, measured_on) if not self.fault else "",
+            *(
+                added_host_time_note(f"The change to {markdown.code(kernel)}", variant.measurements)
+                for kernel, variant in self.applied.items()
+                if tuning.tuned.is_host_bound
+            ),
             self._unsearched(),
             *(
                 f"The figures for {markdown.code(kernel)} alone are from an earlier run, on {markdown.text(gpu)}."
@@ -137,9 +142,12 @@ class Tuned:
         )
 
     def _unsearched(self) -> str:
-        left = (each.kernel for each in report.worth_a_search(self.step) if each.kernel not in self.jobs)
-        names = ", ".join(map(markdown.code, left))
-        return f"Not searched: {names}. A job takes up to four ops, and two `variants` for each." if names else ""
+        ops = report.worth_a_search(self.step)
+        if not (names := ", ".join(markdown.code(each.kernel) for each in ops if each.kernel not in self.jobs)):
+            return ""
+        needed = variants_to_search(ops)
+        remedy = f" `variants={needed}` would reach further." * (needed > self.request.max_variants)
+        return f"Not searched: {names}. A job takes up to four ops, and needs two variants for each.{remedy}"
 
     def _row(self, searched: Searched) -> list[str]:
         name, ranking = markdown.code(searched.kernel), self.jobs[searched.kernel].ranking

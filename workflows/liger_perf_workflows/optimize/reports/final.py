@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator
 from itertools import groupby
-from statistics import median
 
 from liger_perf_workflows.judging import wording
 from liger_perf_workflows.judging.liger_tests import Gate, gate_files
@@ -16,11 +15,10 @@ from liger_perf_workflows.search.reports import tables
 from liger_perf_workflows.search.reports.llm_use import model_note
 from liger_perf_workflows.search.reports.profile import host_note
 from liger_perf_workflows.search.reports.results import achievement
-from liger_perf_workflows.search.reports.variants import torch_compile_note
+from liger_perf_workflows.search.reports.variants import added_host_time_note, torch_compile_note
 from liger_perf_workflows.text import markdown
 
 _FAILURES_SHOWN = 20
-_NOTABLE_HOST_TIME = 0.02
 _SCRIPT_NOTE = (
     "Liger's script times a call with its host work, and for some kernels a whole layer around the op. It doesn't "
     "interleave the versions, so where the host is the bound, gaps of either sign are noise. No verdict rests on it."
@@ -93,11 +91,7 @@ def checks(ranking: Ranking, report: Report) -> list[str]:
 def _about_the_host(ranking: Ranking, report: Report) -> Iterator[str]:
     largest_first = sorted(ranking.in_regime(report.measurements), key=lambda each: -each.case.main.elements)
     yield next(filter(None, (host_note(each.case, each.original) for each in largest_first)), "")
-    added = [
-        each.variant.host_cost / each.control.host_cost - 1 for each in report.measurements if each.control.host_cost
-    ]
-    if added and median(added) >= _NOTABLE_HOST_TIME:
-        yield f"The change adds about {median(added):.0%} to the host's time for a call."
+    yield added_host_time_note("The change", report.measurements)
 
 
 def _gate_line(gate: Gate, kernel: str, simulated: bool) -> str:

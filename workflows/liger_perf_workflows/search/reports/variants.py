@@ -1,5 +1,7 @@
 """The variants beside PyTorch: in a small table, and with every figure."""
 
+from statistics import median
+
 from liger_perf_workflows.judging import wording
 from liger_perf_workflows.judging.speed.ratios import Ratio, geometric_mean, memory_saving, speedup, traffic_saving
 from liger_perf_workflows.lab.readings import Measurement, Reading
@@ -14,6 +16,7 @@ _PASSES = {Pass.FORWARD: "Forward", Pass.BACKWARD: "Backward", Pass.FULL: "Both"
 _TIMED = ["Worst shape", "Time", "Share of limit", "Peak memory, worst"]
 _COUNTED = [*tables.COUNTS, "Peak memory, worst"]
 _LONGEST_CHANGE = 70
+_NOTABLE_HOST_TIME = 0.02
 
 
 def summary_table(ranking: Ranking) -> str:
@@ -79,6 +82,13 @@ def torch_compile_note(ranking: Ranking, measurements: list[Measurement]) -> str
         f"At {markdown.text(timed.case.label)}, torch.compile of the PyTorch version is faster still: "
         f"{wording.times(theirs)} against {wording.times(ours)} (its peak memory: {memory})."
     )
+
+
+def added_host_time_note(change: str, measurements: list[Measurement]) -> str:
+    added = [each.variant.host_cost / each.control.host_cost - 1 for each in measurements if each.control.host_cost]
+    if not added or median(added) < _NOTABLE_HOST_TIME:
+        return ""
+    return f"{change} adds about {median(added):.0%} to the host's time for a call."
 
 
 def verdict_on(ranking: Ranking, variant: Variant) -> str:
