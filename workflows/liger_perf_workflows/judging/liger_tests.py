@@ -38,10 +38,12 @@ def run_gate(lab: Lab, kernel: str, patch: Patch) -> Gate:
 
 def _failing_on_the_original(lab: Lab, files: list[str], failed: dict[str, str]) -> set[str]:
     alone = lab.run(RunTests(tests=list(failed), alone=True)).failed
-    alike = {test for test in failed.keys() & alone if _cause(alone[test]) == _cause(failed[test])}
-    # Some tests fail only when they run first, which is no excuse for failing in another way.
-    in_doubt = (failed.keys() & alone) - alike
-    return alike | in_doubt.intersection(lab.run(RunTests(tests=files)).failed if in_doubt else ())
+    on_both = failed.keys() & alone
+    # A test may fail only when it runs alone, which is no excuse for failing in another way.
+    unexcused = {test for test in on_both if _cause(alone[test]) != _cause(failed[test])}
+    if unexcused:
+        unexcused -= lab.run(RunTests(tests=files)).failed.keys()
+    return on_both - unexcused
 
 
 def _cause(message: str) -> str:
